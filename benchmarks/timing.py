@@ -1,0 +1,69 @@
+"""Timing that the benchmarks share: contenders take turns, and medians are compared."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+STREAMLEARN = [sys.executable, "-m", "streamlearn"]
+VW = [sys.executable, "-m", "vowpalwabbit"]
+INPUTS = Path(os.environ.get("STREAMLEARN_BENCH_DIR", Path(tempfile.gettempdir(), "sl-bench")))
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    log: str  # standard error
+
+
+def run_process(command, stdin=subprocess.DEVNULL):
+    """Time a whole process, start-up included."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        # A child's peak memory starts from its parent's, so a small program must start it.
+        timed = ["/usr/bin/time", "-f", "%M", "-o", peak.name, *map(str, command)]
+        start = time.perf_counter()
+        done = subprocess.run(timed, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        seconds = time.perf_counter() - start
+        log = done.stderr.decode(errors="replace")
+        if done.returncode:
+            raise RuntimeError(f"{command} failed:\n{log}")
+        return Run(seconds, int(peak.read()) / 1024, log)
+
+
+def run_call(function):
+    start = time.perf_counter()
+    function()
+    return Run(time.perf_counter() - start, 0, "")
+
+
+def alternate(contenders, rounds):
+    """Call each contender (it returns a Run) in turn; give each one's median run."""
+    runs = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            runs[name].append(contender())
+    return {name: statistics.median_low(results) for name, results in runs.items()}
+
+
+def generated(name, write):
+    """The path of an input, which `write(path)` makes the first time."""
+    path = INPUTS / name
+    if not path.exists():
+        INPUTS.mkdir(parents=True, exist_ok=True)
+        write(draft := path.with_name(f"draft-{name}"))
+        draft.rename(path)
+    return path
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

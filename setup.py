@@ -1,0 +1,66 @@
+"""Builds csrc/ into one static library and links each Cython module against it."""
+
+import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
+
+# No fused multiply-add and no reordering, so that every CPU path rounds alike. The two
+# -fno flags only drop errno and traps, which would keep loops from being vectorised.
+C_FLAGS = [
+    *("-std=gnu11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-fopenmp-simd"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+]
+if os.environ.get("STREAMLEARN_WERROR"):
+    C_FLAGS.append("-Werror")
+
+# Each file of csrc/kernels/ is compiled once per target; csrc/cpu.c chooses at run time.
+AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
+AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vbmi2"))]
+TARGETS = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    TARGETS |= {"avx2": AVX2, "avx512": [*AVX512, "-mprefer-vector-width=512"]}
+
+
+def files(pattern):
+    return sorted(str(path) for path in Path().glob(pattern))
+
+
+class BuildWithCore(build_ext):
+    def build_extensions(self):
+        jobs = [(source, "baseline") for source in files("csrc/*.c")]
+        jobs += [(source, target) for source in files("csrc/kernels/*.c") for target in TARGETS]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(self.compile_source, *zip(*jobs, strict=True)))
+        library = self.compiler.library_filename("core", output_dir=self.build_temp)
+        if newer_group(objects, library):
+            Path(library).unlink(missing_ok=True)  # ar would keep the members of an earlier build
+            self.compiler.create_static_lib(objects, "core", self.build_temp)
+        for extension in self.extensions:
+            extension.extra_objects = [library]
+            extension.depends.append(library)
+        self.parallel = True
+        super().build_extensions()
+
+    def compile_source(self, source, target):
+        folder = os.path.join(self.build_temp, target)
+        named = Path(self.build_temp, f"{target}-{source.replace(os.sep, '-')}.o")
+        if self.force or newer_group([source, *files("csrc/**/*.h")], named):
+            flags = [*C_FLAGS, *TARGETS[target], f"-DSL_TARGET_{target}"]
+            [built] = self.compiler.compile([source], folder, None, ["csrc"], extra_postargs=flags)
+            os.replace(built, named)  # members of an archive need distinct names
+        return str(named)
+
+
+modules = Extension(
+    "*", ["streamlearn/_core/*.pyx"], include_dirs=["csrc"], extra_compile_args=["-O2", "-g0"]
+)
+setup(
+    ext_modules=cythonize(modules, build_dir="build/cython", language_level=3),
+    cmdclass={"build_ext": BuildWithCore},
+)

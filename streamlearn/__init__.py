@@ -1,0 +1,3 @@
+"""Out-of-core streaming learning."""
+
+__version__ = "0.1.0"

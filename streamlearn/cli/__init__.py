@@ -1,0 +1,64 @@
+"""The `streamlearn` command: picks a subcommand, and turns failures into messages."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from streamlearn import __version__
+from streamlearn.errors import SettingsError, StreamlearnError
+
+# Each is a module of this package with a `main(argv)`. It is imported only when chosen.
+COMMANDS = {
+    "vw": "train or predict with Vowpal Wabbit's flags and text format",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    # As an exception, SIGTERM unwinds the stack and so removes unfinished files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    status = _run(sys.argv[1:] if argv is None else argv)
+    sys.stderr.flush()
+    os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed
+
+
+def _run(argv: Sequence[str]) -> int:
+    try:
+        try:
+            _dispatch(argv)
+        finally:
+            sys.stdout.flush()
+    except SystemExit as exit:
+        return int(exit.code or 0)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except StreamlearnError as error:
+        return _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(str(error) or "out of memory")
+    return 0
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    command = argv[0] if argv else "--help"
+    if command in COMMANDS:
+        import_module(f"streamlearn.cli.{command}").main(argv[1:])
+    elif command == "--version":
+        print(__version__)
+    elif command in ("-h", "--help"):
+        print("usage: streamlearn COMMAND [options]\n")
+        print(*(f"  {name:10}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print("\nFor a command's options and an example: streamlearn COMMAND --help")
+    else:
+        raise SettingsError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"streamlearn: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""Sources, the cache and the read-ahead pipeline: everything that makes batches."""

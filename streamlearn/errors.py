@@ -1,0 +1,25 @@
+"""Exceptions whose message is meant for the user: where, what, and what to do."""
+
+
+class StreamlearnError(Exception):
+    """The base of every exception that streamlearn raises on purpose."""
+
+
+class SettingsError(StreamlearnError, ValueError):
+    """An option or parameter is wrong, or does not go with another."""
+
+
+class DataError(StreamlearnError, ValueError):
+    """The input cannot be used as it is."""
+
+
+class BadRowError(DataError):
+    """One row cannot be used. It has changed nothing."""
+
+
+class DivergedError(StreamlearnError, ArithmeticError):
+    """Learning a row would have made weights infinite. That row has changed nothing."""
+
+
+class ModelFileError(StreamlearnError, ValueError):
+    """A model file is damaged, too new, or not a model."""

@@ -1,0 +1,118 @@
+"""Writing files so that a failure, or a kill, never costs the earlier file."""
+
+import fcntl
+import glob
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from streamlearn.errors import SettingsError
+
+StrPath = str | os.PathLike[str]
+DRAFT_SUFFIX = ".writing"
+
+
+class _NamedFile(io.FileIO):
+    """A file whose write errors carry the name that the user knows it by."""
+
+    def __init__(self, file: str | int, mode: str, known_as: str) -> None:
+        self.known_as = known_as
+        with self._naming_errors():
+            super().__init__(file, mode)
+
+    def write(self, data: Any) -> int:
+        with self._naming_errors():
+            return super().write(data)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self.known_as
+            raise
+
+
+def _buffered(file: str | int, known_as: str, mode: str = "w") -> BinaryIO:
+    raw = _NamedFile(file, mode, known_as)
+    return io.BufferedRandom(raw) if raw.readable() else io.BufferedWriter(raw)
+
+
+@contextmanager
+def replacing(path: StrPath, sync: bool = True) -> Iterator[BinaryIO]:
+    """Open a draft that takes the place of `path` only if the block ends without error.
+
+    Devices, pipes and "-" (standard output) are written through. Missing folders are made.
+    """
+    name = os.fspath(path)
+    if (through := _written_through(name)) is not None:
+        with _buffered(through, known_as=name) as file:
+            yield file
+        return
+    target = os.path.realpath(name)  # a link stays a link
+    with suppress(FileExistsError):  # a file in a folder's place is reported on opening
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+    _remove_abandoned_drafts(target)
+    draft = f"{target}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
+    try:
+        with _buffered(draft, known_as=name, mode="x+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # tells other runs that this draft is alive
+            with suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+            file.flush()
+            if sync:
+                os.fsync(file)
+            os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def scratch_file(folder: StrPath | None = None) -> BinaryIO:
+    """Open a nameless temporary file, which vanishes however the process ends."""
+    import tempfile
+
+    folder = os.fspath(folder or tempfile.gettempdir())
+    if not os.path.isdir(folder):
+        raise SettingsError(f"{folder}: no such folder for temporary files")
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return _buffered(os.dup(file.fileno()), f"a temporary file in {folder}", "r+")
+
+
+def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:
+    """Raise if an output is also an input ("-" is standard input) or another output."""
+    taken = {_identity(0 if path == "-" else path): "an input" for path in inputs}
+    for path in outputs:
+        identity = _identity(1 if path == "-" else path)
+        if identity is not None and identity in taken and path != "-":
+            raise SettingsError(f"{path} is also {taken[identity]}; write to another file")
+        taken[identity] = "another output"
+
+
+def _identity(path: StrPath | int) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None if isinstance(path, int) else os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _written_through(name: str) -> str | int | None:
+    """What to open if `name` must not be replaced by a new file."""
+    # Opening these by name would truncate a log that the shell has redirected them to.
+    standard = {"-": 1, "/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
+    if name in standard:
+        return os.dup(standard[name])
+    return name if os.path.exists(name) and not os.path.isfile(name) else None
+
+
+def _remove_abandoned_drafts(target: str) -> None:
+    for draft in glob.glob(f"{glob.escape(target)}.{'[0-9a-f]' * 8}{DRAFT_SUFFIX}"):
+        with suppress(OSError), open(draft, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_size:  # an empty one may be about to take its lock
+                os.unlink(draft)

@@ -1,0 +1,1 @@
+"""A module per learner, and the model file."""

@@ -1,0 +1,85 @@
+"""What every learner shares: parameters, saving, loading and pickling."""
+
+import inspect
+import io
+from importlib import import_module
+from typing import Any, BinaryIO, ClassVar, Self
+
+from streamlearn.errors import SettingsError
+from streamlearn.files import StrPath, replacing
+from streamlearn.models.file import ModelFile, open_model, write_model
+
+# A model file names its kind, never a class, so loading can import nothing but these.
+KINDS = {
+    "arima": "streamlearn.models.arima:ARIMA",
+    "kmeans": "streamlearn.models.kmeans:KMeans",
+}
+
+
+class Estimator:
+    """A learner whose constructor only stores its parameters, as in scikit-learn."""
+
+    _kind: ClassVar[str]
+
+    def _state(self) -> tuple[Any, dict[str, Any]]:
+        """What has been learnt, if anything: JSON-able data, and arrays by name."""
+        raise NotImplementedError
+
+    def _restore(self, state: Any, file: ModelFile) -> None:
+        """Take back what `_state` gave. The arrays are in `file`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - self._defaults().keys():
+            known = ", ".join(self._defaults())
+            raise SettingsError(f"unknown parameter {min(unknown)!r}; choose from {known}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = self._defaults()
+        changed = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name])
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def save(self, path: StrPath) -> None:
+        """Write the model. A reader of `path` finds the old model or the new one, never a mix."""
+        with replacing(path) as file:
+            self._write(file)
+
+    def _write(self, file: BinaryIO) -> None:
+        state, arrays = self._state()
+        write_model(file, self._kind, {"params": self.get_params(), "state": state}, arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._write(saved := io.BytesIO())
+        return _unpickle, (saved.getvalue(),)
+
+
+def load(path: StrPath) -> Any:
+    """Read a model of any kind. Loading runs no code from the file."""
+    with open_model(path) as file:
+        return _from_file(file)
+
+
+def _unpickle(saved: bytes) -> Estimator:
+    return _from_file(ModelFile(io.BytesIO(saved), "pickle"))
+
+
+def _from_file(file: ModelFile) -> Estimator:
+    if file.kind not in KINDS:
+        raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
+    module, name = KINDS[file.kind].split(":")
+    model: Estimator = getattr(import_module(module), name)(**file.meta["params"])
+    model._restore(file.meta["state"], file)
+    return model

@@ -1,0 +1,1 @@
+"""Passes, holdouts, early stopping and metrics, for any learner."""

@@ -1,0 +1,1 @@
+"""Vowpal Wabbit's flags and printed output, translated to and from the one engine."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder that holds data/, cases/ and vw-suite/."""
+    folder = os.environ.get("STREAMLEARN_TEST_DATA")
+    if not folder:
+        pytest.skip("STREAMLEARN_TEST_DATA does not name the folder of public test data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
