@@ -1,3 +1,26 @@
 """Out-of-core streaming learning."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamlearn.models.base import load as load
+
 __version__ = "0.1.0"
+
+# Imported on first use, so that a command pays only for what it needs.
+_EXPORTS = {
+    "load": "streamlearn.models.base",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'streamlearn' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_EXPORTS[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
