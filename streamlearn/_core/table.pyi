@@ -1,0 +1,30 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Indices = NDArray[np.uint32]
+
+class Table:
+    """Columns of cells over borrowed buffers. A column that is never set is all missing."""
+
+    width: int
+    height: int
+    def __init__(self, width: int, height: int) -> None: ...
+    def set_spans(self, text: Any, spans: _Indices) -> None:
+        """Set every column from a splitter's grid."""
+    def set_strings(self, index: int, text: Any, offsets: NDArray[np.int32]) -> None: ...
+    def set_numbers(self, index: int, numbers: NDArray[Any], seconds: bool = False) -> None:
+        """32-bit and 64-bit numbers are not copied, whatever their stride."""
+    def set_valid(self, index: int, valid: NDArray[np.bool_]) -> None: ...
+    def set_styles(self, packed: bytes) -> None: ...
+    def is_text(self, index: int) -> bool: ...
+    def numbers(self, chosen: _Indices, rows: _Indices) -> tuple[NDArray[np.float64], int]:
+        """A matrix with NaN for missing cells and infinity for misfits, and the misfits' count."""
+    def times(self, index: int, rows: _Indices) -> tuple[NDArray[np.float64], int]: ...
+    def codes(self, index: int, rows: _Indices) -> tuple[NDArray[np.int32], _Indices]:
+        """Each row's code (-1 if missing), and where in `rows` each code first occurs."""
+    def strings(self, index: int, rows: _Indices, as_names: bool = False) -> list[str]: ...
+
+def print_rows(columns: list[tuple[Table, int, _Indices]], verbatim: bool) -> bytes:
+    """CSV lines from columns, each given as a table, an index into it, and the rows to take."""

@@ -1,0 +1,69 @@
+"""The options and messages that every command which reads tables shares."""
+
+import argparse
+import csv
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from streamlearn.data.options import FORMATS, ReadOptions
+from streamlearn.data.source import Source
+from streamlearn.errors import SettingsError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, example: str) -> None:
+        super().__init__(
+            f"streamlearn {command}",
+            description=description,
+            epilog="examples:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}; see {self.prog} --help")
+
+
+def add_columns_option(parser: Any, flag: str, help: str) -> None:
+    """An option that takes `a,b`, and may be repeated."""
+    parser.add_argument(flag, action="extend", type=_names, metavar="COLUMNS", help=help)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    """Add the inputs, as `data`, and an option for each field of `ReadOptions`."""
+    parser.add_argument("data", nargs="+", help="files, folders or URIs; - for standard input")
+    add = parser.add_argument_group("reading (worked out from the file unless given)").add_argument
+    add("--format", choices=FORMATS)
+    add("--separator", type=_separator, metavar="CHAR", help="between cells, such as ';' or tab")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
+    add("--skip-lines", type=int, metavar="N", help="lines above the table")
+    add("--no-quotes", dest="quotes", action="store_false", help="quotes are plain characters")
+    add("--encoding", metavar="NAME", help="such as shift-jis")
+    add("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
+    add("--date-order", choices=["dmy", "mdy"], help="for dates such as 01/02/2024")
+    add("--skip-bad-rows", action="store_true", help="drop and count them, instead of stopping")
+    add("--threads", type=int, metavar="N", help="for reading; results do not depend on it")
+
+
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+
+
+def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> Source:
+    return Source(args.data, read_options(args), expected)
+
+
+def report_skipped(source: Source) -> None:
+    if source.n_skipped:
+        count = f"{source.n_skipped:,} bad row{'s' * (source.n_skipped > 1)}"
+        print(f"skipped {count}, such as {source.first_skipped}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""A module per format. Each makes a file into a `Part`, which gives blocks."""

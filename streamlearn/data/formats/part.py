@@ -1,0 +1,42 @@
+"""What a source needs from each of its files."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+from streamlearn.data.block import Block
+
+Piece = TypeVar("Piece")
+SAMPLE_BYTES = 8 << 20
+SAMPLE_PLACES = 128
+
+
+class Part(Protocol):
+    name: str
+    size: int | None  # in bytes as stored; None for a stream, which can be read only once
+
+    def pieces(self) -> Iterator[Callable[[], Block]]:
+        """The work of making each block, in order. Any thread may do it."""
+
+    def sample(self, budget: int) -> Block:
+        """About `budget` bytes of rows from all over a file, or from the start of a stream."""
+
+
+def thinned(
+    pieces: Iterable[Piece],
+    budget: int,
+    size: Callable[[Piece], int],
+    shorten: Callable[[Piece, int], Piece],
+) -> list[Piece]:
+    """Keep all pieces if they fit the budget; else the starts of evenly spaced ones."""
+    kept: list[Piece] = []
+    stride, longest = 1, budget
+    for index, piece in enumerate(pieces):
+        if index % stride == 0:
+            kept.append(shorten(piece, longest) if longest < budget else piece)
+        while len(kept) > 1 and sum(map(size, kept)) > budget:
+            if longest > budget // SAMPLE_PLACES:
+                longest //= 2
+                kept = [shorten(piece, longest) for piece in kept]
+            else:
+                kept, stride = kept[::2], stride * 2
+    return kept

@@ -1,0 +1,223 @@
+"""What each column of a table is, as far as a sample and the user's options tell."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn.data.block import Block, Floats, Style, listed, quoted
+from streamlearn.errors import DataError, SettingsError
+
+# "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
+# position, and "pairs" is libsvm's index:value text.
+KINDS = ("numeric", "mixed", "categorical", "text", "date", "list", "vector", "pairs", "ignored")
+
+_LOOKED_AT = 1000  # cells, where Python reads them one by one
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_])|[a-z](Id|ID)$")
+_CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postcode|code)$")
+_COUNTER_NAME = re.compile(r"(?i)1|#|unnamed.*|index|idx|row\w*|nr?|no\.?|num(ber)?|.*id")
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: str
+    note: str = ""  # why it is ignored
+    optional: bool = False  # some rows lack it
+    unit: str = ""
+    date_order: str = ""
+
+
+@dataclass(frozen=True)
+class Schema:
+    fields: tuple[Field, ...]  # every column but the label and the weight
+    label: str | None = None
+    weight: str | None = None
+    named: bool = True  # false if the names are only positions
+
+    def names(self, *kinds: str) -> list[str]:
+        """The columns of these kinds; with none given, all that are not ignored."""
+        return [f.name for f in self.fields if f.kind in (kinds or KINDS[:-1])]
+
+    def summary(self) -> list[str]:
+        """A line for each kind."""
+        groups: dict[str, list[str]] = {}
+        for field in self.fields:
+            title = f"{field.kind} ({field.note})" if field.note else field.kind
+            groups.setdefault(title, []).append(field.name)
+        return [f"{title}: {listed(names, 30)}" for title, names in groups.items()]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**{**data, "fields": tuple(Field(**field) for field in data["fields"])})
+
+
+class Sample:
+    """The blocks of `Source.sample`, read as one. A misfit is infinite, and rejects no row."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.blocks = blocks
+        self.header = blocks[0].header
+        self.names = list(self.header.names)
+        if self.header.sparse:
+            self.names = list(dict.fromkeys(name for b in blocks for name in b.header.names))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def resolve(self, name: str) -> str:
+        """A user's name for a column, as the file spells it."""
+        return name if name in self.names else self.header.names[self.blocks[0].index(name)]
+
+    def _holders(self, name: str) -> list[tuple[Block, int]]:
+        found = [(block, block.header.find(name)) for block in self.blocks]
+        return [(block, index) for block, index in found if index is not None]
+
+    def numbers(self, name: str) -> Floats:
+        return np.concatenate(
+            [b.table.numbers(np.array([i], np.uint32), b.rows)[0] for b, i in self._holders(name)]
+        )[:, 0]
+
+    def times(self, name: str) -> Floats:
+        return np.concatenate([b.table.times(i, b.rows)[0] for b, i in self._holders(name)])
+
+    def strings(self, name: str, limit: int = _LOOKED_AT) -> list[str]:
+        """Evenly spaced cells, none of them missing."""
+        strings: list[str] = []
+        for block, index in self._holders(name):
+            step = len(self) // limit + 1
+            found = block.table.strings(index, block.rows[::step].copy())
+            if 2 * found.count("") > len(found):
+                present = block.rows[block.table.codes(index, block.rows)[0] >= 0]
+                found = block.table.strings(index, present[:: len(present) // limit + 1].copy())
+            strings += filter(None, found)
+        return strings
+
+    def counts(self, name: str) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for block, _ in self._holders(name):
+            codes, names = block.categories(name)
+            counts.update(dict(zip(names, np.bincount(codes + 1)[1:].tolist(), strict=True)))
+        return counts
+
+    def distinct_share(self, name: str) -> float:
+        """Distinct names over cells that are not missing."""
+        found = [block.table.codes(index, block.rows) for block, index in self._holders(name)]
+        return sum(len(firsts) for _, firsts in found) / sum(int((c >= 0).sum()) for c, _ in found)
+
+    def style(self, name: str) -> Style:
+        block, index = self._holders(name)[0]
+        return block.header.styles[index]
+
+
+def infer_schema(
+    sample: Sample,
+    label: str | None = None,
+    weight: str | None = None,
+    kinds: Mapping[str, Iterable[str] | None] | None = None,
+) -> Schema:
+    """`kinds` overrides what the sample suggests, as in `{"text": ["body"]}`."""
+    fixed = sample.header.kinds
+    roles = {role: name for name, role in fixed.items()}
+    label, weight = label or roles.get("label"), weight or roles.get("weight")
+    label, weight = (None if name is None else sample.resolve(name) for name in (label, weight))
+    chosen = {name: role for name, role in [(label, "the label")] if name}
+    for kind, names in [("the weight", [weight] if weight else []), *(kinds or {}).items()]:
+        for name in map(sample.resolve, names or ()):
+            if chosen.setdefault(name, kind) != kind and (chosen[name], kind) != _LABEL_AS_NAMES:
+                raise SettingsError(f"column {quoted(name)} is both {chosen[name]} and {kind}")
+    features = [name for name in sample.names if name not in (label, weight)]
+    fields = [_field(sample, name, chosen.get(name) or fixed.get(name)) for name in features]
+    if all(field.kind == "ignored" for field in fields):  # then a counter is the only input
+        fields = [
+            replace(f, kind="numeric", note="") if f.note == "row numbers" else f for f in fields
+        ]
+    return Schema(tuple(fields), label, weight, sample.header.named)
+
+
+_LABEL_AS_NAMES = ("the label", "categorical")
+
+
+def _field(sample: Sample, name: str, kind: str | None) -> Field:
+    numbers = sample.numbers(name)
+    note = ""
+    if kind is None:
+        kind, _, note = _kind(sample, name, numbers).partition(": ")
+    elif kind not in KINDS:
+        kind = "ignored"
+    style = sample.style(name)
+    optional = len(numbers) < len(sample) or bool(np.isnan(numbers).any())
+    unit = style.unit if kind in ("numeric", "mixed") else ""
+    return Field(name, kind, note, optional, unit, style.date_order if kind == "date" else "")
+
+
+def _kind(sample: Sample, name: str, numbers: Floats) -> str:
+    present = numbers[~np.isnan(numbers)]
+    if not len(present):
+        return "ignored: empty"
+    fitting = present[np.isfinite(present)]
+    if 2 * len(fitting) > len(present):
+        return _kind_of_numbers(sample, name, fitting, len(present) - len(fitting))
+    cells = sample.strings(name)
+    if np.isfinite(sample.times(name)).sum() > 0.9 * len(present) or _are_unclear_dates(cells):
+        return "date"
+    if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
+        items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
+        are_reals = all(
+            re.fullmatch(r" *-?[\d.]+([eE][-+]?\d+)? *", i) for row in items for i in row
+        )
+        same_length = len(set(map(len, items))) == 1
+        return "vector" if are_reals and same_length and "." in "".join(cells[:50]) else "list"
+    distinct = sample.distinct_share(name)
+    joined = " ".join(cell[:200] for cell in cells[:200])
+    words = (len(joined.split()) + len(_UNSPACED_SCRIPT.findall(joined)) / 2) / len(cells[:200])
+    if words >= 5 or (words >= 2 and distinct > 0.2):
+        return "text"
+    if distinct > 0.5 and sum(map(joined.count, "/@")) >= len(cells[:200]):  # paths and addresses
+        return "text"
+    return "ignored: all different" if distinct == 1 and len(cells) >= 20 else "categorical"
+
+
+def _are_unclear_dates(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"\d\d?([-/])\d\d?\1\d{4}( .{4,20})?", cell) for cell in cells)
+
+
+def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int) -> str:
+    if (numbers == np.rint(numbers)).all():
+        is_id = _ID_NAME.search(name)
+        if len(numbers) >= 20 and (is_id or _COUNTER_NAME.fullmatch(name)):
+            steps = np.diff(np.sort(numbers))
+            if steps.all() and (is_id or np.median(steps) == 1):
+                return "ignored: row numbers"
+        if is_id or _CODE_NAME.search(name):
+            return "categorical"
+        if numbers.max() > 9 and any(
+            re.fullmatch(r"0\d{3,}", c) for c in sample.strings(name, 200)
+        ):
+            return "categorical"
+    # A few stray cells are mistakes, which the pass over all rows reports with their line.
+    if n_misfits < max(3, 0.01 * len(numbers)):
+        return "numeric"
+    return "mixed"
+
+
+def require(block: Block, field: Field) -> int | None:
+    """The field's column in the block, or None if its rows may rightly never show it."""
+    header = block.header
+    if header.sparse and field.optional and header.find(field.name) is None:
+        return None
+    index = block.index(field.name)
+    unit = header.styles[index].unit
+    if field.kind in ("numeric", "mixed") and unit not in ("", field.unit):
+        raise DataError(
+            f"{block.source}: column {quoted(field.name)} is in {quoted(unit)}, but it was "
+            f"{f'in {quoted(field.unit)}' if field.unit else 'a plain number'} in training"
+        )
+    return index

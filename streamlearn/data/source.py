@@ -1,0 +1,137 @@
+"""Any number of files of any format, as one stream of blocks."""
+
+import os
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+from streamlearn.data.block import Block
+from streamlearn.data.formats.delimited import Delimited
+from streamlearn.data.formats.lines import JsonLines, Libsvm
+from streamlearn.data.formats.part import SAMPLE_BYTES, Part
+from streamlearn.data.formats.text import HEAD_BYTES, Text
+from streamlearn.data.locations import Location, locate
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.pipeline import default_threads, ordered_map
+from streamlearn.data.schema import Sample
+from streamlearn.errors import BadRowError, DataError
+
+Result = TypeVar("Result")
+SAMPLED_PARTS = 16
+_SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "vw": "vw", "parquet": "parquet"}
+_SUFFIXES |= dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl")
+_SUFFIXES |= dict.fromkeys(["libsvm", "svm", "svmlight"], "libsvm")
+_FIRST_LINES = {
+    "jsonl": rb'\s*\{\s*"',
+    "libsvm": rb"(#.*\n)*[^\s,;]* *(qid:\d+ +)?\d+:[-+.\de]+( |\r?$)",
+    "vw": rb"([-+.\d]+( [^\s,;|]+){0,3} ?|[^\s,;|]+ [^\s,;|]*)?\|[^\s,;|]* +[^\s|]",
+}
+
+
+class Source:
+    """Paths, folders, URIs, open binary files, "-" for standard input, or ready `Part`s.
+
+    `expected` names columns that the caller will ask for, which helps to find the header.
+    """
+
+    def __init__(
+        self, sources: Any, options: ReadOptions | None = None, expected: Sequence[str] = ()
+    ) -> None:
+        self.options, self._expected = options or ReadOptions(), expected
+        several = sources if isinstance(sources, list | tuple) else [sources]
+        self._parts: list[Location | Part] = [
+            part for one in several for part in ([one] if hasattr(one, "pieces") else locate(one))
+        ]
+        # Spark and failed exports leave empty files among the others.
+        self._parts = [part for part in self._parts if part.size != 0] or self._parts
+        if not self._parts:
+            raise DataError("no input was given")
+        self.names = [part.name for part in self._parts]
+        self.name = self.names[0] + (" and others" if len(self.names) > 1 else "")
+        self.is_stream = any(part.size is None for part in self._parts)
+        self.size = sum(part.size or 0 for part in self._parts)
+        self.n_skipped = 0  # bad rows in the latest pass
+        self.first_skipped: BadRowError | None = None
+
+    def sample(self) -> Sample:
+        """A bounded number of rows from all over the files, or from the start of a stream."""
+        count = 1 if self.is_stream else min(len(self._parts), SAMPLED_PARTS)
+        chosen = [i * (len(self._parts) - 1) // max(count - 1, 1) for i in range(count)]
+        budget = SAMPLE_BYTES // count
+        blocks = [self._part(index, keep=True).sample(budget) for index in chosen]
+        if not any(blocks):
+            cause = next((f"; {block.error}" for block in blocks if block.error), "")
+            raise DataError(f"{self.name}: it holds no rows{cause}")
+        return Sample([block for block in blocks if block])
+
+    def blocks(self) -> Generator[Block, None, None]:
+        """One pass over the rows, in order."""
+        return self.map(lambda block: block)
+
+    def map(self, function: Callable[[Block], Result]) -> Generator[Result, None, None]:
+        """One pass that calls `function` on several threads, and gives its results in order."""
+
+        def work(make: Callable[[], Block]) -> tuple[Block, Result]:
+            block = make()
+            return block, function(block)
+
+        self.n_skipped, self.first_skipped = 0, None
+        threads = self.options.threads or default_threads()
+        with closing(ordered_map(work, self._pieces(), threads, self.is_stream)) as results:
+            for block, result in results:
+                yield result
+                if block.error and not block.skip_bad_rows:
+                    raise block.error
+                self.n_skipped += block.n_skipped
+                self.first_skipped = self.first_skipped or block.error
+
+    def _pieces(self) -> Iterator[Callable[[], Block]]:
+        def placed(make: Callable[[], Block], before: int, size: int) -> Block:
+            block = make()
+            block.progress = (before + block.progress * size) / (self.size or 1)
+            return block
+
+        before = 0
+        for index in range(len(self._parts)):
+            part = self._part(index, keep=index == 0)
+            for make in part.pieces():
+                yield partial(placed, make, before, part.size or 0)
+            before += part.size or 0
+
+    def _part(self, index: int, keep: bool) -> Part:
+        part = self._parts[index]
+        if isinstance(part, Location):
+            part = _opened(part, self.options, self._expected)
+            if keep:
+                self._parts[index] = part
+        return part
+
+
+def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:
+    stem = re.sub(r"\.(gz|zst|zstd|bz2|xz)$", "", location.name.lower())
+    format = options.format or _SUFFIXES.get(os.path.splitext(stem)[1][1:])
+    text = Text(location, options.encoding)
+    if text.magic.startswith(b"PAR1") or format == "parquet":
+        from streamlearn.data.formats.arrow import Parquet
+
+        return Parquet(location, options)
+    if text.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise DataError(f"{location.name}: this is a workbook or a zip archive; save it as CSV")
+    start = text.start(HEAD_BYTES)
+    if not start.strip():
+        raise DataError(f"{location.name}: it holds no rows")
+    if start.count(b"\0") > len(start) // 8:
+        raise DataError(
+            f"{location.name}: this is not text or Parquet. If it is UTF-16 with no byte-order "
+            "mark, pass --encoding utf-16-le"
+        )
+    if format is None:
+        shown = [name for name, line in _FIRST_LINES.items() if re.match(line, start, re.MULTILINE)]
+        format = shown[0] if shown and not options.separator else "csv"
+    if format == "jsonl":
+        return JsonLines(text, options, expected)
+    if format == "libsvm":
+        return Libsvm(text, options)
+    return Delimited(text, options, expected, "\t" if format == "tsv" else ",")
