@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamlearn.models.base import load as load
+    from streamlearn.models.kmeans import KMeans as KMeans
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
+    "KMeans": "streamlearn.models.kmeans",
     "load": "streamlearn.models.base",
 }
 __all__ = list(_EXPORTS)

@@ -12,6 +12,7 @@ from streamlearn.errors import SettingsError, StreamlearnError
 
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {
+    "cluster": "group rows by k-means",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }
 

@@ -1,0 +1,70 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Doubles = NDArray[np.float64]
+_Labels = NDArray[np.int32]
+
+MAX_VALUE: float
+
+class Points:
+    """A C-ordered matrix of floats or doubles, or a canonical CSR array, as C reads it."""
+
+    matrix: Any  # None in a part
+    first_bad: int | None  # among the stored values, the first beyond MAX_VALUE
+    has_missing: bool
+    sparse: bool
+    values_per_row: float
+    def __init__(self, matrix: Any) -> None: ...
+    def __len__(self) -> int: ...
+    def part(self, start: int, stop: int) -> Points: ...
+
+class Centres:
+    """csrc/kmeans.h explains the arrays. Only `move` may change the positions."""
+
+    positions: _Doubles
+    scale: _Doubles
+    mass: _Doubles
+    absent: _Doubles
+    pending: _Doubles
+    pull: _Doubles
+    sparse: bool
+    def __init__(self, positions: Any, scale: _Doubles, sparse: bool) -> None: ...
+    def __len__(self) -> int: ...
+    def nearest(
+        self, points: Points, labels: _Labels, distances: _Doubles, barred: _Labels | None = None
+    ) -> None:
+        """Fill `labels` and `distances`."""
+    def distances(self, points: Points, labels: _Labels) -> _Doubles: ...
+    def add(self, points: Points, labels: _Labels, weights: _Doubles) -> None:
+        """Add rows to the open mini-batch. The labels must be in range."""
+    def move(self, stride: float = 1) -> None: ...
+
+class Tally:
+    """The counts of a stream, and the weights and labels of its sample."""
+
+    base: _Doubles
+    weights: _Doubles
+    own: _Doubles
+    labels: _Labels
+    rows: NDArray[np.int64]
+    n_rows: int
+    n_sampled: int
+    boost: float
+    weight: float
+    cost: float
+    def __init__(self, fields: Mapping[str, Any], base: _Doubles, capacity: int) -> None: ...
+    def fields(self) -> dict[str, Any]:
+        """The members of sl_kmeans_tally."""
+    def absorb(
+        self,
+        centres: Centres,
+        points: Points,
+        labels: _Labels,
+        distances: _Doubles,
+        weights: _Doubles | None,
+        moments: _Doubles | None,
+    ) -> int:
+        """Learn rows until the sample is full, and return how many."""

@@ -1,0 +1,274 @@
+"""Carries points and centres to the loops of csrc/kmeans.h."""
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport free, malloc
+
+import numpy as np
+
+
+cdef extern from "kmeans.h" nogil:
+    enum: SL_KMEANS_STRIP
+    const double SL_KMEANS_MAX_VALUE
+    ctypedef enum sl_points_form:
+        SL_POINTS_F32, SL_POINTS_F64, SL_POINTS_SPARSE
+    ctypedef struct sl_points:
+        sl_points_form form
+        size_t n, d
+        const void *values
+        const int64_t *starts
+        const int32_t *columns
+        bint has_missing
+    ctypedef struct sl_centres:
+        size_t k, d, padded_k
+        bint sparse
+        double *positions
+        const double *scale
+        double *mass
+        double *absent
+        double *pending
+        double *pull
+        const double *origin
+        double *norms
+        float *panel
+        float *bias
+    ctypedef struct sl_kmeans_tally:
+        uint64_t seed, n_rows
+        double boost, growth, weight, cost, threshold, per_distance
+        size_t n_sampled
+    ctypedef struct sl_kmeans_sample:
+        size_t capacity
+        const double *base
+        double *weights
+        double *own
+        int32_t *labels
+        int64_t *rows
+    size_t sl_kmeans_check(sl_points *, size_t)
+    void sl_kmeans_index(sl_centres *, size_t)
+    size_t sl_kmeans_scratch_floats(const sl_centres *)
+    void sl_kmeans_nearest(
+        const sl_centres *, const sl_points *, const int32_t *, int32_t *, double *, float *)
+    void sl_kmeans_distances(const sl_centres *, const sl_points *, const int32_t *, double *)
+    void sl_kmeans_pull(sl_centres *, const sl_points *, const int32_t *, const double *)
+    void sl_kmeans_move(sl_centres *, double)
+    size_t sl_kmeans_draw(
+        sl_kmeans_tally *, const sl_kmeans_sample *, size_t, const int32_t *, const double *,
+        const double *, double *)
+    void sl_kmeans_moments(double *, const sl_points *, const double *)
+
+MAX_VALUE = SL_KMEANS_MAX_VALUE
+
+
+cdef void *address(array, size_t count, str codes) except? NULL:
+    """Where the items of a C-ordered array lie, for as long as the caller holds on to it."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef bint fits = <size_t>view.len == count * view.itemsize and <Py_UCS4>view.format[0] in codes
+    PyBuffer_Release(&view)
+    if not fits:
+        raise ValueError(f"expected {count} items of type {codes}")
+    return view.buf
+
+
+cdef double *doubles(array, size_t count) except? NULL:
+    return <double *>address(array, count, "d")
+
+
+cdef int32_t *integers(array, size_t count) except? NULL:
+    return <int32_t *>address(array, count, "i")
+
+
+cdef aligned_floats(size_t count):
+    """Zeros that start a cache line, so that no vector load spans two."""
+    padded = np.zeros(count + 16, np.float32)
+    cdef size_t skip = -<size_t>address(padded, count + 16, "f") % 64 // 4
+    return padded[skip : skip + count]
+
+
+cdef class Points:
+    cdef sl_points c
+    cdef object keep
+    cdef readonly object matrix, first_bad
+
+    def __init__(self, matrix):
+        self.matrix = matrix
+        self.c.n, self.c.d = matrix.shape
+        cdef size_t count = self.c.n * self.c.d, bad
+        if isinstance(matrix, np.ndarray):
+            self.c.form = SL_POINTS_F32 if matrix.itemsize == 4 else SL_POINTS_F64
+            self.c.values = address(matrix, count, "fd")
+        else:
+            count = matrix.nnz
+            self.keep = values, starts, columns = (
+                np.ascontiguousarray(matrix.data[:count], np.float64),
+                np.ascontiguousarray(matrix.indptr, np.int64),
+                np.ascontiguousarray(matrix.indices[:count], np.int32),
+            )
+            self.c.form = SL_POINTS_SPARSE
+            self.c.values = doubles(values, count)
+            self.c.starts = <int64_t *>address(starts, self.c.n + 1, "lq")
+            self.c.columns = integers(columns, count)
+        with nogil:
+            bad = sl_kmeans_check(&self.c, count)
+        self.first_bad = bad if bad < count else None
+
+    def __len__(self):
+        return self.c.n
+
+    @property
+    def has_missing(self):
+        return self.c.has_missing
+
+    @property
+    def sparse(self):
+        return self.c.form == SL_POINTS_SPARSE
+
+    @property
+    def values_per_row(self):
+        if self.c.form != SL_POINTS_SPARSE:
+            return self.c.d
+        return (self.c.starts[self.c.n] - self.c.starts[0]) / (self.c.n or 1)
+
+    def part(self, size_t start, size_t stop):
+        stop = min(stop, self.c.n)
+        if start == 0 and stop == self.c.n:
+            return self
+        start = min(start, stop)
+        cdef Points part = Points.__new__(Points)
+        part.c, part.keep = self.c, self
+        part.c.n = stop - start
+        if self.c.form == SL_POINTS_SPARSE:
+            part.c.starts += start
+        else:
+            part.c.values = <const char *>self.c.values + (
+                start * self.c.d * (4 if self.c.form == SL_POINTS_F32 else 8))
+        return part
+
+
+cdef class Centres:
+    cdef sl_centres c
+    cdef object keep
+    cdef readonly object positions, scale, mass, absent, pending, pull
+
+    def __init__(self, positions, scale, bint sparse):
+        self.positions, self.scale = np.array(positions, np.float64, order="C"), scale
+        k, d = self.positions.shape
+        padded_k = k + -k % SL_KMEANS_STRIP
+        self.mass, self.pending, norms = np.zeros(k), np.zeros(k), np.zeros(k)
+        self.absent, self.pull = np.zeros((k, d)), np.zeros((k, d))
+        origin = np.zeros(d) if sparse else np.sort(self.positions[:: 1 + k // 16], axis=0)
+        origin = origin if sparse else origin[len(origin) // 2]
+        panel, bias = aligned_floats(padded_k * d), np.full(padded_k, np.inf, np.float32)
+        self.keep = origin, norms, panel, bias
+        self.c = sl_centres(
+            k, d, padded_k, sparse, doubles(self.positions, k * d), doubles(scale, d),
+            doubles(self.mass, k), doubles(self.absent, k * d), doubles(self.pending, k),
+            doubles(self.pull, k * d), doubles(origin, d), doubles(norms, k),
+            <float *>address(panel, padded_k * d, "f"), <float *>address(bias, padded_k, "f"))
+        with nogil:
+            for j in range(self.c.k):
+                sl_kmeans_index(&self.c, j)
+
+    def __len__(self):
+        return self.c.k
+
+    @property
+    def sparse(self):
+        return self.c.sparse
+
+    cdef const sl_points *meeting(self, Points points) except NULL:
+        if points.c.d != self.c.d or (points.c.form == SL_POINTS_SPARSE) != self.c.sparse:
+            raise ValueError("the points do not have the form of the centres")
+        return &points.c
+
+    def nearest(self, Points points not None, labels, distances, barred=None):
+        cdef const sl_points *rows = self.meeting(points)
+        cdef int32_t *label = integers(labels, rows.n)
+        cdef double *distance = doubles(distances, rows.n)
+        cdef int32_t *bar = NULL if barred is None else integers(barred, rows.n)
+        cdef char *scratch = <char *>malloc(64 + sl_kmeans_scratch_floats(&self.c) * sizeof(float))
+        if scratch == NULL:
+            raise MemoryError
+        with nogil:
+            sl_kmeans_nearest(
+                &self.c, rows, bar, label, distance, <float *>(scratch + -<size_t>scratch % 64))
+        free(scratch)
+
+    def distances(self, Points points not None, labels):
+        cdef const sl_points *rows = self.meeting(points)
+        cdef int32_t *label = integers(labels, rows.n)
+        distances = np.empty(rows.n)
+        cdef double *distance = doubles(distances, rows.n)
+        with nogil:
+            sl_kmeans_distances(&self.c, rows, label, distance)
+        return distances
+
+    def add(self, Points points not None, labels, weights):
+        cdef const sl_points *rows = self.meeting(points)
+        cdef int32_t *label = integers(labels, rows.n)
+        cdef double *weight = doubles(weights, rows.n)
+        with nogil:
+            sl_kmeans_pull(&self.c, rows, label, weight)
+
+    def move(self, double stride=1):
+        with nogil:
+            sl_kmeans_move(&self.c, stride)
+
+
+cdef class Tally:
+    cdef sl_kmeans_tally c
+    cdef sl_kmeans_sample sample
+    cdef size_t k
+    cdef readonly object base, weights, own, labels, rows
+
+    def __init__(self, fields, base, size_t capacity):
+        self.c, self.base, self.k = fields, base, len(base)
+        if self.c.n_sampled > capacity:
+            raise ValueError("the sample is over its capacity")
+        self.weights, self.labels = np.empty(capacity), np.empty(capacity, np.int32)
+        self.own, self.rows = np.empty(capacity), np.empty(capacity, np.int64)
+        self.sample = sl_kmeans_sample(
+            capacity, doubles(base, self.k), doubles(self.weights, capacity),
+            doubles(self.own, capacity), integers(self.labels, capacity),
+            <int64_t *>address(self.rows, capacity, "lq"))
+
+    def fields(self):
+        return self.c
+
+    @property
+    def n_rows(self):
+        return self.c.n_rows
+
+    @property
+    def n_sampled(self):
+        return self.c.n_sampled
+
+    @property
+    def boost(self):
+        return self.c.boost
+
+    @property
+    def weight(self):
+        return self.c.weight
+
+    @property
+    def cost(self):
+        return self.c.cost
+
+    def absorb(self, Centres centres not None, Points points not None, labels, distances, weights,
+               moments):
+        cdef sl_points rows = centres.meeting(points)[0]
+        cdef int32_t *label = integers(labels, rows.n)
+        cdef double *distance = doubles(distances, rows.n)
+        cdef const double *given = NULL if weights is None else doubles(weights, rows.n)
+        boosted = np.empty(rows.n)
+        cdef double *weight = doubles(boosted, rows.n)
+        cdef double *sums = NULL if moments is None else doubles(moments, 4 * rows.d)
+        if centres.c.k != self.k:
+            raise ValueError("the tally was made for other centres")
+        with nogil:
+            rows.n = sl_kmeans_draw(&self.c, &self.sample, rows.n, label, distance, given, weight)
+            sl_kmeans_pull(&centres.c, &rows, label, weight)
+            if sums:
+                sl_kmeans_moments(sums, &rows, weight)
+        return rows.n

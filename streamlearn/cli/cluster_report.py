@@ -1,0 +1,129 @@
+"""What `cluster` found, as text, JSON, CSV and a plot."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from rich.cells import cell_len
+
+from streamlearn.data.block import listed, quoted
+from streamlearn.data.output import CsvWriter
+from streamlearn.models.kmeans import KMeans
+from streamlearn.models.kmeans.elbow import Elbow
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DOMINANT_SHARE = 0.95  # of the sum of squares between the clusters
+WIDE_COLUMNS = 8  # with more, and fewer clusters than that, each cluster is printed downwards
+
+
+@dataclass
+class Report:
+    model: KMeans
+    inertias: dict[int, float] = field(default_factory=dict)  # of a range
+    total: float = 0  # the inertia of one cluster
+    elbow: Elbow | None = None
+
+    def notes(self) -> Iterator[str]:
+        model, layout = self.model, self.model._fitted()[1]
+        centres, sizes = model.cluster_centers_, model.cluster_sizes_
+        yield f"{model.n_rows_:,} rows; columns: {listed(self._names())}"
+        if left_out := layout.left_out():
+            yield f"left out: {listed(left_out)}"
+        if len(centres) < model.n_clusters:
+            yield f"only {len(centres):,} of the rows differ, so there are no more clusters"
+        if not model.is_exact_:
+            yield "sizes and sums of squares are estimates from a sample of the rows"
+        between = sizes @ (centres - np.average(centres, 0, sizes)) ** 2
+        is_dominated = len(between) > 1 and between.max() > DOMINANT_SHARE * between.sum()
+        if is_dominated and not model.standardize:
+            name = quoted(self._names()[between.argmax()])
+            yield f"{name} alone decides these clusters; if units differ, pass --standardize"
+
+    def to_text(self) -> str:
+        model, parts = self.model, []
+        if self.elbow:
+            rows = [["k", "sum of squares", "explained", ""]]
+            for k, inertia in self.inertias.items():
+                explained = f"{1 - inertia / self.total:.1%}" if self.total else ""
+                mark = "<- suggested" if k == self.elbow.k else ""
+                rows.append([str(k), _number(inertia), explained, mark])
+            doubt = "" if self.elbow.is_clear else " (the bend is slight, so others may do as well)"
+            parts += [_aligned(rows), f"suggested k: {self.elbow.k}{doubt}"]
+        names = [name if name.isprintable() else repr(name) for name in self._names()]
+        figures = np.column_stack([model.cluster_sizes_, model.cluster_inertias_])
+        if not model.is_exact_:
+            figures[:, 0] = np.where(figures[:, 0] > 100, figures[:, 0].round(), figures[:, 0])
+        rows = [["cluster", "size", "sum of squares", *names]]
+        for number, values in enumerate(np.hstack([figures, model.cluster_centers_])):
+            rows.append([str(number), *map(_number, values)])
+        downwards = len(names) > max(WIDE_COLUMNS, len(figures))
+        parts.append(_aligned(list(zip(*rows, strict=True)) if downwards else rows))
+        parts.append(f"within-cluster sum of squares{self._units()}: {_number(model.inertia_)}")
+        return "\n\n".join(parts)
+
+    def to_json(self) -> str:
+        model = self.model
+        result: dict[str, Any] = {
+            "rows": model.n_rows_,
+            "columns": self._names(),
+            "k": len(model.cluster_sizes_),
+            "inertia": model.inertia_,
+            "exact": model.is_exact_,
+            "sizes": model.cluster_sizes_.tolist(),
+            "inertias": model.cluster_inertias_.tolist(),
+            "centres": model.cluster_centers_.tolist(),
+        }
+        if self.elbow:
+            result["range"] = [{"k": k, "inertia": value} for k, value in self.inertias.items()]
+            result |= {"suggested_k": self.elbow.k, "clear_elbow": self.elbow.is_clear}
+        return json.dumps(result)
+
+    def write_centres(self, file: BinaryIO) -> None:
+        names, sizes = self._names(), self.model.cluster_sizes_
+        own = ["cluster", "size"]
+        while set(own) & set(names):
+            own = [f"_{name}" for name in own]
+        columns = [np.arange(len(sizes)), sizes, *self.model.cluster_centers_.T.copy()]
+        CsvWriter(file, own + names).write(columns)
+
+    def draw(self, figure: "Figure") -> None:
+        from matplotlib.ticker import MaxNLocator
+
+        axes = figure.subplots()
+        axes.plot(list(self.inertias), list(self.inertias.values()), marker="o", clip_on=False)
+        if self.elbow:
+            k, doubt = self.elbow.k, "" if self.elbow.is_clear else " (a slight bend)"
+            style: dict[str, Any] = {"markersize": 14, "fillstyle": "none", "markeredgewidth": 2}
+            label = f"suggested k = {k}{doubt}"
+            axes.plot(k, self.inertias[k], "oC3", label=label, clip_on=False, **style)
+        axes.set_ylim(bottom=0)
+        axes.set_xlabel("clusters (k)")
+        axes.set_ylabel(f"within-cluster sum of squares{self._units()}")
+        axes.xaxis.set_major_locator(MaxNLocator(20, integer=True, steps=[1, 2, 5, 10]))
+        axes.legend(loc="upper right")
+
+    def _names(self) -> list[str]:
+        return self.model._fitted()[1].column_names()
+
+    def _units(self) -> str:
+        return " (standardised)" if self.model.standardize else ""
+
+
+def _number(value: float) -> str:
+    """Six digits, but all of those before the point, which an ID or a time needs."""
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            " " * (width - cell_len(cell)) + cell for cell, width in zip(row, widths, strict=True)
+        )
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)

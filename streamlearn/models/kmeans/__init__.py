@@ -1,0 +1,5 @@
+"""K-means on a stream. `stream.py` explains the method."""
+
+from streamlearn.models.kmeans.estimator import KMeans
+
+__all__ = ["KMeans"]

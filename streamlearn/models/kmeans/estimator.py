@@ -1,0 +1,422 @@
+"""The public face of k-means."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral, Real
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from streamlearn._core.kmeans import Centres, Points
+from streamlearn.data.block import Block
+from streamlearn.data.pipeline import default_threads
+from streamlearn.errors import DataError, SettingsError, StreamlearnError
+from streamlearn.models.base import Estimator
+from streamlearn.models.file import ModelFile
+from streamlearn.models.kmeans import storage
+from streamlearn.models.kmeans.inputs import (
+    Layout,
+    as_matrix,
+    as_points,
+    as_weights,
+    batches,
+    is_stream,
+    layout_of,
+    refuse_new_keys,
+)
+from streamlearn.models.kmeans.revision import SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE
+from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign
+from streamlearn.models.kmeans.stream import Stream
+from streamlearn.models.kmeans.tables import Table, fields_of, is_source, read_block
+
+MAX_CLUSTERS = 65_536
+MAX_CENTRE_VALUES = 2**27  # clusters times columns: 1 GB for each of the few arrays of that shape
+MAX_SAMPLE_VALUES = 2**23
+FIT_SAMPLE_FACTOR = 8  # `fit` puts accuracy before speed
+SPARSE_VALUES_PER_ROW = 256  # assumed, as the sample's size must not depend on the first batch
+
+
+class NotFittedError(StreamlearnError, ValueError, AttributeError):
+    """The model is asked for something before it has learnt."""
+
+
+class KMeans(Estimator):
+    """K-means in one pass and in constant memory, whatever the order of the rows.
+
+    Rows come as an array, a sparse matrix, a data frame, a list of dicts, an iterator of such
+    batches, or files. NaN and None are missing values, which distances leave out.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        Time per row grows in proportion. If the data has fewer distinct rows, each is a centre.
+    standardize : bool, default=False
+        Measure each column in its standard deviations. Use it when the columns' units differ, or
+        the one with the largest numbers decides alone. Centres stay in the original units.
+    half_life : float, optional
+        A row counts half as much after so many more rows, so that the centres follow drift.
+    columns : list of str, optional
+        Of named columns, those to use. By default, all that hold numbers in the first rows.
+    sample_size : int, optional
+        The most rows kept for revising the centres; up to that many, the result is batch k-means.
+        By default 16,384 or 64 a cluster, and eight times that in `fit`, within about 64 MB.
+    seed : int, default=0
+    threads : int, optional
+        By default, one per core. Results do not depend on it.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (clusters, columns)
+        In the original units. After `fit`, the largest cluster comes first.
+    cluster_sizes_ : ndarray of shape (clusters,)
+        The weight of each cluster's rows.
+    cluster_inertias_ : ndarray of shape (clusters,)
+        Each cluster's sum of squared distances to its centre, standardised if the columns are.
+    inertia_ : float
+        Their sum. Sizes and inertias are estimated from the sample unless `is_exact_`.
+    labels_ : ndarray of shape (rows,)
+        Only after `fit` on rows in memory. They are not saved.
+
+    Examples
+    --------
+    >>> model = KMeans(n_clusters=2).fit([[1, 10], [2, 10], [3, 10], [9, 0], [11, 0]])
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[2.0, 10.0], [10.0, 0.0]], 4.0)
+    >>> model.predict([[8, 1]]).tolist()
+    [1]
+    """
+
+    _kind = "kmeans"
+    labels_: Labels
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        standardize: bool = False,
+        half_life: float | None = None,
+        columns: Sequence[str] | None = None,
+        sample_size: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.n_clusters, self.standardize, self.half_life = n_clusters, standardize, half_life
+        self.columns, self.sample_size = columns, sample_size
+        self.seed, self.threads = seed, threads
+        self._lock = threading.RLock()  # even a look at the centres may revise them
+        self._learnt: tuple[Stream, Layout] | None = None
+        self._figures: tuple[Doubles, Doubles, bool] | None = None  # sizes, inertias, exactness
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
+        """Learn from scratch in one pass, then search thoroughly. `y` is not used.
+
+        For files, `weight=` names a column of weights, `ignore=` lists columns to leave out, and
+        other keywords say how to read them, as `separator=";"` does.
+        """
+        fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
+        with self._lock:
+            self._learnt, self._figures = fitted._learnt, fitted._figures
+            vars(self).pop("labels_", None)
+            if hasattr(fitted, "labels_"):
+                self.labels_ = fitted.labels_
+        return self
+
+    def fit_each(
+        self, X: Any, n_clusters: Iterable[int], sample_weight: Any = None, **reading: Any
+    ) -> dict[int, Self]:
+        """A fitted model for each number of clusters, from one pass. This one is unchanged.
+
+        >>> rows = [[0], [1], [10], [11], [30]]
+        >>> {k: model.inertia_ for k, model in KMeans().fit_each(rows, [2, 3, 4]).items()}
+        {2: 101.0, 3: 1.0, 4: 0.5}
+        """
+        counts = [_whole("n_clusters", k, 1, MAX_CLUSTERS) for k in n_clusters]
+        if not counts:
+            raise SettingsError("n_clusters lists no number")
+        reader = self._with(max(counts))
+        whole = reader._learn(X, sample_weight, reading, FIT_SAMPLE_FACTOR)
+        return {k: reader._finished(k, whole) for k in counts}
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
+        """Go on learning. The result does not depend on how the rows are cut into calls."""
+        with self._lock:
+            if self._learnt is not None:
+                stream = self._learnt[0]
+                if self._fixed() != (stream.k, stream.growth, stream.moments is not None):
+                    raise SettingsError(
+                        "n_clusters, half_life and standardize cannot change on the way; call fit"
+                    )
+                stream.threads = self._threads()
+            self._learn(X, sample_weight, reading)
+        return self
+
+    def finish(self) -> Self:
+        """End a run of `partial_fit` as `fit` ends: search thoroughly, and drop the sampled rows.
+
+        The clusters keep their numbers, and the model can still learn.
+        """
+        with self._lock:
+            model = self._finished(self._fitted()[0].k, renumber=False)
+            self._learnt, self._figures = model._learnt, model._figures
+        return self
+
+    def learn_one(self, x: Any, w: float = 1.0) -> None:
+        """Learn a dict, or a sequence of numbers, with weight `w`."""
+        with self._lock:
+            self._take([x], None if w == 1 else w)
+
+    def predict(self, X: Any, **reading: Any) -> Labels:
+        """The number of each row's nearest centre."""
+        return np.concatenate([labels for labels, _ in self._assigned(X, reading)])
+
+    def predict_one(self, x: Any) -> int:
+        centres, layout = self._current()
+        return int(assign(centres, as_points(as_matrix([x], layout.names)[0], layout))[0][0])
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
+        """Fit rows that are in memory, and label them."""
+        if is_source(X) or is_stream(X):
+            raise SettingsError("fit_predict takes rows in memory; call fit, then predict")
+        return self.fit(X, y, sample_weight).labels_
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
+        """Minus the sum of squared distances from the rows to their nearest centres."""
+        parts = (distances for _, distances in self._assigned(X, reading))
+        if sample_weight is None:
+            return -float(sum(part.sum() for part in parts))
+        distances = np.concatenate(list(parts))
+        return -float((distances * as_weights(sample_weight, len(distances))).sum())
+
+    def transform(self, X: Any) -> Doubles:
+        """The distance from each row in memory to each centre."""
+        centres, layout = self._current()
+        points = as_points(as_matrix(X, layout.names)[0], layout)
+        squares = np.empty((len(points), len(centres)))
+        for j in range(len(centres)):
+            squares[:, j] = centres.distances(points, np.full(len(points), j, np.int32))
+        return np.sqrt(squares, out=squares)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Doubles:
+        return self.fit(X, y, sample_weight).transform(X)
+
+    @property
+    def cluster_centers_(self) -> Doubles:
+        return self._current()[0].positions.copy()
+
+    @property
+    def cluster_sizes_(self) -> Doubles:
+        return self._measured()[0].copy()
+
+    @property
+    def cluster_inertias_(self) -> Doubles:
+        return self._measured()[1].copy()
+
+    @property
+    def inertia_(self) -> float:
+        return float(self._measured()[1].sum())
+
+    @property
+    def is_exact_(self) -> bool:
+        """Whether the sizes and inertias were measured on every row."""
+        return self._measured()[2]
+
+    @property
+    def scale_(self) -> Doubles:
+        """Each column's unit of distance: its standard deviation if standardised, otherwise 1."""
+        return 1 / self._current()[0].scale
+
+    @property
+    def n_rows_(self) -> int:
+        return self._fitted()[0].tally.n_rows
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted()[1].width
+
+    @property
+    def feature_names_in_(self) -> Any:
+        if (names := self._fitted()[1].names) is None:
+            raise AttributeError("the columns have no names")
+        return np.array(names, object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._learnt is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        inputs = InputTags(sparse=True, allow_nan=True)
+        return Tags("clusterer", TargetTags(False), TransformerTags(), input_tags=inputs)
+
+    def _learn(
+        self, X: Any, weights: Any, reading: dict[str, Any], sample_factor: int = 1
+    ) -> tuple[Points, Doubles | None] | None:
+        """Returns the rows and their weights, if they are all in memory."""
+        self._fixed()
+        if weights is not None and (is_source(X) or is_stream(X)):
+            raise SettingsError("sample_weight is for rows in memory; for files, pass weight=NAME")
+        if is_source(X):
+            table = Table(X, self._learnt[1] if self._learnt else None, self.columns, **reading)
+            for points, row_weights in table.points():
+                self._absorb(points, row_weights, table.layout, sample_factor)
+            return None
+        if reading:
+            raise SettingsError(f"{min(reading)}= applies only to files")
+        if not is_stream(X):
+            return self._take(X, weights, sample_factor)
+        for batch in batches(X):
+            self._take(batch, None, sample_factor)
+        return None
+
+    def _take(self, X: Any, weights: Any, sample_factor: int = 1) -> tuple[Points, Doubles | None]:
+        if self._learnt is None:
+            matrix, names = as_matrix(X, self.columns)
+            layout = layout_of(matrix, names, self.columns)
+        else:
+            layout = self._learnt[1]
+            if self.columns is None:
+                refuse_new_keys(X, layout)
+            matrix, _ = as_matrix(X, layout.names)
+        points = as_points(matrix, layout)
+        checked = as_weights(weights, len(points))
+        if not len(points):
+            raise DataError("there are no rows")
+        self._absorb(points, checked, layout, sample_factor)
+        return points, checked
+
+    def _absorb(self, points: Points, weights: Doubles | None, layout: Layout, factor: int) -> None:
+        if self._learnt is None:
+            self._learnt = self._new_stream(points.matrix[:0].copy(), layout, factor), layout
+        self._figures = None
+        self._learnt[0].learn(points, weights)
+
+    def _new_stream(self, empty: Any, layout: Layout, sample_factor: int) -> Stream:
+        k, growth, standardize = self._fixed()
+        if k * layout.width > MAX_CENTRE_VALUES:
+            raise SettingsError(
+                f"{k:,} clusters of {layout.width:,} columns are too many; "
+                f"their product may be {MAX_CENTRE_VALUES:,} at most"
+            )
+        if self.sample_size is None:
+            row_values = min(layout.width, SPARSE_VALUES_PER_ROW) if layout.sparse else layout.width
+            capacity = sample_factor * max(SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE * k)
+            capacity = max(min(capacity, MAX_SAMPLE_VALUES // row_values), 16 * k, 256)
+        else:
+            capacity = _whole("sample_size", self.sample_size, 16 * k, 2**28)
+        seed = _whole("seed", self.seed, 0, 2**64 - 1)
+        stream = Stream(k, empty, capacity, seed, growth, standardize)
+        stream.threads = self._threads()
+        return stream
+
+    def _fixed(self) -> tuple[int, float, bool]:
+        """The settings that cannot change: k, the growth of weights per row, and standardising."""
+        half_life = math.inf if self.half_life is None else self.half_life
+        if not isinstance(half_life, Real) or not half_life >= 1:
+            raise SettingsError(f"half_life must be 1 row or more, not {half_life!r}")
+        if isinstance(self.columns, str):
+            raise SettingsError(f"columns must be a list, such as [{self.columns!r}]")
+        k = _whole("n_clusters", self.n_clusters, 1, MAX_CLUSTERS)
+        return k, 2 ** (1 / float(half_life)), bool(self.standardize)
+
+    def _threads(self) -> int:
+        return (
+            default_threads() if self.threads is None else _whole("threads", self.threads, 1, 256)
+        )
+
+    def _with(self, k: int) -> Self:
+        return type(self)(**self.get_params()).set_params(n_clusters=k)
+
+    def _finished(
+        self, k: int, whole: tuple[Points, Doubles | None] | None = None, renumber: bool = True
+    ) -> Self:
+        """A model of k clusters from this one's stream, which no longer holds any row."""
+        if self._learnt is None or not self._learnt[0].tally.weight:
+            raise DataError("there are no rows with a weight above zero")
+        model, stream = self._with(k), self._learnt[0].finished(k, renumber)
+        model._learnt = stream, self._learnt[1]
+        model._measured()
+        if whole is not None:
+            points, weights = whole
+            model.labels_, distances = assign(stream.centres, points, stream.threads)
+            if self.half_life is None:
+                sample = Sample(points, np.ones(len(points)) if weights is None else weights)
+                model._figures = (
+                    *sample.figures(model.labels_, distances, len(stream.centres)),
+                    True,
+                )
+        stream.condense()
+        return model
+
+    def _fitted(self) -> tuple[Stream, Layout]:
+        if self._learnt is None or not self._learnt[0].tally.weight:
+            raise NotFittedError(
+                "this model has learnt no rows; call fit, partial_fit or learn_one"
+            )
+        return self._learnt
+
+    def _current(self) -> tuple[Centres, Layout]:
+        with self._lock:
+            stream, layout = self._fitted()
+            return stream.current(), layout
+
+    def _measured(self) -> tuple[Doubles, Doubles, bool]:
+        with self._lock:
+            if self._figures is None:
+                stream = self._fitted()[0]
+                self._figures = *stream.figures(), stream.exact and not stream.scatter
+            return self._figures
+
+    def _assigned(self, X: Any, reading: dict[str, Any]) -> Iterator[tuple[Labels, Doubles]]:
+        (centres, layout), threads = self._current(), self._threads()
+        yield np.empty(0, np.int32), np.empty(0)
+        if is_source(X):
+            for points, _ in Table(X, layout, None, **reading).points():
+                yield assign(centres, points, threads)
+        elif reading:
+            raise SettingsError(f"{min(reading)}= applies only to files")
+        else:
+            for batch in batches(X) if is_stream(X) else [X]:
+                yield assign(centres, as_points(as_matrix(batch, layout.names)[0], layout), threads)
+
+    def _input_names(self) -> list[str]:
+        return [field.name for field in fields_of(self._fitted()[1])]
+
+    def _predict_block(self, block: Block) -> dict[str, Labels]:
+        centres, layout = self._current()
+        return {"prediction": assign(centres, read_block(block, layout, fields_of(layout))[0])[0]}
+
+    def _state(self) -> tuple[Any, dict[str, Any]]:
+        if self._learnt is None:
+            return None, {}
+        stream, layout = self._learnt
+        state, arrays = storage.stored(stream)
+        state["layout"] = layout._asdict()
+        if self._figures is not None:
+            arrays["sizes"], arrays["inertias"], state["exact_figures"] = self._figures
+        return state, arrays
+
+    def _write(self, file: BinaryIO) -> None:
+        with self._lock:
+            super()._write(file)
+
+    def _restore(self, state: Any, file: ModelFile) -> None:
+        if state is None:
+            return
+        self._learnt = storage.restored(state, file), Layout(**state["layout"])
+        self._learnt[0].threads = self._threads()
+        if "sizes" in file:
+            sizes, inertias = (np.asarray(file.read(name)) for name in ("sizes", "inertias"))
+            self._figures = sizes, inertias, state["exact_figures"]
+
+
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or not least <= int(value) <= most
+    ):
+        raise SettingsError(
+            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}"
+        )
+    return int(value)

@@ -1,0 +1,37 @@
+"""Condensing a sample, so that a finished model is small and holds means, not its users' rows."""
+
+import numpy as np
+
+from streamlearn._core.kmeans import Centres, Points
+from streamlearn.models.kmeans.sample import Labels, Sample, assign, dense
+from streamlearn.models.kmeans.search import Search
+
+GROUPS_PER_CENTRE = 32
+MAX_GROUPS = 1024
+MAX_VALUES = 2**19
+MIN_GROUP_ROWS = 4  # unless the whole cluster has fewer
+
+
+def condensed(search: Search, centres: Centres, labels: Labels) -> tuple[Sample, Labels]:
+    """The means and weights of groups of nearby rows of one cluster, and each one's cluster."""
+    sample, (k, d) = search.sample, centres.positions.shape
+    count = min(GROUPS_PER_CENTRE * k, MAX_GROUPS, MAX_VALUES // d, len(sample) // MIN_GROUP_ROWS)
+    keys = labels.astype(np.int64)
+    if count > k:
+        distances = centres.distances(sample.points, labels)
+        drawn, kept, _ = sample.thinned(count, labels, distances, k, search.rng)
+        seeds = dense(drawn.points.matrix)
+        seeds = np.where(np.isnan(seeds), centres.positions[labels[kept]], seeds)
+        keys += k * assign(search.centres(seeds), sample.points, search.threads)[0].astype(np.int64)
+    keys, group_of, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    # A group that is too small joins the largest of its cluster.
+    largest = np.zeros(k, np.int64)
+    for key in keys[np.argsort(sizes, kind="stable")]:
+        largest[key % k] = key
+    keys = np.where(sizes < MIN_GROUP_ROWS, largest[keys % k], keys)
+    keys, merged = np.unique(keys, return_inverse=True)
+    clusters = (keys % k).astype(np.int32)
+
+    means = search.means(centres.positions[clusters], merged[group_of].astype(np.int32))
+    rows = means.positions if not centres.sparse else type(sample.points.matrix)(means.positions)
+    return Sample(Points(rows), means.mass), clusters

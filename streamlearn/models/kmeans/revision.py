@@ -1,0 +1,138 @@
+"""Replacing a stream's centres by better ones that were found on its sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamlearn._core.kmeans import Centres
+from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, nanoseconds_per_row
+from streamlearn.models.kmeans.search import Search, Solution
+
+SEARCH_SHARE = 0.05  # rows labelled in search, per new row of the stream
+SEARCH_ROWS = 16_384  # a larger sample is thinned to this for search, and used whole to finish
+SEARCH_ROWS_PER_CENTRE = 64
+_FLOWS_PER_CENTRE = 4  # the smaller ones are trickles across borders
+_FAR_TIGHTER = 4
+_TINY = 1e-300
+
+
+class Effort(NamedTuple):
+    """What a revision may spend: so long, but within these numbers of passes over the sample."""
+
+    nanoseconds: float
+    least: float
+    most: float
+    tolerance: float  # of the final iteration
+
+
+IN_PASSING = Effort(0, 0, 0, 1e-3)
+SURPRISED = Effort(0, 6, 6, 1e-3)  # enough for one swap
+ON_DEMAND = Effort(1e7, 16, 200, 1e-4)
+THOROUGH = Effort(2e8, 100, 2000, 1e-6)
+
+
+class Origins(NamedTuple):
+    """Where the rows of a sample stand before a revision."""
+
+    centres: Centres
+    labels: Labels
+    own: Doubles  # the part of each weight that is the row's own
+
+
+class _Flows(NamedTuple):
+    """The pairs of an old and a new cluster that share rows."""
+
+    pairs: Indices  # old * k + new
+    pair_of_row: Indices
+    k: int
+
+    @classmethod
+    def between(cls, old_labels: Labels, found: Solution) -> "_Flows":
+        return cls(
+            *np.unique(old_labels * np.int64(found.k) + found.labels, return_inverse=True), found.k
+        )
+
+    def largest(self, weights: Doubles) -> list[tuple[int, int, float]]:
+        """Old cluster, new cluster and shared weight, in descending order of that."""
+        shared = np.bincount(self.pair_of_row, weights)
+        order = np.argsort(-shared, kind="stable")[: _FLOWS_PER_CENTRE * self.k]
+        old, new = np.divmod(self.pairs[order], self.k)
+        return list(zip(old.tolist(), new.tolist(), shared[order].tolist(), strict=True))
+
+
+def unsampled(weights: Doubles, own: Doubles) -> Doubles:
+    """The weight of the other rows that each stands for: never zero, so that it can be scaled."""
+    return np.maximum(weights - own, 1e-12 * weights + _TINY)
+
+
+def searched(
+    search: Search, start: Doubles, k: int, effort: Effort, new_rows: int, exact: bool
+) -> Solution:
+    """The best k centres that so much effort finds."""
+    sample, size = search.sample, max(SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE * k)
+    if len(sample) > size:
+        _, labels, distances, _ = search.solution(start)
+        sample, _, _ = sample.thinned(size, labels, distances, len(start), search.rng)
+    one_pass = len(sample) * nanoseconds_per_row(k, sample.points.values_per_row)
+    one_pass += 4 * k * len(search.scale)  # to move the centres
+    earned = min(SEARCH_SHARE * new_rows / len(sample), 50)
+    passes = max(min(effort.nanoseconds / one_pass, effort.most), effort.least, earned)
+    explorer = Search(sample, search.scale, search.rng, search.threads)
+    found = explorer.best(start, k, passes, exact and sample is search.sample)
+    if sample is not search.sample:
+        found = search.solution(found.centres.positions)
+    return search.polished(found, min(int(passes / 4), 100), effort.tolerance)
+
+
+def succeeding(
+    search: Search, old: Origins, found: Solution, exact: bool, renumber: bool
+) -> tuple[Centres, Labels]:
+    """The centres that take over from the old ones, with their mass, and the new labels."""
+    means = search.means(found.centres.positions, found.labels)
+    flows = _Flows.between(old.labels, found)
+    positions = means.positions
+    if not exact:
+        errors = _inherited_errors(search, old, found, flows)
+        positions = positions + errors / np.maximum(means.mass, _TINY)[:, None]
+    order = _numbering([] if renumber else flows.largest(search.sample.weights), means.mass)
+    centres = search.centres(positions[order])
+    centres.mass[:] = means.mass[order]
+    if search.sample.points.has_missing:
+        centres.absent[:] = means.absent[order]
+    numbers = np.zeros(found.k, np.int32)
+    numbers[order] = np.arange(len(order))
+    return centres, numbers[found.labels]
+
+
+def _inherited_errors(search: Search, old: Origins, found: Solution, flows: _Flows) -> Doubles:
+    """What the rows outside the sample add to each new cluster's sum: a control variate.
+
+    An old centre is the exact mean of its rows, so the error of their sample's sum is known. It is
+    shared among the heirs, unless they are far tighter: then it lay in the mix of the parts.
+    """
+    points, k = search.sample.points, len(old.centres)
+    sampled = search.means(old.centres.positions, old.labels)
+    errors = (old.centres.positions - sampled.positions) * sampled.mass[:, None]
+
+    doubtful = Sample(points, unsampled(search.sample.weights, old.own))
+    middles = search.means(old.centres.positions, old.labels, doubtful.weights)
+    old_mass, old_cost = doubtful.figures(old.labels, middles.distances(points, old.labels), k)
+    new_mass, new_cost = doubtful.figures(found.labels, found.distances, found.k)
+    inherited = np.zeros_like(found.centres.positions)
+    for parent, heir, shared in flows.largest(doubtful.weights):
+        was, now = old_cost[parent] / old_mass[parent], new_cost[heir] / new_mass[heir]
+        likeness = _FAR_TIGHTER * now / was if _FAR_TIGHTER * now < was else 1
+        inherited[heir] += likeness * shared / old_mass[parent] * errors[parent]
+    return inherited
+
+
+def _numbering(flows: list[tuple[int, int, float]], mass: Doubles) -> list[int]:
+    """The clusters that have rows, each under its old number if it can; the others by size."""
+    alive = [new for new in np.argsort(-mass, kind="stable").tolist() if mass[new] > 0]
+    unplaced, heirs = set(alive), {}
+    for old, new, _ in flows:
+        if new in unplaced and old < len(alive) and old not in heirs:
+            heirs[old] = new
+            unplaced.remove(new)
+    others = (new for new in alive if new in unplaced)
+    return [heirs[number] if number in heirs else next(others) for number in range(len(alive))]

@@ -1,0 +1,206 @@
+"""Mini-batch k-means that can change its mind.
+
+Each centre is the running mean of the rows that it has won. Alone, that stays in the first local
+optimum, and fails on sorted input. So the stream also keeps a bounded sample, which favours rows
+far from their centre. Whenever the sample is full, batch k-means on it revises the centres, and it
+is thinned by half. That happens once per doubling of a steady stream, and sooner when the data
+changes, since surprising rows fill the sample faster.
+"""
+
+import copy
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn._core.kmeans import Centres, Points, Tally
+from streamlearn.models.kmeans.groups import condensed
+from streamlearn.models.kmeans.revision import (
+    IN_PASSING,
+    ON_DEMAND,
+    SURPRISED,
+    THOROUGH,
+    Effort,
+    Origins,
+    searched,
+    succeeding,
+    unsampled,
+)
+from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign, stack
+from streamlearn.models.kmeans.search import Search
+
+BATCH_ROWS = 8192
+MAX_BOOST = 2.0**64
+FORGOTTEN = 2.0**-64  # a row with less than this share of the weight, under forgetting
+STALE_GROWTH = 0.25  # of the weight, since the centres were last revised
+STALE_SURPRISE = 0.01  # of the cost
+
+
+class Stream:
+    """All that has been learnt. It does not depend on how the rows were cut into calls.
+
+    Until the first revision there is one centre. `empty` has no rows, but their form and width.
+    """
+
+    def __init__(
+        self, k: int, empty: Any, capacity: int, seed: int, growth: float, standardize: bool
+    ) -> None:
+        d, sparse = empty.shape[1], not isinstance(empty, np.ndarray)
+        self.k, self.growth, self.threads = k, growth, 1
+        self.centres = Centres(np.zeros((1, d)), np.ones(d), sparse)
+        self.moments: Doubles | None = None  # as in sl_kmeans_moments()
+        if standardize:
+            self.moments = np.zeros((4, d))
+            self.moments[0] = 0 if sparse else np.nan
+        fields = dict.fromkeys(["n_rows", "weight", "cost", "threshold", "per_distance"], 0)
+        self.tally = Tally(
+            fields | {"n_sampled": 0, "seed": seed, "boost": 1, "growth": growth},
+            np.ones(1),
+            capacity,
+        )
+        self.pieces = [empty]  # the sample's rows
+        self.exact = True  # no row has been left out of the sample by chance
+        self.scatter = 0.0  # the cost within the groups that `condense` made
+        self.revised = (0, 0.0, 0.0)  # the tally's rows, weight and cost at the last revision
+        self.settled = False  # that revision was good enough for its centres to be used
+        # Moving the centres costs k * d, which a batch of sparse rows must outweigh.
+        self.batch_rows = max(BATCH_ROWS, d // 4) if sparse else BATCH_ROWS
+        if growth > 1:
+            self.batch_rows = min(self.batch_rows, math.ceil(math.log(MAX_BOOST, growth)))
+
+    def learn(self, points: Points, weights: Doubles | None) -> None:
+        start, n = 0, len(points)
+        while start < n:
+            tally = self.tally
+            stop = min(n, start + self.batch_rows - tally.n_rows % self.batch_rows)
+            part, before = points.part(start, stop), tally.n_sampled
+            labels, distances = assign(self.centres, part, self.threads)
+            own = None if weights is None else weights[start:stop]
+            try:
+                taken = tally.absorb(self.centres, part, labels, distances, own, self.moments)
+            finally:  # Ctrl-C tends to land here
+                if tally.n_sampled > before:
+                    self.pieces.append(points.matrix[start + tally.rows[before : tally.n_sampled]])
+            start += taken
+            batch_ends = tally.n_rows % self.batch_rows == 0
+            if tally.n_sampled == len(tally.weights) or (batch_ends and tally.boost > MAX_BOOST):
+                self._revise(SURPRISED if self._is_surprised() else IN_PASSING)
+            elif batch_ends:
+                self.centres.move()
+
+    def current(self) -> Centres:
+        """Centres that take account of every row so far."""
+        self.centres.move()
+        has_grown = self.tally.weight > (1 + STALE_GROWTH) * self.revised[1]
+        if not self.settled or has_grown or self._is_surprised():
+            self._revise(ON_DEMAND)
+        return self.centres
+
+    def finished(self, k: int, renumber: bool) -> Self:
+        """A copy with the best k centres that a thorough search finds, numbered anew or not."""
+        twin = copy.copy(self)
+        twin.k = k
+        twin._revise(THOROUGH, renumber)
+        return twin
+
+    def figures(self) -> tuple[Doubles, Doubles]:
+        """Each cluster's weight and cost."""
+        centres, (sample, _) = self.current(), self._sample()
+        sizes, costs = sample.figures(*assign(centres, sample.points, self.threads), len(centres))
+        return sizes, costs + self.scatter / self.tally.boost * sizes / sizes.sum()
+
+    def condense(self) -> None:
+        """Replace the sample by the means of groups of its rows: enough to go on learning from."""
+        sample, (centres, labels, _) = self._sample()
+        groups, group_labels = condensed(self._search(sample), centres, labels)
+        cost = sample.total(centres.distances(sample.points, labels))
+        self.scatter += max(cost - groups.total(centres.distances(groups.points, group_labels)), 0)
+        self._keep(groups, groups.weights, group_labels, self.tally.fields(), self.tally.base)
+
+    def _sample(self) -> tuple[Sample, Origins]:
+        """The sample, weighted so that each centre's rows add up to its mass."""
+        self.centres.move()
+        tally, n = self.tally, self.tally.n_sampled
+        self.pieces = [rows := stack(self.pieces)]
+        weights, own, labels = tally.weights[:n], tally.own[:n], tally.labels[:n]
+        if not self.exact:
+            weights = _calibrated(weights, own, labels, self.centres.mass)
+        if tally.boost > 1:
+            kept = weights > FORGOTTEN * tally.weight
+            rows, labels = rows[kept], labels[kept]
+            weights, own = weights[kept] / tally.boost, own[kept] / tally.boost
+        return Sample(Points(rows), weights), Origins(self.centres, labels, own)
+
+    def _search(self, sample: Sample) -> Search:
+        rng = np.random.default_rng([self.tally.fields()["seed"], self.tally.n_rows])
+        return Search(sample, self._scale(), rng, self.threads)
+
+    def _revise(self, effort: Effort, renumber: bool = False) -> None:
+        (sample, origins), tally = self._sample(), self.tally
+        if not len(sample):  # no row has had any weight
+            self.tally = Tally(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
+            return
+        search, new_rows = self._search(sample), tally.n_rows - self.revised[0]
+        found = searched(search, self.centres.positions, self.k, effort, new_rows, self.exact)
+        draft = copy.copy(self)  # so that an interruption leaves the stream whole
+        draft.centres, labels = succeeding(search, origins, found, self.exact, renumber)
+        draft.settled = effort in (ON_DEMAND, THOROUGH)
+        draft._resample(search, origins.own, labels, found.distances)
+        vars(self).update(vars(draft))
+
+    def _resample(self, search: Search, own: Doubles, labels: Labels, distances: Doubles) -> None:
+        """Make room in the sample, and set the odds of the rows to come."""
+        sample, k, tally = search.sample, len(self.centres), self.tally
+        half, threshold = len(tally.weights) // 2, 0.0
+        weight, cost = float(sample.weights.sum()), sample.total(distances)
+        base, per_distance = sample.importance(labels, distances, k)
+        if tally.n_sampled == len(tally.weights) and len(sample) > half:
+            sample, kept, threshold = sample.thinned(half, labels, distances, k, search.rng)
+            self.exact, own, labels = False, own[kept], labels[kept]
+            sample = Sample(
+                sample.points, _calibrated(sample.weights, own, labels, self.centres.mass)
+            )
+        elif not self.exact:
+            importance = float((base * self.centres.mass).sum()) + per_distance * cost
+            threshold = importance / max(len(sample), half)
+        self.scatter /= tally.boost
+        if self.moments is not None:
+            self.moments = np.vstack([self.moments[:1], self.moments[1:] / tally.boost])
+        self.revised = (tally.n_rows, weight, cost + self.scatter)
+        fields = tally.fields() | {"boost": 1, "weight": weight, "cost": cost + self.scatter}
+        fields |= {"threshold": threshold, "per_distance": per_distance}
+        self._keep(sample, own, labels, fields, base)
+
+    def _keep(
+        self, sample: Sample, own: Doubles, labels: Labels, fields: dict[str, Any], base: Doubles
+    ) -> None:
+        n, self.pieces = len(sample), [sample.points.matrix]
+        self.tally = Tally(fields | {"n_sampled": n}, base, len(self.tally.weights))
+        self.tally.weights[:n], self.tally.labels[:n] = sample.weights, labels
+        self.tally.own[:n] = own
+
+    def _is_surprised(self) -> bool:
+        """Whether the rows since the last revision lay farther from the centres than is usual."""
+        (rows, weight, cost), tally = self.revised, self.tally
+        expected = cost * (tally.weight / weight - 1) if weight else 0
+        luck = 3 * expected / math.sqrt(max(tally.n_rows - rows, 1))
+        is_short = len(self.centres) < self.k
+        return tally.cost - cost > (0 if is_short else expected + luck + STALE_SURPRISE * cost)
+
+    def _scale(self) -> Doubles:
+        """One over each column's standard deviation (divisor n - 1), if standardising."""
+        if self.moments is None:
+            return self.centres.scale
+        _, weight, first, second = self.moments
+        weight = np.maximum(self.tally.weight if self.centres.sparse else weight, 1e-300)
+        variance = second / weight - (first / weight) ** 2
+        varies = variance > 1e-14 * second / weight
+        n = max(self.tally.n_rows, 2)
+        return np.asarray(1 / np.sqrt(np.where(varies, variance * n / (n - 1), 1)))
+
+
+def _calibrated(weights: Doubles, own: Doubles, labels: Labels, mass: Doubles) -> Doubles:
+    """Weights that add up to each cluster's mass. Only the part for other rows was in doubt."""
+    others = unsampled(weights, own)
+    due = np.maximum(mass - np.bincount(labels, own, len(mass)), 0)
+    return own + others / np.bincount(labels, others)[labels] * due[labels]
