@@ -103,9 +103,9 @@ void sl_batch_groups(const sl_batch *b, uint8_t present[SL_N_GROUPS]) {
     for (size_t s = 0, n = b->size.sections; s < n; s++) present[sections[s].group] = true;
 }
 
-void sl_batch_hold_out(sl_batch *b, uint64_t first_line, uint64_t period, uint64_t after) {
+void sl_batch_hold_out(sl_batch *b, uint64_t lines_before, uint64_t period, uint64_t after) {
     for (sl_row *row = b->rows; row < b->rows + b->size.rows; row++) {
-        const uint64_t k = first_line + row->line + 1;
+        const uint64_t k = lines_before + row->line + 1;
         row->held_out = !isnan(row->label) && (after ? k > after : k % period == 0);
     }
 }

@@ -59,9 +59,9 @@ bool sl_batch_all_ones(const sl_batch *batch);
 void sl_batch_fill_ones(sl_batch *batch);
 /* Sets present[g] for every group g that occurs. */
 void sl_batch_groups(const sl_batch *batch, uint8_t present[SL_N_GROUPS]);
-/* With lines counted k = first_line + 1, ...: holds out a labelled row if k > after or, where
+/* With lines counted k = lines_before + 1, ...: holds out a labelled row if k > after or, where
  * `after` is 0, if `period` divides k. */
-void sl_batch_hold_out(sl_batch *batch, uint64_t first_line, uint64_t period, uint64_t after);
+void sl_batch_hold_out(sl_batch *batch, uint64_t lines_before, uint64_t period, uint64_t after);
 
 static inline uint32_t sl_row_start(const sl_batch *batch, size_t row) {
     return batch->sections[batch->rows[row].section].start;

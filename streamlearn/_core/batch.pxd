@@ -31,5 +31,5 @@ cdef extern from "batch.h" nogil:
 cdef class Batch:
     cdef sl_batch c
     cdef public str source
-    cdef public uint64_t first_line, n_lines
+    cdef public uint64_t first_line, lines_before, n_lines
     cdef memory(self, void *start, size_t size)

@@ -96,8 +96,8 @@ cdef class Batch:
             sl_batch_groups(&self.c, present)
         return bytes([group for group in range(SL_N_GROUPS) if present[group]])
 
-    def hold_out(self, uint64_t lines_before, uint64_t period, uint64_t after):
-        sl_batch_hold_out(&self.c, lines_before, period or 1, after)
+    def hold_out(self, uint64_t period, uint64_t after):
+        sl_batch_hold_out(&self.c, self.lines_before, period or 1, after)
 
     def is_valid(self):
         cdef bint valid

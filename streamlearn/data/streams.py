@@ -25,7 +25,7 @@ _DECOMPRESSORS = {
 }
 
 # Calling a chunk gives its bytes. For a plain file that does the reading, on any thread.
-Chunk = Callable[[], bytes | memoryview]
+Chunk = Callable[[], bytes]
 
 
 def source_name(path: StrPath) -> str:
@@ -116,7 +116,7 @@ def _stream_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Ch
         unfinished += data[end:]
         _check_line(len(unfinished), name)
     if unfinished:
-        yield partial(memoryview, unfinished)
+        yield partial(bytes, unfinished)
 
 
 def _widen_pipe(file: io.BufferedReader) -> None:

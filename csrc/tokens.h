@@ -1,0 +1,36 @@
+/* The vector half of the VW text parser: finds, hashes and converts many tokens at once.
+ * It knows only the common forms of a feature; text.c owns the grammar. */
+#ifndef SL_TOKENS_H
+#define SL_TOKENS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Offsets count from `text`, which starts and ends with LF and has 128 spaces on either side.
+ * Each array has room for one item per byte of text, and 128 more. */
+typedef struct {
+    const char *text;
+    size_t length;
+    bool has_odd_bytes; /* a control byte, or a CR without its LF */
+
+    /* A mark is an LF or a bar. The word that touches a bar names a namespace. */
+    size_t n_marks;
+    uint32_t *mark_end;      /* the offset after the mark */
+    uint32_t *mark_name_end; /* at a separator or a colon */
+    uint32_t *mark_hash;
+    uint32_t *mark_token; /* the number of tokens before it */
+
+    /* A token is any other word after a line's first bar: name [":" value]. */
+    size_t n_tokens;
+    uint32_t *start, *name_end, *end;
+    uint32_t *hash;
+    float *value; /* NaN for an uncommon form */
+
+    uint32_t *blocks; /* scratch */
+} sl_tokens;
+
+/* Fills in everything after `length`. Returns the number of tokens. */
+size_t sl_tokenize(sl_tokens *tokens, uint32_t hash_seed);
+
+#endif
