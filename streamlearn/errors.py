@@ -23,3 +23,7 @@ class DivergedError(StreamlearnError, ArithmeticError):
 
 class ModelFileError(StreamlearnError, ValueError):
     """A model file is damaged, too new, or not a model."""
+
+
+class NotFittedError(StreamlearnError, ValueError, AttributeError):
+    """A model that has learnt nothing was asked to predict."""

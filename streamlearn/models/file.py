@@ -42,7 +42,11 @@ def write_model(file: BinaryIO, kind: str, meta: Any, arrays: Mapping[str, Any])
     # The widest items come first, so that every array is aligned.
     names = sorted(pieces, key=lambda name: -struct.calcsize(pieces[name].code))
     pieces["checksum"] = Pieces("B", (_CHECKSUM_BYTES,), ())
-    about = {"streamlearn": str(FORMAT_VERSION), "kind": kind, "meta": json.dumps(meta)}
+    about = {
+        "streamlearn": str(FORMAT_VERSION),
+        "kind": kind,
+        "meta": json.dumps(meta, default=_plain),
+    }
     header: dict[str, Any] = {"__metadata__": about}
     end = 0
     for name in [*names, "checksum"]:
@@ -60,6 +64,11 @@ def write_model(file: BinaryIO, kind: str, meta: Any, arrays: Mapping[str, Any])
             checksum.update(buffer)
             file.write(buffer)
     file.write(checksum.digest())
+
+
+def _plain(value: Any) -> Any:
+    """NumPy scalars and arrays, as JSON can hold them."""
+    return value.tolist()
 
 
 def _as_pieces(array: Any) -> Pieces:

@@ -1,0 +1,118 @@
+/* What each update rule does to one feature's slot, written for scalars. The loops of sweeps.h
+ * apply it across features or across outputs, and the compiler vectorises those. */
+#ifndef SL_RULES_H
+#define SL_RULES_H
+
+#include <float.h>
+
+#include "elementary.h"
+
+/* A visit gets the feature's value x and its output's coefficient c, and returns two terms
+ * that are summed over the row. Where x is 0 it changes nothing and returns zeros. */
+typedef enum {
+    SCORE,     /* returns w x, x^2 */
+    ADAPT,     /* c = h d^2; returns (x / s)^2, x^2 r */
+    STEP,      /* c = the step u */
+    ADAPT_POW, /* the same two, for any power_t and without the adaptive part */
+    STEP_POW,
+    STEP_PLAIN, /* the same with r = 1 */
+    FTRL_STEP,  /* c = h d */
+    COIN_BET,   /* returns the bet times x, (x / X)^2 */
+    COIN_STEP,  /* c = h d; also gets the mean of the rows' squared norms */
+} visit_kind;
+
+typedef struct {
+    float first, second;
+} terms;
+
+typedef struct {
+    sl_settings settings;
+    float gravity;
+    float nu; /* the power of s^2 in a rate */
+} constants;
+
+#define SMALLEST_VALUE 1.084202e-19f /* whose square is still a normal float */
+
+/* Planes: the weight w; G, the sum of squared gradients (Duchi, Hazan and Singer 2011); and s,
+ * the largest |x| so far (Ross, Mineiro and Langford 2013). The rate is r = G^-power_t s^(2 nu). */
+SL_INLINE float rate_of(const constants *k, float G, float inverse_s, const bool by_pow) {
+    const float by_G = !by_pow                ? 1 / sqrtf(G)
+                       : k->settings.adaptive ? sl_pow(G, -k->settings.power_t)
+                                              : 1;
+    const float by_s = !by_pow ? inverse_s : sl_pow(inverse_s, -2 * k->nu);
+    return sl_min(by_G * (k->settings.normalized ? by_s : 1), FLT_MAX);
+}
+
+SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x, float c,
+                      const bool by_pow) {
+    const float size = x != 0 ? sl_max(fabsf(x), SMALLEST_VALUE) : 0, square = size * size;
+    const float old_s = *s, new_s = k->settings.normalized ? sl_max(old_s, size) : old_s;
+    const float new_G = k->settings.adaptive ? sl_min(*G + c * square, FLT_MAX) : *G;
+    const float inverse_s = 1 / sl_max(new_s, SMALLEST_VALUE), ratio = old_s * inverse_s;
+    /* A larger x must not inflate what the weight has learnt from smaller ones. */
+    const float rescale = by_pow ? sl_pow(ratio, -2 * k->nu) : ratio;
+    *w *= (old_s > 0) & (new_s > old_s) ? rescale : 1;
+    *G = new_G, *s = new_s;
+    return (terms){size * inverse_s * (size * inverse_s),
+                   square * rate_of(k, new_G, inverse_s, by_pow)};
+}
+
+/* FTRL-Proximal (McMahan et al. 2013). */
+SL_INLINE void ftrl_step(const sl_settings *k, float *w, float *z, float *n, float x, float c) {
+    const float gradient = c * x, new_n = sl_min(*n + gradient * gradient, FLT_MAX),
+                root = sqrtf(new_n);
+    const float new_z = *z + (gradient - (root - sqrtf(*n)) / k->alpha * *w);
+    const float stiffness = k->l2 + (k->beta + root) / k->alpha;
+    const float new_w = stiffness > 0 ? -sl_shrink(new_z, k->l1) / stiffness : 0;
+    *w = x != 0 ? new_w : *w;
+    *z = new_z, *n = new_n;
+}
+
+/* Coin betting (Orabona and Tommasi 2017). Planes: w; z, minus the sum of gradients; n, the sum
+ * of their sizes; X, the largest |x|; R, the reward; L, the largest |h d|. */
+SL_INLINE float bet(const sl_settings *k, float z, float n, float X, float R, float L) {
+    const float bound = L * X, stake = bound * (bound + n);
+    return stake > 0 ? (k->alpha + R) / stake * z : 0;
+}
+
+SL_INLINE terms coin_bet(const constants *k, const float *slot, size_t gap, float x) {
+    const float X = sl_max(slot[3 * gap], fabsf(x)), share = x != 0 ? x / X : 0;
+    const float v = bet(&k->settings, slot[gap], slot[2 * gap], X, slot[4 * gap], slot[5 * gap]);
+    return (terms){x != 0 ? v * x : 0, share * share};
+}
+
+SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, float c,
+                         float mean_norm) {
+    const float w = slot[0], z = slot[gap], n = slot[2 * gap], R = slot[4 * gap],
+                old_L = slot[5 * gap];
+    const float X = sl_max(slot[3 * gap], fabsf(x)), gradient = c * x;
+    const float L = (fabsf(c) > old_L) & (x != 0) ? sl_max(fabsf(c), k->settings.beta) : old_L;
+    const float v = bet(&k->settings, z, n, X, R, L);
+    slot[0] = x != 0 ? v / mean_norm : w;
+    slot[gap] = z - gradient, slot[2 * gap] = n + fabsf(gradient), slot[3 * gap] = X;
+    slot[4 * gap] = R - gradient * v, slot[5 * gap] = L;
+}
+
+/* Plane p of the slot is slot[p * gap]. */
+SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, size_t gap, float x,
+                      float c, float mean_norm) {
+    switch (kind) {
+    case SCORE: return (terms){sl_shrink(*slot, k->gravity) * x, x * x};
+    case ADAPT:
+    case ADAPT_POW: return adapt(k, slot, slot + gap, slot + 2 * gap, x, c, kind == ADAPT_POW);
+    case STEP:
+    case STEP_POW: {
+        const float inverse_s = 1 / sl_max(slot[2 * gap], SMALLEST_VALUE);
+        *slot += c * sl_max(sl_min(x * rate_of(k, slot[gap], inverse_s, kind == STEP_POW), FLT_MAX),
+                            -FLT_MAX);
+        break;
+    }
+    case STEP_PLAIN: *slot += c * x; break;
+    case FTRL_STEP: ftrl_step(&k->settings, slot, slot + gap, slot + 2 * gap, x, c); break;
+    case COIN_BET: return coin_bet(k, slot, gap, x);
+    case COIN_STEP: coin_step(k, slot, gap, x, c, mean_norm); break;
+    }
+    return (terms){0, 0};
+}
+
+#endif

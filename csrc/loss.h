@@ -1,0 +1,102 @@
+/* Each loss l(p, y) beside its slope dl/dp and its importance-invariant step: the limit of
+ * infinitely many small gradient steps (Karampatziakis and Langford 2011). */
+#ifndef SL_LOSS_H
+#define SL_LOSS_H
+
+#include "elementary.h"
+
+SL_INLINE float sl_clamp(float x, float low, float high) { return sl_max(sl_min(x, high), low); }
+
+SL_INLINE float sl_linked(sl_link link, float p) {
+    switch (link) {
+    case SL_LINK_LOGISTIC: return 1 / (1 + expf(-p));
+    case SL_LINK_GLF1: return 2 / (1 + expf(-p)) - 1;
+    case SL_LINK_POISSON: return expf(sl_min(p, 88));
+    default: return p;
+    }
+}
+
+#define SL_POISSON_LIMIT 44.0f /* of p, so that e^2p is finite */
+
+/* A logistic label between -1 and 1 is a mixture of the two. */
+SL_INLINE float sl_mixed(float y, float if_positive, float if_negative) {
+    const float share = (y + 1) / 2;
+    return share * if_positive + (1 - share) * if_negative;
+}
+
+SL_INLINE float sl_loss_of(sl_loss loss, float tau, float p, float y) {
+    switch (loss) {
+    case SL_HINGE: return sl_max(0, 1 - y * p);
+    case SL_QUANTILE: return (y > p ? tau : tau - 1) * (y - p);
+    case SL_LOGISTIC: /* softplus(-p) = softplus(-|p|) + max(-p, 0) */
+        return sl_softplus(-fabsf(p)) + sl_mixed(y, sl_max(-p, 0), sl_max(p, 0));
+    case SL_POISSON:
+        p = sl_clamp(p, -SL_POISSON_LIMIT, SL_POISSON_LIMIT);
+        return 2 * (y * (sl_log(y + 1e-6f) - p) - (y - sl_exp(p)));
+    default: return (p - y) * (p - y);
+    }
+}
+
+typedef struct {
+    float p, y, slope;
+    float odds;  /* logistic, y = -1 or 1: e^yp */
+    bool is_off; /* the loss is above zero */
+} sl_miss;
+
+SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
+    sl_miss miss = {p, y, 0, 0, true};
+    if (loss == SL_LOGISTIC) {
+        if (fabsf(y) != 1)
+            return miss.slope = sl_mixed(y, -1 / (1 + expf(p)), 1 / (1 + expf(-p))), miss;
+        miss.odds = expf(sl_min(y * p, 88));
+        miss.slope = -y / (1 + miss.odds);
+        miss.is_off = miss.odds < 0x1p24f; /* beyond that, 1 + e^-yp rounds to 1 */
+        return miss;
+    }
+    miss.is_off = sl_loss_of(loss, tau, p, y) > 0;
+    switch (loss) {
+    case SL_HINGE: miss.slope = y * p < 1 ? -y : 0; break;
+    case SL_QUANTILE: miss.slope = y > p ? -tau : y < p ? 1 - tau : 0; break;
+    case SL_POISSON:
+        miss.p = sl_clamp(p, -SL_POISSON_LIMIT, SL_POISSON_LIMIT);
+        miss.slope = expf(miss.p) - y;
+        break;
+    default: miss.slope = 2 * (p - y);
+    }
+    return miss;
+}
+
+/* W(e^x) - x, W being Lambert's function, by one iteration of Fritsch, Shafer and Crowley (1973).
+ * The first guess is VW's, as the small error that it leaves is part of VW's numbers. */
+static inline double sl_lambert_excess(double x) {
+    const double w = x >= 1 ? 0.86 * x + 0.01 : exp(0.8 * x - 0.65);
+    const double r = x >= 1 ? x - log(w) - w : 0.2 * x + 0.65 - w;
+    const double k = 2 * (1 + w) * (1 + w + r * (2. / 3));
+    return w * (1 + r * (k - r) / ((1 + w) * (k - 2 * r))) - x;
+}
+
+SL_INLINE float sl_logistic_step(float p, float y, float odds, float e, float q) {
+    if (e * q < 1e-6f) return y * e / (1 + odds);
+    return -(y * (float)sl_lambert_excess(e * q + y * p + odds) + p) / q;
+}
+
+/* The u that moves the prediction by u q, for a step scale e. */
+SL_INLINE float sl_invariant_step(sl_loss loss, sl_miss miss, float e, float q) {
+    const float p = miss.p, y = miss.y, plain = -miss.slope * e;
+    switch (loss) {
+    case SL_SQUARED: return e * q < 1e-6f ? plain : (y - p) * (1 - expf(-2 * e * q)) / q;
+    case SL_HINGE: return e * q < 1 - y * p ? y * e : y * (1 - y * p) / q;
+    case SL_QUANTILE: return fabsf(plain) * q < fabsf(y - p) ? plain : (y - p) / q;
+    case SL_LOGISTIC:
+        if (fabsf(y) == 1) return sl_logistic_step(p, y, miss.odds, e, q);
+        return sl_mixed(y, sl_logistic_step(p, 1, expf(p), e, q),
+                        sl_logistic_step(p, -1, expf(-p), e, q));
+    case SL_POISSON:
+        if (y <= 0) return -log1pf(expf(p) * e * q) / q;
+        if (y * e * q > SL_POISSON_LIMIT) return (logf(y) - p) / q;
+        return y * e - log1pf(expf(p) * expm1f(y * e * q) / y) / q;
+    default: return plain;
+    }
+}
+
+#endif

@@ -1,0 +1,74 @@
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from streamlearn._core.batch cimport Batch, sl_batch
+
+
+cdef extern from "linear.h" nogil:
+    enum: SL_MAX_PLANES, SL_SPARE_SLOTS, SL_MAX_ROW_FEATURES
+    ctypedef enum sl_rule:
+        pass
+    ctypedef enum sl_loss:
+        pass
+    ctypedef enum sl_link:
+        pass
+    ctypedef enum sl_status:
+        SL_OK, SL_NO_MEMORY, SL_TOO_MANY_FEATURES, SL_OVERFLOW, SL_DIVERGED
+    ctypedef struct sl_settings:
+        sl_rule rule
+        bint adaptive, normalized, invariant
+        sl_loss loss
+        sl_link link
+        bint fixed_range
+        float power_t, l1, l2, tau, alpha, beta, first_class
+    ctypedef struct sl_state:
+        float rate, low, high
+        double t, gravity, contraction
+    ctypedef struct sl_table:
+        size_t n_slots, n_outputs, width, n_planes, slot_floats
+        float *floats
+    ctypedef struct sl_learner:
+        sl_settings settings
+        sl_state state
+        sl_table table
+        double *norms
+    ctypedef struct sl_crossing:
+        bint constant, permutations, has_crossed_only
+        uint8_t crossed_only[256]
+        size_t terms_length
+        const uint8_t *terms
+    ctypedef struct sl_scores:
+        float *raw
+        float *clamped
+        float *shown
+        uint32_t *n_features
+    sl_status sl_learn(sl_learner *, const sl_crossing *, const sl_batch *, size_t *, const sl_scores *)
+    sl_status sl_score(const sl_learner *, const sl_crossing *, const sl_batch *, size_t *, const sl_scores *)
+    void sl_losses(const sl_settings *, const sl_batch *, const float *, float *)
+    void sl_link_scores(sl_link, float *, size_t)
+    sl_table sl_table_shape(size_t, size_t, size_t)
+    void sl_table_fill(const sl_table *, size_t, float)
+    int64_t sl_table_used(const sl_table *, const float *, uint64_t *)
+    size_t sl_list_slots(const uint64_t *, size_t, size_t, uint32_t *)
+    bint sl_table_copy(const sl_table *, size_t, const uint32_t *, size_t, size_t, float *, bint)
+    void sl_settle(sl_learner *)
+
+
+cdef class Crossing:
+    cdef sl_crossing c
+    cdef bytes terms
+
+
+cdef class Scores:
+    cdef sl_scores c
+    cdef readonly Batch batch
+    cdef readonly size_t n_outputs
+    cdef readonly size_t n_done
+    cdef readonly object raw, clamped, shown, n_features
+
+
+cdef class Learner:
+    cdef sl_learner c
+    cdef const unsigned char[::1] memory
+    cdef bint writable
+    cdef readonly double[::1] norms
+    cdef process(self, Crossing crossing, Scores scores, bint learning)

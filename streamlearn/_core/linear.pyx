@@ -1,0 +1,193 @@
+# cython: show_performance_hints=False
+"""The learner of csrc/linear.h. It takes no lock: one thread may learn at a time."""
+
+from cpython.exc cimport PyErr_CheckSignals
+
+from streamlearn.errors import BadRowError, DivergedError
+
+# In the order of the C enums.
+RULES = ("gradient", "ftrl", "coin")
+LOSSES = ("squared", "classic", "hinge", "quantile", "logistic", "poisson")
+LINKS = ("identity", "logistic", "glf1", "poisson")
+MAX_ROW_FEATURES = SL_MAX_ROW_FEATURES
+
+
+cdef new_array(str code, size_t count, void *pointer):
+    """A zeroed array of 4- or 8-byte items; *pointer gets its address."""
+    cdef size_t size = count * (8 if code in "dQ" else 4)
+    cdef bytearray memory = bytearray(size)
+    (<char **>pointer)[0] = memory
+    return memoryview(memory).cast(code)
+
+
+def table_bytes(size_t n_slots, size_t n_outputs, size_t n_planes):
+    return (n_slots + SL_SPARE_SLOTS) * sl_table_shape(n_slots, n_outputs, n_planes).slot_floats * 4
+
+
+def list_slots(const uint64_t[::1] used, size_t first):
+    cdef uint32_t *slots
+    result = new_array("I", 64 * used.shape[0], &slots)
+    return result[: sl_list_slots(&used[0], used.shape[0], first, slots)]
+
+
+def linked(str link, const float[::1] scores):
+    cdef float *out
+    cdef sl_link code = LINKS.index(link)
+    result = new_array("f", scores.shape[0], &out)
+    cdef float[::1] copy = result
+    copy[:] = scores
+    with nogil:
+        sl_link_scores(code, out, scores.shape[0])
+    return result
+
+
+cdef class Crossing:
+    def __init__(self, terms, bint constant, bint permutations, bytes crossed_only):
+        if any(len(term) < 2 for term in terms):
+            raise ValueError("a term crosses two or more groups")
+        self.terms = b"".join([bytes([len(term)]) + term for term in terms])
+        self.c.terms, self.c.terms_length = self.terms, len(self.terms)
+        self.c.constant, self.c.permutations = constant, permutations
+        self.c.has_crossed_only = len(crossed_only)
+        for group in crossed_only:
+            self.c.crossed_only[group] = True
+
+
+cdef class Scores:
+    def __init__(self, Batch batch not None, size_t n_outputs):
+        cdef size_t n_rows = batch.c.size.rows
+        self.batch, self.n_outputs = batch, n_outputs
+        self.raw = new_array("f", n_rows * n_outputs, &self.c.raw)
+        self.clamped = new_array("f", n_rows * n_outputs, &self.c.clamped)
+        self.shown = new_array("f", n_rows * n_outputs, &self.c.shown)
+        self.n_features = new_array("I", n_rows, &self.c.n_features)
+
+    def skip_row(self):
+        self.n_features[self.n_done] = 0xFFFFFFFF
+        self.n_done += 1
+
+
+cdef class Learner:
+    def __init__(self, memory, size_t n_slots, size_t n_outputs, size_t n_planes):
+        cdef double *norms
+        self.c.table = sl_table_shape(n_slots, n_outputs, n_planes)
+        self.memory, self.writable = memory, not memoryview(memory).readonly
+        cdef size_t n_spares = SL_SPARE_SLOTS if self.writable else 0
+        if <size_t>self.memory.shape[0] < (n_slots + n_spares) * self.c.table.slot_floats * 4:
+            raise ValueError("the memory is too small for the table")
+        self.c.table.floats = <float *>&self.memory[0]
+        self.norms = new_array("d", 2 * n_outputs, &norms)
+        self.c.norms = norms
+
+    def configure(self, *, rule, loss, link, **numbers):
+        names = {"rule": RULES.index(rule), "loss": LOSSES.index(loss), "link": LINKS.index(link)}
+        self.c.settings = numbers | names
+
+    @property
+    def state(self):
+        return self.c.state
+
+    @state.setter
+    def state(self, state):
+        self.c.state = state
+
+    def learn(self, Crossing crossing not None, Scores scores not None):
+        self.process(crossing, scores, True)
+
+    def score(self, Crossing crossing not None, Scores scores not None):
+        self.process(crossing, scores, False)
+
+    cdef process(self, Crossing crossing, Scores scores, bint learning):
+        cdef const sl_batch *batch = &scores.batch.c
+        cdef sl_status status
+        if scores.n_outputs != self.c.table.n_outputs or len(scores.n_features) != len(scores.batch):
+            raise ValueError("the scores do not fit this learner and batch")
+        if learning:
+            self._require_writable()
+        while scores.n_done < batch.size.rows:
+            with nogil:
+                if learning:
+                    status = sl_learn(&self.c, &crossing.c, batch, &scores.n_done, &scores.c)
+                else:
+                    status = sl_score(&self.c, &crossing.c, batch, &scores.n_done, &scores.c)
+            if status:
+                raise_for_status(status, scores.batch.locate(scores.n_done))
+            if scores.n_done < batch.size.rows:
+                PyErr_CheckSignals()
+
+    def losses(self, Scores scores not None):
+        cdef float *losses
+        if scores.n_outputs != 1:
+            raise ValueError("losses are for one output")
+        result = new_array("f", len(scores.n_features), &losses)
+        with nogil:
+            sl_losses(&self.c.settings, &scores.batch.c, scores.c.clamped, losses)
+        return result
+
+    def settle(self):
+        self._require_writable()
+        with nogil:
+            sl_settle(&self.c)
+
+    def fill(self, size_t plane, float value):
+        self._require_writable()
+        with nogil:
+            sl_table_fill(&self.c.table, plane, value)
+
+    def used_slots(self, initial):
+        cdef float[SL_MAX_PLANES] values
+        cdef uint64_t *bits
+        cdef int64_t count
+        for plane in range(self.c.table.n_planes):
+            values[plane] = initial[plane]
+        used = new_array("Q", (self.c.table.n_slots + 63) // 64, &bits)
+        with nogil:
+            count = sl_table_used(&self.c.table, values, bits)
+        if count < 0:
+            raise DivergedError("some weights are infinite; lower the learning rate")
+        return used, count
+
+    def read_plane(self, size_t plane, const uint32_t[::1] slots):
+        cdef float *out
+        values = new_array("f", slots.shape[0] * self.c.table.n_outputs, &out)
+        copy_plane(self, plane, slots, values, False)
+        return values
+
+    def write_plane(self, size_t plane, const uint32_t[::1] slots, values):
+        self._require_writable()
+        copy_plane(self, plane, slots, values, True)
+
+    def _require_writable(self):
+        if not self.writable:
+            raise ValueError("this model's weights are mapped read-only")
+
+
+cdef copy_plane(Learner learner, size_t plane, const uint32_t[::1] slots, float[::1] values, bint into):
+    cdef const sl_table *table = &learner.c.table
+    cdef size_t n_slots = slots.shape[0]
+    if not n_slots:
+        return
+    cdef size_t n_outputs = values.shape[0] // n_slots
+    cdef bint fits = plane < table.n_planes and n_outputs <= table.n_outputs
+    with nogil:
+        fits = fits and sl_table_copy(table, plane, &slots[0], n_slots, n_outputs, &values[0], into)
+    if not fits:
+        raise IndexError("a slot, plane or output is outside the table")
+
+
+cdef raise_for_status(sl_status status, str where):
+    if status == SL_NO_MEMORY:
+        raise MemoryError
+    if status == SL_TOO_MANY_FEATURES:
+        raise BadRowError(
+            f"{where}: crossing gives this row over {MAX_ROW_FEATURES:,} features, which is the "
+            "limit; cross fewer or smaller groups"
+        )
+    if status == SL_OVERFLOW:
+        raise BadRowError(
+            f"{where}: the squares of this row's values, after crossing, overflow; scale them down"
+        )
+    raise DivergedError(
+        f"{where}: learning diverged: this row's score or update is too large for a float; "
+        "lower the learning rate, scale the values down, or use the default update rule"
+    )
