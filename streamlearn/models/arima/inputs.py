@@ -1,0 +1,72 @@
+"""Turns the values and regressors that a caller passes into checked arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.arima import MAX_REGRESSORS
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.models.arima.order import Floats
+
+MAX_VALUE = 1e300  # the difference of any two must be finite
+
+
+def as_series(y: Any) -> Floats:
+    values = _as_floats(y, "the series")
+    if values.ndim != 1 and values.shape[1:] != (1,):
+        raise DataError(f"expected one series of numbers, found the shape {values.shape}")
+    values = values.ravel()
+    if (too_large := np.abs(values) > MAX_VALUE).any():
+        at = int(too_large.argmax())
+        raise BadRowError(f"the value at index {at} is {values[at]}; give NaN for a gap")
+    return values
+
+
+def as_regressors(X: Any, n_rows: int, names: list[str] | None) -> tuple[Floats, list[str]]:
+    """A row per value, and the columns' names. These must be `names`, if the model has any yet.
+
+    A data frame or a dict of columns is matched by name, and an array by position.
+    """
+    keys = list(X) if isinstance(X, Mapping) else getattr(X, "column_names", None)
+    keys = getattr(X, "columns", None) if keys is None else keys
+    if keys is not None and len(keys):
+        by_name = {str(key): key for key in keys}
+        found = names if names and by_name.keys() == set(names) else list(by_name)
+        columns = [_as_floats(X[by_name[name]], f"the regressor {name!r}") for name in found]
+        if any(column.size != n_rows for column in columns):
+            raise DataError(f"every regressor needs {n_rows} values, one per step")
+        x = np.column_stack([column.ravel() for column in columns])
+    else:
+        x = np.empty((n_rows, 0)) if X is None or keys is not None else _as_floats(X, "X")
+        if x.ndim < 2:
+            x = x.reshape((1, -1) if n_rows == 1 else (-1, 1))
+        if x.ndim > 2 or len(x) != n_rows:
+            raise DataError(f"X needs {n_rows} rows, one per step, but has the shape {x.shape}")
+        is_known = names is not None and len(names) == x.shape[1]
+        found = names if names and is_known else [f"x{i + 1}" for i in range(x.shape[1])]
+    if names is not None and found != names:
+        raise DataError(f"the model's regressors are {names or 'none'}; found {found or 'none'}")
+    if len(found) > MAX_REGRESSORS:
+        raise DataError(f"found {len(found)} regressors; the limit is {MAX_REGRESSORS}")
+    if found and (bad := ~(np.abs(x) <= MAX_VALUE)).any():
+        row, column = np.argwhere(bad)[0]
+        raise BadRowError(
+            f"the regressor {found[column]!r} is {x[row, column]} at index {row}; "
+            "regressors must be known and finite, even where the series has a gap"
+        )
+    return x, found
+
+
+def _as_floats(values: Any, what: str) -> Floats:
+    try:
+        array = np.asanyarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"found {array.dtype}")
+        if array.dtype == object and hasattr(values, "isna"):
+            array = np.where(values.isna(), None, array)
+        if hasattr(array, "mask"):
+            array = np.where(array.mask, np.nan, array)
+        return np.asarray(array, dtype=float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"{what} must hold numbers, with NaN or None for a gap: {error}") from None

@@ -1,0 +1,174 @@
+"""Chooses the order: differences by tests, then lags by a stepwise search on AICc.
+
+The plan and its thresholds are those of Hyndman and Khandakar (2008).
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.arima import MAX_LAGS
+from streamlearn.models.arima.exact import ROUNDING, Estimate, Problem
+from streamlearn.models.arima.order import Floats, Order, Request
+
+MAX_PLAIN, MAX_SEASONAL, MAX_DIFFERENCES = 5, 2, 2
+KPSS_LIMIT = 0.463  # the 5% point
+STRONG_SEASON = 0.64
+SEARCH_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-8
+MOVES = [(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)]
+
+
+def estimate(y: Floats, x: Floats, request: Request) -> tuple[Estimate, Problem]:
+    """Fit the order that `request` fixes, or the best one among those that it allows."""
+    base = request.smallest()._replace(n_regressors=x.shape[1])
+    is_fixed = request.plain is not None and request.seasonal is not None
+    if not is_fixed:
+        base = request.with_trend(_with_differences(y, x, base, request))
+    exact = explored = Problem(y, x, base)
+    if not exact.differenced and _gaps_can_be_rough(exact.w, base):
+        explored = Problem(y, x, base, rough=True)
+    best = _fit_afresh(explored, base) if is_fixed else _Search(explored, request).run(base)
+    return exact.maximise(best.order, [best.point], FINAL_TOLERANCE), exact
+
+
+def _gaps_can_be_rough(w: Floats, order: Order) -> bool:
+    """Whether there are few of them, or the exact filter is too slow to explore with."""
+    return bool(np.isnan(w).mean() < (0.5 if len(w) * order.season**2 > 1e5 else 0.02))
+
+
+def _fit_afresh(problem: Problem, order: Order) -> Estimate:
+    starts = [np.zeros(order.n_coefs)]
+    if order.p and order.q:
+        # With both sides there are often several peaks, where an AR and an MA root nearly cancel.
+        for sign in (1, -1):
+            starts.append(start := np.zeros(order.n_coefs))
+            start[0], start[order.p] = sign * 1.2, -sign * 0.9
+    return problem.maximise(order, starts, SEARCH_TOLERANCE)
+
+
+class _Search:
+    def __init__(self, problem: Problem, request: Request) -> None:
+        self.problem, self.request = problem, request
+        self.tried: set[Order] = set()
+
+    def run(self, base: Order) -> Estimate:
+        self.best = _fit_afresh(self.problem, base)
+        self.tried.add(base)
+        self.may_drift = self.request.trend == "auto" and base.d + base.D == 1
+        base = base._replace(n_trend=1) if self.may_drift else base
+        for p, q, P, Q in [(0, 0, 0, 0), (2, 2, 1, 1), (1, 0, 1, 0), (0, 1, 0, 1)]:
+            order = base if self.request.plain else base._replace(p=p, q=q)
+            self._improves(order if self.request.seasonal else order._replace(P=P, Q=Q), None)
+        while any(self._improves(order, self.best) for order in self._around(self.best.order)):
+            pass
+        return self.best
+
+    def _around(self, order: Order) -> Iterator[Order]:
+        for ar, ma in MOVES * (self.request.seasonal is None):
+            if 0 <= order.P + ar <= MAX_SEASONAL and 0 <= order.Q + ma <= MAX_SEASONAL:
+                yield order._replace(P=order.P + ar, Q=order.Q + ma)
+        most = min(MAX_PLAIN, order.season - 1) if order.season > 2 else MAX_PLAIN
+        for ar, ma in MOVES * (self.request.plain is None):
+            if 0 <= order.p + ar <= most and 0 <= order.q + ma <= most:
+                yield order._replace(p=order.p + ar, q=order.q + ma)
+        if self.may_drift:
+            yield order._replace(n_trend=1 - order.n_trend)
+
+    def _improves(self, order: Order, near: Estimate | None) -> bool:
+        if order in self.tried or not self._is_supported(order):
+            return False
+        self.tried.add(order)
+        start = np.zeros(order.n_coefs)
+        if near is not None:
+            for new, old in zip(order.split(start)[:4], near.order.split(near.point), strict=False):
+                new[: len(old)] = old[: len(new)]
+        found = self.problem.maximise(order, [start], SEARCH_TOLERANCE)
+        if improves := found.aicc < self.best.aicc and _is_clear_of_unit_roots(found):
+            self.best = found
+        return improves
+
+    def _is_supported(self, order: Order) -> bool:
+        """Whether the series is long enough to say something about every coefficient."""
+        n = self.best.n_scored
+        reach = order.season * max(order.P, order.Q)
+        return order.n_lags <= MAX_LAGS and 3 * order.n_lagged <= n and 1.5 * reach <= n
+
+
+def _is_clear_of_unit_roots(found: Estimate) -> bool:
+    """A root on the circle is a sign of overfitting, more often than of the process."""
+    ar, ma, seasonal_ar, seasonal_ma, _ = found.order.split(found.coefs)
+    margin = min(0.01, 1 / found.n_scored)
+    factors = [(-ar, margin), (-seasonal_ar, min(0.1, margin * found.order.season))]
+    import os
+    V=os.environ.get("V","")
+    if "a" in V or len(ma) > 1 and "b" not in V: factors.append((ma, margin))
+    if "a" in V or len(seasonal_ma) > 1 or len(seasonal_ar): factors.append((seasonal_ma, factors[1][1]))
+    return all(np.abs(np.roots([1, *c])).max(initial=0) < 1 - m for c, m in factors)
+
+
+def _with_differences(y: Floats, x: Floats, order: Order, request: Request) -> Order:
+    if x.shape[1]:
+        seen = ~np.isnan(y)
+        columns = np.column_stack([np.ones(len(y)), x])
+        y = y - columns @ np.linalg.lstsq(columns[seen], y[seen])[0]
+    n_seen = np.count_nonzero(~np.isnan(y))
+
+    def allows(more: Order) -> bool:
+        is_wanted = more.d + more.D <= request.max_differences
+        return is_wanted and more.n_needed < n_seen and more.n_lags <= MAX_LAGS
+
+    if request.seasonal is None and allows(more := order._replace(D=1)):
+        order = more if seasonal_strength(y, order.season) > STRONG_SEASON else order
+    while request.plain is None and order.d + order.D < MAX_DIFFERENCES:
+        more = order._replace(d=order.d + 1)
+        if not allows(more) or kpss(order.difference(y)) < KPSS_LIMIT:
+            break
+        order = more
+    return order
+
+
+def kpss(y: Floats) -> float:
+    """The statistic of Kwiatkowski et al. (1992): large if the level of `y` wanders."""
+    y = y[~np.isnan(y)]
+    if len(y) < 3 or np.ptp(y) < 100 * ROUNDING:
+        return 0
+    y = y - y.mean()
+    n_lags = int(3 * math.sqrt(len(y)) / 13)
+    window = np.convolve(y, np.ones(n_lags + 1))  # its squares sum to Bartlett's estimate
+    sums = np.cumsum(y)
+    return float(sums @ sums * (n_lags + 1) / (len(y) * (window @ window)))
+
+
+def seasonal_strength(y: Floats, season: int) -> float:
+    """The share of the variance around the trend that a slowly changing pattern explains."""
+    if len(y) < 2 * season:
+        return 0
+    seen = ~np.isnan(y)
+    filled = np.interp(np.arange(len(y)), np.flatnonzero(seen), y[seen])
+    kernel = np.convolve(np.ones(season), [0.5, 0.5] if season % 2 == 0 else [1]) / season
+    trend, half = np.convolve(filled, kernel, "valid"), len(kernel) // 2
+    slope = (trend[-1] - trend[0]) / max(len(trend) - 1, 1)
+    ends = slope * np.arange(1, half + 1)
+    around = y - np.concatenate([trend[0] - ends[::-1], trend, trend[-1] + ends])
+
+    # Each value is compared with the weighted mean of the same season in nearby cycles.
+    weights = (1 - np.abs(np.linspace(-1, 1, 13)[1:-1]) ** 3) ** 3
+    total, weight, squares = (
+        _smoothed(values, w, season)[seen]
+        for values, w in [(np.where(seen, around, 0), weights), (seen, weights), (seen, weights**2)]
+    )
+    remainder = around[seen] - total / weight
+    # That mean includes the value itself, so noise would look seasonal in a short series.
+    freedom = np.sum(1 - 2 / weight + squares / weight**2)
+    variance = np.var(around[seen])
+    if freedom < 1 or variance < (100 * ROUNDING) ** 2:
+        return 0
+    return float(1 - remainder @ remainder / freedom / variance)
+
+
+def _smoothed(values: Any, weights: Floats, season: int) -> Floats:
+    """The centred sum of `weights` times the values that are whole seasons apart."""
+    padded = np.pad(values, len(weights) // 2 * season)
+    return np.array([padded[i * season :][: len(values)] for i in range(len(weights))]).T @ weights
