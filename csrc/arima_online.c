@@ -119,8 +119,8 @@ double sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, do
     const double echo_z = sl_lags_apply(&f->ma, f->slow_z, t, f->mask);
     const double echo_e = sl_lags_apply(&f->ma, f->slow_e, t, f->mask);
     const bool scored = !isnan(y) && isfinite(predicted.variance);
+    const double weight = scored ? 1 / predicted.variance : 0;
     if (scored) {
-        const double weight = 1 / predicted.variance;
         totals->n_scored++;
         totals->weight = memory * totals->weight + 1;
         totals->squares = memory * totals->squares + weight * error * error;
@@ -129,8 +129,9 @@ double sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, do
         /* The residual under the new coefficients is the better estimate of e. */
         if (adapt) f->e[now] -= weight * take_step(f, gradient, step);
     }
-    f->slow_z[now] = z - echo_z;
-    f->slow_e[now] = f->e[now] - echo_e;
+    /* An error reaches e, and so later predictions, only with its weight. */
+    f->slow_z[now] = z - weight * echo_z;
+    f->slow_e[now] = f->e[now] - weight * echo_e;
     if (scored && adapt) stop_runaway(f, now);
     return predicted.mean;
 }

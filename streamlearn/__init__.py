@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
     from streamlearn.models.kmeans import KMeans as KMeans
 
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
     "KMeans": "streamlearn.models.kmeans",
+    "ARIMA": "streamlearn.models.arima",
     "load": "streamlearn.models.base",
 }
 __all__ = list(_EXPORTS)

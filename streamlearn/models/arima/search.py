@@ -99,13 +99,10 @@ class _Search:
 def _is_clear_of_unit_roots(found: Estimate) -> bool:
     """A root on the circle is a sign of overfitting, more often than of the process."""
     ar, ma, seasonal_ar, seasonal_ma, _ = found.order.split(found.coefs)
-    margin = min(0.01, 1 / found.n_scored)
-    factors = [(-ar, margin), (-seasonal_ar, min(0.1, margin * found.order.season))]
-    import os
-    V=os.environ.get("V","")
-    if "a" in V or len(ma) > 1 and "b" not in V: factors.append((ma, margin))
-    if "a" in V or len(seasonal_ma) > 1 or len(seasonal_ar): factors.append((seasonal_ma, factors[1][1]))
-    return all(np.abs(np.roots([1, *c])).max(initial=0) < 1 - m for c, m in factors)
+    plain = min(0.01, 1 / found.n_scored)
+    seasonal = min(0.1, plain * found.order.season)
+    factors = [(-ar, plain), (ma, plain), (-seasonal_ar, seasonal), (seasonal_ma, seasonal)]
+    return all(np.abs(np.roots([1, *c])).max() < 1 - margin for c, margin in factors if c.any())
 
 
 def _with_differences(y: Floats, x: Floats, order: Order, request: Request) -> Order:
