@@ -25,7 +25,8 @@ size_t sl_arima_residuals(sl_arima_filter *f, const double *coefs, const double 
     product determinant = {0, 1};
     size_t n_scored = 0;
     for (size_t t = 0; t < n; t++, regressors += f->order.n_regressors) {
-        const sl_arima_prediction predicted = sl_arima_observe(f, y[t], regressors);
+        sl_arima_note_regressors(f, regressors);
+        const sl_arima_prediction predicted = sl_arima_observe(f, y[t]);
         residuals[t] = 0;
         if (isnan(y[t]) || isinf(predicted.variance)) continue;
         residuals[t] = (y[t] - predicted.mean) / sqrt(predicted.variance);

@@ -9,7 +9,7 @@ static const double KNOWN = 1e-11; /* a variance below this is zero */
 static const double DIFFUSE = 1e6; /* the variance of a value about which nothing is known */
 
 static size_t n_doubles(const sl_arima_filter *f) {
-    const size_t k = sl_arma_n_coefs(&f->order), n_rings = 5 + 2 * sl_arma_n_beta(&f->order);
+    const size_t k = sl_arma_n_coefs(&f->order), n_rings = 3 + sl_arma_n_beta(&f->order) + 3 * k;
     return N_TOTALS + k + k * k + n_rings * (f->mask + 1) + (size_t)f->n_states * f->n_states;
 }
 
@@ -20,13 +20,14 @@ size_t sl_arima_plan(sl_arima_filter *f, const sl_arma_order *o) {
     f->span[W] = o->p + o->season * o->P + 1;
     f->span[E] = o->q + o->season * o->Q + 1;
     f->n_states = f->span[Y] + f->span[W] + f->span[E];
-    for (f->mask = 1; f->mask < f->n_states;) f->mask = 2 * f->mask + 1;
+    f->mask = 0;
+    for (int part = 0; part < N_PARTS; part++)
+        while (f->mask + 1 < f->span[part]) f->mask = 2 * f->mask + 1;
     return n_doubles(f);
 }
 
 void sl_arima_attach(sl_arima_filter *f, double *memory) {
     const size_t k = sl_arma_n_coefs(&f->order), ring = f->mask + 1;
-    const size_t beta_rings = ring * sl_arma_n_beta(&f->order);
     f->totals = (sl_arima_totals *)memory;
     f->coefs = memory + N_TOTALS;
     f->information = f->coefs + k;
@@ -34,10 +35,10 @@ void sl_arima_attach(sl_arima_filter *f, double *memory) {
     f->w = f->y + ring;
     f->e = f->w + ring;
     f->c = f->e + ring;
-    f->slow_z = f->c + beta_rings;
-    f->slow_e = f->slow_z + ring;
-    f->slow_c = f->slow_e + ring;
-    f->covariance = f->slow_c + beta_rings;
+    f->dy = f->c + ring * sl_arma_n_beta(&f->order);
+    f->dw = f->dy + ring * k;
+    f->de = f->dw + ring * k;
+    f->covariance = f->de + ring * k;
     sl_arma_expand(&f->order, f->coefs, &f->ar, &f->ma);
 }
 
@@ -78,22 +79,21 @@ bool sl_arima_start(sl_arima_filter *f, const double *coefs) {
     return true;
 }
 
-static inline double expected_w(sl_arima_filter *f, int64_t t, const double *regressors) {
+static inline double expected_w(const sl_arima_filter *f, int64_t t) {
     const int64_t mask = f->mask;
-    const int n_trend = f->order.n_trend, n_beta = sl_arma_n_beta(&f->order);
+    const int n_beta = sl_arma_n_beta(&f->order);
     const double *beta = f->coefs + sl_arma_n_lagged(&f->order);
     double w = sl_lags_apply(&f->ar, f->w, t, mask) + sl_lags_apply(&f->ma, f->e, t, mask);
     for (int j = 0; j < n_beta; j++) {
-        double *c = f->c + j * (mask + 1);
-        c[t & mask] = j >= n_trend ? regressors[j - n_trend] : j ? t + 1 : 1;
+        const double *c = f->c + j * (mask + 1);
         w += beta[j] * (c[t & mask] - sl_lags_apply(&f->ar, c, t, mask));
     }
     return w;
 }
 
-double sl_arima_expect(sl_arima_filter *f, const double *regressors) {
+double sl_arima_expect(const sl_arima_filter *f) {
     const int64_t t = f->totals->n_seen;
-    return expected_w(f, t, regressors) + sl_lags_apply(&f->integration, f->y, t, f->mask);
+    return expected_w(f, t) + sl_lags_apply(&f->integration, f->y, t, f->mask);
 }
 
 static inline void add_scaled(double *restrict to, double scale, const double *restrict from,
@@ -125,8 +125,7 @@ static void define_state(double *P, int n, int state, int plus, const summand *s
     for (int i = 0; i < n; i++) P[i * n + state] = own[i];
 }
 
-/* The Kalman step, from rings that hold the predictions for time t. Returns that of y's variance.
- */
+/* The Kalman step, from rings that hold the predictions for time t. Returns y's variance. */
 static double filter_uncertain(sl_arima_filter *f, int64_t t, double error) {
     const int n = f->n_states;
     const rows parts[] = {rows_at(f, Y, t), rows_at(f, W, t), rows_at(f, E, t)};
@@ -143,9 +142,11 @@ static double filter_uncertain(sl_arima_filter *f, int64_t t, double error) {
     double gain[SL_ARMA_MAX_LAGS + N_PARTS], *rings[] = {f->y, f->w, f->e};
     const double scale = 1 / sqrt(variance);
     for (int i = 0; i < n; i++) gain[i] = scale * P[y * n + i];
-    for (int part = 0; part < N_PARTS; part++)
-        for (int lag = 0; lag < parts[part].span; lag++)
-            rings[part][(t - lag) & f->mask] += gain[row(parts[part], lag)] * (scale * error);
+    for (int part = 0, i = 0; part < N_PARTS; part++)
+        for (int lag = 0; lag < parts[part].span; lag++, i++) {
+            f->gain[i] = scale * gain[row(parts[part], lag)];
+            rings[part][(t - lag) & f->mask] += f->gain[i] * error;
+        }
     for (int i = 0; i < n; i++)
         if (gain[i] != 0) add_scaled(P + i * n, -gain[i], gain, n);
 
@@ -163,6 +164,7 @@ static double filter_uncertain(sl_arima_filter *f, int64_t t, double error) {
 /* One of the first d + s D values, which are not predicted. */
 static sl_arima_prediction take_initial(sl_arima_filter *f, int64_t t, double y) {
     f->y[t] = y;
+    for (int j = 0; j < sl_arma_n_beta(&f->order); j++) f->c[j * (f->mask + 1) + t] = 0; /* z = 0 */
     if (isnan(y)) {
         f->y[t] = t ? f->y[t - 1] : 0;
         f->covariance[t * (f->n_states + 1)] = sqrt(DIFFUSE) * f->totals->diffuse_above;
@@ -171,12 +173,12 @@ static sl_arima_prediction take_initial(sl_arima_filter *f, int64_t t, double y)
     return (sl_arima_prediction){NAN, INFINITY};
 }
 
-sl_arima_prediction sl_arima_observe(sl_arima_filter *f, double y, const double *regressors) {
+sl_arima_prediction sl_arima_observe(sl_arima_filter *f, double y) {
     sl_arima_totals *totals = f->totals;
     const int64_t t = totals->n_seen++, now = t & f->mask;
     if (t < f->integration.degree) return take_initial(f, t, y);
     const double carried = sl_lags_apply(&f->integration, f->y, t, f->mask);
-    const double w = expected_w(f, t, regressors), error = y - carried - w;
+    const double w = expected_w(f, t), error = y - carried - w;
     if (!totals->unsettled && !isnan(y)) {
         f->y[now] = y, f->w[now] = y - carried, f->e[now] = error;
         return (sl_arima_prediction){carried + w, 1};

@@ -27,9 +27,9 @@ typedef struct {
     sl_arima_totals *totals;
     double *coefs;
     double *information; /* U' D U as a square: D on the diagonal, and U above it */
-    /* Rings, with time t at index t & mask. Those of c follow one another, and likewise below. */
+    /* Rings, with time t at index t & mask. Those of c follow one another. */
     double *y, *w, *e, *c;
-    double *slow_z, *slow_e, *slow_c; /* z, e and (1 - ar(B)) c, each divided by 1 + ma(B) */
+    double *dy, *dw, *de; /* rings of vectors: the derivatives by each coefficient */
     /* Of the latest y, w and e. Part i has span[i] rows, with time t in row t mod span[i]. */
     double *covariance;
 
@@ -37,6 +37,9 @@ typedef struct {
     sl_lags integration, ar, ma;
     int64_t mask;
     int span[3], n_states;
+    /* How far the last error moved each state, per unit: y[t], y[t - 1], ..., w[t], ..., e[t], ...
+     * It is set only by a step that met a gap or began unsettled. */
+    double gain[SL_ARMA_MAX_LAGS + 3];
 } sl_arima_filter;
 
 typedef struct {
@@ -49,11 +52,21 @@ size_t sl_arima_plan(sl_arima_filter *f, const sl_arma_order *order);
 void sl_arima_attach(sl_arima_filter *f, double *memory);
 /* Goes back to time 0, with these coefficients. False as for sl_arma_autocovariances(). */
 bool sl_arima_start(sl_arima_filter *f, const double *coefs);
-/* The expected next value. It takes note of `regressors`, but does not move on. */
-double sl_arima_expect(sl_arima_filter *f, const double *regressors);
+/* The next two need sl_arima_note_regressors() first. This one gives the expected next value. */
+double sl_arima_expect(const sl_arima_filter *f);
 /* Predicts the next value, then takes it in; NaN is a gap. The variance is infinite if the
  * differences do not yet have the earlier values that they need. */
-sl_arima_prediction sl_arima_observe(sl_arima_filter *f, double y, const double *regressors);
+sl_arima_prediction sl_arima_observe(sl_arima_filter *f, double y);
+
+/* Writes c[t] for the next value. */
+static inline void sl_arima_note_regressors(sl_arima_filter *f, const double *regressors) {
+    const int64_t t = f->totals->n_seen;
+    const int n_trend = f->order.n_trend;
+    for (int j = 0; j < sl_arma_n_beta(&f->order); j++)
+        f->c[j * (f->mask + 1) + (t & f->mask)] = j >= n_trend ? regressors[j - n_trend]
+                                                  : j          ? t + 1
+                                                               : 1;
+}
 
 /* lags(B) ring[t] */
 static inline double sl_lags_apply(const sl_lags *lags, const double *ring, int64_t t,

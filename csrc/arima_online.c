@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "cpu.h"
+
 enum { MAX_HALVINGS = 4 };
 static const double MIN_BETA_INFORMATION = 0.01; /* for regressors whose spread is about 1 */
 static const double MIN_INFORMATION = 1e-200;
@@ -10,48 +12,82 @@ static const double RUNAWAY_ERROR = 8, RUNAWAY_GRADIENT = 1e9; /* times the larg
 
 static inline double larger(double a, double b) { return a > b ? a : b; }
 
-/* With a(B) b(B^s) one side of the model, the derivative by a[i] is B^i b(B^s) slow[t], and that
- * by b[j] is B^(s j) a(B) slow[t]. */
-static inline void factor_gradient(const double *slow, int64_t t, int64_t mask, int n, int stride,
-                                   double sign, const double *other, int n_other, int other_stride,
-                                   double *gradient) {
-    for (int i = 0; i < n; i++) {
-        const int64_t at = t - (i + 1) * stride;
-        double sum = 0;
-        for (int j = 0; j < n_other; j++)
-            sum += other[j] * slow[(at - (j + 1) * other_stride) & mask];
-        gradient[i] = slow[at & mask] + sign * sum;
+/* With a(B) b(B^s) one side of the model, the derivative by a[i] is B^i b(B^s) ring[t], and that
+ * by b[j] is B^(s j) a(B) ring[t]. This adds `scale` times those of one factor. */
+typedef struct {
+    const double *coefs;
+    int n, stride;
+} factor;
+
+SL_INLINE void add_factor(double *gradient, double scale, const double *ring, int64_t t,
+                          int64_t mask, double sign, factor own, factor other) {
+    for (int i = 0; i < own.n; i++) {
+        const int64_t at = t - (i + 1) * own.stride;
+        double sum = ring[at & mask];
+        for (int j = 0; j < other.n; j++)
+            sum += sign * other.coefs[j] * ring[(at - (j + 1) * other.stride) & mask];
+        gradient[i] += scale * sum;
     }
 }
 
-/* The derivative of the prediction for time t by each coefficient. Returns z[t]. */
-static inline double differentiate(sl_arima_filter *f, int64_t t, double *gradient) {
-    const sl_arma_order *o = &f->order;
-    const int64_t mask = f->mask, now = t & mask;
-    const int ar = 0, ma = o->p, sar = ma + o->q, sma = sar + o->P, beta = sma + o->Q;
-    const int s = o->season;
-    const double *coefs = f->coefs;
-    factor_gradient(f->slow_z, t, mask, o->p, 1, -1, coefs + sar, o->P, s, gradient + ar);
-    factor_gradient(f->slow_e, t, mask, o->q, 1, +1, coefs + sma, o->Q, s, gradient + ma);
-    factor_gradient(f->slow_z, t, mask, o->P, s, -1, coefs + ar, o->p, 1, gradient + sar);
-    factor_gradient(f->slow_e, t, mask, o->Q, s, +1, coefs + ma, o->q, 1, gradient + sma);
-    double z = f->w[now];
-    for (int j = 0; j < sl_arma_n_beta(o); j++) {
-        const double *c = f->c + j * (mask + 1);
-        double *slow = f->slow_c + j * (mask + 1);
-        gradient[beta + j] = slow[now] =
-            c[now] - sl_lags_apply(&f->ar, c, t, mask) - sl_lags_apply(&f->ma, slow, t, mask);
-        z -= coefs[beta + j] * c[now];
+/* sum += lags(B) ring[t], for a ring of vectors. */
+SL_INLINE void add_lags(double *restrict sum, const sl_lags *lags, const double *ring, int64_t t,
+                        int64_t mask, int k) {
+    for (int term = 0; term < lags->n; term++) {
+        const double *earlier = ring + ((t - lags->lag[term]) & mask) * k;
+        for (int i = 0; i < k; i++) sum[i] += lags->weight[term] * earlier[i];
     }
-    return z;
+}
+
+/* The derivative of the predicted w[t] by each coefficient, if the past y and w are known. */
+SL_INLINE void differentiate(const sl_arima_filter *f, const sl_arma_order *o, int64_t t,
+                             double *gradient) {
+    const int64_t mask = f->mask;
+    const int at_ma = o->p, at_sar = at_ma + o->q, at_sma = at_sar + o->P, at_beta = at_sma + o->Q;
+    const factor ar = {f->coefs, o->p, 1}, sar = {f->coefs + at_sar, o->P, o->season};
+    const factor ma = {f->coefs + at_ma, o->q, 1}, sma = {f->coefs + at_sma, o->Q, o->season};
+    for (int i = 0; i < at_beta; i++) gradient[i] = 0;
+    add_factor(gradient, 1, f->w, t, mask, -1, ar, sar);
+    add_factor(gradient + at_sar, 1, f->w, t, mask, -1, sar, ar);
+    add_factor(gradient + at_ma, 1, f->e, t, mask, +1, ma, sma);
+    add_factor(gradient + at_sma, 1, f->e, t, mask, +1, sma, ma);
+    for (int j = 0; j < sl_arma_n_beta(o); j++) {
+        const double *c = f->c + j * (mask + 1), beta = f->coefs[at_beta + j];
+        add_factor(gradient, -beta, c, t, mask, -1, ar, sar);
+        add_factor(gradient + at_sar, -beta, c, t, mask, -1, sar, ar);
+        gradient[at_beta + j] = c[t & mask] - sl_lags_apply(&f->ar, c, t, mask);
+    }
+    add_lags(gradient, &f->ma, f->de, t, mask, sl_arma_n_coefs(o));
+}
+
+/* Where the past is uncertain, its derivatives go through the Kalman step as it does itself. The
+ * gain is taken as fixed. `gradient` becomes that of the predicted y[t]. */
+static void differentiate_uncertain(sl_arima_filter *f, int64_t t, bool is_gap, double *gradient) {
+    const int k = sl_arma_n_coefs(&f->order);
+    const int64_t mask = f->mask, now = (t & mask) * k;
+    add_lags(gradient, &f->ar, f->dw, t, mask, k);
+    for (int i = 0; i < k; i++) f->dw[now + i] = gradient[i], f->de[now + i] = 0;
+    add_lags(gradient, &f->integration, f->dy, t, mask, k);
+    for (int i = 0; i < k; i++) f->dy[now + i] = gradient[i];
+    if (is_gap) return;
+
+    double *rings[] = {f->dy, f->dw, f->de};
+    const double *gain = f->gain;
+    for (int part = 0; part < 3; part++)
+        for (int lag = 0; lag < f->span[part]; lag++, gain++) {
+            double *derivatives = rings[part] + ((t - lag) & mask) * k;
+            if (*gain != 0)
+                for (int i = 0; i < k; i++) derivatives[i] -= *gain * gradient[i];
+        }
+    if (!f->totals->unsettled) memset(f->dy, 0, (f->de - f->dy) * sizeof(double));
 }
 
 /* Adds weight g g' to the information R, and solves R step = weight g error. Rotations of the
  * factors (Gentleman 1973) cannot make R indefinite, as updating its inverse would. A floor under
  * D bounds the step where the data say nothing, such as along a flat stretch. */
-static inline void gauss_newton(sl_arima_filter *f, const double *gradient, double error,
-                                double weight, double memory, double *step) {
-    const int k = sl_arma_n_coefs(&f->order), n_lagged = sl_arma_n_lagged(&f->order);
+SL_INLINE void gauss_newton(sl_arima_filter *f, const sl_arma_order *o, const double *gradient,
+                            double error, double weight, double memory, double *step) {
+    const int k = sl_arma_n_coefs(o), n_lagged = sl_arma_n_lagged(o);
     const double noise = f->totals->squares / f->totals->weight + MIN_INFORMATION;
     double rest[SL_ARMA_MAX_COEFS];
     const double *g = gradient;
@@ -74,7 +110,7 @@ static inline void gauss_newton(sl_arima_filter *f, const double *gradient, doub
 }
 
 /* Shortens one factor's step until it leads to a stable polynomial. */
-static inline void keep_stable(double sign, const double *a, int n, double *step) {
+SL_INLINE void keep_stable(double sign, const double *a, int n, double *step) {
     for (int attempt = 0; attempt <= MAX_HALVINGS; attempt++) {
         double moved[SL_ARMA_MAX_ORDER], size = 0;
         for (int i = 0; i < n; i++) size += fabs(moved[i] = a[i] + step[i]);
@@ -84,8 +120,8 @@ static inline void keep_stable(double sign, const double *a, int n, double *step
 }
 
 /* Moves the coefficients, and returns by how much that would have moved the prediction. */
-static inline double take_step(sl_arima_filter *f, const double *gradient, double *step) {
-    const sl_arma_order *o = &f->order;
+SL_INLINE double take_step(sl_arima_filter *f, const sl_arma_order *o, const double *gradient,
+                           double *step) {
     const int sizes[] = {o->p, o->q, o->P, o->Q};
     for (int part = 0, at = 0; part < 4; at += sizes[part++])
         if (sizes[part]) keep_stable(part % 2 ? 1 : -1, f->coefs + at, sizes[part], step + at);
@@ -99,39 +135,49 @@ static inline double take_step(sl_arima_filter *f, const double *gradient, doubl
 }
 
 /* A recursion can grow when its coefficients keep changing, although each set is stable. */
-static inline void stop_runaway(sl_arima_filter *f, int64_t now) {
-    const double peak = f->totals->peak;
-    if (fabs(f->e[now]) <= RUNAWAY_ERROR * peak && fabs(f->slow_z[now]) <= RUNAWAY_GRADIENT * peak)
-        return;
+SL_INLINE void stop_runaway(sl_arima_filter *f, const sl_arma_order *o, int64_t now,
+                            const double *gradient) {
+    const int n_lagged = sl_arma_n_lagged(o);
+    double z = f->w[now], size = 0;
+    for (int j = 0; j < sl_arma_n_beta(o); j++)
+        z -= f->coefs[n_lagged + j] * f->c[j * (f->mask + 1) + now];
+    for (int i = 0; i < n_lagged; i++) size += fabs(gradient[i]);
+    const double peak = f->totals->peak = larger(f->totals->peak, fabs(z));
+    if (fabs(f->e[now]) <= RUNAWAY_ERROR * peak && size <= RUNAWAY_GRADIENT * peak) return;
     memset(f->e, 0, (f->mask + 1) * sizeof(double));
-    memset(f->slow_z, 0, (f->covariance - f->slow_z) * sizeof(double));
+    memset(f->dy, 0, (f->covariance - f->dy) * sizeof(double));
 }
 
-double sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, double memory,
-                      bool adapt) {
+void sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, double memory,
+                    bool adapt) {
+    const sl_arma_order *o = &f->order;
     sl_arima_totals *totals = f->totals;
+    const int k = sl_arma_n_coefs(o);
     const int64_t t = totals->n_seen, now = t & f->mask;
-    const sl_arima_prediction predicted = sl_arima_observe(f, y, regressors);
-    if (t < f->integration.degree) return predicted.mean;
-
-    double gradient[SL_ARMA_MAX_COEFS], step[SL_ARMA_MAX_COEFS];
-    const double z = differentiate(f, t, gradient), error = y - predicted.mean;
-    const double echo_z = sl_lags_apply(&f->ma, f->slow_z, t, f->mask);
-    const double echo_e = sl_lags_apply(&f->ma, f->slow_e, t, f->mask);
-    const bool scored = !isnan(y) && isfinite(predicted.variance);
-    const double weight = scored ? 1 / predicted.variance : 0;
-    if (scored) {
-        totals->n_scored++;
-        totals->weight = memory * totals->weight + 1;
-        totals->squares = memory * totals->squares + weight * error * error;
-        totals->peak = larger(memory * totals->peak, fabs(z));
-        gauss_newton(f, gradient, error, weight, memory, step);
-        /* The residual under the new coefficients is the better estimate of e. */
-        if (adapt) f->e[now] -= weight * take_step(f, gradient, step);
+    if (t < f->integration.degree) {
+        sl_arima_observe(f, y);
+        return;
     }
-    /* An error reaches e, and so later predictions, only with its weight. */
-    f->slow_z[now] = z - weight * echo_z;
-    f->slow_e[now] = f->e[now] - weight * echo_e;
-    if (scored && adapt) stop_runaway(f, now);
-    return predicted.mean;
+    /* The gradient must not see this value, which the filter uses to revise an uncertain past. */
+    double gradient[SL_ARMA_MAX_COEFS], step[SL_ARMA_MAX_COEFS];
+    sl_arima_note_regressors(f, regressors);
+    differentiate(f, o, t, gradient);
+    const bool is_uncertain = totals->unsettled || isnan(y);
+    const sl_arima_prediction predicted = sl_arima_observe(f, y);
+    if (is_uncertain)
+        differentiate_uncertain(f, t, isnan(y), gradient);
+    else
+        for (int i = 0; i < k; i++) f->de[now * k + i] = -gradient[i];
+    if (isnan(y) || isinf(predicted.variance)) return;
+
+    const double error = y - predicted.mean, weight = is_uncertain ? 1 / predicted.variance : 1;
+    totals->n_scored++;
+    totals->weight = memory * totals->weight + 1;
+    totals->squares = memory * totals->squares + weight * error * error;
+    totals->peak = larger(memory * totals->peak, adapt ? 0 : fabs(f->e[now]));
+    gauss_newton(f, o, gradient, error, weight, memory, step);
+    if (!adapt) return;
+    /* The residual under the new coefficients is the better estimate of e. */
+    f->e[now] -= weight * take_step(f, o, gradient, step);
+    stop_runaway(f, o, now, gradient);
 }

@@ -4,10 +4,10 @@
 
 #include "arima_filter.h"
 
-/* Takes in the next value, or NaN for a gap, and returns its prediction from before. What was
- * learnt earlier keeps the share `memory` of its weight. Unless `adapt`, the coefficients stay as
- * they are; otherwise they take one Gauss-Newton step, and remain stationary and invertible. */
-double sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, double memory,
-                      bool adapt);
+/* Takes in the next value, or NaN for a gap. What was learnt earlier keeps the share `memory` of
+ * its weight. Unless `adapt`, the coefficients stay as they are; otherwise they take one
+ * Gauss-Newton step, and remain stationary and invertible. */
+void sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, double memory,
+                    bool adapt);
 
 #endif

@@ -33,9 +33,10 @@ cdef extern from "arima_online.h" nogil:
     size_t sl_arima_plan(sl_arima_filter *, const sl_arma_order *)
     void sl_arima_attach(sl_arima_filter *, double *)
     bint sl_arima_start(sl_arima_filter *, const double *)
-    double sl_arima_expect(sl_arima_filter *, const double *)
-    sl_arima_prediction sl_arima_observe(sl_arima_filter *, double, const double *)
-    double sl_arima_learn(sl_arima_filter *, double, const double *, double, bint)
+    void sl_arima_note_regressors(sl_arima_filter *, const double *)
+    double sl_arima_expect(const sl_arima_filter *)
+    sl_arima_prediction sl_arima_observe(sl_arima_filter *, double)
+    void sl_arima_learn(sl_arima_filter *, double, const double *, double, bint)
 
 cdef extern from "arima_exact.h" nogil:
     size_t sl_arima_residuals(
@@ -133,7 +134,8 @@ cdef class Filter:
 
     def expect(self):
         require(0, self.c.order.n_regressors)
-        return self.origin + self.unit * sl_arima_expect(&self.c, NULL)
+        sl_arima_note_regressors(&self.c, NULL)
+        return self.origin + self.unit * sl_arima_expect(&self.c)
 
     def forecast(self, Py_ssize_t horizon, const double[:, ::1] x):
         cdef int width = self.c.order.n_regressors
@@ -147,7 +149,8 @@ cdef class Filter:
         sl_arima_attach(&ahead, &copy[0])
         with nogil:
             for t in range(horizon):
-                predicted = sl_arima_observe(&ahead, NAN, rows + t * width)
+                sl_arima_note_regressors(&ahead, rows + t * width)
+                predicted = sl_arima_observe(&ahead, NAN)
                 mean[t], variance[t] = self.origin + self.unit * predicted.mean, predicted.variance
         return means, variances
 
