@@ -13,6 +13,7 @@ from streamlearn.errors import SettingsError, StreamlearnError
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {
     "cluster": "group rows by k-means",
+    "forecast": "forecast time series with seasonal ARIMA",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }
 

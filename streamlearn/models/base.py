@@ -12,6 +12,7 @@ from streamlearn.models.file import ModelFile, open_model, write_model
 # A model file names its kind, never a class, so loading can import nothing but these.
 KINDS = {
     "arima": "streamlearn.models.arima:ARIMA",
+    "arima-panel": "streamlearn.models.arima.panel:Panel",
     "kmeans": "streamlearn.models.kmeans:KMeans",
 }
 

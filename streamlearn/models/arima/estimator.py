@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from numbers import Real
-from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +20,7 @@ from streamlearn.models.file import ModelFile
 
 WARM_UP = 512  # values that a stream gets an exact fit on, unless its season needs more
 MIN_HALF_LIFE = 10
-MAX_HORIZON = 10_000_000
+MAX_HORIZON = 1_000_000
 
 
 class Forecast(NamedTuple):
@@ -122,17 +121,16 @@ class ARIMA(Estimator):
         self._filter = learner.settled.filter if learner.settled and not learner.names else None
         return self
 
-    def fit(self, y: Any, X: Any = None, **columns: Any) -> Self:
+    def fit(self, y: Any, X: Any = None, **options: Any) -> Self:
         """Learn a series afresh.
 
         `y` is numbers in any sequence or iterator, and `X` optional regressors with a row for
-        each. Or `y` is a table's path, with `column=` and `time=` to name its columns.
+        each. Or `y` is a table's path, with `column=`, `time=` and any other option of the
+        `forecast` command for reading it.
         """
-        if columns or isinstance(y, str | os.PathLike) or hasattr(y, "read"):
-            from streamlearn.models.arima.table import fit_table
-
-            return fit_table(self, y, X, **columns)
-        pieces = _pieces(y) if isinstance(y, Iterator) and X is None else iter([y])
+        if options or _is_table(y):
+            return self._fit_table(y, X, options)
+        pieces = _pieces(y, X)
         first = as_series(next(pieces, []))
         x, names = as_regressors(X, len(first), None)
         learner = self._new_learner(names, is_fit=True)
@@ -143,11 +141,23 @@ class ARIMA(Estimator):
         self._timeline = None
         return self._use(learner)
 
+    def _fit_table(self, paths: Any, X: Any, options: dict[str, Any]) -> Self:
+        from streamlearn.models.arima.feed import fit_table
+
+        if X is not None or not _is_table(paths):
+            raise SettingsError("fit takes either values and X, or a file and options to read it")
+        model = fit_table(self.get_params(), paths, **options)
+        assert model._learner
+        self._timeline = model._timeline
+        return self._use(model._learner)
+
     def partial_fit(self, y: Any, X: Any = None) -> Self:
         """Learn the next values. How they are cut into calls makes no difference."""
-        values, x, learner = self._next_values(y, X)
-        learner.add(values, x)
-        return self._use(learner)
+        for piece in _pieces(y, X):
+            values, x, learner = self._next_values(piece, X)
+            learner.add(values, x)
+            self._use(learner)
+        return self
 
     def learn_one(self, value: float | None, x: Any = None) -> None:
         """Learn the next value. `x` is its regressors, as a dict or a sequence."""
@@ -172,19 +182,23 @@ class ARIMA(Estimator):
     def forecast(self, horizon: int = 1, X: Any = None, *, level: float = 0.95) -> Forecast:
         """The next `horizon` values, with intervals that each hold their value with probability
         `level`. A model with regressors needs theirs for those steps."""
-        horizon, width = checked_horizon(horizon), interval_width(level)
+        check_request(horizon, level)
         learner = self._learner or self._new_learner([], is_fit=False)
         fitted = learner.current()
-        mean, error = fitted.forecast(as_regressors(X, horizon, learner.names)[0])
+        mean, error, width = fitted.forecast(as_regressors(X, horizon, learner.names)[0], level)
         return Forecast(mean, mean - width * error, mean + width * error, error)
 
     def predict_one(self, x: Any = None) -> float:
         """The forecast of the next value; NaN before the first."""
         if self._filter is not None and x is None:
             return self._filter.expect()
-        if self._learner is None or self._learner.is_empty:
+        if self._is_empty:
             return math.nan
         return float(self.forecast(1, x).mean[0])
+
+    @property
+    def _is_empty(self) -> bool:
+        return self._learner is None or self._learner.is_empty
 
     @property
     def _fitted(self) -> Fitted:
@@ -251,27 +265,30 @@ class ARIMA(Estimator):
         state, arrays = self._learner.state()
         return {**state, "timeline": self._timeline, "arrays": list(arrays)}, arrays
 
-    def _restore(self, state: Any, file: ModelFile) -> None:
+    def _restore(self, state: Any, file: ModelFile, prefix: str = "") -> None:
         for name, value in self.get_params().items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
         if state is not None:
-            arrays = {name: np.array(file.read(name)) for name in state["arrays"]}
+            arrays = {name: np.array(file.read(prefix + name)) for name in state["arrays"]}
             self._use(Learner.restored(state, arrays))
             self._timeline = state["timeline"]
 
 
-def checked_horizon(horizon: int) -> int:
+def check_request(horizon: int, level: float) -> None:
     if whole_number("horizon", horizon, least=1) > MAX_HORIZON:
         raise SettingsError(f"horizon is {horizon}; the limit is {MAX_HORIZON:,}")
-    return int(horizon)
-
-
-def interval_width(level: float) -> float:
-    """In standard errors, on each side."""
     if not 0 < level < 1:
         raise SettingsError(f"level is {level}; it must be between 0 and 1, such as 0.95")
-    return -NormalDist().inv_cdf((1 - level) / 2)
 
 
-def _pieces(values: Iterator[Any]) -> Iterator[list[Any]]:
-    return iter(lambda: list(islice(values, 1 << 16)), [])
+def _is_table(y: Any) -> bool:
+    first = y[0] if isinstance(y, list | tuple) and y else y
+    is_path = isinstance(first, str | os.PathLike) and (first is y or os.path.exists(first))
+    return is_path or hasattr(y, "read")
+
+
+def _pieces(y: Any, X: Any) -> Iterator[Any]:
+    """An iterator may be longer than memory, so it is taken a piece at a time."""
+    if isinstance(y, Iterator) and X is None:
+        return iter(lambda: list(islice(y, 1 << 16)), [])
+    return iter([list(y) if isinstance(y, Iterator) else y])

@@ -56,7 +56,7 @@ class Problem:
         seen = ~np.isnan(self.w)
         columns = np.column_stack([*(time**power for power in range(n_trend)), self.x])
         columns, w = (columns[seen], self.w[seen]) if seen.sum() > n_beta else (columns, None)
-        own_part = np.abs(np.linalg.qr(columns, mode="r").diagonal())
+        own_part = np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))
         used = own_part > 1e-9 * np.linalg.norm(columns, axis=0)
         size = math.sqrt(len(columns))  # gaps may leave no difference to start from
         if w is not None:
@@ -102,7 +102,8 @@ class Problem:
         if np.isfinite(hessian).all() and (np.linalg.eigvalsh(hessian) > 0).all():
             covariance[:] = 0
             covariance[np.ix_(free, free)] = np.linalg.inv(hessian)
-        return covariance * np.outer(steps, steps)
+        covariance *= np.outer(steps, steps)
+        return covariance
 
 
 def _least_squares(likelihood: Likelihood, point: Floats, tolerance: float) -> tuple[Floats, float]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from streamlearn.errors import DataError
 from streamlearn.models.arima.order import Floats, Order, Request
 from streamlearn.models.arima.search import estimate
 
+FEW_VALUES = 30  # below this, Student's t is much wider than the normal distribution
+TINY = math.ulp(0)
 SAVED_FIELDS = ("x_origin", "x_unit", "x_recent", "covariance")
 
 
@@ -57,13 +60,22 @@ class Fitted:
             raise DataError("a regressor is over 1e100 times its earlier scale")
         return np.ascontiguousarray(self.order.difference(rows)), rows[len(x) :].copy()
 
-    def forecast(self, x: Floats) -> tuple[Floats, Floats]:
-        """The mean and standard error for each row of `x`."""
+    def forecast(self, x: Floats, level: float) -> tuple[Floats, Floats, float]:
+        """The mean and standard error for each row of `x`, and how many of those errors an
+        interval reaches on each side."""
         means, variances = self.filter.forecast(len(x), self._differenced(x)[0])
         n = self.filter.totals["n_scored"]
-        spare = n - self.order.n_coefs
-        with np.errstate(invalid="ignore"):  # an unknown value of a series that never varied
-            return means, self.sigma * np.sqrt(variances * (n / spare if spare > 0 else math.nan))
+        freedom, tail = n - self.order.n_coefs, (1 - level) / 2
+        if freedom < 1:
+            return means, variances * math.nan, math.nan
+        if freedom < FEW_VALUES:
+            from scipy.special import stdtrit
+
+            width = -float(stdtrit(freedom, tail))
+        else:
+            width = -NormalDist().inv_cdf(tail)
+        # Zero would claim to know even a season that has never been seen.
+        return means, max(self.sigma, TINY) * np.sqrt(variances * (n / freedom)), width
 
     @property
     def n_seen(self) -> int:
@@ -99,7 +111,7 @@ class Fitted:
 
     def _forgetting_gain(self) -> float:
         memory, totals = self.filter.memory, self.filter.totals
-        return (1 + memory) / (1 + memory ** totals["n_scored"])
+        return (1 + memory) / (1 + math.pow(memory, totals["n_scored"]))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Floats]]:
         online = self.filter

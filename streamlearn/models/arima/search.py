@@ -16,6 +16,7 @@ from streamlearn.models.arima.order import Floats, Order, Request
 MAX_PLAIN, MAX_SEASONAL, MAX_DIFFERENCES = 5, 2, 2
 KPSS_LIMIT = 0.463  # the 5% point
 STRONG_SEASON = 0.64
+UNIT_ROOT_PENALTY = 10  # in AICc, so that such a model wins only by far, as for a sine wave
 SEARCH_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-8
 MOVES = [(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)]
 
@@ -55,6 +56,7 @@ class _Search:
 
     def run(self, base: Order) -> Estimate:
         self.best = _fit_afresh(self.problem, base)
+        self.score = self.best.aicc
         self.tried.add(base)
         self.may_drift = self.request.trend == "auto" and base.d + base.D == 1
         base = base._replace(n_trend=1) if self.may_drift else base
@@ -85,8 +87,11 @@ class _Search:
             for new, old in zip(order.split(start)[:4], near.order.split(near.point), strict=False):
                 new[: len(old)] = old[: len(new)]
         found = self.problem.maximise(order, [start], SEARCH_TOLERANCE)
-        if improves := found.aicc < self.best.aicc and _is_clear_of_unit_roots(found):
-            self.best = found
+        if found.aicc >= self.score:
+            return False
+        score = found.aicc + UNIT_ROOT_PENALTY * (not _is_clear_of_unit_roots(found))
+        if improves := score < self.score:
+            self.best, self.score = found, score
         return improves
 
     def _is_supported(self, order: Order) -> bool:
@@ -110,7 +115,7 @@ def _with_differences(y: Floats, x: Floats, order: Order, request: Request) -> O
         seen = ~np.isnan(y)
         columns = np.column_stack([np.ones(len(y)), x])
         y = y - columns @ np.linalg.lstsq(columns[seen], y[seen])[0]
-    n_seen = np.count_nonzero(~np.isnan(y))
+    n_seen = int(np.count_nonzero(~np.isnan(y)))
 
     def allows(more: Order) -> bool:
         is_wanted = more.d + more.D <= request.max_differences
@@ -168,4 +173,6 @@ def seasonal_strength(y: Floats, season: int) -> float:
 def _smoothed(values: Any, weights: Floats, season: int) -> Floats:
     """The centred sum of `weights` times the values that are whole seasons apart."""
     padded = np.pad(values, len(weights) // 2 * season)
-    return np.array([padded[i * season :][: len(values)] for i in range(len(weights))]).T @ weights
+    shifted = [padded[i * season :][: len(values)] for i in range(len(weights))]
+    sums: Floats = weights @ np.array(shifted)
+    return sums

@@ -1,0 +1,171 @@
+"""Takes one or many series from the rows of a table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Literal
+
+import numpy as np
+
+from streamlearn.data.block import Block, listed, quoted
+from streamlearn.data.schema import Sample, infer_schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.arima.inputs import MAX_VALUE
+from streamlearn.models.arima.order import Floats
+
+Key = tuple[str, ...]
+VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives
+_TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|ds|year|month|week|day|period")
+_ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
+
+
+class SeriesReader:
+    """`time` is a column's name, None to use the table's date column, or False to use none."""
+
+    def __init__(
+        self,
+        source: Source,
+        column: str | None = None,
+        time: str | Literal[False] | None = None,
+        by: Sequence[str] = (),
+        blank_lines: str | None = None,
+    ) -> None:
+        if blank_lines not in (None, "gap", "skip"):
+            raise SettingsError(f"blank_lines is {blank_lines!r}; choose from gap, skip")
+        self.source, self.column, self.time, self.by = source, column or "", time, list(by)
+        self.spelling = ""  # of dates, as in Timeline
+        self._blank_lines = blank_lines
+        self._digits = 0  # 6 or 8, if dates are numbers such as 202401 or 20240131
+        self._files: dict[str, int] = {}
+        self._last_line = 0
+
+    def locate(self, row: Floats) -> str:
+        return f"{list(self._files)[int(row[FILE])]}{int(row[LINE])}"
+
+    def __iter__(self) -> Iterator[tuple[Floats, list[Key], np.ndarray]]:
+        """For each block: its rows, the keys of its series, and each row's index among those."""
+        with closing(self.source.blocks()) as blocks:
+            for block in filter(len, blocks):
+                if not self._files:
+                    self._choose_columns(Sample([block]))
+                rows = self._rows(block)
+                if len(rows):
+                    yield rows, *self._keys(block, len(rows))
+        if not self._files:
+            raise DataError(f"{self.source.name}: it holds no rows")
+
+    def _choose_columns(self, sample: Sample) -> None:
+        self.by = [sample.resolve(name) for name in self.by]
+        self.column = self.column and sample.resolve(self.column)
+        self.time = self.time and sample.resolve(self.time)
+        named = [name for name in (self.column, self.time, *self.by) if name]
+        if len(set(named)) < len(named):
+            raise SettingsError("--column, --time and --by must name different columns")
+        others = [name for name in sample.names if name not in named]
+        if not self.column and len(others) == 1:
+            self.column = others.pop()
+        kinds = {field.name: field.kind for field in infer_schema(sample).fields} if others else {}
+        if self.time is None:
+            times = [name for name in others if kinds[name] == "date"]
+            if not times and len(sample.names) == 2 + len(self.by):
+                times = [name for name in others if _TIME_NAME.fullmatch(name)]
+                times = [name for name in times if np.isfinite(sample.numbers(name)).all()]
+            if len(times) > 1:
+                raise SettingsError(f"name one of {listed(times)} in --time, or pass --no-time")
+            self.time = times[0] if times else False
+        if not self.column:
+            others = [name for name in others if name != self.time]
+            numeric = [name for name in others if kinds[name] in ("numeric", "mixed")] or others
+            if len(numeric) != 1:
+                choice = f": {listed(numeric)}" * bool(numeric)
+                raise SettingsError(f"name the column to forecast with --column{choice}")
+            self.column = numeric[0]
+        if self.time:
+            self._note_spelling(sample, self.time)
+
+    def _note_spelling(self, sample: Sample, name: str) -> None:
+        numbers = sample.numbers(name)
+        if np.isfinite(numbers).sum() > np.isinf(numbers).sum():
+            for digits, spelling in (6, "M"), (8, "D"):
+                if np.isfinite(_dates_of_digits(numbers[np.isfinite(numbers)], digits)).all():
+                    self._digits, self.spelling = digits, spelling
+        else:
+            cell = next(iter(sample.strings(name)), "")
+            self.spelling = "M" if re.fullmatch(r"\d{4}-\d\d", cell) else "D"
+            self.spelling += "Z" * bool(_ZONED.search(cell))
+
+    def _rows(self, block: Block) -> Floats:
+        rows = np.zeros((block.table.height, 4))
+        if self.time:
+            times = self._times(block, self.time)
+            rows[block.rows, TIME] = times
+        present = block.rows
+        rows[present, VALUE] = np.nan
+        values = block.numbers(self.column)
+        too_large = np.abs(values) > MAX_VALUE
+        values = values[block.reject(too_large, lambda _: "the value is too large\nCorrect it")]
+        rows[block.rows, VALUE] = values
+        if block.skip_bad_rows:  # leaving out a bad value would shift the season, so it is a gap
+            block.rows = present
+        rows[:, LINE] = block.lines[: len(rows)] + np.int64(block.first_line + 1)
+        file = f"{block.source}:{block.unit}"
+        if file not in self._files:
+            self._files[file], self._last_line = len(self._files), 0
+        rows[:, FILE] = self._files[file]
+        rows = rows[block.rows]
+        is_bare = len(block.header.names) == 1 and not block.header.sparse
+        return self._with_blank_lines(rows) if is_bare and len(rows) else rows
+
+    def _times(self, block: Block, name: str) -> Floats:
+        times = block.times(name) if self.spelling and not self._digits else block.numbers(name)
+        times = _dates_of_digits(times, self._digits) if self._digits else times
+        why = f"expected a time in column {quoted(name)}\nCorrect the cell"
+        return times[block.reject(np.isnan(times), lambda _: why)]
+
+    def _with_blank_lines(self, rows: Floats) -> Floats:
+        """In a table of one column, a spreadsheet saves an empty cell as a blank line."""
+        steps = np.diff(rows[:, LINE], prepend=self._last_line or rows[0, LINE] - 1).astype(int)
+        self._last_line = rows[-1, LINE]
+        if steps.max() == 1 or self._blank_lines == "skip":
+            return rows
+        if self._blank_lines is None:
+            place = self.locate(rows[(steps > 1).argmax()] - np.eye(4)[LINE])
+            raise DataError(
+                f"{place}: this line has no value, which may or may not mean that one is missing\n"
+                "Write NA for a missing value, or pass --blank-lines gap or --blank-lines skip"
+            )
+        spread = np.repeat(rows, steps, axis=0)
+        spread[:, VALUE] = with_gaps(rows[:, VALUE], steps)
+        return spread
+
+    def _keys(self, block: Block, n_rows: int) -> tuple[list[Key], np.ndarray]:
+        keys: list[Key] = [()]
+        series = np.zeros(n_rows, np.int64)
+        for name in self.by:
+            codes, names = block.categories(name)
+            names = ["", *names]
+            pairs, series = np.unique(series * len(names) + codes + 1, return_inverse=True)
+            keys = [
+                (*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()
+            ]
+        return keys, series
+
+
+def with_gaps(values: Floats, steps: np.ndarray) -> Floats:
+    """Put each value that many steps after the one before."""
+    spread = np.full(steps.sum(), np.nan)
+    spread[np.cumsum(steps) - 1] = values
+    return spread
+
+
+def _dates_of_digits(numbers: Floats, digits: int) -> Floats:
+    """Seconds since 1970 for numbers that read as YYYYMM or YYYYMMDD; otherwise NaN."""
+    full = numbers * 100 + 1 if digits == 6 else numbers
+    is_valid = (full >= 1700_00_00) & (full < 2200_00_00) & (numbers % 1 == 0)
+    year, rest = np.divmod(np.where(is_valid, full, 0).astype(np.int64), 10_000)
+    month, day = np.divmod(rest, 100)
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + day - 1
+    is_valid &= (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+    return np.where(is_valid, days.astype("M8[s]").astype(np.int64), np.nan)
