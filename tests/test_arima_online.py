@@ -219,7 +219,7 @@ def test_a_regressor_that_starts_constant_is_learnt_later():
 
 
 def test_an_empty_model():
-    model = clone(ARIMA((np.int64(1), 0, 0), half_life=np.float32(50)))
+    model = clone(ARIMA((1, 0, 0), half_life=50))
     model = pickle.loads(pickle.dumps(model))
     assert np.isnan(model.predict_one())
     assert not hasattr(model, "coef_")

@@ -87,7 +87,7 @@ class Timeline:
     def at(self, steps: Steps) -> Floats:
         """The times that many steps after the latest."""
         if self.unit in ("number", "second"):
-            return np.asarray(self.last + steps * self.step)
+            return np.asarray(self.last + steps * self.step, np.float64)
         today, moves = _days(np.array(self.last)), steps * int(self.step)
         if self.unit == "weekday":
             days = np.busday_offset(today, moves, roll="forward")
