@@ -87,14 +87,14 @@ class Timeline:
     def at(self, steps: Steps) -> Floats:
         """The times that many steps after the latest."""
         if self.unit in ("number", "second"):
-            return np.asarray(self.last + steps * self.step, np.float64)
+            return self.last + steps * self.step
         today, moves = _days(np.array(self.last)), steps * int(self.step)
         if self.unit == "weekday":
             days = np.busday_offset(today, moves, roll="forward")
         else:
             months = today.astype("M8[M]") + moves
             days = np.minimum(months.astype("M8[D]") + self.day, (months + 1).astype("M8[D]")) - 1
-        return days.astype(np.int64) * DAY + self.last % DAY
+        return days.astype(np.float64) * DAY + self.last % DAY
 
     def dates(self, steps: Steps) -> NDArray[Any]:
         """As `at`, but as NumPy dates unless the times are plain numbers."""
