@@ -64,20 +64,3 @@ size_t sl_csv_record(char *text, size_t size, sl_dialect dialect, sl_span *cells
         if (*at == '\n') return *next = at + 1 - text, n + 1;
     }
 }
-
-void sl_split_libsvm(const char *text, size_t size, sl_grid *grid) {
-    const char *end = text + size, *newline;
-    uint32_t line = 0;
-    for (const char *at = text; at < end; at = newline + 1, line++) {
-        newline = memchr(at, '\n', end - at);
-        const char *comment = memchr(at, '#', newline - at), *stop = comment ? comment : newline;
-        while (at < stop && (uint8_t)*at <= ' ') at++;
-        if (at == stop) continue;
-        const char *pairs = at;
-        while (pairs < stop && (uint8_t)*pairs > ' ' && *pairs != ':') pairs++;
-        if (*pairs == ':') pairs = at; /* no label */
-        grid->spans[2 * grid->n_rows] = (sl_span){at - text, pairs - text};
-        grid->spans[2 * grid->n_rows + 1] = (sl_span){pairs - text, stop - text};
-        grid->lines[grid->n_rows++] = line;
-    }
-}

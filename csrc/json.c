@@ -22,7 +22,7 @@ static char next_mark(parser *p) {
     return *p->at;
 }
 
-static bool read_hex(char **at, uint32_t *code) {
+static bool read_hex(const char **at, uint32_t *code) {
     *code = 0;
     for (int i = 0; i < 4; i++) {
         const uint8_t digit = **at - '0', letter = (**at | ' ') - 'a';
@@ -32,15 +32,14 @@ static bool read_hex(char **at, uint32_t *code) {
     return true;
 }
 
-/* Undoes the escape after a backslash. What it writes is never longer than what it reads. */
-static bool unescape(char **in, char **out) {
+bool sl_unescape(const char **in, char **out) {
     static const char written[] = "\"\\/bfnrt", meant[] = "\"\\/\b\f\n\r\t";
     const char *simple = memchr(written, **in, sizeof written - 1);
     if (simple) return *(*out)++ = meant[simple - written], ++*in, true;
     uint32_t code, low;
     if (**in != 'u' || (++*in, !read_hex(in, &code))) return false;
     if (code >> 10 == 0x36 && (*in)[0] == '\\' && (*in)[1] == 'u') {
-        char *after = *in + 2;
+        const char *after = *in + 2;
         if (read_hex(&after, &low) && low >> 10 == 0x37)
             code = 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)), *in = after;
     }
@@ -52,29 +51,30 @@ static bool unescape(char **in, char **out) {
 }
 
 /* The first quote, backslash or newline, found eight bytes at a time. */
-SL_INLINE char *string_stop(char *at) {
+SL_INLINE char *string_stop(const char *at) {
     const uint64_t ones = 0x0101010101010101;
     for (uint64_t word;; at += 8) {
         memcpy(&word, at, 8);
         const uint64_t quote = word ^ '"' * ones, slash = word ^ '\\' * ones;
         const uint64_t newline = word ^ '\n' * ones;
         const uint64_t found = ((quote - ones) | (slash - ones) | (newline - ones)) & ~word;
-        if (found & ones << 7) return at + __builtin_ctzll(found & ones << 7) / 8;
+        if (found & ones << 7) return (char *)at + __builtin_ctzll(found & ones << 7) / 8;
     }
 }
 
 SL_INLINE bool read_string(parser *p, sl_span *span) {
-    char *in = string_stop(++p->at), *out = in;
+    char *out = string_stop(++p->at);
+    const char *in = out;
     span->start = p->at - p->text;
     while (*in == '\\') {
         in++;
-        if (!unescape(&in, &out)) return false;
+        if (!sl_unescape(&in, &out)) return false;
         const size_t plain = string_stop(in) - in;
         memmove(out, in, plain);
         in += plain, out += plain;
     }
     span->end = out - p->text;
-    return *in == '"' && (p->at = in + 1);
+    return *in == '"' && (p->at = (char *)in + 1);
 }
 
 /* An array stays as it is written, for the reader of lists. */

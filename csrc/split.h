@@ -1,4 +1,4 @@
-/* Finds the cells of CSV, JSON Lines and libsvm text.
+/* Finds the cells of CSV, JSON Lines, libsvm and VW text.
  *
  * The text is whole records, ends in a newline, and is followed by SL_SPLIT_PADDING readable
  * bytes. Cells are spans of it: quotes and escapes are undone in place. */
@@ -9,7 +9,7 @@
 
 enum { SL_SPLIT_PADDING = 64 };
 
-typedef enum { SL_WRONG_WIDTH = 1, SL_OPEN_QUOTE, SL_NOT_JSON } sl_fault;
+typedef enum { SL_WRONG_WIDTH = 1, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW } sl_fault;
 
 typedef struct {
     size_t width;
@@ -43,8 +43,14 @@ size_t sl_csv_record(char *text, size_t size, sl_dialect dialect, sl_span *cells
 bool sl_split_json(char *text, size_t size, const char *key_text, const sl_span *keys,
                    sl_grid *grid);
 
+/* Undoes the JSON escape after a backslash. It never writes more than it reads, or four bytes. */
+bool sl_unescape(const char **in, char **out);
+
 /* Two columns: the label, and all the index:value pairs. */
 void sl_split_libsvm(const char *text, size_t size, sl_grid *grid);
+
+/* Three columns: the label, the weight and the tag. Blanks them in `features`, a copy of `text`. */
+void sl_split_vw(const char *text, size_t size, char *features, sl_grid *grid);
 
 static inline void sl_grid_fault(sl_grid *grid, sl_fault fault, uint32_t line, size_t width) {
     if (!grid->n_faults++) grid->fault = fault, grid->fault_line = line, grid->fault_width = width;

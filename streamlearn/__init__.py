@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
     from streamlearn.models.kmeans import KMeans as KMeans
+    from streamlearn.models.linear import LinearClassifier as LinearClassifier
+    from streamlearn.models.linear import LinearRegressor as LinearRegressor
 
 __version__ = "0.1.0"
 
@@ -15,6 +17,8 @@ _EXPORTS = {
     "KMeans": "streamlearn.models.kmeans",
     "ARIMA": "streamlearn.models.arima",
     "load": "streamlearn.models.base",
+    "LinearClassifier": "streamlearn.models.linear",
+    "LinearRegressor": "streamlearn.models.linear",
 }
 __all__ = list(_EXPORTS)
 

@@ -11,7 +11,7 @@ import numpy as np
 cdef extern from "split.h" nogil:
     enum: SL_SPLIT_PADDING
     ctypedef enum sl_fault:
-        SL_WRONG_WIDTH, SL_OPEN_QUOTE, SL_NOT_JSON
+        SL_WRONG_WIDTH, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW
     ctypedef struct sl_grid:
         size_t width, n_rows, n_faults, new_keys_size, new_keys_room
         sl_span *spans
@@ -28,6 +28,7 @@ cdef extern from "split.h" nogil:
     size_t sl_csv_record(char *, size_t, sl_dialect, sl_span *, size_t, size_t *)
     bint sl_split_json(char *, size_t, const char *, const sl_span *, sl_grid *)
     void sl_split_libsvm(const char *, size_t, sl_grid *)
+    void sl_split_vw(const char *, size_t, char *, sl_grid *)
 
 cdef enum:
     NEW_KEYS_ROOM = 1 << 14
@@ -81,7 +82,7 @@ cdef class Grid:
     cdef sl_grid c
     cdef char *start
     cdef size_t size
-    cdef readonly object text, spans, lines, new_keys
+    cdef readonly object text, spans, lines, new_keys, features
 
     def __cinit__(self, text, size_t width, size_t most_rows):
         self.text = padded(text)
@@ -106,6 +107,8 @@ cdef class Grid:
             return self.c.fault_line, f"expected {self.c.width} cells, found {self.c.fault_width}"
         if self.c.fault == SL_OPEN_QUOTE:
             return self.c.fault_line, "a quote opens here and never closes"
+        if self.c.fault == SL_NOT_VW:
+            return self.c.fault_line, "expected at most a label, a weight and a tag, and then a bar"
         return self.c.fault_line, "expected one JSON object on the line"
 
 
@@ -139,4 +142,13 @@ def split_libsvm(text):
     cdef Grid grid = Grid(text, 2, len(text))
     with nogil:
         sl_split_libsvm(grid.start, grid.size, &grid.c)
+    return grid
+
+
+def split_vw(text):
+    cdef Grid grid = Grid(text, 3, len(text))
+    grid.features = bytearray(text)
+    cdef char *features = grid.features
+    with nogil:
+        sl_split_vw(grid.start, grid.size, features, &grid.c)
     return grid

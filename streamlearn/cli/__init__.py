@@ -12,6 +12,9 @@ from streamlearn.errors import SettingsError, StreamlearnError
 
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {
+    "train": "learn to predict a column of a table",
+    "predict": "write a model's prediction for each row",
+    "evaluate": "measure a model on labelled rows",
     "cluster": "group rows by k-means",
     "forecast": "forecast time series with seasonal ARIMA",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",

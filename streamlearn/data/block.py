@@ -1,6 +1,7 @@
 """Some thousands of rows of a table, as columns that can be read as numbers, names or times."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
@@ -61,13 +62,15 @@ class Header:
         self,
         names: Iterable[str],
         named: bool = True,
-        sparse: bool = False,
+        unseen: Iterable[str] | None = None,
         kinds: Mapping[str, str] | None = None,
     ) -> None:
         self.kinds = kinds or {}  # of the columns whose meaning the format fixes
+        self.namespaces: frozenset[str] = frozenset()  # that a sample of VW text shows
         self.names: list[str] = []
         self.named = named  # false if the names are only positions
-        self.sparse = sparse  # rows leave out what is missing, so a column may never show
+        # Where rows leave out what is missing, a column may have room before it has been seen.
+        self.sparse, self.unseen = unseen is not None, frozenset(unseen or ())
         self._exact: dict[str, int] = {}
         for position, given in enumerate(names):
             name = given or str(position + 1)
@@ -87,17 +90,18 @@ class Header:
         return self._folded.get(folded(name)) if index is None else index
 
     def index(self, name: str, source: str) -> int:
-        if (index := self.find(name)) is not None:
+        if (index := self.find(name)) is not None and name not in self.unseen:
             return index
+        seen = [other for other in self.names if other not in self.unseen]
         if not self.named:
             raise DataError(
                 f"{source}: no column {quoted(name)}. It seems to have no header, so its columns "
                 f"are 1 to {len(self.names)}; if the first row is a header, pass --header"
             )
-        close = get_close_matches(name, self.names, n=1)
+        close = get_close_matches(name, seen, n=1)
         hint = f" Did you mean {quoted(close[0])}?" if close else ""
         hint += " If the first row is data, pass --no-header." if name.isdecimal() else ""
-        raise DataError(f"{source}: no column {quoted(name)} among {listed(self.names)}.{hint}")
+        raise DataError(f"{source}: no column {quoted(name)} among {listed(seen)}.{hint}")
 
 
 class Block:
@@ -121,10 +125,16 @@ class Block:
         self.skip_bad_rows = False
         self.n_skipped = 0
         self.error: BadRowError | None = None  # about the first bad row, skipped or not
-        self.batch: Batch | None = None  # features that come already hashed, by row of `table`
+        self.batch: Batch | None = None  # features that come already hashed, matched by line
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def part(self, first: int, end: int) -> "Block":
+        """Some of the rows, as a block whose bad rows are skipped."""
+        part = copy(self)
+        part.rows, part.skip_bad_rows = self.rows[first:end], True
+        return part
 
     def index(self, name: str) -> int:
         return self.header.index(name, self.source)

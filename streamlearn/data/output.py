@@ -36,10 +36,11 @@ class CsvWriter:
     Unless `verbatim`, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
 
-    def __init__(self, file: BinaryIO, names: Sequence[str], verbatim: bool = False) -> None:
+    def __init__(self, file: BinaryIO, names: Sequence[str] = (), verbatim: bool = False) -> None:
         self._file, self._verbatim = file, verbatim
         self._is_terminal = file.isatty()
-        self._unwritten = self.format([[name] for name in names])  # a failed run prints nothing
+        self.names = names  # written with the first rows, so a run that fails first prints nothing
+        self._has_header = False
 
     def format(self, columns: Sequence[Column]) -> bytes:
         """The lines for `write_formatted`. Any thread may call this."""
@@ -47,8 +48,9 @@ class CsvWriter:
         return _CONTROL.sub("\ufffd".encode(), lines) if self._is_terminal else lines
 
     def write_formatted(self, lines: bytes) -> None:
-        self._file.write(self._unwritten)
-        self._unwritten = b""
+        if not self._has_header:
+            self._file.write(self.format([[name] for name in self.names]))
+            self._has_header = True
         self._file.write(lines)
         self._file.flush()
 

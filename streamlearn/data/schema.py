@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, Style, listed, quoted
+from streamlearn.data.block import Block, Floats, Header, Style, listed, quoted
 from streamlearn.errors import DataError, SettingsError
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
-# position, and "pairs" is libsvm's index:value text.
-KINDS = ("numeric", "mixed", "categorical", "text", "date", "list", "vector", "pairs", "ignored")
+# position, "pairs" is libsvm's index:value text, and "hashed" stands for the features of VW text.
+KINDS = ("numeric", "mixed", "categorical", "text", "date", "list", "vector", "pairs", "hashed")
 
 _LOOKED_AT = 1000  # cells, where Python reads them one by one
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_])|[a-z](Id|ID)$")
@@ -41,7 +42,24 @@ class Schema:
 
     def names(self, *kinds: str) -> list[str]:
         """The columns of these kinds; with none given, all that are not ignored."""
-        return [f.name for f in self.fields if f.kind in (kinds or KINDS[:-1])]
+        return [f.name for f in self.fields if f.kind in (kinds or KINDS)]
+
+    def align(self, block: Block) -> None:
+        """Without a header, columns are known by position, and rows may lack the label's."""
+        if self.named or block.header.named:
+            return
+        names = sorted(
+            filter(None, [self.label, self.weight, *(f.name for f in self.fields)]), key=int
+        )
+        if len(block.header.names) == len(names) - 1 and self.label:
+            styles = block.header.styles
+            block.header = Header(name for name in names if name != self.label)
+            block.header.set_styles(styles)
+        elif len(block.header.names) != len(names):
+            raise DataError(
+                f"{block.source}: it has no header and {len(block.header.names)} columns, "
+                f"but the model was trained on {len(names)}"
+            )
 
     def summary(self) -> list[str]:
         """A line for each kind."""
@@ -60,17 +78,26 @@ class Schema:
 
 
 class Sample:
-    """The blocks of `Source.sample`, read as one. A misfit is infinite, and rejects no row."""
+    """The blocks of `Source.sample`, read as one. A misfit is infinite, and rejects no row.
+
+    It is also a `Part`, so that trials can be run on it.
+    """
+
+    name, size = "the sample", 1
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
         self.header = blocks[0].header
-        self.names = list(self.header.names)
-        if self.header.sparse:
-            self.names = list(dict.fromkeys(name for b in blocks for name in b.header.names))
+        headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
+        self.names = list(dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen))
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
+
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        for block in self.blocks:
+            for first in range(0, len(block), max_rows):
+                yield partial(block.part, first, first + max_rows)
 
     def resolve(self, name: str) -> str:
         """A user's name for a column, as the file spells it."""
@@ -135,6 +162,8 @@ def infer_schema(
                 raise SettingsError(f"column {quoted(name)} is both {chosen[name]} and {kind}")
     features = [name for name in sample.names if name not in (label, weight)]
     fields = [_field(sample, name, chosen.get(name) or fixed.get(name)) for name in features]
+    if sample.blocks[0].batch is not None:
+        fields = [Field("features", "hashed")]
     if all(field.kind == "ignored" for field in fields):  # then a counter is the only input
         fields = [
             replace(f, kind="numeric", note="") if f.note == "row numbers" else f for f in fields
@@ -211,8 +240,8 @@ def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int)
 def require(block: Block, field: Field) -> int | None:
     """The field's column in the block, or None if its rows may rightly never show it."""
     header = block.header
-    if header.sparse and field.optional and header.find(field.name) is None:
-        return None
+    if header.sparse and field.optional:
+        return header.find(field.name)
     index = block.index(field.name)
     unit = header.styles[index].unit
     if field.kind in ("numeric", "mixed") and unit not in ("", field.unit):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from streamlearn.data.block import Block
 from streamlearn.data.formats.delimited import Delimited
-from streamlearn.data.formats.lines import JsonLines, Libsvm
+from streamlearn.data.formats.lines import JsonLines, Libsvm, VwText
 from streamlearn.data.formats.part import SAMPLE_BYTES, Part
 from streamlearn.data.formats.text import HEAD_BYTES, Text
 from streamlearn.data.locations import Location, locate
@@ -20,6 +20,7 @@ from streamlearn.errors import BadRowError, DataError
 
 Result = TypeVar("Result")
 SAMPLED_PARTS = 16
+BLOCK_ROWS = 1 << 15
 _SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "vw": "vw", "parquet": "parquet"}
 _SUFFIXES |= dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl")
 _SUFFIXES |= dict.fromkeys(["libsvm", "svm", "svmlight"], "libsvm")
@@ -52,11 +53,16 @@ class Source:
         self.name = self.names[0] + (" and others" if len(self.names) > 1 else "")
         self.is_stream = any(part.size is None for part in self._parts)
         self.size = sum(part.size or 0 for part in self._parts)
+        self._sample: Sample | None = None
         self.n_skipped = 0  # bad rows in the latest pass
         self.first_skipped: BadRowError | None = None
 
     def sample(self) -> Sample:
         """A bounded number of rows from all over the files, or from the start of a stream."""
+        self._sample = self._sample or self._new_sample()
+        return self._sample
+
+    def _new_sample(self) -> Sample:
         count = 1 if self.is_stream else min(len(self._parts), SAMPLED_PARTS)
         chosen = [i * (len(self._parts) - 1) // max(count - 1, 1) for i in range(count)]
         budget = SAMPLE_BYTES // count
@@ -70,8 +76,13 @@ class Source:
         """One pass over the rows, in order."""
         return self.map(lambda block: block)
 
-    def map(self, function: Callable[[Block], Result]) -> Generator[Result, None, None]:
-        """One pass that calls `function` on several threads, and gives its results in order."""
+    def map(
+        self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
+    ) -> Generator[Result, None, None]:
+        """One pass that calls `function` on several threads, and gives its results in order.
+
+        A block has about `max_rows` rows at most.
+        """
 
         def work(make: Callable[[], Block]) -> tuple[Block, Result]:
             block = make()
@@ -79,7 +90,7 @@ class Source:
 
         self.n_skipped, self.first_skipped = 0, None
         threads = self.options.threads or default_threads()
-        with closing(ordered_map(work, self._pieces(), threads, self.is_stream)) as results:
+        with closing(ordered_map(work, self._pieces(max_rows), threads, self.is_stream)) as results:
             for block, result in results:
                 yield result
                 if block.error and not block.skip_bad_rows:
@@ -87,7 +98,7 @@ class Source:
                 self.n_skipped += block.n_skipped
                 self.first_skipped = self.first_skipped or block.error
 
-    def _pieces(self) -> Iterator[Callable[[], Block]]:
+    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         def placed(make: Callable[[], Block], before: int, size: int) -> Block:
             block = make()
             block.progress = (before + block.progress * size) / (self.size or 1)
@@ -96,7 +107,7 @@ class Source:
         before = 0
         for index in range(len(self._parts)):
             part = self._part(index, keep=index == 0)
-            for make in part.pieces():
+            for make in part.pieces(max_rows):
                 yield partial(placed, make, before, part.size or 0)
             before += part.size or 0
 
@@ -132,6 +143,8 @@ def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -
         format = shown[0] if shown and not options.separator else "csv"
     if format == "jsonl":
         return JsonLines(text, options, expected)
+    if format == "vw":
+        return VwText(text, options)
     if format == "libsvm":
         return Libsvm(text, options)
     return Delimited(text, options, expected, "\t" if format == "tsv" else ",")

@@ -14,6 +14,8 @@ KINDS = {
     "arima": "streamlearn.models.arima:ARIMA",
     "arima-panel": "streamlearn.models.arima.panel:Panel",
     "kmeans": "streamlearn.models.kmeans:KMeans",
+    "linear-classifier": "streamlearn.models.linear:LinearClassifier",
+    "linear-regressor": "streamlearn.models.linear:LinearRegressor",
 }
 
 

@@ -19,7 +19,8 @@ from streamlearn.errors import DataError
 
 BLOCK_CELLS = 1 << 18
 BLOCK_BYTES = 4 << 20
-SAMPLED_GROUPS = 16
+# Only the start of a row group is cheap to reach. With few groups or rows, all are read.
+SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -120,18 +121,22 @@ class Parquet:
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.name}: cannot read it as Parquet: {error}") from None
 
-    def _batches(self, file: Any, groups: list[int] | None = None) -> Iterator[Any]:
+    def _batches(
+        self, file: Any, groups: list[int] | None = None, max_rows: int = BLOCK_CELLS
+    ) -> Iterator[Any]:
         about = file.metadata
         first = about.row_group(0) if about.num_rows else None
         row_bytes = first.total_byte_size // max(first.num_rows, 1) if first else 0
         rows = min(BLOCK_CELLS // max(about.num_columns, 1), BLOCK_BYTES // (row_bytes + 1))
-        batches: Iterator[Any] = file.iter_batches(max(rows, 16), groups, use_threads=False)
+        batches: Iterator[Any] = file.iter_batches(
+            min(max(rows, 16), max_rows), groups, use_threads=False
+        )
         return batches
 
-    def pieces(self) -> Iterator[Callable[[], Block]]:
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         with self._opened() as file:
             done, total = 0, file.metadata.num_rows
-            for batch in self._batches(file):
+            for batch in self._batches(file, max_rows=max_rows):
                 if self._header is None:
                     self._settled(batch)
                 yield partial(self._block, batch, done, (done + len(batch)) / total)
@@ -146,14 +151,14 @@ class Parquet:
     def sample(self, budget: int) -> Block:
         with self._opened() as file:
             count = file.num_row_groups
-            if count < SAMPLED_GROUPS:
+            if count < SAMPLED_GROUPS // 4 or file.metadata.num_rows < SPANNED_ROWS:
                 batches = self._batches(file)
             else:
-                spread = np.linspace(0, count - 1, SAMPLED_GROUPS).astype(int).tolist()
+                spread = np.linspace(0, count - 1, min(count, SAMPLED_GROUPS)).astype(int).tolist()
                 batches = (next(self._batches(file, [group]), None) for group in spread)
-            kept = thinned(filter(None, batches), 2 * budget, lambda b: b.nbytes, _shortened)
-            empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
-            return self._settled(pa.concat_batches(kept) if kept else empty)
+            kept = thinned(filter(None, batches), 2 * budget, _size, _shortened)
+            kept = kept or [pa.RecordBatch.from_pylist([], file.schema_arrow)]
+            return self._settled(pa.concat_batches(kept))
 
     def _settled(self, batch: Any) -> Block:
         block = arrow_block(batch, self.name)
@@ -162,7 +167,11 @@ class Parquet:
         return block
 
 
+def _size(batch: Any) -> int:
+    return int(batch.get_total_buffer_size())
+
+
 def _shortened(batch: Any, size: int) -> Any:
     """A copy, as a slice would keep the whole batch alive."""
-    rows = max(len(batch) * size // max(batch.nbytes, 1), 1)
-    return pa.concat_batches([batch.slice(0, rows)])
+    rows = max(len(batch) * size // max(_size(batch), 1), 1)
+    return batch if rows >= len(batch) else pa.concat_batches([batch.slice(0, rows)])

@@ -1,13 +1,16 @@
-"""JSON Lines and libsvm."""
+"""JSON Lines, libsvm and VW text."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamlearn._core.split import Grid, split_json, split_libsvm
+from streamlearn._core.split import Grid, split_json, split_libsvm, split_vw
 from streamlearn.data.block import Block, Header
 from streamlearn.data.formats.text import HEAD_BYTES, Text, TextPart
 from streamlearn.data.options import ReadOptions
+from streamlearn.data.rows import rows_of
+from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import DataError
 
 MAX_KEYS = 2_000  # every row has room for every key
@@ -18,29 +21,31 @@ class JsonLines(TextPart):
 
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text, options)
-        self._set_keys([])
+        self._expected, self.header = expected, Header([])
         self._find_keys(text.start(HEAD_BYTES))
-        unseen = [name for name in dict.fromkeys(expected) if self.header.find(name) is None]
-        self._set_keys([*self.header.names, *unseen])
 
-    def _set_keys(self, names: list[str]) -> None:
-        self.header = Header(names, sparse=True)
+    def _set_keys(self, seen: list[str], unseen: Sequence[str] = ()) -> None:
+        names = [*seen, *unseen]
+        self.header = Header(names, unseen=unseen)
         keys = [name.encode() for name in names]
         ends = np.cumsum([0, *map(len, keys)], dtype=np.uint32)
         self._key_text, self._keys = b"".join(keys), np.column_stack([ends[:-1], ends[1:]])
 
     def _find_keys(self, text: bytes) -> None:
+        self._set_keys([name for name in self.header.names if name not in self.header.unseen])
         while found := self._split(text).new_keys:
             names = {key.lower(): key.decode(errors="replace") for key in reversed(found) if key}
             new = [name for name in reversed(names.values()) if name not in self.header.names]
             if not new:
-                return
+                break
             if len(self.header.names) + len(new) > MAX_KEYS:
                 raise DataError(
                     f"{self.name}: its rows have more than {MAX_KEYS:,} different keys. "
                     "Put sparse names in a list, or use libsvm or VW text"
                 )
             self._set_keys([*self.header.names, *new])
+        unseen = [name for name in dict.fromkeys(self._expected) if self.header.find(name) is None]
+        self._set_keys(self.header.names, unseen)
 
     def _sample_block(self, text: bytes) -> Block:
         self._find_keys(text)
@@ -57,3 +62,31 @@ class Libsvm(TextPart):
 
     def _split(self, text: bytes) -> Grid:
         return split_libsvm(text)
+
+
+class VwText(TextPart):
+    """Labels, weights and tags are columns; the features come hashed as VW hashes them."""
+
+    def __init__(self, text: Text, options: ReadOptions) -> None:
+        super().__init__(text, options)
+        roles = ["label", "weight", "tag"]
+        self.header = Header(roles, kinds={role: role for role in roles})
+        self._reader = TextReader(TextOptions(skip_bad_rows=True))
+
+    def _split(self, text: bytes) -> Grid:
+        return split_vw(text)
+
+    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
+        block = super()._grid_block(grid, first_line, skip_bad_rows)
+        parsed = self._reader.parse(memoryview(grid.features))
+        block.batch = parsed.batch
+        if parsed.report["status"]:
+            unparsed = ~np.isin(block.lines[block.rows], rows_of(parsed.batch)["line"])
+            cause = self._reader._describe(parsed).partition(": ")[2]
+            block.reject(unparsed, lambda _: cause)
+        return block
+
+    def _sample_block(self, text: bytes) -> Block:
+        found = set(re.findall(rb"\|([^\s:|]+)", text[: 8 * HEAD_BYTES]))
+        self.header.namespaces = frozenset(name.decode(errors="replace") for name in found)
+        return super()._sample_block(text)

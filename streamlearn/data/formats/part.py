@@ -14,7 +14,7 @@ class Part(Protocol):
     name: str
     size: int | None  # in bytes as stored; None for a stream, which can be read only once
 
-    def pieces(self) -> Iterator[Callable[[], Block]]:
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         """The work of making each block, in order. Any thread may do it."""
 
     def sample(self, budget: int) -> Block:

@@ -20,6 +20,7 @@ from streamlearn.errors import DataError
 
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 17
+MAX_CELLS = 1 << 20  # in a block
 MAX_ROW_BYTES = 64 << 20
 SEEK_FROM_BYTES = 32 << 20  # smaller files are sampled as compressed ones are, and so alike
 # How many seconds a stream may pause before we go on with the lines that have come.
@@ -183,12 +184,17 @@ class TextPart:
         """The size of the whole rows at the start of `text`."""
         return text.rfind(b"\n") + 1
 
-    def pieces(self) -> Iterator[Callable[[], Block]]:
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         if not self._settled:
             start = self._rows_of(self._text.start(HEAD_BYTES))
             if settle_styles(self._block(start), self._options, self.separator) and self.size:
                 self.sample(SAMPLE_BYTES)
-        for line, text in self._rows(self._text.chunks()):
+        max_rows = min(max_rows, MAX_CELLS // (len(self.header.names) or 1))
+        for line, n_lines, text in self._rows(self._text.chunks()):
+            size = len(text) * max_rows // (n_lines + 1) + 1
+            while len(first := self._shortened(text, size)) < len(text):
+                yield partial(self._checked_block, first, line, self._text.progress)
+                line, text = line + count_lines(first), text[len(first) :]
             yield partial(self._checked_block, text, line, self._text.progress)
 
     def sample(self, budget: int) -> Block:
@@ -197,7 +203,7 @@ class TextPart:
         elif self._text.is_plain and self.size > SEEK_FROM_BYTES and not self.rows_span_lines:
             pieces = self._sought(self.size, budget)
         else:
-            rows = (text for _, text in self._rows(self._text.chunks()))
+            rows = (text for *_, text in self._rows(self._text.chunks()))
             pieces = thinned(rows, budget, len, self._shortened)
         for index, piece in enumerate(pieces):
             with suppress(DataError):  # the pass over all rows will say where
@@ -228,10 +234,10 @@ class TextPart:
         return text[: self._cut(text[:size])] if size < len(text) else text
 
     def _rows_of(self, start: bytes) -> bytes:
-        return b"".join(text for _, text in self._rows([start]))
+        return b"".join(text for *_, text in self._rows([start]))
 
-    def _rows(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-        """Cut the text anew, at the ends of rows. Each piece comes with its first line."""
+    def _rows(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
+        """Cut the text anew, at the ends of rows. Gives first lines, counts of lines, and texts."""
         rest, line, to_skip = b"", self.skipped_lines, self.skipped_lines
         for chunk in chunks:
             while to_skip and chunk:
@@ -241,12 +247,12 @@ class TextPart:
             size = self._cut(text)
             text, rest = text[:size], text[size:]
             if text:
-                yield line, text
-                line += count_lines(text)
+                yield line, (n_lines := count_lines(text)), text
+                line += n_lines
             if len(rest) > MAX_ROW_BYTES:
                 raise row_too_long(self.name, line)
         if rest:
-            yield line, rest
+            yield line, 1, rest
 
     def _checked_block(self, text: bytes, first_line: int, progress: float) -> Block:
         text = self._text.checked(text, first_line)
@@ -255,7 +261,9 @@ class TextPart:
         return block
 
     def _block(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
-        grid = self._split(text)
+        return self._grid_block(self._split(text), first_line, skip_bad_rows)
+
+    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
         table = Table(len(self.header.names), len(grid))
         table.set_spans(grid.text, grid.spans)
         block = Block(self.header, table, self.name, grid.lines[: len(grid)])

@@ -1,0 +1,22 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.table import Table
+
+IDF_SLOTS: int
+MAX_NGRAMS: int
+
+def name_seed(name: str) -> int: ...
+
+class Encoder:
+    """Built from `streamlearn.data.encoding.Coding`s, in ascending order of group."""
+
+    def __init__(self, codings: list[Any], idf: NDArray[np.uint8] | None) -> None: ...
+    def encode(
+        self, table: Table, indices: list[int | None], rows: NDArray[np.uint32]
+    ) -> tuple[Batch, NDArray[np.uint32] | None]:
+        """Field f reads column `indices[f]`. If any row has a misfit, also gives each row's
+        misfit field plus one, or 0."""

@@ -1,0 +1,91 @@
+# cython: show_performance_hints=False
+"""The fields of csrc/encode.h."""
+
+from libc.math cimport NAN
+from libc.stdlib cimport calloc, free
+
+from streamlearn._core.batch cimport SL_N_GROUPS, Batch
+from streamlearn._core.table cimport Table
+
+import numpy as np
+
+
+cdef extern from "Python.h" nogil:
+    uint32_t Py_UNICODE_TOLOWER(uint32_t)  # a table look-up, which needs no GIL
+
+IDF_SLOTS, MAX_NGRAMS = SL_IDF_SLOTS, SL_MAX_NGRAMS
+KINDS = {
+    "numeric": SL_NUMERIC, "mixed": SL_MIXED, "categorical": SL_CATEGORICAL, "date": SL_DATE,
+    "text": SL_WORDS, "list": SL_LIST, "vector": SL_VALUES, "pairs": SL_PAIRS,
+}
+
+
+cdef uint32_t lower(uint32_t code) noexcept nogil:
+    return Py_UNICODE_TOLOWER(code)
+
+
+def name_seed(str name):
+    cdef bytes encoded = name.encode(errors="replace")
+    return sl_murmur(encoded, len(encoded), 0)
+
+
+cdef bint set_edges(float *edges, Py_ssize_t room, given) except -1:
+    if len(given) > room:
+        raise ValueError("too many bins")
+    for i in range(room):
+        edges[i] = given[i] if i < len(given) else NAN
+    return len(given) > 0
+
+
+cdef class Encoder:
+    def __cinit__(self, list codings, idf):
+        self.n_fields = len(codings)
+        self.fields = <sl_field *>calloc(self.n_fields + 1, sizeof(sl_field))
+        if not self.fields:
+            raise MemoryError
+        if idf is not None:
+            self.idf = idf
+            if len(idf) != SL_IDF_SLOTS or not np.all(idf):
+                raise ValueError("the table of idf is not valid")
+        groups = [coding.group for coding in codings]
+        if groups != sorted(groups) or not all(0 <= group < SL_N_GROUPS for group in groups):
+            raise ValueError("the groups are not valid")
+        for index, coding in enumerate(codings):
+            if not 1 <= coding.ngrams <= SL_MAX_NGRAMS:
+                raise ValueError("the length of n-grams is not valid")
+            field = &self.fields[index]
+            field.kind, field.seed, field.group = KINDS[coding.kind], coding.seed, coding.group
+            field.date_order = ord(coding.date_order[:1] or "\0")
+            field.sparse, field.centre = coding.sparse, coding.centre
+            field.inverse_scale, field.limit = 1 / coding.scale, coding.limit or float("inf")
+            field.has_coarse = set_edges(field.coarse, SL_COARSE_EDGES, coding.coarse)
+            field.has_fine = set_edges(field.fine, SL_FINE_EDGES, coding.fine)
+            field.ngrams, field.lower = coding.ngrams, lower
+            if idf is not None:
+                field.idf = &self.idf[0]
+
+    def __dealloc__(self):
+        free(self.fields)
+
+    def encode(self, Table table not None, list indices, const uint32_t[::1] rows):
+        cdef const uint32_t *listed = table.checked(rows)
+        cdef Batch batch = Batch()
+        cdef uint32_t[::1] misfits = np.empty(rows.shape[0] + 1, np.uint32)
+        cdef Py_ssize_t n_misfits
+        cdef size_t f
+        cdef sl_column *columns = <sl_column *>calloc(self.n_fields + 1, sizeof(sl_column))
+        if not columns:
+            raise MemoryError
+        try:
+            for f in range(self.n_fields):
+                if indices[f] is not None:
+                    columns[f] = table.column(indices[f])[0]
+            with nogil:
+                n_misfits = sl_encode_rows(
+                    self.fields, columns, self.n_fields, listed, rows.shape[0], &batch.c, &misfits[0]
+                )
+        finally:
+            free(columns)
+        if n_misfits < 0:
+            raise MemoryError
+        return batch, misfits.base[:-1] if n_misfits else None

@@ -1,0 +1,21 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+
+_Longs = NDArray[np.uint64]
+
+def uniform(seed: int, first: int, count: int) -> NDArray[np.float64]:
+    """Items `first` onwards of the seed's random sequence, each in [0, 1)."""
+
+class Packer:
+    n_rows: int
+    n_words: int
+    def __init__(self, seed: int, piece_words: int) -> None: ...
+    def pack(self, batch: Batch) -> tuple[NDArray[np.uint32], _Longs]:
+        """The records, valid until the next call, and the words at which new pieces start."""
+
+def piece_bounds(index_file: int, pieces: _Longs) -> _Longs:
+    """The first and the end word of each piece."""
+
+def unpack(file: int, bounds: _Longs, seed: int, held: int, held_out: Batch | None) -> Batch: ...

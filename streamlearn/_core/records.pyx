@@ -1,0 +1,97 @@
+# cython: show_performance_hints=False
+"""The records of csrc/spool.h."""
+
+from libc.errno cimport EIO, errno
+from libc.stdint cimport uint32_t, uint64_t
+from posix.unistd cimport pread
+
+from streamlearn._core.batch cimport Batch, sl_batch
+
+import os
+
+import numpy as np
+
+
+cdef extern from "spool.h" nogil:
+    ctypedef struct sl_spool:
+        uint64_t seed, n_rows, n_words, next_piece, piece_words
+    uint64_t sl_random(uint64_t, uint64_t)
+    size_t sl_packed_words(const sl_batch *)
+    size_t sl_pack(sl_spool *, const sl_batch *, uint32_t *, uint64_t *)
+    bint sl_unpack(const uint32_t *, size_t, uint64_t, uint32_t, sl_batch *, sl_batch *)
+
+
+def uniform(uint64_t seed, uint64_t first, size_t count):
+    cdef double[::1] out = np.empty(count)
+    cdef size_t i
+    for i in range(count):
+        out[i] = (sl_random(seed, first + i) >> 11) / 9007199254740992.0
+    return out.base
+
+
+cdef class Packer:
+    cdef sl_spool c
+    cdef object words
+
+    def __cinit__(self, uint64_t seed, size_t piece_words):
+        self.c.seed, self.c.piece_words, self.words = seed, piece_words, ()
+
+    @property
+    def n_rows(self):
+        return self.c.n_rows
+
+    @property
+    def n_words(self):
+        return self.c.n_words
+
+    def pack(self, Batch batch not None):
+        if <size_t>len(self.words) <= sl_packed_words(&batch.c):
+            self.words = np.empty(sl_packed_words(&batch.c) * 5 // 4 + 1, np.uint32)
+        cdef uint32_t[::1] words = self.words
+        cdef uint64_t[::1] starts = np.empty(len(batch) + 1, np.uint64)
+        cdef size_t before = self.c.n_words, n_starts
+        with nogil:
+            n_starts = sl_pack(&self.c, &batch.c, &words[0], &starts[0])
+        return self.words[: self.c.n_words - before], starts.base[:n_starts]
+
+
+cdef int read_at(int file, void *to, size_t size, uint64_t offset) except -1 nogil:
+    cdef ssize_t count
+    while size:
+        count = pread(file, to, size, offset)
+        if count <= 0:
+            with gil:
+                code = errno if count else EIO
+                raise OSError(code, os.strerror(code), "a temporary file")
+        to, size, offset = <char *>to + count, size - count, offset + count
+    return 0
+
+
+def piece_bounds(int index_file, const uint64_t[::1] pieces):
+    cdef uint64_t[:, ::1] bounds = np.empty((pieces.shape[0], 2), np.uint64)
+    cdef Py_ssize_t p
+    with nogil:
+        for p in range(pieces.shape[0]):
+            read_at(index_file, &bounds[p, 0], 16, 8 * pieces[p])
+    return bounds.base
+
+
+def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t held, Batch held_out):
+    cdef size_t n_words = 0, size
+    cdef Py_ssize_t p
+    for p in range(bounds.shape[0]):
+        n_words += bounds[p, 1] - bounds[p, 0]
+    cdef uint32_t[::1] words = np.empty(n_words + 1, np.uint32)
+    cdef Batch batch = Batch()
+    cdef sl_batch *other = NULL if held_out is None else &held_out.c
+    cdef bint done
+    with nogil:
+        n_words = 0
+        for p in range(bounds.shape[0]):
+            size = bounds[p, 1] - bounds[p, 0]
+            read_at(file, &words[n_words], 4 * size, 4 * bounds[p, 0])
+            n_words += size
+        done = sl_unpack(&words[0], n_words, seed, held, &batch.c, other)
+    if not done:
+        raise MemoryError
+    return batch

@@ -1,0 +1,206 @@
+"""Blocks to batches: a fixed function, whose constants are taken from a sample once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.encoder import IDF_SLOTS, Encoder, name_seed
+from streamlearn.data.block import Block, Floats, folded, listed, quoted
+from streamlearn.data.rows import hashes_of, rows_of, taken
+from streamlearn.data.schema import Field, Sample, Schema, require
+from streamlearn.errors import SettingsError
+
+COARSE_BINS, FINE_BINS = 10, 32
+ROWS_PER_BIN = 20
+CLIP = 5.0  # standard deviations
+IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
+FIRST_CROSSED_GROUP, MAX_CROSSED = 128, 128  # the engine takes group ":" for a wildcard
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How one column becomes features: `sl_field` in csrc/encode.h."""
+
+    name: str
+    kind: str
+    seed: int
+    group: int = 0
+    date_order: str = ""
+    ngrams: int = 1
+    sparse: bool = False
+    centre: float = 0.0
+    scale: float = 1.0
+    limit: float = 0.0  # 0 for none
+    coarse: Sequence[float] = ()
+    fine: Sequence[float] = ()
+
+
+class Encoding:
+    def __init__(
+        self,
+        schema: Schema,
+        codings: Sequence[Coding],
+        crosses: Sequence[Sequence[int]] = (),
+        idf: NDArray[np.uint8] | None = None,
+    ) -> None:
+        self.schema, self.codings, self.idf = schema, list(codings), idf
+        self.crosses = crosses  # each is a list of groups
+        fields = {field.name: field for field in schema.fields}
+        self._fields = [fields[coding.name] for coding in codings]
+        self._encoder = Encoder(self.codings, idf)
+
+    def encode(self, block: Block) -> Batch:
+        """The features of the block's rows, unlabelled. Bad rows leave the block."""
+        if (block.batch is None) == bool(self.schema.names("hashed")):
+            raise SettingsError(f"{block.source}: VW text and tables cannot share a model")
+        if block.batch is not None:
+            lines = rows_of(block.batch)["line"]
+            batch = taken(block.batch, lines.searchsorted(block.lines[block.rows]))
+        else:
+            indices = [require(block, field) for field in self._fields]
+            batch, misfits = self._encoder.encode(block.table, indices, block.rows)
+            if misfits is not None:
+                kept = block.reject(misfits > 0, lambda r: self._why(block, r, misfits[r] - 1))
+                batch = taken(batch, np.flatnonzero(kept))
+        batch.source, batch.first_line = block.source, block.first_line
+        rows_of(batch)["line"] = block.lines[block.rows]
+        return batch
+
+    def _why(self, block: Block, row: int, field: int) -> str:
+        name, kind = self.codings[field].name, self.codings[field].kind
+        expected = {"date": "date", "vector": "list of numbers", "pairs": "list of index:value"}
+        return block.misfit(name, row, expected.get(kind, "number"))
+
+    def without_bins(self) -> "Encoding":
+        codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
+        return Encoding(self.schema, codings, self.crosses, self.idf)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """JSON-able data, and arrays by name."""
+        codings = [vars(coding) for coding in self.codings]
+        about = {"schema": self.schema.to_json(), "codings": codings, "crosses": self.crosses}
+        return about, {} if self.idf is None else {"idf": self.idf}
+
+    @classmethod
+    def from_state(cls, about: dict[str, Any], idf: Any) -> Self:
+        codings = [Coding(**coding) for coding in about["codings"]]
+        idf = None if idf is None else np.asarray(idf)
+        return cls(Schema.from_json(about["schema"]), codings, about["crosses"], idf)
+
+
+def fit_encoding(
+    sample: Sample,
+    schema: Schema,
+    cross: Sequence[str] = (),
+    ngrams: int = 1,
+    tfidf: bool = True,
+    bins: bool = True,
+    clip: bool = True,
+) -> Encoding:
+    if schema.names("hashed"):
+        return Encoding(schema, [], [_namespace_groups(term, sample) for term in cross])
+    crossed = [_crossed_names(term, sample, schema) for term in cross]
+    names = sorted({name for term in crossed for name in term}, key=folded)
+    if len(names) > MAX_CROSSED:
+        raise SettingsError(f"at most {MAX_CROSSED} columns can be crossed")
+    groups = {name: group for group, name in enumerate(names, start=FIRST_CROSSED_GROUP)}
+    codings: list[Coding] = []
+    for field in schema.fields:
+        if field.kind == "ignored":
+            continue
+        seed, group = name_seed(folded(field.name)), groups.get(field.name, 0)
+        while any(seed == other.seed for other in codings[-1000:]):  # as for "a" and "A"
+            seed = name_seed(f"{field.name}{seed}")
+        coding = Coding(field.name, field.kind, seed, group, field.date_order, ngrams)
+        codings.append(replace(coding, **_scaling(sample, field, bins, clip)))
+    # The order of the file's columns must not matter. Tokens come last, where they pack best.
+    codings.sort(key=lambda c: (c.group, c.kind in ("categorical", "list"), folded(c.name)))
+    idf = _idf(sample, schema, [c for c in codings if c.kind == "text"]) if tfidf else None
+    return Encoding(schema, codings, [[groups[name] for name in term] for term in crossed], idf)
+
+
+def _namespace_groups(term: str, sample: Sample) -> list[int]:
+    """VW text groups its namespaces by their first byte."""
+    names = term.split(":")
+    seen = {name for block in sample.blocks for name in block.header.namespaces}
+    for name in names:
+        alike = sorted(other for other in seen if other.encode()[:1] == name.encode()[:1])
+        if alike != [name]:
+            cause = "another starts as it does" if name in seen else "there is no such namespace"
+            raise SettingsError(
+                f"cannot cross {quoted(name)}: {cause} among {listed(sorted(seen))}"
+            )
+    return [name.encode()[0] for name in names]
+
+
+def _crossed_names(term: str, sample: Sample, schema: Schema) -> list[str]:
+    names = [sample.resolve(name) for name in term.split(":")]
+    if not 2 <= len(names) <= 4:
+        raise SettingsError(f"a cross names two to four columns, as user:ad does; got {term!r}")
+    for name in set(names) - set(schema.names()):
+        raise SettingsError(f"cannot cross {quoted(name)}: it is the label, the weight or ignored")
+    return names
+
+
+def _scaling(sample: Sample, field: Field, bins: bool, clip: bool) -> dict[str, Any]:
+    if field.kind not in ("numeric", "mixed", "date"):
+        return {}
+    values = sample.times(field.name) if field.kind == "date" else sample.numbers(field.name)
+    values = np.sort(values[np.isfinite(values)])
+    if not len(values):
+        return {}
+    # Where most rows share a value, leaving it out keeps rows short and learning well conditioned.
+    median = values[len(values) // 2]
+    sparse = bool(2 * np.count_nonzero(values == median) > len(values))
+    centre, scale = centre_and_scale(values, median if sparse else None)
+    # A few rows tell too little of the range to clip by it.
+    limit = CLIP if clip and len(values) >= 5 * ROWS_PER_BIN and values[0] < values[-1] else 0
+    scaling = {"sparse": sparse, "centre": centre, "scale": scale, "limit": limit}
+    return {**scaling, **(_bins(values - centre) if bins and field.kind != "date" else {})}
+
+
+def centre_and_scale(values: Floats, centre: float | None = None) -> tuple[float, float]:
+    """The mean, and the root mean square about it, at any magnitude. The scale is never 0."""
+    size = float(np.abs(values).max()) or 1.0
+    shrunk = values / size
+    centre = size * float(shrunk.mean()) if centre is None else float(centre)
+    spread = size * float(np.sqrt(np.square(shrunk - centre / size).mean()))
+    return centre, max(spread if spread > 1e-14 * size else size, 1e-300)
+
+
+def _bins(values: Floats) -> dict[str, list[float]]:
+    """Edges between sorted values: at quantiles of the rows, and of the distinct values."""
+    steps = np.flatnonzero(values[1:] > values[:-1])
+    most = len(values) // ROWS_PER_BIN
+    if len(steps) < 2 or most < 5:
+        return {}
+
+    def edges(chosen: NDArray[np.intp]) -> list[float]:
+        at = steps[sorted(set(np.minimum(chosen, len(steps) - 1).tolist()))]
+        return [float(edge) for edge in np.clip(values[at] / 2 + values[at + 1] / 2, -3e38, 3e38)]
+
+    def shares(count: int) -> Floats:
+        return np.arange(1, count) / count
+
+    fine = edges((shares(min(FINE_BINS, most)) * len(steps)).astype(np.intp))
+    if len(steps) < COARSE_BINS:
+        return {"fine": fine}
+    coarse = edges(np.searchsorted(steps, shares(min(COARSE_BINS, most)) * len(values)))
+    return {"coarse": coarse, "fine": fine} if most > COARSE_BINS else {"coarse": coarse}
+
+
+def _idf(sample: Sample, schema: Schema, codings: list[Coding]) -> NDArray[np.uint8] | None:
+    """1 + log((1 + rows) / (1 + rows with the word)), by slot."""
+    if not codings:
+        return None
+    presence = Encoding(schema, codings)
+    counts = np.zeros(IDF_SLOTS)
+    for block in sample.blocks:
+        counts += np.bincount(hashes_of(presence.encode(block)) % IDF_SLOTS, minlength=IDF_SLOTS)
+    idf = 1 + np.log((1 + len(sample)) / (1 + np.minimum(counts, len(sample))))
+    stored: NDArray[np.uint8] = np.minimum(np.rint(idf * IDF_UNIT), 255).astype(np.uint8)
+    return stored

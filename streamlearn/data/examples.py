@@ -1,0 +1,104 @@
+"""A source as labelled batches."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.records import uniform
+from streamlearn.data.block import Block, Floats, quoted
+from streamlearn.data.encoding import Encoding
+from streamlearn.data.labels import Classes, row_weights
+from streamlearn.data.rows import rows_of
+from streamlearn.data.source import BLOCK_ROWS, Source
+
+MAX_LABEL = 1e15  # in units of the labels' spread
+SCORES_PER_BLOCK = 1 << 19
+
+
+class Quantity(NamedTuple):
+    """A numeric label. Batches hold (label - centre) / scale, so that any scale learns alike."""
+
+    centre: float
+    scale: float
+    is_count: bool = False  # then it cannot be negative
+
+    def read(self, block: Block, label: str) -> Floats:
+        labels = block.numbers(label)
+        scaled = (labels - self.centre) / self.scale
+        bad = (np.abs(scaled) > MAX_LABEL) | ((labels < 0) & self.is_count)
+        why = f"in column {quoted(label)} is out of range for this model\nCorrect the cell"
+        return scaled[block.reject(bad, lambda row: f"the label {labels[row]:g} {why}")]
+
+
+def rows_per_block(target: Classes | Quantity | None) -> int:
+    """Few enough for a score per row and class to stay small."""
+    width = len(target) if isinstance(target, Classes) else 1
+    return min(BLOCK_ROWS, SCORES_PER_BLOCK // max(width, 1))
+
+
+class Examples:
+    """One pass over a source, as blocks and their batches. Rows without a label have NaN.
+
+    New classes join `target` as they come, unless it is `frozen`: then their rows are bad.
+    With `thinned` = (class, rate), only that share of the class is learnt, at weight 1 / rate.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        encoding: Encoding,
+        target: Classes | Quantity,
+        frozen: bool = False,
+        thinned: tuple[int, float] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.source, self._encoding, self._target = source, encoding, target
+        self._frozen, self._thinned, self._seed = frozen, thinned, seed
+        self.n_labelled = self.n_unlabelled = 0
+
+    def __iter__(self) -> Iterator[tuple[Block, Batch]]:
+        target = self._target
+        with closing(self.source.map(self._encoded, rows_per_block(target))) as results:
+            for block, batch, categories in results:
+                rows = rows_of(batch)
+                if isinstance(target, Classes):
+                    target.add(categories[1], block.source)
+                    rows["label"] = target.numbered(*categories)
+                labelled = ~np.isnan(rows["label"])
+                if isinstance(target, Classes) and not self._frozen:
+                    target.count(rows["label"][labelled], rows["weight"][labelled])
+                if self._thinned:
+                    self._thin(rows, *self._thinned)
+                self.n_labelled += (count := int(np.count_nonzero(labelled)))
+                self.n_unlabelled += len(rows) - count
+                yield block, batch
+
+    def _encoded(self, block: Block) -> tuple[Block, Batch, Any]:
+        schema, target = self._encoding.schema, self._target
+        assert schema.label is not None
+        schema.align(block)
+        # Each step may remove bad rows, so results are kept by their row of the table.
+        labels, weights = np.empty(block.table.height), np.ones(block.table.height)
+        if schema.weight and not (self._frozen and block.header.find(schema.weight) is None):
+            found = row_weights(block, schema.weight)
+            weights[block.rows] = found
+        if isinstance(target, Quantity):
+            found = target.read(block, schema.label)
+            labels[block.rows] = found
+        elif self._frozen:
+            target.known(block, schema.label)
+        rows = rows_of(batch := self._encoding.encode(block))
+        rows["weight"] = weights[block.rows]
+        if isinstance(target, Classes):
+            return block, batch, block.categories(schema.label)
+        rows["label"] = labels[block.rows]
+        return block, batch, None
+
+    def _thin(self, rows: Any, common: int, rate: float) -> None:
+        is_common = rows["label"] == common
+        draws = uniform(self._seed + 1, self.n_labelled + self.n_unlabelled, len(rows))
+        rows["held_out"] = is_common & (draws >= rate)
+        rows["weight"][is_common] /= rate

@@ -1,0 +1,129 @@
+"""What is to be predicted: one of some classes, or a quantity."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.data.block import Block, Floats, folded, listed, quoted
+from streamlearn.data.schema import Sample
+from streamlearn.errors import DataError, SettingsError
+
+MAX_CLASSES = 10_000
+MOST_NUMBERED_CLASSES = 20
+MAX_WEIGHT = 1e18
+_CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|category|id|code)$")
+_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.\d+)?")
+
+
+def label_of(sample: Sample, label: str | None) -> str:
+    """The label's column: the one given, or else the one named "label"."""
+    if label is None and "label" not in map(folded, sample.names):
+        raise SettingsError(
+            f"say which column to predict with --label; there are {listed(sample.names, 30)}"
+        )
+    return sample.resolve(str(label or "label"))
+
+
+def suggests_classes(sample: Sample, label: str) -> bool:
+    """Whether labels are names, or a few whole numbers that recur."""
+    numbers = sample.numbers(label)
+    numbers = numbers[~np.isnan(numbers)]
+    finite = numbers[np.isfinite(numbers)]
+    distinct = len(set(finite.tolist()))
+    if 2 * len(finite) <= len(numbers):
+        return True
+    if (finite != np.rint(finite)).any():
+        return False
+    if distinct <= 2 or _CLASS_NAME.search(label):
+        return True
+    return distinct <= MOST_NUMBERED_CLASSES and 3 * distinct <= len(finite)
+
+
+def class_name(label: object) -> str:
+    """The name of a class, as `Block.categories` spells it; "+1" is "1"."""
+    if isinstance(label, bool | np.bool_) or str(label).lower() in ("true", "false"):
+        return str(label).lower()
+    name = str(label).strip()
+    if _NUMBER.fullmatch(name):
+        name = name.removeprefix("+")
+        return name.rstrip("0").rstrip(".") if "." in name else name
+    return name
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by value, or else names by spelling. Of two, the second is the positive class."""
+    names = sorted(names)
+    return sorted(names, key=float) if all(map(_NUMBER.fullmatch, names)) else names
+
+
+class Classes:
+    """Class names, numbered as they come, so that a late class never renumbers the others."""
+
+    def __init__(self, names: Iterable[str] = (), counts: Sequence[float] = ()) -> None:
+        self.names = list(names)
+        self.counts = np.array(counts or [0.0] * len(self.names), float)  # of rows learnt from
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def order(self) -> list[int]:
+        """The classes' numbers, in the order in which users see them."""
+        return [self._numbers[name] for name in in_order(self.names)]
+
+    def values(self) -> NDArray[Any]:
+        """The classes in that order: integers or booleans if they all are, or else strings."""
+        names = in_order(self.names)
+        if set(names) <= {"false", "true"}:
+            return np.array([name == "true" for name in names])
+        are_whole = all(_NUMBER.fullmatch(name) and "." not in name for name in names)
+        return np.array(list(map(int, names))) if are_whole else np.array(names, object)
+
+    def add(self, names: Iterable[str], source: str) -> None:
+        new = [name for name in dict.fromkeys(map(class_name, names)) if name not in self._numbers]
+        if len(self) + len(new) > MAX_CLASSES:
+            raise DataError(
+                f"{source}: the label has more than {MAX_CLASSES:,} classes, such as "
+                f"{listed(new[:3])}. If it is a quantity, pass --task regress"
+            )
+        if new:
+            self._numbers |= {name: number for number, name in enumerate(new, len(self))}
+            self.counts = np.append(self.counts, np.zeros(len(new)))
+            self.names += new
+
+    def count(self, numbers: NDArray[Any], weights: NDArray[Any]) -> None:
+        self.counts += np.bincount(numbers.astype(np.intp), weights, len(self))
+
+    def numbered(self, codes: NDArray[np.int32], names: Sequence[str]) -> Floats:
+        """Each row's class, given `Block.categories`: NaN for no label, -1 for an unknown one."""
+        numbers = [self._numbers.get(class_name(name), -1) for name in names]
+        return np.array([*numbers, np.nan])[codes]
+
+    def known(self, block: Block, label: str, relabel: Mapping[str, str] | None = None) -> Floats:
+        """Each row's class. A label that is not among the classes makes its row bad."""
+        codes, names = block.categories(label)
+        names = [(relabel or {}).get(class_name(name), name) for name in names]
+        numbers = self.numbered(codes, names)
+        return numbers[block.reject(numbers < 0, lambda row: self._unknown(names[codes[row]]))]
+
+    def _unknown(self, name: str) -> str:
+        close = get_close_matches(name.lower(), [known.lower() for known in self.names], n=1)
+        meant = [known for known in self.names if known.lower() in close]
+        return (
+            f"the model has never seen the label {quoted(name)}; it knows "
+            f"{listed(in_order(self.names))}\n"
+            + (f"If it means {quoted(meant[0])}, say so" if meant else "Rename it")
+            + " with evaluate's --relabel FROM TO"
+        )
+
+
+def row_weights(block: Block, weight: str) -> Floats:
+    """Each row's importance; an empty cell is 1. Bad rows leave the block."""
+    weights = np.nan_to_num(block.numbers(weight), nan=1)
+    why = f"a weight must be from 0 to {MAX_WEIGHT:g}, but column {quoted(weight)} has"
+    bad = (weights < 0) | (weights > MAX_WEIGHT)
+    return weights[block.reject(bad, lambda row: f"{why} {weights[row]:g}\nCorrect the cell")]

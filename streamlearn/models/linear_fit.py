@@ -1,0 +1,221 @@
+"""From a linear model's parameters and a source to its state: all the defaults are chosen here."""
+
+import math
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.encoder import MAX_NGRAMS
+from streamlearn.data.block import listed, quoted
+from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
+from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.labels import Classes, class_name, in_order, label_of
+from streamlearn.data.rows import hashes_of
+from streamlearn.data.schema import Sample, infer_schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.sgd import Settings
+from streamlearn.training.job import Job, Summary
+from streamlearn.training.loop import Schedule, train
+
+Params = dict[str, Any]
+
+FEWEST_BITS, MOST_BITS = 18, 22
+SLOTS_PER_FEATURE = 32
+BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
+KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
+KINDS |= {"lists": "list", "ignore": "ignored"}
+FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
+OPTIMIZERS: dict[str, dict[str, Any]] = {
+    "adaptive": {"rate": 0.5},
+    "sgd": {"rate": 0.5, "adaptive": False, "normalized": False, "invariant": False},
+    "ftrl": {"rule": "ftrl", "alpha": 0.1, "beta": 1.0},
+    "coin": {"rule": "coin", "alpha": 4.0, "beta": 1.0},
+}
+LOSSES = {True: ("logistic", "hinge"), False: ("squared", "quantile", "poisson")}
+
+
+def check(params: Params, classify: bool) -> None:
+    for name, allowed in {"loss": LOSSES[classify], "optimizer": OPTIMIZERS}.items():
+        if params[name] not in allowed:
+            raise SettingsError(f"{name} must be one of {', '.join(allowed)}, not {params[name]!r}")
+    whole = {
+        "passes": (1, 10**6),
+        "ngrams": (1, MAX_NGRAMS),
+        "seed": (0, 2**32 - 1),
+        "bits": (1, 31),
+    }
+    for name, (least, most) in whole.items():
+        value = params[name]
+        if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+            raise SettingsError(f"{name} must be a whole number from {least} to {most:,}")
+    for name, most in {"learning_rate": 10**6, "negative_rate": 1, "quantile": 1}.items():
+        if params.get(name) is not None and not 0 < params[name] <= most:
+            raise SettingsError(f"{name} must be above 0 and at most {most:,.0f}")
+    if params.get("quantile", 0.5) != 0.5 and params["loss"] != "quantile":
+        raise SettingsError("quantile needs the loss to be quantile")
+    weights = params.get("class_weight")
+    if weights not in (None, "balanced") and not (
+        isinstance(weights, dict) and all(0 <= weight <= 1e9 for weight in weights.values())
+    ):
+        raise SettingsError("class_weight must be balanced, or a weight of 0 or more by class")
+    _settings(params).check()
+
+
+def _names(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(map(str, value or ()))
+
+
+def named_columns(params: Params) -> list[str]:
+    return [name for option in KINDS for name in _names(params[option])]
+
+
+def _settings(params: Params) -> Settings:
+    """Those that do not depend on the data."""
+    chosen = dict(OPTIMIZERS[params["optimizer"]])
+    if params["learning_rate"] is not None:
+        chosen["rate" if "rate" in chosen else "alpha"] = params["learning_rate"]
+    if params["loss"] in ("logistic", "poisson"):
+        chosen |= {"low": -50, "high": 50}
+    tau = params.get("quantile", 0.5)
+    return Settings(loss=params["loss"], tau=tau, l1=params["l1"], l2=params["l2"], **chosen)
+
+
+def new_state(params: Params, classify: bool, source: Source, job: Job) -> LinearState:
+    sample = source.sample()
+    label = label_of(sample, job.label)
+    kinds = {kind: _names(params[option]) for option, kind in KINDS.items()}
+    schema = infer_schema(sample, label, job.weight, kinds)
+    if not schema.names():
+        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
+        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    target = _classes(sample, label, source) if classify else _quantity(sample, label, params)
+    options = {"ngrams": params["ngrams"], "tfidf": params["tfidf"], "clip": classify}
+    bins = params["bins"] is not False
+    encoding = fit_encoding(sample, schema, _names(params["cross"]), bins=bins, **options)
+    terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
+    bits = params["bits"] or _bits(sample, encoding, source.is_stream)
+    settings = _settings(params)._replace(bits=int(bits), terms=terms)
+    if (
+        params["bins"] is None
+        and not classify
+        and any(c.coarse or c.fine for c in encoding.codings)
+    ):
+        encoding = _with_bins_if_better(encoding, target, settings, sample, params["seed"], job)
+    return LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
+
+
+def _classes(sample: Sample, label: str, source: Source) -> Classes:
+    counts = sample.counts(label)
+    if len(counts) > max(0.9 * counts.total(), 100):
+        raise DataError(
+            f"{source.name}: nearly every row has its own {quoted(label)}, such as "
+            f"{listed(list(counts)[:3])}, so these are not classes. Is it the right --label?"
+        )
+    classes = Classes()
+    classes.add(in_order(map(class_name, counts)), source.name)
+    return classes
+
+
+def _quantity(sample: Sample, label: str, params: Params) -> Quantity:
+    values = sample.numbers(label)
+    values = values[np.isfinite(values)]
+    centre, scale = centre_and_scale(values) if len(values) else (0.0, 1.0)
+    if params["loss"] == "poisson":
+        return Quantity(0.0, centre if centre > 0 else 1.0, is_count=True)
+    return Quantity(centre, scale)
+
+
+def _bits(sample: Sample, encoding: Encoding, is_stream: bool) -> int:
+    """Enough for the sample's features to collide rarely, and for many more to come."""
+    if encoding.crosses or (
+        is_stream and len(encoding.schema.names("numeric")) < len(encoding.codings)
+    ):
+        return MOST_BITS
+    seen = np.zeros(1 << MOST_BITS, bool)
+    for block in sample.blocks:
+        seen[hashes_of(encoding.encode(block)) % len(seen)] = True
+    bits = math.ceil(math.log2(SLOTS_PER_FEATURE * (np.count_nonzero(seen) + 1)))
+    return min(max(bits, FEWEST_BITS), MOST_BITS)
+
+
+def _with_bins_if_better(
+    binned: Encoding, target: Any, settings: Settings, sample: Sample, seed: int, job: Job
+) -> Encoding:
+    errors = []
+    for encoding in binned, (plain := binned.without_bins()):
+        state = LinearState(encoding, target, settings)
+        examples = Examples(Source(sample), encoding, target)
+        schedule = Schedule(seed=seed, only_testing=True)
+        figures = train(state, examples, None, schedule, Job(temp_dir=job.temp_dir)).figures
+        errors.append(figures["rmse"] if figures else math.nan)
+    return binned if errors[0] < (1 - BINS_MUST_GAIN) * errors[1] - 1e-3 * target.scale else plain
+
+
+def resume(state: LinearState, params: Params, first_params: Params, job: Job) -> None:
+    """Take on the parameters that can change in a trained model."""
+    for name in FIXED_AT_FIRST:
+        if params[name] != first_params[name]:
+            raise SettingsError(f"{name} cannot change in a model that is resumed")
+    old = state.encoding
+    schema = replace(
+        old.schema, label=job.label or old.schema.label, weight=job.weight or old.schema.weight
+    )
+    state.encoding = Encoding(schema, old.codings, old.crosses, old.idf)
+    new = _settings(params)
+    changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
+    if params["learning_rate"] != first_params["learning_rate"]:
+        changes |= {"rate": new.rate, "alpha": new.alpha}
+    state.settings = state.settings._replace(**changes)
+    state.ready_engine().configure(state.settings)
+    state.ready_engine().update_state(rate=state.settings.rate)
+
+
+def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary:
+    schedule = _schedule(params, source, job)
+    encoding, target = state.encoding, state.target
+    thinned = None
+    if isinstance(target, Classes):
+        state.class_weight = _class_weight(params["class_weight"], target, source)
+        if params["negative_rate"] < 1:
+            counts = source.sample().counts(encoding.schema.label or "")
+            common = class_name(max(counts, key=counts.__getitem__, default=""))
+            target.add([common] * bool(counts), source.name)
+            thinned = (target.names.index(common), params["negative_rate"]) if counts else None
+    examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed)
+    valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
+    job.watcher.started(encoding.schema)
+    is_new = not state.rows_learnt
+    summary = train(state, examples, valid, schedule, job)
+    if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
+        state.forget()
+        raise DataError(
+            f"{source.name}: every label is {listed(target.names)}, so there is nothing to learn"
+        )
+    return summary
+
+
+def _schedule(params: Params, source: Source, job: Job) -> Schedule:
+    passes, shuffle = params["passes"], params["shuffle"]
+    if job.watcher.wants_predictions and (shuffle or passes not in (None, 1)):
+        raise SettingsError("--predictions means one pass in order, so it cannot shuffle or repeat")
+    if job.watcher.wants_predictions or (source.is_stream and not shuffle and passes is None):
+        passes = 1
+    if shuffle is None:
+        shuffle = not (job.watcher.wants_predictions or (source.is_stream and passes == 1))
+    return Schedule(passes, bool(shuffle), int(params["seed"]))
+
+
+def _class_weight(given: Any, classes: Classes, source: Source) -> dict[str, float] | str | None:
+    if not isinstance(given, dict):
+        return None if given is None else "balanced"
+    weights = {class_name(label): float(weight) for label, weight in given.items()}
+    if (unknown := weights.keys() - set(classes.names)) and not source.is_stream:
+        raise SettingsError(
+            f"class_weight names {listed(sorted(unknown))}, "
+            f"but the classes are {listed(classes.names)}"
+        )
+    return weights

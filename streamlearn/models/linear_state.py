@@ -1,0 +1,192 @@
+"""All that a linear model has learnt: its encoding, its target and its weights."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.linear import Scores, table_bytes
+from streamlearn.data.block import Floats
+from streamlearn.data.encoding import Encoding
+from streamlearn.data.examples import Quantity, rows_per_block
+from streamlearn.data.labels import Classes
+from streamlearn.data.rows import rows_of
+from streamlearn.models.file import ModelFile, write_model
+from streamlearn.models.sgd import Engine, Settings
+from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
+
+MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
+CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
+LATE_CLASS_SCORE = -4.0  # a class that has not been seen so far starts as an unlikely one
+
+
+class LinearState:
+    """The `Learner` of training/loop.py. Two classes share one output; more get one each."""
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        target: Classes | Quantity,
+        settings: Settings,
+        fixed_bits: bool = False,
+        class_weight: Mapping[str, float] | str | None = None,
+    ) -> None:
+        self.encoding, self.target, self.settings = encoding, target, settings
+        self.fixed_bits, self.class_weight = fixed_bits, class_weight
+        self.rows_learnt = 0
+        # Least squares converges; on classes that can be told apart, confidence grows for ever.
+        self.most_passes = 50 if isinstance(target, Classes) else 1000
+        self.engine: Engine | None = None  # made when the number of classes is best known
+
+    @property
+    def batch_rows(self) -> int:
+        return rows_per_block(self.target)
+
+    def learn(self, batch: Batch) -> Floats:
+        engine, rows = self.ready_engine(), rows_of(batch)
+        labels, weights = rows["label"].copy(), rows["weight"].copy()
+        rows["weight"] = self._importance(labels, weights)
+        if isinstance(self.target, Classes) and engine.settings.outputs == 1:
+            rows["label"] = 2 * labels - 1
+        self.rows_learnt += len(batch)
+        scores = engine.learn(batch)
+        rows["label"], rows["weight"] = labels, weights
+        return self._predictions(scores)
+
+    def predict(self, batch: Batch) -> Floats:
+        return self._predictions((self.engine or self.ready_engine()).score(batch))
+
+    def _predictions(self, scores: Scores) -> Floats:
+        raw = np.asarray(scores.raw).astype(float).reshape(-1, scores.n_outputs)
+        if isinstance(self.target, Quantity):
+            return self.truth(np.exp(raw[:, 0]) if self.target.is_count else raw[:, 0])
+        width = len(self.target)
+        if width < 2:
+            return np.ones((len(raw), width))
+        probabilities = np.zeros((len(raw), width))
+        if scores.n_outputs == 1:
+            odds = np.exp(np.clip(raw[:, 0], -700, 700))
+            probabilities[:, 0] = 1 / (1 + odds)
+            probabilities[:, 1] = odds * probabilities[:, 0]
+        else:
+            # Sigmoids over their sum, with the largest factored out so that none underflows.
+            top = np.minimum(raw.max(axis=1, keepdims=True), 0)
+            each = 1 / (np.exp(top) + np.exp(np.minimum(top - raw, 700)))
+            probabilities[:, : scores.n_outputs] = each / each.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def truth(self, labels: Floats) -> Floats:
+        target = self.target
+        return labels * target.scale + target.centre if isinstance(target, Quantity) else labels
+
+    def new_metrics(self, detailed: bool) -> Metrics:
+        return ClassMetrics(detailed) if isinstance(self.target, Classes) else ErrorMetrics()
+
+    def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
+        rows = rows_of(batch)
+        labels, weights = rows["label"], self._importance(rows["label"], rows["weight"])
+        if isinstance(self.target, Quantity):
+            predictions = (predictions - self.target.centre) / self.target.scale
+            errors, tau = labels - predictions, self.settings.tau
+            if self.settings.loss == "poisson":
+                ratios = np.maximum(labels, 1e-30) / np.maximum(predictions, 1e-30)
+                losses = labels * np.log(ratios) - errors
+            else:
+                is_squared = self.settings.loss == "squared"
+                losses = errors**2 if is_squared else np.maximum(tau * errors, (tau - 1) * errors)
+        else:
+            given = predictions[np.arange(len(labels)), labels.astype(np.intp)]
+            losses = -np.log(np.maximum(given, MIN_PROBABILITY))
+        return float((weights * losses).sum()), float(weights.sum(dtype=float))
+
+    def _importance(self, labels: Any, weights: Any) -> Any:
+        if self.class_weight is None or not isinstance(self.target, Classes):
+            return weights
+        counts = self.target.counts
+        if isinstance(self.class_weight, str):
+            by_class = counts.sum() / np.count_nonzero(counts) / np.where(counts, counts, np.inf)
+        else:
+            by_class = np.array([self.class_weight.get(name, 1) for name in self.target.names])
+        return weights * by_class[np.nan_to_num(labels).astype(np.intp)]
+
+    def ready_engine(self) -> Engine:
+        """The engine, with room for every class so far."""
+        classes = len(self.target) if isinstance(self.target, Classes) else 1
+        outputs = classes if classes > 2 else 1
+        if self.engine is None or self.engine.settings.outputs != outputs:
+            bits, planes = self.settings.bits, len(self.settings.planes)
+            while (
+                not self.fixed_bits and table_bytes(1 << bits, outputs, planes) > MOST_TABLE_BYTES
+            ):
+                bits -= 1
+            self.settings = self.settings._replace(bits=bits, outputs=outputs)
+            self.engine = (
+                _grown(self.engine, self.settings) if self.engine else Engine(self.settings)
+            )
+        return self.engine
+
+    def forget(self) -> None:
+        self.engine, self.rows_learnt = None, 0
+
+    def keep(self, file: BinaryIO) -> None:
+        file.truncate(file.seek(0))
+        write_model(file, "engine", *self.ready_engine().saved())
+
+    def go_back(self, file: BinaryIO) -> None:
+        kept = ModelFile(file, "the best pass")
+        self.engine = None  # so that two tables never take up memory at once
+        self.engine = Engine.restored(kept.meta, kept)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        encoding, arrays = self.encoding.state()
+        engine, weights = self.ready_engine().saved()
+        target = self.target
+        about = {
+            "encoding": encoding,
+            "engine": engine,
+            "fixed_bits": self.fixed_bits,
+            "rows_learnt": self.rows_learnt,
+        }
+        if isinstance(target, Classes):
+            about["classes"] = {"names": target.names, "counts": target.counts.tolist()}
+        else:
+            about["quantity"] = target._asdict()
+        return about, arrays | weights
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
+        encoding = Encoding.from_state(
+            about["encoding"], file.read("idf") if "idf" in file else None
+        )
+        target = (
+            Classes(**about["classes"]) if "classes" in about else Quantity(**about["quantity"])
+        )
+        engine = Engine.restored(about["engine"], file)
+        state = cls(encoding, target, engine.settings, about["fixed_bits"])
+        state.engine, state.rows_learnt = engine, about["rows_learnt"]
+        return state
+
+
+def _grown(old: Engine, settings: Settings) -> Engine:
+    """An engine with more outputs. If it has fewer bits, slots that now collide keep one weight."""
+    new, mask, known = Engine(settings), (1 << settings.bits) - 1, max(old.settings.outputs, 2)
+    constant = np.array([CONSTANT_HASH & mask], np.uint32)
+    for piece in old.used_slots()[1]():
+        for slots in np.array_split(np.asarray(piece), math.ceil(settings.outputs / known)):
+            for plane, name in enumerate(old.planes):
+                values = np.asarray(old.learner.read_plane(plane, slots))
+                wide = np.zeros((len(slots), settings.outputs), np.float32)
+                wide[:, :known] = values.reshape(-1, old.settings.outputs)
+                if old.settings.outputs == 1 and name in ("weight", "z"):
+                    wide[:, 0] *= -1  # the first class against the second
+                new.learner.write_plane(plane, slots & mask, wide.ravel())
+    intercepts = np.array(new.learner.read_plane(0, constant))
+    intercepts[known:] = LATE_CLASS_SCORE
+    new.learner.write_plane(0, constant, intercepts)
+    new.learner.state = old.learner.state
+    norms = list(old.learner.norms) * (known // old.settings.outputs)
+    for index, norm in enumerate(norms):
+        new.learner.norms[index] = norm
+    return new

@@ -1,0 +1,98 @@
+"""What `train`, `predict` and `evaluate` ask of a model that learns a label from a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.examples import rows_per_block
+from streamlearn.data.labels import Classes, class_name, row_weights
+from streamlearn.data.output import Coded, Column
+from streamlearn.data.schema import Schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError
+from streamlearn.models.base import Estimator
+from streamlearn.training.job import Job, Summary
+from streamlearn.training.metrics import ClassMetrics, ErrorMetrics
+
+
+class TableModel(Estimator):
+    """A subclass supplies the first four members, and gets the three commands."""
+
+    def _fit_source(self, source: Source, job: Job) -> Summary:
+        """Learn from the source. Tell `job.watcher` of the schema and the progress."""
+        raise NotImplementedError
+
+    @property
+    def _schema(self) -> Schema:
+        raise NotImplementedError
+
+    @property
+    def _classes(self) -> Classes | None:
+        """None for a regression."""
+        raise NotImplementedError
+
+    def _predictions(self, block: Block) -> Floats:
+        """A value per row, or a probability per row and class number. Any thread may call this.
+
+        Bad rows leave the block.
+        """
+        raise NotImplementedError
+
+    def _input_names(self) -> list[str]:
+        return self._schema.names()
+
+    def _block_rows(self) -> int:
+        return rows_per_block(self._classes)
+
+    def _predict_block(self, block: Block) -> dict[str, Column]:
+        self._schema.align(block)
+        return self._columns(self._predictions(block))
+
+    def _columns(self, predictions: Floats) -> dict[str, Column]:
+        if (classes := self._classes) is None:
+            return {"prediction": predictions}
+        order = classes.order()
+        names, probabilities = [classes.names[k] for k in order], predictions[:, order]
+        chosen = Coded(probabilities.argmax(axis=1), names)
+        each = zip(names, probabilities.astype(np.float32).T, strict=True)
+        return {"prediction": chosen, **{f"p_{name}": column for name, column in each}}
+
+    def _evaluate(
+        self, source: Source, label: str | None = None, relabel: Mapping[str, str] | None = None
+    ) -> dict[str, Any]:
+        schema, classes = self._schema, self._classes
+        label = label or schema.label or "label"
+        renamed = {class_name(old): new for old, new in (relabel or {}).items()}
+        order = classes.order() if classes else []
+        ranks = np.append(np.argsort(order), np.nan)
+
+        def scored(block: Block) -> tuple[Floats, Floats, Floats]:
+            schema.align(block)
+            # Each step may remove bad rows, so results are kept by their row of the table.
+            labels, weights = np.empty(block.table.height), np.ones(block.table.height)
+            if schema.weight and block.header.find(schema.weight) is not None:
+                found = row_weights(block, schema.weight)
+                weights[block.rows] = found
+            found = classes.known(block, label, renamed) if classes else block.numbers(label)
+            labels[block.rows] = (
+                ranks[np.nan_to_num(found, nan=-1).astype(int)] if classes else found
+            )
+            predictions = self._predictions(block)
+            predictions = predictions[:, order] if classes else predictions
+            return labels[block.rows], predictions, weights[block.rows]
+
+        metrics = ClassMetrics() if classes else ErrorMetrics()
+        n_unlabelled = 0
+        for labels, predictions, weights in source.map(scored, self._block_rows()):
+            known = ~np.isnan(labels)
+            n_unlabelled += len(known) - int(known.sum())
+            metrics.update(labels[known], predictions[known], weights[known])
+        if np.isnan(metrics.loss):
+            raise DataError(f"{source.name}: it has no row with a label and a weight")
+        report = metrics.report() | {
+            "unlabelled_rows": n_unlabelled,
+            "skipped_rows": source.n_skipped,
+        }
+        return report | ({"classes": [classes.names[k] for k in order]} if classes else {})

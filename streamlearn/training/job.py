@@ -1,0 +1,61 @@
+"""What a run of training is given apart from a model's parameters, and what it gives back."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.schema import Schema
+from streamlearn.data.source import Source
+from streamlearn.files import StrPath
+
+
+class Progress(NamedTuple):
+    stage: str  # such as "reading" or "pass 2"
+    rows: int  # done in this stage
+    share: float | None  # of this stage; None for a stream
+    loss: float | None = None  # of those rows, each scored before it was learnt
+
+
+class Watcher:
+    """Follows a run. This one only calls `callback` with each `Progress`."""
+
+    wants_predictions = False  # if so, the run is one pass in order
+
+    def __init__(self, callback: Callable[[Progress], object] | None = None) -> None:
+        self._callback = callback
+
+    def started(self, schema: Schema) -> None:
+        """The model now has its schema."""
+
+    def progressed(self, progress: Progress) -> None:
+        if self._callback:
+            self._callback(progress)
+
+    def note(self, text: str) -> None:
+        """Something that a user would want to see in a log."""
+
+    def changing(self, rows: int = 0) -> AbstractContextManager[None]:
+        """Surrounds each change to the model, as by learning `rows`. Outside, it can be saved."""
+        return nullcontext()
+
+    def predicted(self, block: Block, predictions: Floats) -> None:
+        """What the model said of each row before it learnt that row."""
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str | None = None
+    weight: str | None = None
+    valid: Source | None = None
+    temp_dir: StrPath | None = None
+    watcher: Watcher = field(default_factory=Watcher)
+
+
+class Summary(NamedTuple):
+    rows: int  # with a label
+    unlabelled_rows: int
+    passes: int
+    figures: dict[str, Any] | None  # from `Metrics.report`
+    tested_on: str  # which rows the figures are of

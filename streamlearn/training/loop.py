@@ -1,0 +1,244 @@
+"""Passes, shuffling and stopping on a holdout, for any learner of batches."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn.data.block import Floats
+from streamlearn.data.examples import Examples
+from streamlearn.data.pipeline import default_threads, ordered_map
+from streamlearn.data.rows import rows_of, taken
+from streamlearn.data.spool import Spool
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.files import scratch_file
+from streamlearn.training.job import Job, Progress, Summary
+from streamlearn.training.metrics import Metrics
+
+HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
+SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
+MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
+MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
+
+
+class Learner(Protocol):
+    rows_learnt: int
+    most_passes: int  # however small the data
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows it should be given at once, at most."""
+
+    def learn(self, batch: Batch) -> Floats:
+        """Learn the labelled rows that are not held out; give each row's earlier prediction."""
+
+    def predict(self, batch: Batch) -> Floats: ...
+
+    def truth(self, labels: Floats) -> Floats:
+        """A batch's labels as metrics take them."""
+
+    def new_metrics(self, detailed: bool) -> Metrics: ...
+
+    def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
+        """The weighted sum of what it minimises, and the sum of the weights."""
+
+    def forget(self) -> None: ...
+    def keep(self, file: BinaryIO) -> None: ...
+    def go_back(self, file: BinaryIO) -> None:
+        """Return to the state that `keep` wrote."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    passes: int | None = None  # None: as many as help on held-out rows
+    shuffle: bool = True
+    seed: int = 0
+    only_testing: bool = False  # stop once the held-out figures are known
+
+
+def train(
+    learner: Learner, examples: Examples, valid: Examples | None, schedule: Schedule, job: Job
+) -> Summary:
+    with ExitStack() as files:
+        return _Run(learner, examples, valid, schedule, job, files).summary()
+
+
+@dataclass
+class _Run:
+    learner: Learner
+    examples: Examples
+    valid: Examples | None
+    schedule: Schedule
+    job: Job
+    files: ExitStack
+
+    def summary(self) -> Summary:
+        examples, passes = self.examples, self.schedule.passes
+        tested_on = "each row before it was learnt"
+        if passes == 1 and not self.schedule.shuffle:
+            metrics = self._in_order()
+        elif passes:
+            spool = self._spooled()
+            metrics = self._pass(spool, 1)
+            for number in range(2, passes + 1):
+                self._pass(spool, number)
+            tested_on += ", in the first pass" * (passes > 1)
+        else:
+            passes, metrics, tested_on = self._until_no_gain(self._spooled())
+        if self.valid and self.schedule.passes:
+            metrics, tested_on = self.learner.new_metrics(detailed=True), self.valid.source.name
+            for _, batch in self.valid:
+                self._record(metrics, batch, self.learner.predict(batch))
+            _require_labels(self.valid)
+        figures = None if math.isnan(metrics.loss) else metrics.report()
+        return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
+
+    def _in_order(self) -> Metrics:
+        metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
+        for block, batch in self.examples:
+            with watcher.changing(len(batch)):
+                predictions = self.learner.learn(batch)
+                watcher.predicted(block, predictions)
+            self._record(metrics, batch, predictions)
+            share = None if self.examples.source.is_stream else block.progress
+            watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
+        _require_labels(self.examples)
+        return metrics
+
+    def _new_spool(self) -> Spool:
+        return self.files.enter_context(Spool(self.job.temp_dir, self.schedule.seed))
+
+    def _spooled(self) -> Spool:
+        spool, is_stream = self._new_spool(), self.examples.source.is_stream
+        try:
+            for block, batch in self.examples:
+                spool.append(batch)
+                if not is_stream and block.progress and spool.n_bytes > 1 << 20:
+                    spool.check_room(block.progress)
+                share = None if is_stream else block.progress
+                self.job.watcher.progressed(Progress("reading", self.examples.n_labelled, share))
+        except BadRowError:
+            self._pass(spool, 1, stage="learning the rows before a bad one")
+            raise
+        _require_labels(self.examples)
+        return spool
+
+    def _until_no_gain(self, spool: Spool) -> tuple[int, Metrics, str]:
+        """Add passes while they lower the loss on held-out rows, then learn those rows too."""
+        learner, held_out = self.learner, self._new_spool()
+        share = min(HELD_SHARE, MOST_HELD_ROWS / max(len(spool), 1))
+        if self.valid or share * len(spool) < FEWEST_HELD_ROWS:
+            share = 0
+        for _, batch in self.valid or ():
+            held_out.append(batch)
+        is_small = spool.n_bytes <= SMALL_BYTES
+        refit = is_small and not learner.rows_learnt
+        kept = self.files.enter_context(scratch_file(self.job.temp_dir))
+
+        progressive = self._pass(spool, 1, share, held_out)
+        if self.valid:
+            _require_labels(self.valid)
+        done, best, least, misses = 1, 1, math.inf, 0
+        for passes in _checkpoints(spool.n_bytes, learner.most_passes):
+            for number in range(done + 1, passes + 1):
+                self._pass(spool, number, share)
+            done = passes
+            loss, metrics = self._test(held_out or spool)
+            if passes == 1 or loss < least:
+                best, best_metrics = passes, metrics
+                if not refit:
+                    learner.keep(kept)
+            if held_out:
+                self.job.watcher.note(f"pass {passes}: held-out loss {metrics.loss:.5g}")
+            misses = 0 if loss < least - MIN_GAIN * abs(loss) else misses + 1
+            least = min(least, loss)
+            if misses > 2 * is_small:
+                break
+
+        if self.schedule.only_testing:
+            return best, best_metrics, "held-out rows"
+        if refit and (share or best < done):
+            with self.job.watcher.changing():
+                learner.forget()
+            for number in range(1, best + 1):
+                self._pass(spool, number, stage=f"all rows, pass {number}")
+        elif not refit:
+            if best < done:
+                with self.job.watcher.changing():
+                    learner.go_back(kept)
+            if share:
+                self._pass(held_out, best, stage="held-out rows")
+        if not held_out:
+            return best, progressive, "each row before it was learnt, in the first pass"
+        return best, best_metrics, self.valid.source.name if self.valid else "held-out rows"
+
+    def _pass(
+        self,
+        spool: Spool,
+        number: int,
+        held: float = 0,
+        held_out: Spool | None = None,
+        stage: str | None = None,
+    ) -> Metrics:
+        metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
+        seed = self.schedule.seed * 1_000_003 + number if self.schedule.shuffle else None
+        for batch in self._batches(spool, seed, held, held_out):
+            with watcher.changing(len(batch)):
+                predictions = self.learner.learn(batch)
+            self._record(metrics, batch, predictions)
+            share = min(metrics.rows / (len(spool) * (1 - held)), 1)
+            watcher.progressed(
+                Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
+            )
+        return metrics
+
+    def _test(self, spool: Spool) -> tuple[float, Metrics]:
+        metrics, totals = self.learner.new_metrics(detailed=True), np.zeros(2)
+        for batch in self._batches(spool):
+            predictions = self.learner.predict(batch)
+            totals += self.learner.loss(batch, predictions)
+            self._record(metrics, batch, predictions)
+        return totals[0] / (totals[1] or 1), metrics
+
+    def _batches(
+        self, spool: Spool, seed: int | None = None, held: float = 0, held_out: Spool | None = None
+    ) -> Iterator[Batch]:
+        threads = self.examples.source.options.threads or default_threads()
+        threads = min(threads, 2 if spool.n_bytes > 4 << 20 else 1)  # one reader keeps up
+        most = self.learner.batch_rows
+        with closing(ordered_map(lambda read: read(), spool.batches(seed, held), threads)) as pairs:
+            for batch, others in pairs:
+                if held_out is not None:
+                    held_out.append(others)
+                for first in range(0, len(batch), most):
+                    rows = np.arange(first, min(first + most, len(batch)))
+                    yield batch if len(rows) == len(batch) else taken(batch, rows)
+
+    def _record(self, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
+        rows = rows_of(batch)
+        labels, weights = rows["label"].astype(float), rows["weight"].astype(float)
+        if (unknown := np.isnan(labels)).any() or rows["held_out"].any():
+            known = ~unknown & (rows["held_out"] == 0)
+            labels, predictions, weights = labels[known], predictions[known], weights[known]
+        metrics.update(self.learner.truth(labels), predictions, weights)
+
+
+def _checkpoints(n_bytes: int, most: int) -> Iterator[int]:
+    """The passes after which to test: 1, 2, 3, 4, 6, 9, ..., as each gains less than the last."""
+    most = min(max(MOST_PASSES, PASS_BUDGET_BYTES // (n_bytes + 1)), most)
+    passes = 1
+    while passes < most:
+        yield passes
+        passes += max(passes // 2, 1)
+    yield most
+
+
+def _require_labels(examples: Examples) -> None:
+    if not examples.n_labelled:
+        skipped = examples.source.first_skipped
+        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+        raise DataError(f"{examples.source.name}: it has no row with a label{cause}")

@@ -1,0 +1,183 @@
+"""How good predictions are, in constant memory. Rows count by their weights."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+MIN_PROBABILITY = 1e-15
+RANKED_SCORES = 1 << 19  # kept exactly, over all classes, before close ones are merged
+MOST_RANKED_CLASSES = 100
+MOST_CONFUSED_CLASSES = 1000
+
+
+class Metrics(Protocol):
+    rows: int
+
+    def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None: ...
+    @property
+    def loss(self) -> float:
+        """Log loss, or root mean squared error."""
+
+    def report(self) -> dict[str, Any]:
+        """Every figure by name, and under "baseline" those of the best constant."""
+
+
+class _Scores:
+    """Weighted scores. Past `capacity`, each run of light neighbours becomes its mean."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._parts = [np.zeros((2, 0))]
+        self.size = 0
+
+    def add(self, scores: Floats, weights: Floats) -> None:
+        self._parts.append(np.array([scores, weights])[:, weights > 0])
+        self.size += len(scores)
+        if self.size > self._capacity:
+            scores, weights = self.distinct()
+            shares = weights * (self._capacity / 4 / (weights.sum() or 1))
+            starts = np.diff(np.floor(np.cumsum(shares)), prepend=-1) > 0
+            starts[1:] |= shares[:-1] > 1  # a heavy tie keeps its exact score
+            first, run = np.flatnonzero(starts), np.cumsum(starts) - 1
+            totals = np.bincount(run, weights)
+            offsets = np.bincount(run, weights * (scores - scores[first][run])) / totals
+            self._parts, self.size = [np.array([scores[first] + offsets, totals])], len(first)
+
+    def distinct(self) -> tuple[Floats, Floats]:
+        """The scores in ascending order, and the weight at each."""
+        scores, weights = np.concatenate(self._parts, axis=1)
+        order = np.argsort(scores)
+        starts = np.diff(scores[order], prepend=-np.inf) > 0
+        return scores[order][starts], np.bincount(np.cumsum(starts) - 1, weights[order])  # type: ignore[return-value]
+
+
+class Ranking:
+    """AUC and average precision: exact up to `capacity` rows of each kind, and close after."""
+
+    def __init__(self, capacity: int) -> None:
+        self.positives, self.negatives = _Scores(capacity), _Scores(capacity)
+
+    def update(self, scores: Floats, positive: NDArray[np.bool_], weights: Floats) -> None:
+        self.positives.add(scores[positive], weights[positive])
+        self.negatives.add(scores[~positive], weights[~positive])
+
+    def result(self) -> tuple[float, float] | None:
+        (scores, positives), (others, negatives) = (
+            self.positives.distinct(),
+            self.negatives.distinct(),
+        )
+        if not len(scores) or not len(others):
+            return None
+        sums = np.append(0, np.cumsum(negatives))
+        below, up_to = sums[others.searchsorted(scores)], sums[others.searchsorted(scores, "right")]
+        hits = np.cumsum(positives[::-1])[::-1]
+        auc = (positives * (below + up_to) / 2).sum() / (hits[0] * sums[-1])
+        precisions = hits / (hits + (sums[-1] - below))
+        return float(auc), float((positives * precisions).sum() / hits[0])
+
+
+class ClassMetrics:
+    """Takes class numbers and a matrix of probabilities, whose width may grow.
+
+    With two classes, precision, recall and ranking are of the second; with more, they are
+    averages over the classes.
+    """
+
+    def __init__(self, detailed: bool = True) -> None:
+        self.rows = 0
+        self._detailed = detailed  # whether to pay for ranking and confusion
+        self._log_loss = 0.0
+        self._counts = np.zeros((3, 0))  # by class: true, predicted, and both
+        self._confusion = np.zeros((0, 0))
+        self._rankings: dict[int, Ranking] = {}
+
+    def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:
+        if not len(labels):
+            return
+        truth, width = labels.astype(np.intp), predictions.shape[1]
+        chosen = predictions[:, 1] > predictions[:, 0] if width == 2 else predictions.argmax(axis=1)
+        given = predictions[np.arange(len(truth)), truth]
+        self.rows += len(truth)
+        self._log_loss -= float((weights * np.log(np.maximum(given, MIN_PROBABILITY))).sum())
+        if more := width - self._counts.shape[1]:
+            self._counts = np.pad(self._counts, [(0, 0), (0, more)])
+        self._counts[0] += np.bincount(truth, weights, width)
+        self._counts[2] += np.bincount(truth, weights * (truth == chosen), width)
+        if not self._detailed:
+            return
+        self._counts[1] += np.bincount(chosen, weights, width)
+        if width <= MOST_CONFUSED_CLASSES:
+            pairs = np.bincount(truth * width + chosen, weights, width**2).reshape(width, width)
+            self._confusion = np.pad(self._confusion, (0, more)) + pairs
+        ranked = [1] if width == 2 else range(width) if width <= MOST_RANKED_CLASSES else []
+        for number in ranked:
+            ranking = self._rankings.setdefault(
+                number, Ranking(max(RANKED_SCORES // len(ranked), 1 << 14))
+            )
+            ranking.update(predictions[:, number], truth == number, weights)
+
+    @property
+    def loss(self) -> float:
+        return self._log_loss / (float(self._counts[0].sum()) or math.nan)
+
+    def report(self) -> dict[str, Any]:
+        true, predicted, both = self._counts
+        shares = true[true > 0] / true.sum()
+        report = {"rows": self.rows, "accuracy": both.sum() / true.sum(), "log_loss": self.loss}
+        if self._detailed:
+            results = [result for r in self._rankings.values() if (result := r.result())]
+            auc, precision = np.mean(results, axis=0).tolist() if results else (None, None)
+            counted = [1] if len(true) == 2 else np.flatnonzero(true + predicted)
+            report |= {
+                "auc": auc,
+                "average_precision": precision,
+                "precision": np.mean(both[counted] / np.maximum(predicted[counted], 1e-300)),
+                "recall": np.mean(both[counted] / np.maximum(true[counted], 1e-300)),
+                "confusion": [
+                    [int(n) if n.is_integer() else n for n in row]
+                    for row in self._confusion.tolist()
+                ],
+            }
+        entropy = abs((shares * np.log(shares)).sum())
+        return report | {"baseline": {"accuracy": shares.max(), "log_loss": entropy}}
+
+
+class ErrorMetrics:
+    """Errors of a regression. Sums are in units of the first labels, lest squares overflow."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._scale = 1.0
+        self._weight = self._squared = self._absolute = self._mean = self._spread = 0.0
+
+    def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:
+        self.rows += len(labels)
+        if not (weight := float(weights.sum())):
+            return
+        if not self._weight:
+            self._scale = float(np.abs(labels).max()) or 1.0
+        errors, labels = (predictions - labels) / self._scale, labels / self._scale
+        self._squared += float((weights * errors**2).sum())
+        self._absolute += float((weights * np.abs(errors)).sum())
+        # Chan, Golub and LeVeque's update, which keeps its precision far from zero.
+        mean = float((weights * labels).sum()) / weight
+        shift, total = mean - self._mean, self._weight + weight
+        self._spread += float((weights * (labels - mean) ** 2).sum())
+        self._spread += shift**2 * self._weight * weight / total
+        self._mean, self._weight = self._mean + shift * weight / total, total
+
+    @property
+    def loss(self) -> float:
+        return self._scale * math.sqrt(self._squared / (self._weight or math.nan))
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "rmse": self.loss,
+            "mae": self._scale * self._absolute / self._weight,
+            "r2": 1 - self._squared / self._spread if self._spread else None,
+            "baseline": {"rmse": self._scale * math.sqrt(self._spread / self._weight)},
+        }
