@@ -5,8 +5,9 @@ import glob
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 from streamlearn.errors import SettingsError
@@ -20,12 +21,15 @@ class _NamedFile(io.FileIO):
 
     def __init__(self, file: str | int, mode: str, known_as: str) -> None:
         self.known_as = known_as
+        self.after_write: Callable[[], None] = lambda: None
         with self._naming_errors():
             super().__init__(file, mode)
 
     def write(self, data: Any) -> int:
         with self._naming_errors():
-            return super().write(data)
+            written = super().write(data)
+            self.after_write()
+        return written
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -36,20 +40,20 @@ class _NamedFile(io.FileIO):
             raise
 
 
-def _buffered(file: str | int, known_as: str, mode: str = "w") -> BinaryIO:
-    raw = _NamedFile(file, mode, known_as)
+def _buffered(raw: _NamedFile) -> BinaryIO:
     return io.BufferedRandom(raw) if raw.readable() else io.BufferedWriter(raw)
 
 
 @contextmanager
-def replacing(path: StrPath, sync: bool = True) -> Iterator[BinaryIO]:
+def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[BinaryIO]:
     """Open a draft that takes the place of `path` only if the block ends without error.
 
     Devices, pipes and "-" (standard output) are written through. Missing folders are made.
+    A `live` file is for someone who follows it, so it takes its place on the first write.
     """
     name = os.fspath(path)
     if (through := _written_through(name)) is not None:
-        with _buffered(through, known_as=name) as file:
+        with _buffered(_NamedFile(through, "w", name)) as file:
             yield file
         return
     target = os.path.realpath(name)  # a link stays a link
@@ -57,8 +61,15 @@ def replacing(path: StrPath, sync: bool = True) -> Iterator[BinaryIO]:
         os.makedirs(os.path.dirname(target), exist_ok=True)
     _remove_abandoned_drafts(target)
     draft = f"{target}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
+
+    @cache
+    def publish() -> None:
+        os.replace(draft, target)
+
     try:
-        with _buffered(draft, known_as=name, mode="x+") as file:
+        with _buffered(raw := _NamedFile(draft, "x+", name)) as file:
+            if live:
+                raw.after_write = publish
             fcntl.flock(file, fcntl.LOCK_EX)  # tells other runs that this draft is alive
             with suppress(FileNotFoundError):
                 os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
@@ -66,7 +77,7 @@ def replacing(path: StrPath, sync: bool = True) -> Iterator[BinaryIO]:
             file.flush()
             if sync:
                 os.fsync(file)
-            os.replace(draft, target)
+            publish()
     finally:
         with suppress(OSError):
             os.unlink(draft)
@@ -80,7 +91,7 @@ def scratch_file(folder: StrPath | None = None) -> BinaryIO:
     if not os.path.isdir(folder):
         raise SettingsError(f"{folder}: no such folder for temporary files")
     with tempfile.TemporaryFile(dir=folder) as file:
-        return _buffered(os.dup(file.fileno()), f"a temporary file in {folder}", "r+")
+        return _buffered(_NamedFile(os.dup(file.fileno()), "r+", f"a temporary file in {folder}"))
 
 
 def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:

@@ -103,18 +103,18 @@ class TextReader:
             self.counts[name] += parsed.report[name]
         if not parsed.report["status"]:
             return
-        message = self._describe(parsed)
+        line = parsed.batch.first_line + parsed.report["bad_line"] + 1
+        message = f"{parsed.batch.source}:{line}:{parsed.column}: {self.cause(parsed)}"
         if not self.options.skip_bad_rows:
             advice = ", or pass" if "\n" in message else "\nCorrect it, or pass"
             raise BadRowError(f"{message}{advice} --skip-bad-rows to drop and count such lines.")
         self.first_skipped = self.first_skipped or message.partition("\n")[0]
 
-    def _describe(self, parsed: Parsed) -> str:
+    def cause(self, parsed: Parsed) -> str:
+        """What is wrong with the first bad line and, on a second line, perhaps what to do."""
         text = parsed.culprit.decode(errors="replace").strip()
         found = repr(text[:60]) + ("..." if len(text) > 60 else "")
-        cause = _CAUSES[parsed.report["status"]].format(found=found, labels=self._valid_labels())
-        line = parsed.batch.first_line + parsed.report["bad_line"] + 1
-        return f"{parsed.batch.source}:{line}:{parsed.column}: {cause}"
+        return _CAUSES[parsed.report["status"]].format(found=found, labels=self._valid_labels())
 
     def _valid_labels(self) -> str:
         low, high, names = self.options.min_label, self.options.max_label, self.options.label_names
