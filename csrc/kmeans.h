@@ -47,6 +47,16 @@ typedef struct {
     float *bias;          /* [padded_k] |u|^2 less its rounding bound; infinite in the padding */
 } sl_centres;
 
+/* The job of finding each row's nearest centre (the first, in a tie) and its distance. */
+typedef struct {
+    const sl_centres *centres;
+    const sl_points *points;
+    const int32_t *barred; /* NULL, or for each row a centre that it may not have, of two or more */
+    int32_t *labels;
+    double *distances;
+    size_t claimed, done; /* rows; both start at zero */
+} sl_labelling;
+
 /* What a stream has seen, and how it draws its sample. Row i enters with probability
  * p = min(1, importance / threshold), and then stands for 1 / p rows like itself. */
 typedef struct {
@@ -72,10 +82,11 @@ size_t sl_kmeans_check(sl_points *points, size_t count);
 
 void sl_kmeans_index(sl_centres *centres, size_t centre);
 size_t sl_kmeans_scratch_floats(const sl_centres *centres);
-/* Each row's nearest centre (the first, in a tie) and its distance. If `barred` is not NULL it
- * names a centre that the row may not have, and there must be two. Threads may share `centres`. */
-void sl_kmeans_nearest(const sl_centres *centres, const sl_points *points, const int32_t *barred,
-                       int32_t *labels, double *distances, float *scratch);
+/* Labels tiles of rows until none is left to claim. Any number of threads may do so at once, each
+ * with its own scratch, and at any time: one that comes late has nothing to do. */
+void sl_kmeans_label(sl_labelling *job, float *scratch);
+/* After sl_kmeans_label(), waits for the tiles that other threads still have in hand. */
+void sl_kmeans_await(sl_labelling *job);
 void sl_kmeans_distances(const sl_centres *centres, const sl_points *points, const int32_t *labels,
                          double *distances);
 

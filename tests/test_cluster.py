@@ -126,3 +126,42 @@ def test_a_bad_cell_stops_the_run_with_its_line_or_is_skipped(command, in_tmp, c
 def test_mistakes_are_named(command, args, message):
     with pytest.raises((SettingsError, DataError), match=message):
         command("shops.csv", *args.split())
+
+
+def test_predict_labels_each_row(command, in_tmp):
+    command("shops.csv", "-k", 2, "-o", "m.sl")
+    done = run("predict", "m.sl", "-", "--keep", "shop", stdin="staff,shop,area\n22,X,90\n2,Y,\n")
+    assert done.stdout == "shop,prediction\nX,1\nY,0\n"
+
+
+def test_a_column_of_lists_is_so_many_columns(command, in_tmp):
+    rows = ["[1.5, 0, 2]", "[2.5, 0, 4]", "null", "[50, 7.5, 0]"]
+    lines = [f'{{"age": {age}, "v": {v}}}\n' for age, v in zip([1, 2, 3, 40], rows, strict=True)]
+    (in_tmp / "v.jsonl").write_text("".join(lines))
+    pd.read_json("v.jsonl", lines=True).to_parquet("v.parquet")
+    for name in "v.jsonl", "v.parquet":
+        result = json.loads(command(name, "-k", 2, "--json", "-o", "m.sl").out)
+        assert result["columns"] == ["age", "v[0]", "v[1]", "v[2]"]
+        assert_allclose(result["centres"], [[2, 2, 0, 3], [40, 50, 7.5, 0]])
+    (in_tmp / "short.jsonl").write_text(lines[0] + '{"age": 1, "v": [1.5, 2]}\n')
+    with pytest.raises(DataError, match=r"short.jsonl:2: expected 3 numbers .* found 2"):
+        command("short.jsonl", "--resume", "m.sl")
+
+
+def test_libsvm_files_may_show_new_indices_late(command, in_tmp):
+    (in_tmp / "a.svm").write_text("1 0:1 2:7\n0 0:3 2:7\n")
+    (in_tmp / "b.svm").write_text("1 2:1 90:5\n")
+    (in_tmp / "c.svm").write_text("1 90:4 5000:1\n1 2:6\n")
+    result = json.loads(command("a.svm", "b.svm", "a.svm", "-k", 2, "--json", "-o", "m.sl").out)
+    expected = np.zeros((2, 91))
+    expected[0, [0, 2]], expected[1, [2, 90]] = [2, 7], [1, 5]
+    assert_allclose(result["centres"], expected)
+    assert sl.load("m.sl").predict("c.svm").tolist() == [1, 0]
+    assert "90=4.5" in command("c.svm", "--resume", "m.sl").out
+
+
+def test_vw_text_is_clustered_by_its_hashed_features_and_weights(command, in_tmp):
+    (in_tmp / "a.vw").write_text("1 |f red:3 |g x\n-1 3 |f red:4 |g x\n1 |f blue:9\n")
+    result = json.loads(command("a.vw", "-k", 2, "--json").out)
+    assert result["sizes"] == [4, 1]
+    assert [sorted(filter(None, centre)) for centre in result["centres"]] == [[1, 3.75], [9]]

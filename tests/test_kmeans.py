@@ -171,7 +171,7 @@ def test_weights_are_not_rescaled_within_each_batch():
 
 
 def test_a_weight_is_so_many_copies():
-    X, _ = blobs(300, 4, 2)
+    X, _ = blobs(300, 4, 5)
     X[0], weights = 1e6, np.arange(300) % 4
     weighted = sl.KMeans(4).fit(X, sample_weight=weights)
     copies = sl.KMeans(4).fit(X.repeat(weights, axis=0))

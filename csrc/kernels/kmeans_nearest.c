@@ -3,6 +3,8 @@
  * With x and u measured from the origin, distance = |x|^2 + score, and score = |u|^2 - 2 x.u.
  * Scores in floats only screen: every centre within rounding of the lowest score is compared by
  * its distance in doubles. So neither large offsets nor the CPU's way to round change a label. */
+#include <sched.h>
+
 #include "kmeans.h"
 #include "simd.h"
 
@@ -92,12 +94,14 @@ SL_INLINE double distance(const sl_centres *c, size_t j, const sl_points *points
 SL_KERNEL(void, sl_kmeans_index, (sl_centres * c, size_t j), (c, j)) {
     const double *centre = c->positions + j * c->d;
     float *slot = panel_at(c, j, 0);
-    double norm = 0;
-    for (size_t i = 0; i < c->d; i++) {
-        const double u = (centre[i] - c->origin[i]) * c->scale[i];
-        slot[i * STRIP] = (float)(-2 * u);
-        norm += u * u;
-    }
+    double sums[4] = {0}; /* one sum would have to wait for each addition */
+    for (size_t i = 0; i < c->d; i += 4)
+        for (size_t lane = 0, at = i; lane < 4 && at < c->d; lane++, at++) {
+            const double u = (centre[at] - c->origin[at]) * c->scale[at];
+            slot[at * STRIP] = (float)(-2 * u);
+            sums[lane] += u * u;
+        }
+    const double norm = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     c->norms[j] = norm;
     c->bias[j] = (float)(norm * (1 - rounding(c->d)));
 }
@@ -206,14 +210,17 @@ SL_INLINE void settle(const sl_centres *c, const sl_points *points, size_t r, co
     *label = best, *nearest = least;
 }
 
-SL_INLINE void nearest(const sl_centres *shared, const sl_points *all, const int32_t *barred,
-                       int32_t *labels, double *distances, float *scores, sl_points_form form) {
-    const sl_centres copy = *shared, *c = &copy; /* copies, which no store can alias */
-    const sl_points own = *all, *points = &own;
+SL_INLINE void label_rows(const sl_labelling *job, size_t start, size_t stop, float *scores,
+                          sl_points_form form) {
+    const sl_centres centres = *job->centres, *c = &centres; /* copies, which no store can alias */
+    const sl_points rows = *job->points, *points = &rows;
+    const int32_t *barred = job->barred;
+    int32_t *labels = job->labels;
+    double *distances = job->distances;
     const size_t d = c->d, tile = form == SL_POINTS_SPARSE ? 1 : TILE;
     float *restrict x = scores + tile * c->padded_k;
-    for (size_t first = 0; first < points->n; first += tile) {
-        const size_t n = points->n - first < tile ? points->n - first : tile;
+    for (size_t first = start; first < stop; first += tile) {
+        const size_t n = stop - first < tile ? stop - first : tile;
         if (form == SL_POINTS_SPARSE) {
             score_sparse(c, points, first, scores);
         } else {
@@ -238,11 +245,18 @@ SL_INLINE void nearest(const sl_centres *shared, const sl_points *all, const int
     }
 }
 
-SL_KERNEL(void, sl_kmeans_nearest,
-          (const sl_centres *c, const sl_points *points, const int32_t *barred, int32_t *labels,
-           double *distances, float *scratch),
-          (c, points, barred, labels, distances, scratch)) {
-    SL_BY_FORM(points, nearest, c, points, barred, labels, distances, scratch);
+SL_KERNEL(void, sl_kmeans_label, (sl_labelling * job, float *scratch), (job, scratch)) {
+    const size_t n = job->points->n, claim = TILE * (1 + 256 / (job->centres->d + 8));
+    for (size_t start; (start = __atomic_fetch_add(&job->claimed, claim, __ATOMIC_RELAXED)) < n;) {
+        const size_t stop = n - start < claim ? n : start + claim;
+        SL_BY_FORM(job->points, label_rows, job, start, stop, scratch);
+        __atomic_fetch_add(&job->done, stop - start, __ATOMIC_RELEASE);
+    }
+}
+
+/* The wait is shorter than it would take to fall asleep and wake. */
+SL_KERNEL(void, sl_kmeans_await, (sl_labelling * job), (job)) {
+    while (__atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < job->points->n) sched_yield();
 }
 
 SL_KERNEL(void, sl_kmeans_distances,

@@ -18,6 +18,9 @@ class Points:
     sparse: bool
     values_per_row: float
     def __init__(self, matrix: Any) -> None: ...
+    @staticmethod
+    def row(values: tuple[Any, ...]) -> Points:
+        """One dense row. Raises TypeError or OverflowError unless all values are fit for use."""
     def __len__(self) -> int: ...
     def part(self, start: int, stop: int) -> Points: ...
 
@@ -33,14 +36,20 @@ class Centres:
     sparse: bool
     def __init__(self, positions: Any, scale: _Doubles, sparse: bool) -> None: ...
     def __len__(self) -> int: ...
-    def nearest(
-        self, points: Points, labels: _Labels, distances: _Doubles, barred: _Labels | None = None
-    ) -> None:
-        """Fill `labels` and `distances`."""
+    def label(self, row: Points) -> int: ...
     def distances(self, points: Points, labels: _Labels) -> _Doubles: ...
     def add(self, points: Points, labels: _Labels, weights: _Doubles) -> None:
         """Add rows to the open mini-batch. The labels must be in range."""
     def move(self, stride: float = 1) -> None: ...
+
+class Labelling:
+    """The job of finding each row's nearest centre, other than its barred one."""
+
+    def __init__(self, centres: Centres, points: Points, barred: _Labels | None) -> None: ...
+    def help(self) -> None:
+        """Do a share of whatever is left, from another thread."""
+    def result(self) -> tuple[_Labels, _Doubles]:
+        """Do the rest, and return the labels and the squared distances."""
 
 class Tally:
     """The counts of a stream, and the weights and labels of its sample."""
@@ -62,9 +71,8 @@ class Tally:
         self,
         centres: Centres,
         points: Points,
-        labels: _Labels,
-        distances: _Doubles,
+        assigned: tuple[_Labels, _Doubles] | None,
         weights: _Doubles | None,
         moments: _Doubles | None,
     ) -> int:
-        """Learn rows until the sample is full, and return how many."""
+        """Learn rows until the sample is full, and return how many. It labels them if need be."""

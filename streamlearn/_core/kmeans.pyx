@@ -1,6 +1,7 @@
 """Carries points and centres to the loops of csrc/kmeans.h."""
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
@@ -32,6 +33,13 @@ cdef extern from "kmeans.h" nogil:
         double *norms
         float *panel
         float *bias
+    ctypedef struct sl_labelling:
+        const sl_centres *centres
+        const sl_points *points
+        const int32_t *barred
+        int32_t *labels
+        double *distances
+        size_t claimed, done
     ctypedef struct sl_kmeans_tally:
         uint64_t seed, n_rows
         double boost, growth, weight, cost, threshold, per_distance
@@ -46,8 +54,8 @@ cdef extern from "kmeans.h" nogil:
     size_t sl_kmeans_check(sl_points *, size_t)
     void sl_kmeans_index(sl_centres *, size_t)
     size_t sl_kmeans_scratch_floats(const sl_centres *)
-    void sl_kmeans_nearest(
-        const sl_centres *, const sl_points *, const int32_t *, int32_t *, double *, float *)
+    void sl_kmeans_label(sl_labelling *, float *)
+    void sl_kmeans_await(sl_labelling *)
     void sl_kmeans_distances(const sl_centres *, const sl_points *, const int32_t *, double *)
     void sl_kmeans_pull(sl_centres *, const sl_points *, const int32_t *, const double *)
     void sl_kmeans_move(sl_centres *, double)
@@ -85,6 +93,17 @@ cdef aligned_floats(size_t count):
     return padded[skip : skip + count]
 
 
+cdef work_on(sl_labelling *job, bint waits):
+    cdef char *scratch = <char *>malloc(64 + sl_kmeans_scratch_floats(job.centres) * sizeof(float))
+    if scratch == NULL:
+        raise MemoryError
+    with nogil:
+        sl_kmeans_label(job, <float *>(scratch + -<size_t>scratch % 64))
+        free(scratch)
+        if waits:
+            sl_kmeans_await(job)
+
+
 cdef class Points:
     cdef sl_points c
     cdef object keep
@@ -111,6 +130,19 @@ cdef class Points:
         with nogil:
             bad = sl_kmeans_check(&self.c, count)
         self.first_bad = bad if bad < count else None
+
+    @staticmethod
+    def row(tuple values):
+        cdef Points points = Points.__new__(Points)
+        cdef size_t d = len(values), i
+        points.matrix = np.empty((1, d))
+        cdef double *row = doubles(points.matrix, d)
+        for i in range(d):
+            row[i] = values[i]
+        points.c = sl_points(SL_POINTS_F64, 1, d, row, NULL, NULL, False)
+        if sl_kmeans_check(&points.c, d) < d:
+            raise OverflowError
+        return points
 
     def __len__(self):
         return self.c.n
@@ -181,18 +213,17 @@ cdef class Centres:
             raise ValueError("the points do not have the form of the centres")
         return &points.c
 
-    def nearest(self, Points points not None, labels, distances, barred=None):
-        cdef const sl_points *rows = self.meeting(points)
-        cdef int32_t *label = integers(labels, rows.n)
-        cdef double *distance = doubles(distances, rows.n)
-        cdef int32_t *bar = NULL if barred is None else integers(barred, rows.n)
-        cdef char *scratch = <char *>malloc(64 + sl_kmeans_scratch_floats(&self.c) * sizeof(float))
-        if scratch == NULL:
-            raise MemoryError
-        with nogil:
-            sl_kmeans_nearest(
-                &self.c, rows, bar, label, distance, <float *>(scratch + -<size_t>scratch % 64))
-        free(scratch)
+    cdef find(self, const sl_points *rows, int32_t *labels, double *distances):
+        cdef sl_labelling job = sl_labelling(&self.c, rows, NULL, labels, distances, 0, 0)
+        work_on(&job, False)
+
+    def label(self, Points row not None):
+        cdef int32_t label
+        cdef double distance
+        if row.c.n != 1:
+            raise ValueError("expected one row")
+        self.find(self.meeting(row), &label, &distance)
+        return label
 
     def distances(self, Points points not None, labels):
         cdef const sl_points *rows = self.meeting(points)
@@ -213,6 +244,27 @@ cdef class Centres:
     def move(self, double stride=1):
         with nogil:
             sl_kmeans_move(&self.c, stride)
+
+
+cdef class Labelling:
+    cdef sl_labelling c
+    cdef object keep
+
+    def __init__(self, Centres centres not None, Points points not None, barred):
+        cdef size_t n = points.c.n
+        labels, distances = np.empty(n, np.int32), np.empty(n)
+        self.keep = labels, distances, centres, points, barred
+        cdef int32_t *bar = NULL if barred is None else integers(barred, n)
+        self.c = sl_labelling(
+            &centres.c, centres.meeting(points), bar, integers(labels, n), doubles(distances, n),
+            0, 0)
+
+    def help(self):
+        work_on(&self.c, False)
+
+    def result(self):
+        work_on(&self.c, True)
+        return self.keep[:2]
 
 
 cdef class Tally:
@@ -255,17 +307,20 @@ cdef class Tally:
     def cost(self):
         return self.c.cost
 
-    def absorb(self, Centres centres not None, Points points not None, labels, distances, weights,
-               moments):
+    def absorb(self, Centres centres not None, Points points not None, assigned, weights, moments):
         cdef sl_points rows = centres.meeting(points)[0]
-        cdef int32_t *label = integers(labels, rows.n)
-        cdef double *distance = doubles(distances, rows.n)
         cdef const double *given = NULL if weights is None else doubles(weights, rows.n)
-        boosted = np.empty(rows.n)
-        cdef double *weight = doubles(boosted, rows.n)
         cdef double *sums = NULL if moments is None else doubles(moments, 4 * rows.d)
         if centres.c.k != self.k:
             raise ValueError("the tally was made for other centres")
+        cdef bytes scratch = PyBytes_FromStringAndSize(NULL, rows.n * (8 + 8 + 4))
+        cdef double *weight = <double *><char *>scratch
+        cdef double *distance = weight + rows.n
+        cdef int32_t *label = <int32_t *>(distance + rows.n)
+        if assigned is None:
+            centres.find(&rows, label, distance)
+        else:
+            label, distance = integers(assigned[0], rows.n), doubles(assigned[1], rows.n)
         with nogil:
             rows.n = sl_kmeans_draw(&self.c, &self.sample, rows.n, label, distance, given, weight)
             sl_kmeans_pull(&centres.c, &rows, label, weight)

@@ -2,13 +2,13 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from streamlearn.cli.cluster_report import Report
 from streamlearn.cli.plots import drawing
+from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
@@ -50,6 +50,7 @@ def _parser() -> Parser:
     add("--centres", metavar="FILE", help="write sizes and centres as CSV; - for standard output")
     add("--plot", metavar="FILE", help="draw the elbow of a range: .png, .svg or .pdf")
     add("--json", action="store_true", help="print one object instead of tables")
+    add("--quiet", action="store_true", help="show no progress and no notes")
     add_source_options(parser)
     return parser
 
@@ -73,21 +74,21 @@ def main(argv: Sequence[str]) -> None:
     on_stdout = [args.output, args.centres, "-" * args.json].count("-")
     if on_stdout > 1:
         parser.error("only one of -o, --centres and --json can go to standard output")
-    refuse_overlap(args.data, filter(None, [args.output, args.centres, args.plot]))
     refuse_overlap(filter(None, [args.resume]), filter(None, [args.centres, args.plot]))
     settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
-    reading = {"weight": args.weight, "ignore": args.ignore or ()}
+    display = Display(args.quiet)
+    reading = {"weight": args.weight, "ignore": args.ignore or (), "progress": display.show}
 
-    with ExitStack() as stack:
+    resumed = _resumed(args, settings) if args.resume else None
+    source = _source(args, resumed._input_names() if resumed else args.columns or [])
+
+    with display, ExitStack() as stack:
         model_file = args.output and stack.enter_context(replacing(args.output))
         centres_file = args.centres and stack.enter_context(replacing(args.centres))
         figure = args.plot and stack.enter_context(drawing(args.plot))
-        if args.resume:
-            model = _resumed(args, settings)
-            source = _source(args, model._input_names())
-            report = Report(model.partial_fit(source, **reading).finish())
+        if resumed:
+            report = Report(resumed.partial_fit(source, **reading).finish())
         else:
-            source = _source(args, args.columns or [])
             report = _fitted(KMeans(**settings, threads=args.threads), source, counts, reading)
         if figure:
             report.draw(figure)
@@ -95,7 +96,7 @@ def main(argv: Sequence[str]) -> None:
             report.write_centres(centres_file)
         if model_file:
             report.model._write(model_file)
-    print(*report.notes(), sep="\n", file=sys.stderr)
+    display.note("\n".join(report.notes()))
     report_skipped(source)
     if args.json:
         print(report.to_json())
@@ -104,7 +105,10 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _source(args: argparse.Namespace, columns: list[str]) -> Source:
-    return open_source(args, [*columns, *(args.ignore or ()), *filter(None, [args.weight])])
+    source = open_source(args, [*columns, *(args.ignore or ()), *filter(None, [args.weight])])
+    outputs = filter(None, [args.output, args.centres, args.plot])
+    refuse_overlap([*args.data, *source.names], outputs)
+    return source
 
 
 def _fitted(template: KMeans, source: Source, counts: range, reading: dict[str, Any]) -> Report:

@@ -12,12 +12,15 @@ from streamlearn.data.block import listed, quoted
 from streamlearn.data.output import CsvWriter
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
+from streamlearn.models.kmeans.tables import Reader
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DOMINANT_SHARE = 0.95  # of the sum of squares between the clusters
 WIDE_COLUMNS = 8  # with more, and fewer clusters than that, each cluster is printed downwards
+MAX_COLUMNS = 60  # with more, only those in which a cluster stands out are printed
+MARKED_COLUMNS = 5
 
 
 @dataclass
@@ -28,10 +31,11 @@ class Report:
     elbow: Elbow | None = None
 
     def notes(self) -> Iterator[str]:
-        model, layout = self.model, self.model._fitted()[1]
+        model, reader = self.model, Reader(self.model._fitted()[1])
         centres, sizes = model.cluster_centers_, model.cluster_sizes_
-        yield f"{model.n_rows_:,} rows; columns: {listed(self._names())}"
-        if left_out := layout.left_out():
+        yield f"{model.n_rows_:,} rows; columns: {listed(reader.names)}"
+        used = set(reader.names)
+        if left_out := [field.name for field in reader.schema.fields if field.name not in used]:
             yield f"left out: {listed(left_out)}"
         if len(centres) < model.n_clusters:
             yield f"only {len(centres):,} of the rows differ, so there are no more clusters"
@@ -53,17 +57,31 @@ class Report:
                 rows.append([str(k), _number(inertia), explained, mark])
             doubt = "" if self.elbow.is_clear else " (the bend is slight, so others may do as well)"
             parts += [_aligned(rows), f"suggested k: {self.elbow.k}{doubt}"]
-        names = [name if name.isprintable() else repr(name) for name in self._names()]
-        figures = np.column_stack([model.cluster_sizes_, model.cluster_inertias_])
-        if not model.is_exact_:
-            figures[:, 0] = np.where(figures[:, 0] > 100, figures[:, 0].round(), figures[:, 0])
-        rows = [["cluster", "size", "sum of squares", *names]]
-        for number, values in enumerate(np.hstack([figures, model.cluster_centers_])):
-            rows.append([str(number), *map(_number, values)])
-        downwards = len(names) > max(WIDE_COLUMNS, len(figures))
-        parts.append(_aligned(list(zip(*rows, strict=True)) if downwards else rows))
+        parts.append(_aligned(self._cluster_rows()))
         parts.append(f"within-cluster sum of squares{self._units()}: {_number(model.inertia_)}")
         return "\n\n".join(parts)
+
+    def _cluster_rows(self) -> Sequence[Sequence[str]]:
+        model = self.model
+        names = [name if name.isprintable() else repr(name) for name in self._names()]
+        sizes, centres = model.cluster_sizes_, model.cluster_centers_
+        if not model.is_exact_:
+            sizes = np.where(sizes > 100, sizes.round(), sizes)
+        if len(names) > MAX_COLUMNS:
+            marked = np.abs(centres - np.average(centres, 0, sizes)) / model.scale_
+            chosen = np.argsort(-marked, axis=1, kind="stable")[:, :MARKED_COLUMNS]
+            cells = [
+                [f"{names[i]}={c[i]:.3g}" for i in row]
+                for row, c in zip(chosen, centres, strict=True)
+            ]
+            names = ["most distinctive", *[""] * (MARKED_COLUMNS - 1)]
+        else:
+            cells = [list(map(_number, centre)) for centre in centres]
+        rows = [["cluster", "size", "sum of squares", *names]]
+        for j, inertia in enumerate(model.cluster_inertias_):
+            rows.append([str(j), _number(sizes[j]), _number(inertia), *cells[j]])
+        downwards = len(names) > max(WIDE_COLUMNS, len(sizes))
+        return list(zip(*rows, strict=True)) if downwards else rows
 
     def to_json(self) -> str:
         model = self.model

@@ -1,17 +1,15 @@
 """The public face of k-means."""
 
-import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Integral, Real
 from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.data.block import Block
-from streamlearn.data.pipeline import default_threads
-from streamlearn.errors import DataError, SettingsError, StreamlearnError
+from streamlearn.data.pipeline import ordered_map
+from streamlearn.errors import DataError, NotFittedError, SettingsError
 from streamlearn.models.base import Estimator
 from streamlearn.models.file import ModelFile
 from streamlearn.models.kmeans import storage
@@ -23,22 +21,16 @@ from streamlearn.models.kmeans.inputs import (
     batches,
     is_stream,
     layout_of,
+    quick_row,
     refuse_new_keys,
 )
-from streamlearn.models.kmeans.revision import SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE
 from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign
+from streamlearn.models.kmeans.settings import Settings, check_size, cluster_count, thread_count
 from streamlearn.models.kmeans.stream import Stream
-from streamlearn.models.kmeans.tables import Table, fields_of, is_source, read_block
+from streamlearn.models.kmeans.tables import Reader, Table, is_source
 
-MAX_CLUSTERS = 65_536
-MAX_CENTRE_VALUES = 2**27  # clusters times columns: 1 GB for each of the few arrays of that shape
-MAX_SAMPLE_VALUES = 2**23
+CHUNK_VALUES = 2**18
 FIT_SAMPLE_FACTOR = 8  # `fit` puts accuracy before speed
-SPARSE_VALUES_PER_ROW = 256  # assumed, as the sample's size must not depend on the first batch
-
-
-class NotFittedError(StreamlearnError, ValueError, AttributeError):
-    """The model is asked for something before it has learnt."""
 
 
 class KMeans(Estimator):
@@ -111,8 +103,8 @@ class KMeans(Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Learn from scratch in one pass, then search thoroughly. `y` is not used.
 
-        For files, `weight=` names a column of weights, `ignore=` lists columns to leave out, and
-        other keywords say how to read them, as `separator=";"` does.
+        For files, `weight=` names a column of weights, `ignore=` lists columns to leave out,
+        `progress=` is called after each block, and other keywords say how to read them.
         """
         fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
         with self._lock:
@@ -131,7 +123,7 @@ class KMeans(Estimator):
         >>> {k: model.inertia_ for k, model in KMeans().fit_each(rows, [2, 3, 4]).items()}
         {2: 101.0, 3: 1.0, 4: 0.5}
         """
-        counts = [_whole("n_clusters", k, 1, MAX_CLUSTERS) for k in n_clusters]
+        counts = [cluster_count(k) for k in n_clusters]
         if not counts:
             raise SettingsError("n_clusters lists no number")
         reader = self._with(max(counts))
@@ -141,13 +133,6 @@ class KMeans(Estimator):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Go on learning. The result does not depend on how the rows are cut into calls."""
         with self._lock:
-            if self._learnt is not None:
-                stream = self._learnt[0]
-                if self._fixed() != (stream.k, stream.growth, stream.moments is not None):
-                    raise SettingsError(
-                        "n_clusters, half_life and standardize cannot change on the way; call fit"
-                    )
-                stream.threads = self._threads()
             self._learn(X, sample_weight, reading)
         return self
 
@@ -164,7 +149,11 @@ class KMeans(Estimator):
     def learn_one(self, x: Any, w: float = 1.0) -> None:
         """Learn a dict, or a sequence of numbers, with weight `w`."""
         with self._lock:
-            self._take([x], None if w == 1 else w)
+            if self._learnt and w == 1 and (row := quick_row(x, self._learnt[1])) is not None:
+                self._figures = None
+                self._learnt[0].learn(row, None)
+            else:
+                self._take([x], w)
 
     def predict(self, X: Any, **reading: Any) -> Labels:
         """The number of each row's nearest centre."""
@@ -172,7 +161,8 @@ class KMeans(Estimator):
 
     def predict_one(self, x: Any) -> int:
         centres, layout = self._current()
-        return int(assign(centres, as_points(as_matrix([x], layout.names)[0], layout))[0][0])
+        row = quick_row(x, layout, extra_keys=True)
+        return centres.label(row or as_points(as_matrix([x], layout.names)[0], layout))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
         """Fit rows that are in memory, and label them."""
@@ -253,12 +243,14 @@ class KMeans(Estimator):
         self, X: Any, weights: Any, reading: dict[str, Any], sample_factor: int = 1
     ) -> tuple[Points, Doubles | None] | None:
         """Returns the rows and their weights, if they are all in memory."""
-        self._fixed()
+        settings = Settings.checked(self.get_params())
+        if self._learnt is not None:
+            settings.resume(self._learnt[0])
         if weights is not None and (is_source(X) or is_stream(X)):
             raise SettingsError("sample_weight is for rows in memory; for files, pass weight=NAME")
         if is_source(X):
             table = Table(X, self._learnt[1] if self._learnt else None, self.columns, **reading)
-            for points, row_weights in table.points():
+            for points, row_weights in table.points(learning=True):
                 self._absorb(points, row_weights, table.layout, sample_factor)
             return None
         if reading:
@@ -286,43 +278,21 @@ class KMeans(Estimator):
         return points, checked
 
     def _absorb(self, points: Points, weights: Doubles | None, layout: Layout, factor: int) -> None:
+        width = points.matrix.shape[1]
         if self._learnt is None:
-            self._learnt = self._new_stream(points.matrix[:0].copy(), layout, factor), layout
+            settings = Settings.checked(self.get_params())
+            stream = settings.new_stream(points.matrix[:0].copy(), layout.sparse, factor)
+            self._learnt = stream, layout._replace(width=width)
+        stream, layout = self._learnt
+        if width > layout.width:  # a sparse file shows its columns as it goes
+            check_size(stream.k, width)
+            stream.widen(width)
+            self._learnt = stream, layout._replace(width=width)
+        elif width < layout.width:
+            points.matrix.resize((len(points), layout.width))
+            points = Points(points.matrix)
         self._figures = None
-        self._learnt[0].learn(points, weights)
-
-    def _new_stream(self, empty: Any, layout: Layout, sample_factor: int) -> Stream:
-        k, growth, standardize = self._fixed()
-        if k * layout.width > MAX_CENTRE_VALUES:
-            raise SettingsError(
-                f"{k:,} clusters of {layout.width:,} columns are too many; "
-                f"their product may be {MAX_CENTRE_VALUES:,} at most"
-            )
-        if self.sample_size is None:
-            row_values = min(layout.width, SPARSE_VALUES_PER_ROW) if layout.sparse else layout.width
-            capacity = sample_factor * max(SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE * k)
-            capacity = max(min(capacity, MAX_SAMPLE_VALUES // row_values), 16 * k, 256)
-        else:
-            capacity = _whole("sample_size", self.sample_size, 16 * k, 2**28)
-        seed = _whole("seed", self.seed, 0, 2**64 - 1)
-        stream = Stream(k, empty, capacity, seed, growth, standardize)
-        stream.threads = self._threads()
-        return stream
-
-    def _fixed(self) -> tuple[int, float, bool]:
-        """The settings that cannot change: k, the growth of weights per row, and standardising."""
-        half_life = math.inf if self.half_life is None else self.half_life
-        if not isinstance(half_life, Real) or not half_life >= 1:
-            raise SettingsError(f"half_life must be 1 row or more, not {half_life!r}")
-        if isinstance(self.columns, str):
-            raise SettingsError(f"columns must be a list, such as [{self.columns!r}]")
-        k = _whole("n_clusters", self.n_clusters, 1, MAX_CLUSTERS)
-        return k, 2 ** (1 / float(half_life)), bool(self.standardize)
-
-    def _threads(self) -> int:
-        return (
-            default_threads() if self.threads is None else _whole("threads", self.threads, 1, 256)
-        )
+        stream.learn(points, weights)
 
     def _with(self, k: int) -> Self:
         return type(self)(**self.get_params()).set_params(n_clusters=k)
@@ -368,23 +338,25 @@ class KMeans(Estimator):
             return self._figures
 
     def _assigned(self, X: Any, reading: dict[str, Any]) -> Iterator[tuple[Labels, Doubles]]:
-        (centres, layout), threads = self._current(), self._threads()
+        (centres, layout), threads = self._current(), thread_count(self.threads)
         yield np.empty(0, np.int32), np.empty(0)
         if is_source(X):
-            for points, _ in Table(X, layout, None, **reading).points():
+            for points, _ in Table(X, layout, **reading).points(learning=False):
                 yield assign(centres, points, threads)
         elif reading:
             raise SettingsError(f"{min(reading)}= applies only to files")
         else:
             for batch in batches(X) if is_stream(X) else [X]:
-                yield assign(centres, as_points(as_matrix(batch, layout.names)[0], layout), threads)
+                yield from _assigned_in_chunks(
+                    centres, as_matrix(batch, layout.names)[0], layout, threads
+                )
 
     def _input_names(self) -> list[str]:
-        return [field.name for field in fields_of(self._fitted()[1])]
+        return Reader(self._fitted()[1]).names
 
     def _predict_block(self, block: Block) -> dict[str, Labels]:
         centres, layout = self._current()
-        return {"prediction": assign(centres, read_block(block, layout, fields_of(layout))[0])[0]}
+        return {"prediction": assign(centres, Reader(layout).read(block)[0])[0]}
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
         if self._learnt is None:
@@ -404,19 +376,22 @@ class KMeans(Estimator):
         if state is None:
             return
         self._learnt = storage.restored(state, file), Layout(**state["layout"])
-        self._learnt[0].threads = self._threads()
+        self._learnt[0].threads = thread_count(self.threads)
         if "sizes" in file:
             sizes, inertias = (np.asarray(file.read(name)) for name in ("sizes", "inertias"))
             self._figures = sizes, inertias, state["exact_figures"]
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if (
-        not isinstance(value, Integral)
-        or isinstance(value, bool)
-        or not least <= int(value) <= most
-    ):
-        raise SettingsError(
-            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}"
-        )
-    return int(value)
+def _assigned_in_chunks(
+    centres: Centres, matrix: Any, layout: Layout, threads: int
+) -> Iterator[tuple[Labels, Doubles]]:
+    """Each thread converts, checks and labels a chunk while it is in the cache."""
+    n, values = matrix.shape[0], matrix.size  # of a sparse matrix, those that are stored
+    step = max(CHUNK_VALUES * n // max(values, 1), 1)
+
+    def labelled(start: int, threads: int = 1) -> tuple[Labels, Doubles]:
+        return assign(centres, as_points(matrix[start : start + step], layout, start), threads)
+
+    if n <= step:
+        return iter([labelled(0, threads)])
+    return ordered_map(labelled, range(0, n, step), threads)

@@ -10,10 +10,10 @@ import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
 from streamlearn.data.block import listed, quoted
+from streamlearn.data.labels import MAX_WEIGHT
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models.kmeans.sample import Doubles
 
-MAX_WEIGHT = 1e30
 DENSE_COLUMNS = 64  # sparse input that is no wider is quicker as a dense matrix
 ROWS_AT_A_TIME = 4096  # from an iterator of single rows
 _NUMBERS = (float, int, type(None), Real, np.bool_)
@@ -26,14 +26,12 @@ class Layout(NamedTuple):
     sparse: bool
     names: list[str] | None
     schema: dict[str, Any] | None = None  # if those rows came from a file
+    vectors: dict[str, int] | None = None  # the lengths of its columns that hold lists
 
     def column_names(self) -> list[str]:
-        return self.names or [str(position) for position in range(1, self.width + 1)]
-
-    def left_out(self) -> list[str]:
-        """The other columns of the file."""
-        used = set(self.column_names())
-        return [f["name"] for f in (self.schema or {}).get("fields", ()) if f["name"] not in used]
+        """Without names, the indices of sparse rows, or the numbers of a table with no header."""
+        first = 0 if self.sparse and self.schema else 1
+        return self.names or [str(position + first) for position in range(self.width)]
 
 
 def layout_of(matrix: Any, names: list[str] | None, wanted: Sequence[str] | None) -> Layout:
@@ -97,7 +95,21 @@ def as_matrix(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str] | Non
     return matrix, None
 
 
-def as_points(matrix: Any, layout: Layout) -> Points:
+def quick_row(x: Any, layout: Layout, extra_keys: bool = False) -> Points | None:
+    """The point of a plain, complete row. None leaves it to `as_matrix` and `as_points`."""
+    try:
+        if layout.sparse or not (len(x) == layout.width or (extra_keys and type(x) is dict)):
+            return None
+        if type(x) is dict:
+            return Points.row(tuple([x[name] for name in layout.names])) if layout.names else None
+        if type(x) is np.ndarray:
+            x = x.tolist()
+        return Points.row(tuple(x)) if type(x) in (list, tuple) else None
+    except (KeyError, TypeError, OverflowError):
+        return None
+
+
+def as_points(matrix: Any, layout: Layout, first_row: int = 0) -> Points:
     if matrix.shape[1] != layout.width:
         raise DataError(f"expected {layout.width:,} columns, found {matrix.shape[1]:,}")
     if layout.sparse:
@@ -110,9 +122,11 @@ def as_points(matrix: Any, layout: Layout) -> Points:
         matrix = matrix.toarray()
     points = Points(matrix)
     if points.first_bad is not None:
-        raise _bad_value(points, points.first_bad, layout, f"a number within ±{MAX_VALUE:g}")
+        raise _bad_value(
+            points, points.first_bad, first_row, layout, f"a number within ±{MAX_VALUE:g}"
+        )
     if points.sparse and points.has_missing:
-        raise _bad_value(points, int(np.isnan(matrix.data).argmax()), layout, "a number")
+        raise _bad_value(points, int(np.isnan(matrix.data).argmax()), first_row, layout, "a number")
     return points
 
 
@@ -191,7 +205,9 @@ def _from_frame(frame: Any, names: Sequence[str] | None) -> tuple[Doubles, list[
     return matrix, list(columns)
 
 
-def _bad_value(points: Points, index: int, layout: Layout, expected: str) -> BadRowError:
+def _bad_value(
+    points: Points, index: int, first_row: int, layout: Layout, expected: str
+) -> BadRowError:
     matrix = points.matrix
     if points.sparse:
         row, column = matrix.indptr.searchsorted(index, "right") - 1, matrix.indices[index]
@@ -199,5 +215,5 @@ def _bad_value(points: Points, index: int, layout: Layout, expected: str) -> Bad
         row, column = divmod(index, layout.width)
     name = repr(layout.names[column]) if layout.names else column
     return BadRowError(
-        f"row {row}, column {name}: expected {expected}, found {matrix[row, column]}"
+        f"row {first_row + row}, column {name}: expected {expected}, found {matrix[row, column]}"
     )

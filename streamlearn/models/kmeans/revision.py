@@ -8,27 +8,26 @@ from streamlearn._core.kmeans import Centres
 from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, nanoseconds_per_row
 from streamlearn.models.kmeans.search import Search, Solution
 
-SEARCH_SHARE = 0.05  # rows labelled in search, per new row of the stream
-SEARCH_ROWS = 16_384  # a larger sample is thinned to this for search, and used whole to finish
-SEARCH_ROWS_PER_CENTRE = 64
 _FLOWS_PER_CENTRE = 4  # the smaller ones are trickles across borders
 _FAR_TIGHTER = 4
 _TINY = 1e-300
 
 
 class Effort(NamedTuple):
-    """What a revision may spend: so long, but within these numbers of passes over the sample."""
+    """What a revision may spend: so long, but within these numbers of passes over so many rows."""
 
     nanoseconds: float
     least: float
     most: float
+    rows: int  # a larger sample is thinned for the search, and used whole to finish
+    rows_per_centre: int
     tolerance: float  # of the final iteration
 
 
-IN_PASSING = Effort(0, 0, 0, 1e-3)
-SURPRISED = Effort(0, 6, 6, 1e-3)  # enough for one swap
-ON_DEMAND = Effort(1e7, 16, 200, 1e-4)
-THOROUGH = Effort(2e8, 100, 2000, 1e-6)
+IN_PASSING = Effort(0, 0, 0, 4096, 16, 1e-3)
+SURPRISED = Effort(0, 7, 7, 4096, 16, 1e-3)  # enough for one swap
+ON_DEMAND = Effort(1e7, 16, 200, 4096, 32, 1e-4)
+THOROUGH = Effort(2e8, 100, 2000, 16_384, 64, 1e-6)
 
 
 class Origins(NamedTuple):
@@ -65,23 +64,23 @@ def unsampled(weights: Doubles, own: Doubles) -> Doubles:
     return np.maximum(weights - own, 1e-12 * weights + _TINY)
 
 
-def searched(
-    search: Search, start: Doubles, k: int, effort: Effort, new_rows: int, exact: bool
-) -> Solution:
+def searched(search: Search, start: Doubles, k: int, effort: Effort, exact: bool) -> Solution:
     """The best k centres that so much effort finds."""
-    sample, size = search.sample, max(SEARCH_ROWS, SEARCH_ROWS_PER_CENTRE * k)
-    if len(sample) > size:
-        _, labels, distances, _ = search.solution(start)
-        sample, _, _ = sample.thinned(size, labels, distances, len(start), search.rng)
+    found = search.solution(start)
+    if not effort.most and found.k == k:
+        return search.polished(found, 1)
+    size = max(effort.rows, effort.rows_per_centre * k)
+    sample, _, _ = search.sample.thinned(size, found.labels, found.distances, found.k, search.rng)
     one_pass = len(sample) * nanoseconds_per_row(k, sample.points.values_per_row)
     one_pass += 4 * k * len(search.scale)  # to move the centres
-    earned = min(SEARCH_SHARE * new_rows / len(sample), 50)
-    passes = max(min(effort.nanoseconds / one_pass, effort.most), effort.least, earned)
+    passes = max(min(effort.nanoseconds / one_pass, effort.most), effort.least)
     explorer = Search(sample, search.scale, search.rng, search.threads)
-    found = explorer.best(start, k, passes, exact and sample is search.sample)
+    best = explorer.best(start, k, passes, exact and sample is search.sample)
     if sample is not search.sample:
-        found = search.solution(found.centres.positions)
-    return search.polished(found, min(int(passes / 4), 100), effort.tolerance)
+        # Fitted to fewer rows, it needs to beat the old centres on all of them.
+        best = search.polished(search.solution(best.centres.positions), 1)
+        best = found if found.k == k and found.cost < best.cost else best
+    return search.polished(best, min(int(passes / 8), 100), effort.tolerance)
 
 
 def succeeding(

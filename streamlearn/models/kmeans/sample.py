@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn._core.kmeans import Centres, Points
+from streamlearn._core.kmeans import Centres, Labelling, Points
 
 Doubles = NDArray[np.float64]
 Labels = NDArray[np.int32]
@@ -20,6 +20,10 @@ _NANOSECONDS_PER_TASK = 60_000  # less work than this does not pay for handing i
 
 def dense(matrix: Any) -> Doubles:
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64)
+
+
+def take(matrix: Any, rows: Indices) -> Any:
+    return matrix.take(rows, axis=0) if isinstance(matrix, np.ndarray) else matrix[rows]
 
 
 def stack(matrices: Sequence[Any]) -> Any:
@@ -39,25 +43,11 @@ def assign(
     centres: Centres, points: Points, threads: int = 1, barred: Labels | None = None
 ) -> tuple[Labels, Doubles]:
     """Each row's nearest centre, other than its barred one, and its squared distance to it."""
-    n = len(points)
-    labels, distances = np.empty(n, np.int32), np.empty(n)
-    if threads > 1 and n > 1:
-        work = n * nanoseconds_per_row(len(centres), points.values_per_row)
-        threads = min(threads, n, int(work / _NANOSECONDS_PER_TASK))
-    if threads < 2 or n < 2:
-        centres.nearest(points, labels, distances, barred)
-        return labels, distances
-
-    def label(share: int) -> None:
-        start, stop = n * share // threads, n * (share + 1) // threads
-        bars = None if barred is None else barred[start:stop]
-        centres.nearest(points.part(start, stop), labels[start:stop], distances[start:stop], bars)
-
-    others = [_pool(os.getpid()).submit(label, share) for share in range(1, threads)]
-    label(0)
-    for share, other in enumerate(others, 1):
-        label(share) if other.cancel() else other.result()  # never wait for a thread to start
-    return labels, distances
+    job = Labelling(centres, points, barred)
+    work = len(points) * nanoseconds_per_row(len(centres), points.values_per_row)
+    for _ in range(1, min(threads, int(work / _NANOSECONDS_PER_TASK))):
+        _pool(os.getpid()).submit(job.help)
+    return job.result()
 
 
 @cache
@@ -112,5 +102,5 @@ class Sample(NamedTuple):
         order = order[np.argsort(labels[order].astype(np.min_scalar_type(k)), kind="stable")]
         steps = np.floor(chance[order].cumsum() + rng.random())
         kept = np.sort(order[np.diff(steps, prepend=0) > 0])
-        smaller = Sample(Points(self.points.matrix[kept]), self.weights[kept] / chance[kept])
+        smaller = Sample(Points(take(self.points.matrix, kept)), self.weights[kept] / chance[kept])
         return smaller, kept, float(threshold)

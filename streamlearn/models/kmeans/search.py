@@ -13,6 +13,7 @@ LARGE_GAIN = 0.01  # after a move that gains this share of the cost, another is 
 TRIAL_TOLERANCE = 1e-3
 SEEDING_ROWS = 1024
 SEEDING_ROWS_PER_CENTRE = 8
+CONFIRMATIONS = 4  # fresh starts that must find the best cost again, to end the search early
 USE_RATIO = 3  # centres are dropped together only if they are about as useless
 LONG_STRIDE = 1.9  # below 2, a step cannot raise the cost
 
@@ -60,8 +61,9 @@ class Search:
         best = self.polished(best, steps)
         moves = _moves(k)
         size, is_forced = next(moves)
-        gain = 0.0
-        while (self.passes < passes or gain > LARGE_GAIN) and best.cost > 0 and k > 1:
+        gain, confirmations = 0.0, 0
+        is_open = k > 1 and self.passes < passes and not self._is_clear(best)
+        while is_open and (self.passes < passes or gain > LARGE_GAIN):
             if size:
                 trial = self.swapped(best, size, is_forced, steps)
             else:
@@ -69,10 +71,13 @@ class Search:
             gain = 1 - trial.cost / best.cost
             if gain > (0 if exact else 2 * (size or k) / len(self.sample)):
                 best = trial
-            else:
+            elif gain > 0:
                 gain = 0
-            if gain < TRIAL_TOLERANCE:
-                size, is_forced = next(moves)
+            if gain >= TRIAL_TOLERANCE:
+                confirmations, is_open = 0, not self._is_clear(best)
+            else:
+                confirmations += not size and gain > -TRIAL_TOLERANCE
+                (size, is_forced), is_open = next(moves), confirmations < CONFIRMATIONS
         return best
 
     def solution(self, positions: Doubles) -> Solution:
@@ -89,8 +94,8 @@ class Search:
         return centres
 
     def polished(self, start: Solution, steps: int, tolerance: float = TRIAL_TOLERANCE) -> Solution:
-        """Lloyd's iteration, until a step gains less than `tolerance` of the cost."""
-        now = start._replace(centres=self.centres(start.centres.positions))
+        """Lloyd's iteration, until a step gains less than `tolerance`. It uses `start` up."""
+        now = start
         for step in range(steps):
             centres, before = now.centres, now.cost
             centres.mass[:] = 0
@@ -147,9 +152,7 @@ class Search:
         """The k centres whose rows would lose most without them, the last `spared` among them."""
         if start.k == k:
             return start.centres.positions
-        second, farther = assign(start.centres, self.sample.points, self.threads, start.labels)
-        self.passes += 1
-        use = self.sample.by_cluster(start.labels, start.k, farther - start.distances)
+        use, second = self._use(start)
         use[start.k - spared :] = np.inf
         kept, extra = np.ones(start.k, bool), start.k - k
         limit = USE_RATIO * np.sort(use)[extra - 1]
@@ -162,6 +165,19 @@ class Search:
             if heirs.any():
                 use[heirs.argmax()] = np.inf
         return start.centres.positions[kept]
+
+    def _use(self, now: Solution) -> tuple[Doubles, Labels]:
+        """What each centre's rows would lose without it, and each row's second nearest centre."""
+        second, farther = assign(now.centres, self.sample.points, self.threads, now.labels)
+        self.passes += 1
+        return self.sample.by_cluster(now.labels, now.k, farther - now.distances), second
+
+    def _is_clear(self, now: Solution) -> bool:
+        """Whether every centre is worth far more than a new one could save in any cluster."""
+        if now.cost == 0 or now.k == 1:
+            return now.cost == 0
+        costs = self.sample.by_cluster(now.labels, now.k, now.distances)
+        return bool(self._use(now)[0].min() > 2 * costs.max())
 
     def _assigned(self, centres: Centres) -> Solution:
         labels, distances = assign(centres, self.sample.points, self.threads)

@@ -26,7 +26,7 @@ from streamlearn.models.kmeans.revision import (
     succeeding,
     unsampled,
 )
-from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign, stack
+from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign, stack, take
 from streamlearn.models.kmeans.search import Search
 
 BATCH_ROWS = 8192
@@ -63,6 +63,7 @@ class Stream:
         self.scatter = 0.0  # the cost within the groups that `condense` made
         self.revised = (0, 0.0, 0.0)  # the tally's rows, weight and cost at the last revision
         self.settled = False  # that revision was good enough for its centres to be used
+        self._current_at = 0  # the number of rows when the centres were last asked for
         # Moving the centres costs k * d, which a batch of sparse rows must outweigh.
         self.batch_rows = max(BATCH_ROWS, d // 4) if sparse else BATCH_ROWS
         if growth > 1:
@@ -74,13 +75,14 @@ class Stream:
             tally = self.tally
             stop = min(n, start + self.batch_rows - tally.n_rows % self.batch_rows)
             part, before = points.part(start, stop), tally.n_sampled
-            labels, distances = assign(self.centres, part, self.threads)
+            assigned = assign(self.centres, part, self.threads) if stop > start + 1 else None
             own = None if weights is None else weights[start:stop]
             try:
-                taken = tally.absorb(self.centres, part, labels, distances, own, self.moments)
+                taken = tally.absorb(self.centres, part, assigned, own, self.moments)
             finally:  # Ctrl-C tends to land here
                 if tally.n_sampled > before:
-                    self.pieces.append(points.matrix[start + tally.rows[before : tally.n_sampled]])
+                    picked = tally.rows[before : tally.n_sampled]
+                    self.pieces.append(take(points.matrix, picked + start if start else picked))
             start += taken
             batch_ends = tally.n_rows % self.batch_rows == 0
             if tally.n_sampled == len(tally.weights) or (batch_ends and tally.boost > MAX_BOOST):
@@ -88,12 +90,31 @@ class Stream:
             elif batch_ends:
                 self.centres.move()
 
+    def widen(self, d: int) -> None:
+        """Add columns to a sparse stream, in which all rows so far have zeros."""
+
+        def padded(array: Doubles, fill: float = 0) -> Doubles:
+            return np.append(array, np.full((*array.shape[:-1], d - array.shape[-1]), fill), -1)
+
+        old, rows = self.centres, stack(self.pieces)
+        centres = Centres(padded(old.positions), padded(old.scale, 1), True)
+        centres.mass[:], centres.pending[:], centres.pull[:] = (
+            old.mass,
+            old.pending,
+            padded(old.pull),
+        )
+        rows.resize((rows.shape[0], d))
+        moments = None if self.moments is None else padded(self.moments)
+        self.centres, self.pieces, self.moments = centres, [rows], moments
+
     def current(self) -> Centres:
         """Centres that take account of every row so far."""
-        self.centres.move()
-        has_grown = self.tally.weight > (1 + STALE_GROWTH) * self.revised[1]
-        if not self.settled or has_grown or self._is_surprised():
-            self._revise(ON_DEMAND)
+        if self._current_at != self.tally.n_rows:
+            self.centres.move()
+            has_grown = self.tally.weight > (1 + STALE_GROWTH) * self.revised[1]
+            if not self.settled or has_grown or self._is_surprised():
+                self._revise(ON_DEMAND)
+            self._current_at = self.tally.n_rows
         return self.centres
 
     def finished(self, k: int, renumber: bool) -> Self:
@@ -140,8 +161,8 @@ class Stream:
         if not len(sample):  # no row has had any weight
             self.tally = Tally(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
             return
-        search, new_rows = self._search(sample), tally.n_rows - self.revised[0]
-        found = searched(search, self.centres.positions, self.k, effort, new_rows, self.exact)
+        search = self._search(sample)
+        found = searched(search, self.centres.positions, self.k, effort, self.exact)
         draft = copy.copy(self)  # so that an interruption leaves the stream whole
         draft.centres, labels = succeeding(search, origins, found, self.exact, renumber)
         draft.settled = effort in (ON_DEMAND, THOROUGH)
@@ -183,6 +204,8 @@ class Stream:
         """Whether the rows since the last revision lay farther from the centres than is usual."""
         (rows, weight, cost), tally = self.revised, self.tally
         expected = cost * (tally.weight / weight - 1) if weight else 0
+        # New rows lie farther out than those that the centres were fitted to.
+        expected *= 1 + 4 * self.k / max(min(rows, len(tally.weights) / 2), 1)
         luck = 3 * expected / math.sqrt(max(tally.n_rows - rows, 1))
         is_short = len(self.centres) < self.k
         return tally.cost - cost > (0 if is_short else expected + luck + STALE_SURPRISE * cost)

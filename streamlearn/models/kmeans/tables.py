@@ -1,7 +1,8 @@
 """Turns files into points."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,20 +10,25 @@ import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
 from streamlearn.data.block import Block, listed, quoted
+from streamlearn.data.encoding import Coding, Encoding
+from streamlearn.data.labels import row_weights
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.schema import Field, Schema, infer_schema, require
+from streamlearn.data.rows import hashes_of, rows_of
+from streamlearn.data.schema import Field, Sample, Schema, infer_schema, require
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.models.kmeans.inputs import MAX_WEIGHT, Layout, as_points
+from streamlearn.models.kmeans.inputs import Layout, as_points
 from streamlearn.models.kmeans.sample import Doubles
+from streamlearn.training.job import Progress
 
-USED_KINDS = ("numeric",)
+DENSE_KINDS, SPARSE_KINDS = ("numeric", "vector"), ("pairs", "hashed")
 STRAY_SHARE = 0.1  # with no more words than this among its numbers, a column is meant as numbers
+HASHED_COLUMNS = 2**18  # for the features of VW text, as in VW
 
 
 def is_source(X: Any) -> bool:
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike | Source) or hasattr(first, "read")
+    return isinstance(first, str | os.PathLike | Source) or callable(getattr(first, "read", None))
 
 
 class Table:
@@ -32,71 +38,151 @@ class Table:
         self,
         files: Any,
         layout: Layout | None,
-        columns: Sequence[str] | None,
+        columns: Sequence[str] | None = None,
         weight: str | None = None,
         ignore: Sequence[str] = (),
+        progress: Callable[[Progress], object] | None = None,
         **options: Any,
     ) -> None:
-        self.source, self.weight = files, weight
+        self._source, self._weight, self._progress = files, weight, progress
         ignore = [ignore] if isinstance(ignore, str) else ignore
         if not isinstance(files, Source):
-            known = [field.name for field in fields_of(layout)] if layout else columns or ()
+            known = Reader(layout).names if layout else columns or ()
             expected = [*known, *ignore, *filter(None, [weight])]
-            self.source = Source(files, ReadOptions(**options), expected)
-        self.layout = layout or _inferred(self.source, columns, ignore, weight)
+            self._source = Source(files, ReadOptions(**options), expected)
+        self.layout = layout or _inferred(self._source, columns, ignore, weight)
 
-    def points(self) -> Iterator[tuple[Points, Doubles | None]]:
-        fields = fields_of(self.layout)
-        blocks = self.source.map(lambda block: read_block(block, self.layout, fields, self.weight))
+    def points(self, learning: bool) -> Iterator[tuple[Points, Doubles | None]]:
+        """For learning, rows have weights, and sparse ones may be wider than the layout."""
+        reader, done = Reader(self.layout), 0
+        weight = (self._weight or reader.schema.weight) if learning else None
+        blocks = self._source.map(lambda b: (reader.read(b, weight, learning), b.progress))
         with closing(blocks):
-            yield from blocks
+            for (points, weights), share in blocks:
+                yield points, weights
+                if self._progress:
+                    self._progress(
+                        Progress("clustering", done := done + len(points), share or None)
+                    )
+
+
+class Reader:
+    """Reads a layout's columns from blocks. Bad rows leave the block."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._lengths = layout, layout.vectors or {}
+        if layout.schema is None:
+            self.schema = Schema(tuple(Field(name, "numeric") for name in layout.column_names()))
+        else:
+            self.schema = Schema.from_json(layout.schema)
+        self.names = self.schema.names(*DENSE_KINDS, *SPARSE_KINDS)
+        self._numeric = [field for field in self.schema.fields if field.kind == "numeric"]
+        # With a seed of zero, a feature's hash is its position or its index.
+        self._encodings = {
+            f.name: Encoding(self.schema, [Coding(f.name, f.kind, 0)] * (f.kind != "hashed"))
+            for f in self.schema.fields
+            if f.name in self.names and f.kind != "numeric"
+        }
+
+    def read(
+        self, block: Block, weight: str | None = None, widening: bool = False
+    ) -> tuple[Points, Doubles | None]:
+        # Each step may reject rows, so each result comes with the rows that it is for.
+        parts = [(row_weights(block, weight), block.rows)] if weight else []
+        if self._numeric:
+            parts.append((self._numbers(block), block.rows))
+        for name in self._encodings:
+            read = self._vectors if name in self._lengths else self._features
+            parts.append((read(block, name), block.rows))
+        kept = [
+            m if len(rows) == len(block) else m[rows.searchsorted(block.rows)] for m, rows in parts
+        ]
+        weights = kept.pop(0) if weight else None
+        matrix, layout = kept[0] if len(kept) == 1 else np.hstack(kept), self._layout
+        if layout.schema and layout.sparse:
+            if widening:
+                layout = layout._replace(width=max(layout.width, matrix.shape[1]))
+            matrix.resize((len(block), layout.width))  # what is cut is equally far from all centres
+        return as_points(matrix, layout), weights
+
+    def _numbers(self, block: Block) -> Doubles:
+        present = [i for i, field in enumerate(self._numeric) if require(block, field) is not None]
+        names = [self._numeric[i].name for i in present]
+        matrix = block.matrix(names)
+        if (bad := Points(np.ascontiguousarray(matrix)).first_bad) is not None:
+            name = quoted(names[bad % len(names)])
+            why = f"the number in column {name} is beyond ±{MAX_VALUE:g}\nCorrect the cell"
+            huge = np.asarray((np.abs(matrix) > MAX_VALUE).any(axis=1))
+            matrix = matrix[block.reject(huge, lambda _: why)]
+        if len(present) == len(self._numeric):
+            return matrix
+        whole = np.full((len(matrix), len(self._numeric)), np.nan)
+        whole[:, present] = matrix
+        return whole
+
+    def _vectors(self, block: Block, name: str) -> Doubles:
+        length, rows = self._lengths[name], block.rows
+        if block.header.sparse and block.header.find(name) is None:
+            return np.full((len(block), length), np.nan)
+        found = np.array([_length(cell) for cell in block.strings(name)])
+        expected = f"expected {length:,} numbers in column {quoted(name)}"
+        block.reject(
+            (found != length) & (found > 0),
+            lambda r: f"{expected}, found {found[r]:,}\nCorrect the cell",
+        )
+        features = self._features(block, name)
+        features.resize((len(block), length))
+        matrix: Doubles = features.toarray()
+        matrix[found[rows.searchsorted(block.rows)] == 0] = np.nan
+        return matrix
+
+    def _features(self, block: Block, name: str) -> Any:
+        from scipy.sparse import csr_array
+
+        batch = self._encodings[name].encode(block)
+        _, sections, _, _, values = batch.arrays()
+        columns = hashes_of(batch).astype(np.int64)
+        if block.batch is not None:
+            columns %= HASHED_COLUMNS
+        starts = np.append(np.frombuffer(sections, np.uint32)[::2], len(columns))
+        starts = np.append(starts[rows_of(batch)["section"]], len(columns))
+        matrix = csr_array(
+            (np.frombuffer(values, np.float32).astype(np.float64), columns, starts),
+            shape=(len(batch), int(columns.max(initial=0)) + 1),
+        )
+        matrix.sum_duplicates()
+        return matrix
+
+
+def _length(cell: str) -> int:
+    return cell.count(",") + 1 if cell.strip("[] ") else 0
 
 
 def _inferred(
     source: Source, columns: Sequence[str] | None, ignore: Sequence[str], weight: str | None
 ) -> Layout:
     sample = source.sample()
-    if columns is not None:
+    schema = infer_schema(sample, weight=weight, kinds={"ignored": ignore})
+    if columns is None and schema.names(*SPARSE_KINDS):
+        return Layout(1, True, None, schema.to_json())
+    if columns is None:
+        mixed = schema.names("mixed")
+        chosen = [name for name in mixed if np.isinf(sample.numbers(name)).mean() <= STRAY_SHARE]
+    else:
         chosen = [sample.resolve(name) for name in columns]
-        ignore = [*ignore, *(n for n in sample.names if n not in chosen and n != weight)]
-    schema = infer_schema(sample, weight=weight, kinds={"numeric": columns, "ignored": ignore})
-    if faulty := [
-        n for n in schema.names("mixed") if np.isinf(sample.numbers(n)).mean() <= STRAY_SHARE
-    ]:
-        schema = infer_schema(sample, weight=weight, kinds={"numeric": faulty, "ignored": ignore})
-    if not (names := schema.names(*USED_KINDS)):
+        ignore = [*ignore, *(field.name for field in schema.fields if field.name not in chosen)]
+    lists = [name for name in chosen if name in schema.names("vector", "list")]
+    kinds = {"numeric": set(chosen) - set(lists), "vector": lists, "ignored": ignore}
+    schema = infer_schema(sample, weight=weight, kinds=kinds) if chosen else schema
+    vectors = {name: _usual_length(sample, name) for name in schema.names("vector")}
+    names = schema.names("numeric") + [f"{v}[{i}]" for v, n in vectors.items() for i in range(n)]
+    if not names:
         raise DataError(
             f"{source.name}: k-means needs columns of numbers, and there are none among "
             f"{listed(sample.names)}"
         )
-    return Layout(len(names), False, names, schema.to_json())
+    return Layout(len(names), False, names, schema.to_json(), vectors)
 
 
-def fields_of(layout: Layout) -> list[Field]:
-    if layout.schema is not None:
-        return [f for f in Schema.from_json(layout.schema).fields if f.kind in USED_KINDS]
-    return [Field(name, "numeric") for name in layout.column_names()]
-
-
-def read_block(
-    block: Block, layout: Layout, fields: Sequence[Field], weight: str | None = None
-) -> tuple[Points, Doubles | None]:
-    """The block's rows and their weights. Bad rows leave the block."""
-    present = [i for i, field in enumerate(fields) if require(block, field) is not None]
-    names = [fields[i].name for i in present] + ([weight] if weight else [])
-    matrix, weights = block.matrix(names), None
-    if matrix.size and max(np.fmax.reduce(matrix, None), -np.fmin.reduce(matrix, None)) > MAX_VALUE:
-        huge = np.abs(matrix) > MAX_VALUE
-        name = quoted(names[int(huge.argmax()) % len(names)])
-        why = f"the number in column {name} is beyond ±{MAX_VALUE:g}\nCorrect the cell"
-        matrix = matrix[block.reject(np.asarray(huge.any(axis=1)), lambda _: why)]
-    if weight:
-        why = f"expected a weight from 0 to {MAX_WEIGHT:g} in {quoted(weight)}\nCorrect the cell"
-        good = (matrix[:, -1] >= 0) & (matrix[:, -1] <= MAX_WEIGHT)
-        matrix = matrix[block.reject(~good, lambda _: why)]
-        matrix, weights = matrix[:, :-1], matrix[:, -1].copy()
-    if len(present) < len(fields):
-        whole = np.full((len(matrix), len(fields)), np.nan)
-        whole[:, present] = matrix
-        matrix = whole
-    return as_points(matrix, layout), weights
+def _usual_length(sample: Sample, name: str) -> int:
+    return Counter(map(_length, sample.strings(name))).most_common(1)[0][0]
