@@ -41,7 +41,7 @@ def vocabulary(pattern, size, seed):
 
 
 def lines(rng, parts):
-    """Join constant strings and (tokens, effects) columns, behind a label drawn from the effects."""
+    """Join strings and (tokens, effects) columns, behind a label drawn from the effects."""
     effects = [part[1] for part in parts if not isinstance(part, str)]
     score = sum(effects)
     score = 2 * (score - score.mean()) / score.std()

@@ -5,6 +5,7 @@ import glob
 import io
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -125,5 +126,7 @@ def _remove_abandoned_drafts(target: str) -> None:
     for draft in glob.glob(f"{glob.escape(target)}.{'[0-9a-f]' * 8}{DRAFT_SUFFIX}"):
         with suppress(OSError), open(draft, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_size:  # an empty one may be about to take its lock
+            status = os.fstat(file.fileno())
+            # One that is new and empty may be about to take its lock.
+            if status.st_size or time.time() - status.st_mtime > 1:
                 os.unlink(draft)

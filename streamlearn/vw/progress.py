@@ -54,6 +54,8 @@ class Progress:
             f"{overall:8.8} {recent:8.8} {now.rows:12} {weight:14.1f} {shown_label:>14} "
             f"{prediction:14.4f} {n_features:8}{' h' * self.shows_holdout}"
         )
+        if not self.shows_holdout:  # its first "since last" then reaches back to the start
+            now.held_loss = now.held_weight = 0
         self._at_last_row, self._next_weight = now, 2 * weight
 
     def summarise(self, settings: Settings, passes: int, loss: str | None, loss_name: str) -> None:
