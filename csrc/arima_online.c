@@ -5,9 +5,11 @@
 
 #include "cpu.h"
 
+#define UNROLLED _Pragma("GCC unroll 8")
+
 enum { MAX_HALVINGS = 4 };
 static const double MIN_BETA_INFORMATION = 0.01; /* for regressors whose spread is about 1 */
-static const double MIN_INFORMATION = 1e-200;
+static const double MIN_INFORMATION = 1e-100;
 static const double RUNAWAY_ERROR = 8, RUNAWAY_GRADIENT = 1e9; /* times the largest |z| */
 
 static inline double larger(double a, double b) { return a > b ? a : b; }
@@ -82,31 +84,54 @@ static void differentiate_uncertain(sl_arima_filter *f, int64_t t, bool is_gap, 
     if (!f->totals->unsettled) memset(f->dy, 0, (f->de - f->dy) * sizeof(double));
 }
 
-/* Adds weight g g' to the information R, and solves R step = weight g error. Rotations of the
- * factors (Gentleman 1973) cannot make R indefinite, as updating its inverse would. A floor under
- * D bounds the step where the data say nothing, such as along a flat stretch. */
-SL_INLINE void gauss_newton(sl_arima_filter *f, const sl_arma_order *o, const double *gradient,
-                            double error, double weight, double memory, double *step) {
-    const int k = sl_arma_n_coefs(o), n_lagged = sl_arma_n_lagged(o);
+/* Adds g g' / variance to the information R, and solves R step = g error / variance. Rotations of
+ * the factors (Gentleman 1973) cannot make R indefinite, as updating its inverse would. A floor
+ * under D bounds the step where the data say nothing, such as along a flat stretch. */
+SL_INLINE void rotate(sl_arima_filter *f, const int k, const double *gradient, double error,
+                      double variance, double memory, double *step) {
+    const int n_lagged = sl_arma_n_lagged(&f->order);
     const double noise = f->totals->squares / f->totals->weight + MIN_INFORMATION;
-    double rest[SL_ARMA_MAX_COEFS];
-    const double *g = gradient;
-    for (int i = 0; i < k; i++, g = rest) {
-        double *row = f->information + i * k;
+    double *restrict factors = f->information;
+    double rest[SL_ARMA_MAX_COEFS], weight = 1 / variance;
+    UNROLLED for (int i = 0; i < k; i++) rest[i] = gradient[i];
+    UNROLLED for (int i = 0; i < k; i++) {
+        double *row = factors + i * k;
         const double before = larger(memory * row[i], i < n_lagged ? noise : MIN_BETA_INFORMATION);
-        const double x = g[i], after = before + weight * x * x, inverse = 1 / after;
-        const double cosine = before * inverse, sine = weight * x * inverse;
-        for (int j = i + 1; j < k; j++) {
-            const double u = row[j], g_j = g[j];
-            row[j] = cosine * u + sine * g_j;
-            rest[j] = g_j - x * u;
+        const double x = rest[i], ratio = x / before, earlier = variance;
+        row[i] = before + weight * x * x;
+        variance += ratio * x; /* a running sum, so that no division waits for another */
+        weight = 1 / variance;
+        const double cosine = earlier * weight, sine = ratio * weight;
+        UNROLLED for (int j = i + 1; j < k; j++) {
+            const double u = row[j];
+            row[j] = cosine * u + sine * rest[j];
+            rest[j] -= x * u;
         }
-        row[i] = after;
-        step[i] = sine * error;
-        weight *= cosine;
+        rest[i] = sine * error;
     }
-    for (int i = k - 2; i >= 0; i--)
-        for (int j = k - 1; j > i; j--) step[i] -= f->information[i * k + j] * step[j];
+    UNROLLED for (int i = k - 1; i >= 0; i--) {
+        UNROLLED for (int j = k - 1; j > i; j--) rest[i] -= factors[i * k + j] * rest[j];
+        step[i] = rest[i];
+    }
+}
+
+/* With a constant size, the loops unroll and their values stay in registers. */
+static void gauss_newton(sl_arima_filter *f, const double *gradient, double error, double variance,
+                         double memory, double *step) {
+#define SIZED(k)                                                                                   \
+    case k: rotate(f, k, gradient, error, variance, memory, step); break
+    const int k = sl_arma_n_coefs(&f->order);
+    switch (k) {
+        SIZED(1);
+        SIZED(2);
+        SIZED(3);
+        SIZED(4);
+        SIZED(5);
+        SIZED(6);
+        SIZED(7);
+        SIZED(8);
+    default: rotate(f, k, gradient, error, variance, memory, step);
+    }
 }
 
 /* Shortens one factor's step until it leads to a stable polynomial. */
@@ -175,7 +200,7 @@ void sl_arima_learn(sl_arima_filter *f, double y, const double *regressors, doub
     totals->weight = memory * totals->weight + 1;
     totals->squares = memory * totals->squares + weight * error * error;
     totals->peak = larger(memory * totals->peak, adapt ? 0 : fabs(f->e[now]));
-    gauss_newton(f, o, gradient, error, weight, memory, step);
+    gauss_newton(f, gradient, error, predicted.variance, memory, step);
     if (!adapt) return;
     /* The residual under the new coefficients is the better estimate of e. */
     f->e[now] -= weight * take_step(f, o, gradient, step);

@@ -158,7 +158,8 @@ def _forecast(feed: Feed, args: argparse.Namespace) -> Forecast:
             return Forecast(*[np.full(args.horizon or 1, np.nan)] * 4)
         series = f"series {listed(feed.key)}" if feed.key else "the series"
         raise DataError(f"{series} has no values, only gaps")
-    horizon = args.horizon or (1 if args.follow else feed.model.seasonal_order_[3] or USUAL_HORIZON)
+    season = feed.model._fitted.order.season
+    horizon = args.horizon or (1 if args.follow else season if season > 1 else USUAL_HORIZON)
     return feed.model.forecast(horizon, level=args.level)
 
 
