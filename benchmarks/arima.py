@@ -76,6 +76,18 @@ def online():
         online_case(name, process)
 
 
+def log_likelihood(y, process, coefs):
+    """By statsmodels, because statsforecast's own figure is approximate after differencing."""
+    from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+    order, seasonal = orders(process)
+    lagged = [value for name, value in coefs.items() if name not in ("mean", "intercept")]
+    centred = y - coefs.get("mean", coefs.get("intercept", 0))
+    seasonal = seasonal if seasonal[3] > 1 else None
+    options = {"simple_differencing": True, "concentrate_scale": True}
+    return SARIMAX(centred, None, order, seasonal, **options).loglike(np.array(lagged))
+
+
 def exact_case(name, process, n):
     from statsforecast.models import ARIMA as Peer
 
@@ -85,7 +97,8 @@ def exact_case(name, process, n):
         ours=lambda: ARIMA(order, seasonal).fit(y),
         peer=lambda: Peer(order, seasonal[3], seasonal[:3]).fit(y),
     )
-    gain = models["ours"].log_likelihood_ - models["peer"].model_["loglik"]
+    ours, theirs = models["ours"].coef_, models["peer"].model_["coef"]
+    gain = log_likelihood(y, process, ours) - log_likelihood(y, process, theirs)
     assert gain > -0.05, f"{name}: our log likelihood is lower by {-gain}"
     times = (f"{time * 1e3:,.1f}" for time in seconds.values())
     print_row(name, f"{n:,}", *times, f"{seconds['peer'] / seconds['ours']:.1f}x", f"{gain:+.2f}")

@@ -2,6 +2,7 @@
 
 import pickle
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -216,6 +217,27 @@ def test_a_regressor_that_starts_constant_is_learnt_later():
     x = (np.arange(5000) > 1000) * np.random.default_rng(1).integers(0, 2, 5000)
     model = ARIMA((1, 0, 0)).partial_fit(simulate(5000, ar=[0.5]) + 4 * x, x)
     assert model.coef_["x1"] == pytest.approx(4, abs=0.1)
+
+
+def test_a_stream_may_begin_with_fewer_values_than_regressors():
+    X = np.random.default_rng(1).normal(size=(40, 3))
+    model = ARIMA((1, 0, 0))
+    for row in X:
+        model.learn_one(row @ [1, 2, 3], row)
+        ahead = model.predict_one([1, 1, 1])
+    assert ahead == pytest.approx(6)
+
+
+def test_a_model_of_the_first_release_carries_on():
+    """Saved part of the way through a gap, so that every part of the filter is in use."""
+    x = np.cos(np.arange(140.0))
+    y = np.arange(140) ** 2 % 17 + 5 * x
+    y[98:100] = np.nan
+    saved = sl.load(Path(__file__).parent / "models" / "arima-0.1.sl")
+    fresh = ARIMA((1, 1, 1), (0, 0, 1, 4), trend="drift").fit(y[:60], x[:60])
+    fresh.partial_fit(y[60:100], x[60:100])
+    ours, expected = (m.partial_fit(y[100:], x[100:]).forecast(2, [0, 1]) for m in (saved, fresh))
+    assert_allclose(ours, expected, rtol=1e-3)
 
 
 def test_an_empty_model():

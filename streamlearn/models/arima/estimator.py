@@ -166,7 +166,8 @@ class ARIMA(Estimator):
                 return self._filter.learn_one(value)  # type: ignore[arg-type]
             except TypeError:
                 pass
-        self.partial_fit([value], x)
+        if x is not None or self._learner is None or not self._learner.add_cheaply(value):
+            self.partial_fit([value], x)
 
     def append(self, y: Any, X: Any = None) -> Self:
         """Move on over the next values, but keep the coefficients as they are."""

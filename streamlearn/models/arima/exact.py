@@ -56,7 +56,8 @@ class Problem:
         seen = ~np.isnan(self.w)
         columns = np.column_stack([*(time**power for power in range(n_trend)), self.x])
         columns, w = (columns[seen], self.w[seen]) if seen.sum() > n_beta else (columns, None)
-        own_part = np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))
+        padded = np.vstack([np.zeros((n_beta, n_beta)), columns])  # a spare row for each column
+        own_part = np.abs(np.diagonal(np.linalg.qr(padded, mode="r")))
         used = own_part > 1e-9 * np.linalg.norm(columns, axis=0)
         size = math.sqrt(len(columns))  # gaps may leave no difference to start from
         if w is not None:

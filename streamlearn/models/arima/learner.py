@@ -9,6 +9,7 @@ import numpy as np
 
 from streamlearn.errors import DataError
 from streamlearn.models.arima.fitted import Fitted
+from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.models.arima.order import Floats, Request
 
 JUMP = 1e6  # times the range so far: a fit to the values before it says nothing of what follows
@@ -20,9 +21,16 @@ class Learner:
         self.request, self.capacity, self.memory, self.names = request, capacity, memory, names
         self.n_dropped = 0  # from the front of the buffer
         self.settled: Fitted | None = None
-        self._buffer = np.empty((0, 1 + len(names)))  # y, then the regressors
+        self._rows = np.empty((0, 1 + len(names)))  # y, then the regressors
+        self._lone: list[float] = []  # values that are yet to join those rows
         self._provisional: Fitted | None = None
         self._n_needed = request.smallest()._replace(n_regressors=len(names)).n_needed
+
+    @property
+    def _buffer(self) -> Floats:
+        if self._lone:
+            self._rows, self._lone = np.append(self._rows, self._lone)[:, None], []
+        return self._rows
 
     @property
     def n_seen(self) -> int:
@@ -33,10 +41,19 @@ class Learner:
     def is_empty(self) -> bool:
         return self.settled is None and not len(self._buffer)
 
+    def add_cheaply(self, value: Any) -> bool:
+        """Take a plain number, if it only has to be stored."""
+        has_room = 0 < len(self._rows) < self.capacity - len(self._lone) - 1
+        if not (has_room and isinstance(value, float | int) and not self.names):
+            return False
+        if is_taken := abs(value) <= MAX_VALUE:
+            self._lone.append(float(value))
+        return is_taken
+
     def add(self, y: Floats, x: Floats) -> None:
         while self.settled is None and len(y):
             room = self.capacity - len(self._buffer)
-            self._buffer = np.concatenate([self._buffer, np.column_stack([y[:room], x[:room]])])
+            self._rows = np.concatenate([self._buffer, np.column_stack([y[:room], x[:room]])])
             y, x = y[room:], x[room:]
             self._drop(0)
             if len(self._buffer) == self.capacity:
@@ -51,7 +68,7 @@ class Learner:
         """Remove the first `n` values, and any gap that the buffer then begins with."""
         if n or np.isnan(self._buffer[0, 0]):
             n += int(np.append(np.isnan(self._buffer[n:, 0]), False).argmin())
-            self._buffer, self._provisional = self._buffer[n:], None
+            self._rows, self._provisional = self._buffer[n:], None
             self.n_dropped += n
 
     def _values(self, stop: int | None = None) -> Floats:
@@ -77,14 +94,13 @@ class Learner:
         if self.settled is None:
             self._check_length()
             self.settled = self._fit(len(self._buffer), self.request)
-            self._buffer, self._provisional = self._buffer[:0].copy(), None
+            self._rows, self._provisional = self._buffer[:0].copy(), None
         return self.settled
 
     def _check_length(self) -> None:
         if (n := len(self._values())) < self._n_needed:
-            raise DataError(
-                f"{self.request.smallest()} needs at least {self._n_needed} values, found {n}"
-            )
+            what = self.request.smallest() if self.request.plain else "a fit"
+            raise DataError(f"{what} needs at least {self._n_needed} values, found {n}")
 
     def _fit(self, n: int, request: Request) -> Fitted:
         fitted = Fitted.exactly(self._buffer[:n, 0].copy(), self._buffer[:n, 1:], request)
@@ -121,7 +137,7 @@ class Learner:
         request = Request(**state["request"])
         learner = cls(request, state["capacity"], state["memory"], state["names"])
         learner.n_dropped = state["n_dropped"]
-        learner._buffer = arrays["buffer"].reshape(-1, 1 + len(learner.names))
+        learner._rows = arrays["buffer"].reshape(-1, 1 + len(learner.names))
         if state["fitted"]:
             learner.settled = Fitted.restored(state["fitted"], arrays)
             learner.settled.filter.memory = learner.memory
