@@ -108,7 +108,7 @@ def exact():
     titles = ["Values", "Ours, ms", "statsforecast, ms", "Ratio", "Our gain in log likelihood"]
     print_header("Exact fit", *titles)
     for name, process in PROCESSES.items():
-        for n in 100, 1000, 10_000:
+        for n in (100, 1000) if "season" in process else (100, 1000, 10_000):
             exact_case(name, process, n)
 
 
@@ -132,7 +132,7 @@ def automatic():
     print_header("Automatic fit", *titles)
     for name, process in PROCESSES.items():
         automatic_case(name, process, 150, n_series=4)
-        if process.get("season", 1) <= 12:
+        if "season" not in process:
             automatic_case(name, process, 5000, n_series=1)
 
 

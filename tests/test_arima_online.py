@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 import streamlearn as sl
 from streamlearn import ARIMA
-from streamlearn.errors import BadRowError, DataError
+from streamlearn.errors import BadRowError, DataError, NotFittedError
 from tests.series import simulate, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:streamlearn")
@@ -241,9 +241,9 @@ def test_a_model_of_the_first_release_carries_on():
 
 
 def test_an_empty_model():
-    model = clone(ARIMA((1, 0, 0), half_life=50))
+    model = clone(ARIMA((np.int64(1), 0, 0), half_life=np.float32(50)))
     model = pickle.loads(pickle.dumps(model))
     assert np.isnan(model.predict_one())
     assert not hasattr(model, "coef_")
-    with pytest.raises(DataError, match="no values yet"):
+    with pytest.raises(NotFittedError, match="no values yet"):
         model.forecast()

@@ -177,8 +177,9 @@ def test_dates_keep_up_with_values_learnt_in_python():
 
 def test_follow_answers_each_value_before_the_next_comes():
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    arguments = ["forecast", "-", "--follow", "--order", "1,0,0", "--save", "m.sl"]
     model = ARIMA((1, 0, 0))
-    with command.start("forecast", "-", "--follow", "--order", "1,0,0", **options) as process:
+    with command.start(*arguments, **options) as process:
         process.stdin.write(b"load\n")
         for index, value in enumerate(Y[:20]):
             process.stdin.write(f"{value}\n".encode())
@@ -189,7 +190,8 @@ def test_follow_answers_each_value_before_the_next_comes():
             answer = float(process.stdout.readline().split(b",")[1])
             assert answer == pytest.approx(model.predict_one())
         process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        assert process.wait(30) == 130
+    assert sl.load("m.sl").coef_ == model.coef_
 
 
 def test_follow_with_times_and_several_series():

@@ -89,17 +89,18 @@ def main(argv: Sequence[str]) -> None:
     panel = _resumed(args) if args.resume else Panel(args.by or [], _settings(args))
     template = ARIMA(**panel.settings)
 
+    stop = None
     with ExitStack() as stack:
         model_file = args.save and stack.enter_context(replacing(args.save))
         figure = args.plot and stack.enter_context(drawing(args.plot))
-        output = stack.enter_context(replacing(args.output))
+        output = stack.enter_context(replacing(args.output, live=args.follow))
         reader = _reader(args, panel.by) if args.data else None
         shown = (forecast_plot.MAX_HISTORY, forecast_plot.MAX_SERIES) if figure else ()
         feeds = Feeds(template, reader, *shown)
         for key, model in panel.models.items():
             feeds.open(key, model)
         if args.follow:
-            _follow(feeds, _Table(output, args, panel.by))
+            stop = _follow(feeds, _Table(output, args, panel.by))
         else:
             feeds.read()
         for feed in feeds.values():
@@ -114,6 +115,8 @@ def main(argv: Sequence[str]) -> None:
             panel.models = {key: feed.model for key, feed in feeds.items()}
             (panel if panel.by else panel.models[()])._write(model_file)
     _report(feeds, args)
+    if stop:
+        raise stop
 
 
 def _given_settings(args: argparse.Namespace) -> dict[str, Any]:
@@ -207,13 +210,19 @@ class _Table:
         self.flush()
 
 
-def _follow(feeds: Feeds, table: _Table) -> None:
+def _follow(feeds: Feeds, table: _Table) -> BaseException | None:
+    """A live pipe has no end, so a signal must not cost what was learnt: it is handed back."""
     try:
         for feed in feeds.follow():
             table.add(feed) if feed else table.flush()
     except DataError:
         table.flush()
         raise
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if all(feed.model._is_empty for feed in feeds.values()):
+            raise
+        return stop
+    return None
 
 
 def _write_json(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamlearn.errors import DataError
 from streamlearn.models.arima.estimator import Forecast
 from streamlearn.models.arima.feed import Feed, Feeds
 
@@ -21,6 +22,8 @@ def draw(
     figure: "Figure", feeds: Feeds, forecast: Callable[[Feed], Forecast], level: float
 ) -> None:
     shown = [feed for feed in list(feeds.values())[:MAX_SERIES] if not feed.model._is_empty]
+    if not shown:
+        raise DataError("there are no values to plot, only gaps")
     n_columns = 1 if len(shown) <= 3 else 2
     n_rows = math.ceil(len(shown) / n_columns)
     if len(shown) > 1:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
-from streamlearn.errors import SettingsError
+from streamlearn.errors import NotFittedError, SettingsError
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import as_regressors, as_series
 from streamlearn.models.arima.learner import Learner
@@ -184,9 +184,8 @@ class ARIMA(Estimator):
         """The next `horizon` values, with intervals that each hold their value with probability
         `level`. A model with regressors needs theirs for those steps."""
         check_request(horizon, level)
-        learner = self._learner or self._new_learner([], is_fit=False)
-        fitted = learner.current()
-        mean, error, width = fitted.forecast(as_regressors(X, horizon, learner.names)[0], level)
+        fitted = self._fitted
+        mean, error, width = fitted.forecast(as_regressors(X, horizon, self._names)[0], level)
         return Forecast(mean, mean - width * error, mean + width * error, error)
 
     def predict_one(self, x: Any = None) -> float:
@@ -198,18 +197,21 @@ class ARIMA(Estimator):
         return float(self.forecast(1, x).mean[0])
 
     @property
+    def _names(self) -> list[str]:
+        return self._learner.names if self._learner else []
+
+    @property
     def _is_empty(self) -> bool:
         return self._learner is None or self._learner.is_empty
 
     @property
     def _fitted(self) -> Fitted:
         if self._learner is None or self._learner.is_empty:
-            raise AttributeError("this model has learnt no values yet")
+            raise NotFittedError("this model has no values yet; call fit, partial_fit or learn_one")
         return self._learner.current()
 
     def _by_name(self, values: Floats) -> dict[str, float]:
-        assert self._learner is not None
-        names = [*self._fitted.order.coef_names, *self._learner.names]
+        names = [*self._fitted.order.coef_names, *self._names]
         return dict(zip(names, values.tolist(), strict=True))
 
     @property

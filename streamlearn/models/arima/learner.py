@@ -112,8 +112,7 @@ class Learner:
         and online updates for the rest, worked out only when someone asks."""
         if self.settled:
             return self.settled
-        if not (n := len(self._buffer)):
-            raise DataError("the series has no values yet; call fit, partial_fit or learn_one")
+        n = len(self._buffer)
         shift = max(n.bit_length() - 2, 0)
         n_exact = n >> shift << shift
         known = self._values(n_exact)
