@@ -17,6 +17,7 @@ from streamlearn.models.arima.order import Floats
 Key = tuple[str, ...]
 VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives
 _TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|ds|year|month|week|day|period")
+_QUARTER = re.compile(r"(?i)(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})")
 _ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
 
 
@@ -94,6 +95,7 @@ class SeriesReader:
             cell = next(iter(sample.strings(name)), "")
             self.spelling = "M" if re.fullmatch(r"\d{4}-\d\d", cell) else "D"
             self.spelling += "Z" * bool(_ZONED.search(cell))
+            self.spelling = "Q" if _QUARTER.fullmatch(cell) else self.spelling
 
     def _rows(self, block: Block) -> Floats:
         rows = np.zeros((block.table.height, 4))
@@ -118,8 +120,12 @@ class SeriesReader:
         return self._with_blank_lines(rows) if is_bare and len(rows) else rows
 
     def _times(self, block: Block, name: str) -> Floats:
-        times = block.times(name) if self.spelling and not self._digits else block.numbers(name)
-        times = _dates_of_digits(times, self._digits) if self._digits else times
+        if self.spelling == "Q":
+            times = _dates_of_digits(np.array([_first_month(c) for c in block.strings(name)]), 6)
+        elif self._digits:
+            times = _dates_of_digits(block.numbers(name), self._digits)
+        else:
+            times = block.times(name) if self.spelling else block.numbers(name)
         why = f"expected a time in column {quoted(name)}\nCorrect the cell"
         return times[block.reject(np.isnan(times), lambda _: why)]
 
@@ -157,6 +163,13 @@ def with_gaps(values: Floats, steps: np.ndarray) -> Floats:
     spread = np.full(steps.sum(), np.nan)
     spread[np.cumsum(steps) - 1] = values
     return spread
+
+
+def _first_month(quarter: str) -> float:
+    """As YYYYMM, or NaN if this is no quarter."""
+    if match := _QUARTER.fullmatch(quarter.strip()):
+        return 100 * int(match[1] or match[4]) + 3 * int(match[2] or match[3]) - 2
+    return np.nan
 
 
 def _dates_of_digits(numbers: Floats, digits: int) -> Floats:

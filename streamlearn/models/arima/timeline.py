@@ -28,7 +28,7 @@ class Timeline:
     unit: str  # number, second, weekday or month
     step: float  # in units
     day: int  # of the month, where 31 is any month's last
-    spelling: str  # a NumPy date unit, then "Z" for UTC
+    spelling: str  # "Q" for quarters; or a NumPy date unit, then "Z" for UTC
     last: float  # the time of the latest row
     n_rows: int = 1
     n_steps: int = 1  # rows and gaps
@@ -104,6 +104,9 @@ class Timeline:
     def labels(self, steps: Steps) -> list[str]:
         if self.unit == "number":
             return [f"{time:.15g}" for time in self.at(steps)]
+        if self.spelling == "Q":
+            months = self.dates(steps).astype("M8[M]").astype(int).tolist()
+            return [f"{1970 + month // 12}-Q{month % 12 // 3 + 1}" for month in months]
         unit: Any = self.spelling.removesuffix("Z")
         zone: Any = "naive" if unit == self.spelling else "UTC"
         labels: list[str] = np.datetime_as_string(self.dates(steps), unit, zone).tolist()
