@@ -95,7 +95,9 @@ def clicks(rng, rows):
         size = 10 ** (1 + c % 6)
         tokens = zipf(rng, size, rows)
         scores += 0.25 * effect(tokens + c / 26)
-        names = ((np.arange(size) + c * 10**6) * 2654435761 % 2**32).astype(">u4").tobytes().hex()
+        # Each starts with a letter, as VW would read 1234e567 as infinity.
+        codes = (np.arange(size) + c * 10**6) * 2654435761 % 2**28 + 0xA0000000
+        names = codes.astype(">u4").tobytes().hex()
         columns[f"c{c}"] = pl.Series(np.frombuffer(names.encode(), "S8")[tokens]).cast(pl.String)
     return pl.DataFrame({"_label": labels(rng, scores), **columns})
 
@@ -130,7 +132,7 @@ def table(make, rows, suffix, seed=0):
 
 def printed(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
-    return done.stdout or done.stderr
+    return done.stdout
 
 
 def train(path, *options):
@@ -157,7 +159,7 @@ def vw(path, test, flag):
     command = [*VW, flag, "--loss_function", "logistic", "-b", "22", "-d"]
 
     def loss():
-        log = printed(*command, test, "-t", "-i", f"{PEER_MODEL}.vw")
+        log = run_process([*command, test, "-t", "-i", f"{PEER_MODEL}.vw"]).log
         return float(log.split("average loss = ")[1].split()[0])
 
     return [*command, path, "-f", f"{PEER_MODEL}.vw"], loss

@@ -62,6 +62,7 @@ bool sl_unusual_number(const char *text, size_t length, const sl_style *style, d
     if (is_word(text, length, "true")) return *number = 1, true;
     if (is_word(text, length, "false")) return *number = 0, true;
     if (is_word(text, length, "none") || is_word(text, length, "-")) return *number = NAN, true;
+    if (!*style->unit && (uint8_t)((*text | ' ') - 'a') < 26) return false;
     if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
     double other;
     const bool by_point = read_grouped(text, end, '.', style->unit, number);

@@ -10,8 +10,7 @@ size_t sl_columns_numbers(const sl_column *columns, const uint32_t *chosen, size
     for (size_t r = 0; r < n_rows; r++)
         for (size_t c = 0; c < n_chosen; c++, numbers++) {
             const sl_column *column = &columns[chosen[c]];
-            if (!sl_cell_number(sl_column_cell(column, rows[r]), &column->style, numbers))
-                *numbers = INFINITY, misfits++;
+            if (!sl_column_number(column, rows[r], numbers)) *numbers = INFINITY, misfits++;
         }
     return misfits;
 }

@@ -22,7 +22,7 @@ typedef enum {
 typedef struct {
     sl_layout layout;
     sl_style style;
-    const char *items, *text;
+    const char *items, *text, *text_end;
     ptrdiff_t stride;     /* bytes from one item to the next */
     const uint8_t *valid; /* one byte a row, zero for a null; or NULL */
 } sl_column;
@@ -49,6 +49,39 @@ SL_INLINE sl_cell sl_column_cell(const sl_column *column, size_t row) {
     case SL_SECONDS: return memcpy(&item, at, 8), sl_time_cell(item.f64);
     default: return (sl_cell){.kind = SL_MISSING};
     }
+}
+
+/* sl_read_number() for [-]digits[.digits] of up to eight bytes, with no branch on their count.
+ * Reads nine bytes. */
+SL_INLINE bool sl_short_number(const char *text, size_t length, char point, double *number) {
+    static const double scales[2][8] = {{1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1},
+                                        {-1e7, -1e6, -1e5, -1e4, -1e3, -1e2, -1e1, -1}};
+    const uint64_t ones = 0x0101010101010101;
+    const bool negative = *text == '-';
+    if ((length -= negative) - 1 >= 8) return false;
+    uint64_t digits;
+    memcpy(&digits, text + negative, 8);
+    digits = (digits ^ '0' * ones) << (64 - 8 * length);
+    const uint64_t others = digits ^ (uint8_t)(point ^ '0') * ones;
+    const uint64_t points = (others - ones) & ~others & ones << 7, first = points & -points;
+    const uint64_t up_to_point = (first << 1) - (first != 0);
+    digits = (digits & ~up_to_point) | (digits << 8 & up_to_point);
+    if ((((digits + 0x76 * ones) | digits) & ones << 7) | (first && length == 1)) return false;
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff; /* pairs, fours, all eight */
+    digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
+    *number = (uint32_t)(digits * 10000 + (digits >> 32)) /
+              scales[negative][__builtin_ctzll(first | 1ull << 63) / 8];
+    return true;
+}
+
+/* sl_cell_number() of a row's cell. */
+SL_INLINE bool sl_column_number(const sl_column *column, size_t row, double *number) {
+    const sl_cell cell = sl_column_cell(column, row);
+    const char point = column->style.decimal;
+    if (cell.kind == SL_TEXT && point && column->text_end - cell.text > 8 &&
+        sl_short_number(cell.text, cell.length, point, number))
+        return true;
+    return sl_cell_number(cell, &column->style, number);
 }
 
 /* These give NaN for a missing cell and infinity for one that does not fit, and count the latter.

@@ -73,20 +73,23 @@ SL_INLINE uint32_t sl_bin(const float *edges, int count, float x) {
     return bin;
 }
 
+SL_INLINE float sl_scaled(const sl_field *field, double offset) {
+    const double value = offset * field->inverse_scale;
+    return value > field->limit ? field->limit : value < -field->limit ? -field->limit : value;
+}
+
 /* `x` is finite, or NaN if it is missing. False if its feature would be too large. */
 SL_INLINE bool sl_encode_number(const sl_field *field, double x, sl_out *out) {
     if (isnan(x)) return sl_emit(out, field->seed + SL_AT_MISSING, 1), true;
     x -= field->centre;
-    double value = x * field->inverse_scale;
-    value = value < field->limit ? value : field->limit;
-    value = value > -field->limit ? value : -field->limit;
+    const float value = sl_scaled(field, x);
     sl_emit(out, field->seed + SL_AT_VALUE, value);
     const float token = !field->sparse | (x != 0);
     if (field->has_coarse)
         sl_emit(out, field->seed + SL_AT_COARSE + sl_bin(field->coarse, SL_COARSE_EDGES, x), token);
     if (field->has_fine)
         sl_emit(out, field->seed + SL_AT_FINE + sl_bin(field->fine, SL_FINE_EDGES, x), token);
-    return fabs(value) < SL_MAX_VALUE;
+    return fabsf(value) < SL_MAX_VALUE;
 }
 
 SL_INLINE void sl_encode_category(const sl_field *field, sl_cell cell, const sl_style *style,

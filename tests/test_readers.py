@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamlearn.data.block import strings_table
+from streamlearn.data.formats import decoding
 from streamlearn.data.formats import text as text_format
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.output import Coded, CsvWriter, Kept
@@ -121,8 +122,7 @@ def test_what_the_standard_library_writes_is_read_back_however_it_is_cut(rows, c
     csv.writer(as_csv := io.StringIO()).writerows([("x", "y"), *rows])
     as_json = "".join(json.dumps({"x": x, "y": y}) + "\n" for x, y in rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_format, "CHUNK_BYTES", chunk_bytes)
-        patch.setattr(text_format, "HEAD_BYTES", 16)
+        patch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
         for text in as_csv.getvalue(), as_json:
             options = ReadOptions(encoding="utf-8", header=True)
             blocks = list(Source(io.BytesIO(text.encode()), options, ["x"]).blocks())
@@ -234,7 +234,7 @@ def test_the_kind_of_each_column_is_inferred(tmp_path):
 def test_the_sample_is_bounded_and_spans_the_file(tmp_path, monkeypatch, format):
     monkeypatch.setattr("streamlearn.data.source.SAMPLE_BYTES", 1 << 17)
     monkeypatch.setattr(text_format, "SEEK_FROM_BYTES", 0)
-    monkeypatch.setattr(text_format, "CHUNK_BYTES", 1 << 14)
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 1 << 14)
     monkeypatch.setattr("streamlearn.data.formats.arrow.BLOCK_CELLS", 1 << 12)
     text = ("x\n" + "\n".join(map(str, range(10**6, 10**6 + 300_000)))).encode()
     (tmp_path / "csv").write_bytes(text)
@@ -257,3 +257,21 @@ def test_written_rows_read_back_and_hold_no_formulas(tmp_path):
         ["'=1+1", "no", "3e-12"],
         ["-5", "yes", ""],
     ]
+
+
+@pytest.mark.parametrize("header", ["", "\ufeff", "title\n\nx,y\n"])
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_plain_file_is_shuffled_in_place_and_every_row_comes_once(
+    tmp_path, monkeypatch, header, end
+):
+    monkeypatch.setattr(text_format, "SEEK_FROM_BYTES", 0)
+    count = 60_000
+    lines = [f'{i},"{"long " * (900 if i % 9000 == 5 else i % 3)}"' for i in range(count)]
+    shuffled = source(tmp_path, header + "\n".join(lines) + end).shuffled(seed=1)
+    name = "x" if "x" in header else "1"
+    blocks = list(shuffled.map(lambda block: block.numbers(name), max_rows=1000))
+    order = np.concatenate(blocks)
+    assert sorted(order) == list(range(count))
+    assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
+    rare = np.flatnonzero(order >= 0.997 * count) / count  # less than one stretch
+    assert np.histogram(rare, 3, (0, 1))[0].min() > len(rare) / 6

@@ -244,7 +244,7 @@ def test_a_bad_row_leaves_the_old_model_and_saves_the_learning_beside_it(rows, c
 def test_a_lack_of_temporary_space_is_reported_early(monkeypatch):
     disk = type("Disk", (), {"f_bavail": 1, "f_frsize": 4096, "f_blocks": 9})
     monkeypatch.setattr("os.fstatvfs", lambda _: disk)
-    monkeypatch.setattr("streamlearn.data.formats.text.CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr("streamlearn.data.formats.decoding.CHUNK_BYTES", 1 << 16)
     seen = []
     with pytest.raises(DataError, match=r"(?s)need about \d+ MB.*--temp-dir"):
         sl.LinearClassifier().fit(
@@ -283,3 +283,21 @@ def test_labels_that_teach_nothing_are_refused(label, message):
     with pytest.raises(DataError, match=message):
         train(write_rows("t.csv", [{"x": x % 3, "y": label} for x in range(9)]))
     assert not list(Path().glob("*.sl"))
+
+
+@pytest.mark.parametrize("shop", ["s1", '"on two,\n' + "7,lines,no\n" * 900 + '"', "one,too many"])
+def test_one_shuffled_pass_needs_no_copy_unless_a_row_is_odd(rows, monkeypatch, shop):
+    monkeypatch.setattr("streamlearn.data.formats.text.SEEK_FROM_BYTES", 0)
+    monkeypatch.setattr("streamlearn.data.formats.text.CHUNK_BYTES", 1 << 15)
+    write_rows("t.csv", sorted(shoppers(40_000), key=lambda row: row["y"]))
+    with open("t.csv", "a") as file:
+        file.write(f"5000,{shop},yes\n")
+    model, seen = sl.LinearClassifier(passes=1), []
+    if "many" in shop:
+        with pytest.raises(BadRowError, match="csv:40002: expected 3 cells"):
+            model.fit("t.csv", label="y")
+        return
+    model.fit("t.csv", label="y", progress=seen.append).save("m.sl")
+    assert model.summary_.rows == 40_001
+    assert (seen[-1].stage == "learning") == (shop == "s1")
+    assert evaluate("test.csv")["accuracy"] > 0.8

@@ -19,3 +19,11 @@ def piece_bounds(index_file: int, pieces: _Longs) -> _Longs:
     """The first and the end word of each piece."""
 
 def unpack(file: int, bounds: _Longs, seed: int, held: int, held_out: Batch | None) -> Batch: ...
+def prefetch(file: int, offsets: _Longs, size: int) -> None:
+    """Ask the system to start reading `size` bytes at each offset."""
+
+def gather_lines(
+    file: int, pieces: _Longs, length: int, start: int, end: int
+) -> tuple[bytes, NDArray[np.uint32]] | None:
+    """The lines that start in the given pieces of bytes `start` to `end`, and where each piece's
+    lines end among them. None if the lines are far longer than the pieces."""

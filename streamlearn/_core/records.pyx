@@ -1,8 +1,9 @@
 # cython: show_performance_hints=False
-"""The records of csrc/spool.h."""
+"""The records of csrc/spool.h, and reading many small pieces of a file at once."""
 
 from libc.errno cimport EIO, errno
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memchr, memmove
 from posix.unistd cimport pread
 
 from streamlearn._core.batch cimport Batch, sl_batch
@@ -19,6 +20,21 @@ cdef extern from "spool.h" nogil:
     size_t sl_packed_words(const sl_batch *)
     size_t sl_pack(sl_spool *, const sl_batch *, uint32_t *, uint64_t *)
     bint sl_unpack(const uint32_t *, size_t, uint64_t, uint32_t, sl_batch *, sl_batch *)
+
+
+cdef extern from * nogil:
+    """
+    #include <fcntl.h>
+    #ifdef POSIX_FADV_WILLNEED
+    #define will_need(file, offset, size) posix_fadvise(file, offset, size, POSIX_FADV_WILLNEED)
+    #else
+    #define will_need(file, offset, size) ((void)0)
+    #endif
+    """
+    void will_need(int, uint64_t, size_t)
+
+cdef enum:
+    LINE_GUESS = 1024  # bytes to read past a piece, in the hope that its last line ends there
 
 
 def uniform(uint64_t seed, uint64_t first, size_t count):
@@ -62,7 +78,7 @@ cdef int read_at(int file, void *to, size_t size, uint64_t offset) except -1 nog
         if count <= 0:
             with gil:
                 code = errno if count else EIO
-                raise OSError(code, os.strerror(code), "a temporary file")
+                raise OSError(code, os.strerror(code), "a file that was being read")
         to, size, offset = <char *>to + count, size - count, offset + count
     return 0
 
@@ -95,3 +111,45 @@ def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t held
     if not done:
         raise MemoryError
     return batch
+
+
+def prefetch(int file, const uint64_t[:] offsets, size_t size):
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(offsets.shape[0]):
+            will_need(file, offsets[i], size)
+
+
+def gather_lines(int file, const uint64_t[::1] pieces, size_t length, size_t start, size_t end):
+    cdef size_t room = 4 * (pieces.shape[0] + 16) * (length + LINE_GUESS), used = 0
+    cdef uint32_t[::1] ends = np.empty(pieces.shape[0], np.uint32)
+    cdef char[::1] text = np.empty(room, np.int8)
+    cdef size_t offset, size, more, searched
+    cdef char *piece
+    cdef char *first
+    cdef char *last
+    cdef Py_ssize_t p
+    with nogil:
+        for p in range(pieces.shape[0]):
+            # The byte before a piece tells whether a line starts with it.
+            piece, offset, size, last = &text[used], start + pieces[p] * length, 0, NULL
+            if offset == start:
+                piece[0], size = b"\n", 1
+            more, searched = length + LINE_GUESS, length
+            while not last:
+                more = min(more, end - (offset + size - 1))
+                if used + size + more + 2 > room:
+                    with gil:
+                        return None
+                read_at(file, piece + size, more, offset + size - 1)
+                size += more
+                if offset + size - 1 == end and piece[size - 1] != b"\n":
+                    piece[size], size = b"\n", size + 1
+                searched = min(searched, size - 1)
+                last = <char *>memchr(piece + searched, b"\n", size - searched)
+                searched = size
+            first = <char *>memchr(piece, b"\n", size)
+            memmove(piece, first + 1, last - first)
+            used += last - first
+            ends[p] = used
+    return (&text[0])[:used], ends.base

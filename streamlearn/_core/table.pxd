@@ -23,6 +23,7 @@ cdef extern from "column.h" nogil:
         sl_style style
         const char *items
         const char *text
+        const char *text_end
         Py_ssize_t stride
         const uint8_t *valid
     sl_cell sl_text_cell(const char *, size_t)

@@ -46,11 +46,11 @@ cdef class Table:
     def set_spans(self, text, spans):
         cdef const char *start = address(text)
         cdef const char *items = address(spans)
-        cdef size_t index
+        cdef size_t index, size = len(text)
         self.owners += [memoryview(text), spans]
         for index in range(self.width):
             column = &self.columns[index]
-            column.layout, column.text = SL_SPANS, start
+            column.layout, column.text, column.text_end = SL_SPANS, start, start + size
             column.items = items + index * sizeof(sl_span)
             column.stride = self.width * sizeof(sl_span)
 
@@ -61,6 +61,7 @@ cdef class Table:
         self.owners += [memoryview(text), offsets]
         column = self.column(index)
         column.layout, column.text = SL_SPANS, address(text)
+        column.text_end = column.text + <size_t>memoryview(text).nbytes
         column.items, column.stride = address(offsets), sizeof(int32_t)
 
     def set_numbers(self, size_t index, numbers, bint seconds=False):

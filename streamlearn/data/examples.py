@@ -59,6 +59,12 @@ class Examples:
         self._frozen, self._thinned, self._seed = frozen, thinned, seed
         self.n_labelled = self.n_unlabelled = 0
 
+    def shuffled(self) -> "Examples | None":
+        """See `Source.shuffled`."""
+        if (source := self.source.shuffled(self._seed)) is None:
+            return None
+        return Examples(source, self._encoding, self._target, False, self._thinned, self._seed)
+
     def __iter__(self) -> Iterator[tuple[Block, Batch]]:
         target = self._target
         with closing(self.source.map(self._encoded, rows_per_block(target))) as results:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, Header, Style, listed, quoted
+from streamlearn.data.block import Block, Floats, Header, Style, listed, quoted, strings_table
 from streamlearn.errors import DataError, SettingsError
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
@@ -195,7 +195,7 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     if 2 * len(fitting) > len(present):
         return _kind_of_numbers(sample, name, fitting, len(present) - len(fitting))
     cells = sample.strings(name)
-    if np.isfinite(sample.times(name)).sum() > 0.9 * len(present) or _are_unclear_dates(cells):
+    if _are_dates(cells):
         return "date"
     if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
         items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
@@ -204,18 +204,24 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
         )
         same_length = len(set(map(len, items))) == 1
         return "vector" if are_reals and same_length and "." in "".join(cells[:50]) else "list"
-    distinct = sample.distinct_share(name)
     joined = " ".join(cell[:200] for cell in cells[:200])
     words = (len(joined.split()) + len(_UNSPACED_SCRIPT.findall(joined)) / 2) / len(cells[:200])
-    if words >= 5 or (words >= 2 and distinct > 0.2):
-        return "text"
-    if distinct > 0.5 and sum(map(joined.count, "/@")) >= len(cells[:200]):  # paths and addresses
+    is_address = sum(map(joined.count, "/@")) >= len(cells[:200])
+    if words < 2 and not is_address and len(set(cells)) < len(cells):
+        return "categorical"
+    distinct = sample.distinct_share(name)
+    if words >= 5 or (words >= 2 and distinct > 0.2) or (is_address and distinct > 0.5):
         return "text"
     return "ignored: all different" if distinct == 1 and len(cells) >= 20 else "categorical"
 
 
-def _are_unclear_dates(cells: list[str]) -> bool:
-    return all(re.fullmatch(r"\d\d?([-/])\d\d?\1\d{4}( .{4,20})?", cell) for cell in cells)
+def _are_dates(cells: list[str]) -> bool:
+    table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
+    for order in "dmy", "mdy":
+        table.set_styles(Style(date_order=order).pack())
+        if table.times(0, rows)[1] < 0.1 * len(cells):
+            return True
+    return False
 
 
 def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int) -> str:

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from streamlearn.data.block import Block
+from streamlearn.data.formats.decoding import HEAD_BYTES, Text
 from streamlearn.data.formats.delimited import Delimited
 from streamlearn.data.formats.lines import JsonLines, Libsvm, VwText
-from streamlearn.data.formats.part import SAMPLE_BYTES, Part
-from streamlearn.data.formats.text import HEAD_BYTES, Text
+from streamlearn.data.formats.part import SAMPLE_BYTES, OrderNeededError, Part
+from streamlearn.data.formats.text import TextPart
 from streamlearn.data.locations import Location, locate
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.pipeline import default_threads, ordered_map
@@ -98,6 +99,18 @@ class Source:
                 self.n_skipped += block.n_skipped
                 self.first_skipped = self.first_skipped or block.error
 
+    def shuffled(self, seed: int) -> "Source | None":
+        """The same rows in random order, if they can be read so with no copy on disk.
+
+        Its passes raise `OrderNeededError` at any row that is out of the ordinary.
+        """
+        part = self._part(0, keep=True)
+        is_local = len(self._parts) == 1 and os.path.isfile(self.name)
+        if not (is_local and isinstance(part, TextPart) and part.can_seek):
+            return None
+        self.sample()
+        return _Shuffled(part, self.options, seed)
+
     def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         def placed(make: Callable[[], Block], before: int, size: int) -> Block:
             block = make()
@@ -118,6 +131,29 @@ class Source:
             if keep:
                 self._parts[index] = part
         return part
+
+
+class _Shuffled(Source):
+    def __init__(self, part: TextPart, options: ReadOptions, seed: int) -> None:
+        super().__init__(part, options)
+        self._text, self._seed = part, seed
+
+    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        return self._text.shuffled_pieces(max_rows, self._seed)
+
+    def map(
+        self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
+    ) -> Generator[Result, None, None]:
+        def flawless(block: Block) -> Result:
+            result = function(block)
+            if block.error:
+                raise OrderNeededError
+            return result
+
+        try:
+            yield from super().map(flawless, max_rows)
+        except DataError:  # whose line would be wrong
+            raise OrderNeededError from None
 
 
 def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:

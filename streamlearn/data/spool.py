@@ -1,8 +1,4 @@
-"""Rows kept in a temporary file, and read back in order or shuffled, in constant memory.
-
-The file is a run of small pieces. A shuffled batch takes one piece from each of several hundred
-stretches of the file and mixes their rows, so it is a fair sample however the rows were sorted.
-"""
+"""Rows kept in a temporary file, and read back in order or shuffled, in constant memory."""
 
 import errno
 import os
@@ -14,14 +10,13 @@ from typing import Self
 import numpy as np
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.records import Packer, piece_bounds, uniform, unpack
+from streamlearn._core.records import Packer, piece_bounds, prefetch, unpack
+from streamlearn.data.stretches import PIECE_BYTES, Draw, draws
 from streamlearn.errors import DataError
 from streamlearn.files import StrPath, scratch_file
 
-PIECE_BYTES = 8 << 10
 PIECES_PER_BATCH = 256
-READ_AHEAD_PIECES = 32
-READ_AHEAD_FROM_BYTES = 1 << 30  # smaller files are still in the page cache
+CACHED_BYTES = 1 << 30  # smaller files are still in the page cache
 
 
 class Spool:
@@ -90,24 +85,19 @@ class Spool:
 
         Each gives the rows to learn, and those in the share `held`, which is always the same rows.
         """
-        count = -(-self._n_pieces // PIECES_PER_BATCH)
-        # Stretch k is `count` pieces long, and batch b takes the one at (b + turn[k]) % count.
-        firsts = np.arange(0, self._n_pieces, max(count, 1), dtype=np.uint64)
-        turns = (uniform(seed or 0, 0, len(firsts)) * count).astype(np.uint64)
-        for batch in range(count):
-            if seed is None:
-                pieces = np.arange(PIECES_PER_BATCH, dtype=np.uint64) + batch * PIECES_PER_BATCH
-            else:
-                pieces = firsts + (turns + batch) % count
-            order = 0 if seed is None else (seed * count + batch) % (1 << 63) + 1
-            yield partial(self._read, pieces[pieces < self._n_pieces], order, held, batch)
+        if seed is not None:
+            for draw in draws(self._n_pieces, PIECES_PER_BATCH, seed):
+                yield partial(self._read, draw, held)
+            return
+        for first in range(0, self._n_pieces, PIECES_PER_BATCH):
+            pieces = np.arange(
+                first, min(first + PIECES_PER_BATCH, self._n_pieces), dtype=np.uint64
+            )
+            yield partial(self._read, Draw(pieces, 0, pieces[:0], 0), held)
 
-    def _read(self, pieces: np.ndarray, seed: int, held: float, number: int) -> tuple[Batch, Batch]:
-        bounds = piece_bounds(self._index.fileno(), pieces)
-        is_large = self.n_bytes > READ_AHEAD_FROM_BYTES and hasattr(os, "posix_fadvise")
-        if seed and is_large and number % READ_AHEAD_PIECES == 0:
-            ahead = 2 * READ_AHEAD_PIECES * PIECE_BYTES
-            for start in bounds[:, 0].tolist():
-                os.posix_fadvise(self._records.fileno(), 4 * start, ahead, os.POSIX_FADV_WILLNEED)
-        held_out = Batch()
-        return unpack(self._records.fileno(), bounds, seed, int(held * 2**32), held_out), held_out
+    def _read(self, draw: Draw, held: float) -> tuple[Batch, Batch]:
+        records, index = self._records.fileno(), self._index.fileno()
+        if self.n_bytes > CACHED_BYTES:
+            prefetch(records, 4 * piece_bounds(index, draw.upcoming)[:, 0], draw.run * PIECE_BYTES)
+        bounds, held_out = piece_bounds(index, draw.pieces), Batch()
+        return unpack(records, bounds, draw.seed, int(held * 2**32), held_out), held_out

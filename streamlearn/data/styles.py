@@ -1,6 +1,7 @@
 """Works out how a file's columns spell numbers and dates, from the cells that leave no doubt."""
 
 import re
+from copy import copy
 
 import numpy as np
 
@@ -10,10 +11,19 @@ from streamlearn.data.options import ReadOptions
 _WITH_UNIT = re.compile(r"-?([$€£¥₹])\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])")
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/]\d\d?[-/]\d\d")
 _PROBED_ROWS = 32
+_FIRST_CELLS = 50_000
 
 
 def settle_styles(block: Block, options: ReadOptions, separator: str = ",") -> bool:
     """Set the styles of the block's header. Returns whether more rows might change them."""
+    # Some rows from all over the block nearly always settle it.
+    step = len(block) * block.table.width // _FIRST_CELLS + 1
+    some = copy(block)
+    some.rows = block.rows[::step].copy()
+    return _settle(some, options, separator) and (step == 1 or _settle(block, options, separator))
+
+
+def _settle(block: Block, options: ReadOptions, separator: str) -> bool:
     table, width = block.table, block.table.width
     texts = np.array([c for c in range(width) if table.is_text(c)], np.uint32)
     table.set_styles(Style().pack() * width)

@@ -11,6 +11,7 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
+from streamlearn.data.formats.part import OrderNeededError
 from streamlearn.data.pipeline import default_threads, ordered_map
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
@@ -80,7 +81,9 @@ class _Run:
         examples, passes = self.examples, self.schedule.passes
         tested_on = "each row before it was learnt"
         if passes == 1 and not self.schedule.shuffle:
-            metrics = self._in_order()
+            metrics = self._as_they_come(examples)
+        elif passes == 1 and (direct := self._without_spool()):
+            examples, metrics = direct
         elif passes:
             spool = self._spooled()
             metrics = self._pass(spool, 1)
@@ -97,16 +100,27 @@ class _Run:
         figures = None if math.isnan(metrics.loss) else metrics.report()
         return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
 
-    def _in_order(self) -> Metrics:
+    def _without_spool(self) -> tuple[Examples, Metrics] | None:
+        """One shuffled pass straight from the file, if it allows that. A false start is undone."""
+        if self.learner.rows_learnt or (examples := self.examples.shuffled()) is None:
+            return None
+        try:
+            return examples, self._as_they_come(examples)
+        except OrderNeededError:
+            with self.job.watcher.changing():
+                self.learner.forget()
+            return None
+
+    def _as_they_come(self, examples: Examples) -> Metrics:
         metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
-        for block, batch in self.examples:
+        for block, batch in examples:
             with watcher.changing(len(batch)):
                 predictions = self.learner.learn(batch)
                 watcher.predicted(block, predictions)
             self._record(metrics, batch, predictions)
-            share = None if self.examples.source.is_stream else block.progress
+            share = None if examples.source.is_stream else block.progress
             watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
-        _require_labels(self.examples)
+        _require_labels(examples)
         return metrics
 
     def _new_spool(self) -> Spool:

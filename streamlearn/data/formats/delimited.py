@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamlearn._core.split import Grid, cut_records, records, split_csv
 from streamlearn.data.block import MAX_COLUMNS, Block, Header, folded
-from streamlearn.data.formats.text import HEAD_BYTES, Text, TextPart
+from streamlearn.data.formats.decoding import HEAD_BYTES, Text
+from streamlearn.data.formats.text import TextPart
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.styles import settle_styles
 from streamlearn.errors import DataError
@@ -63,6 +66,10 @@ class Delimited(TextPart):
 
     def _cut(self, text: bytes) -> int:
         return cut_records(text, self.separator, self._options.quotes)
+
+    def _are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
+        pieces = (text[start:end] for start, end in pairwise([0, *ends.tolist()]))
+        return b'"' not in text or all(self._cut(piece) == len(piece) for piece in pieces)
 
     def _split(self, text: bytes) -> Grid:
         width = len(self.header.names)

@@ -7,7 +7,8 @@ import numpy as np
 
 from streamlearn._core.split import Grid, split_json, split_libsvm, split_vw
 from streamlearn.data.block import Block, Header
-from streamlearn.data.formats.text import HEAD_BYTES, Text, TextPart
+from streamlearn.data.formats.decoding import HEAD_BYTES, Text
+from streamlearn.data.formats.text import TextPart
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.rows import rows_of
 from streamlearn.data.vw_text import TextOptions, TextReader
@@ -82,7 +83,7 @@ class VwText(TextPart):
         block.batch = parsed.batch
         if parsed.report["status"]:
             unparsed = ~np.isin(block.lines[block.rows], rows_of(parsed.batch)["line"])
-            cause = self._reader._describe(parsed).partition(": ")[2]
+            cause = self._reader.cause(parsed)
             block.reject(unparsed, lambda _: cause)
         return block
 

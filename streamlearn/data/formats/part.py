@@ -21,6 +21,11 @@ class Part(Protocol):
         """About `budget` bytes of rows from all over a file, or from the start of a stream."""
 
 
+class OrderNeededError(Exception):
+    """A file that was being read at random has rows that only a pass in order can tell apart or
+    report: a bad one, a very long one, or one that spans lines."""
+
+
 def thinned(
     pieces: Iterable[Piece],
     budget: int,

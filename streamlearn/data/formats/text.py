@@ -1,167 +1,34 @@
-"""A file or stream as UTF-8 text, and the blocks that its lines make."""
+"""Text with a row on each line, as blocks: in order, shuffled, or as a sample."""
 
 import codecs
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from queue import Empty, Queue
 
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.records import gather_lines, prefetch, uniform
 from streamlearn._core.split import Grid, count_lines
 from streamlearn._core.table import Table
 from streamlearn.data.block import Block, Header
-from streamlearn.data.formats.part import SAMPLE_BYTES, SAMPLE_PLACES, thinned
-from streamlearn.data.locations import Location
+from streamlearn.data.formats.decoding import (
+    CHUNK_BYTES,
+    HEAD_BYTES,
+    MAX_ROW_BYTES,
+    SAMPLE_PATIENCE,
+    Text,
+    row_too_long,
+)
+from streamlearn.data.formats.part import SAMPLE_BYTES, SAMPLE_PLACES, OrderNeededError, thinned
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.streams import decompressed
+from streamlearn.data.stretches import Draw, draws
 from streamlearn.data.styles import settle_styles
 from streamlearn.errors import DataError
 
-CHUNK_BYTES = 1 << 20
-HEAD_BYTES = 1 << 17
+STRETCHES = 128
 MAX_CELLS = 1 << 20  # in a block
-MAX_ROW_BYTES = 64 << 20
-SEEK_FROM_BYTES = 32 << 20  # smaller files are sampled as compressed ones are, and so alike
-# How many seconds a stream may pause before we go on with the lines that have come.
-HEAD_PATIENCE, SAMPLE_PATIENCE = 0.5, 2.0
-
-
-class _Arrivals:
-    """Reads a stream on a thread, so that we can tell a pause from the end, and look ahead."""
-
-    def __init__(self, location: Location) -> None:
-        self._queue: Queue[bytes | Exception] = Queue(maxsize=16)
-        self._ahead: deque[bytes] = deque()
-        self._ended = False
-        threading.Thread(target=self._read, args=[location], daemon=True).start()
-
-    def _read(self, location: Location) -> None:
-        try:
-            with location.open() as file:
-                stream = decompressed(file, location.name)
-                while data := stream.read1(CHUNK_BYTES):
-                    self._queue.put(data)
-            self._queue.put(b"")
-        except Exception as error:
-            self._queue.put(error)
-
-    def peek(self, size: int, patience: float, lines: int = 0) -> bytes:
-        """Wait for some bytes and for `lines` lines, then for `size` bytes while they flow."""
-        held = sum(map(len, self._ahead))
-        lines -= sum(data.count(b"\n") for data in self._ahead) if lines else 0
-        with suppress(Empty):
-            while held < size and not self._ended:
-                data = self._queue.get(timeout=patience if held and lines <= 0 else None)
-                if isinstance(data, Exception):
-                    raise data
-                self._ahead.append(data)
-                self._ended, held = not data, held + len(data)
-                lines -= data.count(b"\n") if lines > 0 else 0
-        return b"".join(self._ahead)
-
-    def __iter__(self) -> Iterator[bytes]:
-        while data := self.peek(CHUNK_BYTES, 0):
-            self._ahead.clear()
-            yield data
-
-
-class Text:
-    """Bytes of any encoding and compression, as UTF-8 with "\\n" or "\\r\\n" line ends."""
-
-    def __init__(self, location: Location, encoding: str | None) -> None:
-        self.location = location
-        self.progress = 0.0
-        self.is_plain = False  # whether the file's bytes are the text's
-        self._arrivals = _Arrivals(location) if location.size is None else None
-        if self._arrivals:
-            start = self._arrivals.peek(HEAD_BYTES, HEAD_PATIENCE, lines=1)
-        else:
-            with location.open() as file:
-                stream = decompressed(file, location.name)
-                start, self.is_plain = stream.read(HEAD_BYTES), stream is file
-        self.magic = start[:8]
-        self._encoding = codecs.lookup(encoding or _encoding_of(start[:HEAD_BYTES])).name
-        self._bare_returns = b"\r" in start and b"\n" not in start
-        self.is_plain &= self._encoding in ("ascii", "utf-8") and not self._bare_returns
-
-    def start(self, size: int, patience: float = HEAD_PATIENCE, lines: int = 1) -> bytes:
-        """Whole lines from the start: about `size` bytes, and at least `lines` lines."""
-        while size <= 2 * MAX_ROW_BYTES:
-            if self._arrivals:
-                data = self._arrivals.peek(size, patience, lines)[:size]
-            else:
-                data = next(self._read(size), b"")
-            [text] = self._converted([data])
-            if len(data) < size and not (self._arrivals and text.count(b"\n") >= lines):
-                return text
-            if text.count(b"\n") >= lines:
-                return text[: text.rfind(b"\n") + 1]
-            size *= 4
-        raise row_too_long(self.location.name, 0)
-
-    def chunks(self) -> Iterator[bytes]:
-        """All of the text, cut anywhere."""
-        return self._converted(self._arrivals or self._read(CHUNK_BYTES))
-
-    def checked(self, text: bytes, first_line: int) -> bytes:
-        """Whole lines from `chunks`. The start of a file cannot vouch for the rest of it."""
-        if text.isascii():
-            return text
-        try:
-            text.decode()
-        except UnicodeDecodeError as error:
-            if self._encoding == "ascii" and (encoding := _encoding_of(text)) == "cp1252":
-                return text.decode(encoding).encode()
-            raise self._not_encoded(first_line + text.count(b"\n", 0, error.start)) from None
-        return text
-
-    def _read(self, size: int) -> Iterator[bytes]:
-        with self.location.open() as file:
-            stream = decompressed(file, self.location.name)
-            while data := stream.read(size):
-                self.progress = file.tell() / (self.location.size or 1)
-                yield data
-
-    def _converted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        decoder = codecs.getincrementaldecoder(self._encoding)()
-        n_lines = 0
-        for index, data in enumerate(chunks):
-            if self._encoding not in ("ascii", "utf-8"):
-                try:
-                    data = decoder.decode(data).encode()
-                except UnicodeError as error:
-                    before = data.count(b"\n", 0, getattr(error, "start", 0))
-                    raise self._not_encoded(n_lines + before) from None
-                n_lines += count_lines(data)
-            if index == 0:
-                data = data.removeprefix(codecs.BOM_UTF8)
-            yield data.replace(b"\r", b"\n") if self._bare_returns else data
-
-    def _not_encoded(self, line: int) -> DataError:
-        encoding = self._encoding.replace("ascii", "utf-8")
-        return DataError(
-            f"{self.location.name}:{line + 1}: this line is not {encoding} text\n"
-            "Name the file's encoding with --encoding, or save it as UTF-8"
-        )
-
-
-def _encoding_of(data: bytes) -> str:
-    if data.isascii():
-        return "ascii"
-    from charset_normalizer import from_bytes
-
-    whole = data[: len(data) & ~3] if b"\0" in data[:4] else data[: data.rfind(b"\n") + 1] or data
-    candidates = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    match = from_bytes(whole, cp_isolation=candidates, threshold=10).best()
-    return match.encoding if match else "utf_8"
-
-
-def row_too_long(name: str, line: int) -> DataError:
-    return DataError(
-        f"{name}:{line + 1}: the row is longer than {MAX_ROW_BYTES >> 20} MB. "
-        "If a quote opens here and never closes, correct it or pass --no-quotes"
-    )
+SEEK_FROM_BYTES = 32 << 20  # smaller files are read as compressed ones are, and give the same model
 
 
 class TextPart:
@@ -197,10 +64,48 @@ class TextPart:
                 line, text = line + count_lines(first), text[len(first) :]
             yield partial(self._checked_block, text, line, self._text.progress)
 
+    @property
+    def can_seek(self) -> bool:
+        """Whether it is large, and any line can be reached and taken for a row."""
+        is_large = (self.size or 0) > SEEK_FROM_BYTES
+        return is_large and self._text.is_plain and not self.rows_span_lines
+
+    def shuffled_pieces(self, max_rows: int, seed: int) -> Iterator[Callable[[], Block]]:
+        """As `pieces`, but each block is rows from all over the file, in random order.
+
+        This needs `can_seek` and an earlier `sample`, and may raise `OrderNeededError`.
+        """
+        # Not closed here: other threads may still be reading it.
+        file = open(self.name, "rb")  # noqa: SIM115
+        start = sum(len(file.readline()) for _ in range(self.skipped_lines))
+        start = start or len(codecs.BOM_UTF8) * file.read(3).startswith(codecs.BOM_UTF8)
+        head, end = self._text.start(HEAD_BYTES), self.size or 0
+        max_rows = min(max_rows, MAX_CELLS // len(self.header.names))
+        block_bytes = min(CHUNK_BYTES, max_rows * len(head) // (count_lines(head) + 1))
+        length = max(block_bytes // STRETCHES, 256)
+        n_pieces = -((start - end) // length)
+
+        def block(draw: Draw, progress: float) -> Block:
+            prefetch(file.fileno(), draw.upcoming * length + start, draw.run * length)
+            lines = gather_lines(file.fileno(), draw.pieces, length, start, end)
+            if lines is None or not self._are_whole(*lines):
+                raise OrderNeededError
+            block = self._checked_block(lines[0], 0, progress)
+            block.rows = block.rows[np.argsort(uniform(draw.seed, 0, len(block)))]
+            return block
+
+        done = 0
+        for draw in draws(n_pieces, STRETCHES, seed):
+            yield partial(block, draw, (done := done + len(draw.pieces)) / n_pieces)
+
+    def _are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
+        """Whether no piece of `text` ends within a row."""
+        return True
+
     def sample(self, budget: int) -> Block:
         if self.size is None:
             pieces = [self._rows_of(self._text.start(budget, SAMPLE_PATIENCE))]
-        elif self._text.is_plain and self.size > SEEK_FROM_BYTES and not self.rows_span_lines:
+        elif self.can_seek:
             pieces = self._sought(self.size, budget)
         else:
             rows = (text for *_, text in self._rows(self._text.chunks()))
