@@ -131,7 +131,8 @@ def automatic():
     titles = ["Values", "Ours, ms", "statsforecast, ms", "Ratio", "Our error over theirs"]
     print_header("Automatic fit", *titles)
     for name, process in PROCESSES.items():
-        automatic_case(name, process, 150, n_series=4)
+        if process.get("season", 1) <= 12:  # a longer season takes statsforecast minutes
+            automatic_case(name, process, 150, n_series=4)
         if "season" not in process:
             automatic_case(name, process, 5000, n_series=1)
 
