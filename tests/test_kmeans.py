@@ -223,6 +223,13 @@ def test_missing_values_are_left_out_of_distances_and_means():
     assert sl.KMeans(1).fit([[1, None], [3, 8]]).cluster_centers_.tolist() == [[2, 8]]
 
 
+def test_a_row_with_no_value_is_in_no_cluster():
+    model = sl.KMeans(2).fit([[None, None], [1, 2], [1, 3], [9, 9]])
+    assert (model.labels_.tolist(), model.cluster_sizes_.tolist()) == ([-1, 0, 0, 1], [2, 1])
+    model.learn_one([np.nan, np.nan])
+    assert (model.predict_one([np.nan, None]), model.cluster_sizes_.tolist()) == (-1, [2, 1])
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("d", [10, 100])
 def test_sparse_and_dense_forms_give_one_model(d, standardize):

@@ -140,9 +140,7 @@ cdef class Points:
         for i in range(d):
             row[i] = values[i]
         points.c = sl_points(SL_POINTS_F64, 1, d, row, NULL, NULL, False)
-        if sl_kmeans_check(&points.c, d) < d:
-            raise OverflowError
-        return points
+        return points if sl_kmeans_check(&points.c, d) == d and not points.c.has_missing else None
 
     def __len__(self):
         return self.c.n

@@ -40,6 +40,7 @@ def _parser() -> Parser:
     add("--standardize", action="store_true", default=None, help="give all columns equal spread")
     add_columns_option(parser, "--columns", "those to use (all that hold numbers)")
     add_columns_option(parser, "--ignore", "those to leave out")
+    add_columns_option(parser, "--categorical", "those that hold codes, so are left out too")
     add("--weight", metavar="COLUMN", help="how many times each row counts")
     add("--half-life", type=float, metavar="N", help="rows until one's weight halves (never)")
     add("--sample-size", type=int, metavar="N", help="the most rows held in memory (131072)")
@@ -68,6 +69,7 @@ def _counts(text: str) -> range:
 def main(argv: Sequence[str]) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
+    args.ignore = [*(args.ignore or ()), *(args.categorical or ())]
     counts = args.n_clusters or USUAL_RANGE
     if args.plot and (args.resume or len(counts) == 1):
         parser.error("--plot draws the elbow of a range, such as -k 2..12")
@@ -77,7 +79,7 @@ def main(argv: Sequence[str]) -> None:
     refuse_overlap(filter(None, [args.resume]), filter(None, [args.centres, args.plot]))
     settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
     display = Display(args.quiet)
-    reading = {"weight": args.weight, "ignore": args.ignore or (), "progress": display.show}
+    reading = {"weight": args.weight, "ignore": args.ignore, "progress": display.show}
 
     resumed = _resumed(args, settings) if args.resume else None
     source = _source(args, resumed._input_names() if resumed else args.columns or [])
@@ -105,7 +107,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _source(args: argparse.Namespace, columns: list[str]) -> Source:
-    source = open_source(args, [*columns, *(args.ignore or ()), *filter(None, [args.weight])])
+    source = open_source(args, [*columns, *args.ignore, *filter(None, [args.weight])])
     outputs = filter(None, [args.output, args.centres, args.plot])
     refuse_overlap([*args.data, *source.names], outputs)
     return source

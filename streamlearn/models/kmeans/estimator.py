@@ -8,7 +8,6 @@ import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.data.block import Block
-from streamlearn.data.pipeline import ordered_map
 from streamlearn.errors import DataError, NotFittedError, SettingsError
 from streamlearn.models.base import Estimator
 from streamlearn.models.file import ModelFile
@@ -24,12 +23,12 @@ from streamlearn.models.kmeans.inputs import (
     quick_row,
     refuse_new_keys,
 )
-from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign
+from streamlearn.models.kmeans.labelling import labelled, labelled_pieces
+from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, are_blank
 from streamlearn.models.kmeans.settings import Settings, check_size, cluster_count, thread_count
 from streamlearn.models.kmeans.stream import Stream
-from streamlearn.models.kmeans.tables import Reader, Table, is_source
+from streamlearn.models.kmeans.tables import Reader, Table, is_source, refuse_reading_options
 
-CHUNK_VALUES = 2**18
 FIT_SAMPLE_FACTOR = 8  # `fit` puts accuracy before speed
 
 
@@ -149,20 +148,20 @@ class KMeans(Estimator):
     def learn_one(self, x: Any, w: float = 1.0) -> None:
         """Learn a dict, or a sequence of numbers, with weight `w`."""
         with self._lock:
-            if self._learnt and w == 1 and (row := quick_row(x, self._learnt[1])) is not None:
+            if self._learnt and w == 1 and (row := quick_row(x, self._learnt[1])):
                 self._figures = None
                 self._learnt[0].learn(row, None)
             else:
                 self._take([x], w)
 
     def predict(self, X: Any, **reading: Any) -> Labels:
-        """The number of each row's nearest centre."""
+        """The number of each row's nearest centre; -1 for a row with no value at all."""
         return np.concatenate([labels for labels, _ in self._assigned(X, reading)])
 
     def predict_one(self, x: Any) -> int:
         centres, layout = self._current()
         row = quick_row(x, layout, extra_keys=True)
-        return centres.label(row or as_points(as_matrix([x], layout.names)[0], layout))
+        return centres.label(row) if row else int(self.predict([x])[0])
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
         """Fit rows that are in memory, and label them."""
@@ -253,8 +252,7 @@ class KMeans(Estimator):
             for points, row_weights in table.points(learning=True):
                 self._absorb(points, row_weights, table.layout, sample_factor)
             return None
-        if reading:
-            raise SettingsError(f"{min(reading)}= applies only to files")
+        refuse_reading_options(reading)
         if not is_stream(X):
             return self._take(X, weights, sample_factor)
         for batch in batches(X):
@@ -291,6 +289,8 @@ class KMeans(Estimator):
         elif width < layout.width:
             points.matrix.resize((len(points), layout.width))
             points = Points(points.matrix)
+        if points.has_missing:
+            weights = np.where(are_blank(points), 0.0, 1 if weights is None else weights)
         self._figures = None
         stream.learn(points, weights)
 
@@ -302,17 +302,20 @@ class KMeans(Estimator):
     ) -> Self:
         """A model of k clusters from this one's stream, which no longer holds any row."""
         if self._learnt is None or not self._learnt[0].tally.weight:
-            raise DataError("there are no rows with a weight above zero")
+            raise DataError("there are no rows with a value and a weight above zero")
         model, stream = self._with(k), self._learnt[0].finished(k, renumber)
         model._learnt = stream, self._learnt[1]
         model._measured()
         if whole is not None:
             points, weights = whole
-            model.labels_, distances = assign(stream.centres, points, stream.threads)
+            labels, distances = labelled(stream.centres, points, stream.threads)
+            model.labels_ = labels
             if self.half_life is None:
-                sample = Sample(points, np.ones(len(points)) if weights is None else weights)
+                sample = Sample(
+                    points, np.where(labels < 0, 0.0, 1 if weights is None else weights)
+                )
                 model._figures = (
-                    *sample.figures(model.labels_, distances, len(stream.centres)),
+                    *sample.figures(labels.clip(0), distances, len(stream.centres)),
                     True,
                 )
         stream.condense()
@@ -338,25 +341,14 @@ class KMeans(Estimator):
             return self._figures
 
     def _assigned(self, X: Any, reading: dict[str, Any]) -> Iterator[tuple[Labels, Doubles]]:
-        (centres, layout), threads = self._current(), thread_count(self.threads)
-        yield np.empty(0, np.int32), np.empty(0)
-        if is_source(X):
-            for points, _ in Table(X, layout, **reading).points(learning=False):
-                yield assign(centres, points, threads)
-        elif reading:
-            raise SettingsError(f"{min(reading)}= applies only to files")
-        else:
-            for batch in batches(X) if is_stream(X) else [X]:
-                yield from _assigned_in_chunks(
-                    centres, as_matrix(batch, layout.names)[0], layout, threads
-                )
+        return labelled_pieces(*self._current(), X, reading, thread_count(self.threads))
 
     def _input_names(self) -> list[str]:
         return Reader(self._fitted()[1]).names
 
     def _predict_block(self, block: Block) -> dict[str, Labels]:
         centres, layout = self._current()
-        return {"prediction": assign(centres, Reader(layout).read(block)[0])[0]}
+        return {"prediction": labelled(centres, Reader(layout).read(block)[0])[0]}
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
         if self._learnt is None:
@@ -380,18 +372,3 @@ class KMeans(Estimator):
         if "sizes" in file:
             sizes, inertias = (np.asarray(file.read(name)) for name in ("sizes", "inertias"))
             self._figures = sizes, inertias, state["exact_figures"]
-
-
-def _assigned_in_chunks(
-    centres: Centres, matrix: Any, layout: Layout, threads: int
-) -> Iterator[tuple[Labels, Doubles]]:
-    """Each thread converts, checks and labels a chunk while it is in the cache."""
-    n, values = matrix.shape[0], matrix.size  # of a sparse matrix, those that are stored
-    step = max(CHUNK_VALUES * n // max(values, 1), 1)
-
-    def labelled(start: int, threads: int = 1) -> tuple[Labels, Doubles]:
-        return assign(centres, as_points(matrix[start : start + step], layout, start), threads)
-
-    if n <= step:
-        return iter([labelled(0, threads)])
-    return ordered_map(labelled, range(0, n, step), threads)

@@ -34,6 +34,11 @@ def stack(matrices: Sequence[Any]) -> Any:
     return sparse.vstack(matrices, format="csr")
 
 
+def are_blank(points: Points) -> NDArray[np.bool_]:
+    """Which rows have no value at all. They belong to no cluster."""
+    return np.asarray(np.isnan(points.matrix).all(axis=1))
+
+
 def nanoseconds_per_row(k: int, values_per_row: float) -> float:
     """Roughly what it takes to label a row. Effort is planned by this, never by the clock."""
     return 8 + values_per_row / 4 + k * (values_per_row + 4) / 100

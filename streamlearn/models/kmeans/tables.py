@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -16,7 +16,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.schema import Field, Sample, Schema, infer_schema, require
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.kmeans.inputs import Layout, as_points
 from streamlearn.models.kmeans.sample import Doubles
 from streamlearn.training.job import Progress
@@ -29,6 +29,11 @@ HASHED_COLUMNS = 2**18  # for the features of VW text, as in VW
 def is_source(X: Any) -> bool:
     first = X[0] if isinstance(X, list | tuple) and X else X
     return isinstance(first, str | os.PathLike | Source) or callable(getattr(first, "read", None))
+
+
+def refuse_reading_options(reading: Mapping[str, Any]) -> None:
+    if reading:
+        raise SettingsError(f"{min(reading)}= applies only to files")
 
 
 class Table:
