@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import signal
 import subprocess
 import time
@@ -76,12 +77,23 @@ def test_checkpoints_are_written_while_a_stream_is_open(data, every):
     assert evaluate("t.csv")["accuracy"] > 0.78
 
 
+def test_a_stop_while_the_sample_is_awaited_keeps_its_rows(data):
+    with running("train", "-", "--label", "y", "-o", "m.sl") as process:
+        send(process, data * 3)  # more than a pipe holds, so the command has begun to read
+        process.terminate()
+        assert process.wait(60) == 143
+    assert evaluate("t.csv")["accuracy"] > 0.78
+
+
 def test_predict_answers_each_line_of_a_live_stream(data):
     train("t.csv")
     with running("predict", "m.sl", "-") as process:
-        send(process, b'{"price": 9000, "shop": "s4"}\n')
+        sent = 0
+        while not select.select([process.stdout], [], [], 0.05)[0]:  # a steady trickle
+            send(process, b'{"price": 9000, "shop": "s4"}\n')
+            assert (sent := sent + 1) < 1000
         assert process.stdout.readline() == b"prediction,p_no,p_yes\n"
-        assert process.stdout.readline().startswith(b"yes,")
+        assert all(process.stdout.readline().startswith(b"yes,") for _ in range(sent))
         send(process, b'{"shop": "s0", "price": 1000}\n')
         assert process.stdout.readline().startswith(b"no,")
 

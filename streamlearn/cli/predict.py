@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> None:
     source = open_source(args, [*model._input_names(), *keep])
     refuse_overlap([args.model, *args.data, *source.names], [args.output])
     quiet = args.quiet or args.output == "-"
-    with replacing(args.output) as file, Display(quiet) as display:
+    with replacing(args.output, live=source.is_stream) as file, Display(quiet) as display:
         writer = CsvWriter(file, verbatim=args.verbatim)
 
         def predicted(block: Block) -> tuple[list[str], bytes, int, float]:

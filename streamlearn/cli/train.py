@@ -19,6 +19,7 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.cli.watching import TrainingWatcher, interval
+from streamlearn.data.block import listed
 from streamlearn.data.labels import label_of, suggests_classes
 from streamlearn.data.output import CsvWriter
 from streamlearn.data.source import Source
@@ -140,28 +141,31 @@ def main(argv: Sequence[str]) -> None:
         expected += [*model._input_names(), model._schema.label or ""]
     source = open_source(args, expected)
     _check_outputs(args, source)
-    model = _configured(model or _new_model(args, source), params)
-    valid = args.valid and Source(args.valid, source.options, [*expected, *source.sample().names])
 
     with ExitStack() as stack:
         display = stack.enter_context(Display(args.quiet))
-        writer = args.predictions and CsvWriter(stack.enter_context(_log(args.predictions)))
-        watcher = TrainingWatcher(
-            model, args.output, display, every, source.is_stream, writer, args.keep or []
+        watcher = TrainingWatcher(args.output, display, every, source.is_stream, args.keep or [])
+        stack.enter_context(watcher.guarding())
+        model = _configured(model or _new_model(args, source), params)
+        valid = args.valid and Source(
+            args.valid, source.options, [*expected, *source.sample().names]
         )
-        with watcher.guarding():
-            job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
-            summary = model._fit_source(source, job)
-            with watcher.changing():
-                model.save(args.output)
+        log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
+        watcher.follow(model, CsvWriter(log) if log else None)
+        summary = model._fit_source(
+            source, Job(args.label, args.weight, valid, args.temp_dir, watcher)
+        )
+        with watcher.changing():
+            model.save(args.output)
     _report(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
-
-
-def _log(path: str) -> Any:
-    """Predictions are followed while they are written, so they cannot go to a draft."""
-    return replacing(path) if path == "-" or path.startswith("/dev/") else open(path, "wb")
+    if source.unknown_keys and not args.resume:
+        print(
+            f"warning: the sample did not show the keys {listed(sorted(source.unknown_keys))}, so "
+            "they were not learnt; name them in --numeric, --categorical or --text",
+            file=sys.stderr,
+        )
 
 
 def _resumed(args: argparse.Namespace) -> TableModel:

@@ -10,6 +10,7 @@ from pathlib import Path
 from streamlearn.cli.predict import with_kept
 from streamlearn.cli.progress import Display
 from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.formats.decoding import SAMPLE_PATIENCE
 from streamlearn.data.labels import in_order
 from streamlearn.data.output import CsvWriter
 from streamlearn.data.schema import Schema
@@ -35,22 +36,23 @@ def interval(text: str | None) -> tuple[int, float]:
 class TrainingWatcher(Watcher):
     def __init__(
         self,
-        model: TableModel,
         output: str,
         display: Display,
         every: tuple[int, float],
         is_endless: bool,
-        predictions: CsvWriter | None = None,
         keep: Sequence[str] = (),
     ) -> None:
-        self._model, self._output, self._display = model, output, display
+        self._output, self._display = output, display
         self._every_rows, self._every_seconds = every
         self._is_endless = is_endless or any(every)  # then being stopped is the usual way to end
-        self._predictions, self._keep = predictions, keep
-        self.wants_predictions = predictions is not None
+        self._keep = keep
         self._rows = self._rows_saved = 0
         self._is_changing = False
         self._signals: list[int] = []
+
+    def follow(self, model: TableModel, predictions: CsvWriter | None) -> None:
+        self._model, self._predictions = model, predictions
+        self.wants_predictions = predictions is not None
 
     def started(self, schema: Schema) -> None:
         classes = self._model._classes
@@ -103,13 +105,22 @@ class TrainingWatcher(Watcher):
 
     def _on_signal(self, number: int, _: object) -> None:
         self._signals.append(number)
-        if not self._is_changing:
+        if (
+            not self._rows
+            and self._is_endless
+            and self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
+        ):
+            # Rows may be waiting in a stream's sample, so give them the time to be learnt.
+            signal.setitimer(signal.ITIMER_REAL, 2 * SAMPLE_PATIENCE, self._every_seconds)
+        elif not self._is_changing:
             self._answer_signals()
 
     def _answer_signals(self) -> None:
         self._is_changing = True  # a save must not be interrupted by another
         while self._signals:
             number = self._signals.pop(0)
+            if number == signal.SIGALRM and not self._every_seconds:
+                continue
             if number == signal.SIGUSR1 and not self._rows:
                 self.note("nothing has been learnt yet, so nothing is saved")
             elif number in (signal.SIGUSR1, signal.SIGALRM) or self._is_endless:

@@ -125,6 +125,7 @@ class Block:
         self.skip_bad_rows = False
         self.n_skipped = 0
         self.error: BadRowError | None = None  # about the first bad row, skipped or not
+        self.unknown_keys: list[bytes] = []  # that JSON rows have and the header lacks
         self.batch: Batch | None = None  # features that come already hashed, matched by line
 
     def __len__(self) -> int:
@@ -175,7 +176,7 @@ class Block:
         """The cells as they are written."""
         return self.table.strings(self.index(name), self.rows)
 
-    def misfit(self, name: str, row: int, expected: str = "number") -> str:
+    def misfit(self, name: str, row: int, expected: str = "number", other_remedy: str = "") -> str:
         """Say why a cell is not a number, or not a date, and what would settle it."""
         index, at = self.index(name), self.rows[row : row + 1]
         [text] = self.table.strings(index, at)
@@ -187,7 +188,7 @@ class Block:
                 return f"{what}\nSay which mark starts the decimals with --decimal . or --decimal ,"
             if expected == "date" and not probe.times(0, first)[1]:
                 return f"{what}\nSay which comes first with --date-order dmy or --date-order mdy"
-        return f"{what}\nCorrect the cell, or name the column in --categorical"
+        return f"{what}\nCorrect the cell{other_remedy}"
 
     def reject(self, bad: NDArray[np.bool_], why: Callable[[int], str]) -> NDArray[np.bool_]:
         """Remove the rows that `bad` marks, given `why(row)`. Returns the mask of those kept."""

@@ -72,8 +72,11 @@ class Encoding:
 
     def _why(self, block: Block, row: int, field: int) -> str:
         name, kind = self.codings[field].name, self.codings[field].kind
+        retrain = ", train with the column as --categorical" + " or --mixed" * (kind == "numeric")
         expected = {"date": "date", "vector": "list of numbers", "pairs": "list of index:value"}
-        return block.misfit(name, row, expected.get(kind, "number"))
+        return block.misfit(
+            name, row, expected.get(kind, "number"), retrain * (kind in ("numeric", "date"))
+        )
 
     def without_bins(self) -> "Encoding":
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]

@@ -85,8 +85,9 @@ class Sample:
 
     name, size = "the sample", 1
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[Block], is_start: bool = False) -> None:
         self.blocks = blocks
+        self.is_start = is_start  # of a stream, so a column that is empty may yet fill up
         self.header = blocks[0].header
         headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
         self.names = list(dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen))
@@ -152,6 +153,12 @@ def infer_schema(
 ) -> Schema:
     """`kinds` overrides what the sample suggests, as in `{"text": ["body"]}`."""
     fixed = sample.header.kinds
+    declared = [name for names in (kinds or {}).values() for name in names or ()]
+    sample.names += [
+        name
+        for name in dict.fromkeys(declared)
+        if name in sample.header.unseen and name not in sample.names
+    ]
     roles = {role: name for name, role in fixed.items()}
     label, weight = label or roles.get("label"), weight or roles.get("weight")
     label, weight = (None if name is None else sample.resolve(name) for name in (label, weight))
@@ -190,7 +197,7 @@ def _field(sample: Sample, name: str, kind: str | None) -> Field:
 def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     present = numbers[~np.isnan(numbers)]
     if not len(present):
-        return "ignored: empty"
+        return "mixed" if sample.is_start and not name.isdecimal() else "ignored: empty"
     fitting = present[np.isfinite(present)]
     if 2 * len(fitting) > len(present):
         return _kind_of_numbers(sample, name, fitting, len(present) - len(fitting))

@@ -54,6 +54,7 @@ class Source:
         self.name = self.names[0] + (" and others" if len(self.names) > 1 else "")
         self.is_stream = any(part.size is None for part in self._parts)
         self.size = sum(part.size or 0 for part in self._parts)
+        self.unknown_keys: set[str] = set()  # some JSON keys that the sample did not show
         self._sample: Sample | None = None
         self.n_skipped = 0  # bad rows in the latest pass
         self.first_skipped: BadRowError | None = None
@@ -71,7 +72,7 @@ class Source:
         if not any(blocks):
             cause = next((f"; {block.error}" for block in blocks if block.error), "")
             raise DataError(f"{self.name}: it holds no rows{cause}")
-        return Sample([block for block in blocks if block])
+        return Sample([block for block in blocks if block], self.is_stream)
 
     def blocks(self) -> Generator[Block, None, None]:
         """One pass over the rows, in order."""
@@ -97,6 +98,10 @@ class Source:
                 if block.error and not block.skip_bad_rows:
                     raise block.error
                 self.n_skipped += block.n_skipped
+                if len(self.unknown_keys) < 100:
+                    self.unknown_keys.update(
+                        key.decode(errors="replace") for key in block.unknown_keys
+                    )
                 self.first_skipped = self.first_skipped or block.error
 
     def shuffled(self, seed: int) -> "Source | None":
@@ -109,7 +114,9 @@ class Source:
         if not (is_local and isinstance(part, TextPart) and part.can_seek):
             return None
         self.sample()
-        return _Shuffled(part, self.options, seed)
+        shuffled = _Shuffled(part, self.options, seed)
+        shuffled.unknown_keys = self.unknown_keys
+        return shuffled
 
     def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         def placed(make: Callable[[], Block], before: int, size: int) -> Block:

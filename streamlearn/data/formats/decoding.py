@@ -1,7 +1,9 @@
 """A file or stream as UTF-8 text, whose start can be looked at before it is read."""
 
 import codecs
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,8 +17,8 @@ from streamlearn.errors import DataError
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 17
 MAX_ROW_BYTES = 64 << 20
-# How many seconds a stream may pause before we go on with the lines that have come.
-HEAD_PATIENCE, SAMPLE_PATIENCE = 0.5, 2.0
+# Seconds after a stream's first bytes at which we go on with the lines that have come.
+HEAD_PATIENCE, SAMPLE_PATIENCE = 0.3, 1.5
 
 
 class _Arrivals:
@@ -26,6 +28,7 @@ class _Arrivals:
         self._queue: Queue[bytes | Exception] = Queue(maxsize=16)
         self._ahead: deque[bytes] = deque()
         self._ended = False
+        self._began = math.inf
         threading.Thread(target=self._read, args=[location], daemon=True).start()
 
     def _read(self, location: Location) -> None:
@@ -39,12 +42,14 @@ class _Arrivals:
             self._queue.put(error)
 
     def peek(self, size: int, patience: float, lines: int = 0) -> bytes:
-        """Wait for some bytes and for `lines` lines, then for `size` bytes while they flow."""
+        """Wait for some bytes and for `lines` lines, then for `size` bytes if they come soon."""
         held = sum(map(len, self._ahead))
         lines -= sum(data.count(b"\n") for data in self._ahead) if lines else 0
         with suppress(Empty):
             while held < size and not self._ended:
-                data = self._queue.get(timeout=patience if held and lines <= 0 else None)
+                left = max(self._began + patience - time.monotonic(), 0)
+                data = self._queue.get(timeout=left if held and lines <= 0 else None)
+                self._began = min(self._began, time.monotonic())
                 if isinstance(data, Exception):
                     raise data
                 self._ahead.append(data)

@@ -21,6 +21,7 @@ from streamlearn.errors import DataError
 _SEPARATORS = "\t;|,"  # a file that has several in every row most likely means the earlier one
 _LOOKED_AT = 40  # rows
 _LONGEST_NAME = 100
+_NUMERIC = re.compile(r"[-+.,\d]+")
 _LONGEST_TOTALS = 4096
 _TOTALS = re.compile(rb'[\t;|, "]*((grand )?totals?|sum):?[\t;|,"]', re.IGNORECASE)
 _QUOTED = re.compile(r'(?:^|(?<=[\t;|, ]))"(?:[^"]|"")*+"(?=[\t;|, \r]|$)', re.MULTILINE)
@@ -33,7 +34,9 @@ class Delimited(TextPart):
         super().__init__(text, options)
         self.skipped_lines = options.skip_lines or 0
         self.separator = options.separator or usual_separator
-        start = text.start(HEAD_BYTES, lines=self.skipped_lines + 1 + (options.header is None))
+        start = text.start(HEAD_BYTES, lines=self.skipped_lines + 1)
+        if options.header is None and re.search(rb"[^-+.,;|\d\s]", start):  # it may be a header
+            start = text.start(HEAD_BYTES, lines=self.skipped_lines + 2)
         start = start.split(b"\n", self.skipped_lines)[-1]
         self.separator = options.separator or _separator(start) or usual_separator
         rows = [(at, cells) for at, cells in self._records(start, _LOOKED_AT) if any(cells)]
@@ -59,6 +62,11 @@ class Delimited(TextPart):
             self.skipped_lines += 1 + "".join(first).count("\n")
         else:
             self._repeated = b""
+            if top and not rows[0][1][0].startswith(("#", "sep=")):
+                raise DataError(
+                    f"{self.name}: the lines above line {start.count(10, 0, at) + 1} do not fit the "
+                    "table, which seems to have no header\nIf they are not data, pass --skip-lines N"
+                )
         self.skipped_lines += start.count(b"\n", 0, at)
 
     def _records(self, text: bytes, limit: int) -> list[tuple[int, list[str]]]:
@@ -143,6 +151,12 @@ def _top(rows: list[list[str]], names: set[str]) -> int:
     filled = [sum(map(bool, cells)) for cells in rows]
     for index, cells in enumerate(rows[:-1]):
         is_note = len(cells) < width or (filled[index] <= 2 and 2 * filled[index] < max(filled))
-        if not is_note or re.fullmatch(r"[-+.,\d]+", next(filter(None, cells))):
+        is_note |= cells[0] == "sep=" or (
+            filled[index] == 1 < filled[index + 1]
+            and bool(cells[0])
+            and not any(map(_NUMERIC.fullmatch, rows[index + 1]))
+            and any(map(_NUMERIC.fullmatch, rows[-1]))
+        )
+        if not is_note or _NUMERIC.fullmatch(next(filter(None, cells))):
             return index
     return 0

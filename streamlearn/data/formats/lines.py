@@ -55,6 +55,11 @@ class JsonLines(TextPart):
     def _split(self, text: bytes) -> Grid:
         return split_json(text, self._key_text, self._keys)
 
+    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
+        block = super()._grid_block(grid, first_line, skip_bad_rows)
+        block.unknown_keys = grid.new_keys
+        return block
+
 
 class Libsvm(TextPart):
     def __init__(self, text: Text, options: ReadOptions) -> None:
