@@ -90,7 +90,8 @@ def text(rng, n):
     words = vocabulary("{word}", 50_000, 0)
     rows = np.repeat(np.arange(n), rng.integers(30, 165, n))
     ranks = (50_000 ** rng.random(len(rows))).astype(np.int64) - 1
-    rows, ranks = np.divmod(np.unique(rows * 50_000 + ranks), 50_000)
+    keys = np.sort(rows * 50_000 + ranks)
+    rows, ranks = np.divmod(keys[np.diff(keys, prepend=-1) > 0], 50_000)
     weights = pa.array((rng.integers(10**6, 3 * 10**7, len(rows)) / 1e8).astype(np.float32))
     tokens = pc.binary_join_element_wise(words.tokens.take(ranks), weights.cast("string"), ":")
     return documents(rng, np.bincount(rows), tokens, words.effects[ranks])

@@ -13,6 +13,12 @@ typedef union {
     int32_t bits;
 } sl_float_bits;
 
+/* condition ? yes : no, in a form that a compiler cannot turn into a branch. */
+SL_INLINE float sl_pick(bool condition, float yes, float no) {
+    const int32_t a = (sl_float_bits){yes}.bits, b = (sl_float_bits){no}.bits;
+    return (sl_float_bits){.bits = b ^ ((a ^ b) & -(int32_t)condition)}.value;
+}
+
 /* e^x = 2^n e^r with |r| <= ln(2) / 2; x is first limited to where the result is a normal float. */
 SL_INLINE float sl_exp(float x) {
     x = sl_max(sl_min(x, 88), -87);

@@ -44,20 +44,12 @@ SL_INLINE void sweep_block(job *j, const layout layout, const visit_kind kind, b
         sweep_copies(kind, &j->k, b, &j->copies, *j->o.coefficients, *j->o.mean_norms, total);
 }
 
-static void sweep_drained(void *context, block *b) {
-    job *j = context;
-    const sl_table *t = &j->m->table;
-    const layout layout = t->n_outputs > 1   ? SEVERAL_OUTPUTS
-                          : j->kind == SCORE ? WEIGHTS
-                                             : t->n_planes;
-    const bool with_state = layout == THREE_PLANES || layout == SIX_PLANES;
-    if (with_state)
-        copy_out(t->floats, layout, b, &j->copies);
-    else if (layout == WEIGHTS && j->kind == SCORE)
-        copy_weights(t, b, &j->copies);
-    switch (j->kind) {
+/* One copy of every sweep, for all but the most common. */
+__attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kind kind, block *b,
+                                                sums *total) {
 #define CASE(kind)                                                                                 \
-    case kind: sweep_block(j, layout, kind, b, &j->sums); break
+    case kind: return sweep_block(j, layout, kind, b, total)
+    switch (kind) {
         CASE(SCORE);
         CASE(ADAPT);
         CASE(STEP);
@@ -68,7 +60,25 @@ static void sweep_drained(void *context, block *b) {
         CASE(COIN_BET);
         CASE(COIN_STEP);
     }
-    if (with_state) copy_back(t->floats, layout, b, &j->copies);
+}
+
+static void sweep_drained(void *context, block *b) {
+    job *j = context;
+    const sl_table *t = &j->m->table;
+    const layout layout = t->n_outputs > 1   ? SEVERAL_OUTPUTS
+                          : j->kind == SCORE ? WEIGHTS
+                                             : t->n_planes;
+    if (layout == THREE_PLANES)
+        copy_out(t->floats, THREE_PLANES, b, &j->copies);
+    else if (layout == SIX_PLANES)
+        copy_out(t->floats, SIX_PLANES, b, &j->copies);
+    else if (layout == WEIGHTS && j->kind == SCORE)
+        copy_weights(t, b, &j->copies);
+    sweep_any(j, layout, j->kind, b, &j->sums);
+    if (layout == THREE_PLANES)
+        copy_back(t->floats, THREE_PLANES, b, &j->copies);
+    else if (layout == SIX_PLANES)
+        copy_back(t->floats, SIX_PLANES, b, &j->copies);
     j->n_drained += b->n;
 }
 
@@ -86,10 +96,15 @@ SL_INLINE void sweep(job *j, const layout layout, const visit_kind kind) {
     if (layout == SEVERAL_OUTPUTS && has_terms(kind))
         memset(j->o.first_sums, 0, 2 * j->m->table.width * sizeof(float));
     sums total = {0};
-    if (j->row->is_huge)
+    if (j->row->is_huge) {
         total = sweep_huge(j, kind);
-    else
+    } else if (layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
+        j->sums = total;
+        sweep_any(j, layout, kind, &j->row->features, &j->sums);
+        total = j->sums;
+    } else {
         sweep_block(j, layout, kind, &j->row->features, &total);
+    }
     if (layout != SEVERAL_OUTPUTS && has_terms(kind))
         *j->o.first_sums = sl_sum_total(&total.first),
         *j->o.second_sums = sl_sum_total(&total.second);
@@ -125,7 +140,7 @@ SL_INLINE sl_status step_gradient(job *j, const layout layout, size_t n_outputs,
         if (!plain && s->normalized) {
             const float norm = j->m->norms[2 * c] += h * o.first_sums[c],
                         weight = j->m->norms[2 * c + 1] += h;
-            scale = by_pow ? powf(norm / weight, j->k.nu) : sqrtf(weight / norm);
+            scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
         }
         const float q = plain ? squares : o.second_sums[c] * scale;
         float u =
@@ -185,7 +200,8 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     if (!trains) return SL_OK;
 
     double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
-    if (rule == SL_COIN && h > 0) place_bets(j, layout, n_outputs, h, coin_norms, raw);
+    if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
+        place_bets(j, layout, n_outputs, h, coin_norms, raw);
     bool any_live = false;
     for (size_t c = 0; c < n_outputs; c++) {
         const float y = !several ? row->label : row->label - s->first_class == c ? 1 : -1;
@@ -204,7 +220,7 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
         if (status) return status;
     } else if (any_live && rule == SL_FTRL) {
         sweep(j, layout, FTRL_STEP);
-    } else if (any_live) {
+    } else if (any_live && layout > THREE_PLANES) {
         sweep(j, layout, COIN_STEP);
         memcpy(j->m->norms, coin_norms, sizeof coin_norms);
     }
@@ -266,7 +282,7 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     const size_t width = m->table.width;
     job j; /* large, so only the fields that need it are set */
     j.m = m, j.copies.n_repeats = 0;
-    j.k = (constants){*s, .nu = !s->adaptive && s->power_t == 0.5f ? -1 : s->power_t - 1};
+    j.k = constants_of(s);
     j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
     if (width == 1) {
         float one[5] = {0};

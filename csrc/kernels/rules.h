@@ -25,36 +25,54 @@ typedef struct {
     float first, second;
 } terms;
 
+#define SMALLEST_VALUE 1.084202e-19f /* whose square is still a normal float */
+
+/* The parts of the gradient rule are switched off by numbers, as a branch would not vectorise. */
 typedef struct {
     sl_settings settings;
     float gravity;
-    float nu; /* the power of s^2 in a rate */
+    float adaptive, normalized; /* 1 or 0 */
+    float least_s;
+    float G_power, s_power;
 } constants;
 
-#define SMALLEST_VALUE 1.084202e-19f /* whose square is still a normal float */
+SL_INLINE constants constants_of(const sl_settings *s) {
+    const float s_power = !s->adaptive && s->power_t == 0.5f ? 2 : 2 * (1 - s->power_t);
+    return (constants){*s,
+                       0,
+                       s->adaptive,
+                       s->normalized,
+                       s->normalized ? SMALLEST_VALUE : 1,
+                       s->adaptive ? s->power_t : 0,
+                       s_power};
+}
 
 /* Planes: the weight w; G, the sum of squared gradients (Duchi, Hazan and Singer 2011); and s,
- * the largest |x| so far (Ross, Mineiro and Langford 2013). The rate is r = G^-power_t s^(2 nu). */
+ * the largest |x| so far (Ross, Mineiro and Langford 2013). The rate r = G^-G_power s^-s_power
+ * is by default 1 / (sqrt(G) s). */
 SL_INLINE float rate_of(const constants *k, float G, float inverse_s, const bool by_pow) {
-    const float by_G = !by_pow                ? 1 / sqrtf(G)
-                       : k->settings.adaptive ? sl_pow(G, -k->settings.power_t)
-                                              : 1;
-    const float by_s = !by_pow ? inverse_s : sl_pow(inverse_s, -2 * k->nu);
-    return sl_min(by_G * (k->settings.normalized ? by_s : 1), FLT_MAX);
+    if (by_pow) return sl_exp(k->s_power * sl_log(inverse_s) - k->G_power * sl_log(G));
+    return sl_min(inverse_s / sqrtf(G), FLT_MAX);
 }
 
 SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x, float c,
                       const bool by_pow) {
-    const float size = x != 0 ? sl_max(fabsf(x), SMALLEST_VALUE) : 0, square = size * size;
-    const float old_s = *s, new_s = k->settings.normalized ? sl_max(old_s, size) : old_s;
-    const float new_G = k->settings.adaptive ? sl_min(*G + c * square, FLT_MAX) : *G;
-    const float inverse_s = 1 / sl_max(new_s, SMALLEST_VALUE), ratio = old_s * inverse_s;
+    const float size = sl_pick(x != 0, sl_max(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
+    const float old_s = *s, new_s = sl_max(old_s, size * k->normalized);
+    const float new_G = sl_min(*G + c * k->adaptive * square, FLT_MAX);
+    const float inverse_s = 1 / sl_max(new_s, k->least_s), ratio = old_s * inverse_s;
     /* A larger x must not inflate what the weight has learnt from smaller ones. */
-    const float rescale = by_pow ? sl_pow(ratio, -2 * k->nu) : ratio;
-    *w *= (old_s > 0) & (new_s > old_s) ? rescale : 1;
+    const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;
+    *w *= sl_pick((old_s > 0) & (new_s > old_s), rescale, 1);
     *G = new_G, *s = new_s;
     return (terms){size * inverse_s * (size * inverse_s),
                    square * rate_of(k, new_G, inverse_s, by_pow)};
+}
+
+SL_INLINE void step(const constants *k, float *w, float G, float s, float x, float u,
+                    const bool by_pow) {
+    const float rate = rate_of(k, G, 1 / sl_max(s, k->least_s), by_pow);
+    *w += u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX);
 }
 
 /* FTRL-Proximal (McMahan et al. 2013). */
@@ -101,12 +119,7 @@ SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, si
     case ADAPT:
     case ADAPT_POW: return adapt(k, slot, slot + gap, slot + 2 * gap, x, c, kind == ADAPT_POW);
     case STEP:
-    case STEP_POW: {
-        const float inverse_s = 1 / sl_max(slot[2 * gap], SMALLEST_VALUE);
-        *slot += c * sl_max(sl_min(x * rate_of(k, slot[gap], inverse_s, kind == STEP_POW), FLT_MAX),
-                            -FLT_MAX);
-        break;
-    }
+    case STEP_POW: step(k, slot, slot[gap], slot[2 * gap], x, c, kind == STEP_POW); break;
     case STEP_PLAIN: *slot += c * x; break;
     case FTRL_STEP: ftrl_step(&k->settings, slot, slot + gap, slot + 2 * gap, x, c); break;
     case COIN_BET: return coin_bet(k, slot, gap, x);
