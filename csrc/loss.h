@@ -48,7 +48,7 @@ SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
     if (loss == SL_LOGISTIC) {
         if (fabsf(y) != 1)
             return miss.slope = sl_mixed(y, -1 / (1 + expf(p)), 1 / (1 + expf(-p))), miss;
-        miss.odds = expf(sl_min(y * p, 88));
+        miss.odds = sl_exp(y * p);
         miss.slope = -y / (1 + miss.odds);
         miss.is_off = miss.odds < 0x1p24f; /* beyond that, 1 + e^-yp rounds to 1 */
         return miss;
@@ -68,16 +68,18 @@ SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
 
 /* W(e^x) - x, W being Lambert's function, by one iteration of Fritsch, Shafer and Crowley (1973).
  * The first guess is VW's, as the small error that it leaves is part of VW's numbers. */
-static inline double sl_lambert_excess(double x) {
-    const double w = x >= 1 ? 0.86 * x + 0.01 : exp(0.8 * x - 0.65);
-    const double r = x >= 1 ? x - log(w) - w : 0.2 * x + 0.65 - w;
+SL_INLINE double sl_lambert_excess(float x) {
+    /* Both guesses are worked out, since which one applies is too hard to predict. */
+    const float small_guess = sl_exp(0.8f * x - 0.65f), large_guess = 0.86f * x + 0.01f;
+    const double w = sl_pick(x >= 1, large_guess, small_guess);
+    const double r = (x - w) - sl_pick(x >= 1, sl_log(large_guess), 0.8f * x - 0.65f);
     const double k = 2 * (1 + w) * (1 + w + r * (2. / 3));
     return w * (1 + r * (k - r) / ((1 + w) * (k - 2 * r))) - x;
 }
 
 SL_INLINE float sl_logistic_step(float p, float y, float odds, float e, float q) {
     if (e * q < 1e-6f) return y * e / (1 + odds);
-    return -(y * (float)sl_lambert_excess(e * q + y * p + odds) + p) / q;
+    return (y * (float)sl_lambert_excess(e * q + y * p + odds) + p) * (-1 / q);
 }
 
 /* The u that moves the prediction by u q, for a step scale e. */

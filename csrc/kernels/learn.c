@@ -10,6 +10,7 @@ typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } 
 
 enum {
     AHEAD = 4,               /* rows are expanded this far ahead, to prefetch their slots */
+    L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -23,7 +24,8 @@ typedef struct {
     sl_learner *m;
     constants k;
     expander e;
-    size_t r;
+    size_t r, n_expanded, n_prefetched; /* the row at hand, and how far those stages have got */
+    size_t prefetched_floats;           /* of each slot */
     expanded_row *row, ring[AHEAD];
     copies copies;
     per_output o;
@@ -33,6 +35,32 @@ typedef struct {
     sums sums;
     size_t n_drained;
 } job;
+
+/* A row's arithmetic is one long chain of dependent steps. These two have independent work, so
+ * they are called where the processor would otherwise wait. */
+__attribute__((noinline)) static void expand_ahead(job *j) {
+    for (; j->n_expanded < j->r + AHEAD && j->n_expanded < j->e.batch->size.rows; j->n_expanded++) {
+        expanded_row *ahead = j->ring + j->n_expanded % AHEAD;
+        ahead->is_huge = !expand(&j->e, j->n_expanded, &ahead->features, &ahead->unlisted);
+    }
+}
+
+SL_INLINE void prefetch_ahead(job *j, const layout layout) {
+    const sl_table *t = &j->m->table;
+    const size_t r = j->r + AHEAD - 2, wanted = j->prefetched_floats;
+    const expanded_row *row = j->ring + r % AHEAD;
+    if (!wanted || r < j->n_prefetched || r >= j->n_expanded || row->is_huge) return;
+    j->n_prefetched = r + 1;
+    const size_t stride = layout == THREE_PLANES ? 4 : t->slot_floats;
+    for (size_t i = 0, n = row->features.n; i < n; i += 4)
+        SL_UNROLL for (size_t k = i; k < i + 4; k++) {
+            const float *slot = t->floats + row->features.slots[k] * stride;
+            __builtin_prefetch(slot);
+            if (layout != SEVERAL_OUTPUTS) continue;
+            for (size_t f = 16; f < wanted && f < 128; f += 16) __builtin_prefetch(slot + f);
+            __builtin_prefetch(slot + wanted - 1);
+        }
+}
 
 SL_INLINE void sweep_block(job *j, const layout layout, const visit_kind kind, block *b,
                            sums *total) {
@@ -55,6 +83,7 @@ __attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kin
         CASE(STEP);
         CASE(ADAPT_POW);
         CASE(STEP_POW);
+        CASE(STEP_KEPT);
         CASE(STEP_PLAIN);
         CASE(FTRL_STEP);
         CASE(COIN_BET);
@@ -150,9 +179,13 @@ SL_INLINE sl_status step_gradient(job *j, const layout layout, size_t n_outputs,
         if (plain && !(fabsf(u) * sqrtf(squares) < 1e30f)) return squares ? SL_DIVERGED : SL_OK;
         o.coefficients[c] = isfinite(u) ? u : 0;
     }
-    plain    ? sweep(j, layout, STEP_PLAIN)
-    : by_pow ? sweep(j, layout, STEP_POW)
-             : sweep(j, layout, STEP);
+    prefetch_ahead(j, layout);
+    if (plain)
+        sweep(j, layout, STEP_PLAIN);
+    else if (layout == THREE_PLANES && !j->row->is_huge)
+        sweep(j, layout, STEP_KEPT);
+    else
+        by_pow ? sweep(j, layout, STEP_POW) : sweep(j, layout, STEP);
     return SL_OK;
 }
 
@@ -215,6 +248,7 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
             return SL_DIVERGED;
         o.live[c] = live, any_live |= live;
     }
+    expand_ahead(j);
     if (any_live && rule == SL_GRADIENT) {
         const sl_status status = step_gradient(j, layout, n_outputs, &state, h, squares);
         if (status) return status;
@@ -229,35 +263,15 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     return SL_OK;
 }
 
-SL_INLINE void prefetch(const sl_table *t, const layout layout, bool learning,
-                        const expanded_row *row) {
-    if (row->is_huge) return;
-    const size_t stride = layout == THREE_PLANES ? 4 : t->slot_floats;
-    const size_t wanted = learning ? stride : t->width;
-    for (size_t i = 0, n = row->features.n; i < n; i += 4)
-        SL_UNROLL for (size_t k = i; k < i + 4; k++) {
-            const float *slot = t->floats + row->features.slots[k] * stride;
-            __builtin_prefetch(slot);
-            if (layout != SEVERAL_OUTPUTS) continue;
-            for (size_t f = 16; f < wanted && f < 128; f += 16) __builtin_prefetch(slot + f);
-            __builtin_prefetch(slot + wanted - 1);
-        }
-}
-
 SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learning, size_t *next,
                                  const sl_scores *scores) {
     sl_learner *m = j->m;
     const sl_batch *batch = j->e.batch;
     const size_t n_rows = batch->size.rows;
-    for (size_t r = *next, expanded = r, work = 0; r < n_rows && work < WORK_PER_CALL;
-         *next = ++r) {
-        for (; expanded < r + AHEAD && expanded < n_rows; expanded++) {
-            expanded_row *ahead = j->ring + expanded % AHEAD;
-            ahead->is_huge = !expand(&j->e, expanded, &ahead->features, &ahead->unlisted);
-        }
-        if (r + AHEAD - 2 < n_rows)
-            prefetch(&m->table, layout, learning, j->ring + (r + AHEAD - 2) % AHEAD);
+    j->n_expanded = j->n_prefetched = *next;
+    for (size_t r = *next, work = 0; r < n_rows && work < WORK_PER_CALL; *next = ++r) {
         j->r = r, j->row = j->ring + r % AHEAD;
+        if (j->n_expanded < r + AHEAD - 1) expand_ahead(j);
         const bool is_huge = j->row->is_huge;
         if (is_huge && count_crosses(&j->e, r) > SL_MAX_ROW_FEATURES) return SL_TOO_MANY_FEATURES;
 
@@ -270,6 +284,7 @@ SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learnin
         const sl_status status = process_row(j, layout, trains, scores);
         if (with_state) copy_back(m->table.floats, layout, &j->row->features, &j->copies);
         if (status) return status;
+        prefetch_ahead(j, layout);
         if (trains && (m->state.contraction < 1e-9 || m->state.gravity > 1e3)) sl_settle(m);
         work += (scores->n_features[r] + 1) * m->table.width;
     }
@@ -283,6 +298,8 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     job j; /* large, so only the fields that need it are set */
     j.m = m, j.copies.n_repeats = 0;
     j.k = constants_of(s);
+    const bool fits_cache = m->table.n_slots * m->table.slot_floats * sizeof(float) <= L2_BYTES;
+    j.prefetched_floats = fits_cache ? 0 : learning ? m->table.slot_floats : width;
     j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
     if (width == 1) {
         float one[5] = {0};

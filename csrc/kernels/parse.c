@@ -53,17 +53,22 @@ SL_INLINE bool read_float(span word, float *out) {
     return whole && fabsf(*out) <= SL_MAX_VALUE;
 }
 
-SL_INLINE sl_text_status read_label(parser *p, span word, float *label) {
+SL_INLINE sl_text_status check_label(parser *p, span word, float *label) {
     const sl_text_options *o = p->options;
-    for (size_t i = 0; i < o->n_names; i++)
-        if (equals(word, o->names[i], strncmp)) return *label = i, SL_TEXT_OK;
-    if (o->n_names || !read_float(word, label)) return blame(p, SL_TEXT_BAD_LABEL, word);
     if (*label < o->min_label || *label > o->max_label)
         return blame(p, SL_TEXT_LABEL_OUT_OF_RANGE, word);
     const bool negated = o->zero_is_negative & (*label == 0);
     p->report.zero_labels += negated;
     *label -= negated;
     return SL_TEXT_OK;
+}
+
+SL_INLINE sl_text_status read_label(parser *p, span word, float *label) {
+    const sl_text_options *o = p->options;
+    for (size_t i = 0; i < o->n_names; i++)
+        if (equals(word, o->names[i], strncmp)) return *label = i, SL_TEXT_OK;
+    if (o->n_names || !read_float(word, label)) return blame(p, SL_TEXT_BAD_LABEL, word);
+    return check_label(p, word, label);
 }
 
 /* The last word is the tag if it starts with a quote or touches the bar. */
@@ -78,6 +83,12 @@ SL_INLINE span take_tag(span *head) {
 }
 
 SL_INLINE sl_text_status read_head(parser *p, span head, sl_row *row) {
+    const bool negative = *head.start == '-';
+    const char *digit = head.start + negative;
+    if (digit + 2 == head.end && digit[1] == ' ' && sl_is_digit(*digit) && !p->options->n_names) {
+        row->label = (*digit - '0') * (1 - 2 * negative); /* most heads; no branch on the sign */
+        return check_label(p, (span){head.start, digit + 1}, &row->label);
+    }
     span tag = take_tag(&head);
     size_t n_words = 0;
     for (const char *c = head.start; c < head.end; c++) {
@@ -210,25 +221,37 @@ static void regroup(sl_batch *b, size_t first) {
     b->size.sections = first + n_groups;
 }
 
-/* Reads the sections that follow the LF at mark *m, and moves *m on. */
-SL_INLINE sl_text_status read_sections(parser *p, size_t *m) {
+/* Reads the sections of the bars [first_bar, end_bar). */
+SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_bar) {
     const sl_tokens t = p->tokens;
     sl_batch b = *p->batch;
+    const bool *const ignored = p->options->ignored;
     const size_t line = p->report.lines + 1, first = b.size.sections;
+    /* Many short sections are copied in one go, which holds as long as no token is left out. */
+    const size_t first_token = t.mark_token[first_bar],
+                 n_tokens = t.mark_token[end_bar] - first_token;
+    unsigned unsettled = p->one_by_one;
+    bool copied = n_tokens < 4 * (end_bar - first_bar) &&
+                  copy_features(&t, first_token, first_token + n_tokens, &b, b.size.features,
+                                &unsettled) == b.size.features + n_tokens &&
+                  !unsettled;
     uint32_t last_group = SL_N_GROUPS;
     bool scattered = false;
-    for (size_t bar = *m + 1; t.text[t.mark_end[bar] - 1] == '|'; *m = bar++) {
+    for (size_t bar = first_bar; bar < end_bar; bar++) {
         const size_t from = t.mark_token[bar], to = t.mark_token[bar + 1], at = b.size.features;
-        unsigned unsettled = p->one_by_one | (t.text[t.mark_name_end[bar]] == ':');
-        size_t end = copy_features(&t, from, to, &b, at, &unsettled);
-        if (unsettled) {
-            const sl_text_status status = read_uncommon(p, bar);
-            if (status) return status;
+        const char *name = t.text + t.mark_end[bar], *name_end = t.text + t.mark_name_end[bar];
+        const uint8_t group = name < name_end ? *name : ' ';
+        size_t end = at + (to - from);
+        if (!(copied && *name_end != ':' && !ignored[group])) {
+            copied = false, unsettled = p->one_by_one | (*name_end == ':');
             end = copy_features(&t, from, to, &b, at, &unsettled);
+            if (unsettled) {
+                const sl_text_status status = read_uncommon(p, bar);
+                if (status) return status;
+                end = copy_features(&t, from, to, &b, at, &unsettled);
+            }
+            if (ignored[group]) continue;
         }
-        const uint8_t group =
-            t.mark_end[bar] < t.mark_name_end[bar] ? t.text[t.mark_end[bar]] : ' ';
-        if (p->options->ignored[group]) continue;
         if (end > at && group != last_group) {
             scattered |= p->line_of_group[group] == line;
             p->line_of_group[group] = line;
@@ -241,11 +264,11 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t *m) {
     return SL_TEXT_OK;
 }
 
-/* Reads the line that follows the LF at mark *m, and may move *m to one of its later marks. */
-SL_INLINE sl_text_status read_line(parser *p, size_t *m) {
+/* Reads the line between the LFs at these two marks. */
+SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     const sl_tokens *t = &p->tokens;
     sl_batch *b = p->batch;
-    span head = {t->text + t->mark_end[*m], t->text + t->mark_end[*m + 1] - 1};
+    span head = {t->text + t->mark_end[m], t->text + t->mark_end[m + 1] - 1};
     if (t->has_odd_bytes)
         for (const char *c = head.start; *c != '\n'; c++)
             if (*c == '\r' && c[1] != '\n') return blame(p, SL_TEXT_LONE_CR, (span){c, c + 1});
@@ -258,7 +281,7 @@ SL_INLINE sl_text_status read_line(parser *p, size_t *m) {
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
     sl_text_status status = read_head(p, head, row);
     if (status) return has_bar ? status : blame(p, SL_TEXT_NO_BAR, head);
-    if (!(status = read_sections(p, m))) b->size.rows++;
+    if (!(status = read_sections(p, m + 1, next))) b->size.rows++;
     return status;
 }
 
@@ -301,11 +324,10 @@ static bool tokenize_window(parser *p, const char *text, size_t length) {
 static bool read_window(parser *p, size_t offset) {
     const sl_tokens *t = &p->tokens;
     sl_text_report *report = &p->report;
-    for (size_t m = 0; m + 1 < t->n_marks; report->lines++) {
+    for (size_t m = 0, next = 1; next < t->n_marks; m = next++, report->lines++) {
+        while (t->text[t->mark_end[next] - 1] != '\n') next++;
         const size_t tag_bytes = p->batch->size.tag_bytes;
-        const sl_text_status status = read_line(p, &m);
-        do m++;
-        while (t->text[t->mark_end[m] - 1] != '\n');
+        const sl_text_status status = read_line(p, m, next);
         if (!status) continue;
         p->batch->size.tag_bytes = tag_bytes;
         if (!report->status) {

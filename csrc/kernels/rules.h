@@ -15,7 +15,8 @@ typedef enum {
     STEP,      /* c = the step u */
     ADAPT_POW, /* the same two, for any power_t and without the adaptive part */
     STEP_POW,
-    STEP_PLAIN, /* the same with r = 1 */
+    STEP_KEPT,  /* a step that finds r in a fourth plane */
+    STEP_PLAIN, /* a step with r = 1 */
     FTRL_STEP,  /* c = h d */
     COIN_BET,   /* returns the bet times x, (x / X)^2 */
     COIN_STEP,  /* c = h d; also gets the mean of the rows' squared norms */
@@ -23,6 +24,7 @@ typedef enum {
 
 typedef struct {
     float first, second;
+    float rate; /* from ADAPT, for a caller that has room to keep it */
 } terms;
 
 #define SMALLEST_VALUE 1.084202e-19f /* whose square is still a normal float */
@@ -65,13 +67,11 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
     const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;
     *w *= sl_pick((old_s > 0) & (new_s > old_s), rescale, 1);
     *G = new_G, *s = new_s;
-    return (terms){size * inverse_s * (size * inverse_s),
-                   square * rate_of(k, new_G, inverse_s, by_pow)};
+    const float rate = rate_of(k, new_G, inverse_s, by_pow), share = size * inverse_s;
+    return (terms){share * share, square * rate, rate};
 }
 
-SL_INLINE void step(const constants *k, float *w, float G, float s, float x, float u,
-                    const bool by_pow) {
-    const float rate = rate_of(k, G, 1 / sl_max(s, k->least_s), by_pow);
+SL_INLINE void step(float *w, float rate, float x, float u) {
     *w += u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX);
 }
 
@@ -96,7 +96,7 @@ SL_INLINE float bet(const sl_settings *k, float z, float n, float X, float R, fl
 SL_INLINE terms coin_bet(const constants *k, const float *slot, size_t gap, float x) {
     const float X = sl_max(slot[3 * gap], fabsf(x)), share = x != 0 ? x / X : 0;
     const float v = bet(&k->settings, slot[gap], slot[2 * gap], X, slot[4 * gap], slot[5 * gap]);
-    return (terms){x != 0 ? v * x : 0, share * share};
+    return (terms){sl_pick(x != 0, v * x, 0), share * share, 0};
 }
 
 SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, float c,
@@ -115,17 +115,21 @@ SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, f
 SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, size_t gap, float x,
                       float c, float mean_norm) {
     switch (kind) {
-    case SCORE: return (terms){sl_shrink(*slot, k->gravity) * x, x * x};
+    case SCORE: return (terms){sl_shrink(*slot, k->gravity) * x, x * x, 0};
     case ADAPT:
     case ADAPT_POW: return adapt(k, slot, slot + gap, slot + 2 * gap, x, c, kind == ADAPT_POW);
     case STEP:
-    case STEP_POW: step(k, slot, slot[gap], slot[2 * gap], x, c, kind == STEP_POW); break;
+    case STEP_POW:
+        step(slot, rate_of(k, slot[gap], 1 / sl_max(slot[2 * gap], k->least_s), kind == STEP_POW),
+             x, c);
+        break;
+    case STEP_KEPT: step(slot, slot[3 * gap], x, c); break;
     case STEP_PLAIN: *slot += c * x; break;
     case FTRL_STEP: ftrl_step(&k->settings, slot, slot + gap, slot + 2 * gap, x, c); break;
     case COIN_BET: return coin_bet(k, slot, gap, x);
     case COIN_STEP: coin_step(k, slot, gap, x, c, mean_norm); break;
     }
-    return (terms){0, 0};
+    return (terms){0};
 }
 
 #endif

@@ -77,6 +77,7 @@ SL_INLINE void visit_copy(const visit_kind kind, const constants *k, const block
                           size_t i, float coefficient, float mean_norm) {
     const terms t = visit(kind, k, c->planes + i, GAP, b->values[i], coefficient, mean_norm);
     if (has_terms(kind)) c->first_terms[i] = t.first, c->second_terms[i] = t.second;
+    if (kind == ADAPT || kind == ADAPT_POW) c->planes[3 * GAP + i] = t.rate;
 }
 
 SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, block *b, copies *c,
@@ -84,7 +85,7 @@ SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, bloc
     const constants k = *shared;
     const size_t n = b->n;
     /* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
-    const bool linear = kind == STEP || kind == STEP_POW;
+    const bool linear = kind == STEP || kind == STEP_POW || kind == STEP_KEPT;
     for (size_t r = 0; linear && r < c->n_repeats; r++)
         b->values[c->repeats[r]] += b->values[c->marks[c->repeats[r]] - 1];
     for (size_t i = 0; i < n; i += SL_LANES) {

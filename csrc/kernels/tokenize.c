@@ -47,9 +47,11 @@ static void find_boundaries(sl_tokens *t) {
         const uint64_t starts = word & ~after(word, &carry[4]) & ~after_mark & ~head;
 
         *block++ = (block_index){starts, start - first_start};
-        mark_end = sl_append_positions(mark_end, after_mark, at);
-        mark_name_end =
-            sl_append_positions(mark_name_end, ripple(after_mark, name, &carry[5]) & ~name, at);
+        const uint64_t mark_names = ripple(after_mark, name, &carry[5]) & ~name;
+        if (after_mark | mark_names) {
+            mark_end = sl_append_positions(mark_end, after_mark, at);
+            mark_name_end = sl_append_positions(mark_name_end, mark_names, at);
+        }
         start = sl_append_positions(start, starts, at);
         name_end = sl_append_positions(name_end, ripple(starts, name, &carry[6]) & ~name, at);
         end = sl_append_positions(end, ripple(starts, word, &carry[7]) & ~word, at);
@@ -116,7 +118,7 @@ SL_INLINE vuint hash_names(const char *text, const uint32_t *start, const uint32
  * [-]digits[.digits][e-dd] with at most 15 decimal places. Other lanes get NaN. */
 SL_INLINE vfloat read_values(const char *text, const uint32_t *end, vint length) {
     typedef double vdouble SL_VECTOR(8 * SL_LANES);
-    enum { POINT = '.' ^ '0', MINUS = '-' ^ '0' };
+    enum { POINT = '.' ^ '0' };
     vuint words[4];
     load_words(text - 16, end, words);
     vint valid = length <= 16, places = {0};
@@ -131,29 +133,35 @@ SL_INLINE vfloat read_values(const char *text, const uint32_t *end, vint length)
             SL_SELECT(has_exponent, words[j - 1], words[j]);
     }
 
-    /* Bytes before the number count as zeros. Each half has eight bytes, so it fits an int. */
-    const vint first = 16 - length;
-    vint half[2] = {{0}, {0}}, n_others = {0}, point = {0}, lead = {0};
-    SL_UNROLL for (int j = 0; j < 4; j++) {
+    /* Bytes before the first digit count as zeros. */
+    vint first = 16 - length;
+    vuint lead = {0};
+    SL_UNROLL for (int j = 0; j < 4; j++) lead = SL_SELECT(first >> 2 == j, words[j], lead);
+    const vint negative = (lead >> ((vuint)first << 3 & 24) & 255) == '-';
+    first -= negative;
+    SL_UNROLL for (int j = 0; j < 4; j++) words[j] =
+        (words[j] ^ 0x30303030) & ~first_bytes(first - 4 * j);
+
+    /* From the right: at the point, all that comes before it moves up by a byte. */
+    vuint has_point = {0}, wrong = {0}, kept = {0}, fours[4] = {{0}};
+    SL_UNROLL for (int j = 3; j >= 0; j--) {
         if (j < 3 && !sl_lane_bits(first < 4 * j + 4)) continue;
-        const vuint bytes = (words[j] ^ 0x30303030) & ~first_bytes(first - 4 * j);
-        SL_UNROLL for (int k = 0; k < 4; k++) {
-            const vint byte = (vint)(bytes >> 8 * k & 255), other = byte > 9;
-            half[j / 2] = SL_SELECT(other, half[j / 2], half[j / 2] * 10 + byte);
-            n_others -= other;
-            point |= (byte == POINT) & (16 - (4 * j + k)); /* 1 + the digits that follow it */
-            lead |= (first == 4 * j + k) & byte;
-        }
+        const vuint flags = non_digits(words[j]), found = (vuint)(flags != 0);
+        const vuint moved = has_point | (((flags << 1) - 1) & found);
+        wrong |= (flags & (flags - 1)) | (flags & has_point);
+        wrong |= (words[j] ^ 0x01010101 * POINT) & ((flags << 1) - (flags >> 7));
+        has_point |= found, kept += ~moved & 0x01010101;
+        const vuint shifted = words[j] << 8 | (j ? words[j - 1] >> 24 : (vuint){0});
+        fours[j] = four_digits((shifted & moved) | (words[j] & ~moved));
     }
-    const vint negative = lead == MINUS, has_point = point > 0;
-    places += point + has_point;
-    valid &= (n_others == -negative - has_point) & (length > n_others) & (places < 16);
+    places += (vint)(kept * 0x01010101 >> 24 & has_point);
+    valid &= (wrong == 0) & (first - (vint)has_point < 16) & (places < 16);
 
 #define EITHER(mask, yes, no) SL_SELECT(mask, SL_SPLAT(vfloat, yes), SL_SPLAT(vfloat, no))
 #define POWER(bit, factor) EITHER((places & bit) != 0, factor, 1.0f)
 #define WIDE(v) __builtin_convertvector(v, vdouble)
     const vdouble mantissa =
-        WIDE(half[0]) * WIDE(EITHER(has_point & (point <= 8), 1e7f, 1e8f)) + WIDE(half[1]);
+        WIDE((vint)(fours[0] * 10000 + fours[1])) * 1e8 + WIDE((vint)(fours[2] * 10000 + fours[3]));
     const vdouble divisor =
         WIDE(POWER(1, 1e1f) * POWER(2, 1e2f) * POWER(4, 1e4f)) * WIDE(POWER(8, 1e8f));
     return __builtin_convertvector(mantissa / divisor, vfloat) * EITHER(negative, -1.0f, 1.0f) *
