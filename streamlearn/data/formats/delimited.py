@@ -63,9 +63,10 @@ class Delimited(TextPart):
         else:
             self._repeated = b""
             if top and not rows[0][1][0].startswith(("#", "sep=")):
+                above = start.count(b"\n", 0, at)
                 raise DataError(
-                    f"{self.name}: the lines above line {start.count(10, 0, at) + 1} do not fit the "
-                    "table, which seems to have no header\nIf they are not data, pass --skip-lines N"
+                    f"{self.name}:1: this does not fit the table that starts on line {above + 1}\n"
+                    f"If the lines above that are not data, pass --skip-lines {above}"
                 )
         self.skipped_lines += start.count(b"\n", 0, at)
 
