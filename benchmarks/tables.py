@@ -35,7 +35,7 @@ from datatable.models import Ftrl
 def read(path):
     if path.endswith("parquet"):
         import pyarrow.parquet as pq
-        frame = dt.Frame(pq.read_table(path))
+        frame = dt.Frame(pq.read_table(path).combine_chunks())
     else:
         frame = dt.fread(path)
     return frame[:, 1:], frame[:, 0]

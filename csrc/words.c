@@ -35,6 +35,19 @@ static uint32_t read_code(const uint8_t **at, const uint8_t *end) {
     return code - 0xff01 < 0x5e ? code - 0xfee0 : code; /* full-width forms of ASCII */
 }
 
+uint32_t sl_folded_hash(const sl_field *field, const char *name, size_t length) {
+    if (length > SL_MAX_FOLDED) return sl_murmur(name, length, field->seed);
+    char folded[3 * SL_MAX_FOLDED], *out = folded;
+    const uint8_t *at = (const uint8_t *)name, *end = at + length - (name[length - 1] == '.');
+    while (at < end) {
+        uint32_t code = *at < 0x80 ? *at++ : read_code(&at, end);
+        code = code < 0x80 ? code | (code - 'A' < 26) << 5 : field->lower(code);
+        if (code >= 0x80) *out++ = 0x80 | code >> 16, *out++ = code >> 8;
+        *out++ = code;
+    }
+    return sl_murmur(folded, out - folded, field->seed);
+}
+
 SL_INLINE uint32_t ascii_letter(uint32_t code) {
     return (code | ' ') - 'a' < 26 || code - '0' < 10 ? code | ' ' : 0;
 }
@@ -107,7 +120,7 @@ void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_
     const size_t n = count_words(hashes, values, list_words(field, bytes, bytes + length, hashes));
     out->hash += n, out->value += n;
     if (!field->idf) {
-        for (size_t i = 0; i < n; i++) values[i] = 1;
+        for (size_t i = 0; i < n && !field->counts; i++) values[i] = 1;
         return;
     }
     /* sqrt(tf) * idf at unit length. Unlike a logarithm, the root rounds alike everywhere. */

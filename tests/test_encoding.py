@@ -79,7 +79,7 @@ def test_hashes_are_fixed_for_ever():
     source = json_source([{"City": "Oslo", "x": 1}, {"City": None, "x": 3}])
     city, x = mmh3.hash("city", signed=False), mmh3.hash("x", signed=False)
     assert features(encoding_of(source), source) == [
-        {x: -1, mmh3.hash("Oslo", city, signed=False): 1},
+        {x: -1, mmh3.hash("oslo", city, signed=False): 1},
         {x: 1, city + 1: 1},
     ]
     assert list(words("Hello 世界", tfidf=False)[0]) == [
@@ -107,6 +107,32 @@ def test_words_are_found_in_any_script(text, same, count):
     first, second = words(text, same, tfidf=False)
     assert first == second
     assert len(first) == count
+
+
+def test_few_names_match_in_any_case_but_short_codes_do_not():
+    names = ["Über-Zone", "üBER-zone.", "BASIC@[`{", "basic@[`{", "\uff22asic@[`{", "basic`{@["]
+    source = json_source([{"name": name} for name in names])
+    rows = features(encoding_of(source, {"categorical": ["name"]}), source)
+    assert [rows.index(row) for row in rows] == [0, 0, 2, 2, 2, 5]
+    source = json_source([{"code": code} for code in "aAaA"])
+    rows = features(encoding_of(source), source)
+    assert [rows.index(row) for row in rows] == [0, 1, 0, 1]
+
+
+@given(st.lists(st.from_regex(r"-?[0-9]{0,6}[.]?[0-9]{1,4}", fullmatch=True), min_size=1))
+def test_numbers_and_bins_equal_a_plain_reference(cells):
+    sample = json_source([{"x": x**3 / 1e4} for x in range(-500, 500)])
+    encoding = encoding_of(sample)
+    [c] = encoding.codings
+    for cell, row in zip(
+        cells, features(encoding, json_source({"x": x} for x in cells)), strict=True
+    ):
+        offset = float(cell) - c.centre
+        coarse, fine = (
+            int((np.float32(e) <= np.float32(offset)).sum()) for e in (c.coarse, c.fine)
+        )
+        assert row.pop(c.seed, 0) == pytest.approx(np.clip(offset / c.scale, -5, 5), rel=1e-6)
+        assert row == {c.seed + 2 + coarse: 1, c.seed + 19 + fine: 1}
 
 
 def test_ngrams_tell_word_order():

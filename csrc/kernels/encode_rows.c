@@ -53,7 +53,11 @@ static void encode_categories(const sl_field *field, const sl_column *column, ti
                             ((words[0] | 0x20202020) == 0x736c6166);
         for (int j = 0; j < 4 && sl_lane_bits(left > 0); j++, left -= 4) {
             const vuint partial = (SL_SPLAT(vuint, 1) << ((vuint)left << 3 & 24)) - 1;
-            const vuint word = words[j] & (partial | (vuint)(left > 3)) & (vuint)(left > 0);
+            vuint word = words[j] & (partial | (vuint)(left > 3)) & (vuint)(left > 0);
+            if (field->folds) { /* the two sums differ in their top bit from 'A' to 'Z' */
+                marks |= (word & 0x80808080) | (vuint)(length > SL_MAX_FOLDED);
+                word |= (((word + 0x3f3f3f3f) ^ (word + 0x25252525)) & 0x80808080) >> 2;
+            }
             h ^= SL_MURMUR_SCRAMBLE(word);
             h = SL_SELECT(left > 3, SL_MURMUR_STIR(h), h);
             const vuint others = (word | 0x02020202) ^ 0x2e2e2e2e; /* '.' and ',' become zero */

@@ -60,7 +60,8 @@ cdef class Encoder:
             field.inverse_scale, field.limit = 1 / coding.scale, coding.limit or float("inf")
             field.has_coarse = set_edges(field.coarse, SL_COARSE_EDGES, coding.coarse)
             field.has_fine = set_edges(field.fine, SL_FINE_EDGES, coding.fine)
-            field.ngrams, field.lower = coding.ngrams, lower
+            field.ngrams, field.lower, field.folds = coding.ngrams, lower, coding.folds
+            field.counts = coding.counts
             if idf is not None:
                 field.idf = &self.idf[0]
 

@@ -33,7 +33,7 @@ class Style(NamedTuple):
 
 
 def folded(name: str) -> str:
-    return normalize("NFKC", name).strip().casefold()
+    return "_".join(normalize("NFKC", name).casefold().replace("-", " ").split())
 
 
 def quoted(text: str, limit: int = 60) -> str:

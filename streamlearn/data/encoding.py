@@ -16,6 +16,7 @@ from streamlearn.errors import SettingsError
 
 COARSE_BINS, FINE_BINS = 10, 32
 ROWS_PER_BIN = 20
+MOST_WORDS = 250  # among a thousand cells
 CLIP = 5.0  # standard deviations
 IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
 FIRST_CROSSED_GROUP, MAX_CROSSED = 128, 128  # the engine takes group ":" for a wildcard
@@ -37,6 +38,8 @@ class Coding:
     limit: float = 0.0  # 0 for none
     coarse: Sequence[float] = ()
     fine: Sequence[float] = ()
+    folds: bool = False
+    counts: bool = False
 
 
 class Encoding:
@@ -111,15 +114,17 @@ def fit_encoding(
     if len(names) > MAX_CROSSED:
         raise SettingsError(f"at most {MAX_CROSSED} columns can be crossed")
     groups = {name: group for group, name in enumerate(names, start=FIRST_CROSSED_GROUP)}
-    codings: list[Coding] = []
+    codings, seeds = [], set[int]()
     for field in schema.fields:
         if field.kind == "ignored":
             continue
         seed, group = name_seed(folded(field.name)), groups.get(field.name, 0)
-        while any(seed == other.seed for other in codings[-1000:]):  # as for "a" and "A"
+        while seed in seeds:  # as for "a" and "A"
             seed = name_seed(f"{field.name}{seed}")
+        seeds.add(seed)
         coding = Coding(field.name, field.kind, seed, group, field.date_order, ngrams)
-        codings.append(replace(coding, **_scaling(sample, field, bins, clip)))
+        folds = field.kind == "categorical" and _are_words(sample.strings(field.name))
+        codings.append(replace(coding, folds=folds, **_scaling(sample, field, bins, clip)))
     # The order of the file's columns must not matter. Tokens come last, where they pack best.
     codings.sort(key=lambda c: (c.group, c.kind in ("categorical", "list"), folded(c.name)))
     idf = _idf(sample, schema, [c for c in codings if c.kind == "text"]) if tfidf else None
@@ -147,6 +152,13 @@ def _crossed_names(term: str, sample: Sample, schema: Schema) -> list[str]:
     for name in set(names) - set(schema.names()):
         raise SettingsError(f"cannot cross {quoted(name)}: it is the label, the weight or ignored")
     return names
+
+
+def _are_words(cells: list[str]) -> bool:
+    """Whether "Basic" and "basic" would be one name. Among ids and short codes they are two."""
+    names = set(cells)
+    codes = {name for name in names if len(name) <= 2 and name.lower() != "no"}
+    return len(names) <= MOST_WORDS and len({code.lower() for code in codes}) == len(codes)
 
 
 def _scaling(sample: Sample, field: Field, bins: bool, clip: bool) -> dict[str, Any]:

@@ -23,7 +23,12 @@ class JsonLines(TextPart):
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text, options)
         self._expected, self.header = expected, Header([])
-        self._find_keys(text.start(HEAD_BYTES))
+        self._find_keys(start := text.start(HEAD_BYTES))
+        if start.lstrip().startswith((b"[", b"{\n", b"{\r")):
+            raise DataError(
+                f"{self.name}: expected one JSON object on each line\n"
+                "Convert an array of objects with: jq -c '.[]'"
+            )
 
     def _set_keys(self, seen: list[str], unseen: Sequence[str] = ()) -> None:
         names = [*seen, *unseen]
