@@ -31,9 +31,9 @@ SL_INLINE float sl_exp(float x) {
 
 /* 2 atanh(s) = ln((1 + s) / (1 - s)), for |s| <= 1/3. */
 SL_INLINE float sl_twice_atanh(float s) {
-    const float z = s * s;
-    const float tail = 2.f / 7 + z * (2.f / 9 + z * (2.f / 11 + z * (2.f / 13)));
-    return s * (2 + z * (2.f / 3 + z * (2.f / 5 + z * tail)));
+    const float z = s * s, z2 = z * z; /* in pairs, which shortens the chain of operations */
+    const float tail = (2.f / 9 + z * (2.f / 11)) + z2 * (2.f / 13);
+    return s * (((2 + z * (2.f / 3)) + z2 * (2.f / 5 + z * (2.f / 7))) + z2 * z2 * tail);
 }
 
 /* ln x = n ln 2 + ln m with m within a factor sqrt(2) of 1, for a positive normal x. */

@@ -67,14 +67,16 @@ SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
 }
 
 /* W(e^x) - x, W being Lambert's function, by one iteration of Fritsch, Shafer and Crowley (1973).
- * The first guess is VW's, as the small error that it leaves is part of VW's numbers. */
+ * The first guess is VW's, as the error that it leaves, up to 2e-5 a step, adds up over a
+ * long run and so is part of VW's numbers. */
 SL_INLINE double sl_lambert_excess(float x) {
     /* Both guesses are worked out, since which one applies is too hard to predict. */
     const float small_guess = sl_exp(0.8f * x - 0.65f), large_guess = 0.86f * x + 0.01f;
     const double w = sl_pick(x >= 1, large_guess, small_guess);
     const double r = (x - w) - sl_pick(x >= 1, sl_log(large_guess), 0.8f * x - 0.65f);
-    const double k = 2 * (1 + w) * (1 + w + r * (2. / 3));
-    return w * (1 + r * (k - r) / ((1 + w) * (k - 2 * r))) - x;
+    /* w (1 + r / (1 + w) (k - r) / (k - 2r)) with k = 2 (1 + w) (1 + w + 2r / 3), gathered by r */
+    const double v = 1 + w, constant = 2 * v * v, slope = v * (4. / 3);
+    return (w - x) + w / v * r * (constant + (slope - 1) * r) / (constant + (slope - 2) * r);
 }
 
 SL_INLINE float sl_logistic_step(float p, float y, float odds, float e, float q) {

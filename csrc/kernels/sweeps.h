@@ -44,8 +44,8 @@ SL_INLINE void copy_out(float *table, const size_t n_planes, const block *b, cop
             sl_from_quads(quads[q], words);
             SL_UNROLL for (size_t p = 0; p < 3; p++)
                 SL_AT(vuint, c->planes + (3 * q + p) * GAP + i) = words[p];
-            if (q) continue;
-            const unsigned repeated = sl_lane_bits(words[SL_MARK] != 0);
+            const unsigned repeated = q ? 0 : sl_lane_bits(words[SL_MARK] != 0);
+            if (!repeated) continue;
             SL_AT(vuint, c->marks + i) = words[SL_MARK];
             sl_store_kept(repeats, sl_lane_numbers() + (uint32_t)i, repeated);
             repeats += __builtin_popcount(repeated);
@@ -80,29 +80,36 @@ SL_INLINE void visit_copy(const visit_kind kind, const constants *k, const block
     if (kind == ADAPT || kind == ADAPT_POW) c->planes[3 * GAP + i] = t.rate;
 }
 
+SL_INLINE void add_terms(sums *total, const copies *c, size_t i) {
+    sl_sum_add(&total->first, i, SL_AT(vfloat, c->first_terms + i));
+    sl_sum_add(&total->second, i, SL_AT(vfloat, c->second_terms + i));
+}
+
 SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, block *b, copies *c,
                             float coefficient, float mean_norm, sums *total) {
     const constants k = *shared;
-    const size_t n = b->n;
+    const size_t n = b->n, n_repeats = c->n_repeats;
     /* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
     const bool linear = kind == STEP || kind == STEP_POW || kind == STEP_KEPT;
-    for (size_t r = 0; linear && r < c->n_repeats; r++)
+    for (size_t r = 0; linear && r < n_repeats; r++)
         b->values[c->repeats[r]] += b->values[c->marks[c->repeats[r]] - 1];
+    sums sum = *total;
     for (size_t i = 0; i < n; i += SL_LANES) {
-        VECTORISE for (size_t j = i; j < i + SL_LANES; j++)
-            visit_copy(kind, &k, b, c, j, coefficient, mean_norm);
+        VECTORISE for (size_t j = 0; j < SL_LANES; j++)
+            visit_copy(kind, &k, b, c, i + j, coefficient, mean_norm);
+        if (has_terms(kind)) add_terms(&sum, c, i);
     }
-    const bool in_turn = !linear && kind != SCORE && kind != COIN_BET;
-    for (size_t r = 0; in_turn && r < c->n_repeats; r++) {
-        const size_t i = c->repeats[r], previous = c->marks[i] - 1;
-        for (size_t p = 0; p < (kind == COIN_STEP ? 6 : 3); p++)
-            c->planes[p * GAP + i] = c->planes[p * GAP + previous];
-        visit_copy(kind, &k, b, c, i, coefficient, mean_norm);
+    if (n_repeats && !linear && kind != SCORE && kind != COIN_BET) { /* do those again, in turn */
+        for (size_t r = 0; r < n_repeats; r++) {
+            const size_t i = c->repeats[r], previous = c->marks[i] - 1;
+            for (size_t p = 0; p < (kind == COIN_STEP ? 6 : 3); p++)
+                c->planes[p * GAP + i] = c->planes[p * GAP + previous];
+            visit_copy(kind, &k, b, c, i, coefficient, mean_norm);
+        }
+        sum = *total;
+        for (size_t i = 0; has_terms(kind) && i < n; i += SL_LANES) add_terms(&sum, c, i);
     }
-    for (size_t i = 0; has_terms(kind) && i < n; i += SL_LANES) {
-        sl_sum_add(&total->first, i, SL_AT(vfloat, c->first_terms + i));
-        sl_sum_add(&total->second, i, SL_AT(vfloat, c->second_terms + i));
-    }
+    *total = sum;
 }
 
 /* Copies only the weights, which is enough to score, and writes nothing to the table. */
