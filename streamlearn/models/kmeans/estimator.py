@@ -242,7 +242,7 @@ class KMeans(Estimator):
         self, X: Any, weights: Any, reading: dict[str, Any], sample_factor: int = 1
     ) -> tuple[Points, Doubles | None] | None:
         """Returns the rows and their weights, if they are all in memory."""
-        settings = Settings.checked(self.get_params())
+        settings = Settings.checked(vars(self))
         if self._learnt is not None:
             settings.resume(self._learnt[0])
         if weights is not None and (is_source(X) or is_stream(X)):
@@ -278,7 +278,7 @@ class KMeans(Estimator):
     def _absorb(self, points: Points, weights: Doubles | None, layout: Layout, factor: int) -> None:
         width = points.matrix.shape[1]
         if self._learnt is None:
-            settings = Settings.checked(self.get_params())
+            settings = Settings.checked(vars(self))
             stream = settings.new_stream(points.matrix[:0].copy(), layout.sparse, factor)
             self._learnt = stream, layout._replace(width=width)
         stream, layout = self._learnt

@@ -29,7 +29,8 @@ from streamlearn.models.kmeans.revision import (
 from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign, stack, take
 from streamlearn.models.kmeans.search import Search
 
-BATCH_ROWS = 8192
+BATCH_ROWS = 65_536
+STEP_ROWS = 16_384  # labelled at a time; those after a revision must be labelled again
 MAX_BOOST = 2.0**64
 FORGOTTEN = 2.0**-64  # a row with less than this share of the weight, under forgetting
 STALE_GROWTH = 0.25  # of the weight, since the centres were last revised
@@ -73,7 +74,7 @@ class Stream:
         start, n = 0, len(points)
         while start < n:
             tally = self.tally
-            stop = min(n, start + self.batch_rows - tally.n_rows % self.batch_rows)
+            stop = min(n, start + STEP_ROWS, start + self.batch_rows - tally.n_rows % self.batch_rows)
             part, before = points.part(start, stop), tally.n_sampled
             assigned = assign(self.centres, part, self.threads) if stop > start + 1 else None
             own = None if weights is None else weights[start:stop]
