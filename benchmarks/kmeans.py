@@ -197,7 +197,7 @@ def command():
             "theirs": [sys.executable, "-c", script.format(low, high), path],
         }
         ours, theirs = alternate(
-            {n: partial(run_process, c) for n, c in commands.items()}, 3
+            {n: partial(run_process, c) for n, c in commands.items()}, 1
         ).values()
         cells = [f"{run.seconds:.2f} s, {run.peak_mb:.0f} MB" for run in (ours, theirs)]
         print_row(

@@ -38,9 +38,11 @@ def test_sizes_and_centres_print_in_the_original_units(command):
 
 def test_a_range_reaches_the_published_sums_of_squares(command, shared, in_tmp):
     cars = shared / "data" / "mtcars.csv"
-    out, _ = command(cars, "-k", "1..6", "--standardize", "--json", "--plot", "e.svg", "-o", "m.sl")
+    out, _ = command(
+        cars, "-k", "1..11", "--standardize", "--json", "--plot", "e.svg", "-o", "m.sl"
+    )
     result = json.loads(out)
-    assert_allclose([entry["inertia"] for entry in result["range"]], MTCARS, rtol=1e-4)
+    assert_allclose([entry["inertia"] for entry in result["range"][:6]], MTCARS, rtol=1e-4)
     assert result["suggested_k"] == sl.load("m.sl").n_clusters == 4
     assert "suggested k = 4" in (in_tmp / "e.svg").read_text()
 

@@ -1,8 +1,12 @@
 import copy
+import itertools
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -300,6 +304,18 @@ def test_threads_may_predict_while_one_learns():
         learning = pool.submit(streamed, model, shuffled(X), 100)
         assert (np.array(list(pool.map(model.predict, [means] * 500))) == expected).all()
     assert learning.result().n_rows_ == 22_000
+
+
+def test_an_interrupted_pass_leaves_a_model_that_can_go_on():
+    X, means = blobs(50_000, 6, 4)
+    model, main = sl.KMeans(6, sample_size=200).partial_fit(X[::50]), threading.get_ident()
+    for delay in np.linspace(0.01, 0.03, 10):
+        timer = threading.Timer(delay, signal.pthread_kill, [main, signal.SIGINT])
+        with suppress(KeyboardInterrupt):
+            timer.start()
+            model.partial_fit(itertools.repeat(X[::50]))
+    model = pickle.loads(pickle.dumps(model)).partial_fit(X)
+    assert inertia(X, model.cluster_centers_) < 1.05 * inertia(X, means)
 
 
 def test_thinning_is_unbiased():

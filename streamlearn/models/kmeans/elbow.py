@@ -17,6 +17,7 @@ def find_elbow(inertias: Mapping[int, float], candidates: range) -> Elbow:
 
     Data without clusters follows a power law, which is straight on logarithmic axes. So the bend
     is the ratio of the slopes there before and after k; the steeper of two after, as one may lag.
+    With no clear bend, it is the k that lies farthest below the chord of the plain curve.
 
     >>> find_elbow({1: 900, 2: 400, 3: 60, 4: 54, 5: 49}, range(2, 5))
     Elbow(k=3, is_clear=True)
@@ -31,5 +32,9 @@ def find_elbow(inertias: Mapping[int, float], candidates: range) -> Elbow:
     def bend(k: int) -> float:
         return slope(k) / max(slope(after) for after in (k + 1, k + 2) if after in inertias)
 
-    best = max((k for k in candidates if k > 1), key=bend)
-    return Elbow(best, bend(best) >= CLEAR_BEND)
+    sharpest = max((k for k in candidates if k > 1), key=bend)
+    if bend(sharpest) >= CLEAR_BEND:
+        return Elbow(sharpest, True)
+    first, last = max(candidates[0] - 1, 1), candidates[-1] + 1
+    fall = (inertias[first] - inertias[last]) / (last - first)
+    return Elbow(min(candidates, key=lambda k: inertias[k] + fall * k), False)

@@ -74,16 +74,20 @@ class Stream:
         start, n = 0, len(points)
         while start < n:
             tally = self.tally
-            stop = min(n, start + STEP_ROWS, start + self.batch_rows - tally.n_rows % self.batch_rows)
+            stop = min(
+                n, start + STEP_ROWS, start + self.batch_rows - tally.n_rows % self.batch_rows
+            )
             part, before = points.part(start, stop), tally.n_sampled
             assigned = assign(self.centres, part, self.threads) if stop > start + 1 else None
             own = None if weights is None else weights[start:stop]
+            n_pieces = len(self.pieces)
             try:
                 taken = tally.absorb(self.centres, part, assigned, own, self.moments)
-            finally:  # Ctrl-C tends to land here
-                if tally.n_sampled > before:
-                    picked = tally.rows[before : tally.n_sampled]
-                    self.pieces.append(take(points.matrix, picked + start if start else picked))
+                self._collect(points, start, before)
+            except KeyboardInterrupt:
+                if len(self.pieces) == n_pieces:
+                    self._collect(points, start, before)
+                raise
             start += taken
             batch_ends = tally.n_rows % self.batch_rows == 0
             if tally.n_sampled == len(tally.weights) or (batch_ends and tally.boost > MAX_BOOST):
@@ -138,6 +142,12 @@ class Stream:
         cost = sample.total(centres.distances(sample.points, labels))
         self.scatter += max(cost - groups.total(centres.distances(groups.points, group_labels)), 0)
         self._keep(groups, groups.weights, group_labels, self.tally.fields(), self.tally.base)
+
+    def _collect(self, points: Points, start: int, first_slot: int) -> None:
+        """Copy the rows that the tally has just drawn from those of `points` after `start`."""
+        if self.tally.n_sampled > first_slot:
+            drawn = self.tally.rows[first_slot : self.tally.n_sampled]
+            self.pieces.append(take(points.matrix, drawn + start if start else drawn))
 
     def _sample(self) -> tuple[Sample, Origins]:
         """The sample, weighted so that each centre's rows add up to its mass."""
