@@ -58,7 +58,9 @@ from sklearn.linear_model import SGDClassifier
 def read(path):
     if path.endswith("libsvm"):
         from sklearn.datasets import load_svmlight_file
-        return load_svmlight_file(path, n_features=2**18, zero_based=True)
+        X, y = load_svmlight_file(path, n_features=2**18, zero_based=True)
+        X.indices, X.indptr = X.indices.astype("i4"), X.indptr.astype("i4")
+        return X, y
     import pandas
     from sklearn.feature_extraction.text import HashingVectorizer
     frame = pandas.read_csv(path)

@@ -4,17 +4,6 @@
 
 #include "hash.h"
 
-size_t sl_columns_numbers(const sl_column *columns, const uint32_t *chosen, size_t n_chosen,
-                          const uint32_t *rows, size_t n_rows, double *numbers) {
-    size_t misfits = 0;
-    for (size_t r = 0; r < n_rows; r++)
-        for (size_t c = 0; c < n_chosen; c++, numbers++) {
-            const sl_column *column = &columns[chosen[c]];
-            if (!sl_column_number(column, rows[r], numbers)) *numbers = INFINITY, misfits++;
-        }
-    return misfits;
-}
-
 size_t sl_column_times(const sl_column *column, const uint32_t *rows, size_t n_rows,
                        double *seconds) {
     size_t misfits = 0;

@@ -51,37 +51,51 @@ SL_INLINE sl_cell sl_column_cell(const sl_column *column, size_t row) {
     }
 }
 
-/* sl_read_number() for [-]digits[.digits] of up to eight bytes, with no branch on their count.
- * Reads nine bytes. */
-SL_INLINE bool sl_short_number(const char *text, size_t length, char point, double *number) {
-    static const double scales[2][8] = {{1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1},
-                                        {-1e7, -1e6, -1e5, -1e4, -1e3, -1e2, -1e1, -1}};
-    const uint64_t ones = 0x0101010101010101;
-    const bool negative = *text == '-';
-    if ((length -= negative) - 1 >= 8) return false;
-    uint64_t digits;
-    memcpy(&digits, text + negative, 8);
-    digits = (digits ^ '0' * ones) << (64 - 8 * length);
+/* sl_read_number() of the first `length` bytes of `word`, if they are [-]digits[.digits]; NaN for
+ * none, and otherwise infinity. It has no branch, so loops over it are vectorised. */
+SL_INLINE double sl_short_number(uint64_t word, uint64_t length, char point) {
+    const uint64_t ones = 0x0101010101010101, negative = (word & 0xff) == '-';
+    const uint64_t count = length - negative;
+    uint64_t digits = (word >> 8 * negative ^ '0' * ones) << (-8 * count & 63);
     const uint64_t others = digits ^ (uint8_t)(point ^ '0') * ones;
     const uint64_t points = (others - ones) & ~others & ones << 7, first = points & -points;
     const uint64_t up_to_point = (first << 1) - (first != 0);
     digits = (digits & ~up_to_point) | (digits << 8 & up_to_point);
-    if ((((digits + 0x76 * ones) | digits) & ones << 7) | (first && length == 1)) return false;
+    const bool fits =
+        !(((digits + 0x76 * ones) | digits) & ones << 7) & (length <= 8) & (count > (first != 0));
     digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff; /* pairs, fours, all eight */
     digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
-    *number = (uint32_t)(digits * 10000 + (digits >> 32)) /
-              scales[negative][__builtin_ctzll(first | 1ull << 63) / 8];
-    return true;
+    const double scale = (first & 0xffffffff ? 1e4 : 1) * (first & 0xffff0000ffff ? 1e2 : 1) *
+                         (first & 0xff00ff00ff00ff ? 10. : 1) * (negative ? -1. : 1);
+    const double number = (int32_t)(digits * 10000 + (digits >> 32)) / scale;
+    return fits ? number : length ? INFINITY : NAN;
 }
 
-/* sl_cell_number() of a row's cell. */
-SL_INLINE bool sl_column_number(const sl_column *column, size_t row, double *number) {
-    const sl_cell cell = sl_column_cell(column, row);
-    const char point = column->style.decimal;
-    if (cell.kind == SL_TEXT && point && column->text_end - cell.text > 8 &&
-        sl_short_number(cell.text, cell.length, point, number))
-        return true;
-    return sl_cell_number(cell, &column->style, number);
+/* sl_cell_number() of the cells in `count` rows, at most 16. Returns a bit for each misfit. */
+SL_INLINE unsigned sl_column_numbers(const sl_column *column, const uint32_t *rows, int count,
+                                     double *numbers) {
+    unsigned left = (1u << count) - 1, misfits = 0;
+    if (column->layout == SL_SPANS && !column->valid && column->style.decimal) {
+        uint64_t words[16], lengths[16];
+        for (int k = 0; k < count; k++) {
+            sl_span span;
+            memcpy(&span, column->items + (ptrdiff_t)rows[k] * column->stride, sizeof span);
+            const bool is_safe = column->text_end - column->text >= span.start + 8ll;
+            memcpy(&words[k], is_safe ? column->text + span.start : "unusable", 8);
+            lengths[k] = span.end - span.start;
+        }
+#pragma GCC unroll 1
+        for (int k = 0; k < count; k++)
+            numbers[k] = sl_short_number(words[k], lengths[k], column->style.decimal);
+        left = 0;
+        for (int k = 0; k < count; k++) left |= (unsigned)(numbers[k] == INFINITY) << k;
+    }
+    for (; left; left &= left - 1) {
+        const int k = __builtin_ctz(left);
+        if (!sl_cell_number(sl_column_cell(column, rows[k]), &column->style, &numbers[k]))
+            numbers[k] = NAN, misfits |= 1u << k;
+    }
+    return misfits;
 }
 
 /* These give NaN for a missing cell and infinity for one that does not fit, and count the latter.

@@ -83,9 +83,7 @@ SL_INLINE void encode_bins(const float *edges, int room, uint32_t first, vfloat 
 static void encode_numbers(const sl_field *field, const sl_column *column, uint32_t number, tile t,
                            slot *out) {
     double numbers[SL_LANES];
-    unsigned others = 0;
-    for (int k = 0; k < SL_LANES; k++)
-        if (!sl_column_number(column, t.rows[k], &numbers[k])) numbers[k] = NAN, others |= 1u << k;
+    unsigned others = sl_column_numbers(column, t.rows, SL_LANES, numbers);
     float offsets[SL_LANES], values[SL_LANES];
     int32_t differs[SL_LANES];
 #pragma omp simd

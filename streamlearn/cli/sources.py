@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
@@ -60,6 +61,8 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> Source:
+    # Arrow's own allocator holds on to tens of megabytes a thread.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     return Source(args.data, read_options(args), expected)
 
 

@@ -17,8 +17,8 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.styles import settle_styles
 from streamlearn.errors import DataError
 
-BLOCK_CELLS = 1 << 18
-BLOCK_BYTES = 4 << 20
+BLOCK_CELLS = 1 << 17
+BLOCK_BYTES = 2 << 20
 # Only the start of a row group is cheap to reach. With few groups or rows, all are read.
 SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
