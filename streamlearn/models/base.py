@@ -2,12 +2,16 @@
 
 import inspect
 import io
+from functools import cached_property
 from importlib import import_module
-from typing import Any, BinaryIO, ClassVar, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath, replacing
 from streamlearn.models.file import ModelFile, open_model, write_model
+
+if TYPE_CHECKING:
+    from streamlearn.models.guard import Guard
 
 # A model file names its kind, never a class, so loading can import nothing but these.
 KINDS = {
@@ -23,6 +27,17 @@ class Estimator:
     """A learner whose constructor only stores its parameters, as in scikit-learn."""
 
     _kind: ClassVar[str]
+
+    @cached_property
+    def _guard(self) -> "Guard":
+        from streamlearn.models.guard import Guard
+
+        guard: Guard = vars(self).setdefault("_guard", Guard())  # two threads may get here
+        return guard
+
+    def _notes(self) -> dict[str, Any]:
+        """Private attributes that are saved as they are."""
+        return {}
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
         """What has been learnt, if anything: JSON-able data, and arrays by name."""
@@ -61,8 +76,10 @@ class Estimator:
             self._write(file)
 
     def _write(self, file: BinaryIO) -> None:
-        state, arrays = self._state()
-        write_model(file, self._kind, {"params": self.get_params(), "state": state}, arrays)
+        with self._guard.steady():
+            state, arrays = self._state()
+            meta = {"params": self.get_params(), "state": state, "notes": self._notes()}
+            write_model(file, self._kind, meta, arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._write(saved := io.BytesIO())
@@ -84,5 +101,7 @@ def _from_file(file: ModelFile) -> Estimator:
         raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
     module, name = KINDS[file.kind].split(":")
     model: Estimator = getattr(import_module(module), name)(**file.meta["params"])
+    notes = file.meta.get("notes", {})
+    vars(model).update({name: notes[name] for name in model._notes() if name in notes})
     model._restore(file.meta["state"], file)
     return model

@@ -1,53 +1,15 @@
 """Hashed linear models for classes and for quantities."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from numpy.typing import NDArray
-
-from streamlearn.data.options import ReadOptions
-from streamlearn.data.schema import Schema
-from streamlearn.data.source import Source
-from streamlearn.files import StrPath
 from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.linear_fit import named_columns
-from streamlearn.training.job import Job, Progress, Watcher
+from streamlearn.models.predictor import Classifier, Regressor
 
 Names = Sequence[str] | None
 
 
-class _Linear(LinearModel):
-    def fit(
-        self,
-        X: Any,
-        *,
-        label: str | None = None,
-        weight: str | None = None,
-        valid: Any = None,
-        temp_dir: StrPath | None = None,
-        progress: Callable[[Progress], object] | None = None,
-        **reading: Any,
-    ) -> Self:
-        """Learn from a path, several paths or a binary file, as `streamlearn train` does.
-
-        `label` and `weight` name columns, and `valid` is a source of rows to stop on, instead of
-        a holdout. `reading` takes the fields of `ReadOptions`, such as `separator` and
-        `skip_bad_rows`. Afterwards, `summary_` holds the counts and the held-out figures.
-        """
-        options = ReadOptions(**reading)
-        expected = [*named_columns(self.get_params()), *filter(None, [label, weight])]
-        tests = None if valid is None else Source(valid, options, expected)
-        job = Job(label, weight, tests, temp_dir, Watcher(progress))
-        self.summary_ = self._fit_source(Source(X, options, expected), job)
-        return self
-
-    @property
-    def schema_(self) -> Schema:
-        """What each column was taken to be."""
-        return self._schema
-
-
-class LinearClassifier(_Linear):
+class LinearClassifier(LinearModel, Classifier):
     """Logistic regression on hashed columns, in memory that does not grow with the data.
 
     Parameters
@@ -124,13 +86,8 @@ class LinearClassifier(_Linear):
         given = locals()
         vars(self).update({name: given[name] for name in self._defaults()})
 
-    @property
-    def classes_(self) -> NDArray[Any]:
-        assert self._classes is not None
-        return self._classes.values()
 
-
-class LinearRegressor(_Linear):
+class LinearRegressor(LinearModel, Regressor):
     """Linear regression on hashed columns, for labels and inputs of any scale.
 
     It has the parameters of `LinearClassifier`, apart from those about classes, and:

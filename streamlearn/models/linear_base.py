@@ -10,11 +10,11 @@ from streamlearn.errors import NotFittedError
 from streamlearn.models import linear_fit
 from streamlearn.models.file import ModelFile
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.supervised import TableModel
+from streamlearn.models.predictor import Predictor
 from streamlearn.training.job import Job, Summary
 
 
-class LinearModel(TableModel):
+class LinearModel(Predictor):
     _classifies: ClassVar[bool]
     _learnt: LinearState | None = None
     _first_params: dict[str, Any]  # those that made `_learnt`
@@ -33,6 +33,9 @@ class LinearModel(TableModel):
     def _classes(self) -> Classes | None:
         target = self._fitted.target
         return target if isinstance(target, Classes) else None
+
+    def _expected(self) -> list[str]:
+        return linear_fit.named_columns(self.get_params())
 
     def _fit_source(self, source: Source, job: Job) -> Summary:
         params, earlier = self.get_params(), self._learnt

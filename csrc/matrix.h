@@ -1,0 +1,31 @@
+/* Rows of a dense or CSR matrix as features: column c has the hash seed + c. */
+#ifndef SL_MATRIX_H
+#define SL_MATRIX_H
+
+#include "batch.h"
+
+typedef struct {
+    size_t n_rows, width;
+    const void *values; /* row after row */
+    bool is_double;
+    const int32_t *columns; /* of each value; NULL if every row has them all */
+    const int64_t *starts;  /* with `columns`: where each row starts, and the last one ends */
+} sl_matrix;
+
+/* Appends the rows, unlabelled, and seals. Zeros and NaN give no feature. The batch must have room
+ * for a row and a section each, and for every value. False if a value is infinite or too large. */
+bool sl_matrix_rows(const sl_matrix *matrix, uint32_t seed, sl_batch *batch);
+
+/* The position of the first of `count` values that is `limit` or more in size, or else `count`. */
+size_t sl_first_too_large(const void *values, bool is_double, size_t count, float limit);
+
+/* Makes a row of the features from the end of the batch to `end`. */
+static inline void sl_close_row(sl_batch *batch, size_t end) {
+    sl_batch_size *size = &batch->size;
+    batch->rows[size->rows] = (sl_row){__builtin_nanf(""), 1, .line = size->rows,
+                                       .section = size->sections, .tag = size->tag_bytes};
+    batch->sections[size->sections] = (sl_section){size->features, 0};
+    size->rows++, size->sections += end > size->features, size->features = end;
+}
+
+#endif

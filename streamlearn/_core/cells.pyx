@@ -1,0 +1,229 @@
+# cython: show_performance_hints=False, boundscheck=False, wraparound=False
+"""Python values as the cells of csrc/cell.h."""
+
+from cpython.bytearray cimport PyByteArray_Resize
+from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
+from cpython.exc cimport PyErr_Clear
+from cpython.list cimport PyList_GET_ITEM
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from libc.math cimport NAN
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
+
+from streamlearn._core.table cimport (
+    SL_INTEGER, SL_MISSING, SL_REAL, SL_TEXT, Table, sl_integer_cell, sl_real_cell, sl_text_cell,
+)
+
+import numpy as np
+
+from streamlearn.data.values import plain_row, plain_value
+
+
+cdef extern from "Python.h":
+    bint PyFloat_Check(PyObject *)
+    bint PyLong_CheckExact(PyObject *)
+    bint PyUnicode_Check(PyObject *)
+    bint PyUnicode_CheckExact(PyObject *)
+    bint PyUnicode_IS_COMPACT_ASCII(PyObject *)
+    double PyFloat_AS_DOUBLE(PyObject *)
+    long long PyLong_AsLongLongAndOverflow(PyObject *, int *)
+    const char *PyUnicode_AsUTF8AndSize(PyObject *, Py_ssize_t *)
+    void *PyUnicode_DATA(PyObject *)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject *)
+
+cdef enum:
+    MAX_TEXT_BYTES = 1 << 26
+
+
+cdef bint plain_cell(PyObject *value, sl_cell *cell) noexcept:
+    """False unless `plain_value` would leave the value as it is. Runs no Python code."""
+    cdef const char *text
+    cdef Py_ssize_t length
+    cdef int overflow
+    if PyUnicode_Check(value):
+        if PyUnicode_IS_COMPACT_ASCII(value):
+            text, length = <const char *>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value)
+        else:
+            text = PyUnicode_AsUTF8AndSize(value, &length)
+            if not text:
+                PyErr_Clear()
+                return False
+        cell[0] = sl_text_cell(text, min(length, MAX_TEXT_BYTES))
+    elif PyLong_CheckExact(value):
+        cell[0] = sl_integer_cell(PyLong_AsLongLongAndOverflow(value, &overflow))
+        return not overflow
+    elif value == <PyObject *>None:
+        cell.kind = SL_MISSING
+    elif PyFloat_Check(value):
+        cell[0] = sl_real_cell(PyFloat_AS_DOUBLE(value))
+    elif value == <PyObject *>True:
+        cell[0] = sl_text_cell("true", 4)
+    elif value == <PyObject *>False:
+        cell[0] = sl_text_cell("false", 5)
+    else:
+        return False
+    return True
+
+
+def is_missing(value):
+    cdef sl_cell cell
+    return plain_cell(<PyObject *>value, &cell) and cell.kind == SL_MISSING
+
+
+cdef class Walker:
+    """After `walk(row)`, key i of `count` has the place `found[i]` and the value `cells[i]`.
+
+    `places` maps a key to its place, or to -1 if it is to be left out. A key that it lacks is
+    looked up as `place_of(key)` spells it; failing that, it joins `strangers` with its value.
+    Missing values are left out. The results last until Python code next runs, in any thread.
+    """
+
+    def __init__(self, dict places not None, place_of):
+        self.places, self.place_of, self.order = places, place_of, []
+
+    def __dealloc__(self):
+        PyMem_Free(self.order_places), PyMem_Free(self.found), PyMem_Free(self.cells)
+
+    cdef int make_room(self, Py_ssize_t count) except -1:
+        cdef void *memory
+        cdef void **arrays[3]
+        arrays[:] = [<void **>&self.order_places, <void **>&self.found, <void **>&self.cells]
+        for i in range(3):
+            memory = PyMem_Realloc(arrays[i][0], count * sizeof(sl_cell))
+            if not memory:
+                raise MemoryError
+            arrays[i][0] = memory
+        self.order.extend([self.order] * (count - self.room))  # no key is this list
+        self.room = count
+        return 0
+
+    cdef int walk(self, row) except -1:
+        if type(row) is dict and self.walk_plain(row):
+            self.strangers = None
+            return 0
+        cdef dict known = {}
+        cdef list strangers = []
+        for key, value in (plain_row(row) if not is_plain_row(row) else row).items():
+            if key not in self.places and (spelt := self.place_of(key)) in self.places:
+                key = spelt
+            if key in self.places:
+                known[key] = value
+            elif not is_missing(value):
+                strangers.append((key, value))
+        self.kept = [known]
+        self.walk_plain(known)
+        self.strangers = strangers or None
+        return 0
+
+    cdef int walk_plain(self, dict row) except -1:
+        """0 if the row needs Python's help. Rows mostly have the key objects of the last one."""
+        cdef Py_ssize_t position = 0, index = 0, count = 0
+        cdef PyObject *key
+        cdef PyObject *value
+        cdef PyObject *place
+        if len(row) > self.room:
+            self.make_room(2 * len(row))
+        while PyDict_Next(row, &position, &key, &value):
+            if key != PyList_GET_ITEM(self.order, index):
+                if not PyUnicode_CheckExact(key):
+                    return 0
+                place = PyDict_GetItemWithError(self.places, <object>key)
+                if not place:
+                    return 0
+                self.order_places[index] = <object>place
+                self.order[index] = <object>key
+            if self.order_places[index] >= 0:
+                if not plain_cell(value, &self.cells[count]):
+                    return 0
+                self.found[count] = self.order_places[index]
+                count += self.cells[count].kind != SL_MISSING
+            index += 1
+        self.count = count
+        return 1
+
+
+cdef bint is_plain_row(row):
+    cdef Py_ssize_t position = 0
+    cdef PyObject *key
+    cdef PyObject *value
+    cdef sl_cell cell
+    if type(row) is not dict:
+        return False
+    while PyDict_Next(row, &position, &key, &value):
+        if not (PyUnicode_CheckExact(key) and plain_cell(value, &cell)):
+            return False
+    return True
+
+
+def columns_of(rows, Py_ssize_t most):
+    """The values under each key, with None where a row lacks it. None past `most` keys."""
+    cdef dict columns = {}
+    cdef Py_ssize_t index = 0, n_rows = len(rows)
+    for row in rows:
+        for key, value in (<dict>(row if is_plain_row(row) else plain_row(row))).items():
+            column = columns.get(key)
+            if column is None:
+                if len(columns) == most:
+                    return None
+                column = columns[key] = [None] * n_rows
+            (<list>column)[index] = value
+        index += 1
+    return columns
+
+
+def factorized(list values not None):
+    """Each value's code, and each code's value."""
+    cdef dict known = {}
+    cdef int32_t[::1] codes = np.empty(len(values), np.int32)
+    for index in range(len(values)):
+        code = known.get(values[index])
+        codes[index] = known.setdefault(values[index], len(known)) if code is None else code
+    return codes.base, list(known)
+
+
+def set_objects(Table table not None, size_t index, list values not None, str name):
+    """Fill a column from a list, which it may change: as numbers if they all are, or as text."""
+    cdef Py_ssize_t r, n_rows = len(values)
+    cdef sl_cell cell
+    cdef unsigned kinds = 0
+    cdef bint is_exact = True
+    for r in range(n_rows):
+        if not plain_cell(PyList_GET_ITEM(values, r), &cell):
+            values[r] = plain_value(values[r], name)
+            plain_cell(PyList_GET_ITEM(values, r), &cell)
+        kinds |= 1 << cell.kind
+        is_exact &= cell.kind != SL_INTEGER or -(1LL << 53) <= cell.integer <= 1LL << 53
+    if kinds & 1 << SL_TEXT or not is_exact:
+        set_text(table, index, values)
+    elif kinds & ~(1 << SL_MISSING):
+        set_reals(table, index, values)
+
+
+cdef set_reals(Table table, size_t index, list values):
+    cdef double[::1] reals = np.empty(len(values))
+    cdef sl_cell cell
+    for r in range(len(values)):
+        plain_cell(PyList_GET_ITEM(values, r), &cell)
+        reals[r] = cell.real if cell.kind == SL_REAL else cell.integer if cell.kind == SL_INTEGER else NAN
+    table.set_numbers(index, reals.base)
+
+
+cdef set_text(Table table, size_t index, list values):
+    cdef int32_t[::1] offsets = np.zeros(len(values) + 1, np.int32)
+    cdef bytearray text = bytearray(16 * len(values))
+    cdef Py_ssize_t used = 0
+    cdef sl_cell cell
+    for r in range(len(values)):
+        plain_cell(PyList_GET_ITEM(values, r), &cell)
+        if cell.kind == SL_REAL or cell.kind == SL_INTEGER:
+            values[r] = repr(cell.real if cell.kind == SL_REAL else <object>cell.integer)
+            plain_cell(PyList_GET_ITEM(values, r), &cell)
+        if cell.kind == SL_TEXT:
+            if used + cell.length > len(text):
+                if used + cell.length >= 1 << 30:
+                    raise MemoryError("some thousand rows hold over 1 GiB of text")
+                PyByteArray_Resize(text, 2 * (used + cell.length))
+            memcpy(<char *>text + used, cell.text, cell.length)
+            used += cell.length
+        offsets[r + 1] = used
+    table.set_strings(index, text, offsets.base)

@@ -1,0 +1,3 @@
+cdef class Gate:
+    cdef public Py_ssize_t users
+    cdef public bint is_changing

@@ -1,0 +1,3 @@
+class Gate:
+    users: int
+    is_changing: bool

@@ -1,0 +1,107 @@
+"""Lets any number of threads read a model, or one change it."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakSet
+
+from streamlearn._core.guard import Gate
+
+
+class Guard(Gate):
+    """Readers and changes take turns, so that neither can starve the other.
+
+    A thread may nest any of these inside `changing` or `steady`, but none inside `reading`.
+    """
+
+    def __init__(self) -> None:
+        self._turn = threading.RLock()  # held by whoever changes the model, or keeps it steady
+        self._state = threading.Condition(threading.Lock())  # guards the rest
+        self._readers: set[object] = set()
+        self._changer: int | None = None
+        self._is_steady = self.is_changing = False
+        self._changes = self.users = 0
+        _GUARDS.add(self)
+
+    def _recount(self) -> None:
+        self.users = len(self._readers) + self._is_steady
+        self._state.notify_all()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        if self._changer == threading.get_ident():
+            yield
+            return
+        token = object()
+        try:
+            with self._state:
+                self._readers.add(token)  # so the next change waits for this reader
+                self.users += 1
+                changes = self._changes
+                self._state.wait_for(lambda: self._changer is None or self._changes != changes)
+            yield
+        finally:
+            with self._state:
+                self._readers.discard(token)
+                self._recount()
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Keeps changes out, and never holds up a reader."""
+        with self._turn:
+            was_steady = self._is_steady
+            try:
+                with self._state:
+                    self._is_steady = True
+                    self._recount()
+                yield
+            finally:
+                with self._state:
+                    self._is_steady = was_steady
+                    self._recount()
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        if self._changer == threading.get_ident():
+            yield
+            return
+        with self.steady():
+            try:
+                with self._state:
+                    self._changer, earlier = threading.get_ident(), set(self._readers)
+                    self._state.wait_for(lambda: earlier.isdisjoint(self._readers))
+                    self.is_changing = True
+                yield
+            finally:
+                with self._state:
+                    self._changer, self.is_changing = None, False
+                    self._changes += 1
+
+
+_GUARDS: WeakSet[Guard] = WeakSet()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """A child must not inherit half a change."""
+    _forking.held = []
+    for guard in sorted(_GUARDS, key=id):
+        steady = guard.steady()
+        steady.__enter__()
+        _forking.held.append((guard, steady))
+
+
+def _after_fork(is_child: bool) -> None:
+    while _forking.held:
+        guard, steady = _forking.held.pop()
+        if is_child:  # whose other threads are gone, with whatever they held
+            guard._state, guard._readers = threading.Condition(threading.Lock()), set()
+        steady.__exit__(None, None, None)
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(False),
+    after_in_child=lambda: _after_fork(True),
+)

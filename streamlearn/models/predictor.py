@@ -1,0 +1,380 @@
+"""scikit-learn's and river's interfaces, for any model that learns a label from a table."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from functools import cache
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.data import inputs, targets
+from streamlearn.data.block import Block, Floats, folded
+from streamlearn.data.held import Dicts, Held, Matrix, held
+from streamlearn.data.inputs import Chunk, Known, MemorySource
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.schema import Schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, NotFittedError
+from streamlearn.files import StrPath
+from streamlearn.models.supervised import TableModel
+from streamlearn.training.job import Job, Progress, Summary, Watcher
+
+Row = Mapping[Any, Any] | str | Any
+
+
+class Predictor(TableModel):
+    """A subclass supplies `TableModel`'s four members and `_learn_source`.
+
+    Its `_schema` raises `NotFittedError` until it has learnt, and `_fit_source` must assign new
+    attributes, and leave the objects in the old ones as they are, unless it is warm-started.
+    """
+
+    summary_: Summary
+    _is_open = False  # whether columns may come and go
+    _width: int | None = None  # of the matrix that it learnt from
+    _labels: Mapping[str, Any] = {}  # by class name, as the user gave them
+
+    def _learn_source(self, source: Source, job: Job) -> None:
+        """One more pass, in order. Make each change within `self._guard.changing()`."""
+        raise NotImplementedError
+
+    def _expected(self) -> list[str]:
+        """The columns that the parameters name."""
+        return []
+
+    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
+        """y as a column of a table. Classes go into `labels`."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        label: str | None = None,
+        weight: str | None = None,
+        valid: Any = None,
+        temp_dir: StrPath | None = None,
+        progress: Callable[[Progress], object] | None = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn a new model, as `streamlearn train` does. Until then, the old one serves.
+
+        X is a matrix, a data frame, a list of dicts or of strings, a path, several paths, a binary
+        file, an Arrow stream, or an iterable of rows, of batches or of (x, y) pairs. Without y,
+        `label` and `weight` name columns. `valid` holds rows to stop on, instead of a holdout: a
+        source like X, or (X, y). `reading` takes the fields of `ReadOptions`, such as `separator`
+        and `skip_bad_rows`. Afterwards, `summary_` holds the counts and the held-out figures.
+        """
+        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        new = deepcopy(self) if is_warm else type(self)(**self.get_params())
+        feed = Feed(new, label, weight, ReadOptions(**reading))
+        source = feed.source(X, y, sample_weight)
+        if sample_weight is not None and not np.any(sample_weight):
+            raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
+        tests = None
+        if valid is not None:
+            tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
+        try:
+            job = Job(feed.label, feed.weight, tests, temp_dir, Watcher(progress))
+            new.summary_ = new._fit_source(source, job)
+        except KeyboardInterrupt:
+            if new.__sklearn_is_fitted__() and (is_warm or not self.__sklearn_is_fitted__()):
+                self._become(new, feed)
+            raise
+        self._become(new, feed)
+        return self
+
+    def _become(self, new: Self, feed: "Feed") -> None:
+        feed.remember()
+        with self._guard.changing():
+            mine, params = vars(self), self.get_params()
+            learnt: dict[str, Any] = {"_width": None, "_labels": {}} | vars(new) | params
+            mine.update(learnt, _guard=self._guard)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        label: str | None = None,
+        weight: str | None = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn these rows once, in order. X is as for `fit`; `classes` is never needed."""
+        feed = Feed(self, label, weight, ReadOptions(**reading))
+        if classes is not None:
+            self._label_column(np.asarray(classes), feed.labels)
+        source = feed.source(X, y, sample_weight)
+        self._learn_source(source, Job(feed.label, feed.weight))
+        feed.remember()
+        return self
+
+    def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
+        """Learn one row, with the weight `w`."""
+        self.partial_fit([x], None if y is None else [y], sample_weight=None if w == 1 else [w])
+
+    def _map(self, X: Any, function: Callable[[Block], Any], **reading: Any) -> Iterator[Any]:
+        """The function of each block, which sees the model between two changes."""
+        self._require_fitted()
+
+        def guarded(block: Block) -> Any:
+            with self._guard.reading():
+                self._schema.align(block)
+                return function(block)
+
+        options = ReadOptions(**reading)
+        return (
+            Feed(self, None, None, options)
+            .source(X, learning=False)
+            .map(guarded, self._block_rows())
+        )
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            also = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
+            raise _not_fitted(also)(f"this {type(self).__name__} has not learnt anything yet")
+
+    @property
+    def schema_(self) -> Schema:
+        """What each column was taken to be."""
+        return self._schema
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._width or len(self._schema.fields)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        if self._width or self._schema.names("hashed"):
+            raise AttributeError("this model's columns have no names")
+        return np.array([field.name for field in self._schema.fields], object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_schema")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        accepted = InputTags(sparse=True, categorical=True, string=True, allow_nan=True)
+        return Tags(None, TargetTags(required=True), input_tags=accepted)
+
+    def _notes(self) -> dict[str, Any]:
+        labels = {name: targets.storable(label) for name, label in self._labels.items()}
+        return {"_width": self._width, "_labels": labels}
+
+
+@cache
+def _not_fitted(also: type | None) -> type[NotFittedError]:
+    """scikit-learn's users catch its class of this name."""
+    return type("NotFittedError", (NotFittedError, also), {}) if also else NotFittedError
+
+
+class Feed:
+    """Makes sources for one call on a model, and finds the names of the label and the weight."""
+
+    def __init__(
+        self,
+        model: Predictor,
+        label: str | None,
+        weight: str | None,
+        options: ReadOptions,
+    ) -> None:
+        schema = getattr(model, "_schema", None)
+        self.model, self.options = model, options
+        self.label: str | None = label or (schema.label if schema else None)
+        self.weight = weight
+        self.labels: dict[str, Any] = {}
+        self._width = model._width
+        expected = [*model._expected(), *filter(None, [label, weight])]
+        self.known = Known(schema, model._width, model._is_open, type(model).__name__, expected)
+
+    def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Source:
+        known, options = self.known, self.options
+        first = X[0] if isinstance(X, list | tuple) and X else None
+        takes_text = y is not None or (known.schema and len(known.schema.names()) == 1)
+        if isinstance(first, str) and y is None and "|" in first and (learning or known.is_hashed):
+            return inputs.vw_source(X, options)
+        if (
+            inputs.is_files(X)
+            or isinstance(first, os.PathLike)
+            or (
+                inputs.is_files(first)
+                and (known.is_hashed or not takes_text or (learning and y is None))
+            )
+        ):
+            self._refuse(y, weights, "a file")
+            return Source(
+                X, options, [*known.expected, *(known.schema.names() if known.schema else ())]
+            )
+        if inputs.is_stream(X):
+            self._refuse(y, weights, "a stream")
+            pieces = inputs.pieces_of(X)
+            pieces = chain([head := next(pieces, None)], pieces)
+            if head is None:
+                raise DataError("X: it holds no rows")
+            if (
+                isinstance(head, list)
+                and isinstance(head[0], str)
+                and (learning or known.is_hashed)
+            ):
+                return inputs.vw_source(chain.from_iterable(pieces), options)
+            chunks = (self._chunk(piece, learning=learning) for piece in pieces)
+            return MemorySource(chunks, options, known)
+        return MemorySource(self._chunk(X, y, weights, learning), options, known)
+
+    def _refuse(self, y: Any, weights: Any, what: str) -> None:
+        if y is not None or weights is not None:
+            raise DataError(
+                f"{what} holds its own labels and weights; name them as label=, weight="
+            )
+
+    def _chunk(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Chunk:
+        if y is None and learning:
+            X, y = inputs.unpaired(X)
+        rows, extras = held(X), dict[str, Any]()
+        if not learning:
+            return Chunk(rows, extras)
+        if isinstance(rows, Matrix) and not self.known.schema:
+            self._width = rows.width
+        if y is not None:
+            self.label = self.label or _free_name(getattr(y, "name", None), "label", rows)
+            y = targets.as_vector(y, rows.n_rows)
+            extras[self.label] = self.model._label_column(y, self.labels)
+        elif not rows.is_named:
+            raise DataError(f"{self.known.owner} requires y to be passed, but the target y is None")
+        own_weight = self.known.schema.weight if self.known.schema else None
+        if weights is not None:
+            self.weight = self.weight or own_weight or _free_name(None, "sample_weight", rows)
+            extras[self.weight] = targets.as_weights(weights, rows.n_rows)
+        elif own_weight and not self.weight and own_weight not in _names(rows):
+            extras[own_weight] = None
+        return Chunk(rows, extras)
+
+    def remember(self) -> None:
+        model = self.model
+        with model._guard.changing():
+            model._width, model._labels = self._width, {**self.labels, **model._labels}
+
+
+def _names(rows: Held) -> list[str]:
+    return list(map(str, rows.rows[0])) if isinstance(rows, Dicts) else rows.names
+
+
+def _free_name(wanted: Any, default: str, rows: Held) -> str:
+    name, taken = str(wanted or default), set(map(folded, _names(rows)))
+    while folded(name) in taken:
+        name += "_"
+    return name
+
+
+class Classifier(Predictor):
+    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
+        codes, found = targets.class_codes(y)
+        names = list(map(targets.label_name, found))
+        for name, label in zip(names, found, strict=True):
+            labels.setdefault(name, label)
+        return y if y.dtype.kind in "iu" else np.array(names, object)[codes]
+
+    def _ranking(self) -> tuple[list[int], list[Any]]:
+        """The classes' numbers and labels, in the order of `classes_`."""
+        classes = self._classes
+        assert classes is not None
+        order = classes.order()
+        each = zip(order, classes.values().tolist(), strict=True)
+        labels = {k: self._labels.get(classes.names[k], value) for k, value in each}
+        if all(isinstance(label, str) for label in labels.values()):
+            order = sorted(order, key=labels.__getitem__)
+        return order, [labels[k] for k in order]
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        with self._guard.reading():
+            return targets.label_array(self._ranking()[1])
+
+    def _by_class(self, X: Any, function: Callable[[Block], Floats], absent: float) -> Floats:
+        """A column for each class. Blocks that came before a class did are `absent` there."""
+        parts = list(self._map(X, function))
+        with self._guard.reading():
+            order = self._ranking()[0]
+        whole, first = np.full((sum(map(len, parts)), len(order)), absent), 0
+        for part in parts:
+            for column, number in enumerate(order):
+                if number < part.shape[1]:
+                    whole[first : first + len(part), column] = part[:, number]
+            first += len(part)
+        return whole
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A probability for each row and each of `classes_`. X is as for `fit`."""
+        return self._by_class(X, self._predictions, 0.0)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        def likeliest(block: Block) -> Any:
+            order, labels = self._ranking()
+            chosen = self._predictions(block)[:, order].argmax(axis=1)
+            return targets.label_array(labels)[chosen]
+
+        return np.concatenate(list(self._map(X, likeliest)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        predicted = self.predict(X)
+        right = predicted == targets.as_vector(y, len(predicted))
+        return float(np.average(right, weights=sample_weight))
+
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """The probability of each class; empty until something has been learnt."""
+        if not self.__sklearn_is_fitted__():
+            return {}
+        with self._guard.steady():
+            return dict(
+                zip(self.classes_.tolist(), self.predict_proba([x])[0].tolist(), strict=True)
+            )
+
+    def predict_one(self, x: Row) -> Any:
+        """The likeliest class; None until something has been learnt."""
+        probabilities = self.predict_proba_one(x)
+        return max(probabilities, key=probabilities.__getitem__, default=None)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
+
+class Regressor(Predictor):
+    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
+        return targets.quantities(y)
+
+    def predict(self, X: Any) -> Floats:
+        """A value for each row. X is as for `fit`."""
+        return np.concatenate(list(self._map(X, self._predictions)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance of y that the predictions explain."""
+        predicted = self.predict(X)
+        y = targets.quantities(targets.as_vector(y, len(predicted)))
+        error = np.average((y - predicted) ** 2, weights=sample_weight)
+        spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
+        return float(1 - error / spread) if spread else float(error == 0)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
