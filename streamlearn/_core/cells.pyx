@@ -82,7 +82,9 @@ cdef class Walker:
         self.places, self.place_of, self.order = places, place_of, []
 
     def __dealloc__(self):
-        PyMem_Free(self.order_places), PyMem_Free(self.found), PyMem_Free(self.cells)
+        PyMem_Free(self.order_places)
+        PyMem_Free(self.found)
+        PyMem_Free(self.cells)
 
     cdef int make_room(self, Py_ssize_t count) except -1:
         cdef void *memory

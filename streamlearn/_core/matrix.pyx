@@ -38,7 +38,7 @@ cdef class MatrixRows:
             self.values, self.n_values = contiguous(matrix[first:end]), self.c.n_rows * self.c.width
         else:
             self.starts = contiguous(matrix.indptr[first : end + 1], np.int64)
-            if len(self.starts) != self.c.n_rows + 1:
+            if <size_t>len(self.starts) != self.c.n_rows + 1:
                 raise DataError("this sparse matrix is not valid")
             self.c.starts = <const int64_t *>address(self.starts)
             start, stop = self.c.starts[0], self.c.starts[self.c.n_rows]
