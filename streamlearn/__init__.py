@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
+    from streamlearn.models.bayes import NaiveBayes as NaiveBayes
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
+    "NaiveBayes": "streamlearn.models.bayes",
     "KMeans": "streamlearn.models.kmeans",
     "ARIMA": "streamlearn.models.arima",
     "load": "streamlearn.models.base",

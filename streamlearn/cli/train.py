@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
@@ -31,7 +31,7 @@ from streamlearn.training.job import Job, Summary
 
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
-streamlearn train mail.tsv --label spam --text body --ngrams 2 -o mail.sl
+streamlearn train mail.tsv --label spam --text body --model bayes -o mail.sl
 tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
 
 # The class for each --model and task. Each is a TableModel, and is imported only when chosen.
@@ -40,6 +40,7 @@ MODELS = {
         "classify": "streamlearn.models.linear:LinearClassifier",
         "regress": "streamlearn.models.linear:LinearRegressor",
     },
+    "bayes": {"classify": "streamlearn.models.bayes:NaiveBayes"},
 }
 COLUMN_OPTIONS = ("numeric", "categorical", "mixed", "text", "date", "lists", "ignore")
 
@@ -72,7 +73,7 @@ def _add_parameters(parser: Parser) -> list[str]:
     add("--learning-rate", type=float, metavar="RATE")
     add("--l1", type=float, help="penalty that makes weights zero (0)")
     add("--l2", type=float, help="penalty that keeps weights small (0)")
-    add("--class-weight", type=_class_weight, metavar="SPEC", help="balanced, or as yes=10,no=1")
+    add("--class-weight", type=_by_class("balanced"), metavar="SPEC", help="balanced, or as yes=10")
     add(
         "--negative-rate",
         type=float,
@@ -80,6 +81,13 @@ def _add_parameters(parser: Parser) -> list[str]:
         help="learn this share of the commonest class",
     )
     add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
+    group = parser.add_argument_group("naive Bayes (--model bayes)")
+    add("--likelihood", help="gaussian, multinomial, bernoulli, complement or categorical (auto)")
+    add("--alpha", type=float, help="added to each count (0.1)")
+    add("--var-smoothing", type=float, metavar="SHARE", help="of a column's variance, added (1e-9)")
+    add("--class-prior", type=_by_class("uniform"), metavar="SPEC", help="uniform, or as a=1,b=3")
+    add("--half-life", type=float, metavar="N", help="rows until one's weight halves (never)")
+    add("--memory-mb", type=float, metavar="MB", help="for the counts of words and names (256)")
     return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
 
 
@@ -94,14 +102,17 @@ _COLUMN_HELP = (
 )
 
 
-def _class_weight(text: str) -> str | dict[str, float]:
-    if text == "balanced":
-        return text
-    try:
-        pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
-        return {name: float(weight) for name, weight in pairs}
-    except ValueError:
-        raise argparse.ArgumentTypeError("expected balanced, or pairs such as yes=10") from None
+def _by_class(word: str) -> Callable[[str], str | dict[str, float]]:
+    def read(text: str) -> str | dict[str, float]:
+        if text == word:
+            return text
+        try:
+            pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
+            return {name: float(weight) for name, weight in pairs}
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {word}, or pairs such as yes=10") from None
+
+    return read
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -226,4 +237,6 @@ def _report(summary: Summary, display: Display, ending: str) -> None:
         print(f"rows without a label, not learnt: {summary.unlabelled_rows:,}", file=sys.stderr)
     loss = "rmse" if figures and "rmse" in figures else "log_loss"
     if figures and figures["rows"] >= 100 and figures[loss] > 1.05 * figures["baseline"][loss]:
-        print("warning: on those rows, the model is worse than a constant", file=sys.stderr)
+        chooses_well = figures.get("accuracy", 0) > figures["baseline"].get("accuracy", 0)
+        verdict = "is too sure of its answers" if chooses_well else "is worse than a constant"
+        print(f"warning: on those rows, the model {verdict}", file=sys.stderr)

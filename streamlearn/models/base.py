@@ -20,6 +20,7 @@ KINDS = {
     "kmeans": "streamlearn.models.kmeans:KMeans",
     "linear-classifier": "streamlearn.models.linear:LinearClassifier",
     "linear-regressor": "streamlearn.models.linear:LinearRegressor",
+    "naive-bayes": "streamlearn.models.bayes:NaiveBayes",
 }
 
 

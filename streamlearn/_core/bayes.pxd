@@ -1,0 +1,54 @@
+from libc.stdint cimport int64_t, uint32_t
+
+from streamlearn._core.batch cimport sl_batch
+
+
+cdef extern from "bayes.h" nogil:
+    const double SL_BAYES_MAX_NUMBER
+    enum: SL_N_MOMENTS, SL_BAYES_LANES, SL_WHOLE
+    ctypedef enum sl_likelihood:
+        SL_GAUSSIAN, SL_MULTINOMIAL, SL_BERNOULLI, SL_COMPLEMENT
+    ctypedef struct sl_bag:
+        sl_likelihood likelihood
+        int group, position
+        uint32_t missing_mask, missing
+        bint optional, repeats
+        size_t size
+        uint32_t *keys
+        double *cells
+        double *totals
+        double *terms
+    ctypedef struct sl_bayes:
+        size_t width, n_numbers, stride, n_bags, n_cells
+        double *weights
+        double *moments
+        int64_t *binary
+        double *parabolas
+        const double *prior
+        sl_bag *bags
+        uint32_t mask
+        double alpha, var_smoothing, gain, growth
+    ctypedef struct sl_range:
+        uint32_t start, end
+    ctypedef struct sl_bayes_row:
+        const double *numbers
+        sl_range *ranges
+        const uint32_t *hashes
+        const float *values
+    size_t sl_bag_stride(const sl_bayes *, const sl_bag *)
+    bint sl_bag_merge(sl_bayes *, sl_bag *, const uint32_t *, const double *, size_t)
+    void sl_bag_clear(sl_bayes *, sl_bag *)
+    void sl_bayes_locate(const sl_bayes *, const sl_batch *, size_t, sl_bayes_row *)
+    size_t sl_bayes_check(const sl_bayes *, const sl_bayes_row *)
+    bint sl_bayes_learn(sl_bayes *, const sl_bayes_row *, size_t, double)
+    void sl_bayes_prepare(sl_bayes *)
+    bint sl_bayes_score(const sl_bayes *, const sl_bayes_row *, double *)
+
+
+cdef class Statistics:
+    cdef sl_bayes c
+    cdef readonly object weights, moments, binary, totals
+    cdef object parabolas, terms, prior
+    cdef bint is_prepared
+    cdef public size_t most_cells
+    cdef void prepare(self) noexcept nogil

@@ -1,0 +1,132 @@
+"""One pass over a source, and figures for the model that it gives."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.examples import rows_per_block
+from streamlearn.data.labels import row_weights
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError
+from streamlearn.models.bayes.columns import Rows
+from streamlearn.models.bayes.state import BayesState
+from streamlearn.training.job import Job, Progress, Summary
+from streamlearn.training.metrics import ClassMetrics
+
+HELD_EVERY, MOST_HELD_ROWS, MOST_HELD_VALUES = 10, 10_000, 1 << 21
+FEATURES_PER_SCORE = 200  # of a bag whose every feature takes part in each score
+
+
+class Labelled(NamedTuple):
+    rows: Rows
+    labels: NDArray[np.int32]  # -1 for none
+    weights: Floats
+
+
+def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> Summary:
+    """The order of rows matters only to forgetting, so a file's held-out rows are learnt last."""
+    watcher, testing = job.watcher, testing and not job.valid
+    in_order = source.is_stream or state.settings.growth > 1
+    in_order = watcher.wants_predictions or (testing and in_order)
+    metrics, holdout = ClassMetrics(detailed=not in_order), _Holdout()
+    n_rows = n_labelled = 0
+    try:
+        for block, part in _labelled(state, source, job):
+            labels = holdout.keep(part, block.progress) if testing and not in_order else part.labels
+            every = 1 if watcher.wants_predictions else in_order * _scoring_step(state)
+            with watcher.changing(len(block)):
+                predictions = state.learn(part.rows, labels, part.weights, every)
+                watcher.predicted(block, predictions)
+            if every:
+                _record(metrics, labels[::every], predictions, part.weights[::every])
+            n_rows, n_labelled = n_rows + len(block), n_labelled + int((part.labels >= 0).sum())
+            share = None if source.is_stream else block.progress
+            watcher.progressed(Progress("learning", n_rows, share, metrics.loss if every else None))
+        for part in holdout.parts if state.statistics.weights.any() else ():
+            _test(metrics, state, part)
+    finally:
+        for part in holdout.parts:
+            with watcher.changing():
+                state.learn(*part)
+    if not n_labelled or not state.statistics.weights.any():
+        skipped = source.first_skipped
+        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+        lack = "a label and a weight" if n_labelled else "a label"
+        raise DataError(f"{source.name}: it has no row with {lack}{cause}")
+    tested_on = "rows before they were learnt" if in_order else "held-out rows"
+    if job.valid:
+        metrics, tested_on = ClassMetrics(), job.valid.name
+        for _, part in _labelled(state, job.valid, job, frozen=True):
+            _test(metrics, state, part)
+    figures = None if math.isnan(metrics.loss) else metrics.report()
+    return Summary(n_labelled, n_rows - n_labelled, 1, figures, tested_on)
+
+
+def _labelled(
+    state: BayesState, source: Source, job: Job, frozen: bool = False
+) -> Iterator[tuple[Block, Labelled]]:
+    """New classes join the state as they come, unless it is `frozen`: then their rows are bad."""
+    schema, classes = state.columns.schema, state.classes
+    label = schema.label or ""
+
+    def read(block: Block) -> tuple[Block, Rows, Floats, NDArray[np.int32], list[str]]:
+        schema.align(block)
+        weights = np.ones(block.table.height)  # by row of the table, as bad rows may yet leave
+        if schema.weight and not (frozen and block.header.find(schema.weight) is None):
+            found = row_weights(block, schema.weight)
+            weights[block.rows] = found
+        if frozen:
+            classes.known(block, label)
+        rows = state.columns.read(block, state.statistics)
+        return block, rows, weights[block.rows], *block.categories(label)
+
+    with closing(source.map(read, rows_per_block(classes))) as results:
+        for block, rows, weights, codes, names in results:
+            with job.watcher.changing():
+                state.add_classes(names, block.source)
+            labels = np.nan_to_num(classes.numbered(codes, names), nan=-1).astype(np.int32)
+            yield block, Labelled(rows, labels, weights)
+
+
+class _Holdout:
+    """A tenth of the rows, or a bounded number from all over the source."""
+
+    def __init__(self) -> None:
+        self.parts: list[Labelled] = []
+        self._used = 0.0  # the share of the bound
+
+    def keep(self, part: Labelled, progress: float) -> NDArray[np.int32]:
+        """Set rows aside, and give the labels without theirs."""
+        rows, labels = part.rows, part.labels.copy()
+        values = rows.numbers.size + (rows.batch.size[2] if rows.batch else 0)
+        cost = max(1 / MOST_HELD_ROWS, values / (len(labels) or 1) / MOST_HELD_VALUES)
+        count = min(len(labels) // HELD_EVERY, int((progress - self._used) / cost))
+        if count > 0:
+            held = np.random.default_rng(len(self.parts)).choice(len(labels), count, replace=False)
+            self.parts.append(Labelled(rows.taken(held), labels[held], part.weights[held]))
+            self._used += count * cost
+            labels[held] = -1
+        return labels
+
+
+def _scoring_step(state: BayesState) -> int:
+    """Score only some rows, where learning a row means working through all features again."""
+    is_slow = any(bag.likelihood in ("gaussian", "bernoulli") for bag in state.columns.bags)
+    n_features = state.statistics.n_cells // len(state.statistics.weights)
+    return 1 + is_slow * n_features // FEATURES_PER_SCORE
+
+
+def _test(metrics: ClassMetrics, state: BayesState, part: Labelled) -> None:
+    _record(metrics, part.labels, np.exp(state.log_probabilities(part.rows)), part.weights)
+
+
+def _record(
+    metrics: ClassMetrics, labels: NDArray[np.int32], predictions: Floats, weights: Floats
+) -> None:
+    known = labels >= 0
+    metrics.update(labels[known].astype(float), predictions[known], weights[known])

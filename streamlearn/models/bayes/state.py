@@ -1,0 +1,132 @@
+"""All that a naive Bayes model has learnt: its columns, its classes and their statistics."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.bayes import Statistics
+from streamlearn.data.block import Floats, listed
+from streamlearn.data.labels import Classes, class_name
+from streamlearn.errors import SettingsError
+from streamlearn.models.bayes.columns import Columns, Rows
+from streamlearn.models.bayes.settings import Settings
+from streamlearn.models.file import ModelFile
+
+INDEX_BYTES = 24  # that a feature takes apart from its cells
+ARRAYS = ("weights", "moments", "binary", "totals")
+
+
+class BayesState:
+    def __init__(self, columns: Columns, settings: Settings) -> None:
+        self.columns, self.classes, self.statistics = columns, Classes(), Statistics()
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._require_priors(settings, self.classes.names)
+        self.settings = settings
+        self.make_room()
+
+    def add_classes(self, labels: Iterable[str], source: str) -> None:
+        count, labels = len(self.classes), list(labels)
+        self._require_priors(self.settings, map(class_name, labels))
+        self.classes.add(labels, source)
+        if len(self.classes) > count:
+            self.make_room()
+
+    @staticmethod
+    def _require_priors(settings: Settings, names: Iterable[str]) -> None:
+        if isinstance(settings.prior, dict) and (lacking := set(names) - settings.prior.keys()):
+            raise SettingsError(f"class_prior gives no share to {listed(sorted(lacking))}")
+
+    def make_room(self) -> None:
+        """Bring the statistics in line with the settings, the classes and the columns."""
+        statistics, settings, columns = self.statistics, self.settings, self.columns
+        width, old_width = _width(len(self.classes)), len(statistics.weights)
+        statistics.most_cells = settings.most_bytes // (8 * width + INDEX_BYTES) * width
+        self._fold(statistics.most_cells // width * old_width)
+        bags = range(len(statistics.totals) if width > old_width else 0)
+        features = [statistics.features(bag, take=True) for bag in bags]
+        statistics.resize(width, len(columns.numbers), columns.bags)
+        for bag in reversed(bags):
+            statistics.add_features(bag, *features.pop())
+        if columns.likelihood != "auto":
+            statistics.binary[:] = False
+        given = settings.prior if isinstance(settings.prior, dict) else {}
+        prior = [given.get(name, 1) for name in self.classes.names] if settings.prior else None
+        statistics.configure(settings.alpha, settings.var_smoothing, settings.growth, prior)
+
+    def _fold(self, most_cells: int) -> None:
+        """Shorten the keys until the features fit, which joins those whose keys become equal.
+
+        The length that is reached depends on which features have been seen, and not on when.
+        """
+        statistics = self.statistics
+        while statistics.n_cells > most_cells and (mask := statistics.scales[0]):
+            enough = (1 << (most_cells // len(statistics.weights)).bit_length()) - 1
+            statistics.scales = min(mask >> 1, enough), statistics.scales[1]
+            for bag in range(len(statistics.totals)):
+                statistics.add_features(bag, *statistics.features(bag, take=True))
+        if statistics.n_cells > most_cells:
+            raise SettingsError("memory_mb is too small for so many columns and classes")
+
+    def learn(
+        self, rows: Rows, labels: NDArray[np.int32], weights: Floats, every: int = 0
+    ) -> Floats:
+        """A negative label is none. Gives the probabilities of every so many rows, if asked to,
+        from before each was learnt."""
+        statistics, done = self.statistics, 0
+        scores = np.empty((-(-len(labels) // every) if every else 0, len(statistics.weights)))
+        while done < len(labels):
+            done = statistics.learn(*rows, labels, weights, done, scores if every else None, every)
+            self._fold(statistics.most_cells)
+        return np.exp(scores[:, : len(self.classes)])
+
+    def log_probabilities(self, rows: Rows) -> Floats:
+        return self.statistics.score(*rows)[:, : len(self.classes)]
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        statistics = self.statistics
+        mask, gain = statistics.scales
+        about = {"columns": self.columns.to_json(), "classes": self.classes.names}
+        used = self._used()
+        arrays = {name: getattr(statistics, name)[used[name]].copy() for name in ARRAYS}
+        for bag in range(len(self.columns.bags)):
+            keys, cells = statistics.features(bag)
+            # A word is seen in few classes, so most cells are empty.
+            cells = cells[:, :, : len(self.classes)].ravel()
+            filled = np.flatnonzero(cells)
+            arrays |= {f"keys.{bag}": keys, f"cells.{bag}": cells[filled]}
+            arrays[f"filled.{bag}"] = filled.astype(np.uint32)
+        return about | {"mask": mask, "gain": gain}, {n: a for n, a in arrays.items() if a.size}
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], file: ModelFile, settings: Settings) -> Self:
+        state = cls(Columns.from_json(about["columns"]), settings)
+        state.add_classes(about["classes"], file.name)
+        statistics, used = state.statistics, state._used()
+        statistics.scales = about["mask"], about["gain"]
+        for name in filter(file.__contains__, ARRAYS):
+            getattr(statistics, name)[used[name]] = np.reshape(file.read(name), file.shape(name))
+        for bag in range(len(state.columns.bags)):
+            if f"keys.{bag}" in file:
+                keys, planes = np.asarray(file.read(f"keys.{bag}")), statistics.features(bag)[1]
+                cells = np.zeros((len(keys), planes.shape[1], len(state.classes)))
+                if f"cells.{bag}" in file:
+                    cells.put(np.asarray(file.read(f"filled.{bag}")), file.read(f"cells.{bag}"))
+                statistics.add_features(bag, keys, cells)
+        state._fold(statistics.most_cells)
+        return state
+
+    def _used(self) -> dict[str, Any]:
+        """The part of each array that is not spare room."""
+        classes, numbers = slice(len(self.classes)), slice(len(self.columns.numbers))
+        parts = classes, (classes, ..., numbers), numbers, (..., classes)
+        return dict(zip(ARRAYS, parts, strict=True))
+
+
+def _width(n_classes: int) -> int:
+    """Rounded up by an eighth at most, so that classes which come one by one cost little."""
+    step = 1 << max(n_classes.bit_length() - 4, 0)
+    return max(-(-n_classes // step) * step, 1)
