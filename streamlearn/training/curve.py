@@ -1,0 +1,43 @@
+"""How the loss fell as a model learnt, in a record that grows with the logarithm of the rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamlearn.training.metrics import MIN_PROBABILITY, Floats
+
+FIRST_SPAN, SPANS_PER_DOUBLING = 32, 2
+SCORED_PER_DOUBLING = 1 << 16  # rows; beyond that, evenly spaced ones stand for the rest
+
+
+@dataclass
+class Curve:
+    """Each span of rows is [its last row, its summed loss, its summed weight]."""
+
+    spans: list[list[float]] = field(default_factory=list)
+    repeats_after: int | None = None  # the row that ended the first of several passes
+
+    def add(self, before: int, labels: Floats, predictions: Floats, weights: Any) -> None:
+        """Note what was predicted for the rows that follow the first `before`."""
+        at = np.arange(len(labels) - 1, -1, -(before // SCORED_PER_DOUBLING + 1))[::-1]
+        at = at[~np.isnan(labels[at]) & (weights[at] > 0)]
+        if predictions.ndim == 1:
+            losses = np.minimum(np.abs(predictions[at] - labels[at]), 1e140) ** 2
+        else:
+            given = predictions[at, labels[at].astype(np.intp)]
+            losses = -np.log(np.maximum(given, MIN_PROBABILITY))
+        rows, weights = before + at + 1, weights[at].astype(float)
+        spans = _span(rows)
+        for span in range(spans[0], spans[-1] + 1) if len(at) else ():
+            if (inside := spans == span).any():
+                if not self.spans or _span(self.spans[-1][0]) != span:
+                    self.spans.append([0, 0, 0])
+                last = self.spans[-1]
+                last[0] = int(rows[inside][-1])
+                last[1] += float((losses * weights)[inside].sum())
+                last[2] += float(weights[inside].sum())
+
+
+def _span(rows: Any) -> Any:
+    return np.ceil(SPANS_PER_DOUBLING * np.log2(np.maximum(rows / FIRST_SPAN, 1))).astype(int)
