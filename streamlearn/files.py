@@ -53,6 +53,8 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
     A `live` file is for someone who follows it, so it takes its place on the first write.
     """
     name = os.fspath(path)
+    if not os.path.basename(name):
+        raise SettingsError(f"{name!r} is not the name of a file")
     if (through := _written_through(name)) is not None:
         with _buffered(_NamedFile(through, "w", name)) as file:
             yield file
@@ -100,8 +102,10 @@ def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> Non
     taken = {_identity(0 if path == "-" else path): "an input" for path in inputs}
     for path in outputs:
         identity = _identity(1 if path == "-" else path)
-        if identity is not None and identity in taken and path != "-":
-            raise SettingsError(f"{path} is also {taken[identity]}; write to another file")
+        role = taken.get(identity) if identity else None
+        if role == "an input" or (role and path != "-"):
+            shown = "standard output" if path == "-" else path
+            raise SettingsError(f"{shown} is also {role}; write to another file")
         taken[identity] = "another output"
 
 
@@ -116,9 +120,10 @@ def _identity(path: StrPath | int) -> object:
 def _written_through(name: str) -> str | int | None:
     """What to open if `name` must not be replaced by a new file."""
     # Opening these by name would truncate a log that the shell has redirected them to.
-    standard = {"-": 1, "/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
-    if name in standard:
-        return os.dup(standard[name])
+    standard = {"-": "/dev/fd/1", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+    folder, number = os.path.split(standard.get(name, name))
+    if folder in ("/dev/fd", "/proc/self/fd") and number.isdigit():
+        return os.dup(int(number))
     return name if os.path.exists(name) and not os.path.isfile(name) else None
 
 

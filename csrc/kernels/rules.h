@@ -104,7 +104,8 @@ SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, f
     const float w = slot[0], z = slot[gap], n = slot[2 * gap], R = slot[4 * gap],
                 old_L = slot[5 * gap];
     const float X = sl_max(slot[3 * gap], fabsf(x)), gradient = c * x;
-    const float L = (fabsf(c) > old_L) & (x != 0) ? sl_max(fabsf(c), k->settings.beta) : old_L;
+    const float L =
+        sl_pick((fabsf(c) > old_L) & (x != 0), sl_max(fabsf(c), k->settings.beta), old_L);
     const float v = bet(&k->settings, z, n, X, R, L);
     slot[0] = x != 0 ? v / mean_norm : w;
     slot[gap] = z - gradient, slot[2 * gap] = n + fabsf(gradient), slot[3 * gap] = X;

@@ -24,8 +24,12 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     # Commands run their own threads; idle BLAS threads would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # As an exception, SIGTERM unwinds the stack and so removes unfinished files.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # As exceptions, these signals unwind the stack and so remove unfinished files.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if sys.stderr is None:  # closed; print() would fall back on standard output
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     status = _run(sys.argv[1:] if argv is None else argv)
     sys.stderr.flush()
     os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed

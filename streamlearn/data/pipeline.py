@@ -1,5 +1,6 @@
 """Work on many threads, results in order, and a bounded amount in flight."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable
@@ -8,6 +9,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+MAX_THREADS = 256
 MAX_DEFAULT_THREADS = 8  # one learner cannot keep up with more parsers than this
 
 
@@ -17,18 +19,24 @@ def default_threads() -> int:
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int, blocking: bool = False
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    blocking: bool = False,
+    weight: Callable[[Item], int] = lambda _: 1,
 ) -> Generator[Result, None, None]:
     """Like `map`, on `threads` threads. An exception surfaces in its item's place.
 
     The caller's thread counts as one: it computes a later result instead of waiting for the next.
     If drawing an item can block, as on a pipe, say so; then only the other threads draw, and a
-    finished result is never held back by input that has not come.
+    finished result is never held back by input that has not come. Fewer items are in flight when
+    some have a `weight` above 1.
     """
     if threads == 1:
         yield from map(function, items)
         return
-    work = _Work(function, items, window=2 * threads + 2)
+    threads = min(threads, MAX_THREADS)
+    work = _Work(function, items, weight, window=max(threads + 2, 6))
     for _ in range(threads if blocking else threads - 1):
         threading.Thread(target=work.serve, daemon=True).start()
     try:
@@ -38,14 +46,21 @@ def ordered_map(
 
 
 class _Work(Generic[Item, Result]):
-    def __init__(self, function: Callable[[Item], Result], items: Iterable[Item], window: int):
-        self._function, self._items, self._window = function, iter(items), window
+    def __init__(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        weight: Callable[[Item], int],
+        window: int,
+    ) -> None:
+        self._function, self._items = function, iter(items)
+        self._weight, self._window = weight, window
         self._drawing = threading.Lock()
         self._drawn = 0
         self._changed = threading.Condition(threading.Lock())  # guards the rest
-        self._in_flight = 0
+        self._in_flight = 0  # by weight
         self._stopped = False
-        self._done: dict[int, Result | Exception] = {}
+        self._done: dict[int, tuple[Result | Exception, int]] = {}
 
     def serve(self) -> None:
         while True:
@@ -53,29 +68,29 @@ class _Work(Generic[Item, Result]):
                 self._changed.wait_for(lambda: self._stopped or self._has_room())
                 if self._stopped:
                     return
-                self._in_flight += 1
             self._compute_one()
 
     def results(self, helping: bool) -> Generator[Result, None, None]:
-        index = 0
+        for index in itertools.count():
+            result = self._result(index, helping)
+            if isinstance(result, StopIteration):
+                return
+            if isinstance(result, Exception):
+                raise result
+            yield result
+
+    def _result(self, index: int, helping: bool) -> Result | Exception:
         while True:
             with self._changed:
-                while index not in self._done and not (helping and self._has_room()):
-                    self._changed.wait()
-                ready = index in self._done
-                if ready:
-                    result = self._done.pop(index)
-                    self._changed.notify()
-                self._in_flight += -1 if ready else 1
-            if not ready:
-                self._compute_one()
-            elif isinstance(result, StopIteration):
-                return
-            elif isinstance(result, Exception):
-                raise result
-            else:
-                index += 1
-                yield result
+                self._changed.wait_for(
+                    lambda: index in self._done or (helping and self._has_room())
+                )
+                if index in self._done:
+                    result, weight = self._done.pop(index)
+                    self._in_flight -= weight
+                    self._changed.notify(weight)
+                    return result
+            self._compute_one()
 
     def stop(self) -> None:
         with self._changed:
@@ -87,15 +102,20 @@ class _Work(Generic[Item, Result]):
 
     def _compute_one(self) -> None:
         result: Result | Exception
+        weight = 0
         try:
             with self._drawing:
+                if not self._has_room():  # another thread has just taken it
+                    return
                 index = self._drawn
                 self._drawn += 1
-                item = next(self._items)
+                weight = self._weight(item := next(self._items))
+                with self._changed:
+                    self._in_flight += weight
             result = self._function(item)
         except Exception as error:
             result = error
         with self._changed:
-            self._done[index] = result
+            self._done[index] = result, weight
             self._stopped |= isinstance(result, Exception)
             self._changed.notify_all()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamlearn.errors import DataError
 from streamlearn.files import StrPath
@@ -17,15 +17,29 @@ from streamlearn.files import StrPath
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28
 
-_DECOMPRESSORS = {
-    b"\x1f\x8b": "isal.igzip",
-    b"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
-    b"\xfd7zXZ\x00": "lzma",
-    **{b"BZh%d" % level: "bz2" for level in range(1, 10)},
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_DECOMPRESSORS: dict[bytes | tuple[bytes, ...], Callable[[Any], Callable[[int], bytes]]] = {
+    b"\x1f\x8b": lambda file: import_module("isal.igzip").open(file).read1,
+    b"\x28\xb5\x2f\xfd": lambda file: import_module(_ZSTD).open(file).read1,
+    b"\xfd7zXZ\x00": lambda file: _Joined(file, import_module("lzma").LZMADecompressor).read,
+    tuple(b"BZh%d" % level for level in range(1, 10)): lambda file: (
+        _Joined(file, import_module("bz2").BZ2Decompressor).read
+    ),
 }
 
-# Calling a chunk gives its bytes. For a plain file that does the reading, on any thread.
-Chunk = Callable[[], bytes]
+
+class Chunk(NamedTuple):
+    """Calling it gives its bytes. For a plain file that does the reading, on any thread."""
+
+    read: Callable[[], bytes]
+    size: int
+
+    def __call__(self) -> bytes:
+        return self.read()
+
+    def weight(self) -> int:
+        """For `ordered_map`: one with a huge line stands for many."""
+        return max(self.size // CHUNK_BYTES, 1)
 
 
 def source_name(path: StrPath) -> str:
@@ -40,9 +54,9 @@ def open_binary(path: StrPath) -> io.BufferedReader:
 def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
     """`file` itself or, if its content is gzip, zstd, xz or bzip2, a reader of what that holds."""
     start = file.peek(6)
-    for magic, module in _DECOMPRESSORS.items():
+    for magic, reader in _DECOMPRESSORS.items():
         if start.startswith(magic):
-            return io.BufferedReader(_Decoded(import_module(module).open(file).read1, name))
+            return io.BufferedReader(_Decoded(reader(file), name))
     return file
 
 
@@ -53,6 +67,28 @@ def from_utf16(file: io.BufferedReader, name: str) -> io.BufferedReader:
     text = io.TextIOWrapper(file, "utf-16", newline="")
     # A character takes at most four bytes.
     return io.BufferedReader(_Decoded(lambda size: text.read(size // 4).encode(), name))
+
+
+class _Joined:
+    """Compressed streams back to back. bz2.open and lzma.open would take a later stream that is
+    damaged for junk after the end, and silently stop there."""
+
+    def __init__(self, file: io.BufferedReader, new_decompressor: Callable[[], Any]) -> None:
+        self._file, self._new, self._stream = file, new_decompressor, new_decompressor()
+
+    def read(self, size: int) -> bytes:
+        while True:
+            packed = b""
+            if self._stream.eof:
+                packed = self._stream.unused_data
+                while not (packed := packed.lstrip(b"\0")):  # padding
+                    if not (packed := self._file.read1()):
+                        return b""
+                self._stream = self._new()
+            elif self._stream.needs_input and not (packed := self._file.read1()):
+                raise EOFError("it ends within a stream")
+            if data := self._stream.decompress(packed, size):
+                return bytes(data)
 
 
 class _Decoded(io.RawIOBase):
@@ -93,9 +129,9 @@ def _file_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Chun
     start, total = file.tell(), os.fstat(file.fileno()).st_size
     while start < total:
         file.seek(min(start + size, total) - 1)
-        _check_line(len(file.readline(MAX_LINE_BYTES + 1)), name)
+        _check_line(file.readline(MAX_LINE_BYTES + 1), name)
         end = max(file.tell(), start + 1)
-        yield partial(_read_at, file, name, start, end - start)
+        yield Chunk(partial(_read_at, file, name, start, end - start), end - start)
         start = end
 
 
@@ -111,12 +147,14 @@ def _stream_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Ch
     unfinished = bytearray()
     while data := file.read1(size):
         if end := data.rfind(b"\n") + 1:
-            yield partial(b"".join, [unfinished, memoryview(data)[:end]])
+            yield Chunk(
+                partial(b"".join, [unfinished, memoryview(data)[:end]]), len(unfinished) + end
+            )
             unfinished = bytearray()
         unfinished += data[end:]
-        _check_line(len(unfinished), name)
+        _check_line(unfinished, name)
     if unfinished:
-        yield partial(bytes, unfinished)
+        yield Chunk(partial(bytes, unfinished), len(unfinished))
 
 
 def _widen_pipe(file: io.BufferedReader) -> None:
@@ -126,8 +164,10 @@ def _widen_pipe(file: io.BufferedReader) -> None:
             fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
 
-def _check_line(length: int, name: str) -> None:
-    if length > MAX_LINE_BYTES:
+def _check_line(line: bytes | bytearray, name: str) -> None:
+    if len(line) > 2 * CHUNK_BYTES and b"\r" in line[:CHUNK_BYTES]:
+        raise DataError(f"{name}: its lines end in carriage returns; save it with LF or CRLF")
+    if len(line) > MAX_LINE_BYTES:
         raise DataError(
             f"{name}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB; "
             "check that this is text, and that its lines end in LF or CRLF"
