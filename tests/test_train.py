@@ -301,3 +301,18 @@ def test_one_shuffled_pass_needs_no_copy_unless_a_row_is_odd(rows, monkeypatch, 
     assert model.summary_.rows == 40_001
     assert (seen[-1].stage == "learning") == (shop == "s1")
     assert evaluate("test.csv")["accuracy"] > 0.8
+
+
+def test_a_model_worse_than_a_constant_is_called_so(rows, capsys):
+    train("train.csv", "--quiet", "--class-weight", "yes=50")
+    assert capsys.readouterr().err == ""
+    train("train.csv", "--quiet", "--optimizer", "sgd", "--learning-rate", 1000, "--passes", 1)
+    assert "warning: on each row before it was learnt, the model is" in capsys.readouterr().err
+
+
+def test_a_model_saved_by_the_first_release_predicts_as_it_did():
+    saved = Path(__file__).parent / "models/linear-0.1.sl"
+    predicted = predict(EXAMPLES / "new_customers.csv", model=saved)
+    assert numbers(predicted, "p_yes")[:3] == pytest.approx(
+        [0.01270395, 0.9893227, 0.0008466145], rel=1e-5
+    )

@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
@@ -171,6 +171,8 @@ def main(argv: Sequence[str]) -> None:
     _report(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
+    for doubt in _doubts(model, summary):
+        print(f"warning: {doubt}", file=sys.stderr)
     if source.unknown_keys and not args.resume:
         print(
             f"warning: the sample did not show the keys {listed(sorted(source.unknown_keys))}, so "
@@ -235,8 +237,17 @@ def _report(summary: Summary, display: Display, ending: str) -> None:
     display.note(f"learnt {summary.rows:,} rows in {passes}, {ending}")
     if summary.unlabelled_rows:
         print(f"rows without a label, not learnt: {summary.unlabelled_rows:,}", file=sys.stderr)
-    loss = "rmse" if figures and "rmse" in figures else "log_loss"
+
+
+def _doubts(model: TableModel, summary: Summary) -> Iterator[str]:
+    if model._classes and len(model._classes) == 1:
+        yield f"every label was {listed(model._classes.names)}, so the model predicts nothing else"
+    params, figures = model.get_params(), summary.figures
+    # These aim at something other than the lowest log loss or RMSE.
+    if params.get("class_weight") or params.get("loss") in ("hinge", "quantile"):
+        return
+    loss = "log_loss" if model._classes else "rmse"
     if figures and figures["rows"] >= 100 and figures[loss] > 1.05 * figures["baseline"][loss]:
         chooses_well = figures.get("accuracy", 0) > figures["baseline"].get("accuracy", 0)
         verdict = "is too sure of its answers" if chooses_well else "is worse than a constant"
-        print(f"warning: on those rows, the model {verdict}", file=sys.stderr)
+        yield f"on {summary.tested_on}, the model {verdict}"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.encoder import MAX_NGRAMS
+from streamlearn._core.linear import table_bytes
 from streamlearn.data.block import listed, quoted
 from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
 from streamlearn.data.examples import Examples, Quantity
@@ -25,6 +26,7 @@ Params = dict[str, Any]
 
 FEWEST_BITS, MOST_BITS = 18, 22
 SLOTS_PER_FEATURE = 32
+ROOMY_BYTES = 256 << 20  # past this, fewer collisions are not worth the memory
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
 KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
 KINDS |= {"lists": "list", "ignore": "ignored"}
@@ -98,6 +100,13 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
     encoding = fit_encoding(sample, schema, _names(params["cross"]), bins=bins, **options)
     terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
     bits = params["bits"] or _bits(sample, encoding, source.is_stream)
+    outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
+    while (
+        not params["bits"]
+        and bits > FEWEST_BITS
+        and table_bytes(1 << bits, outputs, 3) > ROOMY_BYTES
+    ):
+        bits -= 1
     settings = _settings(params)._replace(bits=int(bits), terms=terms)
     if (
         params["bins"] is None

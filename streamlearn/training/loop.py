@@ -15,7 +15,7 @@ from streamlearn.data.formats.part import OrderNeededError
 from streamlearn.data.pipeline import default_threads, ordered_map
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
-from streamlearn.errors import BadRowError, DataError
+from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.files import scratch_file
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import Metrics
@@ -106,7 +106,7 @@ class _Run:
             return None
         try:
             return examples, self._as_they_come(examples)
-        except OrderNeededError:
+        except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
             with self.job.watcher.changing():
                 self.learner.forget()
             return None
@@ -201,8 +201,12 @@ class _Run:
         metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
         seed = self.schedule.seed * 1_000_003 + number if self.schedule.shuffle else None
         for batch in self._batches(spool, seed, held, held_out):
-            with watcher.changing(len(batch)):
-                predictions = self.learner.learn(batch)
+            try:
+                with watcher.changing(len(batch)):
+                    predictions = self.learner.learn(batch)
+            except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
+                cause = str(error).partition(": ")[2]
+                raise type(error)(f"{self.examples.source.name}: {cause}") from None
             self._record(metrics, batch, predictions)
             share = min(metrics.rows / (len(spool) * (1 - held)), 1)
             watcher.progressed(
