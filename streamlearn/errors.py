@@ -1,5 +1,8 @@
 """Exceptions whose message is meant for the user: where, what, and what to do."""
 
+import sys
+from functools import cache
+
 
 class StreamlearnError(Exception):
     """The base of every exception that streamlearn raises on purpose."""
@@ -27,3 +30,14 @@ class ModelFileError(StreamlearnError, ValueError):
 
 class NotFittedError(StreamlearnError, ValueError, AttributeError):
     """A model that has learnt nothing was asked to predict."""
+
+
+def not_fitted(message: str) -> NotFittedError:
+    """scikit-learn's users catch its class of this name, so the error is of that class too."""
+    also = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
+    return _not_fitted_and(also)(message) if also else NotFittedError(message)
+
+
+@cache
+def _not_fitted_and(also: type) -> type[NotFittedError]:
+    return type("NotFittedError", (NotFittedError, also), {})

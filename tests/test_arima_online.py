@@ -1,6 +1,8 @@
 """Online updates, the Python interfaces, and saving."""
 
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from sklearn.base import clone
 
 import streamlearn as sl
 from streamlearn import ARIMA
-from streamlearn.errors import BadRowError, DataError, NotFittedError
+from streamlearn.errors import BadRowError, DataError, NotFittedError, SettingsError
 from tests.series import simulate, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:streamlearn")
@@ -247,3 +249,44 @@ def test_an_empty_model():
     assert not hasattr(model, "coef_")
     with pytest.raises(NotFittedError, match="no values yet"):
         model.forecast()
+
+
+def test_a_series_whose_dates_run_backwards_is_refused():
+    y = pd.Series(np.arange(30.0), pd.date_range("2024", periods=30))
+    with pytest.raises(DataError, match="sort_index"):
+        ARIMA().fit(y[::-1])
+    assert ARIMA().fit(y).predict_one() == pytest.approx(30)
+
+
+def test_changed_settings_are_not_passed_over():
+    y = simulate(100, ar=[0.5])
+    model = ARIMA((1, 0, 0)).fit(y).set_params(half_life=20)
+    with pytest.raises(SettingsError, match="call fit"):
+        model.learn_one(1.0)
+    model.set_params(half_life=None).learn_one(pd.NA)
+    assert model.n_seen_ == 101
+
+
+def test_regressors_are_matched_by_name_in_every_form():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["mean", "b"])
+    y = 50 + X @ [3, -2] + 0.01 * simulate(200)
+    model = ARIMA((0, 0, 0)).fit(y, X.to_dict("records"))
+    assert model.coef_ == pytest.approx({"mean": 50, "mean_": 3, "b": -2}, abs=0.01)
+    assert model.predict_one(pd.Series({"b": 1, "mean": 0})) == pytest.approx(48, abs=0.01)
+
+
+def test_threads_may_forecast_while_a_young_stream_learns():
+    y, model = simulate(500, ar=[0.5]).tolist(), ARIMA((1, 0, 0))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            looks = []
+            for value in y:
+                model.learn_one(value)
+                looks += [pool.submit(model.predict_one) for _ in range(2)]
+                looks[-2].result()
+    finally:
+        sys.setswitchinterval(interval)
+    assert np.isfinite([look.result() for look in looks]).all()
+    assert model.predict_one() == ARIMA((1, 0, 0)).partial_fit(y).predict_one()

@@ -254,3 +254,42 @@ def test_the_plot_has_a_panel_for_each_series():
     assert picture.count('id="axes_') == 3
     assert "$a_$: ARIMA(" in picture
     assert "95% interval" in picture
+
+
+@pytest.mark.parametrize(
+    "times",
+    [{"when": pd.period_range("1990Q1", periods=len(Y), freq="Q")}, {"Year": range(1900, 2020)}],
+)
+def test_a_table_with_the_newest_row_first_is_not_forecast_backwards(times):
+    table = pd.DataFrame({**times, "y": Y, "other": 1})[::-1]
+    found = forecast(table, "--column y --order 1,0,0 --horizon 2")
+    assert_matches(found, ARIMA((1, 0, 0)).fit(Y).forecast(2))
+
+
+def test_times_that_are_not_recognised_get_a_note(capsys):
+    forecast("when,y\nlate,3\nmiddle,2\nearly,1\n")
+    assert "last row counts as newest" in capsys.readouterr().err
+
+
+def test_commas_within_bare_numbers_are_named_as_a_cause():
+    with pytest.raises(SettingsError, match="--separator"):
+        forecast("1,5\n2,25\n3,5\n")
+    assert forecast(None, "in.csv --separator ; --order 0,1,0").forecast[0] == 3.5
+
+
+def test_a_series_that_begins_with_one_row_keeps_its_time():
+    forecast("t,y\n2024-01-01,5\n", "--time t --save m.sl")
+    daily = "--time t --resume m.sl --save m.sl --horizon 1"
+    with pytest.raises(DataError, match=r"in.csv:2: the series already has a value"):
+        forecast("t,y\n2024-01-01,5\n", daily)
+    assert forecast("t,y\n2024-01-02,6\n", daily).t.tolist() == ["2024-01-03"]
+    assert forecast("t,y\n2024-01-05,6\n", daily).t.tolist() == ["2024-01-06"]
+    assert sl.load("m.sl").n_seen_ == 5
+
+
+def test_a_new_series_of_one_row_takes_the_step_of_the_others():
+    rows = "t,shop,y\n2024-01-01,a,5\n2024-01-02,a,6\n2024-01-02,b,9\n"
+    options = "--time t --by shop --horizon 1 --save m.sl"
+    assert forecast(rows, options).t.tolist() == ["2024-01-03"] * 2
+    later = forecast("t,shop,y\n2024-01-05,b,8\n", f"{options} --resume m.sl")
+    assert later.t.tolist() == ["2024-01-03", "2024-01-06"]

@@ -103,8 +103,7 @@ def main(argv: Sequence[str]) -> None:
             stop = _follow(feeds, _Table(output, args, panel.by))
         else:
             feeds.read()
-        for feed in feeds.values():
-            feed.finish()
+        feeds.finish()
         if args.json:
             _write_json(output, feeds.values(), args, panel.by)
         elif not args.follow:
@@ -253,6 +252,8 @@ def _report(feeds: Feeds, args: argparse.Namespace) -> None:
         report_skipped(feeds.reader.source)
         if feeds.reader.time and not args.time:
             print(f"times are from column {quoted(feeds.reader.time)}", file=sys.stderr)
+        elif feeds.reader.may_have_times:
+            print("no column of times was found, so the last row counts as newest", file=sys.stderr)
     for feed in list(feeds.values())[:SERIES_REPORTED]:
         if not feed.model._is_empty:
             summary = feed.model.summary()

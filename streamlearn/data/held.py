@@ -88,7 +88,7 @@ def held(X: Any) -> Held:
         return Dicts(X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], str):
         return Texts(X)
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not is_sparse(X):
         return _from_columns(X)
     if hasattr(X, "columns"):
         return _from_pandas(X) if hasattr(X, "iloc") else _from_arrow(X)

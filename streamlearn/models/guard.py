@@ -13,10 +13,11 @@ class Guard(Gate):
     """Readers and changes take turns, so that neither can starve the other.
 
     A thread may nest any of these inside `changing` or `steady`, but none inside `reading`.
+    A model that even a look may change holds the plain lock `turn` instead.
     """
 
     def __init__(self) -> None:
-        self._turn = threading.RLock()  # held by whoever changes the model, or keeps it steady
+        self.turn = threading.RLock()  # held by whoever changes the model, or keeps it steady
         self._state = threading.Condition(threading.Lock())  # guards the rest
         self._readers: set[object] = set()
         self._changer: int | None = None
@@ -49,7 +50,7 @@ class Guard(Gate):
     @contextmanager
     def steady(self) -> Iterator[None]:
         """Keeps changes out, and never holds up a reader."""
-        with self._turn:
+        with self.turn:
             was_steady = self._is_steady
             try:
                 with self._state:

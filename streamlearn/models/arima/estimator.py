@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
-from streamlearn.errors import NotFittedError, SettingsError
+from streamlearn.data.inputs import is_files
+from streamlearn.errors import SettingsError, not_fitted
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import as_regressors, as_series
 from streamlearn.models.arima.learner import Learner
@@ -116,6 +117,10 @@ class ARIMA(Estimator):
         capacity = int(self.buffer_size) if is_fit and memory == 1 else warm_up
         return Learner(request, capacity, memory, names)
 
+    def set_params(self, **params: Any) -> Self:
+        self._filter = None  # so that the next value finds out whether they still suit the learner
+        return super().set_params(**params)
+
     def _use(self, learner: Learner) -> Self:
         self._learner = learner
         self._filter = learner.settled.filter if learner.settled and not learner.names else None
@@ -138,8 +143,9 @@ class ARIMA(Estimator):
         for piece in pieces:
             learner.add(as_series(piece), np.empty((len(piece), 0)))
         learner.finish(self._settings()[1])
-        self._timeline = None
-        return self._use(learner)
+        with self._guard.turn:
+            self._timeline = None
+            return self._use(learner)
 
     def _fit_table(self, paths: Any, X: Any, options: dict[str, Any]) -> Self:
         from streamlearn.models.arima.feed import fit_table
@@ -148,15 +154,17 @@ class ARIMA(Estimator):
             raise SettingsError("fit takes either values and X, or a file and options to read it")
         model = fit_table(self.get_params(), paths, **options)
         assert model._learner
-        self._timeline = model._timeline
-        return self._use(model._learner)
+        with self._guard.turn:
+            self._timeline = model._timeline
+            return self._use(model._learner)
 
     def partial_fit(self, y: Any, X: Any = None) -> Self:
         """Learn the next values. How they are cut into calls makes no difference."""
         for piece in _pieces(y, X):
-            values, x, learner = self._next_values(piece, X)
-            learner.add(values, x)
-            self._use(learner)
+            with self._guard.turn:
+                values, x, learner = self._next_values(piece, X)
+                learner.add(values, x)
+                self._use(learner)
         return self
 
     def learn_one(self, value: float | None, x: Any = None) -> None:
@@ -166,16 +174,24 @@ class ARIMA(Estimator):
                 return self._filter.learn_one(value)  # type: ignore[arg-type]
             except TypeError:
                 pass
-        if x is not None or self._learner is None or not self._learner.add_cheaply(value):
-            self.partial_fit([value], x)
+        with self._guard.turn:
+            if x is not None or self._learner is None or not self._learner.add_cheaply(value):
+                self.partial_fit([value], x)
 
     def append(self, y: Any, X: Any = None) -> Self:
         """Move on over the next values, but keep the coefficients as they are."""
-        values, x, learner = self._next_values(y, X)
-        learner.settle().learn(values, x, adapt=False)
-        return self._use(learner)
+        with self._guard.turn:
+            values, x, learner = self._next_values(y, X)
+            learner.settle().learn(values, x, adapt=False)
+            return self._use(learner)
 
     def _next_values(self, y: Any, X: Any) -> tuple[Floats, Floats, Learner]:
+        if self._learner and self._filter is None:
+            request, _, memory = self._settings()
+            if (request, memory) != (self._learner.request, self._learner.memory):
+                raise SettingsError(
+                    "the orders, trend and half_life cannot change on the way; call fit"
+                )
         values = as_series(y)
         x, names = as_regressors(X, len(values), self._learner.names if self._learner else None)
         return values, x, self._learner or self._new_learner(names, is_fit=False)
@@ -184,8 +200,9 @@ class ARIMA(Estimator):
         """The next `horizon` values, with intervals that each hold their value with probability
         `level`. A model with regressors needs theirs for those steps."""
         check_request(horizon, level)
-        fitted = self._fitted
-        mean, error, width = fitted.forecast(as_regressors(X, horizon, self._names)[0], level)
+        with self._guard.turn:
+            fitted = self._fitted
+            mean, error, width = fitted.forecast(as_regressors(X, horizon, self._names)[0], level)
         return Forecast(mean, mean - width * error, mean + width * error, error)
 
     def predict_one(self, x: Any = None) -> float:
@@ -202,16 +219,19 @@ class ARIMA(Estimator):
 
     @property
     def _is_empty(self) -> bool:
-        return self._learner is None or self._learner.is_empty
+        with self._guard.turn:
+            return self._learner is None or self._learner.is_empty
 
     @property
     def _fitted(self) -> Fitted:
-        if self._learner is None or self._learner.is_empty:
-            raise NotFittedError("this model has no values yet; call fit, partial_fit or learn_one")
-        return self._learner.current()
+        with self._guard.turn:  # a look at a young stream fits it
+            if self._learner is None or self._learner.is_empty:
+                raise not_fitted("this model has no values yet; call fit, partial_fit or learn_one")
+            return self._learner.current()
 
     def _by_name(self, values: Floats) -> dict[str, float]:
-        names = [*self._fitted.order.coef_names, *self._names]
+        own = self._fitted.order.coef_names
+        names = [*own, *(f"{name}_" if name in own else name for name in self._names)]
         return dict(zip(names, values.tolist(), strict=True))
 
     @property
@@ -248,7 +268,8 @@ class ARIMA(Estimator):
 
     @property
     def n_seen_(self) -> int:
-        return self._learner.n_seen if self._learner else 0
+        with self._guard.turn:
+            return self._learner.n_seen if self._learner else 0
 
     def summary(self) -> str:
         """The order, coefficients, standard errors and likelihood, as text."""
@@ -280,14 +301,14 @@ class ARIMA(Estimator):
 def check_request(horizon: int, level: float) -> None:
     if whole_number("horizon", horizon, least=1) > MAX_HORIZON:
         raise SettingsError(f"horizon is {horizon}; the limit is {MAX_HORIZON:,}")
-    if not 0 < level < 1:
-        raise SettingsError(f"level is {level}; it must be between 0 and 1, such as 0.95")
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise SettingsError(f"level is {level!r}; it must be between 0 and 1, such as 0.95")
 
 
 def _is_table(y: Any) -> bool:
     first = y[0] if isinstance(y, list | tuple) and y else y
     is_path = isinstance(first, str | os.PathLike) and (first is y or os.path.exists(first))
-    return is_path or hasattr(y, "read")
+    return is_path or is_files(y)
 
 
 def _pieces(y: Any, X: Any) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Feeds a table's rows to one model for each series, in the order of their times."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ class Feed:
 
     def __init__(self, model: ARIMA, reader: SeriesReader | None, key: Key = ()) -> None:
         self.model, self.reader, self.key = model, reader, key
-        self.timeline = model._timeline and Timeline(**model._timeline)
+        saved = model._timeline or {}
+        self.timeline = Timeline(**saved) if "step" in saved else None
+        self._lone_time: float | None = saved.get("lone_time")  # one row shows no step yet
         self.n_recent = 0
         self.recent = np.empty(0)  # the last `n_recent` values
         self._params = model.get_params()
@@ -58,10 +60,16 @@ class Feed:
             self._begin(is_fit=True)
         self._held = None
 
+    def borrow_step(self, other: Timeline) -> None:
+        """A series of one row has no step of its own."""
+        if self.timeline is None and self._lone_time is not None:
+            self.timeline = replace(other, last=self._lone_time, n_rows=1, n_steps=1)
+            self._note_progress()
+
     def _begin(self, is_fit: bool) -> None:
         assert self._held
         rows = np.concatenate(self._held)
-        self.timeline, self.recent = None, np.empty(0)
+        self.timeline, self._lone_time, self.recent = None, None, np.empty(0)
         values = self._placed(rows[np.argsort(rows[:, TIME], kind="stable")], n_before=0)
         params = self._params
         if self.timeline and not any(
@@ -80,17 +88,24 @@ class Feed:
         """The values, with a gap for each absent time."""
         assert self.reader
         locate, times = self.reader.locate, rows[:, TIME]
-        if not self.reader.time or (self.timeline is None and len(rows) < 2):
+        if not self.reader.time:
+            self._lone_time = None
             return rows[:, VALUE]
         if self.timeline:
             if (self.timeline.unit == "number") == bool(self.reader.spelling):
                 raise DataError(f"{locate(rows[0])}: the model has another kind of time than this")
             steps = self.timeline.place(times, lambda row: locate(rows[row]))
             return with_gaps(rows[:, VALUE], steps)
+        n_learnt = int(self._lone_time is not None and n_before == 1)
+        if n_learnt:
+            times, rows = np.append(self._lone_time or 0, times), np.vstack([rows[:1], rows])
+        if len(rows) < 2:
+            self._lone_time = None if n_before else float(times[0])
+            return rows[:, VALUE]
         self.timeline = Timeline.infer(times, self.reader.spelling, lambda row: locate(rows[row]))
-        self.timeline.n_rows = self.timeline.n_steps = n_before + 1
+        self.timeline.n_rows = self.timeline.n_steps = n_before + 1 - n_learnt
         steps = self.timeline.place(times[1:], lambda row: locate(rows[row + 1]), outage=0)
-        return with_gaps(rows[:, VALUE], np.append(1, steps))
+        return with_gaps(rows[:, VALUE], np.append(1, steps))[n_learnt:]
 
     def _learn(self, values: Floats, is_fit: bool) -> None:
         assert self.reader
@@ -107,6 +122,8 @@ class Feed:
         if self.timeline:
             self.timeline.catch_up(self.model.n_seen_)
             self.model._timeline = asdict(self.timeline)
+        elif self._lone_time is not None:
+            self.model._timeline = {"lone_time": self._lone_time}
 
 
 class Feeds(dict[Key, Feed]):
@@ -136,6 +153,14 @@ class Feeds(dict[Key, Feed]):
             for index in np.argsort(order[starts[:-1]]).tolist():
                 self[keys[index]].add(rows[order[starts[index] : starts[index + 1]]])
 
+    def finish(self) -> None:
+        for feed in self.values():
+            feed.finish()
+        lines = [feed.timeline for feed in self.values() if feed.timeline]
+        if len({(line.unit, line.step, line.day) for line in lines}) == 1:
+            for feed in self.values():
+                feed.borrow_step(lines[0])
+
     def follow(self) -> Iterator[Feed | None]:
         """Learn row by row, giving the feed after each, and None when no more rows are waiting."""
         for rows, keys, series in self.reader or ():
@@ -155,5 +180,5 @@ def fit_table(params: dict[str, Any], paths: Any, **options: Any) -> ARIMA:
         ARIMA(**params), SeriesReader(Source(paths, ReadOptions(**options), expected), **chosen)
     )
     feeds.read()
-    feeds[()].finish()
+    feeds.finish()
     return feeds[()].model

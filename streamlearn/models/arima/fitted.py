@@ -118,7 +118,8 @@ class Fitted:
         state = {"order": self.order, "origin": online.origin, "unit": online.unit}
         state |= {"n_exact": self.n_exact, "log_likelihood": self.log_likelihood}
         arrays = {name: getattr(self, name).ravel() for name in SAVED_FIELDS}
-        return state, {**arrays, "filter": np.trim_zeros(online.array, "b")}
+        frozen = np.frombuffer(bytes(online.array.data))  # in one step, as learn_one takes no lock
+        return state, {**arrays, "filter": np.trim_zeros(frozen, "b")}
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: dict[str, Floats]) -> Self:

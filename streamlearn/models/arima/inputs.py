@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.arima import MAX_REGRESSORS
+from streamlearn.data.floats import as_floats
+from streamlearn.data.held import held
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.models.arima.order import Floats
 
@@ -13,7 +15,10 @@ MAX_VALUE = 1e300  # the difference of any two must be finite
 
 
 def as_series(y: Any) -> Floats:
-    values = _as_floats(y, "the series")
+    times = y.index if hasattr(y, "iloc") else None
+    if hasattr(times, "month") and not times.is_monotonic_increasing:  # type: ignore[union-attr]
+        raise DataError("the dates of the series' index are not oldest first; call sort_index()")
+    values = as_floats(y, "the series")
     if values.ndim != 1 and values.shape[1:] != (1,):
         raise DataError(f"expected one series of numbers, found the shape {values.shape}")
     values = values.ravel()
@@ -28,17 +33,15 @@ def as_regressors(X: Any, n_rows: int, names: list[str] | None) -> tuple[Floats,
 
     A data frame or a dict of columns is matched by name, and an array by position.
     """
-    keys = list(X) if isinstance(X, Mapping) else getattr(X, "column_names", None)
-    keys = getattr(X, "columns", None) if keys is None else keys
-    if keys is not None and len(keys):
-        by_name = {str(key): key for key in keys}
+    by_name = _named_columns(X, n_rows)
+    if by_name:
         found = names if names and by_name.keys() == set(names) else list(by_name)
-        columns = [_as_floats(X[by_name[name]], f"the regressor {name!r}") for name in found]
+        columns = [as_floats(by_name[name], f"the regressor {name!r}") for name in found]
         if any(column.size != n_rows for column in columns):
             raise DataError(f"every regressor needs {n_rows} values, one per step")
         x = np.column_stack([column.ravel() for column in columns])
     else:
-        x = np.empty((n_rows, 0)) if X is None or keys is not None else _as_floats(X, "X")
+        x = np.empty((n_rows, 0)) if X is None or by_name is not None else as_floats(X, "X")
         if x.ndim < 2:
             x = x.reshape((1, -1) if n_rows == 1 else (-1, 1))
         if x.ndim > 2 or len(x) != n_rows:
@@ -58,15 +61,13 @@ def as_regressors(X: Any, n_rows: int, names: list[str] | None) -> tuple[Floats,
     return x, found
 
 
-def _as_floats(values: Any, what: str) -> Floats:
-    try:
-        array = np.asanyarray(values)
-        if array.dtype.kind in "cmM":
-            raise TypeError(f"found {array.dtype}")
-        if array.dtype == object and hasattr(values, "isna"):
-            array = np.where(values.isna(), None, array)
-        if hasattr(array, "mask"):
-            array = np.where(array.mask, np.nan, array)
-        return np.asarray(array, dtype=float)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise DataError(f"{what} must hold numbers, with NaN or None for a gap: {error}") from None
+def _named_columns(X: Any, n_rows: int) -> dict[str, Any] | None:
+    is_series = hasattr(X, "iloc") and X.ndim == 1
+    if isinstance(X, Mapping) or (is_series and n_rows == 1 and X.index.inferred_type == "string"):
+        return {str(key): column for key, column in X.items()}
+    if hasattr(X, "columns") or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
+        names, columns = held(X).take(slice(None))
+        if len(set(names)) < len(names):
+            raise DataError("two regressors have one name; rename or drop one")
+        return dict(zip(names, columns, strict=True))
+    return None

@@ -3,6 +3,7 @@
 All that happens depends on how many values have come, and never on how they were batched.
 """
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -134,6 +135,9 @@ class Learner:
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: dict[str, Floats]) -> Self:
         request = Request(**state["request"])
+        request = request._replace(
+            plain=_as_tuple(request.plain), seasonal=_as_tuple(request.seasonal)
+        )
         learner = cls(request, state["capacity"], state["memory"], state["names"])
         learner.n_dropped = state["n_dropped"]
         learner._rows = arrays["buffer"].reshape(-1, 1 + len(learner.names))
@@ -141,3 +145,7 @@ class Learner:
             learner.settled = Fitted.restored(state["fitted"], arrays)
             learner.settled.filter.memory = learner.memory
         return learner
+
+
+def _as_tuple(orders: Sequence[int] | None) -> Sequence[int] | None:
+    return orders and tuple(orders)

@@ -36,6 +36,7 @@ class SeriesReader:
             raise SettingsError(f"blank_lines is {blank_lines!r}; choose from gap, skip")
         self.source, self.column, self.time, self.by = source, column or "", time, list(by)
         self.spelling = ""  # of dates, as in Timeline
+        self.may_have_times = False  # in a column that was not recognised
         self._blank_lines = blank_lines
         self._digits = 0  # 6 or 8, if dates are numbers such as 202401 or 20240131
         self._files: dict[str, int] = {}
@@ -69,17 +70,21 @@ class SeriesReader:
         kinds = {field.name: field.kind for field in infer_schema(sample).fields} if others else {}
         if self.time is None:
             times = [name for name in others if kinds[name] == "date"]
-            if not times and len(sample.names) == 2 + len(self.by):
-                times = [name for name in others if _TIME_NAME.fullmatch(name)]
-                times = [name for name in times if np.isfinite(sample.numbers(name)).all()]
+            is_pair = len(sample.names) == 2 + len(self.by)
+            times = times or [name for name in others if _counts_time(sample, name, is_pair)]
             if len(times) > 1:
                 raise SettingsError(f"name one of {listed(times)} in --time, or pass --no-time")
             self.time = times[0] if times else False
+            self.may_have_times = not times and len(sample.names) > 1 + len(self.by)
         if not self.column:
             others = [name for name in others if name != self.time]
             numeric = [name for name in others if kinds[name] in ("numeric", "mixed")] or others
             if len(numeric) != 1:
                 choice = f": {listed(numeric)}" * bool(numeric)
+                if numeric == ["1", "2"]:
+                    choice += (
+                        "\nIf each line is one number with a comma in it, pass --separator ';'"
+                    )
                 raise SettingsError(f"name the column to forecast with --column{choice}")
             self.column = numeric[0]
         if self.time:
@@ -163,6 +168,14 @@ def with_gaps(values: Floats, steps: np.ndarray) -> Floats:
     spread = np.full(steps.sum(), np.nan)
     spread[np.cumsum(steps) - 1] = values
     return spread
+
+
+def _counts_time(sample: Sample, name: str, is_pair: bool) -> bool:
+    """Quarters do. Numbers named like a time do if the values are the only other column, or if
+    they fall from row to row: taken as they come, such rows would forecast the past."""
+    if not _TIME_NAME.fullmatch(name) or not np.isfinite(numbers := sample.numbers(name)).all():
+        return all(_QUARTER.fullmatch(cell) for cell in sample.strings(name) or [""])
+    return is_pair or (len(numbers) > 2 and bool((np.diff(numbers) < 0).all()))
 
 
 def _first_month(quarter: str) -> float:
