@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -232,6 +233,7 @@ def test_a_row_with_no_value_is_in_no_cluster():
     assert (model.labels_.tolist(), model.cluster_sizes_.tolist()) == ([-1, 0, 0, 1], [2, 1])
     model.learn_one([np.nan, np.nan])
     assert (model.predict_one([np.nan, None]), model.cluster_sizes_.tolist()) == (-1, [2, 1])
+    assert np.isnan(model.transform([[None, None]])).all()
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -268,15 +270,92 @@ def test_every_kind_of_input_gives_one_model(in_tmp):
 
 
 @pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
-def test_a_saved_model_goes_on_as_if_it_had_never_stopped(tmp_path, form):
+def test_a_pickled_model_goes_on_as_if_it_had_never_stopped(tmp_path, form):
     X = form(blobs(5000, 4, 70, spread=0.3)[0])
     settings = {"sample_size": 400, "standardize": True, "half_life": 3000}
     expected = sl.KMeans(4, **settings).partial_fit(X).cluster_centers_
     half = sl.KMeans(4, **settings).partial_fit(X[:2345])
     half.save(tmp_path / "half.sl")
-    for model in sl.load(tmp_path / "half.sl"), pickle.loads(pickle.dumps(half)), half:
+    for model in copy.deepcopy(half), pickle.loads(pickle.dumps(half)), half:
         assert_array_equal(model.partial_fit(X[2345:]).cluster_centers_, expected)
     assert copy.deepcopy(sl.KMeans(3)).get_params() == sl.KMeans(3).get_params()
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("settings", [{}, {"standardize": True, "sample_size": 300}])
+def test_a_model_file_holds_no_rows_and_predicts_as_the_model_does(tmp_path, method, settings):
+    X = shuffled(blobs(2000, 4, 3, spread=2)[0])
+    model = getattr(sl.KMeans(4, **settings), method)(X[:1000])
+    model.save(tmp_path / "m.sl")
+    saved, loaded = (tmp_path / "m.sl").read_bytes(), sl.load(tmp_path / "m.sl")
+    assert not any(value.tobytes() in saved for value in X.ravel())
+    assert_array_equal(loaded.cluster_centers_, model.cluster_centers_)
+    assert loaded.inertia_ == model.inertia_
+    loaded.save(tmp_path / "m.sl")
+    assert (tmp_path / "m.sl").read_bytes() == saved
+    assert_allclose(loaded.partial_fit(X[1000:]).scale_, model.partial_fit(X[1000:]).scale_, 0.05)
+    assert loaded.score(X) == pytest.approx(model.score(X), rel=0.02)
+
+
+@pytest.mark.parametrize("order", [shuffled, np.asarray])
+def test_a_stream_that_is_often_saved_and_loaded_finds_every_cluster(tmp_path, order):
+    (X, means), model = blobs(3000, 8, 4, spread=3), sl.KMeans(8)
+    for part in np.split(order(X), 30):
+        model.partial_fit(part).save(tmp_path / "m.sl")
+        model = sl.load(tmp_path / "m.sl")
+    assert inertia(X, model.cluster_centers_) < 1.02 * inertia(X, means)
+
+
+def test_a_column_that_was_empty_so_far_does_not_count_as_zeros():
+    model = sl.KMeans(1).fit([[1, None]] * 10).partial_fit([[1, 100]] * 10)
+    assert model.cluster_centers_.tolist() == [[1, 100]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.ma.masked_equal([[1, 0], [2, -999], [3, 1]], -999),
+        pd.DataFrame({"a": [1, 2, 3], "b": pd.array([False, None, True], "boolean")}),
+        pd.DataFrame({"a": [1, 2, 3], "b": pd.Series([0, pd.NA, 1], dtype=object)}),
+        pd.DataFrame({"a": [1, 2, 3], "code": pd.Categorical([7, 8, 9]), "b": 0.5}),
+        pl.DataFrame({"a": [1, 2, 3], "b": [Decimal(0), None, Decimal(1)]}),
+        [{"a": 1, "b": Decimal(0)}, {"a": 2, "b": pd.NA}, {"a": 3, "b": True}],
+        [{"a": "1", "b": "0", "name": "x"}, {"a": "2", "b": ""}, {"a": "3", "b": "1"}],
+        {"a": [1, 2, 3], "b": [0, None, 1]},
+    ],
+)
+def test_numbers_and_gaps_of_every_type_are_read(rows):
+    assert sl.KMeans(1).fit(rows).cluster_centers_.tolist() == [[2, 0.5]]
+
+
+def test_a_stray_word_does_not_drop_its_column():
+    with pytest.raises(BadRowError, match=r"column 'b'.*oops"):
+        sl.KMeans(1).fit([{"a": 1, "b": 2}] * 20 + [{"a": 1, "b": "oops"}])
+
+
+def test_a_row_with_names_is_never_read_by_position():
+    model = sl.KMeans(2).fit(pd.DataFrame({"a": [0, 0, 5], "b": [5, 5, 0]}))
+    assert model.predict_one(pd.Series({"b": 5, "a": 0})) == 0
+    model.learn_one(pd.Series({"b": 2, "a": 5}))
+    assert model.cluster_centers_.tolist() == [[0, 5], [5, 1]]
+    assert not hasattr(model, "labels_")
+    with pytest.raises(DataError, match="no names"):
+        sl.KMeans(2).fit([[0, 5], [5, 0]]).predict_one({"b": 5, "a": 0})
+
+
+def test_one_sparse_row_is_learnt_and_labelled():
+    X, model = sparse.csr_matrix(np.eye(2, 100)), sl.KMeans(2)
+    for row in X[0], X[0], X[1]:
+        model.learn_one(row)
+    assert [model.predict_one(row) for row in X] == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_passes_the_checks_of_scikit_learn():
+    from sklearn.utils.estimator_checks import check_estimator
+
+    results = check_estimator(sl.KMeans(3), on_fail=None)
+    assert [result["check_name"] for result in results if result["status"] == "failed"] == []
 
 
 def test_a_fitted_model_holds_no_rows_and_can_still_change_its_mind():
@@ -337,18 +416,19 @@ def test_the_elbow_is_at_the_true_number_of_clusters(k, d):
 @pytest.mark.parametrize(
     ("rows", "weights", "error", "message"),
     [
-        ([[1, 2], [3, np.inf]], None, BadRowError, "row 1, column 'b'.*inf"),
-        ([[1e200, 2]], None, BadRowError, "row 0, column 'a'"),
+        ([[1, 2], [3, np.inf]], None, BadRowError, "row 2, column 'b'.*inf"),
+        ([[1e200, 2]], None, BadRowError, "row 1, column 'a'"),
         ([[1, 2]], [-1], BadRowError, "weight from 0"),
         ([[1, 2]], [np.nan], BadRowError, "weight from 0"),
-        ([[1, 2]], [1, 1], DataError, "one per row"),
-        ([[1, 2, 3]], None, DataError, "expected 2 columns, found 3"),
+        ([[1, 2]], [1, 1], DataError, "one value for each"),
+        ([[1, 2, 3]], None, DataError, "has 3 features.*expecting 2"),
         ([[1, 2], [3]], None, DataError, "one length"),
-        ([["x", "y"]], None, DataError, "real numbers"),
+        ([["x", "y"]], None, DataError, "must hold numbers"),
         ([1, 2], None, DataError, "reshape"),
         (np.empty((0, 2)), None, DataError, "no rows"),
-        ([{"a": 1, "b": "x"}], None, BadRowError, "expected numbers"),
+        ([{"a": 1, "b": "x"}], None, BadRowError, "must hold numbers"),
         ([{"a": 1, "c": 2}], None, BadRowError, "no number under 'c'"),
+        (pd.DataFrame([[1, 2, 3]], columns=list("aab")), None, DataError, "two columns"),
         (pd.DataFrame({"a": [1]}), None, DataError, "no column 'b'"),
     ],
 )

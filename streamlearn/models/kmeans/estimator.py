@@ -1,27 +1,28 @@
 """The public face of k-means."""
 
-import threading
+import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.data.block import Block
-from streamlearn.errors import DataError, NotFittedError, SettingsError
+from streamlearn.data.inputs import is_stream
+from streamlearn.data.targets import as_weights
+from streamlearn.errors import DataError, SettingsError, not_fitted
+from streamlearn.files import StrPath
 from streamlearn.models.base import Estimator
 from streamlearn.models.file import ModelFile
 from streamlearn.models.kmeans import storage
 from streamlearn.models.kmeans.inputs import (
     Layout,
+    as_batch,
     as_matrix,
     as_points,
-    as_weights,
     batches,
-    is_stream,
-    layout_of,
+    first_matrix,
     quick_row,
-    refuse_new_keys,
 )
 from streamlearn.models.kmeans.labelling import labelled, labelled_pieces
 from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, are_blank
@@ -95,7 +96,6 @@ class KMeans(Estimator):
         self.n_clusters, self.standardize, self.half_life = n_clusters, standardize, half_life
         self.columns, self.sample_size = columns, sample_size
         self.seed, self.threads = seed, threads
-        self._lock = threading.RLock()  # even a look at the centres may revise them
         self._learnt: tuple[Stream, Layout] | None = None
         self._figures: tuple[Doubles, Doubles, bool] | None = None  # sizes, inertias, exactness
 
@@ -106,9 +106,9 @@ class KMeans(Estimator):
         `progress=` is called after each block, and other keywords say how to read them.
         """
         fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
-        with self._lock:
+        with self._guard.turn:
+            self._outdate()
             self._learnt, self._figures = fitted._learnt, fitted._figures
-            vars(self).pop("labels_", None)
             if hasattr(fitted, "labels_"):
                 self.labels_ = fitted.labels_
         return self
@@ -131,7 +131,7 @@ class KMeans(Estimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Go on learning. The result does not depend on how the rows are cut into calls."""
-        with self._lock:
+        with self._guard.turn:
             self._learn(X, sample_weight, reading)
         return self
 
@@ -140,19 +140,32 @@ class KMeans(Estimator):
 
         The clusters keep their numbers, and the model can still learn.
         """
-        with self._lock:
+        with self._guard.turn:
             model = self._finished(self._fitted()[0].k, renumber=False)
             self._learnt, self._figures = model._learnt, model._figures
         return self
 
+    def save(self, path: StrPath) -> None:
+        """Write the model, with the means of groups of rows in place of the sampled rows.
+
+        It predicts as this one does, and can go on learning. A pickle keeps the rows themselves.
+        """
+        with self._guard.turn:
+            model = self
+            if self._learnt and self._learnt[0].holds_rows:
+                model = copy.deepcopy(self)
+                model._measured()
+                model._fitted()[0].condense()
+            Estimator.save(model, path)
+
     def learn_one(self, x: Any, w: float = 1.0) -> None:
         """Learn a dict, or a sequence of numbers, with weight `w`."""
-        with self._lock:
+        with self._guard.turn:
             if self._learnt and w == 1 and (row := quick_row(x, self._learnt[1])):
-                self._figures = None
+                self._outdate()
                 self._learnt[0].learn(row, None)
             else:
-                self._take([x], w)
+                self._take(as_batch(x, self._learnt[1] if self._learnt else None), w)
 
     def predict(self, X: Any, **reading: Any) -> Labels:
         """The number of each row's nearest centre; -1 for a row with no value at all."""
@@ -161,7 +174,7 @@ class KMeans(Estimator):
     def predict_one(self, x: Any) -> int:
         centres, layout = self._current()
         row = quick_row(x, layout, extra_keys=True)
-        return centres.label(row) if row else int(self.predict([x])[0])
+        return centres.label(row) if row else int(self.predict(as_batch(x, layout))[0])
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
         """Fit rows that are in memory, and label them."""
@@ -180,10 +193,12 @@ class KMeans(Estimator):
     def transform(self, X: Any) -> Doubles:
         """The distance from each row in memory to each centre."""
         centres, layout = self._current()
-        points = as_points(as_matrix(X, layout.names)[0], layout)
+        points = as_points(as_matrix(X, layout), layout)
         squares = np.empty((len(points), len(centres)))
         for j in range(len(centres)):
             squares[:, j] = centres.distances(points, np.full(len(points), j, np.int32))
+        if points.has_missing:
+            squares[are_blank(points)] = np.nan
         return np.sqrt(squares, out=squares)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Doubles:
@@ -261,15 +276,12 @@ class KMeans(Estimator):
 
     def _take(self, X: Any, weights: Any, sample_factor: int = 1) -> tuple[Points, Doubles | None]:
         if self._learnt is None:
-            matrix, names = as_matrix(X, self.columns)
-            layout = layout_of(matrix, names, self.columns)
+            matrix, layout = first_matrix(X, self.columns)
         else:
             layout = self._learnt[1]
-            if self.columns is None:
-                refuse_new_keys(X, layout)
-            matrix, _ = as_matrix(X, layout.names)
+            matrix = as_matrix(X, layout, self.columns is None and layout.schema is None)
         points = as_points(matrix, layout)
-        checked = as_weights(weights, len(points))
+        checked = None if weights is None else as_weights(weights, len(points)).copy()
         if not len(points):
             raise DataError("there are no rows")
         self._absorb(points, checked, layout, sample_factor)
@@ -291,8 +303,12 @@ class KMeans(Estimator):
             points = Points(points.matrix)
         if points.has_missing:
             weights = np.where(are_blank(points), 0.0, 1 if weights is None else weights)
-        self._figures = None
+        self._outdate()
         stream.learn(points, weights)
+
+    def _outdate(self) -> None:
+        self._figures = None
+        vars(self).pop("labels_", None)
 
     def _with(self, k: int) -> Self:
         return type(self)(**self.get_params()).set_params(n_clusters=k)
@@ -323,18 +339,16 @@ class KMeans(Estimator):
 
     def _fitted(self) -> tuple[Stream, Layout]:
         if self._learnt is None or not self._learnt[0].tally.weight:
-            raise NotFittedError(
-                "this model has learnt no rows; call fit, partial_fit or learn_one"
-            )
+            raise not_fitted("this model has learnt no rows; call fit, partial_fit or learn_one")
         return self._learnt
 
     def _current(self) -> tuple[Centres, Layout]:
-        with self._lock:
+        with self._guard.turn:
             stream, layout = self._fitted()
             return stream.current(), layout
 
     def _measured(self) -> tuple[Doubles, Doubles, bool]:
-        with self._lock:
+        with self._guard.turn:
             if self._figures is None:
                 stream = self._fitted()[0]
                 self._figures = *stream.figures(), stream.exact and not stream.scatter
@@ -359,10 +373,6 @@ class KMeans(Estimator):
         if self._figures is not None:
             arrays["sizes"], arrays["inertias"], state["exact_figures"] = self._figures
         return state, arrays
-
-    def _write(self, file: BinaryIO) -> None:
-        with self._lock:
-            super()._write(file)
 
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is None:

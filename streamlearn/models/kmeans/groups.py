@@ -33,5 +33,7 @@ def condensed(search: Search, centres: Centres, labels: Labels) -> tuple[Sample,
     clusters = (keys % k).astype(np.int32)
 
     means = search.means(centres.positions[clusters], merged[group_of].astype(np.int32))
+    if sample.points.has_missing:  # a value that no row had must not count as seen
+        means.positions[means.absent >= (1 - 1e-9) * means.mass[:, None]] = np.nan
     rows = means.positions if not centres.sparse else type(sample.points.matrix)(means.positions)
     return Sample(Points(rows), means.mass), clusters

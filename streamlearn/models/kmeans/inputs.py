@@ -1,22 +1,20 @@
 """Turns what a user holds in memory into points."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
-from numbers import Real
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
 from streamlearn.data.block import listed, quoted
-from streamlearn.data.labels import MAX_WEIGHT
+from streamlearn.data.floats import as_float, as_floats
+from streamlearn.data.held import Dicts, Held, Matrix, held, is_sparse
+from streamlearn.data.inputs import pieces_of
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models.kmeans.sample import Doubles
 
 DENSE_COLUMNS = 64  # sparse input that is no wider is quicker as a dense matrix
-ROWS_AT_A_TIME = 4096  # from an iterator of single rows
-_NUMBERS = (float, int, type(None), Real, np.bool_)
+STRAY_SHARE = 0.1  # with no more words than this among its numbers, a column is meant as numbers
 
 
 class Layout(NamedTuple):
@@ -34,65 +32,55 @@ class Layout(NamedTuple):
         return self.names or [str(position + first) for position in range(self.width)]
 
 
-def layout_of(matrix: Any, names: list[str] | None, wanted: Sequence[str] | None) -> Layout:
-    if wanted is not None and names is None:
+def first_matrix(X: Any, wanted: Sequence[str] | None) -> tuple[Any, Layout]:
+    """A new model's rows. Of named columns it takes those `wanted`, or all that hold numbers."""
+    rows, names = held(X), None
+    if rows.is_named:
+        columns = _columns(rows)
+        names = _numeric(columns) if wanted is None else list(wanted)
+        matrix = _side_by_side(rows, columns, names)
+    elif wanted is not None:
         raise SettingsError(
             "columns= needs rows whose columns have names; slice the matrix instead"
         )
+    else:
+        matrix = _unnamed(rows)
     if not (width := matrix.shape[1]):
         raise DataError("k-means needs columns of numbers, and there are none")
-    return Layout(width, not isinstance(matrix, np.ndarray) and width > DENSE_COLUMNS, names)
+    return matrix, Layout(width, is_sparse(matrix) and width > DENSE_COLUMNS, names)
 
 
-def is_stream(X: Any) -> bool:
-    """Whether X gives its rows piece by piece: an iterator, or an Arrow stream."""
-    return isinstance(X, Iterator) or (
-        hasattr(X, "__arrow_c_stream__") and not hasattr(X, "__array__")
-    )
+def as_matrix(X: Any, layout: Layout, refuses_new_keys: bool = False) -> Any:
+    """X as an array or a CSR array, with the columns of the layout."""
+    rows = held(X)
+    if not rows.is_named:
+        return _unnamed(rows)
+    columns, is_dicts = _columns(rows), isinstance(rows, Dicts)
+    if layout.names is None:
+        if is_dicts:  # the order of their keys means nothing
+            raise DataError("the model's columns have no names, so give rows as lists, not dicts")
+        return _side_by_side(rows, columns, _numeric(columns))
+    if is_dicts and refuses_new_keys and (keys := columns.keys() - layout.names):
+        others = {key: columns[key] for key in sorted(keys)}
+        if new := [key for key in _numeric(others) if not np.isnan(_read(others[key])).all()]:
+            raise BadRowError(
+                f"the first rows had no number under {listed(new)}; "
+                "list all the keys to use in KMeans(columns=[...])"
+            )
+    return _side_by_side(rows, columns, layout.names)
 
 
 def batches(stream: Any) -> Iterator[Any]:
-    """The batches of a stream, whose items may also be single rows."""
-    if not isinstance(stream, Iterator):
-        import pyarrow
-
-        stream = iter(pyarrow.RecordBatchReader.from_stream(stream))
-    for first in stream:
-        if isinstance(first, Mapping) or np.ndim(first) < 2:
-            yield list(chain([first], islice(stream, ROWS_AT_A_TIME - 1)))
-        elif np.shape(first)[0]:
-            yield first
+    """The batches of a stream that hold rows."""
+    return (batch for batch in pieces_of(stream) if is_sparse(batch) or len(batch))
 
 
-def as_matrix(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str] | None]:
-    """X as an array or a CSR array, and the names of its columns, if it has any.
-
-    Of named columns it takes `names`; by default, all that hold numbers.
-    """
-    if _is_dicts(X):
-        return _from_dicts(X, names)
-    if hasattr(X, "columns"):
-        return _from_frame(X, names)
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X) and X.ndim == 2:
-        matrix = sparse.csr_array(X, dtype=np.float64)
-        matrix.check_format()
-        if not matrix.has_canonical_format:
-            (matrix := matrix.copy()).sum_duplicates()
-        return matrix, None
-    try:
-        matrix = np.asarray(X)
-        if matrix.dtype.kind in "cSUmM":
-            raise TypeError(f"they are of type {matrix.dtype}")
-        if matrix.dtype != np.float32:
-            matrix = matrix.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"expected rows of real numbers, all of one length, but {error}") from None
-    if matrix.ndim != 2:
-        raise DataError(
-            f"expected a matrix of rows by columns, found shape {matrix.shape}. "
-            "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row"
-        )
-    return matrix, None
+def as_batch(x: Any, layout: Layout | None) -> Any:
+    """One row as a batch of rows."""
+    if is_sparse(x):
+        return x.reshape(1, -1)
+    is_labelled = hasattr(x, "iloc") and any(isinstance(key, str) for key in x.index)
+    return [x.to_dict() if is_labelled and (layout is None or layout.names) else x]
 
 
 def quick_row(x: Any, layout: Layout, extra_keys: bool = False) -> Points | None:
@@ -111,7 +99,10 @@ def quick_row(x: Any, layout: Layout, extra_keys: bool = False) -> Points | None
 
 def as_points(matrix: Any, layout: Layout, first_row: int = 0) -> Points:
     if matrix.shape[1] != layout.width:
-        raise DataError(f"expected {layout.width:,} columns, found {matrix.shape[1]:,}")
+        raise DataError(
+            f"X has {matrix.shape[1]} features, but KMeans is expecting {layout.width} features "
+            "as input"
+        )
     if layout.sparse:
         from scipy.sparse import csr_array
 
@@ -130,79 +121,70 @@ def as_points(matrix: Any, layout: Layout, first_row: int = 0) -> Points:
     return points
 
 
-def as_weights(weights: Any, n_rows: int) -> Doubles | None:
-    if weights is None:
-        return None
-    weights = np.array(weights, np.float64, ndmin=1)
-    if weights.shape != (n_rows,):
-        raise DataError(f"expected {n_rows:,} weights, one per row, found shape {weights.shape}")
-    if not (good := (weights >= 0) & (weights <= MAX_WEIGHT)).all():
-        row = good.argmin()
-        raise BadRowError(
-            f"row {row}: expected a weight from 0 to {MAX_WEIGHT:g}, found {weights[row]}"
-        )
-    return np.asarray(weights)
+def _unnamed(rows: Held) -> Any:
+    if not isinstance(rows, Matrix):
+        raise DataError("k-means needs rows of numbers, and these are text")
+    if is_sparse(rows.matrix):
+        from scipy.sparse import csr_array
+
+        (matrix := csr_array(rows.matrix, dtype=np.float64)).check_format()
+        return matrix
+    return rows.matrix if rows.kind else as_floats(rows.matrix, "X")
 
 
-def refuse_new_keys(X: Any, layout: Layout) -> None:
-    """Raise if dicts bring numbers that the model has no column for, and would pass over."""
-    if layout.schema is None and layout.names and _is_dicts(X):
-        keys = set().union(*X).difference(layout.names)
-        new = [{key: row[key] for key in keys if row.get(key) is not None} for row in X]
-        if keys and (names := [key for key in _numeric_keys(new) if key not in layout.names]):
-            raise BadRowError(
-                f"the first rows had no number under {listed(names)}; "
-                "list all the keys to use in KMeans(columns=[...])"
-            )
+def _columns(rows: Held) -> dict[str, Any]:
+    names, columns = rows.take(slice(None))
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"two columns are named {quoted(twice)}; rename or drop one")
+    return dict(zip(names, columns, strict=True))
 
 
-def _is_dicts(X: Any) -> bool:
-    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], dict | Mapping)
+def _numeric(columns: dict[str, Any]) -> list[str]:
+    return [name for name, cells in columns.items() if _holds_numbers(cells)]
 
 
-def _from_dicts(
-    rows: Sequence[Mapping[Any, Any]], names: Sequence[str] | None
-) -> tuple[Doubles, list[str]]:
-    names = _numeric_keys(rows) if names is None else list(names)
-    try:
-        cells = [[row[name] for name in names] for row in rows]
-    except KeyError:
-        rows = [{str(key): value for key, value in row.items()} for row in rows]
-        if strange := next((row for row in rows if row and row.keys().isdisjoint(names)), None):
-            raise BadRowError(
-                f"expected the keys {listed(names)}, found {listed(strange)}"
-            ) from None
-        cells = [[row.get(name) for name in names] for row in rows]
-    try:
-        return np.array(cells, np.float64), names
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BadRowError(f"expected numbers under {listed(names)}, but {error}") from None
+def _holds_numbers(cells: Any) -> bool:
+    """By their type if they have one, and otherwise as in a file."""
+    if hasattr(cells, "null_count"):
+        from pyarrow import types
+
+        kinds = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
+        return any(is_kind(cells.type) for is_kind in kinds)
+    if isinstance(cells, np.ndarray) and cells.dtype != object:
+        return cells.dtype.kind in "biuf"
+    if set(map(type, cells)) <= {float, int, type(None)}:
+        return True
+    numbers = _read(cells)
+    return bool(np.isinf(numbers).sum() <= STRAY_SHARE * np.count_nonzero(~np.isnan(numbers)))
 
 
-def _numeric_keys(rows: Sequence[Mapping[Any, Any]]) -> list[str]:
-    """The keys under which there are only numbers and None."""
-    numeric: dict[Any, bool] = {}
-    for row in rows:
-        for key, value in row.items():
-            numeric[key] = numeric.get(key, True) and isinstance(value, _NUMBERS)
-    return [str(key) for key, is_numeric in numeric.items() if is_numeric]
+def _read(cells: Any) -> Doubles:
+    """Infinite where a cell is no number."""
 
-
-def _from_frame(frame: Any, names: Sequence[str] | None) -> tuple[Doubles, list[str]]:
-    """A table of pandas, Polars or Arrow."""
-    keys = {str(key): key for key in getattr(frame, "column_names", frame.columns)}
-    if absent := [name for name in names or () if name not in keys]:
-        raise DataError(f"no column {listed(absent)} among {listed(keys)}")
-    columns = {name: np.asarray(frame[keys[name]]) for name in names or keys}
-    if names is None:
-        columns = {name: cells for name, cells in columns.items() if cells.dtype.kind in "biuf"}
-    matrix = np.empty((len(frame), len(columns)), order="F")
-    for index, (name, cells) in enumerate(columns.items()):
+    def number(cell: Any) -> float:
         try:
+            return as_float(cell)
+        except (TypeError, ValueError, OverflowError):
+            return np.inf
+
+    return np.array([number(cell) for cell in cells])
+
+
+def _side_by_side(rows: Held, columns: dict[str, Any], names: Sequence[str]) -> Doubles:
+    absent = [name for name in names if name not in columns]
+    if absent and not isinstance(rows, Dicts):
+        raise DataError(f"no column {listed(absent)} among {listed(columns)}")
+    if names and columns and len(absent) == len(names):
+        raise BadRowError(f"expected the keys {listed(names)}, found {listed(columns)}")
+    matrix = np.full((rows.n_rows, len(names)), np.nan, order="F")
+    for index, name in enumerate(names):
+        if name in columns:
+            cells = as_floats(columns[name], f"column {quoted(name)}")
+            if cells.ndim > 1:
+                raise DataError(f"expected numbers in column {quoted(name)}, found lists")
             matrix[:, index] = cells
-        except (TypeError, ValueError) as error:
-            raise DataError(f"expected numbers in column {quoted(name)}, but {error}") from None
-    return matrix, list(columns)
+    return matrix
 
 
 def _bad_value(
@@ -214,6 +196,5 @@ def _bad_value(
     else:
         row, column = divmod(index, layout.width)
     name = repr(layout.names[column]) if layout.names else column
-    return BadRowError(
-        f"row {first_row + row}, column {name}: expected {expected}, found {matrix[row, column]}"
-    )
+    place = f"X:row {first_row + row + 1}, column {name}"
+    return BadRowError(f"{place}: expected {expected}, found {matrix[row, column]}")

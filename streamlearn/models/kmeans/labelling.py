@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
+from streamlearn.data.inputs import is_stream
 from streamlearn.data.pipeline import ordered_map
-from streamlearn.models.kmeans.inputs import Layout, as_matrix, as_points, batches, is_stream
+from streamlearn.models.kmeans.inputs import Layout, as_matrix, as_points, batches
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.tables import Table, is_source, refuse_reading_options
 
@@ -32,7 +33,7 @@ def labelled_pieces(
         return
     refuse_reading_options(reading)
     for batch in batches(X) if is_stream(X) else [X]:
-        yield from _in_chunks(centres, as_matrix(batch, layout.names)[0], layout, threads)
+        yield from _in_chunks(centres, as_matrix(batch, layout), layout, threads)
 
 
 def _in_chunks(

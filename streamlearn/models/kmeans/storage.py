@@ -12,7 +12,7 @@ from streamlearn.models.file import ModelFile
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream
 
-_PLAIN = ("k", "exact", "scatter", "revised", "settled", "batch_rows")
+_PLAIN = ("k", "exact", "scatter", "revised", "settled", "batch_rows", "condensed_at")
 _OMITTED_IF_ZERO = ("mass", "absent", "pending", "pull")
 _PER_ROW = ("weights", "own", "labels")
 _CSR = ("data", "indices", "indptr")

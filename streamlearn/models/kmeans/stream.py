@@ -62,6 +62,7 @@ class Stream:
         self.pieces = [empty]  # the sample's rows
         self.exact = True  # no row has been left out of the sample by chance
         self.scatter = 0.0  # the cost within the groups that `condense` made
+        self.condensed_at = 0  # the number of rows when it did
         self.revised = (0, 0.0, 0.0)  # the tally's rows, weight and cost at the last revision
         self.settled = False  # that revision was good enough for its centres to be used
         self._current_at = 0  # the number of rows when the centres were last asked for
@@ -135,6 +136,10 @@ class Stream:
         sizes, costs = sample.figures(*assign(centres, sample.points, self.threads), len(centres))
         return sizes, costs + self.scatter / self.tally.boost * sizes / sizes.sum()
 
+    @property
+    def holds_rows(self) -> bool:
+        return self.tally.n_sampled > 0 and self.tally.n_rows > self.condensed_at
+
     def condense(self) -> None:
         """Replace the sample by the means of groups of its rows: enough to go on learning from."""
         sample, (centres, labels, _) = self._sample()
@@ -142,6 +147,13 @@ class Stream:
         cost = sample.total(centres.distances(sample.points, labels))
         self.scatter += max(cost - groups.total(centres.distances(groups.points, group_labels)), 0)
         self._keep(groups, groups.weights, group_labels, self.tally.fields(), self.tally.base)
+        self.condensed_at = self.tally.n_rows
+        if self.moments is not None and not centres.sparse:  # their shift is the first row
+            shift, weight, first, second = self.moments
+            step = shift + first / np.maximum(weight, 1e-300) - shift  # as the new shift rounds
+            step[np.isnan(step)] = 0
+            moved = first - step * weight
+            self.moments = np.array([shift + step, weight, moved, second - step * (first + moved)])
 
     def _collect(self, points: Points, start: int, first_slot: int) -> None:
         """Copy the rows that the tally has just drawn from those of `points` after `start`."""

@@ -1,6 +1,5 @@
 """Turns files into points."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -11,29 +10,31 @@ import numpy as np
 from streamlearn._core.kmeans import MAX_VALUE, Points
 from streamlearn.data.block import Block, listed, quoted
 from streamlearn.data.encoding import Coding, Encoding
+from streamlearn.data.inputs import is_files
 from streamlearn.data.labels import row_weights
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.schema import Field, Sample, Schema, infer_schema, require
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.kmeans.inputs import Layout, as_points
+from streamlearn.models.kmeans.inputs import STRAY_SHARE, Layout, as_points
 from streamlearn.models.kmeans.sample import Doubles
 from streamlearn.training.job import Progress
 
 DENSE_KINDS, SPARSE_KINDS = ("numeric", "vector"), ("pairs", "hashed")
-STRAY_SHARE = 0.1  # with no more words than this among its numbers, a column is meant as numbers
 HASHED_COLUMNS = 2**18  # for the features of VW text, as in VW
 
 
 def is_source(X: Any) -> bool:
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike | Source) or callable(getattr(first, "read", None))
+    return isinstance(first, Source) or is_files(first)
 
 
 def refuse_reading_options(reading: Mapping[str, Any]) -> None:
     if reading:
-        raise SettingsError(f"{min(reading)}= applies only to files")
+        raise SettingsError(
+            f"{min(reading)}= applies only to files; in memory, use columns= and sample_weight="
+        )
 
 
 class Table:
