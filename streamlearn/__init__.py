@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamlearn.data.reading import read as read
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
     from streamlearn.models.bayes import NaiveBayes as NaiveBayes
+    from streamlearn.models.follower import Follower as Follower
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
@@ -18,6 +20,8 @@ _EXPORTS = {
     "NaiveBayes": "streamlearn.models.bayes",
     "KMeans": "streamlearn.models.kmeans",
     "ARIMA": "streamlearn.models.arima",
+    "Follower": "streamlearn.models.follower",
+    "read": "streamlearn.data.reading",
     "load": "streamlearn.models.base",
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",

@@ -1,11 +1,8 @@
-#include <math.h>
-
 #include "matrix.h"
 #include "number.h"
-#include "simd.h"
 
 SL_INLINE float value_at(const void *values, bool is_double, size_t i) {
-    return is_double ? (float)((const double *)values)[i] : ((const float *)values)[i];
+    return sl_matrix_value(values, is_double, i);
 }
 
 SL_INLINE bool append_rows(const sl_matrix *m, const bool is_double, const bool is_sparse,
@@ -14,7 +11,7 @@ SL_INLINE bool append_rows(const sl_matrix *m, const bool is_double, const bool 
     for (size_t r = 0; r < m->n_rows; r++) {
         const size_t start = is_sparse ? (size_t)m->starts[r] : r * m->width;
         const uint32_t count = is_sparse ? m->starts[r + 1] - start : m->width;
-        uint32_t *hashes = batch->hashes + batch->size.features, kept = count;
+        uint32_t *hashes = batch->hashes + batch->size.features;
         float *values = batch->values + batch->size.features;
         int has_gaps = 0;
 #pragma omp simd reduction(| : too_large, has_gaps)
@@ -23,12 +20,7 @@ SL_INLINE bool append_rows(const sl_matrix *m, const bool is_double, const bool 
             hashes[i] = seed + (is_sparse ? (uint32_t)m->columns[start + i] : (uint32_t)i);
             too_large |= fabsf(value) >= (float)SL_MAX_VALUE, has_gaps |= !(fabsf(value) > 0);
         }
-        if (has_gaps) {
-            kept = 0;
-            for (uint32_t i = 0; i < count; i++)
-                hashes[kept] = hashes[i], values[kept] = values[i], kept += fabsf(values[i]) > 0;
-        }
-        sl_close_row(batch, batch->size.features + kept);
+        sl_close_row(batch, count, has_gaps);
     }
     sl_batch_seal(batch);
     return !too_large;

@@ -11,7 +11,8 @@ cdef class Walker:
     cdef int *order_places
     cdef int *found
     cdef sl_cell *cells
-    cdef Py_ssize_t count, room
+    cdef Py_ssize_t count, n_known, room, most_places
+    cdef bint is_closed
     cdef readonly list strangers
     cdef int walk(self, row) except -1
     cdef int walk_plain(self, dict row) except -1

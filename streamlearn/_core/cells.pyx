@@ -20,6 +20,8 @@ from streamlearn.data.values import plain_row, plain_value
 
 
 cdef extern from "Python.h":
+    PyObject *Py_True
+    PyObject *Py_False
     bint PyFloat_Check(PyObject *)
     bint PyLong_CheckExact(PyObject *)
     bint PyUnicode_Check(PyObject *)
@@ -56,9 +58,9 @@ cdef bint plain_cell(PyObject *value, sl_cell *cell) noexcept:
         cell.kind = SL_MISSING
     elif PyFloat_Check(value):
         cell[0] = sl_real_cell(PyFloat_AS_DOUBLE(value))
-    elif value == <PyObject *>True:
+    elif value == Py_True:
         cell[0] = sl_text_cell("true", 4)
-    elif value == <PyObject *>False:
+    elif value == Py_False:
         cell[0] = sl_text_cell("false", 5)
     else:
         return False
@@ -74,17 +76,23 @@ cdef class Walker:
     """After `walk(row)`, key i of `count` has the place `found[i]` and the value `cells[i]`.
 
     `places` maps a key to its place, or to -1 if it is to be left out. A key that it lacks is
-    looked up as `place_of(key)` spells it; failing that, it joins `strangers` with its value.
+    looked up as `place_of(key)` spells it; failing that, it joins `strangers` with its value and
+    that spelling, unless the walker `is_closed`.
     Missing values are left out. The results last until Python code next runs, in any thread.
     """
 
-    def __init__(self, dict places not None, place_of):
+    def __init__(self, dict places not None, place_of, bint is_closed=False):
         self.places, self.place_of, self.order = places, place_of, []
+        self.is_closed, self.most_places = is_closed, len(places) + 10_000
 
     def __dealloc__(self):
         PyMem_Free(self.order_places)
         PyMem_Free(self.found)
         PyMem_Free(self.cells)
+
+    def forget_order(self):
+        """Call this when `places` has changed."""
+        self.order = [None] * self.room
 
     cdef int make_room(self, Py_ssize_t count) except -1:
         cdef void *memory
@@ -95,7 +103,7 @@ cdef class Walker:
             if not memory:
                 raise MemoryError
             arrays[i][0] = memory
-        self.order.extend([self.order] * (count - self.room))  # no key is this list
+        self.order.extend([None] * (count - self.room))
         self.room = count
         return 0
 
@@ -106,12 +114,16 @@ cdef class Walker:
         cdef dict known = {}
         cdef list strangers = []
         for key, value in (plain_row(row) if not is_plain_row(row) else row).items():
-            if key not in self.places and (spelt := self.place_of(key)) in self.places:
-                key = spelt
+            if key not in self.places:
+                place = self.places.get(spelt := self.place_of(key), -1 if self.is_closed else None)
+                if place is not None and len(self.places) < self.most_places:
+                    self.places[key] = place  # so that the next row is quick
+                elif place is not None:
+                    key = spelt
             if key in self.places:
                 known[key] = value
-            elif not is_missing(value):
-                strangers.append((key, value))
+            elif not (self.is_closed or is_missing(value)):
+                strangers.append((key, value, spelt))
         self.kept = [known]
         self.walk_plain(known)
         self.strangers = strangers or None
@@ -119,14 +131,14 @@ cdef class Walker:
 
     cdef int walk_plain(self, dict row) except -1:
         """0 if the row needs Python's help. Rows mostly have the key objects of the last one."""
-        cdef Py_ssize_t position = 0, index = 0, count = 0
+        cdef Py_ssize_t position = 0, index = 0, count = 0, n_known = 0
         cdef PyObject *key
         cdef PyObject *value
         cdef PyObject *place
         if len(row) > self.room:
             self.make_room(2 * len(row))
         while PyDict_Next(row, &position, &key, &value):
-            if key != PyList_GET_ITEM(self.order, index):
+            if key != PyList_GET_ITEM(self.order, index) or key == <PyObject *>None:
                 if not PyUnicode_CheckExact(key):
                     return 0
                 place = PyDict_GetItemWithError(self.places, <object>key)
@@ -139,8 +151,9 @@ cdef class Walker:
                     return 0
                 self.found[count] = self.order_places[index]
                 count += self.cells[count].kind != SL_MISSING
+                n_known += 1
             index += 1
-        self.count = count
+        self.count, self.n_known = count, n_known
         return 1
 
 

@@ -72,3 +72,6 @@ cdef class Learner:
     cdef bint writable
     cdef readonly double[::1] norms
     cdef process(self, Crossing crossing, Scores scores, bint learning)
+
+
+cdef raise_for_status(sl_status status, str where)

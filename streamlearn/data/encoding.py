@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
+from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import IDF_SLOTS, Encoder, name_seed
-from streamlearn.data.block import Block, Floats, folded, listed, quoted
+from streamlearn._core.row_encoder import RowEncoder
+from streamlearn.data.block import Block, Floats, Style, folded, listed, quoted
 from streamlearn.data.rows import hashes_of, rows_of, taken
 from streamlearn.data.schema import Field, Sample, Schema, require
 from streamlearn.errors import SettingsError
@@ -81,6 +84,17 @@ class Encoding:
             name, row, expected.get(kind, "number"), retrain * (kind in ("numeric", "date"))
         )
 
+    @cached_property
+    def rows(self) -> RowEncoder:
+        """The same function, for one dict at a time."""
+        names = [coding.name for coding in self.codings]
+        rows = RowEncoder(Walker(places_of(names), folded, is_closed=True))
+        rows.set_fields(0, self._encoder, names, packed_styles(self._fields))
+        return rows
+
+    def with_schema(self, schema: Schema) -> "Encoding":
+        return Encoding(schema, self.codings, self.crosses, self.idf)
+
     def without_bins(self) -> "Encoding":
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
         return Encoding(self.schema, codings, self.crosses, self.idf)
@@ -96,6 +110,16 @@ class Encoding:
         codings = [Coding(**coding) for coding in about["codings"]]
         idf = None if idf is None else np.asarray(idf)
         return cls(Schema.from_json(about["schema"]), codings, about["crosses"], idf)
+
+
+def places_of(names: Sequence[str], first: int = 0) -> dict[str, int]:
+    """Each name's position, under its own spelling and under the one that matches any case."""
+    places = {name: place for place, name in enumerate(names, first)}
+    return {folded(name): place for name, place in reversed(places.items())} | places
+
+
+def packed_styles(fields: Sequence[Field]) -> bytes:
+    return b"".join(Style(".", field.date_order, field.unit).pack() for field in fields)
 
 
 def fit_encoding(

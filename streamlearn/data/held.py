@@ -39,8 +39,11 @@ class Matrix(Held):
     def __init__(self, matrix: Any) -> None:
         self.matrix, (self.n_rows, self.width) = matrix, matrix.shape
         self.kind = "numeric" if matrix.dtype.kind == "f" else ""
-        self.is_wide = bool(self.kind) and self.width > TABLE_WIDTH
-        self.names = [] if self.is_wide else [str(i + 1) for i in range(self.width)]
+        self.set_wide(bool(self.kind) and self.width > TABLE_WIDTH)
+
+    def set_wide(self, is_wide: bool) -> None:
+        self.is_wide = is_wide
+        self.names = [] if is_wide else list(map(str, range(self.width)))
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         return self.names, [] if self.is_wide else list(self.dense(rows).T)

@@ -17,6 +17,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Sample, Schema
 from streamlearn.data.source import Source
 from streamlearn.data.styles import settle_styles
+from streamlearn.data.targets import as_numbers
 from streamlearn.errors import BadRowError, DataError
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
@@ -35,7 +36,6 @@ class Known:
 
     schema: Schema | None = None
     width: int | None = None  # of the matrices that it takes
-    is_open: bool = False  # whether columns may come and go
     owner: str = "the model"
     expected: Sequence[str] = field(default_factory=list)
 
@@ -52,16 +52,17 @@ class Known:
         names = self.names
         if not names or isinstance(rows, Dicts):
             return
-        is_wide = isinstance(rows, Matrix) and rows.is_wide
         if isinstance(rows, Matrix) and self.schema and self.schema.names("hashed", "pairs"):
-            rows.is_wide, rows.names = True, []
+            if not rows.kind:
+                rows.matrix, rows.kind = as_numbers(rows.matrix, "X"), "numeric"
+            rows.set_wide(True)
         elif rows.kind == "text" and self.schema and len(self.schema.names()) == 1:
             rows.names = self.schema.names()
             return
         elif not rows.is_named or (self.width and not set(names) <= set(rows.names)):
-            rows.names = names
-            if isinstance(rows, Matrix) and is_wide:
+            if isinstance(rows, Matrix):
                 rows.is_wide = False
+            rows.names = names
         else:
             return
         if rows.width != (width := self.width or len(rows.names) or rows.width):
@@ -72,7 +73,8 @@ class Known:
 
 
 def is_files(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike) or (hasattr(X, "read") and not hasattr(X, "schema"))
+    is_file = hasattr(type(X), "pieces") or (hasattr(X, "readable") and hasattr(X, "read"))
+    return isinstance(X, str | os.PathLike) or is_file
 
 
 def is_stream(X: Any) -> bool:
@@ -137,7 +139,7 @@ class MemorySource(Source):
     def __init__(self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, known: Known) -> None:
         self.part = _Chunks(chunks, options, known)
         self.first = self.part.head[0].rows
-        if self.part.size and self.first.n_rows <= _block_rows(self.first):
+        if self.part.size and self.first.n_rows <= block_rows(self.first):
             options = replace(options, threads=1)
         super().__init__(self.part, options)
 
@@ -145,7 +147,7 @@ class MemorySource(Source):
         return Sample(self.part.sample_blocks(), self.is_stream)
 
 
-def _block_rows(rows: Held) -> int:
+def block_rows(rows: Held) -> int:
     width = rows.width
     if isinstance(rows, Matrix) and rows.is_wide and is_sparse(rows.matrix):
         width = rows.matrix.nnz // max(rows.n_rows, 1)
@@ -182,10 +184,13 @@ class _Chunks:
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         done = 0
         for chunk in chain(self.head, self._rest):
-            n_rows, step = chunk.rows.n_rows, min(max_rows, _block_rows(chunk.rows))
+            n_rows, step = chunk.rows.n_rows, min(max_rows, block_rows(chunk.rows))
             for first in range(0, n_rows, step):
                 yield partial(self._block, chunk, slice(first, min(first + step, n_rows)), done)
             done += n_rows
+
+    def first_rows(self) -> Block:
+        return self._block(self.head[0], slice(0, min(self.head[0].rows.n_rows, 2)), 0)
 
     def sample_blocks(self) -> list[Block]:
         count = sum(chunk.rows.n_rows for chunk in self.head)
@@ -197,7 +202,7 @@ class _Chunks:
         blocks = []
         for chunk in self.head:
             n_rows = chunk.rows.n_rows
-            most = SAMPLE_CELLS // BLOCK_CELLS * _block_rows(chunk.rows)
+            most = SAMPLE_CELLS // BLOCK_CELLS * block_rows(chunk.rows)
             rows: Chosen = slice(0, n_rows)
             if n_rows > most:  # at random, as an even stride could fall in step with the rows
                 rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
@@ -259,7 +264,7 @@ def check_values(values: MatrixRows, rows: Any = 0) -> None:
         row, column, value = found
         raise BadRowError(
             f"X:row {(rows + row if isinstance(rows, int) else rows[row]) + 1}: expected a number "
-            f"within ±{MAX_VALUE:.2g} in column '{column + 1}', found {value}"
+            f"within ±{MAX_VALUE:.2g} in column '{column}', found {value}"
         )
 
 

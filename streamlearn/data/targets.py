@@ -86,5 +86,17 @@ def label_array(labels: list[Any]) -> NDArray[Any]:
     return np.fromiter(labels, object, len(labels))
 
 
+def unboxed(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def as_number(text: Any, what: str) -> float:
+    return float(as_numbers(text, what))
+
+
+def one_row_matrix(row: Any) -> Any:
+    return (row if hasattr(row, "reshape") else as_numbers(row, "the row")).reshape(1, -1)
+
+
 def storable(label: Any) -> Any:
     return plain_value(label, "y")

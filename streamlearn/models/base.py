@@ -84,17 +84,28 @@ class Estimator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._write(saved := io.BytesIO())
-        return _unpickle, (saved.getvalue(),)
+        return _unpickle, (saved.getvalue(), self.get_params())
 
 
-def load(path: StrPath) -> Any:
-    """Read a model of any kind. Loading runs no code from the file."""
+def load(path: StrPath, mmap: bool = False) -> Any:
+    """Read a model of any kind. Loading runs no code from the file.
+
+    With `mmap`, all the processes that load one linear model share one copy of its weights, and
+    it can predict but not learn.
+    """
     with open_model(path) as file:
-        return _from_file(file)
+        file.shares = mmap
+        try:
+            return _from_file(file)
+        finally:
+            file.confirm()
 
 
-def _unpickle(saved: bytes) -> Estimator:
-    return _from_file(ModelFile(io.BytesIO(saved), "pickle"))
+def _unpickle(saved: bytes, params: dict[str, Any]) -> Estimator:
+    """JSON has no tuples, and only strings as keys, so the parameters come beside it."""
+    file = ModelFile(io.BytesIO(saved), "pickle")
+    file.meta["params"] = params
+    return _from_file(file)
 
 
 def _from_file(file: ModelFile) -> Estimator:

@@ -89,7 +89,8 @@ class ModelFile:
         start = self._read(0, 24)
         if start[8:] != b'{"__metadata__":':
             raise self.error("it is empty" if not start else "it is not a streamlearn model")
-        self._verify()
+        self.checksum = self._verified()
+        self.shares = False  # whether the model should share its weights with other processes
         self._arrays_start = 8 + int.from_bytes(start[:8], "little")
         try:
             if self._arrays_start > MAX_HEADER_BYTES + 8:
@@ -137,7 +138,12 @@ class ModelFile:
         self._file.seek(offset)
         return bytearray(self._file.read(size))
 
-    def _verify(self) -> None:
+    def confirm(self) -> None:
+        """Raise if the file has been overwritten since it was opened."""
+        if self._verified() != self.checksum:
+            raise self.error("it changed while it was being read")
+
+    def _verified(self) -> bytes:
         end = self._size - _CHECKSUM_BYTES
         checksum = xxh3_64()
         self._file.seek(0)
@@ -145,6 +151,7 @@ class ModelFile:
             checksum.update(self._file.read(min(_PIECE_BYTES, end - offset)))
         if checksum.digest() != self._file.read():
             raise self.error("it is damaged or cut short; restore it from a copy, or train again")
+        return checksum.digest()
 
 
 @contextmanager

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.predictor import Classifier, Regressor
+import numpy as np
+
+from streamlearn.data.block import Floats
+from streamlearn.models.linear_slopes import ReadableModel
+from streamlearn.models.predictor import Classifier, Regressor, Row
 
 Names = Sequence[str] | None
 
 
-class LinearClassifier(LinearModel, Classifier):
+class LinearClassifier(ReadableModel, Classifier):
     """Logistic regression on hashed columns, in memory that does not grow with the data.
 
     Parameters
@@ -86,8 +89,35 @@ class LinearClassifier(LinearModel, Classifier):
         given = locals()
         vars(self).update({name: given[name] for name in self._defaults()})
 
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """The probability of each class for one row; empty until something has been learnt."""
+        if (server := self._server) is None or (found := server.predict_proba(x)) is NotImplemented:
+            found = self._one("predict_proba", x, {})
+        return found  # type: ignore[no-any-return]
 
-class LinearRegressor(LinearModel, Regressor):
+    def decision_function(self, X: Any, **reading: Any) -> Floats:
+        """The log odds of the second of two classes, or else each class's against the rest."""
+        model = self._present()
+        parts = (np.c_[-s, s] if s.shape[1] == 1 else s for s in model._scores(X, **reading))
+        if len(model.classes_) == 1:
+            return np.concatenate(list(parts), dtype=float)[:, 1]
+        scores = model._by_class(parts, -np.inf).astype(float)
+        return scores[:, 1] if scores.shape[1] == 2 else scores
+
+    def _decisions(self, X: Any) -> Floats:
+        return self.decision_function(X)
+
+    @property
+    def coef_(self) -> Floats:
+        """The slope of the log odds: a row, or a row for each class, with a value per column."""
+        return np.atleast_2d(self._slopes()[0].T)
+
+    @property
+    def intercept_(self) -> Floats:
+        return np.atleast_1d(self._slopes()[1])
+
+
+class LinearRegressor(ReadableModel, Regressor):
     """Linear regression on hashed columns, for labels and inputs of any scale.
 
     It has the parameters of `LinearClassifier`, apart from those about classes, and:
@@ -136,3 +166,16 @@ class LinearRegressor(LinearModel, Regressor):
     ) -> None:
         given = locals()
         vars(self).update({name: given[name] for name in self._defaults()})
+
+    def _decisions(self, X: Any) -> Floats:
+        predictions = self.predict(X)
+        return np.log(predictions) if self._fitted.settings.loss == "poisson" else predictions
+
+    @property
+    def coef_(self) -> Floats:
+        """The slope of the prediction for each column; with Poisson loss, of its logarithm."""
+        return self._slopes()[0]
+
+    @property
+    def intercept_(self) -> float:
+        return float(self._slopes()[1])

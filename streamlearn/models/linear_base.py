@@ -1,14 +1,18 @@
 """What the linear estimators share below their public methods: state, saving and the commands."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from streamlearn.data.block import Block, Floats
+from streamlearn.data.encoding import Encoding
 from streamlearn.data.labels import Classes
+from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import NotFittedError
 from streamlearn.models import linear_fit
 from streamlearn.models.file import ModelFile
+from streamlearn.models.linear_online import bits_for_width
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Predictor
 from streamlearn.training.job import Job, Summary
@@ -42,8 +46,15 @@ class LinearModel(Predictor):
         linear_fit.check(params, self._classifies)
         if earlier and params["warm_start"]:
             linear_fit.resume(state := earlier, params, self._first_params, job)
+            if isinstance(state.encoding, OpenEncoding):
+                for block in source.sample().blocks:
+                    state.encoding.take_columns(block)
+                    state.encoding.encode(block.part(0, len(block)), learning=True)
+        elif self._width:
+            state = _matrix_state(params, self._classifies, source, job, self._width)
         else:
             state = linear_fit.new_state(params, self._classifies, source, job)
+        self._changed()
         self._learnt, self._first_params = state, params
         try:
             return linear_fit.fit(state, params, source, job)
@@ -61,3 +72,19 @@ class LinearModel(Predictor):
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is not None:
             self._learnt, self._first_params = LinearState.restored(state, file), self.get_params()
+
+
+def _matrix_state(
+    params: dict[str, Any], classify: bool, source: Source, job: Job, width: int
+) -> LinearState:
+    """A matrix holds features that its maker has chosen, so by default the model is linear in
+    them: no bins, and no clipping."""
+    state = linear_fit.new_state(params | {"bins": bool(params["bins"])}, classify, source, job)
+    old = state.encoding
+    if not params["bins"]:
+        codings = [replace(coding, limit=0.0) for coding in old.codings]
+        state.encoding = Encoding(old.schema, codings, old.crosses, old.idf)
+    if not state.fixed_bits:
+        bits = max(state.settings.bits, bits_for_width(width))
+        state.settings = state.settings._replace(bits=bits)
+    return state

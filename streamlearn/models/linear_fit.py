@@ -173,7 +173,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
     schema = replace(
         old.schema, label=job.label or old.schema.label, weight=job.weight or old.schema.weight
     )
-    state.encoding = Encoding(schema, old.codings, old.crosses, old.idf)
+    state.encoding = old.with_schema(schema)
     new = _settings(params)
     changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
     if params["learning_rate"] != first_params["learning_rate"]:
@@ -202,7 +202,8 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()
         raise DataError(
-            f"{source.name}: every label is {listed(target.names)}, so there is nothing to learn"
+            f"{source.name}: every label is {listed(target.names)}, "
+            "and with one class there is nothing to learn"
         )
     return summary
 

@@ -8,13 +8,16 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores, table_bytes
+from streamlearn._core.serving import probabilities
 from streamlearn.data.block import Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity, rows_per_block
 from streamlearn.data.labels import Classes
+from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.shared import shared_engine
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
 
 MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
@@ -33,12 +36,23 @@ class LinearState:
         fixed_bits: bool = False,
         class_weight: Mapping[str, float] | str | None = None,
     ) -> None:
-        self.encoding, self.target, self.settings = encoding, target, settings
+        self.encoding, self._target, self.settings = encoding, target, settings
+        self.label_moments: Floats | None = None  # count, mean and variance, if there is no sample
+        self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
         self.rows_learnt = 0
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
+
+    @property
+    def target(self) -> Classes | Quantity:
+        if self.label_moments is None or isinstance(self._target, Classes):
+            return self._target
+        _, mean, variance = self.label_moments.tolist()
+        if self._target.is_count:
+            return Quantity(0.0, mean or 1e-9, is_count=True)
+        return Quantity(mean, math.sqrt(variance) or 1.0)
 
     @property
     def batch_rows(self) -> int:
@@ -58,24 +72,18 @@ class LinearState:
     def predict(self, batch: Batch) -> Floats:
         return self._predictions((self.engine or self.ready_engine()).score(batch))
 
+    def scores(self, batch: Batch) -> Any:
+        """A raw score for each row and output."""
+        return _matrix((self.engine or self.ready_engine()).score(batch))
+
     def _predictions(self, scores: Scores) -> Floats:
-        raw = np.asarray(scores.raw).astype(float).reshape(-1, scores.n_outputs)
-        if isinstance(self.target, Quantity):
-            return self.truth(np.exp(raw[:, 0]) if self.target.is_count else raw[:, 0])
-        width = len(self.target)
-        if width < 2:
-            return np.ones((len(raw), width))
-        probabilities = np.zeros((len(raw), width))
-        if scores.n_outputs == 1:
-            odds = np.exp(np.clip(raw[:, 0], -700, 700))
-            probabilities[:, 0] = 1 / (1 + odds)
-            probabilities[:, 1] = odds * probabilities[:, 0]
-        else:
-            # Sigmoids over their sum, with the largest factored out so that none underflows.
-            top = np.minimum(raw.max(axis=1, keepdims=True), 0)
-            each = 1 / (np.exp(top) + np.exp(np.minimum(top - raw, 700)))
-            probabilities[:, : scores.n_outputs] = each / each.sum(axis=1, keepdims=True)
-        return probabilities
+        return self.predictions(_matrix(scores))
+
+    def predictions(self, raw: Any) -> Floats:
+        if isinstance(target := self.target, Classes):
+            return probabilities(raw.ravel(), raw.shape[1], len(target))
+        values = raw[:, 0].astype(float)
+        return self.truth(np.exp(values) if target.is_count else values)
 
     def truth(self, labels: Floats) -> Floats:
         target = self.target
@@ -153,20 +161,29 @@ class LinearState:
             about["classes"] = {"names": target.names, "counts": target.counts.tolist()}
         else:
             about["quantity"] = target._asdict()
+        if self.label_moments is not None:
+            about["label_moments"] = self.label_moments.tolist()
         return about, arrays | weights
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
-        encoding = Encoding.from_state(
+        encoding = (OpenEncoding if "open" in about["encoding"] else Encoding).from_state(
             about["encoding"], file.read("idf") if "idf" in file else None
         )
         target = (
             Classes(**about["classes"]) if "classes" in about else Quantity(**about["quantity"])
         )
-        engine = Engine.restored(about["engine"], file)
+        engine = (shared_engine if file.shares else Engine.restored)(about["engine"], file)
         state = cls(encoding, target, engine.settings, about["fixed_bits"])
         state.engine, state.rows_learnt = engine, about["rows_learnt"]
+        state.is_shared = file.shares
+        if "label_moments" in about:
+            state.label_moments = np.array(about["label_moments"])
         return state
+
+
+def _matrix(scores: Scores) -> Any:
+    return np.asarray(scores.raw).reshape(-1, scores.n_outputs)
 
 
 def _grown(old: Engine, settings: Settings) -> Engine:

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from typing import Any, Self
@@ -16,6 +17,7 @@ from streamlearn.data.block import Block, Floats, folded
 from streamlearn.data.held import Dicts, Held, Matrix, held
 from streamlearn.data.inputs import Chunk, Known, MemorySource
 from streamlearn.data.options import ReadOptions
+from streamlearn.data.reading import Rows
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, NotFittedError
@@ -34,7 +36,7 @@ class Predictor(TableModel):
     """
 
     summary_: Summary
-    _is_open = False  # whether columns may come and go
+    _supervised = True  # for river
     _width: int | None = None  # of the matrix that it learnt from
     _labels: Mapping[str, Any] = {}  # by class name, as the user gave them
 
@@ -46,8 +48,42 @@ class Predictor(TableModel):
         """The columns that the parameters name."""
         return []
 
-    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
-        """y as a column of a table. Classes go into `labels`."""
+    def _takes_features(self, rows: Matrix) -> bool:
+        """Whether the first matrix is taken as features by index, or else as a table."""
+        return rows.is_wide
+
+    def _changed(self) -> None:
+        """Drop whatever was worked out from the state or the parameters."""
+
+    def _ranking(self) -> tuple[list[int], list[Any]]:
+        """The classes' numbers and labels, in the order of `classes_`."""
+        if not (classes := self._classes):
+            return [], []
+        order = classes.order()
+        each = zip(order, classes.values().tolist(), strict=True)
+        labels = {k: self._labels.get(classes.names[k], value) for k, value in each}
+        if all(isinstance(label, str) for label in labels.values()):
+            order = sorted(order, key=labels.__getitem__)
+        return order, [labels[k] for k in order]
+
+    def _class_name(self, label: Any) -> str:
+        """Labels that Python takes for equal, as it does 1 and True, are one class."""
+        name = targets.label_name(label)
+        twin = {"1": "true", "true": "1", "0": "false", "false": "0"}.get(name)
+        classes = self._classes if twin and self.__sklearn_is_fitted__() else None
+        return (
+            twin
+            if twin and classes and twin in classes.names and name not in classes.names
+            else name
+        )
+
+    def set_params(self, **params: Any) -> Self:
+        with self._guard.changing():
+            self._changed()
+            return super().set_params(**params)
+
+    def _label_column(self, y: Any) -> Any:
+        """y as a column of a table."""
         raise NotImplementedError
 
     def fit(
@@ -75,7 +111,7 @@ class Predictor(TableModel):
         new = deepcopy(self) if is_warm else type(self)(**self.get_params())
         feed = Feed(new, label, weight, ReadOptions(**reading))
         source = feed.source(X, y, sample_weight)
-        if sample_weight is not None and not np.any(sample_weight):
+        if sample_weight is not None and not np.asarray(sample_weight).any():
             raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
         tests = None
         if valid is not None:
@@ -85,14 +121,14 @@ class Predictor(TableModel):
             new.summary_ = new._fit_source(source, job)
         except KeyboardInterrupt:
             if new.__sklearn_is_fitted__() and (is_warm or not self.__sklearn_is_fitted__()):
-                self._become(new, feed)
+                self._become(new)
             raise
-        self._become(new, feed)
+        self._become(new)
         return self
 
-    def _become(self, new: Self, feed: "Feed") -> None:
-        feed.remember()
+    def _become(self, new: Self) -> None:
         with self._guard.changing():
+            self._changed()
             mine, params = vars(self), self.get_params()
             learnt: dict[str, Any] = {"_width": None, "_labels": {}} | vars(new) | params
             mine.update(learnt, _guard=self._guard)
@@ -110,11 +146,12 @@ class Predictor(TableModel):
     ) -> Self:
         """Learn these rows once, in order. X is as for `fit`; `classes` is never needed."""
         feed = Feed(self, label, weight, ReadOptions(**reading))
-        if classes is not None:
-            self._label_column(np.asarray(classes), feed.labels)
-        source = feed.source(X, y, sample_weight)
-        self._learn_source(source, Job(feed.label, feed.weight))
-        feed.remember()
+        try:
+            source = feed.source(X, y, sample_weight)
+            self._learn_source(source, Job(feed.label, feed.weight))
+        finally:
+            if not self.__sklearn_is_fitted__():
+                self._width, self._labels = None, {}
         return self
 
     def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
@@ -136,6 +173,18 @@ class Predictor(TableModel):
             .source(X, learning=False)
             .map(guarded, self._block_rows())
         )
+
+    def _predicted(self, X: Any, **reading: Any) -> Iterator[Floats]:
+        """`_predictions` for some rows at a time."""
+        return self._map(X, self._predictions, **reading)
+
+    def _present(self) -> Self:
+        """A twin for one long call, which a `fit` in another thread cannot pull from under it."""
+        self._require_fitted()
+        twin = type(self).__new__(type(self))
+        with self._guard.reading():
+            vars(twin).update(vars(self))
+        return twin
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -167,7 +216,8 @@ class Predictor(TableModel):
         return Tags(None, TargetTags(required=True), input_tags=accepted)
 
     def _notes(self) -> dict[str, Any]:
-        labels = {name: targets.storable(label) for name, label in self._labels.items()}
+        names = classes.names if (classes := getattr(self, "_classes", None)) else []
+        labels = {n: targets.storable(self._labels[n]) for n in names if n in self._labels}
         return {"_width": self._width, "_labels": labels}
 
 
@@ -183,21 +233,21 @@ class Feed:
     def __init__(
         self,
         model: Predictor,
-        label: str | None,
-        weight: str | None,
-        options: ReadOptions,
+        label: str | None = None,
+        weight: str | None = None,
+        options: ReadOptions | None = None,
     ) -> None:
         schema = getattr(model, "_schema", None)
-        self.model, self.options = model, options
+        self.model, self.options = model, options or ReadOptions()
         self.label: str | None = label or (schema.label if schema else None)
         self.weight = weight
-        self.labels: dict[str, Any] = {}
-        self._width = model._width
         expected = [*model._expected(), *filter(None, [label, weight])]
-        self.known = Known(schema, model._width, model._is_open, type(model).__name__, expected)
+        self.known = Known(schema, model._width, type(model).__name__, expected)
 
     def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Source:
         known, options = self.known, self.options
+        if isinstance(X, Rows) and y is not None:
+            X = dict(X)
         first = X[0] if isinstance(X, list | tuple) and X else None
         takes_text = y is not None or (known.schema and len(known.schema.names()) == 1)
         if isinstance(first, str) and y is None and "|" in first and (learning or known.is_hashed):
@@ -228,6 +278,8 @@ class Feed:
                 return inputs.vw_source(chain.from_iterable(pieces), options)
             chunks = (self._chunk(piece, learning=learning) for piece in pieces)
             return MemorySource(chunks, options, known)
+        if not learning:  # the caller's own threads are usually the ones that should be busy
+            options = replace(options, threads=options.threads or 1)
         return MemorySource(self._chunk(X, y, weights, learning), options, known)
 
     def _refuse(self, y: Any, weights: Any, what: str) -> None:
@@ -239,94 +291,86 @@ class Feed:
     def _chunk(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Chunk:
         if y is None and learning:
             X, y = inputs.unpaired(X)
-        rows, extras = held(X), dict[str, Any]()
+        rows, extras = held(dict(X) if isinstance(X, Rows) else X), dict[str, Any]()
         if not learning:
             return Chunk(rows, extras)
         if isinstance(rows, Matrix) and not self.known.schema:
-            self._width = rows.width
+            self.model._width = rows.width
+            rows.set_wide(self.model._takes_features(rows))
         if y is not None:
-            self.label = self.label or _free_name(getattr(y, "name", None), "label", rows)
+            self.label = self.label or free_name(getattr(y, "name", None) or "label", _names(rows))
             y = targets.as_vector(y, rows.n_rows)
-            extras[self.label] = self.model._label_column(y, self.labels)
+            extras[self.label] = self.model._label_column(y)
         elif not rows.is_named:
             raise DataError(f"{self.known.owner} requires y to be passed, but the target y is None")
         own_weight = self.known.schema.weight if self.known.schema else None
         if weights is not None:
-            self.weight = self.weight or own_weight or _free_name(None, "sample_weight", rows)
+            self.weight = self.weight or own_weight or free_name("sample_weight", _names(rows))
             extras[self.weight] = targets.as_weights(weights, rows.n_rows)
         elif own_weight and not self.weight and own_weight not in _names(rows):
             extras[own_weight] = None
         return Chunk(rows, extras)
-
-    def remember(self) -> None:
-        model = self.model
-        with model._guard.changing():
-            model._width, model._labels = self._width, {**self.labels, **model._labels}
 
 
 def _names(rows: Held) -> list[str]:
     return list(map(str, rows.rows[0])) if isinstance(rows, Dicts) else rows.names
 
 
-def _free_name(wanted: Any, default: str, rows: Held) -> str:
-    name, taken = str(wanted or default), set(map(folded, _names(rows)))
+def free_name(wanted: Any, others: list[str]) -> str:
+    name, taken = str(wanted), set(map(folded, others))
     while folded(name) in taken:
         name += "_"
     return name
 
 
 class Classifier(Predictor):
-    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
+    def _label_column(self, y: Any) -> Any:
         codes, found = targets.class_codes(y)
-        names = list(map(targets.label_name, found))
-        for name, label in zip(names, found, strict=True):
-            labels.setdefault(name, label)
-        return y if y.dtype.kind in "iu" else np.array(names, object)[codes]
-
-    def _ranking(self) -> tuple[list[int], list[Any]]:
-        """The classes' numbers and labels, in the order of `classes_`."""
-        classes = self._classes
-        assert classes is not None
-        order = classes.order()
-        each = zip(order, classes.values().tolist(), strict=True)
-        labels = {k: self._labels.get(classes.names[k], value) for k, value in each}
-        if all(isinstance(label, str) for label in labels.values()):
-            order = sorted(order, key=labels.__getitem__)
-        return order, [labels[k] for k in order]
+        names = list(map(self._class_name, found))
+        if not self._labels.keys() >= set(names):
+            with self._guard.steady():
+                self._labels = dict(zip(names[::-1], found[::-1], strict=True)) | {**self._labels}
+        return (
+            y
+            if names == list(map(str, found)) and y.dtype.kind in "iu"
+            else np.array(names, object)[codes]
+        )
 
     @property
     def classes_(self) -> NDArray[Any]:
         with self._guard.reading():
             return targets.label_array(self._ranking()[1])
 
-    def _by_class(self, X: Any, function: Callable[[Block], Floats], absent: float) -> Floats:
-        """A column for each class. Blocks that came before a class did are `absent` there."""
-        parts = list(self._map(X, function))
+    def _by_class(self, parts: Iterable[Floats], absent: float) -> Floats:
+        """A column for each class. Parts that came before a class did are `absent` there."""
+        parts = list(parts)
         with self._guard.reading():
             order = self._ranking()[0]
-        whole, first = np.full((sum(map(len, parts)), len(order)), absent), 0
-        for part in parts:
-            for column, number in enumerate(order):
-                if number < part.shape[1]:
-                    whole[first : first + len(part), column] = part[:, number]
-            first += len(part)
-        return whole
+        for index, part in enumerate(parts):
+            if late := len(order) - part.shape[1]:
+                parts[index] = np.pad(part, [(0, 0), (0, late)], constant_values=absent)
+        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return whole if order == sorted(order) else whole.take(order, axis=1)
 
-    def predict_proba(self, X: Any) -> Floats:
-        """A probability for each row and each of `classes_`. X is as for `fit`."""
-        return self._by_class(X, self._predictions, 0.0)
+    def predict_proba(self, X: Any, **reading: Any) -> Floats:
+        """A probability for each row and each of `classes_`. X and `reading` are as for `fit`."""
+        model = self._present()
+        return model._by_class(model._predicted(X, **reading), 0.0)
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Any, **reading: Any) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self.predict_proba(X, **reading))
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        def likeliest(block: Block) -> Any:
-            order, labels = self._ranking()
-            chosen = self._predictions(block)[:, order].argmax(axis=1)
-            return targets.label_array(labels)[chosen]
-
-        return np.concatenate(list(self._map(X, likeliest)))
+    def predict(self, X: Any, **reading: Any) -> NDArray[Any]:
+        """The likeliest class of each row."""
+        model, chosen = self._present(), []
+        for part in model._predicted(X, **reading):
+            with self._guard.reading():
+                order, labels = model._ranking()
+            known = [rank for rank, number in enumerate(order) if number < part.shape[1]]
+            likeliest = part.take([order[rank] for rank in known], axis=1).argmax(axis=1)
+            chosen.append(targets.label_array(labels)[known][likeliest])
+        return np.concatenate(chosen)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
@@ -357,12 +401,12 @@ class Classifier(Predictor):
 
 
 class Regressor(Predictor):
-    def _label_column(self, y: Any, labels: dict[str, Any]) -> Any:
+    def _label_column(self, y: Any) -> Any:
         return targets.quantities(y)
 
-    def predict(self, X: Any) -> Floats:
-        """A value for each row. X is as for `fit`."""
-        return np.concatenate(list(self._map(X, self._predictions)))
+    def predict(self, X: Any, **reading: Any) -> Floats:
+        """A value for each row. X and `reading` are as for `fit`."""
+        return np.concatenate(list(self._present()._predicted(X, **reading)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the variance of y that the predictions explain."""

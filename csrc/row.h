@@ -1,0 +1,66 @@
+/* One row's cells to features, with the constants of a sample or with running statistics. */
+#ifndef SL_ROW_H
+#define SL_ROW_H
+
+#include "encode.h"
+#include "matrix.h"
+
+typedef struct {
+    double count, mean, variance;
+} sl_moments;
+
+/* Without a sample, a number is standardised by the moments of its field so far. A missing cell
+ * gives nothing; instead, once a field has been missing, its numbers come with a token. */
+typedef struct {
+    double *counts, *means, *variances; /* by field */
+    double n_rows;
+    bool clips; /* at five deviations; otherwise at as many as there have been numbers */
+} sl_running;
+
+typedef struct {
+    const sl_field *fields;
+    size_t n_fields;
+    sl_running *running; /* NULL if the fields' own constants hold; then groups lie together */
+    size_t n_groups;     /* the groups of a running encoder, 0 first */
+    const uint8_t *groups;
+} sl_row_encoder;
+
+/* Cell k belongs to field places[k]. If that is negative, it has the seed seeds[k] and no field,
+ * and gives a token or its number as it is. */
+typedef struct {
+    size_t count;
+    const int *places;
+    const sl_cell *cells;
+    const uint32_t *seeds;
+    const sl_style *styles; /* by field */
+} sl_cells;
+
+/* Appends the row, unlabelled, and seals. When `learning`, running moments count as if they
+ * included it. `scratch` has a cell for each field. Returns 0; or k + 1 if cell k does not fit, or
+ * -1 without memory, and then the batch is as it was. */
+ptrdiff_t sl_encode_row(const sl_row_encoder *encoder, const sl_cells *row, bool learning,
+                        sl_cell *scratch, sl_batch *batch);
+/* Adds a row that fits to the running moments. False if the encoder has none. */
+bool sl_count_row(const sl_row_encoder *encoder, const sl_cells *row);
+
+/* Both of those for a row of a dense matrix, whose column c is the numeric field c of a running
+ * encoder with one group, and has the hash hashes[c]. Its values are below SL_MAX_VALUE. False,
+ * with nothing done, if a cell is or has been missing, or without memory. */
+bool sl_encode_dense_row(const sl_row_encoder *encoder, const uint32_t *hashes,
+                         const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
+
+/* Welford's step. Its size needs no more than a float's precision. */
+SL_INLINE sl_moments sl_moments_with(sl_moments m, double x) {
+    const double step = 1.0f / (float)(m.count + 1), before = x - m.mean;
+    const double mean = m.mean + before * step;
+    return (sl_moments){m.count + 1, mean, m.variance + (before * (x - mean) - m.variance) * step};
+}
+
+/* (x - mean) / deviation, with one division of doubles; 0 if there has been no spread. */
+SL_INLINE float sl_standardised(sl_moments m, double x, float limit) {
+    const double offset = x - m.mean;
+    const float size = sqrtf((float)(offset * offset / m.variance));
+    return m.variance > 0 ? copysignf(size < limit ? size : limit, (float)offset) : 0;
+}
+
+#endif

@@ -1,0 +1,29 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.cells import Walker
+from streamlearn._core.encoder import Encoder
+from streamlearn._core.table import Table
+
+class RowEncoder:
+    walker: Walker
+    n_rows: int
+    takes_strangers: bool
+    def __init__(
+        self,
+        walker: Walker,
+        moments: NDArray[np.float64] | None = None,
+        groups: bytes = b"\0",
+        clips: bool = True,
+    ) -> None: ...
+    def set_fields(self, first: int, encoder: Encoder, names: list[str], styles: bytes) -> None: ...
+    def strangers(self, x: object) -> dict[str, object]: ...
+    def encode_one(self, x: object) -> Batch: ...
+    def encode_table(
+        self,
+        table: Table,
+        chosen: list[tuple[int, int, int]],
+        rows: NDArray[np.uint32],
+        learning: bool,
+    ) -> tuple[Batch, NDArray[np.uint32] | None]: ...

@@ -1,0 +1,46 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.guard import Gate
+from streamlearn._core.linear import Crossing, Learner
+from streamlearn._core.matrix import MatrixRows
+from streamlearn._core.row_encoder import RowEncoder
+
+Floats = NDArray[np.float64]
+
+def probabilities(scores: Any, n_outputs: int, n_classes: int) -> Floats: ...
+
+class Target:
+    @staticmethod
+    def classes(counts: Floats, by_class: Floats | None, is_balanced: bool) -> Target: ...
+    @staticmethod
+    def quantity(centre: float, scale: float, is_count: bool, moments: Floats | None) -> Target: ...
+    def first_unusable(self, labels: Floats) -> int | None: ...
+
+class Server:
+    takes_matrices: bool
+    target: Target
+    numbers: dict[Any, int]
+    def __init__(
+        self,
+        gate: Gate,
+        state: Any,
+        learner: Learner,
+        crossing: Crossing,
+        encoder: RowEncoder | None,
+        target: Target,
+        order: list[int],
+        labels: list[Any],
+    ) -> None: ...
+    def take_matrices(self, places: NDArray[np.intc] | None, seed: int) -> None: ...
+    def predict_proba(self, x: Any, guarded: bool = False) -> Any: ...
+    def predict(self, x: Any, guarded: bool = False) -> Any: ...
+    def learn(self, x: Any, y: Any, weight: float, guarded: bool = False) -> Any: ...
+    def retire(self) -> None: ...
+    def learn_batch(self, batch: Batch, labels: Floats, weights: Floats) -> None: ...
+    def process_matrix(
+        self, rows: MatrixRows, labels: Floats | None = None, weights: Floats | None = None
+    ) -> NDArray[np.float32] | None: ...

@@ -1,0 +1,326 @@
+# cython: show_performance_hints=False, boundscheck=False, wraparound=False, cdivision=True
+"""A linear model's calls on one row, which keep the GIL, and on matrices, which release it."""
+
+from libc.math cimport exp, fabs, isnan, sqrt
+from libc.stdint cimport uint32_t
+
+from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
+from streamlearn._core.guard cimport Gate
+from streamlearn._core.linear cimport (
+    Crossing, Learner, Scores, raise_for_status, sl_learn, sl_score, sl_scores, sl_status,
+)
+from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
+from streamlearn._core.row_encoder cimport (
+    RowEncoder, sl_cells, sl_count_row, sl_encode_dense_row, sl_encode_row,
+)
+from streamlearn._core.table cimport sl_cell, sl_real_cell
+
+import numpy as np
+
+
+cdef extern from "outputs.h" nogil:
+    ctypedef struct sl_moments:
+        double count, mean, variance
+    void sl_probabilities(const float *, size_t, size_t, size_t, double *)
+    float sl_running_label(sl_moments *, double, bint)
+    double sl_matrix_value(const void *, bint, size_t)
+
+cdef enum:
+    STEP_VALUES = 1 << 13  # of a matrix at a time, so that their features stay in the cache
+    NO_MEMORY = -1
+    MISFIT = -2
+
+
+def probabilities(const float[::1] scores, size_t n_outputs, size_t n_classes):
+    cdef size_t n_rows = scores.shape[0] // n_outputs
+    cdef double[:, ::1] out = np.empty((n_rows, n_classes))
+    if n_outputs > 1 and n_outputs > n_classes:
+        raise ValueError("there are more outputs than classes")
+    with nogil:
+        sl_probabilities(&scores[0], n_rows, n_outputs, n_classes, &out[0, 0])
+    return out.base
+
+
+cdef inline void empty(sl_batch *batch) noexcept nogil:
+    batch.size = sl_batch_size(0, 0, 0, 0)
+
+
+cdef class Target:
+    """Turns a class's number or a quantity into what the learner takes."""
+
+    cdef size_t n_classes
+    cdef double[::1] counts, by_class, moments
+    cdef bint is_balanced, has_weights, is_count, is_running
+    cdef double centre, scale
+
+    @staticmethod
+    def classes(double[::1] counts, by_class, bint is_balanced):
+        cdef Target self = Target()
+        self.n_classes, self.counts, self.is_balanced = counts.shape[0], counts, is_balanced
+        if by_class is not None:
+            self.by_class, self.has_weights = by_class, True
+        return self
+
+    @staticmethod
+    def quantity(double centre, double scale, bint is_count, moments):
+        cdef Target self = Target()
+        self.centre, self.scale, self.is_count = centre, scale, is_count
+        if moments is not None:
+            self.moments, self.is_running = moments, True
+        return self
+
+    cdef inline bint takes(self, double y) noexcept nogil:
+        if self.n_classes:
+            return 0 <= y < self.n_classes
+        if self.is_count and y < 0:
+            return False
+        return fabs(y) < 1e150 if self.is_running else fabs(y - self.centre) <= 1e15 * self.scale
+
+    cdef inline void label(self, sl_batch *batch, size_t r, double y, double weight) noexcept nogil:
+        cdef size_t c, n_seen = 0
+        cdef double total = 0
+        if self.is_running:
+            y = sl_running_label(<sl_moments *>&self.moments[0], y, self.is_count)
+        elif not self.n_classes:
+            y = (y - self.centre) / self.scale
+        else:
+            self.counts[<size_t>y] += weight
+            if self.has_weights:
+                weight *= self.by_class[<size_t>y]
+            elif self.is_balanced and weight:
+                for c in range(self.n_classes):
+                    total += self.counts[c]
+                    n_seen += self.counts[c] > 0
+                weight *= total / n_seen / self.counts[<size_t>y]
+            y = y if self.n_classes > 2 else 2 * y - 1
+        batch.rows[r].label, batch.rows[r].weight = y, weight
+
+    cdef inline double value(self, double score) noexcept nogil:
+        if self.is_count:
+            return exp(score) * ((self.moments[1] or 1e-9) if self.is_running else self.scale)
+        if self.is_running:
+            return self.moments[1] + score * (sqrt(self.moments[2]) or 1)
+        return self.centre + score * self.scale
+
+    def first_unusable(self, const double[:] labels):
+        for r in range(labels.shape[0]):
+            if not (self.takes(labels[r]) or isnan(labels[r])):
+                return r
+
+
+cdef class Server:
+    """A view of a model, which is good until the model gets a new class, table or setting.
+
+    The calls on one row give NotImplemented, having changed nothing, when they cannot go ahead:
+    another thread has the model, or the row is new to it in some way. Python then prepares the
+    model, and repeats the call as `guarded`.
+    """
+
+    cdef Gate gate
+    cdef Learner learner
+    cdef Crossing crossing
+    cdef RowEncoder encoder
+    cdef readonly Target target
+    cdef Batch batch
+    cdef Scores scores
+    cdef double[::1] shares
+    cdef object state
+    cdef list labels
+    cdef size_t[::1] order
+    cdef readonly dict numbers
+    cdef bint is_dense
+    cdef bint is_retired
+    cdef readonly bint takes_matrices
+    cdef int[::1] places
+    cdef uint32_t[::1] hashes
+    cdef uint32_t seed
+
+    def __init__(self, Gate gate, state, Learner learner, Crossing crossing, RowEncoder encoder,
+                 Target target, order, list labels):
+        self.gate, self.state, self.learner, self.crossing = gate, state, learner, crossing
+        self.encoder, self.target, self.labels = encoder, target, labels
+        self.order, self.numbers = np.array(order, np.uintp), dict(zip(labels, order))
+        self.batch, self.shares = Batch(), np.empty(len(labels) + 1)
+        self.batch.resize(1, 0, 0, 0)
+        self.scores, self.places = Scores(self.batch, learner.c.table.n_outputs), None
+
+    def take_matrices(self, places, uint32_t seed):
+        """Column c is the field places[c]; or, with no places, the feature seed + c."""
+        self.seed, self.places, self.takes_matrices = seed, places, True
+        if places is not None:
+            self.hashes = np.array([self.encoder.c.fields[f].seed for f in places], np.uint32)
+            self.is_dense = (
+                self.encoder.c.running != NULL and self.encoder.c.n_groups == 1
+                and places.tolist() == list(range(self.encoder.c.n_fields))
+                and not any([self.encoder.c.fields[f].kind for f in places])
+            )
+
+    cdef inline sl_batch *features(self, x, bint learning, bint guarded) except? NULL:
+        """NULL if the call cannot go ahead. No other thread runs after this."""
+        if type(x) is not Batch:
+            if self.encoder is None or not (guarded or isinstance(x, dict)):
+                return NULL
+            self.encoder.walker.walk(x)
+            if learning and self.encoder.walker.strangers is not None and not self.encoder.takes_strangers:
+                return NULL
+        if not guarded and (self.gate.users if learning else self.gate.is_changing):
+            return NULL
+        if type(x) is Batch:
+            return &(<Batch>x).c if len(x) == 1 else NULL
+        empty(&self.batch.c)
+        self.encoder.encode(x, learning, &self.batch.c)
+        return &self.batch.c
+
+    cdef inline int score(self, x, bint guarded) except -1:
+        cdef sl_batch *batch = self.features(x, False, guarded)
+        cdef size_t done = 0
+        if not batch:
+            return 0
+        check(sl_score(&self.learner.c, &self.crossing.c, batch, &done, &self.scores.c))
+        if self.target.n_classes:
+            sl_probabilities(self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, &self.shares[0])
+        return 1
+
+    def predict_proba(self, x, bint guarded=False):
+        cdef dict shares = {}
+        cdef Py_ssize_t i
+        if not self.score(x, guarded):
+            return NotImplemented
+        # All are read first, since a label's own hash method could let another thread in.
+        values = [self.shares[self.order[i]] for i in range(self.order.shape[0])]
+        for i in range(self.order.shape[0]):
+            shares[self.labels[i]] = values[i]
+        return shares
+
+    def predict(self, x, bint guarded=False):
+        cdef Py_ssize_t i, best = 0
+        if not self.score(x, guarded):
+            return NotImplemented
+        if not self.target.n_classes:
+            return self.target.value(self.scores.c.raw[0])
+        for i in range(1, self.order.shape[0]):
+            if self.shares[self.order[i]] > self.shares[self.order[best]]:
+                best = i
+        return self.labels[best]
+
+    def learn(self, x, y, weight, bint guarded=False):
+        cdef double label, importance
+        cdef size_t done = 0
+        try:
+            label, importance = self.numbers[y] if self.target.n_classes else y, weight
+        except (KeyError, TypeError, OverflowError):
+            return NotImplemented
+        if not (self.target.takes(label) and 0 <= importance <= 1e18 and self.learner.writable):
+            return NotImplemented
+        cdef sl_batch *batch = self.features(x, True, guarded)
+        if not batch or self.is_retired:
+            return NotImplemented
+        cdef sl_moments moments
+        if self.target.is_running:
+            moments = (<sl_moments *>&self.target.moments[0])[0]
+        cdef double count = self.target.counts[<size_t>label] if self.target.n_classes else 0
+        self.target.label(batch, 0, label, importance)
+        cdef sl_status status = sl_learn(&self.learner.c, &self.crossing.c, batch, &done, &self.scores.c)
+        if status and self.target.is_running:
+            (<sl_moments *>&self.target.moments[0])[0] = moments
+        elif status and self.target.n_classes:
+            self.target.counts[<size_t>label] = count
+        check(status)
+        if batch == &self.batch.c:
+            sl_count_row(&self.encoder.c, &self.encoder.row)
+        self.state.rows_learnt += 1
+
+    def retire(self):
+        """From now on it learns nothing, as the model has moved on."""
+        self.is_retired = True
+
+    def learn_batch(self, Batch batch not None, const double[:] labels, const double[:] weights):
+        """The labels are usable, or NaN."""
+        cdef size_t r, done = 0
+        cdef Scores scores = Scores(batch, self.scores.n_outputs)
+        if not len(batch) == len(labels) == len(weights):
+            raise ValueError("expected a label and a weight for each row")
+        for r in range(batch.c.size.rows):
+            if self.target.takes(labels[r]):
+                self.target.label(&batch.c, r, labels[r], weights[r])
+        self.state.rows_learnt += len(batch)
+        self.learner.learn(self.crossing, scores)
+
+    def process_matrix(self, MatrixRows rows not None, const double[:] labels=None, const double[:] weights=None):
+        """Scores, or with usable labels, learns. `rows` has no value that is too large."""
+        cdef bint learning = labels is not None, by_place = self.places is not None
+        cdef size_t n_rows = rows.c.n_rows, n_outputs = self.scores.n_outputs, first = 0, r, done
+        cdef size_t step = STEP_VALUES * n_rows // (rows.n_values + n_rows * n_outputs + 1) + 1
+        if by_place and (rows.c.columns or rows.c.width != <size_t>self.places.shape[0]):
+            raise ValueError("expected a dense matrix with a column for each field")
+        if learning and not (self.learner.writable and <size_t>len(labels) == n_rows):
+            raise ValueError("expected a model that can learn, and a label for each row")
+        step = min(step, n_rows)
+        cdef Batch batch = Batch()
+        cdef float[:, ::1] raw = np.empty((step if learning else n_rows, n_outputs), np.float32)
+        cdef bytearray spare = bytearray(4 * step * (2 * n_outputs + 1))
+        cdef bytearray cells = bytearray(2 * (rows.c.width + 1) * sizeof(sl_cell) if by_place else 0)
+        cdef float *unread = <float *><char *>spare
+        cdef sl_cell *scratch = <sl_cell *><char *>cells
+        cdef sl_scores scores = sl_scores(NULL, unread, unread + step * n_outputs, <uint32_t *>unread + 2 * step * n_outputs)
+        cdef int status = 0
+        cdef bint is_weighted = weights is not None
+        with nogil:
+            while first < n_rows and not status:
+                empty(&batch.c)
+                r, done = min(step, n_rows - first), 0
+                if by_place:
+                    status = self.encode_fields(&rows.c, first, r, learning, scratch, &batch.c)
+                else:
+                    status = self.encode_features(rows.c, first, r, &batch.c)
+                for r in range(batch.c.size.rows if learning else 0):
+                    self.target.label(&batch.c, r, labels[first + r], weights[first + r] if is_weighted else 1)
+                scores.raw = &raw[0 if learning else first, 0]
+                while done < batch.c.size.rows and not status:
+                    if learning:
+                        status = sl_learn(&self.learner.c, &self.crossing.c, &batch.c, &done, &scores)
+                    else:
+                        status = sl_score(&self.learner.c, &self.crossing.c, &batch.c, &done, &scores)
+                first += done
+        if learning:
+            self.state.rows_learnt += first
+        if status == MISFIT:
+            return None
+        check(status)
+        return raw.base
+
+    cdef int encode_features(self, sl_matrix m, size_t first, size_t count, sl_batch *batch) noexcept nogil:
+        m.n_rows = count
+        if m.columns:
+            m.starts += first
+        else:
+            m.values = <const char *>m.values + first * m.width * (8 if m.is_double else 4)
+        cdef size_t n_values = <size_t>(m.starts[count] - m.starts[0]) if m.columns else count * m.width
+        if not sl_batch_reserve(batch, sl_batch_size(count, count, n_values, 0)):
+            return NO_MEMORY
+        return 0 if sl_matrix_rows(&m, self.seed, batch) else MISFIT
+
+    cdef int encode_fields(self, const sl_matrix *m, size_t first, size_t count, bint learning,
+                           sl_cell *cells, sl_batch *batch) noexcept nogil:
+        cdef sl_cells row = sl_cells(m.width, &self.places[0], cells, NULL, self.encoder.row.styles)
+        cdef size_t r, c
+        cdef Py_ssize_t fault
+        for r in range(first, first + count):
+            if self.is_dense and sl_encode_dense_row(&self.encoder.c, &self.hashes[0], m, r, learning, batch):
+                continue
+            for c in range(m.width):
+                cells[c] = sl_real_cell(sl_matrix_value(m.values, m.is_double, r * m.width + c))
+            fault = sl_encode_row(&self.encoder.c, &row, learning, cells + m.width, batch)
+            if fault:
+                return MISFIT if fault > 0 else NO_MEMORY
+            if learning:
+                sl_count_row(&self.encoder.c, &row)
+        return 0
+
+
+cdef inline int check(int status) except -1:
+    if status == NO_MEMORY:
+        raise MemoryError
+    if status:
+        raise_for_status(<sl_status>status, "the row")
+    return 0

@@ -1,0 +1,172 @@
+"""Learning with no sample and no second pass, as `partial_fit` and `learn_one` do."""
+
+import re
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.encoder import name_seed
+from streamlearn._core.serving import Server, Target
+from streamlearn.data.block import Block, Floats, folded, quoted
+from streamlearn.data.encoding import Encoding
+from streamlearn.data.examples import Quantity
+from streamlearn.data.labels import Classes, class_name, row_weights
+from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.data.schema import Field, Schema
+from streamlearn.data.vw_text import TextOptions, TextReader
+from streamlearn.errors import BadRowError
+from streamlearn.models import linear_fit
+from streamlearn.models.guard import Guard
+from streamlearn.models.linear_fit import Params
+from streamlearn.models.linear_state import LinearState
+from streamlearn.training.job import Job
+
+ONLINE_RATE = 2.0  # with no second pass, and data that drifts, larger steps pay
+VW_LINE = re.compile(r"[-+.\d ]*('\S* ?)?\|")
+HASHED = (Field("features", "hashed"),)
+MOST_MATRIX_BITS = 24
+_LINES = TextReader(TextOptions())
+
+
+def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> LinearState:
+    """`schema` has no fields, or the one that stands for hashed features."""
+    linear_fit.check(params, classify)
+    cross = linear_fit._names(params["cross"])
+    if schema.fields:
+        encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])
+    else:
+        kinds = {
+            kind: linear_fit._names(params[option]) for option, kind in linear_fit.KINDS.items()
+        }
+        encoding = OpenEncoding(schema, kinds, cross, int(params["ngrams"]), classify)
+    if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
+        params = params | {"learning_rate": ONLINE_RATE}
+    settings = linear_fit._settings(params)._replace(
+        bits=int(params["bits"] or (linear_fit.MOST_BITS if cross else bits)),
+        terms=tuple("".join(map(chr, groups)) for groups in encoding.crosses),
+    )
+    target = Classes() if classify else Quantity(0.0, 1.0, params["loss"] == "poisson")
+    state = LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
+    state.label_moments = None if classify else np.zeros(3)
+    return state
+
+
+def first_schema(label: str, weight: str | None, is_hashed: bool, named: bool = True) -> Schema:
+    return Schema(HASHED * is_hashed, label, weight, named)
+
+
+def target_of(state: LinearState, class_weight: Any = None) -> Target:
+    target = state.target
+    if isinstance(target, Quantity):
+        return Target.quantity(*target, state.label_moments)
+    by_class = None
+    if isinstance(class_weight, dict):
+        given = {class_name(label): weight for label, weight in class_weight.items()}
+        by_class = np.array([given.get(name, 1) for name in target.names], float)
+    return Target.classes(target.counts, by_class, class_weight == "balanced")
+
+
+def server_of(
+    state: LinearState,
+    guard: Guard,
+    class_weight: Any,
+    ranking: tuple[list[int], list[Any]],
+) -> Server:
+    engine, encoding, schema = state.ready_engine(), state.encoding, state.encoding.schema
+    rows = None if schema.names("hashed") else encoding.rows
+    crossing, target = engine.crossing(Batch()), target_of(state, class_weight)
+    return Server(guard, state, engine.learner, crossing, rows, target, *ranking)
+
+
+def matrix_layout(state: LinearState) -> tuple[Any, int] | None:
+    """What `Server.take_matrices` needs, unless some column is ignored or is not a number."""
+    schema = state.encoding.schema
+    if schema.fields == HASHED:
+        return None, 0
+    if len(schema.names("numeric")) < len(schema.fields):
+        return None
+    places = {coding.name: place for place, coding in enumerate(state.encoding.codings)}
+    return np.array([places[field.name] for field in schema.fields], np.intc), 0
+
+
+def matrix_seed(schema: Schema) -> int:
+    """What a model of libsvm or VW text adds to a column's index."""
+    return 0 if schema.fields == HASHED else name_seed(folded(schema.fields[0].name))
+
+
+def check_labels(target: Target, labels: Floats) -> None:
+    if (row := target.first_unusable(labels)) is not None:
+        raise BadRowError(f"the label {labels[row]:g} is out of range for this model")
+
+
+def checked(state: LinearState, block: Block, job_weight: str | None) -> tuple[Batch, Any, Floats]:
+    """A block's features, labels and weights. It takes in new columns, and changes nothing else."""
+    encoding, schema = state.encoding, state.encoding.schema
+    assert schema.label is not None
+    schema.align(block)
+    block.index(schema.label)
+    # Each step may remove bad rows, so results are kept by their row of the table.
+    labels, weights = np.empty(block.table.height), np.ones(block.table.height)
+    if schema.weight and (job_weight or block.header.find(schema.weight) is not None):
+        found = row_weights(block, schema.weight)
+        weights[block.rows] = found
+    if isinstance(state.target, Quantity):
+        found = block.numbers(schema.label)
+        labels[block.rows] = found
+        check_labels(target_of(state), found)
+    if isinstance(encoding, OpenEncoding):
+        encoding.take_columns(block)
+    batch = encoding.encode(block)
+    if block.error and not block.skip_bad_rows:
+        raise block.error
+    is_quantity = isinstance(state.target, Quantity)
+    return (
+        batch,
+        labels[block.rows] if is_quantity else block.categories(schema.label),
+        weights[block.rows],
+    )
+
+
+def split_line(line: str) -> tuple[Batch, str | None, str]:
+    """A VW line's features, label and weight."""
+    head, bar, features = line.rstrip("\r\n").partition("|")
+    words = head.split()
+    if words and (words[-1][0] == "'" or not head[-1].isspace()):
+        words.pop()  # the tag
+    if not bar or len(words) > 2 or "\n" in features:
+        raise BadRowError(f"expected one line such as `1 | price:3 red`, found {quoted(line)}")
+    parsed = _LINES.parse(f"|{features}\n".encode(errors="replace"))
+    if parsed.report["status"]:
+        raise BadRowError(_LINES.cause(parsed))
+    return parsed.batch, words[0] if words else None, words[1] if len(words) > 1 else "1"
+
+
+def name_roles(state: LinearState, job: Job) -> bool:
+    """Take the job's label and weight. Returns whether they are new."""
+    old = state.encoding.schema
+    new = replace(old, label=job.label or old.label, weight=job.weight or old.weight)
+    if is_new := (new.label, new.weight) != (old.label, old.weight):
+        state.encoding = state.encoding.with_schema(new)
+    return is_new
+
+
+def stand_in(state: LinearState) -> LinearState:
+    """A state on which `checked` can be tried."""
+    other = copy(state)
+    if isinstance(state.encoding, OpenEncoding):
+        other.encoding = OpenEncoding.from_state(state.encoding.state()[0], None)
+    return other
+
+
+def bits_for(row: Any) -> int:
+    """Few for a first row of numbers alone, since any other may bring ever new tokens."""
+    is_numeric = not isinstance(row, Batch) and all(isinstance(v, float) for _, v in row.items())
+    return linear_fit.FEWEST_BITS + 2 if is_numeric else linear_fit.MOST_BITS
+
+
+def bits_for_width(width: int) -> int:
+    """Enough for each column of a matrix to have its own weight."""
+    return min(max((width - 1).bit_length(), linear_fit.FEWEST_BITS), MOST_MATRIX_BITS)
