@@ -49,7 +49,7 @@ class Known:
 
     def fit(self, rows: Held) -> None:
         """Give the model's names to columns that are known only by position."""
-        names = self.names
+        names = self.names[: self.width]
         if not names or isinstance(rows, Dicts):
             return
         if isinstance(rows, Matrix) and self.schema and self.schema.names("hashed", "pairs"):

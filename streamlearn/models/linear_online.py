@@ -81,15 +81,15 @@ def server_of(
     return Server(guard, state, engine.learner, crossing, rows, target, *ranking)
 
 
-def matrix_layout(state: LinearState) -> tuple[Any, int] | None:
+def matrix_layout(state: LinearState, width: int | None) -> tuple[Any, int] | None:
     """What `Server.take_matrices` needs, unless some column is ignored or is not a number."""
     schema = state.encoding.schema
-    if schema.fields == HASHED:
-        return None, 0
-    if len(schema.names("numeric")) < len(schema.fields):
+    if schema.names("hashed", "pairs"):
+        return None, matrix_seed(schema)
+    if not width or any(field.kind != "numeric" for field in schema.fields[:width]):
         return None
     places = {coding.name: place for place, coding in enumerate(state.encoding.codings)}
-    return np.array([places[field.name] for field in schema.fields], np.intc), 0
+    return np.array([places[field.name] for field in schema.fields[:width]], np.intc), 0
 
 
 def matrix_seed(schema: Schema) -> int:

@@ -43,7 +43,7 @@ class ServingModel(LinearModel):
             server = online.server_of(
                 self._fitted, self._guard, params.get("class_weight"), self._ranking()
             )
-            if self._width and (layout := online.matrix_layout(self._fitted)):
+            if layout := online.matrix_layout(self._fitted, self._width):
                 server.take_matrices(*layout)
             if repr(params) != repr(self._first_params):
                 server.retire()
@@ -186,7 +186,7 @@ class ServingModel(LinearModel):
             return batch
         x = x.toarray() if is_sparse(x) else x
         values = x.ravel().tolist() if isinstance(x, np.ndarray) else x
-        return dict(zip([field.name for field in fields], values, strict=True))
+        return dict(zip([field.name for field in fields[:width]], values, strict=True))
 
     def _one(self, method: str, x: Any, untaught: Any) -> Any:
         """A prediction that the server's quick way has declined."""
@@ -272,7 +272,7 @@ class ServingModel(LinearModel):
             with self._learning(lambda params: self._first_state(block, job, params)) as state:
                 if block is not None and isinstance(state.encoding, OpenEncoding):
                     state.encoding.take_columns(block)
-                if not self._width or online.matrix_layout(state) is None:
+                if online.matrix_layout(state, self._width) is None:
                     self._learnt = None if is_new else state
                     return False
                 if isinstance(state.target, Classes):
