@@ -53,6 +53,8 @@ typedef struct {
     bool constant;
     bool permutations;                                /* cross a group with itself in both orders */
     bool has_crossed_only, crossed_only[SL_N_GROUPS]; /* groups that appear only in terms */
+    bool is_copy[SL_N_GROUPS]; /* of those, the ones that only repeat features of another group */
+    size_t max_features;       /* of a row, at most SL_MAX_ROW_FEATURES */
     size_t terms_length;
     const uint8_t *terms; /* for each term, its length and then its groups */
 } sl_crossing;

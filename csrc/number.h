@@ -85,9 +85,11 @@ static inline char *sl_write_integer(char *out, uint64_t number) {
     return sl_write_digits(out, number, count);
 }
 
-enum { SL_MAX_FIXED_LENGTH = 48 };
+enum { SL_MAX_FIXED_LENGTH = 48, SL_MAX_GENERAL_LENGTH = 16 };
 
 /* Writes as printf's "%f" does, or "%.0f" for a whole number. Returns the end; no NUL follows. */
 char *sl_write_fixed(char *out, float value);
+/* Likewise as "%g" does. */
+char *sl_write_general(char *out, float value);
 
 #endif

@@ -52,3 +52,26 @@ def summary(log):
 
 def table(log):
     return [line for line in log.splitlines() if re.match(r"(\S+ +){2}\d+ +\d+\.\d ", line)]
+
+
+def assert_same_text(found, expected, tolerance=1e-4):
+    """The same words, and the same numbers among them to within the tolerance."""
+    number = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
+    found, expected = re.split(number, found), re.split(number, expected)
+    assert found[::2] == expected[::2]
+    assert deviation(np.array(found[1::2], float), np.array(expected[1::2], float)) < tolerance
+
+
+def written(program, flags, option="-p"):
+    program([*split(flags), option, "written.txt"])
+    return Path("written.txt").read_text("latin-1")
+
+
+def assert_same_run(flags, their_flags=None):
+    """The same predictions, average loss and number of features."""
+    logs = ours([*split(flags), "-p", "ours.txt"]), theirs([*split(their_flags or flags), "-p", "vw.txt"])
+    assert_same_text(Path("ours.txt").read_text(), Path("vw.txt").read_text())
+    found, expected = map(summary, logs)
+    for name in ("average loss", "total feature number", "average multiclass log loss"):
+        if re.search(r"\d", expected.get(name, "")):
+            assert_same_text(found[name], expected[name])

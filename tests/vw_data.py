@@ -12,9 +12,12 @@ def rows(n_rows, labels="signs", seed=0):
         values = [round(rng.gauss(0, 0.7), 3) for _ in range(3)]
         score = 0.4 * sum(word % 3 - 1 for word in words) + values[0] + rng.gauss(0, 0.3)
         label = {"signs": 1 if score > 0 else -1, "reals": round(score, 3)}.get(
-            labels, int(abs(score))
+            str(labels), int(abs(score))
         )
-        head = f"{label} {rng.choice(['', '', '', '0.5 ', '2 ', '1 0.1 '])}"
+        weight = rng.choice(["", "", "", "0.5 ", "2 ", "1 0.1 "])
+        if isinstance(labels, list):  # of classes, which have no base
+            label, weight = labels[int(abs(score) * 4) % len(labels)], weight.replace("1 0.1", "1")
+        head = f"{label} {weight}"
         head += f"'row{index} " if index % 7 == 0 else ""
         sections = [
             "|a " + " ".join(f"w{word}" for word in words),

@@ -140,6 +140,7 @@ SL_INLINE bool expand(expander *e, size_t r, block *out, left_out *unlisted) {
         if (!c->crossed_only[e->batch->sections[s].group]) continue;
         to.n = append(e, e->mask, to, sections_run(e->batch, first, s), 0, 1);
         const run skipped = sections_run(e->batch, s, first = s + 1);
+        if (c->is_copy[e->batch->sections[s].group]) continue;
         unlisted->n += skipped.n;
         for (size_t i = 0; i < skipped.n; i++)
             unlisted->squares += skipped.values[i] * skipped.values[i];

@@ -273,7 +273,8 @@ SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learnin
         j->r = r, j->row = j->ring + r % AHEAD;
         if (j->n_expanded < r + AHEAD - 1) expand_ahead(j);
         const bool is_huge = j->row->is_huge;
-        if (is_huge && count_crosses(&j->e, r) > SL_MAX_ROW_FEATURES) return SL_TOO_MANY_FEATURES;
+        if (is_huge && count_crosses(&j->e, r) > j->e.crossing->max_features)
+            return SL_TOO_MANY_FEATURES;
 
         const bool with_state = !is_huge && (layout == THREE_PLANES || layout == SIX_PLANES);
         const bool trains = learning && !isnan(batch->rows[r].label) && !batch->rows[r].held_out;

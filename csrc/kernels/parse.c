@@ -24,6 +24,8 @@ typedef struct {
     const sl_text_options *options;
     sl_batch *batch;
     sl_tokens tokens;
+    size_t window_start; /* in the whole text */
+    uint32_t *token_offsets;
     void *memory;
     size_t capacity;
     bool one_by_one; /* the vector results do not hold for this window */
@@ -55,7 +57,8 @@ SL_INLINE bool read_float(span word, float *out) {
 
 SL_INLINE sl_text_status check_label(parser *p, span word, float *label) {
     const sl_text_options *o = p->options;
-    if (*label < o->min_label || *label > o->max_label)
+    if (o->classes && *label == -1) return *label = NAN, SL_TEXT_OK;
+    if (*label < o->min_label || *label > o->max_label || (o->classes && *label != (int)*label))
         return blame(p, SL_TEXT_LABEL_OUT_OF_RANGE, word);
     const bool negated = o->zero_is_negative & (*label == 0);
     p->report.zero_labels += negated;
@@ -66,7 +69,8 @@ SL_INLINE sl_text_status check_label(parser *p, span word, float *label) {
 SL_INLINE sl_text_status read_label(parser *p, span word, float *label) {
     const sl_text_options *o = p->options;
     for (size_t i = 0; i < o->n_names; i++)
-        if (equals(word, o->names[i], strncmp)) return *label = i, SL_TEXT_OK;
+        if (*word.start == *o->names[i] && equals(word, o->names[i], strncmp))
+            return *label = i, SL_TEXT_OK;
     if (o->n_names || !read_float(word, label)) return blame(p, SL_TEXT_BAD_LABEL, word);
     return check_label(p, word, label);
 }
@@ -98,13 +102,14 @@ SL_INLINE sl_text_status read_head(parser *p, span head, sl_row *row) {
         sl_text_status status = SL_TEXT_OK;
         if (++n_words == 1)
             status = read_label(p, word, &row->label);
-        else if (n_words > 3)
+        else if (n_words > 3u - p->options->classes)
             status = blame(p, SL_TEXT_EXTRA_WORD, word);
         else if (!read_float(word, n_words == 2 ? &row->weight : &row->base))
             status = blame(p, SL_TEXT_BAD_WEIGHT, word);
         if (status) return status;
     }
     p->report.negative_weights += row->weight < 0;
+    if (p->options->classes && row->weight < 0) row->weight = 0;
     if (tag.start == tag.end) return SL_TEXT_OK;
     if (!n_words && p->options->training && read_float(tag, &(float){0}))
         return blame(p, SL_TEXT_LABEL_OR_TAG, tag);
@@ -221,11 +226,18 @@ static void regroup(sl_batch *b, size_t first) {
     b->size.sections = first + n_groups;
 }
 
+static void note_offsets(const parser *p, size_t from, size_t to, size_t at) {
+    for (size_t i = from; i < to; i++)
+        if (p->tokens.value[i] != 0)
+            p->token_offsets[at++] = p->window_start + p->tokens.start[i] - 1;
+}
+
 /* Reads the sections of the bars [first_bar, end_bar). */
 SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_bar) {
     const sl_tokens t = p->tokens;
     sl_batch b = *p->batch;
-    const bool *const ignored = p->options->ignored;
+    static const bool none[SL_N_GROUPS];
+    const bool *const ignored = p->token_offsets ? none : p->options->ignored;
     const size_t line = p->report.lines + 1, first = b.size.sections;
     /* Many short sections are copied in one go, which holds as long as no token is left out. */
     const size_t first_token = t.mark_token[first_bar],
@@ -252,7 +264,10 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
             }
             if (ignored[group]) continue;
         }
-        if (end > at && group != last_group) {
+        if (p->token_offsets) {
+            note_offsets(p, from, to, at);
+            if (end > at) b.sections[b.size.sections++] = (sl_section){at, group};
+        } else if (end > at && group != last_group) {
             scattered |= p->line_of_group[group] == line;
             p->line_of_group[group] = line;
             b.sections[b.size.sections++] = (sl_section){at, last_group = group};
@@ -262,6 +277,15 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
     p->batch->size = b.size;
     if (scattered) regroup(p->batch, first);
     return SL_TEXT_OK;
+}
+
+static bool is_save_command(const char *c) {
+    c += *c == '\'';
+    if (memcmp(c, "save", 4)) return false;
+    if (*(c += 4) == '_')
+        while (!is_blank(*c) && *c != '|' && *c != '\n') c++;
+    for (c += *c == '|'; is_blank(*c);) c++;
+    return *c == '\n';
 }
 
 /* Reads the line between the LFs at these two marks. */
@@ -276,6 +300,8 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     const bool has_bar = *head.end == '|';
     while (is_blank(*head.start)) head.start++;
     if (!has_bar && head.start == head.end) return SL_TEXT_OK;
+    if ((*head.start == 's' || *head.start == '\'') && is_save_command(head.start))
+        return p->report.save_commands++, SL_TEXT_OK;
 
     sl_row *row = b->rows + b->size.rows;
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
@@ -320,8 +346,8 @@ static bool tokenize_window(parser *p, const char *text, size_t length) {
     return sl_batch_reserve(p->batch, (sl_batch_size){n_marks, n_marks, 2 * n_tokens, length});
 }
 
-/* Returns false to stop. `offset` is the window's place in the whole text. */
-static bool read_window(parser *p, size_t offset) {
+/* Returns false to stop. */
+static bool read_window(parser *p) {
     const sl_tokens *t = &p->tokens;
     sl_text_report *report = &p->report;
     for (size_t m = 0, next = 1; next < t->n_marks; m = next++, report->lines++) {
@@ -332,8 +358,8 @@ static bool read_window(parser *p, size_t offset) {
         p->batch->size.tag_bytes = tag_bytes;
         if (!report->status) {
             report->status = status, report->bad_line = report->lines;
-            report->bad_start = offset + (p->culprit.start - t->text - 1);
-            report->bad_end = offset + (p->culprit.end - t->text - 1);
+            report->bad_start = p->window_start + (p->culprit.start - t->text - 1);
+            report->bad_end = p->window_start + (p->culprit.end - t->text - 1);
         }
         if (!p->options->skip_bad_rows) return false;
         report->skipped_rows++;
@@ -342,15 +368,17 @@ static bool read_window(parser *p, size_t offset) {
 }
 
 SL_KERNEL(sl_text_report, sl_parse_text,
-          (const sl_text_options *options, const char *text, size_t length, sl_batch *batch),
-          (options, text, length, batch)) {
-    parser p = {.options = options, .batch = batch};
+          (const sl_text_options *options, const char *text, size_t length, sl_batch *batch,
+           uint32_t *tokens),
+          (options, text, length, batch, tokens)) {
+    parser p = {.options = options, .batch = batch, .token_offsets = tokens};
     for (size_t start = 0, end; start < length; start = end) {
         const size_t enough = start + WINDOW;
         const char *lf = enough < length ? memchr(text + enough, '\n', length - enough) : NULL;
         end = lf ? (size_t)(lf + 1 - text) : length;
+        p.window_start = start;
         if (!tokenize_window(&p, text + start, end - start)) p.report.status = SL_TEXT_NO_MEMORY;
-        if (p.report.status == SL_TEXT_NO_MEMORY || !read_window(&p, start)) break;
+        if (p.report.status == SL_TEXT_NO_MEMORY || !read_window(&p)) break;
     }
     free(p.memory);
     sl_batch_seal(batch);

@@ -34,7 +34,8 @@ cdef extern from "linear.h" nogil:
     ctypedef struct sl_crossing:
         bint constant, permutations, has_crossed_only
         uint8_t crossed_only[256]
-        size_t terms_length
+        uint8_t is_copy[256]
+        size_t max_features, terms_length
         const uint8_t *terms
     ctypedef struct sl_scores:
         float *raw
@@ -52,10 +53,24 @@ cdef extern from "linear.h" nogil:
     bint sl_table_copy(const sl_table *, size_t, const uint32_t *, size_t, size_t, float *, bint)
     void sl_settle(sl_learner *)
 
+cdef extern from "factors.h" nogil:
+    ctypedef struct sl_factor_pair:
+        uint8_t groups[2]
+        uint32_t rank
+    ctypedef struct sl_factors:
+        unsigned shift
+        size_t n_pairs
+        const sl_factor_pair *pairs
+    sl_status sl_process_factors(
+        sl_learner *, bint, const sl_crossing *, const sl_factors *, uint64_t, const sl_batch *,
+        size_t *, const sl_scores *,
+    )
+
 
 cdef class Crossing:
     cdef sl_crossing c
-    cdef bytes terms
+    cdef sl_factors factors
+    cdef bytes terms, factor_pairs
 
 
 cdef class Scores:
@@ -71,6 +86,8 @@ cdef class Learner:
     cdef const unsigned char[::1] memory
     cdef bint writable
     cdef readonly double[::1] norms
+    cdef public uint64_t turns
+    cpdef advance(self, Crossing crossing, Scores scores, size_t stop, bint learning)
     cdef process(self, Crossing crossing, Scores scores, bint learning)
 
 

@@ -16,7 +16,15 @@ def linked(link: str, scores: Any) -> memoryview[float]: ...
 
 class Crossing:
     def __init__(
-        self, terms: Sequence[bytes], constant: bool, permutations: bool, crossed_only: bytes
+        self,
+        terms: Sequence[bytes],
+        constant: bool,
+        permutations: bool,
+        crossed_only: bytes,
+        copies: bytes = b"",
+        factor_pairs: Sequence[tuple[int, int, int]] = (),
+        factor_shift: int = 0,
+        max_features: int = ...,
     ) -> None: ...
 
 class Scores:
@@ -35,6 +43,7 @@ class Scores:
 
 class Learner:
     state: dict[str, float]
+    turns: int  # added to a row's line number, it decides which factors are learnt first
     @property
     def norms(self) -> Any: ...
     def __init__(self, memory: Any, n_slots: int, n_outputs: int, n_planes: int) -> None: ...
@@ -42,6 +51,8 @@ class Learner:
     def learn(self, crossing: Crossing, scores: Scores) -> None:
         """Go on from row `scores.n_done` to the end of the batch."""
     def score(self, crossing: Crossing, scores: Scores) -> None: ...
+    def advance(self, crossing: Crossing, scores: Scores, stop: int, learning: bool) -> None:
+        """Go on towards row `stop`, for a bounded amount of work."""
     def losses(self, scores: Scores) -> memoryview[float]: ...
     def settle(self) -> None: ...
     def fill(self, plane: int, value: float) -> None: ...

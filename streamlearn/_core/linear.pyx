@@ -42,15 +42,26 @@ def linked(str link, const float[::1] scores):
 
 
 cdef class Crossing:
-    def __init__(self, terms, bint constant, bint permutations, bytes crossed_only):
+    def __init__(
+        self, terms, bint constant, bint permutations, bytes crossed_only, bytes copies=b"",
+        factor_pairs=(), unsigned factor_shift=0, size_t max_features=SL_MAX_ROW_FEATURES,
+    ):
+        cdef sl_factor_pair pair
         if any(len(term) < 2 for term in terms):
             raise ValueError("a term crosses two or more groups")
         self.terms = b"".join([bytes([len(term)]) + term for term in terms])
         self.c.terms, self.c.terms_length = self.terms, len(self.terms)
         self.c.constant, self.c.permutations = constant, permutations
-        self.c.has_crossed_only = len(crossed_only)
-        for group in crossed_only:
-            self.c.crossed_only[group] = True
+        self.c.has_crossed_only = len(crossed_only + copies)
+        for group in crossed_only + copies:
+            self.c.crossed_only[group], self.c.is_copy[group] = True, group in copies
+        self.c.max_features = max_features
+        self.factor_pairs = b""
+        for left, right, rank in factor_pairs:
+            pair.groups[0], pair.groups[1], pair.rank = left, right, rank
+            self.factor_pairs += (<char *>&pair)[:sizeof(pair)]
+        self.factors.pairs = <sl_factor_pair *><char *>self.factor_pairs
+        self.factors.n_pairs, self.factors.shift = len(factor_pairs), factor_shift
 
 
 cdef class Scores:
@@ -98,22 +109,32 @@ cdef class Learner:
         self.process(crossing, scores, False)
 
     cdef process(self, Crossing crossing, Scores scores, bint learning):
-        cdef const sl_batch *batch = &scores.batch.c
+        self.advance(crossing, scores, scores.batch.c.size.rows, learning)
+        while scores.n_done < scores.batch.c.size.rows:
+            PyErr_CheckSignals()
+            self.advance(crossing, scores, scores.batch.c.size.rows, learning)
+
+    cpdef advance(self, Crossing crossing, Scores scores, size_t stop, bint learning):
+        cdef sl_batch batch = scores.batch.c
+        cdef uint64_t turn = self.turns + scores.batch.lines_before
         cdef sl_status status
-        if scores.n_outputs != self.c.table.n_outputs or len(scores.n_features) != len(scores.batch):
+        if scores.n_outputs != self.c.table.n_outputs or <size_t>len(scores.n_features) != batch.size.rows:
             raise ValueError("the scores do not fit this learner and batch")
         if learning:
             self._require_writable()
-        while scores.n_done < batch.size.rows:
-            with nogil:
-                if learning:
-                    status = sl_learn(&self.c, &crossing.c, batch, &scores.n_done, &scores.c)
-                else:
-                    status = sl_score(&self.c, &crossing.c, batch, &scores.n_done, &scores.c)
-            if status:
-                raise_for_status(status, scores.batch.locate(scores.n_done))
-            if scores.n_done < batch.size.rows:
-                PyErr_CheckSignals()
+        batch.size.rows = min(stop, batch.size.rows)
+        with nogil:
+            if crossing.factors.n_pairs:
+                status = sl_process_factors(
+                    &self.c, learning, &crossing.c, &crossing.factors, turn, &batch,
+                    &scores.n_done, &scores.c,
+                )
+            elif learning:
+                status = sl_learn(&self.c, &crossing.c, &batch, &scores.n_done, &scores.c)
+            else:
+                status = sl_score(&self.c, &crossing.c, &batch, &scores.n_done, &scores.c)
+        if status:
+            raise_for_status(status, scores.batch.locate(scores.n_done), crossing.c.max_features)
 
     def losses(self, Scores scores not None):
         cdef float *losses
@@ -175,12 +196,12 @@ cdef copy_plane(Learner learner, size_t plane, const uint32_t[::1] slots, float[
         raise IndexError("a slot, plane or output is outside the table")
 
 
-cdef raise_for_status(sl_status status, str where):
+cdef raise_for_status(sl_status status, str where, size_t max_features):
     if status == SL_NO_MEMORY:
         raise MemoryError
     if status == SL_TOO_MANY_FEATURES:
         raise BadRowError(
-            f"{where}: crossing gives this row over {MAX_ROW_FEATURES:,} features, which is the "
+            f"{where}: crossing gives this row over {max_features:,} features, which is the "
             "limit; cross fewer or smaller groups"
         )
     if status == SL_OVERFLOW:

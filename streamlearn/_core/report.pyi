@@ -1,14 +1,37 @@
+"""A function that takes `scores` and `first` covers the rows from `first` to `scores.n_done`."""
+
+from collections.abc import Iterable
 from typing import Any
 
+from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores
 
 class Tally:
+    def __init__(self, **start: float) -> None: ...
     def figures(self) -> dict[str, Any]:
         """The fields of sl_tally."""
-    def add(self, scores: Scores, losses: Any, first: int, limit: float) -> int:
-        """Count from row `first`; return the row that reaches `limit`, or the number of rows."""
+    def add(self, scores: Scores, first: int, losses: Any, limit: float) -> int:
+        """Count rows; return the one that reaches `limit`, or the end."""
 
-def binarise(scores: Scores, losses: Any) -> memoryview[float]:
+def find_label(batch: Batch, first: int, one: float, other: float) -> int:
+    """The next row that has either label, or the number of rows."""
+
+def binarise(scores: Scores, first: int, losses: Any) -> memoryview[float]:
     """The signs of the scores. `losses` becomes the mistakes."""
 
-def prediction_lines(scores: Scores, values: Any) -> memoryview: ...
+def number_lines(scores: Scores, first: int, values: Any) -> bytes: ...
+
+class Classes:
+    names: tuple[str, ...]
+    first_label: int
+    def __init__(self, names: Iterable[str], first_label: int) -> None: ...
+    def choose(
+        self, scores: Scores, first: int, values: Any
+    ) -> tuple[memoryview[float], memoryview[float]]:
+        """The index of each row's highest value, and whether that is a mistake."""
+    def probabilities(
+        self, scores: Scores, first: int
+    ) -> tuple[memoryview[float], tuple[float, float]]:
+        """Also gives the summed log loss of the learnt rows, and that of the held-out ones."""
+    def choice_lines(self, scores: Scores, first: int, choices: Any) -> bytes: ...
+    def value_lines(self, scores: Scores, first: int, values: Any, indented: bool) -> bytes: ...

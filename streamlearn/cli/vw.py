@@ -2,8 +2,17 @@
 
 from collections.abc import Sequence
 
-from streamlearn.vw import flags, session
+from streamlearn.errors import SettingsError
+from streamlearn.vw import flags, passes
 
 
 def main(argv: Sequence[str]) -> None:
-    session.run(flags.parse(argv))
+    given = flags.parse(argv)
+    if given.keys() & {"daemon", "port", "pid_file"}:  # each of which starts VW's
+        from streamlearn.vw import daemon
+
+        daemon.run(given)
+    elif stray := given.keys() & {"port_file", "bind"}:
+        raise SettingsError(f"--{min(stray)} needs --daemon")
+    else:
+        passes.run(given)

@@ -45,6 +45,7 @@ class Replay:
         self._temp_dir, self._say, self._cleanup = temp_dir, say, cleanup
         self._from_files = bool(paths) and not any(map(is_stream, paths))
         self._cache: CacheReader | None = None
+        self.reads_stdin = True
         if cache_path:
             _refuse_to_replace_other_files(cache_path)
 
@@ -80,21 +81,21 @@ class Replay:
     def _parse_into_cache(self) -> Iterator[Batch]:
         key, name = self._key(), self._path or "the temporary cache"
         cache_may_serve = not self._paths and os.path.isfile(self._path or "")
-        if cache_may_serve and os.isatty(0):
+        if cache_may_serve and (os.isatty(0) or not self.reads_stdin):
             raise _NoInputError
         self._say(f"creating cache_file = {self._path or 'a temporary file'}")
         self._reader.counts.clear()
         target = replacing(self._path, sync=False) if self._path else scratch_file(self._temp_dir)
         with target as file:
             writer = CacheWriter(file)
-            for batch in self._reader.batches(self._paths or ["-"]):
+            for batch in self._reader.batches(self._paths or ["-"] * self.reads_stdin):
                 cache_may_serve = False
                 writer.add(batch)
                 yield batch
             if cache_may_serve:
                 raise _NoInputError
             notes = {"counts": self._reader.counts, "first_skipped": self._reader.first_skipped}
-            writer.finish({"key": key, **notes})
+            writer.finish({"key": key, "sample": self._reader.sample, **notes})
             # By descriptor, as another run may put its own cache under the same name.
             self._cache = CacheReader(self._until_cleanup(os.dup(file.fileno())), name)
 
@@ -107,10 +108,11 @@ class Replay:
         self._say(f"using cache_file = {self._path}")
         self._reader.counts.update(cache.about["counts"])
         self._reader.first_skipped = cache.about["first_skipped"]
+        self._reader.sample = cache.about.get("sample", "")
         self._cache = cache
 
     def _key(self) -> Any:
-        settings = [__version__, self._reader.options._replace(training=False)]
+        settings = [__version__, self._reader.options._replace(training=False, feature_names=False)]
         data = [_fingerprint(path) for path in self._paths] if self._from_files else None
         return json.loads(json.dumps({"settings": settings, "data": data}))
 

@@ -1,9 +1,11 @@
 """Batches from Vowpal Wabbit's text format."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamlearn._core.batch import Batch
@@ -13,7 +15,8 @@ from streamlearn.data.pipeline import ordered_map
 from streamlearn.errors import BadRowError
 from streamlearn.files import StrPath
 
-COUNTED = ("skipped_rows", "missing_values", "zero_labels", "negative_weights")
+COUNTED = ("skipped_rows", "missing_values", "zero_labels", "negative_weights", "save_commands")
+_SAMPLE_BYTES = 1 << 16
 
 _CAUSES = {
     "label": "expected {labels} as the label, found {found}",
@@ -46,6 +49,14 @@ class TextOptions(NamedTuple):
     max_label: float = math.inf
     ignored: str = ""  # a character per group, by its code
     label_names: tuple[str, ...] = ()  # if any, a label is one of these and reads as its index
+    classes: bool = False  # a label is a whole number, or -1 for none
+    max_lines: int | None = None
+    # Derived features; csrc/derive.h describes them.
+    affixes: tuple[tuple[str, int], ...] = ()  # group, length; a suffix's length is negative
+    copies: tuple[tuple[str, str], ...] = ()  # a namespace (a character per byte), its own group
+    sort_bits: int = 0
+    grams: tuple[tuple[str, int, int], ...] = ()  # group, length, skips
+    feature_names: bool = False  # if so, each batch is a NamedBatch
 
 
 class Parsed(NamedTuple):
@@ -53,6 +64,7 @@ class Parsed(NamedTuple):
     report: dict[str, Any]
     culprit: bytes = b""  # of the first bad line
     column: int = 0
+    start: bytes = b""  # of the text, as a sample
 
 
 class TextReader:
@@ -64,16 +76,22 @@ class TextReader:
         self.options, self.threads, self.chunk_bytes = options, threads, chunk_bytes
         self.counts: Counter[str] = Counter()
         self.first_skipped = ""
-        self._parser = TextParser(**options._asdict())
+        self.sample = ""  # the start of the input, a character per byte
+        self._parser = TextParser(options)
 
-    def batches(self, paths: Sequence[StrPath]) -> Iterator[Batch]:
-        """The rows in order. Those before a bad line come first, and then its error."""
+    def batches(
+        self, paths: Sequence[StrPath], on_save: Callable[[], None] | None = None
+    ) -> Iterator[Batch]:
+        """The rows in order. Those before a bad line come first, and then its error.
+        `on_save` is called after a batch among whose lines was a save command."""
         lines_before = 0
         for path in paths:
             name = streams.source_name(path)
             # Not closed here: another thread may still be reading it, and closing would wait.
             file = streams.from_utf16(streams.decompressed(streams.open_binary(path), name), name)
             chunks = streams.line_chunks(file, name, self.chunk_bytes)
+            if self.options.max_lines is not None:
+                chunks = _first_lines(chunks, self.options.max_lines - lines_before)
             blocking = not streams.is_plain_file(file)
             lines = 0
             with closing(ordered_map(self._read, chunks, self.threads, blocking)) as results:
@@ -81,16 +99,25 @@ class TextReader:
                     batch = parsed.batch
                     batch.source, batch.first_line, batch.lines_before = name, lines, lines_before
                     lines, lines_before = lines + batch.n_lines, lines_before + batch.n_lines
+                    self.sample = self.sample or parsed.start.decode("latin-1")
                     yield batch
                     self.account(parsed)
+                    if on_save and parsed.report["save_commands"]:
+                        on_save()
             file.close()
 
     def _read(self, chunk: streams.Chunk) -> Parsed:
-        return self.parse(chunk())
+        text = chunk()
+        parsed = self.parse(text)
+        return parsed if self.sample else parsed._replace(start=text[:_SAMPLE_BYTES])
+
+    def sampled_namespaces(self) -> set[str]:
+        """Those near the start of the input, a character per byte."""
+        return set(re.findall(r"\|([^ \t\r\n:|]+)(?=[ \t:])", self.sample))
 
     def parse(self, text: bytes | memoryview) -> Parsed:
         """Parse whole lines. Pass the result to `account` once its batch knows its place."""
-        report = self._parser.parse(text, batch := Batch())
+        batch, report = self._parser.parse(text)
         if not report["status"]:
             return Parsed(batch, report)
         start, end = report["bad_start"], report["bad_end"]
@@ -103,12 +130,16 @@ class TextReader:
             self.counts[name] += parsed.report[name]
         if not parsed.report["status"]:
             return
-        line = parsed.batch.first_line + parsed.report["bad_line"] + 1
-        message = f"{parsed.batch.source}:{line}:{parsed.column}: {self.cause(parsed)}"
+        message = self.describe(parsed)
         if not self.options.skip_bad_rows:
             advice = ", or pass" if "\n" in message else "\nCorrect it, or pass"
             raise BadRowError(f"{message}{advice} --skip-bad-rows to drop and count such lines.")
         self.first_skipped = self.first_skipped or message.partition("\n")[0]
+
+    def describe(self, parsed: Parsed) -> str:
+        """The `cause`, behind its place."""
+        line = parsed.batch.first_line + parsed.report["bad_line"] + 1
+        return f"{parsed.batch.source}:{line}:{parsed.column}: {self.cause(parsed)}"
 
     def cause(self, parsed: Parsed) -> str:
         """What is wrong with the first bad line and, on a second line, perhaps what to do."""
@@ -121,5 +152,14 @@ class TextReader:
         if names:
             return f"one of {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
         if high < math.inf:
-            return f"a number from {low:g} to {high:g}"
+            return f"a {'class' if self.options.classes else 'number'} from {low:g} to {high:g}"
         return f"a number of at least {low:g}" if low > -math.inf else "a finite number"
+
+
+def _first_lines(chunks: Iterator[streams.Chunk], count: int) -> Iterator[streams.Chunk]:
+    while count > 0 and (chunk := next(chunks, None)):
+        text = chunk()
+        if (n_lines := text.count(b"\n")) >= count:
+            text = text[: len(text) - len(text.split(b"\n", count)[-1])]
+        count -= n_lines
+        yield partial(bytes, text)

@@ -50,6 +50,13 @@ class Settings(NamedTuple):
     permutations: bool = False
     duplicate_terms: bool = False
     crossed_only: str = ""  # groups that count only within terms
+    copies: str = ""  # likewise, and as they repeat other features they are not counted either
+    factors: tuple[str, ...] = ()  # two groups and a rank, such as "ab4"; see csrc/factors.h
+
+    @property
+    def factor_shift(self) -> int:
+        """A feature takes 2**factor_shift slots: its weight, and then its factors."""
+        return max((int(pair[2:]) for pair in self.factors), default=0).bit_length()
 
     @property
     def planes(self) -> tuple[str, ...]:
@@ -76,6 +83,8 @@ class Settings(NamedTuple):
             raise SettingsError("FTRL's alpha must be above 0")
         if not self.low <= self.high:
             raise SettingsError(f"the range of scores, {self.low} to {self.high}, is empty")
+        if self.factors and (self.outputs > 1 or self.factor_shift > self.bits):
+            raise SettingsError("factors need one output, and a rank below the number of slots")
         for term in self.terms:
             if not 2 <= len(term) <= MAX_TERM_LENGTH:
                 raise SettingsError(f"{term!r}: a cross takes 2 to {MAX_TERM_LENGTH} groups")
@@ -92,7 +101,7 @@ class Engine:
         self.settings = settings
         self.planes = settings.planes[:1] if scoring_only else settings.planes
         self.learner = Learner(self._allocate(), *self._shape())
-        for plane, value in enumerate(self._initial_values()):
+        for plane, value in enumerate(self.initial_values()):
             if value:
                 self.learner.fill(plane, value)
         self.learner.norms[0] = self.learner.norms[1] = self._gradient_t0()
@@ -132,8 +141,8 @@ class Engine:
     ) -> Scores:
         return self._process(self.learner.score, batch, on_bad_row)
 
-    def crossing(self, batch: Batch) -> Crossing:
-        return _crossing(self.settings, batch.groups() if self._has_wildcard else b"")
+    def crossing(self, batch: Batch, max_features: int = linear.MAX_ROW_FEATURES) -> Crossing:
+        return _crossing(self.settings, batch.groups() if self._has_wildcard else b"", max_features)
 
     def _process(
         self,
@@ -163,7 +172,7 @@ class Engine:
 
     def used_slots(self) -> tuple[int, Callable[[], Iterator[memoryview]]]:
         """How many slots have learnt something, and a function that lists them in pieces."""
-        used, count = self.learner.used_slots(self._initial_values())
+        used, count = self.learner.used_slots(self.initial_values())
         step = self._piece_slots() // 64
         starts = range(0, len(used), step)
         return count, lambda: (linear.list_slots(used[i : i + step], 64 * i) for i in starts)
@@ -174,7 +183,7 @@ class Engine:
         n_slots, outputs, n_planes = self._shape()
         arrays = {}
         if dense or count * (outputs * n_planes + 1) >= n_slots * outputs * n_planes:
-            count, slots = n_slots, self._all_slots
+            count, slots = n_slots, self.all_slots
         else:
             arrays["slots"] = Pieces("I", (count,), slots())
 
@@ -189,9 +198,12 @@ class Engine:
     def restored(cls, meta: dict[str, Any], file: ModelFile, scoring_only: bool = False) -> Self:
         """The inverse of `saved`. Scoring needs only the weights, a quarter of the memory."""
         settings = Settings(**meta["settings"])
-        engine = cls(settings._replace(terms=tuple(settings.terms)), scoring_only)
+        engine = cls(
+            settings._replace(terms=tuple(settings.terms), factors=tuple(settings.factors)),
+            scoring_only,
+        )
         count, step, outputs = file.shape("weight")[0], engine._piece_slots(), settings.outputs
-        for start, slots in zip(range(0, count, step), engine._all_slots(), strict=False):
+        for start, slots in zip(range(0, count, step), engine.all_slots(), strict=False):
             if "slots" in file:
                 slots = file.read("slots", start, start + step)
             for plane, name in enumerate(engine.planes):
@@ -215,7 +227,7 @@ class Engine:
     def _gradient_t0(self) -> float:
         return self.settings.initial_t if self.settings.rule == "gradient" else 0
 
-    def _initial_values(self) -> list[float]:
+    def initial_values(self) -> list[float]:
         initial = {"weight": self.settings.initial_weight}
         initial["G"] = self._gradient_t0() if self.settings.adaptive else 0
         return [initial.get(plane, 0) for plane in self.planes]
@@ -223,7 +235,7 @@ class Engine:
     def _piece_slots(self) -> int:
         return max(_PIECE_FLOATS // self.settings.outputs // 64, 1) * 64
 
-    def _all_slots(self) -> Iterator[memoryview]:
+    def all_slots(self) -> Iterator[memoryview]:
         n_slots, step = self._shape()[0], self._piece_slots()
         every = memoryview(b"\xff" * (step // 8)).cast("Q")
         return (linear.list_slots(every, i)[: n_slots - i] for i in range(0, n_slots, step))
@@ -261,7 +273,15 @@ def _encoded(terms: tuple[str, ...]) -> list[bytes]:
 
 
 @lru_cache(maxsize=32)
-def _crossing(settings: Settings, groups: bytes) -> Crossing:
+def _crossing(settings: Settings, groups: bytes, max_features: int) -> Crossing:
     terms = resolve_terms(_encoded(settings.terms), groups, settings.duplicate_terms)
-    crossed_only = settings.crossed_only.encode("latin-1")
-    return Crossing(terms, settings.constant, settings.permutations, crossed_only)
+    return Crossing(
+        terms,
+        settings.constant,
+        settings.permutations,
+        crossed_only=settings.crossed_only.encode("latin-1"),
+        copies=settings.copies.encode("latin-1"),
+        factor_pairs=[(ord(pair[0]), ord(pair[1]), int(pair[2:])) for pair in settings.factors],
+        factor_shift=settings.factor_shift,
+        max_features=max_features,
+    )

@@ -16,13 +16,17 @@ _COSTLY_CROSSES = 10_000_000
 class Checks:
     """Watches the first pass. Its methods yield warnings."""
 
-    def __init__(self, settings: Settings, binary: bool) -> None:
-        self._settings, self._binary = settings, binary
-        self._unseen = set("".join(settings.terms)) - {":"}
+    def __init__(self, settings: Settings, binary: bool, reader: TextReader) -> None:
+        self._settings, self._binary, self._reader = settings, binary, reader
+        self._crosses = [*settings.terms, *(pair[:2] for pair in settings.factors)]
+        self._unseen = set("".join(self._crosses)) - {":"}
+        self._full_names = {group: name for name, group in reader.options.copies}
         self.n_rows = self.n_features = 0
 
     def on_batch(self, batch: Batch) -> Iterator[str]:
         n_rows, _, n_features, _ = batch.size
+        if n_rows and not self.n_rows and self._unseen:
+            yield from self._shared_letters()
         if n_rows and not self.n_rows and self._settings.terms:
             order = max(map(len, self._settings.terms))
             crosses = math.comb(n_features // n_rows + order - 1, order)
@@ -32,14 +36,32 @@ class Checks:
         if self._unseen:
             self._unseen -= set(batch.groups().decode("latin-1"))
 
+    def _shared_letters(self) -> Iterator[str]:
+        spaces = self._reader.sampled_namespaces()
+        for letter in sorted(self._unseen):
+            sharing = [_shown(space) for space in sorted(spaces) if space[0] == letter]
+            if len(sharing) > 1:
+                yield (
+                    f"a cross names a namespace by its first letter, so {letter!r} takes all of "
+                    f"{', '.join(sharing[:5])}{', ...' * (len(sharing) > 5)}; "
+                    "to cross just one, give whole names: -q 'user|item'"
+                )
+
+    def _empty_cross(self, term: str, group: str) -> str:
+        if group not in self._full_names:
+            return f"the cross {term!r} made nothing: no namespace starts with {group!r}"
+        spelled, name = "|".join(map(self._full_names.__getitem__, term)), self._full_names[group]
+        return f"the cross {_shown(spelled)} made nothing: no namespace is named {_shown(name)}"
+
     def after_first_pass(self, total: SimpleNamespace, training: bool) -> Iterator[str]:
-        for term in self._settings.terms:
+        for term in self._crosses:
             if self.n_rows and (missing := self._unseen & set(term)):
-                yield f"the cross {term!r} made nothing: no namespace starts with {min(missing)!r}"
+                yield self._empty_cross(term, min(missing))
         if total.labelled <= 0:
             return
         only_signs = not total.many_labels and {total.low_label, total.high_label} <= {-1, 1}
-        if not only_signs and (self._binary or self._settings.loss == "hinge"):
+        is_hinge = self._settings.loss == "hinge" and self._settings.outputs == 1
+        if not only_signs and (self._binary or is_hinge):
             user = "--binary" if self._binary else "hinge loss"
             span = f"{total.low_label:g} to {total.high_label:g}"
             yield f"{user} expects the labels -1 and 1 (or 0 and 1), but they range from {span}"
@@ -72,10 +94,16 @@ class Checks:
             )
 
 
+def _shown(name: str) -> str:
+    return repr(name.encode("latin-1").decode(errors="replace")[:60])
+
+
 def input_warnings(reader: TextReader) -> Iterator[str]:
     counts = reader.counts
     if counts["skipped_rows"]:
         yield f"bad lines skipped: {counts['skipped_rows']:,}; the first was {reader.first_skipped}"
+    if counts["save_commands"]:
+        yield f"save commands: {counts['save_commands']:,}; they write only -f, and need a single pass"
     if counts["missing_values"]:
         yield f"NaN values treated as missing: {counts['missing_values']:,}"
     if counts["negative_weights"]:

@@ -1,52 +1,18 @@
 """VW's command line, as a table. A flag that is not in it is refused."""
 
 import argparse
-import math
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from streamlearn import __version__
 from streamlearn._core.linear import LINKS, LOSSES
 from streamlearn.errors import SettingsError
+from streamlearn.vw import values
+from streamlearn.vw.values import count, groups, positive, real
 
 Flags = dict[str, Any]  # by long name; only those that were given
-
-
-def real(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError(text)
-    return value
-
-
-def count(text: str) -> int:
-    if not 0 <= (value := int(text)) < 2**63:
-        raise ValueError(text)
-    return value
-
-
-def positive(text: str) -> int:
-    if not (value := count(text)):
-        raise ValueError(text)
-    return value
-
-
-def groups(text: str) -> str:
-    """A character for each byte, which `\\xHH` can spell."""
-    spelled = os.fsencode(text).decode("latin-1")
-    return re.sub(r"\\x([0-9a-fA-F]{2})", lambda match: chr(int(match[1], 16)), spelled)
-
-
-def _exactly(n_groups: int) -> Callable[[str], str]:
-    def term(text: str) -> str:
-        if len(letters := groups(text)) != n_groups:
-            raise argparse.ArgumentTypeError(
-                f"expected the first letters of {n_groups} namespaces, found {text!r}"
-            )
-        return letters
-
-    return term
+FULL_NAMES = "experimental_full_name_interactions"
+LETTER_TERMS = ("quadratic", "cubic", "interactions")
 
 
 class Flag(NamedTuple):
@@ -64,13 +30,22 @@ class Flag(NamedTuple):
 KEPT = {
     "features": [
         Flag("-b --bit_precision", positive, "hash into 2^N slots (18)"),
-        Flag("-q --quadratic", _exactly(2), "cross two namespaces; ':' is any", True),
-        Flag("--cubic", _exactly(3), "cross three namespaces", True),
+        Flag("--hash", ("strings", "all"), "'all' hashes names that are numbers too (strings)"),
+        Flag("--hash_seed", values.seed, "(0)"),
+        Flag("-q --quadratic", values.term(2), "cross two namespaces: ab, a:, 'user|item'", True),
+        Flag("--cubic", values.term(3), "cross three namespaces", True),
         Flag("--interactions", groups, "cross two or more namespaces", True),
+        Flag(f"--{FULL_NAMES}", groups, "cross by whole names: 'user|item'", True),
+        Flag("--lrq", values.factor_pair, "cross through factors of low rank: ab4", True),
         Flag("--permutations", None, "cross a namespace with itself in both orders"),
         Flag("--leave_duplicate_interactions", None, "keep both ab and ba"),
         Flag("--ignore", groups, "drop these namespaces", True),
         Flag("--keep", groups, "drop all other namespaces", True),
+        Flag("--ignore_linear", groups, "use these namespaces only in crosses", True),
+        Flag("--ngram", values.group_count, "add runs of up to N features: 2, or a2 for one", True),
+        Flag("--skips", values.group_count, "such a run may leave out N features", True),
+        Flag("--affix", values.affixes, "add prefixes and suffixes of names: +2a,-3b"),
+        Flag("--sort_features", None, "ignore the order of features, and repeats"),
         Flag("--noconstant", None, "leave out the constant feature"),
     ],
     "update rule (by default adaptive, normalized and invariant)": [
@@ -79,8 +54,9 @@ KEPT = {
         Flag("--normalized", None, "a rate for each feature, from its scale"),
         Flag("--invariant", None, "steps that never overshoot the label"),
         Flag("--ftrl", None, "FTRL-Proximal"),
-        Flag("--ftrl_alpha", real, "its learning rate (0.5)"),
-        Flag("--ftrl_beta", real, "its smoothing (1)"),
+        Flag("--coin", None, "coin betting, which has no learning rate"),
+        Flag("--ftrl_alpha", real, "FTRL's learning rate (0.5), or the first stake (4)"),
+        Flag("--ftrl_beta", real, "the smoothing of either (1)"),
         Flag("-l --learning_rate", real, "0.5 if adaptive and normalized, otherwise 10"),
         Flag("--power_t", real, "how fast the rate falls (0.5)"),
         Flag("--initial_t", real, "the time at which the rate starts"),
@@ -88,6 +64,7 @@ KEPT = {
         Flag("--l1", real, "L1 penalty"),
         Flag("--l2", real, "L2 penalty"),
         Flag("--initial_weight", real, "of every slot (0)"),
+        Flag("-C --constant", real, "the initial weight of the constant feature"),
     ],
     "loss and prediction": [
         Flag("--loss_function", LOSSES, "(squared)"),
@@ -96,6 +73,10 @@ KEPT = {
         Flag("--binary", None, "predict -1 or 1, and report the error rate"),
         Flag("--min_prediction", real, "clamp predictions from below"),
         Flag("--max_prediction", real, "clamp predictions from above"),
+        Flag("--oaa", positive, "choose among N classes, one against all"),
+        Flag("--indexing", ("0", "1"), "the first class; otherwise the labels tell"),
+        Flag("--named_labels", values.names, "the classes: cat,dog,bird"),
+        Flag("--id", values.text, "any text, to keep in the model"),
     ],
 }
 PER_RUN = {
@@ -103,6 +84,9 @@ PER_RUN = {
         Flag("-d --data", str, "a file, perhaps compressed; without any, stdin", True),
         Flag("--skip_bad_rows --skip-bad-rows", None, "drop and count malformed lines"),
         Flag("--threads", positive, "for parsing; results do not depend on it"),
+        Flag("--onethread", None, "the same as --threads 1"),
+        Flag("--examples", count, "read only the first N lines"),
+        Flag("--no_stdin", None, "without a file, read nothing"),
     ],
     "passes": [
         Flag("--passes", positive, "over the data (1)"),
@@ -119,10 +103,36 @@ PER_RUN = {
         Flag("-i --initial_regressor", str, "start from this model"),
         Flag("-t --testonly", None, "predict without learning"),
         Flag("-f --final_regressor", str, "save the model"),
+        Flag("--export_vw --export-vw", str, "save the model in the format that VW loads"),
         Flag("--readable_model", str, "save the weights as text"),
+        Flag("--invert_hash", str, "the same with the names of the features"),
+        Flag("--predict_only_model", None, "save only the weights, not the rule's state"),
+        Flag("--save_per_pass", None, "also save MODEL.1, MODEL.2, ..."),
+        Flag("--preserve_performance_counters", None, "go on from the counts and loss of -i"),
         Flag("-p --predictions", str, "write a prediction per row; 'stdout' is standard output"),
         Flag("-r --raw_predictions", str, "the same before clamping and the link"),
+        Flag("--probabilities", None, "with --oaa, predict each class's probability"),
+        Flag("--scores", None, "with --oaa, predict each class's score"),
+        Flag("-a --audit", None, "print each row's features and weights"),
+        Flag("-P --progress", values.interval, "a table row every N rows, or each X.Y-fold (2.0)"),
         Flag("--quiet", None, "print only warnings and errors"),
+    ],
+    "daemon": [
+        Flag("--daemon", None, "answer lines over TCP"),
+        Flag("--port", values.port, "0 picks a free one (26542)"),
+        Flag("--bind", values.text, "the address to listen on (127.0.0.1)"),
+        Flag("--port_file", str, "write the port here"),
+        Flag("--pid_file", str, "write the process id here"),
+        Flag("--foreground", None, "do not detach"),
+    ],
+    "accepted, as streamlearn needs none of them": [
+        Flag("--save_resume", None, "models can resume by default"),
+        Flag("--compressed", None, "compression is recognised by content"),
+        Flag("--strict_parse", None, "a malformed line is an error by default"),
+        Flag("--sparse_weights", None, "slots take memory only once they are near a used one"),
+        Flag("--random_seed", count, "no supported flag draws random numbers"),
+        Flag("--num_children", count, "the daemon has a thread for each client"),
+        Flag("--ring_size --example_queue_limit", count, "read-ahead is bounded by itself"),
     ],
 }
 KEPT_NAMES = {flag.name for flags in KEPT.values() for flag in flags}
@@ -158,7 +168,15 @@ def parse(argv: Sequence[str]) -> Flags:
         section = parser.add_argument_group(title)
         for flag in flags:
             section.add_argument(*flag.spellings.split(), help=flag.help, **_conversion(flag))
-    return vars(parser.parse_args(list(_spelled_out(argv))))
+    return _with_full_names_apart(vars(parser.parse_args(list(_spelled_out(argv)))))
+
+
+def _with_full_names_apart(flags: Flags) -> Flags:
+    """No namespace starts with a bar, so any flag for crosses can take 'user|item'."""
+    for name in filter(flags.__contains__, LETTER_TERMS):
+        for term in flags.pop(name):
+            flags.setdefault(FULL_NAMES if "|" in term else name, []).append(term)
+    return flags
 
 
 def _conversion(flag: Flag) -> dict[str, Any]:
@@ -182,17 +200,11 @@ def _spelled_out(argv: Sequence[str]) -> Iterator[str]:
             is_flag = value in _BY_SPELLING
             yield from (word, value) if is_flag else [f"{flag.spellings.split()[-1]}={value}"]
         elif word.startswith("--") and word.partition("=")[0] not in _KNOWN:
-            raise SettingsError(_refusal(word.partition("=")[0]))
+            from streamlearn.vw.refusals import refusal
+
+            raise refusal(word.partition("=")[0], _KNOWN)
         else:
             yield word
 
 
 _KNOWN = {*_BY_SPELLING, "--help", "--version"}
-
-
-def _refusal(spelling: str) -> str:
-    import difflib
-
-    near = difflib.get_close_matches(spelling, _KNOWN, 1, 0.8)
-    advice = f"Did you mean {near[0]}?" if near else "`streamlearn vw --help` lists the flags."
-    return f"{spelling} is not supported\n{advice}"

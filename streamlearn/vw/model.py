@@ -1,63 +1,156 @@
 """A model of the `vw` command: an engine, and the flags that made it."""
 
+from array import array
 from collections.abc import Collection
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.sgd import Engine, Settings
-from streamlearn.vw.flags import KEPT_NAMES, Flags
-from streamlearn.vw.translate import RULE_PARTS, TERM_FLAGS, engine_settings
+from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
+from streamlearn.vw.translate import RULE_PARTS, engine_settings
 
 KIND = "vw"
-_RULE_FLAGS = ("sgd", "ftrl", *RULE_PARTS)
+GRADIENT_FLAGS = ("sgd", *RULE_PARTS)
+_RULE_FLAGS = ("ftrl", "coin", *GRADIENT_FLAGS)
 # Giving any flag of such a family replaces all of the model's.
-_FAMILIES = (TERM_FLAGS, _RULE_FLAGS, ("ignore", "keep"))
+_FAMILIES = ((*LETTER_TERMS, FULL_NAMES), _RULE_FLAGS, ("ignore", "keep"))
+# These decide what each weight stands for. Their values are those of a model without them.
+_FIXED = {"bit_precision": 18, "hash": "strings", "hash_seed": 0, "oaa": None, "lrq": None}
+_CONSTANT_HASH = 11650396
 
 
-class Model(NamedTuple):
-    engine: Engine
-    flags: Flags
+class Counters(NamedTuple):
+    """The progress of the run that saved a model; sums are weighted by importance."""
 
-    def write(self, file: BinaryIO) -> None:
-        state, arrays = self.engine.saved()
-        kept = {name: value for name, value in self.flags.items() if name in KEPT_NAMES}
-        write_model(file, KIND, {"flags": kept, "engine": state}, arrays)
+    loss: float = 0.0
+    labelled: float = 0.0
+    unlabelled: float = 0.0
+    held_weight: float = 0.0
+    label_sum: float = 0.0
+    rows: int = 0
+    features: int = 0
+    passes: int = 0
+    loss_since_last_row: float = 0.0  # these three belong to the progress table
+    labelled_at_last_row: float = 0.0
+    next_row_at: float = 0.0
 
 
-def new_model(flags: Flags) -> Model:
-    return Model(Engine(engine_settings(flags)), flags)
+class Model:
+    def __init__(self, engine: Engine, flags: Flags, counters: Counters | None = None) -> None:
+        self.engine, self.flags, self.counters = engine, flags, counters or Counters()
 
+    @classmethod
+    def untrained(cls, flags: Flags, scoring_only: bool = False) -> "Model":
+        model = cls(Engine(engine_settings(flags), scoring_only), flags)
+        if flags.get("constant") and model.engine.settings.rule == "gradient":
+            weights = array("f", [flags["constant"]] * model.engine.settings.outputs)
+            model.engine.learner.write_plane(0, model.constant_slot(), weights)
+        return model
 
-def load_model(file: ModelFile, given: Flags, scoring_only: bool = False) -> Model:
-    """The model in `file`, going on with its own flags except where others are `given`."""
-    if file.kind != KIND:
-        raise file.error("`streamlearn vw` did not make it; use `streamlearn predict`")
-    # Starting values belong to the table, whose unused slots still hold them.
-    given = _without(given, ("initial_t", "initial_weight"))
-    if "testonly" in given:
-        given = _without(given, _RULE_FLAGS)
-    flags = _merged(file.meta["flags"], given)
-    before, settings = engine_settings(file.meta["flags"]), engine_settings(flags)
-    if settings.bits != before.bits:
-        raise SettingsError(f"{file.name} was trained with -b {before.bits}, not {settings.bits}")
-    if _rule(settings) != _rule(before):
-        raise SettingsError(
-            f"{file.name} was trained with another update rule; to go on with it, leave out "
-            + ", ".join(f"--{name}" for name in _RULE_FLAGS if name in given)
-        )
+    def constant_slot(self) -> "array[int]":
+        settings = self.engine.settings
+        return array("I", [(_CONSTANT_HASH << settings.factor_shift) % (1 << settings.bits)])
 
-    engine = Engine.restored(file.meta["engine"], file, scoring_only)
-    engine.configure(settings)
-    if settings.rate != before.rate:
-        engine.update_state(rate=settings.rate)
-    if (settings.low, settings.high) != (before.low, before.high):
-        state = engine.learner.state
-        low, high = min(state["low"], settings.low), max(state["high"], settings.high)
+    def saved(self, resumable: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
+        """JSON-able state and arrays. Unless `resumable`, the engine must have been settled."""
+        engine, arrays = self.engine.saved()
+        if not resumable:
+            arrays = {name: arrays[name] for name in ("slots", "weight") if name in arrays}
+        kept = {name: self.flags[name] for name in sorted(self.flags.keys() & KEPT_NAMES)}
+        state = {"flags": kept, "engine": engine, "counters": self.counters._asdict()}
+        return state | {"resumable": resumable}, arrays
+
+    def write(self, file: BinaryIO, resumable: bool = True) -> None:
+        state, arrays = self.saved(resumable)
+        write_model(file, KIND, {"params": {}, "state": state}, arrays)
+
+    @classmethod
+    def restored(cls, file: ModelFile, given: Flags, scoring_only: bool = False) -> "Model":
+        """The model in `file`, going on with its own flags except where others are `given`."""
+        if file.kind != KIND:
+            raise file.error("`streamlearn vw` did not make it; use `streamlearn predict`")
+        state = file.meta["state"]
+        if not state["resumable"]:
+            return cls._from_weights(file, given, scoring_only)
+        engine = Engine.restored(state["engine"], file, scoring_only)
+        model = cls(engine, state["flags"], Counters(**state["counters"]))
+        model.apply(given, file.name)
+        model.start_run()
+        return model
+
+    @classmethod
+    def _from_weights(cls, file: ModelFile, given: Flags, scoring_only: bool) -> "Model":
+        """As in VW, learning then starts afresh from these weights, by any rule."""
+        state = file.meta["state"]
+        flags = merged(state["flags"], _without(given, ["initial_weight"]), file.name, False)
+        settings = engine_settings(flags)
+        fresh = Engine(settings._replace(bits=settings.factor_shift))  # the smallest table will do
+        meta = fresh.saved()[0] | {"settings": settings._asdict()}
+        model = cls(Engine.restored(meta, file, scoring_only), flags)
+        model.take_range(state["engine"]["state"]["low"], state["engine"]["state"]["high"])
+        return model
+
+    def apply(self, given: Flags, name: str) -> None:
+        """Go on with other flags. `name` is the model's, for messages."""
+        # Starting values belong to the table, whose unused slots still hold them.
+        flags = merged(self.flags, _without(given, ("initial_t", "initial_weight")), name)
+        before, settings = engine_settings(self.flags), engine_settings(flags)
+        self.engine.configure(settings)
+        self.flags, state = flags, self.engine.learner.state
+        if settings.rate != before.rate:
+            self.engine.update_state(rate=settings.rate)
+        self.take_range(state["low"], state["high"])
+
+    def take_range(self, low: float, high: float) -> None:
+        """Clamp to the range of earlier labels, unless the flags fix another."""
+        settings = self.engine.settings
+        low, high = min(low, settings.low), max(high, settings.high)
         if settings.fixed_range:
             low, high = settings.low, settings.high
-        engine.update_state(low=low, high=high)
-    return Model(engine, flags)
+        self.engine.update_state(low=low, high=high)
+
+    def start_run(self) -> None:
+        """VW's clock counts every row, and discounts the unlearnt rows only of the present run."""
+        idle = self.counters.held_weight
+        if "preserve_performance_counters" in self.flags:
+            self.counters = self.counters._replace(held_weight=0.0)
+        else:
+            idle, self.counters = idle + self.counters.unlabelled, Counters()
+        self.engine.update_state(t=self.engine.learner.state["t"] + idle)
+
+
+def merged(kept: Flags, given: Flags, name: str, resumable: bool = True) -> Flags:
+    """The flags that the model `name` has kept, under those that are given now."""
+    for flag, default in _FIXED.items():
+        _require_same(name, flag, kept.get(flag, default), given)
+    for flag in kept.keys() & {"named_labels", "indexing"}:
+        _require_same(name, flag, kept[flag], given)
+    if "testonly" in given:
+        given = _without(given, _RULE_FLAGS)
+    flags = kept
+    for family in _FAMILIES:
+        if given.keys() & family:
+            flags = _without(flags, family)
+    if given.get("loss_function", "quantile") != "quantile":
+        flags = _without(flags, ["quantile_tau"])
+    flags = flags | given
+    if resumable and _rule(engine_settings(flags)) != _rule(engine_settings(kept)):
+        raise SettingsError(
+            f"{name} was trained with another update rule; to go on with it, leave out "
+            + ", ".join(f"--{flag}" for flag in _RULE_FLAGS if flag in given)
+        )
+    return flags
+
+
+def _require_same(name: str, flag: str, trained: Any, given: Flags) -> None:
+    found = given.get(flag, trained)
+    if flag == "lrq" and found and trained:
+        found, trained = (" ".join(sorted(set(pairs))) for pairs in (found, trained))
+    if found != trained:
+        spelled = "-b" if flag == "bit_precision" else f"--{flag}"
+        how = f"without {spelled}" if trained is None else f"with {spelled} {trained}, not {found}"
+        raise SettingsError(f"{name} was trained {how}")
 
 
 def _rule(settings: Settings) -> object:
@@ -68,12 +161,3 @@ def _rule(settings: Settings) -> object:
 
 def _without(flags: Flags, names: Collection[str]) -> Flags:
     return {name: value for name, value in flags.items() if name not in names}
-
-
-def _merged(kept: Flags, given: Flags) -> Flags:
-    for family in _FAMILIES:
-        if given.keys() & family:
-            kept = _without(kept, family)
-    if given.get("loss_function", "quantile") != "quantile":
-        kept = _without(kept, ["quantile_tau"])
-    return kept | given

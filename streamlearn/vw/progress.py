@@ -3,43 +3,73 @@
 import math
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
 
-from streamlearn._core.linear import Scores
 from streamlearn._core.report import Tally
 from streamlearn.models.sgd import Settings
+from streamlearn.vw.answers import Answers, Predictor
+from streamlearn.vw.flags import Flags
+from streamlearn.vw.model import Counters
 
 HEADER = (
     "average  since         example        example        current        current  current\n"
     "loss     last          counter         weight          label        predict features"
 )
+_SUMS = ("loss", "labelled", "unlabelled", "label_sum", "rows", "features")
 
 
 class Progress:
-    """Counts rows, and prints one each time that their weight has doubled."""
+    """Counts rows, and prints one each time that their weight has grown by `interval`: a step if
+    that is an int, otherwise a factor."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
-        self._tally = Tally()
+    def __init__(
+        self, say: Callable[[str], None], flags: Flags, predictor: Predictor, earlier: Counters
+    ) -> None:
+        self._say, self._predictor, self._is_quiet = say, predictor, "quiet" in flags
+        self._interval: float = flags.get("progress", 2.0)
+        # As in VW, a row without a label is a mistake when each class's value is predicted.
+        sums = {name: getattr(earlier, name) for name in _SUMS}
+        self._tally = Tally(unlabelled_loss=predictor.gives_each_class, **sums)
         self._at_last_row = self.figures()
-        self._next_weight = 1.0
-        self.shows_holdout = False
+        self._at_last_row.loss -= earlier.loss_since_last_row
+        self._at_last_row.labelled = earlier.labelled_at_last_row
+        self._next_weight = earlier.next_row_at or (
+            self._interval if isinstance(self._interval, int) else 1.0
+        )
+        self._earlier_passes = earlier.passes
+        self._log_losses = (0.0, 0.0)
+        self._has_header = self.shows_holdout = False
 
     def figures(self) -> SimpleNamespace:
         """The fields of sl_tally in csrc/report.h."""
         return SimpleNamespace(**self._tally.figures())
 
-    def add(self, scores: Scores, predictions: Any, losses: Any) -> None:
-        row = -1
-        while (row := self._tally.add(scores, losses, row + 1, self._next_weight)) < len(losses):
-            self._print_row(
-                scores.batch.row(row)["label"], predictions[row], scores.n_features[row]
-            )
-
-    def _print_row(self, label: float, prediction: float, n_features: int) -> None:
+    def counters(self, passes: int) -> Counters:
         now, last = self.figures(), self._at_last_row
-        if not last.rows:
+        return Counters(
+            **{name: getattr(now, name) for name in _SUMS},
+            held_weight=now.held_weight,
+            passes=self._earlier_passes + passes,
+            loss_since_last_row=now.loss - last.loss,
+            labelled_at_last_row=last.labelled,
+            next_row_at=self._next_weight,
+        )
+
+    def add(self, answers: Answers) -> None:
+        (learnt, held), (more_learnt, more_held) = self._log_losses, answers.log_losses
+        self._log_losses = learnt + more_learnt, held + more_held
+        row = answers.first
+        while True:
+            limit = math.inf if self._is_quiet else self._next_weight
+            row = self._tally.add(answers.scores, row, answers.losses, limit) + 1
+            if row > answers.scores.n_done:
+                return
+            self._print_row(*self._predictor.shown(answers, row - 1))
+
+    def _print_row(self, label: str, prediction: str, n_features: int) -> None:
+        now, last = self.figures(), self._at_last_row
+        if not self._has_header:
             self._say(HEADER)
+            self._has_header = True
         if self.shows_holdout:
             overall = _mean(now.held_loss, now.held_weight, "unknown")
             recent = _mean(
@@ -49,24 +79,28 @@ class Progress:
             overall = _mean(now.loss, now.labelled, "n.a.")
             recent = _mean(now.loss - last.loss, now.labelled - last.labelled, "n.a.")
         weight = now.labelled + now.unlabelled
-        shown_label = "unknown" if math.isnan(label) else f"{label:.4f}"
         self._say(
-            f"{overall:8.8} {recent:8.8} {now.rows:12} {weight:14.1f} {shown_label:>14} "
-            f"{prediction:14.4f} {n_features:8}{' h' * self.shows_holdout}"
+            f"{overall:8.8} {recent:8.8} {now.rows:12} {weight:14.1f} {label:>14} "
+            f"{prediction:>14} {n_features:8}{' h' * self.shows_holdout}"
         )
         if not self.shows_holdout:  # its first "since last" then reaches back to the start
             now.held_loss = now.held_weight = 0
-        self._at_last_row, self._next_weight = now, 2 * weight
+        is_step = isinstance(self._interval, int)
+        self._next_weight = weight + self._interval if is_step else weight * self._interval
+        self._at_last_row = now
 
     def summarise(self, settings: Settings, passes: int, loss: str | None, loss_name: str) -> None:
         """`loss` replaces the progressive loss."""
-        total = self.figures()
+        total, passes = self.figures(), self._earlier_passes + passes
         lines: dict[str, object] = {"number of examples": total.rows}
         if passes > 1:
             lines = {"number of examples per pass": total.rows // passes, "passes used": passes}
         lines["weighted example sum"] = f"{total.labelled + total.unlabelled:.6f}"
-        lines["weighted label sum"] = f"{total.label_sum:.6f}"
+        lines["weighted label sum"] = f"{total.label_sum if settings.outputs == 1 else 0:.6f}"
         lines["average loss"] = loss or _mean(total.loss, total.labelled, "n.a.")
+        if self._predictor.gives_probabilities:
+            mean = _mean(self._log_losses[loss is not None], total.labelled, "n.a.")
+            lines["average multiclass log loss"] = mean if loss is None else f"{mean} h"
         constant, its_loss = best_constant(total, settings)
         if constant is not None:
             lines["best constant"] = f"{constant:.6f}"
@@ -91,10 +125,13 @@ def label_shares(total: SimpleNamespace) -> tuple[float, float, float]:
 
 def best_constant(total: SimpleNamespace, settings: Settings) -> tuple[float | None, float | None]:
     """The best prediction that ignores all features, and its loss, where the sums tell them."""
-    if total.labelled <= 0 or total.low_label == total.high_label == 0:
+    if settings.outputs > 1 or total.labelled <= 0 or total.low_label == total.high_label == 0:
         return None, None
     if settings.loss in ("squared", "classic"):
         mean = total.label_sum / total.labelled
+        if not total.many_labels:
+            low, high, share = label_shares(total)
+            return mean, share * (1 - share) * (high - low) ** 2
         return mean, max(total.label_squares / total.labelled - mean**2, 0)
     if total.many_labels or settings.loss == "poisson":
         return None, None

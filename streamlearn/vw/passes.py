@@ -1,0 +1,170 @@
+"""A run over files or a pipe: passes, the holdout, and the choice of the pass to keep."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, BinaryIO
+
+from streamlearn._core.batch import Batch
+from streamlearn.data.replay import Replay, is_stream
+from streamlearn.data.streams import source_name
+from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.files import scratch_file
+from streamlearn.models.file import ModelFile
+from streamlearn.models.sgd import Engine
+from streamlearn.training.early_stopping import EarlyStopping
+from streamlearn.vw.checks import Checks, input_warnings
+from streamlearn.vw.flags import Flags
+from streamlearn.vw.model import Counters
+from streamlearn.vw.paths import cache_path
+from streamlearn.vw.session import Session, warn
+
+
+def run(flags: Flags) -> None:
+    with ExitStack() as cleanup:
+        passes = Passes(Session(flags, cleanup), cleanup)
+        passes.make()
+        passes.save()
+    passes.summarise()
+
+
+class Passes:
+    def __init__(self, session: Session, cleanup: ExitStack) -> None:
+        self._session, self._cleanup = session, cleanup
+        self._flags, self._reader = flags, reader = session.flags, session.reader
+        self._paths: list[str] = flags.get("data", [])
+        self._source = ", ".join(map(source_name, self._paths or ["-"]))
+        self._count: int = flags.get("passes", 1)
+        self._only_converts = (
+            "initial_regressor" in flags
+            and session.saves
+            and not (self._paths or cache_path(flags))
+            and ("no_stdin" in flags or os.isatty(0))
+        )
+        self._batches = self._input()
+        wants_holdout = self._count > 1 or flags.get("holdout_after", 0) > 0
+        self._holds_out = wants_holdout and "holdout_off" not in flags
+        self._stopping = EarlyStopping(flags.get("early_terminate", 3))
+        self._best: BinaryIO | None = None
+        self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
+        self._save_commands = 0
+
+    def _input(self) -> Callable[[], Any]:
+        flags, cache = self._flags, cache_path(self._flags)
+        needs_text = self._reader.options.feature_names  # as a cache holds no names
+        if needs_text and cache and not self._paths:
+            raise SettingsError("a cache holds no names; give the data with -d")
+        if "audit" in flags and self._count > 1 and any(map(is_stream, self._paths or ["-"])):
+            raise SettingsError("--audit reads the text in every pass, so give it a file")
+        if "audit" in flags or self._only_converts or (not cache and self._count == 1):
+            stdin = [] if "no_stdin" in flags or self._only_converts else ["-"]
+            return lambda: self._parse_again(self._paths or stdin)
+        say, temp_dir = self._session.say, flags.get("temp_dir")
+        replay = Replay(self._reader, self._paths, cache, temp_dir, say, self._cleanup)
+        replay.reads_stdin = "no_stdin" not in flags
+        if "kill_cache" not in flags and not needs_text:
+            replay.reuse_cache()
+        return replay.batches
+
+    def _parse_again(self, paths: list[str]) -> Iterator[Batch]:
+        self._reader.counts.clear()
+        return self._reader.batches(paths, self._obey_save_command)
+
+    def _obey_save_command(self) -> None:
+        if self._session.training and self._session.progress.figures().labelled > 0:
+            self._session.checkpoint()
+
+    def make(self) -> None:
+        session = self._session
+        session.introduce(self._source)
+        while session.passes < self._count and not self._stopping.should_stop:
+            is_first, before, n_lines = not session.passes, session.progress.figures(), 0
+            with closing(self._batches()) as batches:
+                for batch in batches:
+                    if is_first:
+                        warn(self._checks.on_batch(batch))
+                    self._process(batch)
+                    n_lines = batch.lines_before + batch.n_lines
+            total = session.progress.figures()
+            if is_first and not self._only_converts:
+                self._require_something_learnt(total.labelled - before.labelled)
+                warn(self._checks.after_first_pass(total, session.training))
+            session.model.engine.learner.turns += n_lines + 1  # in VW, a pass's end takes a turn
+            self._end_pass(
+                total.held_loss - before.held_loss, total.held_weight - before.held_weight
+            )
+
+    def _process(self, batch: Batch) -> None:
+        flags = self._flags
+        if self._holds_out:
+            batch.hold_out(flags.get("holdout_period", 10), flags.get("holdout_after", 0))
+        for answers in self._session.process(batch):
+            if not (error := answers.error):
+                continue
+            if "skip_bad_rows" not in flags or not isinstance(error, BadRowError):
+                raise error
+            if not self._session.passes:
+                self._reader.counts["skipped_rows"] += 1
+                self._reader.first_skipped = self._reader.first_skipped or str(error).split("\n")[0]
+
+    def _require_something_learnt(self, labelled: float) -> None:
+        saves_model = self._flags.keys() & {"final_regressor", "export_vw"}
+        if not self._session.training or ("initial_regressor" in self._flags and not saves_model):
+            return
+        warn(input_warnings(self._reader) if labelled <= 0 else ())
+        if not self._checks.n_rows:
+            converts = "initial_regressor" in self._flags and not self._paths
+            advice = "\nTo convert a model without learning, pass --no_stdin." * converts
+            raise DataError(f"{self._source}: there are no rows to learn from{advice}")
+        if labelled <= 0:
+            raise DataError(
+                f"{self._source}: no row to learn from has a label and an importance above 0\n"
+                "Start each line with its label and a space; or, to predict, pass -t -i MODEL."
+            )
+        if not self._checks.n_features and not self._reader.options.ignored:
+            raise DataError(
+                f"{self._source}: no row has a feature; write lines such as `1 | price:3 red`"
+            )
+
+    def _end_pass(self, held_loss: float, held_weight: float) -> None:
+        session, engine = self._session, self._session.model.engine
+        session.passes += 1
+        if session.training and not self._only_converts:
+            decay = self._flags.get("decay_learning_rate", 1)
+            engine.update_state(rate=engine.learner.state["rate"] * decay)
+            if "predict_only_model" in self._flags:
+                engine.learner.settle()
+        if not self._only_converts:
+            session.note_progress()
+        if "save_per_pass" in self._flags:
+            session.checkpoint(f".{session.model.counters.passes}")
+        session.progress.shows_holdout = self._holds_out
+        is_best = self._stopping.record(held_loss / held_weight if held_weight > 0 else None)
+        if is_best and session.saves and session.passes < self._count:
+            # On disk, as a copy in memory would double the largest thing that we hold.
+            self._best = self._best or self._cleanup.enter_context(
+                scratch_file(self._flags.get("temp_dir"))
+            )
+            self._best.seek(0)
+            session.model.write(self._best)
+            self._best.truncate()
+
+    def save(self) -> None:
+        if self._best and self._stopping.best_pass < self._stopping.passes:
+            model, file = self._session.model, ModelFile(self._best, "the best pass's model")
+            del model.engine  # first, so that there is one table at a time
+            model.engine = Engine.restored(file.meta["state"]["engine"], file)
+            model.counters = Counters(**file.meta["state"]["counters"])
+        self._session.save()
+
+    def summarise(self) -> None:
+        total = self._session.progress.figures()
+        loss, shown = total.loss / total.labelled if total.labelled > 0 else 0, None
+        if self._stopping.best_pass:
+            loss, shown = self._stopping.best_loss, f"{self._stopping.best_loss:.6f} h"
+        elif self._holds_out:
+            shown = "undefined (no holdout)"
+        self._session.summarise(shown)
+        warn(input_warnings(self._reader))
+        if "preserve_performance_counters" not in self._flags:  # which lack the labels' spread
+            warn(self._checks.at_end(total, loss))
