@@ -57,7 +57,7 @@ def table(log):
 def assert_same_text(found, expected, tolerance=1e-4):
     """The same words, and the same numbers among them to within the tolerance."""
     number = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
-    found, expected = re.split(number, found), re.split(number, expected)
+    found, expected = re.split(number, f"{found} 0"), re.split(number, f"{expected} 0")
     assert found[::2] == expected[::2]
     assert deviation(np.array(found[1::2], float), np.array(expected[1::2], float)) < tolerance
 
@@ -69,7 +69,10 @@ def written(program, flags, option="-p"):
 
 def assert_same_run(flags, their_flags=None):
     """The same predictions, average loss and number of features."""
-    logs = ours([*split(flags), "-p", "ours.txt"]), theirs([*split(their_flags or flags), "-p", "vw.txt"])
+    logs = (
+        ours([*split(flags), "-p", "ours.txt"]),
+        theirs([*split(their_flags or flags), "-p", "vw.txt"]),
+    )
     assert_same_text(Path("ours.txt").read_text(), Path("vw.txt").read_text())
     found, expected = map(summary, logs)
     for name in ("average loss", "total feature number", "average multiclass log loss"):

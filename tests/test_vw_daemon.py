@@ -30,7 +30,9 @@ def wait_for(condition):
 
 @contextmanager
 def daemon(flags="", status=0):
-    with start("vw", *ANY_PORT, "--foreground", "--quiet", *flags.split(), stderr=subprocess.PIPE) as process:
+    with start(
+        "vw", *ANY_PORT, "--foreground", "--quiet", *flags.split(), stderr=subprocess.PIPE
+    ) as process:
         try:
             wait_for(lambda: os.path.exists("port") or process.poll() is not None)
             yield process
@@ -59,7 +61,8 @@ def ask(text):
 
 
 @pytest.mark.parametrize(
-    ("labels", "flags"), [("signs", "-q ab --link logistic"), ([1, 2, 3], "--oaa 3 --probabilities")]
+    ("labels", "flags"),
+    [("signs", "-q ab --link logistic"), ([1, 2, 3], "--oaa 3 --probabilities")],
 )
 def test_it_learns_and_answers_as_the_command_does_and_saves_on_sigterm(labels, flags):
     flags += " --loss_function logistic --quiet"
@@ -89,7 +92,17 @@ def test_a_lone_line_is_answered_at_once_even_if_it_comes_in_pieces():
 
 def test_each_bad_line_gets_one_error_in_its_place():
     wide = "1 |a " + " ".join(map(str, range(5000)))
-    lines = ["'a| x", "what | x", "'b| x", "| x:3kg", "1 |a x:1e10", wide, "|" + "x" * (3 << 20), "\x1b[2J", "'c| x"]
+    lines = [
+        "'a| x",
+        "what | x",
+        "'b| x",
+        "| x:3kg",
+        "1 |a x:1e10",
+        wide,
+        "|" + "x" * (3 << 20),
+        "\x1b[2J",
+        "'c| x",
+    ]
     with daemon("-q aa"):
         replies = ask("\n".join(lines)).splitlines()
     assert [reply for reply in replies if not reply.startswith("error: ")] == ["0 a", "0 b", "0 c"]
@@ -103,7 +116,10 @@ def test_each_bad_line_gets_one_error_in_its_place():
 def test_a_client_saves_only_the_model_that_the_daemon_was_given():
     with daemon("-f model"):
         assert ask("1 | a\nsave_other\nsave_other|\n") == "0\n"
-        assert sorted(path.name for path in Path().iterdir() if path.suffix != ".writing") == ["model", "port"]
+        assert sorted(path.name for path in Path().iterdir() if path.suffix != ".writing") == [
+            "model",
+            "port",
+        ]
         Path("d.vw").write_text("| a\n")
         assert written(ours, "d.vw -t -i model") == ask("| a\n") != "0\n"
 
@@ -125,7 +141,10 @@ def test_another_protocol_is_turned_away_before_anything_is_learnt():
 @linux_only
 def test_rude_clients_neither_stall_the_others_nor_grow_memory():
     def peak_mb():
-        return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        return (
+            int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+            / 1024
+        )
 
     with daemon() as process, connect() as silent, connect() as endless, connect() as deaf:
         assert ask("| a\n") == "0\n"

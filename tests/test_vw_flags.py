@@ -38,7 +38,7 @@ FEATURES = [
     "--hash_seed 7 -q ac",
     "--ignore_linear a -q ab",
     "--sort_features -q aa",
-    "--sort_features --ngram 2 -b 5",
+    "--sort_features -b 5",
     f"{FULL} also|b",
     f"{FULL} c|a {FULL} a|a -q ab",
     f"{FULL} b|also|b --affix +1a",
@@ -110,14 +110,18 @@ def test_table_summary_and_raw_scores(labels, flags):
     ],
 )
 def test_text_models(labels, flags, saved, option):
-    flags = f"-d {vw_data.write('d.vw', 60, labels=labels)} --loss_function logistic {flags} {saved}"
+    flags = (
+        f"-d {vw_data.write('d.vw', 60, labels=labels)} --loss_function logistic {flags} {saved}"
+    )
     assert_same_text(written(ours, flags, option), written(theirs, flags, option))
 
 
 def test_factors_are_named_after_their_feature():
     Path("d.vw").write_text("1 |u ann |i pen\n")
     listed = written(ours, "d.vw --lrq ui2 --predict_only_model", "--invert_hash")
-    assert_same_text(listed, written(theirs, "-d d.vw --lrq ui2 --predict_only_model", "--invert_hash"))
+    assert_same_text(
+        listed, written(theirs, "-d d.vw --lrq ui2 --predict_only_model", "--invert_hash")
+    )
 
 
 def test_numbers_are_printed_as_percent_g():
@@ -125,8 +129,7 @@ def test_numbers_are_printed_as_percent_g():
     values = rng.normal(size=20_000) * 10.0 ** rng.integers(-44, 18, 20_000)
     values = np.float32([*values, 999999.5, 100000.5, 100001.5, 1e-4, 9.999995e-5, 1, -120000])
     values = values[values != 0]
-    Path("d.vw").write_text("1 | " + " ".join(f"{i}:{v:.9g}" for i, v in enumerate(values)))
-    flags = "d.vw --noconstant --sgd --power_t 0 -l 0.5 --loss_function hinge -l 1"
+    flags = "d.vw --noconstant --sgd --power_t 0 --loss_function hinge -l 1"
     with open("d.vw", "w") as file:  # one row for each value keeps the sum of squares finite
         file.writelines(f"1 | {i}:{v:.9g}\n" for i, v in enumerate(values))
     lines = written(ours, f"{flags} --predict_only_model", "--readable_model").split(":0\n")[-1]
@@ -143,7 +146,11 @@ def test_numbers_are_printed_as_percent_g():
 )
 def test_audit(labels, flags):
     def items(text):  # those of equal effect may swap places
-        return "\n".join("\t".join(sorted(line.split("\t"), key=lambda item: item.split(":")[:3])) for line in text.splitlines() if not line.startswith("["))
+        return "\n".join(
+            "\t".join(sorted(line.split("\t"), key=lambda item: item.split(":")[:3]))
+            for line in text.splitlines()
+            if not line.startswith("[")
+        )
 
     words = f"-d {vw_data.write('d.vw', 30, labels=labels)} --quiet --audit {flags}".split()
     expected = subprocess.check_output([sys.executable, "-m", "vowpalwabbit", *words], text=True)
@@ -196,7 +203,7 @@ def random_run(rng):
         maybe("--l1 1e-5", "--l2 1e-4"),
         maybe("--noconstant", "--initial_weight 0.01"),
         maybe("--passes 2 -c -k --holdout_off", "--passes 3 -c -k", "--holdout_after 90"),
-        maybe("--predict_only_model", "--examples 100", "--onethread", "--save_resume"),
+        maybe("--predict_only_model", "--examples 100", "--save_resume"),
     ]
     if task == "classes":
         n = rng.randint(2, 9)

@@ -78,6 +78,12 @@ SL_INLINE void linearise(job *j, bool constant, size_t held, bool trains) {
             if (left) add_products(j, left, s, p->rank, trains);
         }
     }
+    for (const sl_factor_pair *p = j->factors->pairs, *end = p + j->factors->n_pairs; p < end;
+         p++) {
+        const sl_section *left = trains ? section_of(j, p->groups[held]) : NULL;
+        if (left && !section_of(j, p->groups[!held])) /* no products, but its factors start */
+            add_products(j, left, NULL, p->rank, true);
+    }
     if (constant) {
         to->sections[to->size.sections++] = (sl_section){to->size.features, CONSTANT_GROUP};
         to->hashes[to->size.features] = SL_CONSTANT_HASH << shift;
@@ -103,18 +109,25 @@ SL_INLINE void prefetch(const job *j, size_t r) {
     }
 }
 
-/* The score is that of the first side, but VW's raw score is that of the second. */
+/* As in VW, the score is that of the first side, and the raw score that of the second. FTRL and
+ * coin show what they would have predicted without a label. */
 SL_INLINE sl_status process_row(job *j, const sl_crossing *linear, bool constant, bool trains,
                                 size_t turn, sl_scores scores) {
-    linearise(j, constant, trains && turn % 2, trains);
-    if (!trains) return sl_score(j->m, linear, &j->linear, &(size_t){0}, &scores);
+    sl_status status = SL_OK;
+    float unused;
+    if (!trains || j->m->settings.rule != SL_GRADIENT) {
+        linearise(j, constant, 0, false);
+        status = sl_score(j->m, linear, &j->linear, &(size_t){0}, &scores);
+        scores.shown = &unused;
+    }
     const double t = j->m->state.t;
-    const sl_status status = sl_learn(j->m, linear, &j->linear, &(size_t){0}, &scores);
-    if (status) return status;
-    j->m->state.t = t;
-    linearise(j, constant, turn % 2 == 0, true);
-    scores = (sl_scores){scores.raw, &(float){0}, &(float){0}, &(uint32_t){0}};
-    return sl_learn(j->m, linear, &j->linear, &(size_t){0}, &scores);
+    for (size_t side = 0; trains && side < 2 && !status; side++) {
+        j->m->state.t = t;
+        linearise(j, constant, (turn + side) % 2, true);
+        status = sl_learn(j->m, linear, &j->linear, &(size_t){0}, &scores);
+        scores.clamped = scores.shown = &unused;
+    }
+    return status;
 }
 
 SL_KERNEL(sl_status, sl_process_factors,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath, replacing
-from streamlearn.models.file import ModelFile, open_model, write_model
+from streamlearn.models.file import ModelFile, write_model
+from streamlearn.models.foreign import is_vw_binary
 
 if TYPE_CHECKING:
     from streamlearn.models.guard import Guard
@@ -20,6 +21,7 @@ KINDS = {
     "kmeans": "streamlearn.models.kmeans:KMeans",
     "linear-classifier": "streamlearn.models.linear:LinearClassifier",
     "linear-regressor": "streamlearn.models.linear:LinearRegressor",
+    "vw": "streamlearn.vw.estimator:VWModel",
     "naive-bayes": "streamlearn.models.bayes:NaiveBayes",
 }
 
@@ -93,12 +95,20 @@ def load(path: StrPath, mmap: bool = False) -> Any:
     With `mmap`, all the processes that load one linear model share one copy of its weights, and
     it can predict but not learn.
     """
-    with open_model(path) as file:
+    with open(path, "rb") as opened:
+        if is_vw_binary(opened):
+            return _class_of("vw")._from_vw(opened, str(path))
+        file = ModelFile(opened, str(path))
         file.shares = mmap
         try:
             return _from_file(file)
         finally:
             file.confirm()
+
+
+def _class_of(kind: str) -> Any:
+    module, name = KINDS[kind].split(":")
+    return getattr(import_module(module), name)
 
 
 def _unpickle(saved: bytes, params: dict[str, Any]) -> Estimator:
@@ -111,8 +121,7 @@ def _unpickle(saved: bytes, params: dict[str, Any]) -> Estimator:
 def _from_file(file: ModelFile) -> Estimator:
     if file.kind not in KINDS:
         raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
-    module, name = KINDS[file.kind].split(":")
-    model: Estimator = getattr(import_module(module), name)(**file.meta["params"])
+    model: Estimator = _class_of(file.kind)(**file.meta["params"])
     notes = file.meta.get("notes", {})
     vars(model).update({name: notes[name] for name in model._notes() if name in notes})
     model._restore(file.meta["state"], file)

@@ -84,7 +84,7 @@ class ModelFile:
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.name = name
-        self._file = file
+        self._file = file = file if file.seekable() else io.BytesIO(file.read())
         self._size = file.seek(0, io.SEEK_END)
         start = self._read(0, 24)
         if start[8:] != b'{"__metadata__":':
@@ -157,4 +157,4 @@ class ModelFile:
 @contextmanager
 def open_model(path: StrPath) -> Iterator[ModelFile]:
     with open(path, "rb") as file:
-        yield ModelFile(file if file.seekable() else io.BytesIO(file.read()), str(path))
+        yield ModelFile(file, str(path))

@@ -33,7 +33,9 @@ class Predictor:
         self.step: Step = model.engine.learner.advance
         self.gives_probabilities = "probabilities" in model.flags
         self.gives_each_class = self.gives_probabilities or "scores" in model.flags
-        self.classes = self._named_classes() if "oaa" in model.flags else None
+        self.classes: report.Classes | None = None
+        if "oaa" in model.flags:
+            self._name_classes()
 
     def answers(self, batch: Batch, learning: bool) -> Iterator[Answers]:
         """The rows in pieces, each a bounded amount of work. A piece holds until the next is
@@ -64,22 +66,25 @@ class Predictor:
             return Answers(scores, first, report.binarise(scores, first, losses), losses)
         return Answers(scores, first, linked(engine.settings.link, scores.shown), losses)
 
-    def _named_classes(self) -> report.Classes:
+    def _name_classes(self) -> None:
         flags, first = self._model.flags, self._model.engine.settings.first_class
-        numbers = map(str, range(first, first + flags["oaa"]))
-        names = flags["named_labels"].split(",") if "named_labels" in flags else numbers
-        return report.Classes(names, first)
+        lowest = 1 if "named_labels" in flags else first
+        numbers = [str(lowest + index) for index in range(flags["oaa"])]
+        self.classes = self._numbered = report.Classes(numbers, first)
+        if "named_labels" in flags:
+            self.classes = report.Classes(flags["named_labels"].split(","), first)
 
     def _check_classes(self, batch: Batch, row: int, learning: bool) -> int:
         """Settle whether K classes are 0 to K - 1 or 1 to K, by the first label that tells, as VW
         does. Returns the next row that may tell, or that disagrees."""
         flags, engine = self._model.flags, self._model.engine
         n_classes, head = flags["oaa"], batch.row(row)
-        if learning and first_class(flags) is None and not head["held_out"]:
-            if head["label"] in (0, n_classes):
-                flags["indexing"] = "1" if head["label"] else "0"
-                engine.configure(engine.settings._replace(first_class=int(flags["indexing"])))
-                self.classes = self._named_classes()
+        tells = learning and not head["held_out"] and head["label"] in (0, n_classes)
+        if tells and first_class(flags) is None:
+            flags["indexing"] = "1" if head["label"] else "0"
+            self._model.inferred.add("indexing")
+            engine.configure(engine.settings._replace(first_class=int(flags["indexing"])))
+            self._name_classes()
         first = first_class(flags)
         if first is None and learning:
             return report.find_label(batch, row + 1, 0, n_classes)
@@ -106,7 +111,7 @@ class Predictor:
     def raw_lines(self, answers: Answers) -> bytes:
         scores, first = answers.scores, answers.first
         if self.classes:
-            return self.classes.value_lines(scores, first, scores.shown, True)
+            return self._numbered.value_lines(scores, first, scores.shown, True)
         return report.number_lines(scores, first, scores.raw)
 
     def shown(self, answers: Answers, row: int) -> tuple[str, str, int]:

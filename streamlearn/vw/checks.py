@@ -103,7 +103,7 @@ def input_warnings(reader: TextReader) -> Iterator[str]:
     if counts["skipped_rows"]:
         yield f"bad lines skipped: {counts['skipped_rows']:,}; the first was {reader.first_skipped}"
     if counts["save_commands"]:
-        yield f"save commands: {counts['save_commands']:,}; they write only -f, and need a single pass"
+        yield f"save commands: {counts['save_commands']:,}; they write only -f, in a lone pass"
     if counts["missing_values"]:
         yield f"NaN values treated as missing: {counts['missing_values']:,}"
     if counts["negative_weights"]:

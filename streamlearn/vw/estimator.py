@@ -3,7 +3,6 @@
 import io
 import os
 import shlex
-import threading
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Self
@@ -54,7 +53,6 @@ class VWModel(Estimator):
     def __init__(self, flags: str = "") -> None:
         self.flags = flags
         self._model: Model | None = None
-        self._lock = threading.Lock()  # one thread learns at a time
 
     @classmethod
     def _from_vw(cls, file: io.BufferedReader, name: str) -> Self:
@@ -64,7 +62,7 @@ class VWModel(Estimator):
 
     def set_params(self, **params: Any) -> Self:
         if self._model and "flags" in params:
-            with self._lock:
+            with self._guard.changing():
                 self._model.apply(_model_flags(params["flags"]), "the model")
                 self._use(self._model)
         return super().set_params(**params)
@@ -90,7 +88,7 @@ class VWModel(Estimator):
 
     def export_vw(self, path: StrPath) -> None:
         """Write the model in the format that Vowpal Wabbit loads."""
-        with self._lock, replacing(path) as file:
+        with self._guard.steady(), replacing(path) as file:
             write_binary(file, self._started(), resumable=True)
 
     @property
@@ -106,8 +104,8 @@ class VWModel(Estimator):
         self.partial_fit([line])
 
     def partial_fit(self, lines: Lines) -> Self:
-        """Learn the labelled lines in order. After a bad line's error, those before it are learnt."""
-        with self._lock:
+        """Learn the labelled lines in order. If one is bad, those before it stay learnt."""
+        with self._guard.changing():
             if not self._model:
                 self._use(Model.untrained(_model_flags(self.flags)))
             learner, n_lines = self._started().engine.learner, 0
@@ -121,7 +119,7 @@ class VWModel(Estimator):
         return self.predict([line]).item()
 
     def predict(self, lines: Lines) -> NDArray[Any]:
-        pieces = [_done(a, a.predictions) for a in self._answers(lines, learning=False)]
+        pieces = [_done(a, a.predictions) for a in self._scored(lines)]
         values = np.concatenate([np.empty(0), *pieces])
         return self.classes_[values.astype(int)] if self._predictor.classes else values
 
@@ -136,7 +134,7 @@ class VWModel(Estimator):
         if settings.loss != "logistic":
             raise SettingsError(f"probabilities need logistic loss, not {settings.loss} loss")
         classes, pieces = self._predictor.classes, [np.empty((0, len(self.classes_)))]
-        for answers in self._answers(lines, learning=False):
+        for answers in self._scored(lines):
             if classes:
                 each = classes.probabilities(answers.scores, answers.first)[0]
                 pieces.append(_done(answers, np.reshape(each, (-1, settings.outputs))))
@@ -145,12 +143,15 @@ class VWModel(Estimator):
                 pieces.append(np.column_stack([1 - positive, positive]))
         return np.concatenate(pieces)
 
+    def _scored(self, lines: Lines) -> Iterator[Answers]:
+        with self._guard.reading():
+            yield from self._answers(lines, learning=False)
+
     def _answers(self, lines: Lines, learning: bool) -> Iterator[Answers]:
         self._started()
         reader = self._readers[learning]
-        is_path = isinstance(lines, str | os.PathLike)
         try:
-            for batch in reader.batches([lines]) if is_path else _batches(reader, lines):  # type: ignore[list-item,arg-type]
+            for batch in _batches(reader, lines):
                 for answers in self._predictor.answers(batch, learning):
                     if answers.error:
                         raise answers.error
@@ -170,8 +171,11 @@ def _done(answers: Answers, values: Any) -> NDArray[np.float64]:
     return np.asarray(values, np.float64)[answers.first : answers.scores.n_done]
 
 
-def _batches(reader: TextReader, lines: Iterable[Line]) -> Iterator[Batch]:
+def _batches(reader: TextReader, lines: Lines) -> Iterator[Batch]:
     """Each line must give one row, or predictions would not line up with their lines."""
+    if isinstance(lines, str | os.PathLike):
+        yield from reader.batches([lines])
+        return
     remaining, n_lines = iter(lines), 0
     while some := list(islice(remaining, _LINES_AT_A_TIME)):
         parsed = reader.parse(b"".join(map(_with_line_end, some)))

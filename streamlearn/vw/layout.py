@@ -66,14 +66,14 @@ def options(flags: Flags, names: Collection[str]) -> bytes:
     words = []
     for name in sorted(flags.keys() & names, key=lambda name: (name in _GROUP_SETS, name)):
         values = flags[name] if isinstance(flags[name], list) else [flags[name]]
-        for value in sorted(set("".join(values))) if name in _GROUP_SETS else values:
+        for value in ["".join(sorted(set("".join(values))))] if name in _GROUP_SETS else values:
             words += [f"--{name}".encode(), *([] if value is True else [_spelled(name, value)])]
     return b"".join(b" " + word for word in words)
 
 
 def _spelled(name: str, value: Any) -> bytes:
     if isinstance(value, float):
-        return b"%.15g" % struct.unpack("f", struct.pack("f", value))
+        return b"%.15g" % struct.unpack("f", struct.pack("f", value))[0]
     if name in _OF_GROUPS:  # options are split at white space
         return re.sub(rb"[\0- \\]", lambda byte: b"\\x%02x" % byte[0][0], value.encode("latin-1"))
     return os.fsencode(str(value))

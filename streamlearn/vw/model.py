@@ -17,6 +17,7 @@ _RULE_FLAGS = ("ftrl", "coin", *GRADIENT_FLAGS)
 _FAMILIES = ((*LETTER_TERMS, FULL_NAMES), _RULE_FLAGS, ("ignore", "keep"))
 # These decide what each weight stands for. Their values are those of a model without them.
 _FIXED = {"bit_precision": 18, "hash": "strings", "hash_seed": 0, "oaa": None, "lrq": None}
+_OF_THE_TABLE = ("loss_since_last_row", "labelled_at_last_row", "next_row_at")
 _CONSTANT_HASH = 11650396
 
 
@@ -31,7 +32,7 @@ class Counters(NamedTuple):
     rows: int = 0
     features: int = 0
     passes: int = 0
-    loss_since_last_row: float = 0.0  # these three belong to the progress table
+    loss_since_last_row: float = 0.0
     labelled_at_last_row: float = 0.0
     next_row_at: float = 0.0
 
@@ -39,6 +40,7 @@ class Counters(NamedTuple):
 class Model:
     def __init__(self, engine: Engine, flags: Flags, counters: Counters | None = None) -> None:
         self.engine, self.flags, self.counters = engine, flags, counters or Counters()
+        self.inferred: set[str] = set()  # those of the flags that the data has decided
 
     @classmethod
     def untrained(cls, flags: Flags, scoring_only: bool = False) -> "Model":
@@ -58,7 +60,9 @@ class Model:
         if not resumable:
             arrays = {name: arrays[name] for name in ("slots", "weight") if name in arrays}
         kept = {name: self.flags[name] for name in sorted(self.flags.keys() & KEPT_NAMES)}
-        state = {"flags": kept, "engine": engine, "counters": self.counters._asdict()}
+        # Without the table's place, so that --quiet and -P do not change the file.
+        counters = {k: v for k, v in self.counters._asdict().items() if k not in _OF_THE_TABLE}
+        state = {"flags": kept, "engine": engine, "counters": counters}
         return state | {"resumable": resumable}, arrays
 
     def write(self, file: BinaryIO, resumable: bool = True) -> None:

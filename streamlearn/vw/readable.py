@@ -33,7 +33,8 @@ def _header(model: Model, resumable: bool) -> bytes:
     for name, title in (("ngram", b"ngram"), ("skips", b"skip")):
         entries = [entry.encode("latin-1") + b" " for entry in flags.get(name, ())]
         pieces += [b"%d %b:" % (len(entries), title), *entries, b"\n"]
-    pieces.append(b"options:%b\n" % layout.options(flags, layout.stored_names(resumable)))
+    stored = layout.stored_names(resumable) - model.inferred
+    pieces.append(b"options:%b\n" % layout.options(flags, stored))
     rest = f"Checksum: {layout.checksum(pieces)}\n:{resumable:d}\n"
     for name, value in layout.figures(model).items() if resumable else ():
         rest += f"{name} {value}\n" if layout.FIGURES[name] == "Q" else f"{name} {value:g}\n"

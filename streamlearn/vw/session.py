@@ -1,6 +1,5 @@
 """One run of the `vw` command: a model, the files that it writes, and the reports on it."""
 
-import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -48,6 +47,8 @@ class Session:
         self.passes = 0
         check_paths(given)
         self.model = self._first_model(given)
+        if not self.training:  # as in VW, where this keeps L2 from shrinking a row's base
+            self.model.engine.learner.settle()
         self.flags = flags = self.model.flags
         threads = 1 if "onethread" in flags else flags.get("threads") or default_threads()
         self.reader = TextReader(text_options(flags), threads)
@@ -74,8 +75,7 @@ class Session:
         with open(path, "rb") as file:
             if is_vw_binary(file):
                 return read_binary(file, path, given, self.say, scoring_only)
-            saved = ModelFile(file if file.seekable() else io.BytesIO(file.read()), path)
-            return Model.restored(saved, given, scoring_only)
+            return Model.restored(ModelFile(file, path), given, scoring_only)
 
     def process(self, batch: Batch) -> Iterator[Answers]:
         """Answers and learns the rows, counts them, and writes their outputs."""
