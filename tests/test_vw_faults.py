@@ -306,7 +306,7 @@ def test_doubtful_runs_draw_a_warning(content, flags, words):
 
 
 def test_a_sound_quiet_run_prints_nothing():
-    assert ours("d.vw --quiet -q ab --passes 3 --loss_function logistic") == ""
+    assert ours("d.vw --quiet -q bc --passes 3 --loss_function logistic") == ""
 
 
 def test_reported_cases(shared):
