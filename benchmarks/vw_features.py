@@ -58,8 +58,8 @@ CASES = {
     "ftrl": Case(inputs.clicks, 1_000_000, "--ftrl -b 22"),
     "coin": Case(inputs.clicks, 1_000_000, "--coin -b 22"),
     "cubic": Case(profiles, 1_500_000, "--cubic uic"),
-    "lrq": Case(ratings, 2_000_000, "--lrq ui10 -b 20"),
-    "lrq-wide": Case(profiles, 1_500_000, "--lrq ui4 -b 20 -l 0.1"),
+    "lrq": Case(ratings, 2_000_000, "--lrq ui10 -b 20 -l 0.05"),
+    "lrq-wide": Case(profiles, 1_500_000, "--lrq ui4 -b 20 -l 0.05"),
     "invert_hash": Case(inputs.clicks, 300_000, f"--invert_hash {INPUTS}/names.txt"),
 }
 
