@@ -20,8 +20,18 @@ class Run(NamedTuple):
     log: str  # standard error
 
 
+def warm(path):
+    """Read a file into the page cache, which the system may have emptied since the last round."""
+    with open(path, "rb", buffering=0) as file:
+        buffer = bytearray(1 << 20)
+        while file.readinto(buffer):
+            pass
+
+
 def run_process(command, stdin=subprocess.DEVNULL):
-    """Time a whole process, start-up included."""
+    """Time a whole process, start-up included, with the files that it names in the page cache."""
+    for word in filter(os.path.isfile, map(str, command[1:])):
+        warm(word)
     with tempfile.NamedTemporaryFile("r") as peak:
         # A child's peak memory starts from its parent's, so a small program must start it.
         timed = ["/usr/bin/time", "-f", "%M", "-o", peak.name, *map(str, command)]
