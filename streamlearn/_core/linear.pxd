@@ -91,4 +91,4 @@ cdef class Learner:
     cdef process(self, Crossing crossing, Scores scores, bint learning)
 
 
-cdef raise_for_status(sl_status status, str where)
+cdef raise_for_status(sl_status status, str where, size_t max_features)

@@ -7,7 +7,8 @@ from libc.stdint cimport uint32_t
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
 from streamlearn._core.guard cimport Gate
 from streamlearn._core.linear cimport (
-    Crossing, Learner, Scores, raise_for_status, sl_learn, sl_score, sl_scores, sl_status,
+    Crossing, Learner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_learn, sl_score,
+    sl_scores, sl_status,
 )
 from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
 from streamlearn._core.row_encoder cimport (
@@ -322,5 +323,5 @@ cdef inline int check(int status) except -1:
     if status == NO_MEMORY:
         raise MemoryError
     if status:
-        raise_for_status(<sl_status>status, "the row")
+        raise_for_status(<sl_status>status, "the row", SL_MAX_ROW_FEATURES)
     return 0
