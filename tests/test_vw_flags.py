@@ -1,6 +1,7 @@
 """The flags for classes, derived features, factors and names give what Vowpal Wabbit gives."""
 
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,9 @@ import pytest
 
 from streamlearn._core import cpu
 from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.vw.flags import KEPT, PER_RUN
 from tests import vw_data
-from tests.command import run
+from tests.command import ROOT, run
 from tests.oracle import (
     assert_same_run,
     assert_same_text,
@@ -273,6 +275,19 @@ def test_a_model_remembers_that_its_classes_start_at_zero():
     ours("d.vw --oaa 3 -f m --export_vw exported")
     assert list(predictions(ours, "d.vw -t -i m")[:3]) == [0, 1, 2]
     assert list(predictions(theirs, "-d d.vw -t -i exported")[:3]) == [0, 1, 2]
+
+
+def test_a_late_label_0_draws_a_warning():
+    Path("d.vw").write_text("1 | b\n2 | c\n" * 60 + "0 | a\n")
+    assert "came after 120 lines" in ours("d.vw --oaa 3")
+    assert "came after" not in ours("d.vw --oaa 3 --indexing 0")
+
+
+def test_the_manual_lists_every_flag():
+    manual = (ROOT / "docs" / "vowpal-wabbit.md").read_text()
+    for section in (PER_RUN | KEPT).values():
+        for flag in section:
+            assert any(re.search(f"`{word}[` ]", manual) for word in flag.spellings.split()), flag
 
 
 def test_each_pass_can_be_saved():

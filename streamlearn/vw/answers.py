@@ -33,6 +33,7 @@ class Predictor:
         self.step: Step = model.engine.learner.advance
         self.gives_probabilities = "probabilities" in model.flags
         self.gives_each_class = self.gives_probabilities or "scores" in model.flags
+        self.lines_misread = 0  # as if the classes started at 1, before a label 0 came
         self.classes: report.Classes | None = None
         if "oaa" in model.flags:
             self._name_classes()
@@ -85,6 +86,7 @@ class Predictor:
             self._model.inferred.add("indexing")
             engine.configure(engine.settings._replace(first_class=int(flags["indexing"])))
             self._name_classes()
+            self.lines_misread = 0 if head["label"] else batch.lines_before + head["line"]
         first = first_class(flags)
         if first is None and learning:
             return report.find_label(batch, row + 1, 0, n_classes)

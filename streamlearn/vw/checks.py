@@ -98,6 +98,14 @@ def _shown(name: str) -> str:
     return repr(name.encode("latin-1").decode(errors="replace")[:60])
 
 
+def indexing_warnings(lines_misread: int) -> Iterator[str]:
+    if lines_misread >= _ENOUGH_ROWS:
+        yield (
+            f"the first label 0 came after {lines_misread:,} lines, which were learnt as if the "
+            "classes started at 1; run again with --indexing 0"
+        )
+
+
 def input_warnings(reader: TextReader) -> Iterator[str]:
     counts = reader.counts
     if counts["skipped_rows"]:

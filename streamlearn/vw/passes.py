@@ -13,7 +13,7 @@ from streamlearn.files import scratch_file
 from streamlearn.models.file import ModelFile
 from streamlearn.models.sgd import Engine
 from streamlearn.training.early_stopping import EarlyStopping
-from streamlearn.vw.checks import Checks, input_warnings
+from streamlearn.vw.checks import Checks, indexing_warnings, input_warnings
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Counters
 from streamlearn.vw.paths import cache_path
@@ -89,6 +89,7 @@ class Passes:
             if is_first and not self._only_converts:
                 self._require_something_learnt(total.labelled - before.labelled)
                 warn(self._checks.after_first_pass(total, session.training))
+                warn(indexing_warnings(session.predictor.lines_misread))
             session.model.engine.learner.turns += n_lines + 1  # in VW, a pass's end takes a turn
             self._end_pass(
                 total.held_loss - before.held_loss, total.held_weight - before.held_weight
