@@ -43,7 +43,7 @@ typedef struct {
     /* Derived from the positions by sl_kmeans_index(), with u = scale * (c - origin). */
     const double *origin; /* [d] any point amid the centres; zero if sparse */
     double *norms;        /* [k] |u|^2 */
-    float *panel;         /* [strip][d][SL_KMEANS_STRIP] -2 u; zero in the padding */
+    float *panel;         /* [strip][d][SL_KMEANS_STRIP] -2 u; zero in the padding. Only to label */
     float *bias;          /* [padded_k] |u|^2 less its rounding bound; infinite in the padding */
 } sl_centres;
 

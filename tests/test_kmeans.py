@@ -205,6 +205,16 @@ def test_forgetting_weights_rows_by_their_age():
     assert model.cluster_sizes_ == pytest.approx(weights.sum())
 
 
+def test_centres_at_rest_stay_the_means_of_their_rows_under_forgetting_and_gaps():
+    X = shuffled(blobs(30_000, 2, 3, spread=100)[0])
+    X[::3, 0] = np.nan
+    model = sl.KMeans(2, half_life=5000, sample_size=300).partial_fit(X)
+    weights = 0.5 ** (np.arange(30_000)[::-1] / 5000)[:, None] * np.eye(2)[model.predict(X)]
+    means = weights.T @ np.nan_to_num(X) / (weights.T @ ~np.isnan(X))
+    assert_allclose(model.cluster_centers_, means, atol=0.01)
+    assert_allclose(model.cluster_sizes_, weights.sum(axis=0), rtol=1e-3)
+
+
 def test_with_forgetting_the_centres_follow_a_change():
     (old, _), (new, means) = blobs(20_000, 4, 3), blobs(20_000, 4, 3, seed=1)
     model = sl.KMeans(4, half_life=500).partial_fit(shuffled(old)).partial_fit(shuffled(new))

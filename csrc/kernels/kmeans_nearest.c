@@ -93,12 +93,12 @@ SL_INLINE double distance(const sl_centres *c, size_t j, const sl_points *points
 
 SL_KERNEL(void, sl_kmeans_index, (sl_centres * c, size_t j), (c, j)) {
     const double *centre = c->positions + j * c->d;
-    float *slot = panel_at(c, j, 0);
+    float *slot = c->panel ? panel_at(c, j, 0) : NULL;
     double sums[4] = {0}; /* one sum would have to wait for each addition */
     for (size_t i = 0; i < c->d; i += 4)
         for (size_t lane = 0, at = i; lane < 4 && at < c->d; lane++, at++) {
             const double u = (centre[at] - c->origin[at]) * c->scale[at];
-            slot[at * STRIP] = (float)(-2 * u);
+            if (slot) slot[at * STRIP] = (float)(-2 * u);
             sums[lane] += u * u;
         }
     const double norm = (sums[0] + sums[1]) + (sums[2] + sums[3]);

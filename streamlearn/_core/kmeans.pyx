@@ -94,6 +94,8 @@ cdef aligned_floats(size_t count):
 
 
 cdef work_on(sl_labelling *job, bint waits):
+    if job.centres.panel == NULL:
+        raise ValueError("these centres were not made for labelling")
     cdef char *scratch = <char *>malloc(64 + sl_kmeans_scratch_floats(job.centres) * sizeof(float))
     if scratch == NULL:
         raise MemoryError
@@ -180,7 +182,7 @@ cdef class Centres:
     cdef object keep
     cdef readonly object positions, scale, mass, absent, pending, pull
 
-    def __init__(self, positions, scale, bint sparse):
+    def __init__(self, positions, scale, bint sparse, bint can_label=True):
         self.positions, self.scale = np.array(positions, np.float64, order="C"), scale
         k, d = self.positions.shape
         padded_k = k + -k % SL_KMEANS_STRIP
@@ -188,13 +190,16 @@ cdef class Centres:
         self.absent, self.pull = np.zeros((k, d)), np.zeros((k, d))
         origin = np.zeros(d) if sparse else np.sort(self.positions[:: 1 + k // 16], axis=0)
         origin = origin if sparse else origin[len(origin) // 2]
-        panel, bias = aligned_floats(padded_k * d), np.full(padded_k, np.inf, np.float32)
+        panel = aligned_floats(padded_k * d) if can_label else None
+        bias = np.full(padded_k, np.inf, np.float32)
         self.keep = origin, norms, panel, bias
         self.c = sl_centres(
             k, d, padded_k, sparse, doubles(self.positions, k * d), doubles(scale, d),
             doubles(self.mass, k), doubles(self.absent, k * d), doubles(self.pending, k),
             doubles(self.pull, k * d), doubles(origin, d), doubles(norms, k),
-            <float *>address(panel, padded_k * d, "f"), <float *>address(bias, padded_k, "f"))
+            NULL, <float *>address(bias, padded_k, "f"))
+        if can_label:
+            self.c.panel = <float *>address(panel, padded_k * d, "f")
         with nogil:
             for j in range(self.c.k):
                 sl_kmeans_index(&self.c, j)

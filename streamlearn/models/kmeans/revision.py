@@ -10,6 +10,7 @@ from streamlearn.models.kmeans.search import Search, Solution
 
 _FLOWS_PER_CENTRE = 4  # the smaller ones are trickles across borders
 _FAR_TIGHTER = 4
+_AT_REST = 0.005  # the share of the weight that may have crossed a border
 _TINY = 1e-300
 
 
@@ -64,9 +65,16 @@ def unsampled(weights: Doubles, own: Doubles) -> Doubles:
     return np.maximum(weights - own, 1e-12 * weights + _TINY)
 
 
-def searched(search: Search, start: Doubles, k: int, effort: Effort, exact: bool) -> Solution:
-    """The best k centres that so much effort finds."""
-    found = search.solution(start)
+def is_at_rest(sample: Sample, old: Origins, found: Solution) -> bool:
+    """Whether the centres still have their rows, so that a step of Lloyd's would change little."""
+    moved = sample.total(old.labels != found.labels)
+    all_have_rows = np.bincount(found.labels, minlength=found.k).all()
+    return bool(all_have_rows and moved < _AT_REST * sample.weights.sum())
+
+
+def searched(search: Search, found: Solution, k: int, effort: Effort, exact: bool) -> Solution:
+    """The best k centres that so much effort finds, beginning with those `found`."""
+    start = found.centres.positions
     if not effort.most and found.k == k:
         return search.polished(found, 1)
     size = max(effort.rows, effort.rows_per_centre * k)
@@ -92,7 +100,8 @@ def succeeding(
     positions = means.positions
     if not exact:
         errors = _inherited_errors(search, old, found, flows)
-        positions = positions + errors / np.maximum(means.mass, _TINY)[:, None]
+        errors /= np.maximum(means.mass, _TINY)[:, None]
+        positions = np.add(positions, errors, out=errors)
     order = _numbering([] if renumber else flows.largest(search.sample.weights), means.mass)
     centres = search.centres(positions[order])
     centres.mass[:] = means.mass[order]
@@ -111,7 +120,8 @@ def _inherited_errors(search: Search, old: Origins, found: Solution, flows: _Flo
     """
     points, k = search.sample.points, len(old.centres)
     sampled = search.means(old.centres.positions, old.labels)
-    errors = (old.centres.positions - sampled.positions) * sampled.mass[:, None]
+    errors = old.centres.positions - sampled.positions
+    errors *= sampled.mass[:, None]
 
     doubtful = Sample(points, unsampled(search.sample.weights, old.own))
     middles = search.means(old.centres.positions, old.labels, doubtful.weights)

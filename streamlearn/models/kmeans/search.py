@@ -88,7 +88,7 @@ class Search:
 
     def means(self, positions: Doubles, labels: Labels, weights: Doubles | None = None) -> Centres:
         """The mean and mass of each label's rows. `positions` fills in where they have no value."""
-        centres = self.centres(positions)
+        centres = Centres(positions, self.scale, self.sample.points.sparse, can_label=False)
         centres.add(self.sample.points, labels, self.sample.weights if weights is None else weights)
         centres.move()
         return centres

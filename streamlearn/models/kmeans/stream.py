@@ -22,6 +22,7 @@ from streamlearn.models.kmeans.revision import (
     THOROUGH,
     Effort,
     Origins,
+    is_at_rest,
     searched,
     succeeding,
     unsampled,
@@ -185,9 +186,16 @@ class Stream:
             self.tally = Tally(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
             return
         search = self._search(sample)
-        found = searched(search, self.centres.positions, self.k, effort, self.exact)
+        found = search.solution(self.centres.positions)
         draft = copy.copy(self)  # so that an interruption leaves the stream whole
-        draft.centres, labels = succeeding(search, origins, found, self.exact, renumber)
+        if effort is IN_PASSING and found.k == self.k and is_at_rest(sample, origins, found):
+            draft.centres, labels = found.centres, origins.labels
+            draft.centres.mass[:] = self.centres.mass / tally.boost
+            if not self.centres.sparse:
+                draft.centres.absent[:] = self.centres.absent / tally.boost
+        else:
+            found = searched(search, found, self.k, effort, self.exact)
+            draft.centres, labels = succeeding(search, origins, found, self.exact, renumber)
         draft.settled = effort in (ON_DEMAND, THOROUGH)
         draft._resample(search, origins.own, labels, found.distances)
         vars(self).update(vars(draft))
