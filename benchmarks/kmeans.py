@@ -107,7 +107,7 @@ def stream():
     for k, d, n in SHAPES:
         X = blobs(k, d, n)
         contenders = streaming(k, X) | {"faiss": partial(with_faiss, k, X)}
-        print_race(f"{k}, {d}, {n:,}", X, contenders, rounds=5 if k * d < 10_000 else 1)
+        print_race(f"{k}, {d}, {n:,}", X, contenders, rounds=3 if k * d < 10_000 else 1)
 
 
 def awkward():

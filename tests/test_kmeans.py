@@ -109,6 +109,12 @@ def test_one_pass_is_within_two_percent_of_batch_kmeans(shared, name, standardiz
         assert np.median([inertia(X / unit, C / unit) for C in found]) < 1.02 * batch.inertia_
 
 
+def test_a_small_table_gets_its_best_split_with_any_seed(shared):
+    X = pd.read_csv(shared / "data" / "mtcars.csv").select_dtypes("number")
+    best = cluster.KMeans(2, n_init=50, random_state=0).fit(X).inertia_
+    assert_allclose([sl.KMeans(2, seed=seed).fit(X).inertia_ for seed in range(12)], best)
+
+
 @pytest.mark.parametrize("order", [shuffled, np.asarray])
 @pytest.mark.parametrize("spread", [10, 1e6])
 def test_a_stream_far_longer_than_its_sample_finds_every_cluster(order, spread):

@@ -14,6 +14,7 @@ TRIAL_TOLERANCE = 1e-3
 SEEDING_ROWS = 1024
 SEEDING_ROWS_PER_CENTRE = 8
 CONFIRMATIONS = 4  # fresh starts that must find the best cost again, to end the search early
+FEW_ROWS = 256  # among so few, one row on the wrong side of a border counts, and trials are cheap
 USE_RATIO = 3  # centres are dropped together only if they are about as useless
 LONG_STRIDE = 1.9  # below 2, a step cannot raise the cost
 
@@ -174,7 +175,7 @@ class Search:
 
     def _is_clear(self, now: Solution) -> bool:
         """Whether every centre is worth far more than a new one could save in any cluster."""
-        if now.cost == 0 or now.k == 1:
+        if now.cost == 0 or now.k == 1 or len(self.sample) <= FEW_ROWS:
             return now.cost == 0
         costs = self.sample.by_cluster(now.labels, now.k, now.distances)
         return bool(self._use(now)[0].min() > 2 * costs.max())
