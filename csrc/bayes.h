@@ -42,6 +42,7 @@ typedef struct {
     int64_t *binary;          /* [stride]: true until a number is neither 0 nor 1 */
     double *parabolas;        /* [width][3][stride]: see sl_bayes_prepare() */
     const double *prior;      /* [width], or NULL for `weights` */
+    double *log_prior;        /* [width]: see sl_bayes_prepare() */
     sl_bag *bags;
     size_t n_bags, n_cells;
     uint32_t mask; /* a feature's key is its hash under this */
@@ -59,17 +60,25 @@ typedef struct {
     const float *values;
 } sl_bayes_row;
 
+SL_INLINE size_t sl_bag_planes(const sl_bag *bag) {
+    return bag->likelihood == SL_GAUSSIAN ? SL_N_MOMENTS : 1;
+}
+
 SL_INLINE size_t sl_bag_stride(const sl_bayes *m, const sl_bag *bag) {
-    return m->width * (bag->likelihood == SL_GAUSSIAN ? SL_N_MOMENTS : 1);
+    return m->width * sl_bag_planes(bag);
 }
 
 SL_INLINE bool sl_bag_lacks(const sl_bag *bag, uint32_t hash) {
     return (hash & bag->missing_mask) == bag->missing;
 }
 
+SL_INLINE size_t sl_bag_home(const sl_bag *bag, uint32_t key) {
+    return (uint64_t)(key * 0x9e3779b1u) * bag->capacity >> 31;
+}
+
 /* The key's entry, or the empty one where it belongs. The bag must have some capacity. */
 SL_INLINE sl_bag_entry *sl_bag_find(const sl_bag *bag, uint32_t key) {
-    size_t at = (uint64_t)(key * 0x9e3779b1u) * bag->capacity >> 31;
+    size_t at = sl_bag_home(bag, key);
     while (bag->index[at].place && bag->index[at].key != key)
         at = (at + 1) & (2 * bag->capacity - 1);
     return &bag->index[at];
@@ -109,9 +118,13 @@ SL_INLINE sl_moments sl_moments_join(sl_moments a, sl_moments b) {
 
 /* Those that return a bool give false without memory, and have then changed nothing. */
 bool sl_bag_reserve(const sl_bayes *m, sl_bag *bag, size_t more);
-/* Adds features, as laid out in a bag. Those whose keys are equal under the mask become one. */
-bool sl_bag_merge(sl_bayes *m, sl_bag *bag, const uint32_t *keys, const double *cells, size_t n);
-void sl_bag_clear(sl_bayes *m, sl_bag *bag);
+/* Adds n features, laid out as in a bag of `width` classes. Those whose keys are equal
+ * under the mask become one. */
+bool sl_bag_merge(sl_bayes *m, sl_bag *bag, const uint32_t *keys, const double *cells, size_t n,
+                  size_t width);
+/* Lays the bags out for more classes or a shorter mask. The borrowed arrays must then follow. */
+bool sl_bayes_rebuild(sl_bayes *m, size_t width, uint32_t mask);
+void sl_bag_free(sl_bag *bag);
 /* Divides every weight by the gain, which becomes 1. */
 void sl_bayes_rescale(sl_bayes *m);
 /* Points `row` at the features of a batch's row; its `ranges` has room for every bag. */

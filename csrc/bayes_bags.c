@@ -19,29 +19,46 @@ bool sl_bag_reserve(const sl_bayes *m, sl_bag *bag, size_t more) {
     return true;
 }
 
-bool sl_bag_merge(sl_bayes *m, sl_bag *bag, const uint32_t *keys, const double *cells, size_t n) {
+bool sl_bag_merge(sl_bayes *m, sl_bag *bag, const uint32_t *keys, const double *cells, size_t n,
+                  size_t width) {
     if (!sl_bag_reserve(m, bag, n)) return false;
-    const size_t width = m->width;
-    for (size_t i = 0; i < n; i++, cells += sl_bag_stride(m, bag)) {
+    for (size_t i = 0; i < n; i++, cells += width * sl_bag_planes(bag)) {
         double *to = sl_bag_cells(m, bag, keys[i] & m->mask);
         for (size_t k = 0; k < width; k++) {
             if (bag->likelihood != SL_GAUSSIAN) {
                 to[k] += cells[k];
                 continue;
             }
-            const sl_moments old = sl_moments_at(to + k, width);
-            sl_moments_put(to + k, width, sl_moments_join(old, sl_moments_at(cells + k, width)));
+            const sl_moments old = sl_moments_at(to + k, m->width);
+            sl_moments_put(to + k, m->width, sl_moments_join(old, sl_moments_at(cells + k, width)));
         }
     }
     return true;
 }
 
-void sl_bag_clear(sl_bayes *m, sl_bag *bag) {
-    m->n_cells -= bag->size * sl_bag_stride(m, bag);
-    free(bag->index), free(bag->keys), free(bag->cells);
-    bag->index = NULL, bag->keys = NULL, bag->cells = NULL;
-    bag->size = bag->capacity = 0;
+bool sl_bayes_rebuild(sl_bayes *m, size_t width, uint32_t mask) {
+    sl_bayes new = *m;
+    new.width = width, new.mask = mask, new.n_cells = 0;
+    sl_bag *bags = malloc((m->n_bags + 1) * sizeof *bags);
+    bool fitted = bags;
+    size_t made = 0;
+    for (; fitted && made < m->n_bags; made++) {
+        const sl_bag *old = &m->bags[made];
+        sl_bag *bag = &bags[made];
+        *bag = *old, bag->size = bag->capacity = 0;
+        bag->index = NULL, bag->keys = NULL, bag->cells = NULL;
+        fitted = sl_bag_merge(&new, bag, old->keys, old->cells, old->size, m->width);
+    }
+    for (size_t b = 0; b < made; b++) {
+        sl_bag_free(fitted ? &m->bags[b] : &bags[b]);
+        if (fitted) m->bags[b] = bags[b];
+    }
+    free(bags);
+    if (fitted) *m = new;
+    return fitted;
 }
+
+void sl_bag_free(sl_bag *bag) { free(bag->index), free(bag->keys), free(bag->cells); }
 
 /* Of `planes` runs of `length`, all but the means. */
 static void scale_planes(double *values, size_t planes, size_t length, double factor) {

@@ -148,7 +148,7 @@ def test_vectors_dates_and_mixed_cells_each_tell_the_class():
     [
         ("abc", [], "a.csv:152: expected a number in column 'price', found 'abc'"),
         ("1e200", [], "a.csv:152: the number in column 'price' is beyond"),
-        ("-1", ["--likelihood", "multinomial"], "a.csv:152: a column has a negative value"),
+        ("-1", ["--likelihood", "multinomial"], "a.csv:152: Negative values in data"),
     ],
 )
 def test_a_bad_row_stops_the_run_or_is_skipped(cell, options, message):

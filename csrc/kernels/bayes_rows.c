@@ -8,6 +8,7 @@
 
 #define MAX_GAIN 0x1p200
 #define MIN_VARIANCE 1e-300
+#define NEGLIGIBLE -100 /* as a logarithm beside 0; exp() is slow where it underflows */
 #define MIN_TERM -1e290 /* so that no sum of terms is infinite */
 
 enum { CENTRE, CURVATURE, PEAK }; /* log density = peak + curvature * (x - centre)^2 */
@@ -141,6 +142,7 @@ SL_INLINE void learn_numbers(sl_bayes *m, const double *numbers, size_t label, d
 SL_INLINE void learn_bag(sl_bayes *m, sl_bag *bag, const feature *list, size_t n, size_t label,
                          double weight) {
     double total = 0;
+    for (size_t i = 0; i < n; i++) __builtin_prefetch(bag->index + sl_bag_home(bag, list[i].key));
     for (const feature *f = list; f < list + n; f++) {
         double *cell = sl_bag_cells(m, bag, f->key) + label;
         if (bag->likelihood == SL_GAUSSIAN) {
@@ -233,6 +235,9 @@ static void prepare_bag(const sl_bayes *m, sl_bag *bag) {
 }
 
 SL_KERNEL(void, sl_bayes_prepare, (sl_bayes * m), (m)) {
+    for (size_t k = 0; k < m->width; k++)
+        m->log_prior[k] =
+            m->weights[k] > 0 ? log((m->prior ? m->prior : m->weights)[k]) : -INFINITY;
     for (size_t first = 0; first < m->n_numbers; first += SL_BAYES_LANES) prepare_numbers(m, first);
     for (size_t b = 0; b < m->n_bags; b++) prepare_bag(m, &m->bags[b]);
 }
@@ -269,8 +274,8 @@ SL_INLINE void score_numbers(const sl_bayes *m, const double *numbers, double *s
  *     complement   the inverse of that, for all the other classes together (Rennie et al. 2003)
  *     Bernoulli    (c + a) / (T - c + a), its odds */
 SL_INLINE void score_counts(const sl_bayes *m, const sl_bag *bag, const feature *list, size_t n,
-                            double *scores) {
-    const size_t width = m->width, most = width < CHUNK ? CHUNK / width : 1;
+                            const size_t width, double *restrict scores) {
+    const size_t most = width < CHUNK ? CHUNK / width : 1;
     const double alpha = m->alpha * m->gain, sign = bag->likelihood == SL_COMPLEMENT ? -1 : 1;
     double logs[most * width], total = 0;
     for (size_t count; n; list += count, n -= count) {
@@ -304,30 +309,32 @@ SL_INLINE void score_bag(const sl_bayes *m, const sl_bag *bag, feature *list, si
     size_t known = 0;
     for (size_t i = 0; i < n; i++) { /* from here on, a key is the feature's place */
         const uint32_t place = sl_bag_find(bag, list[i].key)->place;
+        __builtin_prefetch(bag->cells + (place - (place != 0)) * m->width);
         list[known] = (feature){place - 1, list[i].value}, known += place != 0;
     }
     for (size_t k = 0; k < m->width && counts_rows(bag); k++) scores[k] += bag->terms[k];
-    if (bag->likelihood != SL_GAUSSIAN) return score_counts(m, bag, list, known, scores);
-    for (size_t i = 0; i < known; i++) add_gaussian(m, bag, list[i].key, list[i].value, 1, scores);
+    if (bag->likelihood == SL_GAUSSIAN)
+        for (size_t i = 0; i < known; i++)
+            add_gaussian(m, bag, list[i].key, list[i].value, 1, scores);
+    else if (m->width == 2) /* as a constant, it unrolls the loops */
+        score_counts(m, bag, list, known, 2, scores);
+    else
+        score_counts(m, bag, list, known, m->width, scores);
 }
 
 SL_KERNEL(bool, sl_bayes_score, (const sl_bayes *m, const sl_bayes_row *row, double *scores),
           (m, row, scores)) {
     feature small[CHUNK], *list = new_list(m, row, small);
     if (!list) return false;
-    memset(scores, 0, m->width * sizeof *scores);
+    memcpy(scores, m->log_prior, m->width * sizeof *scores);
     score_numbers(m, row->numbers, scores);
     for (size_t b = 0; b < m->n_bags; b++)
         score_bag(m, &m->bags[b], list, listed(m, row, b, list), scores);
     if (list != small) free(list);
-    const double *prior = m->prior ? m->prior : m->weights;
     double top = -INFINITY, sum = 0;
-    for (size_t k = 0; k < m->width; k++) {
-        scores[k] += m->weights[k] > 0 ? log(prior[k]) : -INFINITY;
-        top = at_least(scores[k], top);
-    }
+    for (size_t k = 0; k < m->width; k++) top = at_least(scores[k], top);
     if (top == -INFINITY) top = 0, memset(scores, 0, m->width * sizeof *scores); /* no class yet */
-    for (size_t k = 0; k < m->width; k++) sum += exp(scores[k] -= top);
-    for (size_t k = 0; k < m->width; k++) scores[k] -= log(sum);
+    for (size_t k = 0; k < m->width; k++) sum += exp(at_least(scores[k] -= top, NEGLIGIBLE));
+    for (size_t k = 0; k < m->width; k++) scores[k] -= logarithm(sum);
     return true;
 }

@@ -25,6 +25,7 @@ cdef extern from "bayes.h" nogil:
         int64_t *binary
         double *parabolas
         const double *prior
+        double *log_prior
         sl_bag *bags
         uint32_t mask
         double alpha, var_smoothing, gain, growth
@@ -35,9 +36,10 @@ cdef extern from "bayes.h" nogil:
         sl_range *ranges
         const uint32_t *hashes
         const float *values
-    size_t sl_bag_stride(const sl_bayes *, const sl_bag *)
-    bint sl_bag_merge(sl_bayes *, sl_bag *, const uint32_t *, const double *, size_t)
-    void sl_bag_clear(sl_bayes *, sl_bag *)
+    size_t sl_bag_planes(const sl_bag *)
+    bint sl_bag_merge(sl_bayes *, sl_bag *, const uint32_t *, const double *, size_t, size_t)
+    bint sl_bayes_rebuild(sl_bayes *, size_t, uint32_t)
+    void sl_bag_free(sl_bag *)
     void sl_bayes_locate(const sl_bayes *, const sl_batch *, size_t, sl_bayes_row *)
     size_t sl_bayes_check(const sl_bayes *, const sl_bayes_row *)
     bint sl_bayes_learn(sl_bayes *, const sl_bayes_row *, size_t, double)
@@ -51,4 +53,5 @@ cdef class Statistics:
     cdef object parabolas, terms, prior
     cdef bint is_prepared
     cdef public size_t most_cells
+    cdef sl_bag *bag(self, size_t index) except NULL
     cdef void prepare(self) noexcept nogil

@@ -15,18 +15,19 @@ class Statistics:
     binary: NDArray[np.int64]
     totals: _Floats
     most_cells: int
-    scales: tuple[int, float]
-    """The mask and the gain."""
+    gain: float
+    mask: int
+    """Setting a shorter one joins the features whose keys become equal."""
     @property
     def n_cells(self) -> int: ...
     def configure(
         self, alpha: float, var_smoothing: float, growth: float, prior: list[float] | None
     ) -> None: ...
     def resize(self, width: int, n_numbers: int, bags: list[Any]) -> None:
-        """Make room for more classes, numbers or bags. For more classes, bags must be empty."""
+        """Make room for more classes, numbers or bags."""
 
-    def features(self, index: int, take: bool = False) -> tuple[NDArray[np.uint32], _Floats]:
-        """A copy of a bag's keys and cells. With `take`, the bag is left empty."""
+    def features(self, index: int) -> tuple[NDArray[np.uint32], _Floats]:
+        """A copy of a bag's keys and cells."""
 
     def add_features(self, index: int, keys: NDArray[np.uint32], cells: _Floats) -> None: ...
     def check(self, numbers: _Floats, batch: Batch | None) -> NDArray[np.int64]:

@@ -67,7 +67,7 @@ cdef class Statistics:
     def __dealloc__(self):
         cdef size_t b
         for b in range(self.c.n_bags):
-            sl_bag_clear(&self.c, &self.c.bags[b])
+            sl_bag_free(&self.c.bags[b])
         free(self.c.bags)
 
     @property
@@ -75,17 +75,27 @@ cdef class Statistics:
         return self.c.n_cells
 
     @property
-    def scales(self):
-        return self.c.mask, self.c.gain
+    def gain(self):
+        return self.c.gain
 
-    @scales.setter
-    def scales(self, scales):
-        self.c.mask, self.c.gain = scales
+    @gain.setter
+    def gain(self, double gain):
+        self.c.gain, self.is_prepared = gain, False
+
+    @property
+    def mask(self):
+        return self.c.mask
+
+    @mask.setter
+    def mask(self, uint32_t mask):
+        self.is_prepared = False
+        if not sl_bayes_rebuild(&self.c, self.c.width, mask):
+            raise MemoryError
 
     def configure(self, double alpha, double var_smoothing, double growth, prior):
         self.c.alpha, self.c.var_smoothing, self.c.growth = alpha, var_smoothing, growth
-        self.prior = None if prior is None else grown(np.array(prior, float), (self.c.width,))
-        self.c.prior = NULL if prior is None else <double *>address(self.prior)
+        prior = None if prior is None else grown(np.array(prior, float), (self.c.width,))
+        self.prior, self.c.prior = prior, NULL if prior is None else <double *>address(prior)
         self.is_prepared = False
 
     def resize(self, size_t width, size_t n_numbers, list bags):
@@ -99,14 +109,12 @@ cdef class Statistics:
         if (width, stride, n_bags) == (self.c.width, self.c.stride, self.c.n_bags):
             self.c.n_numbers = n_numbers
             return
-        if width > self.c.width and self.c.n_cells:
-            raise ValueError("the bags must be emptied first")
-        arrays = (
-            grown(self.weights, (width,)), grown(self.moments, (width, SL_N_MOMENTS, stride)),
-            grown(self.binary, (stride,), 1), grown(self.totals, (n_bags, width)),
-            np.zeros((width, SL_N_MOMENTS, stride)), np.zeros((n_bags, width)),
-            None if self.prior is None else grown(self.prior, (width,)),
-        )
+        # All that can fail or be interrupted comes before the first change.
+        weights, binary = grown(self.weights, (width,)), grown(self.binary, (stride,), 1)
+        moments = grown(self.moments, (width, SL_N_MOMENTS, stride))
+        totals, terms = grown(self.totals, (n_bags, width)), np.zeros((n_bags + 1, width))
+        parabolas = np.zeros_like(moments)
+        prior = None if self.prior is None else grown(self.prior, (width,))
         cdef sl_bag *all_bags = <sl_bag *>realloc(self.c.bags, (n_bags + 1) * sizeof(sl_bag))
         if not all_bags:
             raise MemoryError
@@ -117,42 +125,40 @@ cdef class Statistics:
             bag.group, bag.position = given.group, given.position
             bag.missing_mask, bag.missing = given.missing_mask, given.missing
             bag.optional, bag.repeats = given.optional, given.repeats
-        for b in range(self.c.n_bags if width > self.c.width else 0):
-            sl_bag_clear(&self.c, &all_bags[b])  # its spare room is of the old width
-        (self.weights, self.moments, self.binary, self.totals, self.parabolas, self.terms,
-         self.prior) = arrays
-        self.c.width, self.c.n_numbers, self.c.stride, self.c.n_bags = width, n_numbers, stride, n_bags
-        self.c.weights, self.c.moments = <double *>address(self.weights), <double *>address(self.moments)
-        self.c.binary, self.c.parabolas = <int64_t *>address(self.binary), <double *>address(self.parabolas)
-        self.c.prior = NULL if self.prior is None else <double *>address(self.prior)
-        cdef double *totals = <double *>address(self.totals)
-        cdef double *terms = <double *>address(self.terms)
+        if width > self.c.width and not sl_bayes_rebuild(&self.c, width, self.c.mask):
+            raise MemoryError
+        self.c.n_numbers, self.c.stride, self.c.n_bags = n_numbers, stride, n_bags
+        self.weights, self.c.weights = weights, <double *>address(weights)
+        self.moments, self.c.moments = moments, <double *>address(moments)
+        self.binary, self.c.binary = binary, <int64_t *>address(binary)
+        self.parabolas, self.c.parabolas = parabolas, <double *>address(parabolas)
+        self.prior, self.c.prior = prior, NULL if prior is None else <double *>address(prior)
+        self.totals, self.terms, self.c.log_prior = totals, terms, <double *>address(terms[n_bags])
         for b in range(n_bags):
-            all_bags[b].totals, all_bags[b].terms = totals + b * width, terms + b * width
+            all_bags[b].totals = <double *>address(totals[b])
+            all_bags[b].terms = <double *>address(terms[b])
 
-    def features(self, size_t index, bint take=False):
+    cdef sl_bag *bag(self, size_t index) except NULL:
         if index >= self.c.n_bags:
             raise IndexError(index)
-        cdef sl_bag *bag = &self.c.bags[index]
+        return &self.c.bags[index]
+
+    def features(self, size_t index):
+        cdef sl_bag *bag = self.bag(index)
         keys = np.empty(bag.size, np.uint32)
-        cells = np.empty((bag.size, sl_bag_stride(&self.c, bag) // self.c.width, self.c.width))
+        cells = np.empty((bag.size, sl_bag_planes(bag), self.c.width))
         if bag.size:
             memcpy(address(keys), bag.keys, keys.nbytes)
             memcpy(address(cells), bag.cells, cells.nbytes)
-        if take:
-            sl_bag_clear(&self.c, bag)
         return keys, cells
 
-    def add_features(self, size_t index, const uint32_t[::1] keys not None, cells):
-        if index >= self.c.n_bags:
-            raise IndexError(index)
-        cdef sl_bag *bag = &self.c.bags[index]
-        shape = len(keys), sl_bag_stride(&self.c, bag) // self.c.width, self.c.width
-        if cells.shape[:2] != shape[:2]:
+    def add_features(self, size_t index, const uint32_t[::1] keys, const double[:, :, ::1] cells):
+        cdef sl_bag *bag = self.bag(index)
+        cdef size_t count = cells.shape[0], planes = cells.shape[1], width = cells.shape[2]
+        if count != <size_t>keys.shape[0] or planes != sl_bag_planes(bag) or width > self.c.width:
             raise ValueError("the cells do not fit the bag")
-        cells = np.ascontiguousarray(cells if cells.shape == shape else grown(cells, shape), float)
         self.is_prepared = False
-        if not sl_bag_merge(&self.c, bag, &keys[0], <double *>address(cells), len(keys)):
+        if not sl_bag_merge(&self.c, bag, &keys[0], &cells[0, 0, 0], count, width):
             raise MemoryError
 
     cdef void prepare(self) noexcept nogil:

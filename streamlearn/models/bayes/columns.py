@@ -1,8 +1,7 @@
 """Which likelihood each column gets, and how a block becomes what csrc/bayes.h takes."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,52 +43,78 @@ class Rows(NamedTuple):
         return Rows(self.numbers[rows], None if self.batch is None else taken(self.batch, rows))
 
 
+class Column(NamedTuple):
+    field: Field
+    number: int = -1  # its place among those that have moments
+    bag: int = -1
+    coding: Coding | None = None
+
+
+class Layout(NamedTuple):
+    """What reads a block, for the columns that there were at one time."""
+
+    schema: Schema
+    numbers: list[Field]
+    encoding: Encoding | None
+
+    def read(self, block: Block) -> Rows:
+        """Some bad rows leave the block; `Columns.checked` finds the rest."""
+        batch = self.encoding.encode(block) if self.encoding else None
+        indices = [require(block, field) for field in self.numbers]
+        chosen = np.array([index for index in indices if index is not None], np.uint32)
+        numbers, misfits = block.table.numbers(chosen, block.rows)  # a misfit is infinite
+        if len(chosen) < len(indices):
+            found, numbers = numbers, np.full((len(block), len(indices)), np.nan)
+            numbers[:, [index is not None for index in indices]] = found
+        if misfits:
+            numbers[np.isinf(numbers) & [field.kind == "mixed" for field in self.numbers]] = np.nan
+        return Rows(numbers, batch)
+
+
 class Columns:
     """Columns can be added at any time, and those already there keep their places."""
 
-    def __init__(self, schema: Schema, likelihood: str) -> None:
-        self.roles, self.likelihood = replace(schema, fields=()), likelihood
-        self.fields: list[Field] = []
-        self.numbers: list[Field] = []  # those that have moments
-        self.codings: list[Coding] = []
+    def __init__(self, roles: Schema, likelihood: str, ngrams: int, is_open: bool) -> None:
+        self.roles, self.likelihood, self.ngrams = replace(roles, fields=()), likelihood, ngrams
+        self.is_open = is_open  # whether they may come and go
+        self.all: list[Column] = []
         self.bags: list[Bag] = []
+        self.n_numbers = 0
+        self._layout = Layout(self.roles, [], None)
 
-    @classmethod
-    def fitted(cls, sample: Sample, schema: Schema, likelihood: str, ngrams: int) -> Self:
-        columns = cls(schema, likelihood)
-        fields = [columns.adapted(field) for field in schema.fields]
-        others = replace(schema, fields=tuple(f for f in fields if f.kind != "numeric"))
-        encoding = fit_encoding(sample, others, ngrams=ngrams, tfidf=False, bins=False)
-        codings = {coding.name: coding for coding in encoding.codings}
-        signed = bool(schema.names("pairs", "hashed")) and _has_negatives(encoding, sample)
+    def add_sampled(self, sample: Sample, fields: Sequence[Field]) -> None:
+        if self.likelihood == "categorical":
+            numeric = ("numeric", "mixed")
+            fields = [replace(f, kind="categorical") if f.kind in numeric else f for f in fields]
+        others = Schema(tuple(field for field in fields if field.kind != "numeric"))
+        encoding = fit_encoding(sample, others, ngrams=self.ngrams, tfidf=False, bins=False)
+        # Whether names match in any case is not for the first few rows to settle.
+        codings = {c.name: replace(c, folds=c.folds and not self.is_open) for c in encoding.codings}
+        signed = bool(others.names("pairs", "hashed")) and _has_negatives(encoding, sample)
         for field in fields:
-            columns.add(field, codings.get(field.name), signed)
-        return columns
+            field = replace(field, optional=True) if self.is_open else field
+            self.add(field, codings.get(field.name), signed)
 
-    def adapted(self, field: Field) -> Field:
-        as_names = self.likelihood == "categorical" and field.kind in ("numeric", "mixed")
-        return replace(field, kind="categorical") if as_names else field
-
-    def add(self, field: Field, coding: Coding | None, signed: bool = False) -> None:
+    def add(self, field: Field, coding: Coding | None = None, signed: bool = False) -> None:
         """A numeric field needs no coding. `signed` tells that sparse values are not counts."""
-        kind, counted = field.kind, self.likelihood in COUNTED
+        kind, number, bag = field.kind, -1, -1
         if kind == "hashed":
-            likelihood = self._likelihood_of(kind, signed)
+            likelihood = self._suiting(kind, signed)
             self.bags.append(Bag("a feature", likelihood, WHOLE, repeats=True))
-        elif kind == "numeric" and counted:
-            if not any(bag.group == COUNTS for bag in self.bags):
+        elif kind == "numeric" and self.likelihood in COUNTED:
+            if COUNTS not in (groups := [bag.group for bag in self.bags]):
                 self.bags.append(Bag("a column", self.likelihood, COUNTS, missing_mask=1))
             # Even seeds, so that the mark of a missing cell is odd.
-            self.codings.append(Coding(field.name, kind, 2 * len(self.codings), COUNTS))
-        elif coding:
-            self._add_bag(replace(coding, counts=True), signed)
-        if kind == "mixed" or (kind == "numeric" and not counted):
-            self.numbers.append(field)
-        self.fields.append(field)
-        for cached in "schema", "encoding":
-            vars(self).pop(cached, None)
+            coding = Coding(field.name, kind, 2 * len(self.all), COUNTS)
+            bag = [*groups, COUNTS].index(COUNTS)
+        else:
+            if coding:
+                bag, coding = len(self.bags), self._add_bag(replace(coding, counts=True), signed)
+            if kind in ("numeric", "mixed"):
+                number, self.n_numbers = self.n_numbers, self.n_numbers + 1
+        self.all.append(Column(field, number, bag, coding))
 
-    def _add_bag(self, coding: Coding, signed: bool) -> None:
+    def _add_bag(self, coding: Coding, signed: bool) -> Coding:
         kind = coding.kind
         if kind in ("categorical", "mixed"):
             group, position = NAMES, sum(bag.group == NAMES for bag in self.bags)
@@ -108,83 +133,79 @@ class Columns:
             coding = replace(coding, sparse=False, limit=NO_VALUE, fine=fine)
         else:
             bag = bag._replace(
-                likelihood=self._likelihood_of(kind, signed),
+                likelihood=self._suiting(kind, signed),
                 optional=kind == "vector",
                 repeats=kind in ("list", "pairs"),
             )
         self.bags.append(bag)
-        self.codings.append(replace(coding, group=group))
+        return replace(coding, group=group)
 
-    def _likelihood_of(self, kind: str, signed: bool) -> str:
+    def _suiting(self, kind: str, signed: bool) -> str:
         if self.likelihood in COUNTED:
             return self.likelihood
         is_measured = kind == "vector" or signed or self.likelihood == "gaussian"
         return "gaussian" if is_measured and kind not in ("text", "list") else "multinomial"
 
-    @cached_property
-    def schema(self) -> Schema:
-        return replace(self.roles, fields=tuple(self.fields))
+    @property
+    def layout(self) -> Layout:
+        layout = self._layout
+        if len(layout.schema.fields) < len(self.all):
+            columns = self.all.copy()  # another thread may be adding to them
+            schema = replace(self.roles, fields=tuple(column.field for column in columns))
+            codings = sorted((c.coding for c in columns if c.coding), key=lambda c: c.group)
+            encoding = Encoding(schema, codings) if codings or schema.names("hashed") else None
+            numbers = [column.field for column in columns if column.number >= 0]
+            layout = self._layout = Layout(schema, numbers, encoding)
+        return layout
 
-    @cached_property
-    def encoding(self) -> Encoding:
-        return Encoding(self.schema, sorted(self.codings, key=lambda coding: coding.group))
+    def rename_roles(self, label: str | None, weight: str | None) -> None:
+        roles = self.roles
+        self.roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
+        self._layout = Layout(self.roles, [], None)
 
-    def read(self, block: Block, statistics: Statistics) -> Rows:
-        """Bad rows leave the block."""
-        batch = self.encoding.encode(block) if self.bags else None
-        rows = Rows(self._numbers(block), batch)
+    def checked(self, block: Block, rows: Rows, statistics: Statistics) -> Rows:
+        """The rows that the statistics can take. The others leave the block."""
         causes = statistics.check(*rows)
-        if not causes.any():
-            return rows
 
         def why(row: int) -> str:
-            index = causes[row] - 1
-            if index < len(self.numbers) and np.isinf(rows.numbers[row, index]):
+            if (index := causes[row] - 1) >= self.n_numbers:
+                bag = self.bags[index - self.n_numbers]
+                return (
+                    f"Negative values in data: {bag.name} has one, but the {bag.likelihood} "
+                    "likelihood takes counts\nCorrect it, train with the gaussian likelihood"
+                )
+            name = self.layout.numbers[index].name
+            if np.isinf(rows.numbers[row, index]):
                 remedy = ", train with the column as --categorical or --mixed"
-                return block.misfit(self.numbers[index].name, row, other_remedy=remedy)
-            return self.refusal(index)
+                return block.misfit(name, row, other_remedy=remedy)
+            return (
+                f"the number in column {quoted(name)} is beyond ±{MAX_NUMBER:g}\nCorrect the cell"
+            )
 
-        return rows.taken(np.flatnonzero(block.reject(causes > 0, why)))
+        return rows.taken(np.flatnonzero(block.reject(causes > 0, why))) if causes.any() else rows
 
-    def refusal(self, index: int) -> str:
-        """Why `sl_bayes_check` named this number or bag."""
-        if index < len(self.numbers):
-            name = quoted(self.numbers[index].name)
-            return f"the number in column {name} is beyond ±{MAX_NUMBER:g}\nCorrect the cell"
-        bag = self.bags[index - len(self.numbers)]
-        return (
-            f"{bag.name} has a negative value, but the {bag.likelihood} likelihood takes counts\n"
-            "Correct it, train with the gaussian likelihood"
-        )
-
-    def _numbers(self, block: Block) -> Floats:
-        """NaN for a missing cell, and infinity for one that is not a number."""
-        indices = [require(block, field) for field in self.numbers]
-        chosen = np.array([index for index in indices if index is not None], np.uint32)
-        numbers, misfits = block.table.numbers(chosen, block.rows)
-        if len(chosen) < len(indices):
-            found, numbers = numbers, np.full((len(block), len(indices)), np.nan)
-            numbers[:, [index is not None for index in indices]] = found
-        if misfits:
-            numbers[np.isinf(numbers) & [field.kind == "mixed" for field in self.numbers]] = np.nan
-        return numbers
+    def likelihood_of(self, column: Column, statistics: Statistics) -> str:
+        if column.number >= 0:
+            return "bernoulli" if statistics.binary[column.number] else "gaussian"
+        is_named = column.field.kind in ("categorical", "date")
+        return "categorical" if is_named else self.bags[column.bag].likelihood
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "likelihood": self.likelihood,
-            "schema": self.schema.to_json(),
-            "numbers": [field.name for field in self.numbers],
-            "codings": list(map(asdict, self.codings)),
+            "settings": [self.likelihood, self.ngrams, self.is_open],
+            "schema": self.layout.schema.to_json(),
+            "places": [[c.number, c.bag, c.coding and vars(c.coding)] for c in self.all],
             "bags": [bag._asdict() for bag in self.bags],
         }
 
     @classmethod
     def from_json(cls, about: dict[str, Any]) -> Self:
-        columns = cls(schema := Schema.from_json(about["schema"]), about["likelihood"])
-        fields = {field.name: field for field in schema.fields}
-        columns.fields = list(schema.fields)
-        columns.numbers = [fields[name] for name in about["numbers"]]
-        columns.codings = [Coding(**coding) for coding in about["codings"]]
+        columns = cls(schema := Schema.from_json(about["schema"]), *about["settings"])
+        columns.all = [
+            Column(field, number, bag, coding and Coding(**coding))
+            for field, (number, bag, coding) in zip(schema.fields, about["places"], strict=True)
+        ]
+        columns.n_numbers = sum(column.number >= 0 for column in columns.all)
         columns.bags = [Bag(**bag) for bag in about["bags"]]
         return columns
 

@@ -1,30 +1,34 @@
 """The public face of naive Bayes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, quoted
-from streamlearn.data.labels import Classes, label_of
-from streamlearn.data.schema import Schema, infer_schema
+from streamlearn._core.bayes_row import OneRow
+from streamlearn.data import targets
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.held import Matrix, is_sparse
+from streamlearn.data.labels import Classes
+from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError, NotFittedError, SettingsError
-from streamlearn.models.bayes import fit
-from streamlearn.models.bayes.columns import Columns
-from streamlearn.models.bayes.settings import checked
+from streamlearn.errors import NotFittedError
+from streamlearn.models.bayes import fit, matrix
+from streamlearn.models.bayes.columns import COUNTED
+from streamlearn.models.bayes.meeting import meet_keys, new_state
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.models.file import ModelFile
-from streamlearn.models.linear_fit import KINDS, _classes, _names
-from streamlearn.models.supervised import TableModel
-from streamlearn.training.job import Job, Summary
+from streamlearn.models.guard import Guard
+from streamlearn.models.linear_fit import named_columns
+from streamlearn.models.predictor import Classifier, Row
+from streamlearn.training.job import Job, Summary, Watcher
 
 Names = Sequence[str] | None
-FIXED_AT_FIRST = (*KINDS, "likelihood", "ngrams")
 
 
-class NaiveBayes(TableModel):
+class NaiveBayes(Classifier):
     """Naive Bayes in one pass, with a likelihood for each column that suits it.
 
     Parameters
@@ -51,10 +55,23 @@ class NaiveBayes(TableModel):
         For words, names and sparse features. Once they need more, some share their counts.
     warm_start : bool, default=False
         Whether `fit` goes on from what has been learnt.
+
+    Examples
+    --------
+    >>> model = NaiveBayes().fit("examples/customers.csv", label="left")
+    >>> model.likelihoods_["monthly_bill"], model.likelihoods_["last_remark"]
+    ('gaussian', 'multinomial')
+    >>> model = NaiveBayes()
+    >>> model.learn_one("win a free prize", "spam")
+    >>> model.learn_one("see you at noon", "ham")
+    >>> model.predict_one("a free lunch")
+    'spam'
     """
 
     _kind = "naive-bayes"
     _learnt: BayesState | None = None
+    likelihood: str
+    warm_start: bool
 
     def __init__(
         self,
@@ -79,6 +96,90 @@ class NaiveBayes(TableModel):
         vars(self).update({name: given[name] for name in self._defaults()})
 
     @property
+    def likelihoods_(self) -> dict[str, str]:
+        """The likelihood of each column."""
+        state = self._fitted
+        with self._guard.reading():
+            used = [column for column in state.columns.all if column.field.kind != "ignored"]
+            return {c.field.name: state.columns.likelihood_of(c, state.statistics) for c in used}
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **options: Any
+    ) -> Self:
+        is_new = not (self._learnt or self._expected()) and self.likelihood in ("auto", "gaussian")
+        if options or y is None or not (self._takes_directly(X) or (is_new and matrix.is_plain(X))):
+            return super().partial_fit(X, y, classes, sample_weight, **options)
+        y = targets.as_vector(y, len(X))
+        weights = targets.as_weights(1.0 if sample_weight is None else sample_weight, len(X))
+        codes, labels = targets.class_codes(y)
+        names, first = list(map(self._class_name, labels)), 0
+        if is_new:  # a row that has some weight sets up the columns
+            first = int((weights > 0).argmax()) + 1
+            super().partial_fit(
+                X[:first], y[:first], None, weights[:first] if weights[0] != 1 else None
+            )
+        if state := self._learnt:
+            with self._guard.changing():
+                state.configure(self.get_params())
+                state.add_classes(names, "y")
+                self._label_column(targets.label_array(labels))
+            numbers = state.classes.numbered(np.arange(len(names), dtype=np.int32), names)
+            for chosen, rows in matrix.parts(X, first):
+                with self._guard.changing():
+                    state.learn(rows, numbers.astype(np.int32)[codes[chosen]], weights[chosen])
+        return self
+
+    def predict_log_proba(self, X: Any, **reading: Any) -> Floats:
+        """Finite even where a probability is too small for a float."""
+        model = self._present()
+        return model._by_class(model._logs(X, **reading), -np.inf)
+
+    def _predicted(self, X: Any, **reading: Any) -> Iterator[Floats]:
+        return map(np.exp, self._logs(X, **reading))
+
+    def _logs(self, X: Any, **reading: Any) -> Iterator[Floats]:
+        if reading or not self._takes_directly(X):
+            yield from self._map(X, self._log_probabilities, **reading)
+            return
+        for _, rows in matrix.parts(X):
+            with self._guard.reading():
+                logs = self._fitted.log_probabilities(rows)
+            yield logs
+
+    def _takes_directly(self, X: Any) -> bool:
+        columns = self._learnt and self._learnt.columns
+        if not columns or columns.bags or not self._width == columns.n_numbers == len(columns.all):
+            return False
+        return matrix.is_plain(X) and X.shape[1] == self._width
+
+    def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
+        if (state := self._learnt) and state.one_row.learn(self._guard, x, y, w):
+            return
+        with self._guard.changing():
+            if state := self._learnt:
+                if state.one_row.is_stale:
+                    state.configure(self.get_params())
+                if state.columns.is_open and isinstance(x, dict) and y is not None:
+                    meet_keys(state, {key: value for key, value, _ in state.one_row.strangers(x)})
+                if self._ranked(state).learn(None, x, y, w):
+                    return
+            super().learn_one(x, y, w)
+
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        if not (state := self._learnt):
+            return {}
+        if found := state.one_row.probabilities(self._guard, x, self._labels):
+            return found
+        with self._guard.reading():
+            found = self._ranked(self._fitted).probabilities(None, x, self._labels)
+        return found or super().predict_proba_one(x)
+
+    def _ranked(self, state: BayesState) -> OneRow:
+        if state.one_row.ranked_for is not self._labels:
+            state.one_row.rank(*self._ranking(), self._labels)
+        return state.one_row
+
+    @property
     def _fitted(self) -> BayesState:
         if self._learnt is None:
             raise NotFittedError("this NaiveBayes has not learnt anything yet")
@@ -86,60 +187,72 @@ class NaiveBayes(TableModel):
 
     @property
     def _schema(self) -> Schema:
-        return self._fitted.columns.schema
+        return self._fitted.columns.layout.schema
 
     @property
     def _classes(self) -> Classes:
         return self._fitted.classes
 
+    def _changed(self) -> None:
+        if self._learnt:
+            self._learnt.one_row.is_stale = True
+
+    def _expected(self) -> list[str]:
+        return named_columns(self.get_params())
+
+    def _takes_features(self, rows: Matrix) -> bool:
+        if self.likelihood in COUNTED:
+            return rows.is_wide
+        return is_sparse(rows.matrix) and self.likelihood != "categorical"
+
     def _fit_source(self, source: Source, job: Job) -> Summary:
-        params, earlier = self.get_params(), self._learnt
-        if earlier and params["warm_start"]:
-            self._resume(state := earlier, params, job)
-        else:
-            state = _new_state(params, source, job)
-        self._learnt, self._first_params = state, params
-        try:
-            job.watcher.started(state.columns.schema)
+        with self._learning(source, job, is_partial=False) as state:
+            state.columns.rename_roles(job.label, job.weight)
+            job.watcher.started(self._schema)
             summary = fit.learn(state, source, job)
-        finally:
-            if not state.statistics.weights.any():
-                self._learnt = earlier
+            fit.require_rows(state, source, summary)
         return summary
 
-    def _resume(self, state: BayesState, params: dict[str, Any], job: Job) -> None:
-        for name in FIXED_AT_FIRST:
-            if params[name] != self._first_params[name]:
-                raise SettingsError(f"{name} cannot change in a model that is resumed")
-        state.configure(checked(params))
-        roles = state.columns.roles
-        state.columns.roles = replace(
-            roles, label=job.label or roles.label, weight=job.weight or roles.weight
-        )
-        vars(state.columns).pop("schema", None)
+    def _learn_source(self, source: Source, job: Job) -> None:
+        with self._learning(source, job, is_partial=True) as state:
+            fit.learn(state, source, replace(job, watcher=_Guarding(self._guard)), testing=False)
+
+    @contextmanager
+    def _learning(self, source: Source, job: Job, is_partial: bool) -> Iterator[BayesState]:
+        """A new state is kept only if it learns something."""
+        with self._guard.changing():
+            if (earlier := self._learnt) and (is_partial or self.warm_start):
+                (state := earlier).configure(self.get_params())
+            else:
+                state = self._learnt = new_state(self.get_params(), source, job, is_partial)
+        try:
+            yield state
+        finally:
+            with self._guard.changing():
+                if self._learnt is state and not state.has_learnt:
+                    self._learnt = earlier
+
+    def _log_probabilities(self, block: Block) -> Floats:
+        state = self._fitted
+        rows = state.columns.checked(block, state.columns.layout.read(block), state.statistics)
+        return state.log_probabilities(rows)
 
     def _predictions(self, block: Block) -> Floats:
-        state = self._fitted
-        return np.exp(state.log_probabilities(state.columns.read(block, state.statistics)))
+        return np.exp(self._log_probabilities(block))
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
         return self._learnt.saved() if self._learnt else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is not None:
-            self._first_params = self.get_params()
-            self._learnt = BayesState.restored(state, file, checked(self._first_params))
+            self._learnt = BayesState.restored(state, file)
+            self._changed()
 
 
-def _new_state(params: dict[str, Any], source: Source, job: Job) -> BayesState:
-    settings, sample = checked(params), source.sample()
-    label = label_of(sample, job.label)
-    kinds = {kind: _names(params[option]) for option, kind in KINDS.items()}
-    schema = infer_schema(sample, label, job.weight, kinds)
-    if not schema.names():
-        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
-        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
-    columns = Columns.fitted(sample, schema, params["likelihood"], params["ngrams"])
-    state = BayesState(columns, settings)
-    state.add_classes(_classes(sample, label, source).names, source.name)
-    return state
+class _Guarding(Watcher):
+    def __init__(self, guard: Guard) -> None:
+        super().__init__()
+        self._guard = guard
+
+    def changing(self, rows: int = 0) -> AbstractContextManager[None]:
+        return self._guard.changing()

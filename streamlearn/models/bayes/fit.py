@@ -1,8 +1,7 @@
 """One pass over a source, and figures for the model that it gives."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from streamlearn.data.examples import rows_per_block
 from streamlearn.data.labels import row_weights
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.models.bayes.columns import Rows
+from streamlearn.models.bayes.columns import Layout, Rows
+from streamlearn.models.bayes.meeting import meet_columns
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import ClassMetrics
@@ -28,18 +28,32 @@ class Labelled(NamedTuple):
     weights: Floats
 
 
+class _Read(NamedTuple):
+    """A block, as far as it can be read while the model is changing."""
+
+    block: Block
+    layout: Layout
+    rows: Rows
+    weights: Floats  # by row of the table, as bad rows may yet leave
+    categories: tuple[NDArray[np.int32], list[str]]
+
+
 def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> Summary:
     """The order of rows matters only to forgetting, so a file's held-out rows are learnt last."""
     watcher, testing = job.watcher, testing and not job.valid
-    in_order = source.is_stream or state.settings.growth > 1
+    in_order = source.is_stream or state.settings.growth > 1 or state.columns.is_open
     in_order = watcher.wants_predictions or (testing and in_order)
     metrics, holdout = ClassMetrics(detailed=not in_order), _Holdout()
     n_rows = n_labelled = 0
+    reads = source.map(partial(_read, state, job), rows_per_block(state.classes))
     try:
-        for block, part in _labelled(state, source, job):
-            labels = holdout.keep(part, block.progress) if testing and not in_order else part.labels
+        for read in reads:
+            block = read.block
             every = 1 if watcher.wants_predictions else in_order * _scoring_step(state)
             with watcher.changing(len(block)):
+                meet_columns(state, job, block)
+                part = _labelled(state, job, read)
+                labels = holdout.keep(part, block) if testing and not in_order else part.labels
                 predictions = state.learn(part.rows, labels, part.weights, every)
                 watcher.predicted(block, predictions)
             if every:
@@ -47,50 +61,54 @@ def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> 
             n_rows, n_labelled = n_rows + len(block), n_labelled + int((part.labels >= 0).sum())
             share = None if source.is_stream else block.progress
             watcher.progressed(Progress("learning", n_rows, share, metrics.loss if every else None))
-        for part in holdout.parts if state.statistics.weights.any() else ():
+        for part in holdout.parts if state.has_learnt else ():
             _test(metrics, state, part)
     finally:
+        reads.close()
         for part in holdout.parts:
             with watcher.changing():
                 state.learn(*part)
-    if not n_labelled or not state.statistics.weights.any():
-        skipped = source.first_skipped
-        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
-        lack = "a label and a weight" if n_labelled else "a label"
-        raise DataError(f"{source.name}: it has no row with {lack}{cause}")
     tested_on = "rows before they were learnt" if in_order else "held-out rows"
-    if job.valid:
+    if job.valid and state.has_learnt:
         metrics, tested_on = ClassMetrics(), job.valid.name
-        for _, part in _labelled(state, job.valid, job, frozen=True):
-            _test(metrics, state, part)
+        for read in job.valid.map(partial(_read, state, job, testing=True)):
+            _test(metrics, state, _labelled(state, job, read))
     figures = None if math.isnan(metrics.loss) else metrics.report()
     return Summary(n_labelled, n_rows - n_labelled, 1, figures, tested_on)
 
 
-def _labelled(
-    state: BayesState, source: Source, job: Job, frozen: bool = False
-) -> Iterator[tuple[Block, Labelled]]:
-    """New classes join the state as they come, unless it is `frozen`: then their rows are bad."""
-    schema, classes = state.columns.schema, state.classes
-    label = schema.label or ""
+def require_rows(state: BayesState, source: Source, summary: Summary) -> None:
+    if not (summary.rows and state.has_learnt):
+        skipped = source.first_skipped
+        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+        lack = "a label and a weight" if summary.rows else "a label"
+        raise DataError(f"{source.name}: it has no row with {lack}{cause}")
 
-    def read(block: Block) -> tuple[Block, Rows, Floats, NDArray[np.int32], list[str]]:
-        schema.align(block)
-        weights = np.ones(block.table.height)  # by row of the table, as bad rows may yet leave
-        if schema.weight and not (frozen and block.header.find(schema.weight) is None):
-            found = row_weights(block, schema.weight)
-            weights[block.rows] = found
-        if frozen:
-            classes.known(block, label)
-        rows = state.columns.read(block, state.statistics)
-        return block, rows, weights[block.rows], *block.categories(label)
 
-    with closing(source.map(read, rows_per_block(classes))) as results:
-        for block, rows, weights, codes, names in results:
-            with job.watcher.changing():
-                state.add_classes(names, block.source)
-            labels = np.nan_to_num(classes.numbered(codes, names), nan=-1).astype(np.int32)
-            yield block, Labelled(rows, labels, weights)
+def _read(state: BayesState, job: Job, block: Block, testing: bool = False) -> _Read:
+    layout = state.columns.layout
+    layout.schema.align(block)
+    label, weight = job.label or layout.schema.label or "", job.weight or layout.schema.weight
+    weights = np.ones(block.table.height)
+    if weight and not (testing and block.header.find(weight) is None):
+        found = row_weights(block, weight)
+        weights[block.rows] = found
+    if testing:
+        state.classes.known(block, label)
+    return _Read(block, layout, layout.read(block), weights, block.categories(label))
+
+
+def _labelled(state: BayesState, job: Job, read: _Read) -> Labelled:
+    """New classes join the state."""
+    block, layout, rows, weights, categories = read
+    if layout is not state.columns.layout:
+        rows = state.columns.layout.read(block)
+    rows = state.columns.checked(block, rows, state.statistics)
+    if len(categories[0]) > len(block):
+        categories = block.categories(job.label or layout.schema.label or "")
+    state.add_classes(categories[1], block.source)
+    labels = np.nan_to_num(state.classes.numbered(*categories), copy=False, nan=-1)
+    return Labelled(rows, labels.astype(np.int32), weights[block.rows])
 
 
 class _Holdout:
@@ -100,12 +118,12 @@ class _Holdout:
         self.parts: list[Labelled] = []
         self._used = 0.0  # the share of the bound
 
-    def keep(self, part: Labelled, progress: float) -> NDArray[np.int32]:
+    def keep(self, part: Labelled, block: Block) -> NDArray[np.int32]:
         """Set rows aside, and give the labels without theirs."""
         rows, labels = part.rows, part.labels.copy()
         values = rows.numbers.size + (rows.batch.size[2] if rows.batch else 0)
         cost = max(1 / MOST_HELD_ROWS, values / (len(labels) or 1) / MOST_HELD_VALUES)
-        count = min(len(labels) // HELD_EVERY, int((progress - self._used) / cost))
+        count = min(len(labels) // HELD_EVERY, int((block.progress - self._used) / cost))
         if count > 0:
             held = np.random.default_rng(len(self.parts)).choice(len(labels), count, replace=False)
             self.parts.append(Labelled(rows.taken(held), labels[held], part.weights[held]))

@@ -7,32 +7,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.bayes import Statistics
-from streamlearn.data.block import Floats, listed
+from streamlearn._core.bayes_row import OneRow
+from streamlearn.data.block import Floats, Style, listed
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import SettingsError
 from streamlearn.models.bayes.columns import Columns, Rows
-from streamlearn.models.bayes.settings import Settings
+from streamlearn.models.bayes.settings import Settings, checked
 from streamlearn.models.file import ModelFile
+from streamlearn.models.linear_fit import KINDS, _names, named_columns
 
 INDEX_BYTES = 24  # that a feature takes apart from its cells
 ARRAYS = ("weights", "moments", "binary", "totals")
 
 
 class BayesState:
-    def __init__(self, columns: Columns, settings: Settings) -> None:
+    def __init__(self, columns: Columns, params: dict[str, Any]) -> None:
         self.columns, self.classes, self.statistics = columns, Classes(), Statistics()
-        self.configure(settings)
-
-    def configure(self, settings: Settings) -> None:
-        self._require_priors(settings, self.classes.names)
-        self.settings = settings
+        self.params, self.settings = params, checked(params)  # those that are in force
+        self.declared = {*named_columns(params), columns.roles.weight}
+        self.one_row = OneRow(self.statistics)
+        self.one_row.is_open = columns.is_open
         self.make_room()
+
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self.statistics.weights.any())
+
+    def configure(self, params: dict[str, Any]) -> None:
+        """Take on the parameters that can change in a model that has learnt."""
+        for name in (*KINDS, "likelihood", "ngrams"):
+            spelt = _names if name in KINDS else str
+            if spelt(params[name]) != spelt(self.params[name]):
+                raise SettingsError(f"{name} cannot change in a model that has learnt")
+        if (settings := checked(params)) != self.settings:
+            self._require_priors(settings, self.classes.names)
+            self.params, self.settings = params, settings
+            self.make_room()
+        self.one_row.is_stale = False
 
     def add_classes(self, labels: Iterable[str], source: str) -> None:
         count, labels = len(self.classes), list(labels)
         self._require_priors(self.settings, map(class_name, labels))
         self.classes.add(labels, source)
         if len(self.classes) > count:
+            self.one_row.ranked_for = None
             self.make_room()
 
     @staticmethod
@@ -46,16 +64,15 @@ class BayesState:
         width, old_width = _width(len(self.classes)), len(statistics.weights)
         statistics.most_cells = settings.most_bytes // (8 * width + INDEX_BYTES) * width
         self._fold(statistics.most_cells // width * old_width)
-        bags = range(len(statistics.totals) if width > old_width else 0)
-        features = [statistics.features(bag, take=True) for bag in bags]
-        statistics.resize(width, len(columns.numbers), columns.bags)
-        for bag in reversed(bags):
-            statistics.add_features(bag, *features.pop())
+        statistics.resize(width, columns.n_numbers, columns.bags)
         if columns.likelihood != "auto":
             statistics.binary[:] = False
         given = settings.prior if isinstance(settings.prior, dict) else {}
         prior = [given.get(name, 1) for name in self.classes.names] if settings.prior else None
         statistics.configure(settings.alpha, settings.var_smoothing, settings.growth, prior)
+        for field, number, bag, coding in columns.all[self.one_row.n_places :]:
+            style = Style(date_order=field.date_order, unit=field.unit)
+            self.one_row.add(field.name, number, bag, coding, style.pack())
 
     def _fold(self, most_cells: int) -> None:
         """Shorten the keys until the features fit, which joins those whose keys become equal.
@@ -63,11 +80,9 @@ class BayesState:
         The length that is reached depends on which features have been seen, and not on when.
         """
         statistics = self.statistics
-        while statistics.n_cells > most_cells and (mask := statistics.scales[0]):
+        while statistics.n_cells > most_cells and statistics.mask:
             enough = (1 << (most_cells // len(statistics.weights)).bit_length()) - 1
-            statistics.scales = min(mask >> 1, enough), statistics.scales[1]
-            for bag in range(len(statistics.totals)):
-                statistics.add_features(bag, *statistics.features(bag, take=True))
+            statistics.mask = min(statistics.mask >> 1, enough)
         if statistics.n_cells > most_cells:
             raise SettingsError("memory_mb is too small for so many columns and classes")
 
@@ -88,8 +103,12 @@ class BayesState:
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         statistics = self.statistics
-        mask, gain = statistics.scales
-        about = {"columns": self.columns.to_json(), "classes": self.classes.names}
+        about: dict[str, Any] = {"columns": self.columns.to_json(), "classes": self.classes.names}
+        about |= {
+            "params": self.params | {"class_prior": self.settings.prior},
+            "mask": statistics.mask,
+            "gain": statistics.gain,
+        }
         used = self._used()
         arrays = {name: getattr(statistics, name)[used[name]].copy() for name in ARRAYS}
         for bag in range(len(self.columns.bags)):
@@ -99,14 +118,14 @@ class BayesState:
             filled = np.flatnonzero(cells)
             arrays |= {f"keys.{bag}": keys, f"cells.{bag}": cells[filled]}
             arrays[f"filled.{bag}"] = filled.astype(np.uint32)
-        return about | {"mask": mask, "gain": gain}, {n: a for n, a in arrays.items() if a.size}
+        return about, {n: a for n, a in arrays.items() if a.size}
 
     @classmethod
-    def restored(cls, about: dict[str, Any], file: ModelFile, settings: Settings) -> Self:
-        state = cls(Columns.from_json(about["columns"]), settings)
+    def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
+        state = cls(Columns.from_json(about["columns"]), about["params"])
         state.add_classes(about["classes"], file.name)
         statistics, used = state.statistics, state._used()
-        statistics.scales = about["mask"], about["gain"]
+        statistics.mask, statistics.gain = about["mask"], about["gain"]
         for name in filter(file.__contains__, ARRAYS):
             getattr(statistics, name)[used[name]] = np.reshape(file.read(name), file.shape(name))
         for bag in range(len(state.columns.bags)):
@@ -121,7 +140,7 @@ class BayesState:
 
     def _used(self) -> dict[str, Any]:
         """The part of each array that is not spare room."""
-        classes, numbers = slice(len(self.classes)), slice(len(self.columns.numbers))
+        classes, numbers = slice(len(self.classes)), slice(self.columns.n_numbers)
         parts = classes, (classes, ..., numbers), numbers, (..., classes)
         return dict(zip(ARRAYS, parts, strict=True))
 

@@ -1,0 +1,29 @@
+from typing import Any
+
+from streamlearn._core.bayes import Statistics
+from streamlearn._core.guard import Gate
+from streamlearn.data.encoding import Coding
+
+class OneRow:
+    """With a gate, a call gives up if another thread is in the way. Without, hold the guard."""
+
+    ranked_for: object
+    is_open: bool
+    """Whether a key that is not known stops `learn`."""
+    is_stale: bool
+    """Whether the parameters may have changed, which stops `learn` too."""
+    def __init__(self, statistics: Statistics) -> None: ...
+    @property
+    def n_places(self) -> int: ...
+    def add(self, name: str, number: int, bag: int, coding: Coding | None, style: bytes) -> None:
+        """Call it for each column, once the statistics have room for it."""
+
+    def __contains__(self, name: str) -> bool: ...
+    def rank(self, order: list[int], labels: list[Any], spellings: object) -> None:
+        """The classes' numbers and labels, which hold while `spellings` is the same object."""
+
+    def strangers(self, x: Any) -> list[tuple[str, Any, str]]: ...
+    def learn(self, gate: Gate | None, x: Any, y: Any, w: Any) -> bool: ...
+    def probabilities(
+        self, gate: Gate | None, x: Any, spellings: object
+    ) -> dict[Any, float] | None: ...

@@ -1,0 +1,180 @@
+# cython: show_performance_hints=False, boundscheck=False, wraparound=False
+"""Naive Bayes on one dict at a time. A call that meets anything unusual changes nothing."""
+
+from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from libc.math cimport NAN, exp
+from libc.string cimport memcpy
+
+from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
+from streamlearn._core.bayes cimport *
+from streamlearn._core.cells cimport Walker
+from streamlearn._core.encoder cimport Encoder, sl_field
+from streamlearn._core.guard cimport Gate
+from streamlearn._core.table cimport sl_cell, sl_style
+
+from streamlearn.data.block import folded
+from streamlearn.data.labels import MAX_WEIGHT
+
+
+cdef extern from "encode.h" nogil:
+    enum: SL_FIXED_FEATURES
+    ctypedef struct sl_out:
+        uint32_t *hash
+        float *value
+    bint sl_cell_number(sl_cell, const sl_style *, double *)
+    int sl_encode_cell(const sl_field *, sl_cell, const sl_style *, size_t, sl_batch *, sl_out *)
+
+
+ctypedef struct Place:
+    int number, bag  # either may be -1
+    bint shares_bag
+    const sl_field *field
+    sl_style style
+
+cdef double max_weight = MAX_WEIGHT
+
+
+cdef void *resized(void *memory, size_t size) except NULL:
+    memory = PyMem_Realloc(memory, size + 1)
+    if not memory:
+        raise MemoryError
+    return memory
+
+
+cdef class OneRow:
+    cdef Statistics statistics
+    cdef Walker walker
+    cdef Batch batch
+    cdef list encoders, order, labels
+    cdef dict class_numbers
+    cdef Place *places
+    cdef double *numbers
+    cdef sl_bayes_row row
+    cdef readonly size_t n_places
+    cdef size_t n_used
+    cdef str only_name
+    cdef public object ranked_for
+    cdef public bint is_open, is_stale
+
+    def __cinit__(self, Statistics statistics not None):
+        self.statistics, self.walker, self.batch = statistics, Walker({}, folded), Batch()
+        self.encoders, self.class_numbers = [], {}
+
+    def __dealloc__(self):
+        PyMem_Free(self.places)
+        PyMem_Free(self.numbers)
+        PyMem_Free(self.row.ranges)
+
+    def add(self, str name, int number, int bag, coding, bytes style):
+        cdef Encoder encoder = Encoder([coding] if coding else [], None)
+        cdef Place place
+        place.number, place.bag, place.field = number, bag, encoder.fields
+        place.shares_bag = bag >= 0 and coding.kind == "numeric"
+        cdef const sl_bayes *model = &self.statistics.c
+        if number >= <int>model.n_numbers or bag >= <int>model.n_bags:
+            raise IndexError(name)
+        memcpy(&place.style, PyBytes_AS_STRING(style), sizeof(sl_style))
+        self.encoders.append(encoder if coding else None)
+        self.places = <Place *>resized(self.places, (self.n_places + 1) * sizeof(Place))
+        self.numbers = <double *>resized(self.numbers, model.n_numbers * sizeof(double))
+        self.row.ranges = <sl_range *>resized(self.row.ranges, model.n_bags * sizeof(sl_range))
+        self.places[self.n_places] = place
+        cdef Py_ssize_t index = <Py_ssize_t>self.n_places if number >= 0 or bag >= 0 else -1
+        self.n_places += 1
+        if index >= 0:
+            self.n_used, self.only_name = self.n_used + 1, name
+        self.walker.places[name] = index
+        self.walker.places.setdefault(folded(name), index)
+        self.walker.forget_order()
+
+    def __contains__(self, str name):
+        return name in self.walker.places or folded(name) in self.walker.places
+
+    def rank(self, list order, list labels, spellings):
+        self.order, self.labels, self.class_numbers = order, labels, dict(zip(labels, order))
+        self.ranked_for = spellings
+
+    def strangers(self, x):
+        self.walker.walk(x)
+        return self.walker.strangers or []
+
+    cdef bint walk(self, x) except -1:
+        if type(x) is str and self.n_used == 1:
+            x = {self.only_name: x}
+        if not self.n_used or not (type(x) is dict or hasattr(x, "keys")):
+            return False
+        self.walker.walk(x)
+        return True
+
+    cdef bint encode(self) noexcept:
+        """From the walker's cells to `row`. No Python code may run until that has been used."""
+        cdef const sl_bayes *model = &self.statistics.c
+        cdef sl_batch *batch = &self.batch.c
+        cdef size_t j, start, spare = SL_FIXED_FEATURES * self.walker.count
+        cdef Py_ssize_t i
+        cdef int shared
+        cdef const Place *place
+        cdef sl_range *span
+        batch.size.features = 0
+        if not sl_batch_reserve(batch, sl_batch_size(0, 0, spare, 0)):
+            return False
+        cdef sl_out out = sl_out(batch.hashes, batch.values)
+        for j in range(model.n_numbers):
+            self.numbers[j] = NAN
+        for j in range(model.n_bags):
+            self.row.ranges[j] = sl_range(0, 0)
+        for shared in range(2 if model.n_bags else 1):  # so that a bag's features lie together
+            for i in range(self.walker.count):
+                place = &self.places[self.walker.found[i]]
+                if place.shares_bag != shared:
+                    continue
+                if place.number >= 0 and not sl_cell_number(
+                    self.walker.cells[i], &place.style, &self.numbers[place.number]
+                ):
+                    if place.bag < 0:
+                        return False
+                    self.numbers[place.number] = NAN
+                if place.bag >= 0:
+                    span, start = &self.row.ranges[place.bag], out.hash - batch.hashes
+                    if sl_encode_cell(place.field, self.walker.cells[i], &place.style, spare, batch, &out):
+                        return False
+                    if not (shared and span.end):
+                        span.start = start
+                    span.end = out.hash - batch.hashes
+        self.row.numbers, self.row.hashes, self.row.values = self.numbers, batch.hashes, batch.values
+        return not sl_bayes_check(model, &self.row)
+
+    def learn(self, Gate gate, x, y, w):
+        cdef Statistics statistics = self.statistics
+        cdef double weight
+        try:
+            label, weight = self.class_numbers.get(y), w
+        except TypeError:
+            return False
+        if label is None or self.is_stale or not 0 <= weight <= max_weight or not self.walk(x):
+            return False
+        if (gate is not None and gate.users) or (self.is_open and self.walker.strangers):
+            return False
+        if statistics.c.n_cells > statistics.most_cells or not self.encode():
+            return False
+        if not sl_bayes_learn(&statistics.c, &self.row, <size_t>label, weight):
+            raise MemoryError
+        statistics.is_prepared = False
+        return True
+
+    def probabilities(self, Gate gate, x, spellings):
+        cdef Statistics statistics = self.statistics
+        if not self.walk(x) or (gate is not None and gate.is_changing):
+            return None
+        if self.ranked_for is not spellings or not self.encode():
+            return None
+        cdef double *scores = <double *>PyMem_Malloc(statistics.c.width * sizeof(double))
+        try:
+            statistics.prepare()
+            if not scores or not sl_bayes_score(&statistics.c, &self.row, scores):
+                raise MemoryError
+            order, labels = self.order, self.labels
+            return {labels[i]: exp(scores[<size_t>order[i]]) for i in range(len(order))}
+        finally:
+            PyMem_Free(scores)

@@ -1,0 +1,82 @@
+"""What a column is taken to be: from a sample for `fit`, and otherwise at first sight."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from streamlearn.data.block import Block, Header, folded, quoted
+from streamlearn.data.held import table_of
+from streamlearn.data.labels import label_of
+from streamlearn.data.schema import Field, Sample, infer_schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError
+from streamlearn.models.bayes.columns import COUNTED, Columns
+from streamlearn.models.bayes.settings import checked
+from streamlearn.models.bayes.state import BayesState
+from streamlearn.models.linear_fit import KINDS, _classes, _names
+from streamlearn.training.job import Job
+
+
+def new_state(params: dict[str, Any], source: Source, job: Job, is_open: bool) -> BayesState:
+    """An open model's columns may come and go."""
+    checked(params)
+    label = label_of(sample := source.sample(), job.label)
+    schema = infer_schema(sample, label, job.weight, _kinds(params, sample if is_open else None))
+    if not schema.names() and not is_open:
+        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
+        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    columns = Columns(schema, params["likelihood"], params["ngrams"], is_open)
+    columns.add_sampled(sample, list(_seen(schema.fields, sample) if is_open else schema.fields))
+    state = BayesState(columns, params)
+    if not is_open:
+        state.add_classes(_classes(sample, label, source).names, source.name)
+    return state
+
+
+def meet_columns(state: BayesState, job: Job, block: Block) -> None:
+    """Add the columns that an open model sees for the first time."""
+    roles = state.columns.roles
+    if not (state.columns.is_open and roles.named and len(block)) or block.batch is not None:
+        return
+    sample, taken = Sample([block]), (job.label, job.weight, roles.label, roles.weight)
+    others = set(map(folded, filter(None, taken)))
+    sample.names = [n for n in sample.names if n not in state.one_row and folded(n) not in others]
+    if sample.names:
+        fields = infer_schema(sample, kinds=_kinds(state.params, sample)).fields
+        state.columns.add_sampled(sample, list(_seen(fields, sample)))
+        state.make_room()
+
+
+def meet_keys(state: BayesState, row: dict[str, Any]) -> None:
+    """Likewise, for the keys of a dict that the model does not know."""
+    are_counts = state.columns.likelihood in COUNTED and all(
+        type(value) in (int, float) for value in row.values()
+    )
+    if not row:
+        return
+    if are_counts and row.keys().isdisjoint(state.declared):
+        for key in row:  # words, which come too often to make a table of each
+            state.columns.add(Field(key, "numeric", optional=True))
+        state.make_room()
+    else:
+        table = table_of(list(row), [[value] for value in row.values()], 1)
+        meet_columns(state, Job(), Block(Header(row), table, "X"))
+
+
+def _kinds(params: Mapping[str, Any], within: Sample | None) -> dict[str, list[str]]:
+    present = set(map(folded, within.names)) if within else None
+    return {
+        kind: [n for n in _names(params[option]) if present is None or folded(n) in present]
+        for option, kind in KINDS.items()
+    }
+
+
+def _seen(fields: tuple[Field, ...], sample: Sample) -> Iterator[Field]:
+    """A column that is empty so far may yet hold anything."""
+    for field in fields:
+        if field.note == "all different":  # as it would be in a smaller batch
+            yield replace(field, kind="categorical", note="")
+        elif field.note != "empty":
+            yield field
+        elif not sample.header.sparse:
+            yield replace(field, kind="mixed", note="")
