@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamlearn.data.reading import read as read
+    from streamlearn.describing.calls import describe as describe
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
     from streamlearn.models.bayes import NaiveBayes as NaiveBayes
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
+    from streamlearn.reports.evaluation import evaluate as evaluate
 
 __version__ = "0.1.0"
 
@@ -23,6 +25,8 @@ _EXPORTS = {
     "Follower": "streamlearn.models.follower",
     "read": "streamlearn.data.reading",
     "load": "streamlearn.models.base",
+    "describe": "streamlearn.describing.calls",
+    "evaluate": "streamlearn.reports.evaluation",
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",
 }

@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "learn to predict a column of a table",
     "predict": "write a model's prediction for each row",
     "evaluate": "measure a model on labelled rows",
+    "describe": "summarise each column of a table",
     "cluster": "group rows by k-means",
     "forecast": "forecast time series with seasonal ARIMA",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",

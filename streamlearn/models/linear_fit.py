@@ -197,8 +197,10 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed)
     valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
     job.watcher.started(encoding.schema)
-    is_new = not state.rows_learnt
+    is_new = not (before := state.rows_learnt)
     summary = train(state, examples, valid, schedule, job)
+    if state.rows_learnt > before + summary.rows and not state.curve.repeats_after:
+        state.curve.repeats_after = before + summary.rows
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()
         raise DataError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from streamlearn.data.rows import rows_of
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.sgd import Engine, Settings
 from streamlearn.models.shared import shared_engine
+from streamlearn.training.curve import Curve
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
 
 MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
@@ -40,7 +42,7 @@ class LinearState:
         self.label_moments: Floats | None = None  # count, mean and variance, if there is no sample
         self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
-        self.rows_learnt = 0
+        self.rows_learnt, self.curve = 0, Curve()
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
@@ -67,7 +69,9 @@ class LinearState:
         self.rows_learnt += len(batch)
         scores = engine.learn(batch)
         rows["label"], rows["weight"] = labels, weights
-        return self._predictions(scores)
+        before, predictions = self.rows_learnt - len(batch), self._predictions(scores)
+        self.curve.add(before, self.truth(labels.astype(float)), predictions, weights)
+        return predictions
 
     def predict(self, batch: Batch) -> Floats:
         return self._predictions((self.engine or self.ready_engine()).score(batch))
@@ -136,7 +140,7 @@ class LinearState:
         return self.engine
 
     def forget(self) -> None:
-        self.engine, self.rows_learnt = None, 0
+        self.engine, self.rows_learnt, self.curve = None, 0, Curve()
 
     def keep(self, file: BinaryIO) -> None:
         file.truncate(file.seek(0))
@@ -155,6 +159,7 @@ class LinearState:
             "encoding": encoding,
             "engine": engine,
             "fixed_bits": self.fixed_bits,
+            "curve": asdict(self.curve),
             "rows_learnt": self.rows_learnt,
         }
         if isinstance(target, Classes):
@@ -176,7 +181,7 @@ class LinearState:
         engine = (shared_engine if file.shares else Engine.restored)(about["engine"], file)
         state = cls(encoding, target, engine.settings, about["fixed_bits"])
         state.engine, state.rows_learnt = engine, about["rows_learnt"]
-        state.is_shared = file.shares
+        state.is_shared, state.curve = file.shares, Curve(**about.get("curve", {}))
         if "label_moments" in about:
             state.label_moments = np.array(about["label_moments"])
         return state

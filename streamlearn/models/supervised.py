@@ -14,7 +14,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError
 from streamlearn.models.base import Estimator
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.metrics import ClassMetrics, ErrorMetrics
+from streamlearn.training.metrics import Metrics
 
 
 class TableModel(Estimator):
@@ -60,11 +60,16 @@ class TableModel(Estimator):
         return {"prediction": chosen, **{f"p_{name}": column for name, column in each}}
 
     def _evaluate(
-        self, source: Source, label: str | None = None, relabel: Mapping[str, str] | None = None
+        self,
+        source: Source,
+        metrics: Metrics,
+        label: str | None,
+        weight: str | None,
+        relabel: Mapping[str, str],
     ) -> dict[str, Any]:
         schema, classes = self._schema, self._classes
-        label = label or schema.label or "label"
-        renamed = {class_name(old): new for old, new in (relabel or {}).items()}
+        label, weight = label or schema.label or "label", weight or schema.weight
+        renamed = {class_name(old): new for old, new in relabel.items()}
         order = classes.order() if classes else []
         ranks = np.append(np.argsort(order), np.nan)
 
@@ -72,8 +77,8 @@ class TableModel(Estimator):
             schema.align(block)
             # Each step may remove bad rows, so results are kept by their row of the table.
             labels, weights = np.empty(block.table.height), np.ones(block.table.height)
-            if schema.weight and block.header.find(schema.weight) is not None:
-                found = row_weights(block, schema.weight)
+            if weight and block.header.find(weight) is not None:
+                found = row_weights(block, weight)
                 weights[block.rows] = found
             found = classes.known(block, label, renamed) if classes else block.numbers(label)
             labels[block.rows] = (
@@ -83,7 +88,6 @@ class TableModel(Estimator):
             predictions = predictions[:, order] if classes else predictions
             return labels[block.rows], predictions, weights[block.rows]
 
-        metrics = ClassMetrics() if classes else ErrorMetrics()
         n_unlabelled = 0
         for labels, predictions, weights in source.map(scored, self._block_rows()):
             known = ~np.isnan(labels)

@@ -66,13 +66,17 @@ def line_chart(
     log_x: bool = False,
     guide: Sequence[tuple[float, float]] = (),
     joined: bool = True,
+    limits: Sequence[tuple[float, float]] = (),
 ) -> Html:
-    """Each series is (xs, ys). The `guide` is a dashed line to compare them with."""
+    """Each series is (xs, ys). The `guide` is a dashed line to compare them with.
+
+    The axes reach as far as the `limits`, at least.
+    """
     lines = {
         name: [(a, b) for a, b in zip(xs, ys, strict=True) if math.isfinite(a + b)]
         for name, (xs, ys) in series.items()
     }
-    points, height = [*guide, *(point for line in lines.values() for point in line)], 250
+    points, height = [*guide, *limits, *(point for line in lines.values() for point in line)], 250
     x = _Axis([a for a, _ in points], LEFT, WIDTH - RIGHT, log_x)
     y = _Axis([b for _, b in points], height - BOTTOM, TOP)
 
@@ -85,7 +89,7 @@ def line_chart(
         colour = f"var(--{number % COLOURS})"
         if joined:
             marks.append(stroke(line, colour, stroke_width=1.8, stroke_linejoin="round"))
-        if not joined or len(line) <= 20:
+        if not joined or len(line) <= 12:
             dots = (tag("circle", cx=x(a), cy=y(b), r=2.5 if joined else 1.8) for a, b in line)
             marks.append(tag("g", *dots, fill=colour, fill_opacity=1 if joined else 0.45))
         keys.append(tag("small", tag("span", "\u25cf ", style=f"color:{colour}"), name))

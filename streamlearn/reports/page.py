@@ -1,7 +1,11 @@
 """One HTML page that needs no script and no other file. Any `str` but `Html` stays text."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from html import escape
+from typing import BinaryIO
+
+from streamlearn.files import StrPath, refuse_overlap, replacing
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """
@@ -80,6 +84,16 @@ def bar(share: float) -> Html:
 def shaded(text: str, share: float) -> Html:
     """For a table's cell: the text on a tint of 0 to 1."""
     return tag("span", text, class_="shade", style=f"background:rgb(70 130 220/{0.6 * share:.2f})")
+
+
+def report_file(
+    path: StrPath | None, inputs: Iterable[StrPath]
+) -> AbstractContextManager[BinaryIO | None]:
+    """Enter this before the work, so that a path that cannot be written costs no time."""
+    if path is None:
+        return nullcontext()
+    refuse_overlap(inputs, [path])
+    return replacing(path)
 
 
 def page(title: str, *parts: str) -> bytes:

@@ -8,7 +8,7 @@ import numpy as np
 from streamlearn.training.metrics import MIN_PROBABILITY, Floats
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 32, 2
-SCORED_PER_DOUBLING = 1 << 16  # rows; beyond that, evenly spaced ones stand for the rest
+WINDOW, WINDOWS_PER_DOUBLING = 4096, 32  # in a long run, these rows stand for the rest
 
 
 @dataclass
@@ -20,8 +20,10 @@ class Curve:
 
     def add(self, before: int, labels: Floats, predictions: Floats, weights: Any) -> None:
         """Note what was predicted for the rows that follow the first `before`."""
-        at = np.arange(len(labels) - 1, -1, -(before // SCORED_PER_DOUBLING + 1))[::-1]
-        at = at[~np.isnan(labels[at]) & (weights[at] > 0)]
+        period = (1 << before.bit_length()) // (2 * WINDOWS_PER_DOUBLING) + 1
+        if (before + len(labels)) % period >= len(labels) + WINDOW:
+            return
+        at = np.flatnonzero(~np.isnan(labels) & (weights > 0))
         if predictions.ndim == 1:
             losses = np.minimum(np.abs(predictions[at] - labels[at]), 1e140) ** 2
         else:

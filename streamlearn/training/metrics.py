@@ -1,7 +1,7 @@
 """How good predictions are, in constant memory. Rows count by their weights."""
 
 import math
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ MIN_PROBABILITY = 1e-15
 RANKED_SCORES = 1 << 19  # kept exactly, over all classes, before close ones are merged
 MOST_RANKED_CLASSES = 100
 MOST_CONFUSED_CLASSES = 1000
+CURVE_POINTS, CALIBRATION_GROUPS = 400, 10
 
 
 class Metrics(Protocol):
@@ -54,6 +55,15 @@ class _Scores:
         return scores[order][starts], np.bincount(np.cumsum(starts) - 1, weights[order])  # type: ignore[return-value]
 
 
+class Curves(NamedTuple):
+    share: float  # of rows that are positive
+    false_rates: Floats  # these three are by falling threshold
+    recalls: Floats
+    precisions: Floats
+    predicted: Floats  # the mean score in each group of close scores
+    observed: Floats  # and the share of the group that is positive
+
+
 class Ranking:
     """AUC and average precision: exact up to `capacity` rows of each kind, and close after."""
 
@@ -78,6 +88,34 @@ class Ranking:
         precisions = hits / (hits + (sums[-1] - below))
         return float(auc), float((positives * precisions).sum() / hits[0])
 
+    def curves(self) -> Curves | None:
+        """ROC and precision at evenly spaced points of the ROC curve, and calibration."""
+        kinds = self.positives.distinct(), self.negatives.distinct()
+        if not all(len(scores) for scores, _ in kinds):
+            return None
+        scores = np.union1d(kinds[0][0], kinds[1][0])
+        positives, negatives = (
+            np.bincount(scores.searchsorted(s), w, len(scores)) for s, w in kinds
+        )
+        hits, misses = np.cumsum(positives[::-1]), np.cumsum(negatives[::-1])
+        length = hits / hits[-1] + misses / misses[-1]
+        ends = length.searchsorted(np.linspace(0, 2, CURVE_POINTS))
+        at = np.union1d(ends, np.maximum(ends - 1, 0))  # both ends of a tie's straight line
+        precisions = hits[at] / (hits + misses)[at]
+        # Groups are cut along the same curve, so that rare positives get their share of them.
+        groups = (np.append(0, length[:-1]) * CALIBRATION_GROUPS / 2).astype(np.intp)[::-1]
+        weights = positives + negatives
+        sums = np.array([np.bincount(groups, w) for w in (weights, weights * scores, positives)])
+        totals, scored, observed = sums[:, sums[0] > 0]
+        return Curves(
+            float(hits[-1] / weights.sum()),
+            np.append(0, misses[at] / misses[-1]),
+            np.append(0, hits[at] / hits[-1]),
+            np.append(precisions[0], precisions),
+            scored / totals,
+            observed / totals,
+        )
+
 
 class ClassMetrics:
     """Takes class numbers and a matrix of probabilities, whose width may grow.
@@ -92,7 +130,7 @@ class ClassMetrics:
         self._log_loss = 0.0
         self._counts = np.zeros((3, 0))  # by class: true, predicted, and both
         self._confusion = np.zeros((0, 0))
-        self._rankings: dict[int, Ranking] = {}
+        self.rankings: dict[int, Ranking] = {}
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:
         if not len(labels):
@@ -114,7 +152,7 @@ class ClassMetrics:
             self._confusion = np.pad(self._confusion, (0, more)) + pairs
         ranked = [1] if width == 2 else range(width) if width <= MOST_RANKED_CLASSES else []
         for number in ranked:
-            ranking = self._rankings.setdefault(
+            ranking = self.rankings.setdefault(
                 number, Ranking(max(RANKED_SCORES // len(ranked), 1 << 14))
             )
             ranking.update(predictions[:, number], truth == number, weights)
@@ -128,7 +166,7 @@ class ClassMetrics:
         shares = true[true > 0] / true.sum()
         report = {"rows": self.rows, "accuracy": both.sum() / true.sum(), "log_loss": self.loss}
         if self._detailed:
-            results = [result for r in self._rankings.values() if (result := r.result())]
+            results = [result for r in self.rankings.values() if (result := r.result())]
             auc, precision = np.mean(results, axis=0).tolist() if results else (None, None)
             counted = [1] if len(true) == 2 else np.flatnonzero(true + predicted)
             report |= {

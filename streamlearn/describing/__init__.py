@@ -1,0 +1,1 @@
+"""What a table holds, from one pass in bounded memory."""

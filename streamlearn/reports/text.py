@@ -1,0 +1,32 @@
+"""Tables for a terminal."""
+
+from collections.abc import Sequence
+from unicodedata import combining, east_asian_width
+
+from streamlearn.reports.page import printable
+
+LONGEST_NAME = 48
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
+    """The first column, and those numbered in `left`, are aligned as text; the rest as numbers."""
+    rows = [
+        [printable(shortened(name, LONGEST_NAME)), *map(printable, rest)] for name, *rest in rows
+    ]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - _width(cell))
+        return cell + gap if index == 0 or index in left else gap + cell
+
+    return ["  ".join(map(padded, range(len(row)), row)).rstrip() for row in rows]
+
+
+def shortened(text: str, limit: int) -> str:
+    """Both ends are kept, as names often differ only in one of them."""
+    half = (limit - 3) // 2
+    return text if len(text) <= limit else f"{text[:half]}...{text[-half:]}"
+
+
+def _width(text: str) -> int:
+    return sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
