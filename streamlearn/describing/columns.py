@@ -38,7 +38,7 @@ class Tracker:
         self.kind = {"": field.kind, "empty": "mixed"}.get(field.note, "identifier")
         self.has_numbers = self.kind in ("numeric", "mixed", "date")
         self.has_names = self.kind not in ("numeric", "date")
-        self._tally, self._distribution = Tally(capacity), Distribution(max(capacity // 16, 200))
+        self._tally, self._distribution = Tally(capacity), Distribution(capacity // 4)
         self._numbers = Tally(capacity) if self.kind == "mixed" else self._tally
         self._with_label, self._names = Moments(2), dict[float, str]()
         self._rows = self._present = self._misfits = 0
