@@ -1,4 +1,4 @@
-"""`describe` beside pandas and Polars, as whole processes.
+"""`describe` beside pandas, as whole processes.
 
 python -m benchmarks.describe [--rows N] [--rounds N] [case ...]
 """
@@ -15,7 +15,6 @@ from benchmarks.tables import clicks, printed, table
 from benchmarks.timing import STREAMLEARN, alternate, print_header, print_row, run_process
 
 PANDAS = "import sys, pandas; print(pandas.read_csv(sys.argv[1]).describe().to_json())"
-POLARS = "import sys, polars; print(polars.read_csv(sys.argv[1]).describe())"
 
 
 def measurements(rng, rows, width=20):
@@ -64,7 +63,6 @@ def main():
         "ours",
         "with --label",
         "pandas",
-        "Polars",
         "pandas / ours",
         "quartiles off",
     )
@@ -74,7 +72,7 @@ def main():
         path = table(make, rows := int(args.rows * share), "csv")
         ours = [*STREAMLEARN, "describe", path]
         commands = [ours, [*ours, "--label", "_label"]]
-        commands += [[sys.executable, "-c", code, path] for code in (PANDAS, POLARS)]
+        commands.append([sys.executable, "-c", PANDAS, path])
         contenders = {n: partial(run_process, command) for n, command in enumerate(commands)}
         runs = alternate(contenders, args.rounds if share <= 1 else 1)
         cells = [f"{run.seconds:.2f} s, {run.peak_mb:.0f} MB" for run in runs.values()]

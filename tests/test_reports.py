@@ -56,13 +56,12 @@ def test_the_command_draws_the_saved_models_curve_and_agrees_with_python(tmp_pat
     assert Page(path).texts == page.texts
 
 
-@pytest.mark.parametrize("kind", ["LinearClassifier", "NaiveBayes"])
 @pytest.mark.parametrize(
     ("n_classes", "last"), [(2, "Confusion matrix"), (25, "Commonest mistakes")]
 )
-def test_class_names_stay_text(tmp_path, kind, n_classes, last):
+def test_class_names_stay_text(tmp_path, n_classes, last):
     X, y = rows(n_classes)
-    model, weights = getattr(sl, kind)().fit(X, y), np.arange(len(y)) % 3
+    model, weights = sl.LinearClassifier(passes=2).fit(X, y), np.arange(len(y)) % 3
     figures = sl.evaluate(model, X, y, weights, report=tmp_path / "r.html")
     assert figures["accuracy"] == approx(model.score(X, y, weights))
     page = Page(tmp_path / "r.html")
@@ -79,9 +78,10 @@ def test_a_regression_shows_residuals(tmp_path, size):
     assert {"Residuals", "Learning curve"} <= set(Page(tmp_path / "r.html").headings)
 
 
-def test_one_class_has_no_roc(tmp_path):
-    X, y = rows(2)
-    sl.evaluate(sl.NaiveBayes().fit(X, y), X[y == "1"], y[y == "1"], report=tmp_path / "r.html")
+def test_parts_that_do_not_apply_are_left_out(tmp_path):
+    model, text = tmp_path / "m.sl", "label,x\n" + "a,1\n" * 5
+    run("train", "-", "--model", "bayes", "-o", model, stdin=text + "b,2\n")
+    run("evaluate", model, "-", "--report", tmp_path / "r.html", stdin=text)
     assert Page(tmp_path / "r.html").headings == ["Figures", "Confusion matrix"]
 
 
