@@ -39,10 +39,11 @@ def _card(name: str, column: Column, rows: int) -> Html:
     if column.histogram and column.distinct > 1:
         edges, axis = column.histogram["edges"], ""
         if column.type == "date":
-            edges = [(edge - edges[0]) / 86400 for edge in edges]
-            axis = f"days from {column.shown(column.histogram['edges'][0])}"
+            midnight = (column.min or 0) // 86400 * 86400
+            edges = [(edge - midnight) / 86400 for edge in edges]
+            axis = f"days from {column.shown(midnight)}"
         parts.append(histogram(edges, column.histogram["counts"], axis))
-    if top := column.top[: 3 if column.histogram else None]:
+    if top := [pair for pair in column.top[: 3 if column.histogram else None] if pair[1] > 1]:
         cells = [
             [
                 shortened(column.shown(value), 60),

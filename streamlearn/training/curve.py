@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlearn.training.metrics import MIN_PROBABILITY, Floats
 
-FIRST_SPAN, SPANS_PER_DOUBLING = 32, 2
+FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2
 WINDOW, WINDOWS_PER_DOUBLING = 4096, 32  # in a long run, these rows stand for the rest
 
 
