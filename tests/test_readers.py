@@ -124,7 +124,7 @@ def test_what_the_standard_library_writes_is_read_back_however_it_is_cut(rows, c
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decoding, "CHUNK_BYTES", chunk_bytes)
         for text in as_csv.getvalue(), as_json:
-            options = ReadOptions(encoding="utf-8", header=True)
+            options = ReadOptions(charset="utf-8", header=True)
             blocks = list(Source(io.BytesIO(text.encode()), options, ["x"]).blocks())
             assert [r for b in blocks for r in zip(*map(b.strings, "xy"), strict=True)] == rows
 
@@ -180,7 +180,7 @@ def test_an_ambiguous_cell_names_the_option_that_settles_it(
         ("a,b\n1,2\n3,4\n5,6\nTotal,12\n", ":5: this row holds totals"),
         ("x,y\n1,2\n", "no column 'b' among 'x', 'y'"),
         (gzip.compress(table().encode() * 99)[:-30], "cut short"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "--charset"),
         (b"PK\3\4 and so on", "save it as CSV"),
         (b"PAR1 and no more", "Parquet"),
         ('{"b": 1}\n{"b": 2\n', ":2: expected one JSON object"),

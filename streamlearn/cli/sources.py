@@ -45,7 +45,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skip-lines", type=int, metavar="N", help="lines above the table")
     add("--no-quotes", dest="quotes", action="store_false", help="quotes are plain characters")
-    add("--encoding", metavar="NAME", help="such as shift-jis")
+    add("--charset", metavar="NAME", help="such as shift-jis")
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=["dmy", "mdy"], help="for dates such as 01/02/2024")
     add("--skip-bad-rows", action="store_true", help="drop and count them, instead of stopping")

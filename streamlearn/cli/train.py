@@ -3,12 +3,14 @@
 import argparse
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from streamlearn.cli.exact import check_exact_options, penalty, report_exact
 from streamlearn.cli.figures import figure_lines
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
@@ -60,6 +62,7 @@ def _add_parameters(parser: Parser) -> list[str]:
     add(
         "--cross", action="append", metavar="A:B", help="a feature per combination; may be repeated"
     )
+    add("--encoding", metavar="KIND", help="plain takes columns as they are (auto)")
     add("--ngrams", type=int, metavar="N", help="runs of up to N words (1)")
     add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
     add("--bins", action=switch, help="bin numbers too (yes; for regression, if it helps)")
@@ -69,10 +72,10 @@ def _add_parameters(parser: Parser) -> list[str]:
     add("--shuffle", action=switch, help="(files: yes; pipes: no)")
     add("--loss", help="logistic or hinge; squared, quantile or poisson (the first of each)")
     add("--quantile", type=float, metavar="Q", help="for quantile loss (0.5)")
-    add("--optimizer", help="adaptive, sgd, ftrl or coin (adaptive)")
+    add("--optimizer", help="adaptive, sgd, ftrl, coin; or exact: lbfgs, newton (adaptive)")
     add("--learning-rate", type=float, metavar="RATE")
-    add("--l1", type=float, help="penalty that makes weights zero (0)")
-    add("--l2", type=float, help="penalty that keeps weights small (0)")
+    add("--l1", type=penalty, help="penalty that makes weights zero; cv, for lbfgs, picks it (0)")
+    add("--l2", type=penalty, help="penalty that keeps weights small, or cv (0; for lbfgs, cv)")
     add("--class-weight", type=_by_class("balanced"), metavar="SPEC", help="balanced, or as yes=10")
     add(
         "--negative-rate",
@@ -128,6 +131,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for shuffling and later passes")
+    add("--coefficients", metavar="FILE", help="write an exact fit's table as CSV, not to stdout")
     add("--quiet", action="store_true", help="print only warnings and errors")
     names = _add_parameters(parser)
     group = parser.add_argument_group("streams (SIGUSR1 saves; SIGTERM saves and stops)")
@@ -143,6 +147,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
 
 def main(argv: Sequence[str]) -> None:
     began = time.monotonic()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     args, params = _parse(argv)
     every = interval(args.checkpoint_every)
     model = _resumed(args) if args.resume else None
@@ -158,6 +163,8 @@ def main(argv: Sequence[str]) -> None:
         watcher = TrainingWatcher(args.output, display, every, source.is_stream, args.keep or [])
         stack.enter_context(watcher.guarding())
         model = _configured(model or _new_model(args, source), params)
+        check_exact_options(args, model.get_params())
+        table = args.coefficients and stack.enter_context(replacing(args.coefficients))
         valid = args.valid and Source(
             args.valid, source.options, [*expected, *source.sample().names]
         )
@@ -168,6 +175,8 @@ def main(argv: Sequence[str]) -> None:
         )
         with watcher.changing():
             model.save(args.output)
+        if summary.exact:
+            report_exact(summary.exact, display, table, prints=args.output != "-")
     _report(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
@@ -217,7 +226,7 @@ class _OnlyTestingError(Exception):
 def _check_outputs(args: argparse.Namespace, source: Source) -> None:
     """Fail now, and not after hours of learning."""
     inputs = [*args.data, *source.names, *filter(None, [args.valid])]
-    refuse_overlap(inputs, filter(None, [args.output, args.predictions]))
+    refuse_overlap(inputs, filter(None, [args.output, args.predictions, args.coefficients]))
     if args.predictions:
         refuse_overlap(filter(None, [args.resume]), [args.predictions])
         if args.predictions == args.output == "-":

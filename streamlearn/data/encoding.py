@@ -99,6 +99,16 @@ class Encoding:
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
         return Encoding(self.schema, codings, self.crosses, self.idf)
 
+    def plain(self) -> "Encoding":
+        """Numbers without bins or clipping, and words by their counts. Numbers stay standardised,
+        for precision, unless they are crossed: a product must be that of the cells."""
+        codings = [replace(c, limit=0.0, counts=True) for c in self.without_bins().codings]
+        codings = [
+            replace(c, centre=0.0, scale=1.0) if c.group and c.kind in ("numeric", "mixed") else c
+            for c in codings
+        ]
+        return Encoding(self.schema, codings, self.crosses, self.idf)
+
     def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """JSON-able data, and arrays by name."""
         codings = [vars(coding) for coding in self.codings]

@@ -15,7 +15,7 @@ class ReadOptions:
     header: bool | None = None
     skip_lines: int | None = None
     quotes: bool = True
-    encoding: str | None = None
+    charset: str | None = None
     decimal: str | None = None
     date_order: str | None = None
     skip_bad_rows: bool = False
@@ -35,6 +35,6 @@ class ReadOptions:
         if (self.skip_lines or 0) < 0:
             raise SettingsError("skip_lines cannot be negative")
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+            "".encode(codecs.lookup(self.charset or "utf-8").name)
         except LookupError:
-            raise SettingsError(f"unknown encoding {self.encoding!r}") from None
+            raise SettingsError(f"unknown charset {self.charset!r}") from None

@@ -166,7 +166,7 @@ class _Shuffled(Source):
 def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:
     stem = re.sub(r"\.(gz|zst|zstd|bz2|xz)$", "", location.name.lower())
     format = options.format or _SUFFIXES.get(os.path.splitext(stem)[1][1:])
-    text = Text(location, options.encoding)
+    text = Text(location, options.charset)
     if text.magic.startswith(b"PAR1") or format == "parquet":
         from streamlearn.data.formats.arrow import Parquet
 
@@ -179,7 +179,7 @@ def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -
     if start.count(b"\0") > len(start) // 8:
         raise DataError(
             f"{location.name}: this is not text or Parquet. If it is UTF-16 with no byte-order "
-            "mark, pass --encoding utf-16-le"
+            "mark, pass --charset utf-16-le"
         )
     if format is None:
         shown = [name for name, line in _FIRST_LINES.items() if re.match(line, start, re.MULTILINE)]

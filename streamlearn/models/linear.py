@@ -21,6 +21,8 @@ class LinearClassifier(ReadableModel, Classifier):
         Columns whose kind is not to be inferred from a sample.
     cross : list of str, optional
         Each, such as ``"user:ad"``, adds a feature for every combination of those columns.
+    encoding : {"auto", "plain"}, default="auto"
+        "plain" takes columns as they are: no bins, no clipping, and words by their counts.
     ngrams : int, default=1
         Text gives runs of up to this many words. 2 often helps, and doubles the work.
     tfidf : bool, default=True
@@ -33,10 +35,13 @@ class LinearClassifier(ReadableModel, Classifier):
         the collisions. By default 18 to 22, from the sample.
     loss : {"logistic", "hinge"}, default="logistic"
         Only logistic loss gives calibrated probabilities.
-    optimizer : {"adaptive", "sgd", "ftrl", "coin"}, default="adaptive"
+    optimizer : {"adaptive", "sgd", "ftrl", "coin", "lbfgs", "newton"}, default="adaptive"
+        The last two go to the optimum, and fill `summary_.exact`; "newton" is for narrow tables,
+        and gives standard errors.
     learning_rate : float, optional
-    l1, l2 : float, default=0
-        Penalties that make weights zero, or keep them small.
+    l1, l2 : float or "cv"
+        Penalties that make weights zero, or keep them small. With "lbfgs", "cv" cross-validates
+        one, as is done for `l2` if neither is given and the encoding is "auto". Otherwise 0.
     class_weight : "balanced" or dict, optional
         Makes errors on some classes cost more. This shifts the probabilities towards them.
     negative_rate : float, default=1
@@ -70,6 +75,7 @@ class LinearClassifier(ReadableModel, Classifier):
         lists: Names = None,
         ignore: Names = None,
         cross: Names = None,
+        encoding: str = "auto",
         ngrams: int = 1,
         tfidf: bool = True,
         bins: bool | None = None,
@@ -77,8 +83,8 @@ class LinearClassifier(ReadableModel, Classifier):
         loss: str = "logistic",
         optimizer: str = "adaptive",
         learning_rate: float | None = None,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        l1: float | str = 0.0,
+        l2: float | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         negative_rate: float = 1.0,
         passes: int | None = None,
@@ -149,6 +155,7 @@ class LinearRegressor(ReadableModel, Regressor):
         lists: Names = None,
         ignore: Names = None,
         cross: Names = None,
+        encoding: str = "auto",
         ngrams: int = 1,
         tfidf: bool = True,
         bins: bool | None = None,
@@ -157,8 +164,8 @@ class LinearRegressor(ReadableModel, Regressor):
         quantile: float = 0.5,
         optimizer: str = "adaptive",
         learning_rate: float | None = None,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        l1: float | str = 0.0,
+        l2: float | str | None = None,
         passes: int | None = None,
         shuffle: bool | None = None,
         seed: int = 0,

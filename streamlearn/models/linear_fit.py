@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
 KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
 KINDS |= {"lists": "list", "ignore": "ignored"}
 FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
+FIXED_AT_FIRST += ("encoding",)
+EXACT, ENCODINGS = ("lbfgs", "newton"), ("auto", "plain")
 OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adaptive": {"rate": 0.5},
     "sgd": {"rate": 0.5, "adaptive": False, "normalized": False, "invariant": False},
@@ -41,7 +43,12 @@ LOSSES = {True: ("logistic", "hinge"), False: ("squared", "quantile", "poisson")
 
 
 def check(params: Params, classify: bool) -> None:
-    for name, allowed in {"loss": LOSSES[classify], "optimizer": OPTIMIZERS}.items():
+    if params["encoding"] not in ENCODINGS:
+        raise SettingsError(
+            f"encoding must be auto or plain, not {params['encoding']!r}; "
+            "a file's character set is given by --charset"
+        )
+    for name, allowed in {"loss": LOSSES[classify], "optimizer": (*OPTIMIZERS, *EXACT)}.items():
         if params[name] not in allowed:
             raise SettingsError(f"{name} must be one of {', '.join(allowed)}, not {params[name]!r}")
     whole = {
@@ -64,7 +71,35 @@ def check(params: Params, classify: bool) -> None:
         isinstance(weights, dict) and all(0 <= weight <= 1e9 for weight in weights.values())
     ):
         raise SettingsError("class_weight must be balanced, or a weight of 0 or more by class")
+    _check_exact(params)
     _settings(params).check()
+
+
+def _check_exact(params: Params) -> None:
+    optimizer, penalties = params["optimizer"], [params["l1"], params["l2"] or 0]
+    for penalty in penalties:
+        if not (0 <= float(penalty) <= 1e18 if isinstance(penalty, Real) else penalty == "cv"):
+            raise SettingsError(f"l1 and l2 must be from 0 to 1e+18, or cv, not {penalty!r}")
+    if penalties.count("cv") > (optimizer == "lbfgs"):
+        raise SettingsError("cv needs --optimizer lbfgs, and chooses either l1 or l2")
+    if is_plain(params) and params["bins"]:
+        raise SettingsError("the plain encoding has no bins")
+    if optimizer not in EXACT:
+        return
+    if params["loss"] in ("hinge", "quantile"):
+        raise SettingsError(f"{optimizer} needs a smooth loss: logistic, squared or poisson")
+    if params["learning_rate"] is not None:
+        raise SettingsError(f"{optimizer} has no learning rate")
+    reweighs = params.get("class_weight") or params.get("negative_rate", 1) < 1
+    if optimizer == "newton" and (any(penalties) or reweighs or params["passes"]):
+        raise SettingsError(
+            "newton's standard errors do not hold with l1, l2, class_weight, negative_rate or "
+            "a limit on passes; use --optimizer lbfgs --encoding plain"
+        )
+
+
+def is_plain(params: Params) -> bool:
+    return bool(params["encoding"] == "plain" or params["optimizer"] == "newton")
 
 
 def _names(value: Any) -> list[str]:
@@ -77,13 +112,15 @@ def named_columns(params: Params) -> list[str]:
 
 def _settings(params: Params) -> Settings:
     """Those that do not depend on the data."""
+    if params["optimizer"] in EXACT:  # which need no state beside the weights
+        return _settings(params | {"optimizer": "sgd", "l1": 0.0, "l2": 0.0})
     chosen = dict(OPTIMIZERS[params["optimizer"]])
     if params["learning_rate"] is not None:
         chosen["rate" if "rate" in chosen else "alpha"] = params["learning_rate"]
     if params["loss"] in ("logistic", "poisson"):
         chosen |= {"low": -50, "high": 50}
     tau = params.get("quantile", 0.5)
-    return Settings(loss=params["loss"], tau=tau, l1=params["l1"], l2=params["l2"], **chosen)
+    return Settings(loss=params["loss"], tau=tau, l1=params["l1"], l2=params["l2"] or 0.0, **chosen)
 
 
 def new_state(params: Params, classify: bool, source: Source, job: Job) -> LinearState:
@@ -95,9 +132,11 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
         raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
     target = _classes(sample, label, source) if classify else _quantity(sample, label, params)
-    options = {"ngrams": params["ngrams"], "tfidf": params["tfidf"], "clip": classify}
+    tfidf = params["tfidf"] and not is_plain(params)
+    options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify}
     bins = params["bins"] is not False
     encoding = fit_encoding(sample, schema, _names(params["cross"]), bins=bins, **options)
+    encoding = encoding.plain() if is_plain(params) else encoding
     terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
     bits = params["bits"] or _bits(sample, encoding, source.is_stream)
     outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
@@ -113,7 +152,9 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         and not classify
         and any(c.coarse or c.fine for c in encoding.codings)
     ):
-        encoding = _with_bins_if_better(encoding, target, settings, sample, params["seed"], job)
+        rule: Params = {"adaptive": True, "normalized": True, "invariant": True}
+        trial = settings._replace(**rule) if params["optimizer"] in EXACT else settings
+        encoding = _with_bins_if_better(encoding, target, trial, sample, params["seed"], job)
     return LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
 
 
@@ -197,6 +238,11 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed)
     valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
     job.watcher.started(encoding.schema)
+    if params["optimizer"] in EXACT:
+        from streamlearn.models.exact import fit as exact
+
+        encoded = {"encoding": "plain"} if is_plain(params) else {}
+        return exact.fit(state, params | encoded, examples, valid, job)
     is_new = not (before := state.rows_learnt)
     summary = train(state, examples, valid, schedule, job)
     if state.rows_learnt > before + summary.rows and not state.curve.repeats_after:

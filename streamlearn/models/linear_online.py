@@ -17,7 +17,7 @@ from streamlearn.data.labels import Classes, class_name, row_weights
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
-from streamlearn.errors import BadRowError
+from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models import linear_fit
 from streamlearn.models.guard import Guard
 from streamlearn.models.linear_fit import Params
@@ -34,6 +34,8 @@ _LINES = TextReader(TextOptions())
 def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> LinearState:
     """`schema` has no fields, or the one that stands for hashed features."""
     linear_fit.check(params, classify)
+    if linear_fit.is_plain(params):
+        raise SettingsError("the plain encoding needs a sample; call fit on some rows first")
     cross = linear_fit._names(params["cross"])
     if schema.fields:
         encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])

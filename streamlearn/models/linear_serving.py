@@ -45,7 +45,7 @@ class ServingModel(LinearModel):
             )
             if layout := online.matrix_layout(self._fitted, self._width):
                 server.take_matrices(*layout)
-            if repr(params) != repr(self._first_params):
+            if repr(params) != repr(self._first_params) or params["optimizer"] in linear_fit.EXACT:
                 server.retire()
             self._server = server
         return server
@@ -66,6 +66,8 @@ class ServingModel(LinearModel):
         """The state, which `first()` makes if there is none. A failure leaves no trace of a new
         state or of new columns."""
         params, earlier = self.get_params(), self._learnt
+        if params["optimizer"] in linear_fit.EXACT:
+            raise SettingsError(f"{params['optimizer']} needs all the rows at once; call fit")
         if earlier is None:
             self._learnt, self._first_params = first(params), params
         elif earlier.is_shared:

@@ -63,7 +63,7 @@ class LinearState:
     def learn(self, batch: Batch) -> Floats:
         engine, rows = self.ready_engine(), rows_of(batch)
         labels, weights = rows["label"].copy(), rows["weight"].copy()
-        rows["weight"] = self._importance(labels, weights)
+        rows["weight"] = self.importance(labels, weights)
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
         self.rows_learnt += len(batch)
@@ -98,7 +98,7 @@ class LinearState:
 
     def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
         rows = rows_of(batch)
-        labels, weights = rows["label"], self._importance(rows["label"], rows["weight"])
+        labels, weights = rows["label"], self.importance(rows["label"], rows["weight"])
         if isinstance(self.target, Quantity):
             predictions = (predictions - self.target.centre) / self.target.scale
             errors, tau = labels - predictions, self.settings.tau
@@ -113,7 +113,7 @@ class LinearState:
             losses = -np.log(np.maximum(given, MIN_PROBABILITY))
         return float((weights * losses).sum()), float(weights.sum(dtype=float))
 
-    def _importance(self, labels: Any, weights: Any) -> Any:
+    def importance(self, labels: Any, weights: Any) -> Any:
         if self.class_weight is None or not isinstance(self.target, Classes):
             return weights
         counts = self.target.counts

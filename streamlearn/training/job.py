@@ -53,9 +53,18 @@ class Job:
     watcher: Watcher = field(default_factory=Watcher)
 
 
+class ExactFit(NamedTuple):
+    """What L-BFGS or Newton's method found. The tables are columns by name, and may be empty."""
+
+    statistics: dict[str, Any]
+    coefficients: dict[str, Any]
+    path: dict[str, Any]  # of a penalty that was cross-validated
+
+
 class Summary(NamedTuple):
     rows: int  # with a label
     unlabelled_rows: int
     passes: int
     figures: dict[str, Any] | None  # from `Metrics.report`
     tested_on: str  # which rows the figures are of
+    exact: ExactFit | None = None

@@ -93,10 +93,8 @@ class _Run:
         else:
             passes, metrics, tested_on = self._until_no_gain(self._spooled())
         if self.valid and self.schedule.passes:
-            metrics, tested_on = self.learner.new_metrics(detailed=True), self.valid.source.name
-            for _, batch in self.valid:
-                self._record(metrics, batch, self.learner.predict(batch))
-            _require_labels(self.valid)
+            metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
+            require_labels(self.valid)
         figures = None if math.isnan(metrics.loss) else metrics.report()
         return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
 
@@ -117,10 +115,10 @@ class _Run:
             with watcher.changing(len(batch)):
                 predictions = self.learner.learn(batch)
                 watcher.predicted(block, predictions)
-            self._record(metrics, batch, predictions)
+            _record(self.learner, metrics, batch, predictions)
             share = None if examples.source.is_stream else block.progress
             watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
-        _require_labels(examples)
+        require_labels(examples)
         return metrics
 
     def _new_spool(self) -> Spool:
@@ -138,7 +136,7 @@ class _Run:
         except BadRowError:
             self._pass(spool, 1, stage="learning the rows before a bad one")
             raise
-        _require_labels(self.examples)
+        require_labels(self.examples)
         return spool
 
     def _until_no_gain(self, spool: Spool) -> tuple[int, Metrics, str]:
@@ -155,7 +153,7 @@ class _Run:
 
         progressive = self._pass(spool, 1, share, held_out)
         if self.valid:
-            _require_labels(self.valid)
+            require_labels(self.valid)
         done, best, least, misses = 1, 1, math.inf, 0
         for passes in _checkpoints(spool.n_bytes, learner.most_passes):
             for number in range(done + 1, passes + 1):
@@ -207,7 +205,7 @@ class _Run:
             except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
                 cause = str(error).partition(": ")[2]
                 raise type(error)(f"{self.examples.source.name}: {cause}") from None
-            self._record(metrics, batch, predictions)
+            _record(self.learner, metrics, batch, predictions)
             share = min(metrics.rows / (len(spool) * (1 - held)), 1)
             watcher.progressed(
                 Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
@@ -219,7 +217,7 @@ class _Run:
         for batch in self._batches(spool):
             predictions = self.learner.predict(batch)
             totals += self.learner.loss(batch, predictions)
-            self._record(metrics, batch, predictions)
+            _record(self.learner, metrics, batch, predictions)
         return totals[0] / (totals[1] or 1), metrics
 
     def _batches(
@@ -236,13 +234,21 @@ class _Run:
                     rows = np.arange(first, min(first + most, len(batch)))
                     yield batch if len(rows) == len(batch) else taken(batch, rows)
 
-    def _record(self, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
-        rows = rows_of(batch)
-        labels, weights = rows["label"].astype(float), rows["weight"].astype(float)
-        if (unknown := np.isnan(labels)).any() or rows["held_out"].any():
-            known = ~unknown & (rows["held_out"] == 0)
-            labels, predictions, weights = labels[known], predictions[known], weights[known]
-        metrics.update(self.learner.truth(labels), predictions, weights)
+
+def tested(learner: Learner, examples: Examples) -> Metrics:
+    metrics = learner.new_metrics(detailed=True)
+    for _, batch in examples:
+        _record(learner, metrics, batch, learner.predict(batch))
+    return metrics
+
+
+def _record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
+    rows = rows_of(batch)
+    labels, weights = rows["label"].astype(float), rows["weight"].astype(float)
+    if (unknown := np.isnan(labels)).any() or rows["held_out"].any():
+        known = ~unknown & (rows["held_out"] == 0)
+        labels, predictions, weights = labels[known], predictions[known], weights[known]
+    metrics.update(learner.truth(labels), predictions, weights)
 
 
 def _checkpoints(n_bytes: int, most: int) -> Iterator[int]:
@@ -255,7 +261,7 @@ def _checkpoints(n_bytes: int, most: int) -> Iterator[int]:
     yield most
 
 
-def _require_labels(examples: Examples) -> None:
+def require_labels(examples: Examples) -> None:
     if not examples.n_labelled:
         skipped = examples.source.first_skipped
         cause = f" that is not bad, as this one is: {skipped}" if skipped else ""

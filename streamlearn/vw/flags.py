@@ -99,6 +99,12 @@ PER_RUN = {
         Flag("--holdout_after", count, "hold out the lines after the Nth instead"),
         Flag("--early_terminate", count, "stop after N passes without a better holdout (3)"),
     ],
+    "exact fit": [
+        Flag("--bfgs", None, "go to the optimum by L-BFGS, in at most --passes"),
+        Flag("--mem", positive, "the steps that it remembers (15)"),
+        Flag("--termination", real, "stop once ten steps gain less than this share (0.001)"),
+        Flag("--no_bias_regularization", None, "do not penalise the constant"),
+    ],
     "models and output": [
         Flag("-i --initial_regressor", str, "start from this model"),
         Flag("-t --testonly", None, "predict without learning"),

@@ -20,9 +20,9 @@ from streamlearn.vw.paths import cache_path
 from streamlearn.vw.session import Session, warn
 
 
-def run(flags: Flags) -> None:
+def run(flags: Flags, kind: type["Passes"]) -> None:
     with ExitStack() as cleanup:
-        passes = Passes(Session(flags, cleanup), cleanup)
+        passes = kind(Session(flags, cleanup), cleanup)
         passes.make()
         passes.save()
     passes.summarise()

@@ -11,7 +11,7 @@ _OTHER_WAYS = {
     "ect log_multi recall_tree oaa_subsample": "--oaa chooses among classes.",
     "rank lrqfa lrqdropout new_mf": "--lrq crosses namespaces through factors of low rank.",
     "pistol freegrad": "--coin needs no learning rate either.",
-    "bfgs conjugate_gradient svrg OjaNewton": "--passes goes over the data again.",
+    "conjugate_gradient svrg OjaNewton": "--bfgs goes to the optimum.",
     "classweight": "Give each row an importance, after its label.",
     "audit_regressor": "--invert_hash lists the weights by name.",
     "driver_output_off log_level": "--quiet prints only warnings and errors.",

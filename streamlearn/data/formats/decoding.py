@@ -139,7 +139,7 @@ class Text:
         encoding = self._encoding.replace("ascii", "utf-8")
         return DataError(
             f"{self.location.name}:{line + 1}: this line is not {encoding} text\n"
-            "Name the file's encoding with --encoding, or save it as UTF-8"
+            "Name the file's character set with --charset, or save it as UTF-8"
         )
 
 
