@@ -43,10 +43,16 @@ ptrdiff_t sl_encode_row(const sl_row_encoder *encoder, const sl_cells *row, bool
 /* Adds a row that fits to the running moments. False if the encoder has none. */
 bool sl_count_row(const sl_row_encoder *encoder, const sl_cells *row);
 
-/* Both of those for a row of a dense matrix, whose column c is the numeric field c of a running
- * encoder with one group, and has the hash hashes[c]. Its values are below SL_MAX_VALUE. False,
- * with nothing done, if a cell is or has been missing, or without memory. */
-bool sl_encode_dense_row(const sl_row_encoder *encoder, const uint32_t *hashes,
+/* By column of a matrix, the constants of numeric fields in group 0 that have no bins or limit.
+ * A running encoder needs only the hashes, and must have column c as its field c. */
+typedef struct {
+    const uint32_t *hashes;
+    const double *centres, *inverse_scales;
+} sl_dense_fields;
+
+/* Both of those for a row of a dense matrix, whose values are below SL_MAX_VALUE. False, with
+ * nothing done, if a cell is or has been missing or does not fit, or without memory. */
+bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
                          const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
 
 /* Welford's step. Its size needs no more than a float's precision. */

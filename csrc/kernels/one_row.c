@@ -1,6 +1,6 @@
 #include "row.h"
 
-enum { CLIP = 5, AT_PRESENT = SL_AT_FINE };
+enum { CLIP = 5, AT_PRESENT = SL_AT_FINE, READ_AHEAD = 4096 };
 
 static const sl_style plain = {.decimal = '.'};
 
@@ -120,18 +120,17 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
     return true;
 }
 
-SL_INLINE bool dense_row(sl_running *running, const uint32_t *hashes, size_t width,
-                         const void *numbers, const bool is_double, const bool learning,
-                         sl_batch *batch) {
+/* These write a row's values, and give -1 to decline it, or else whether any is zero. */
+SL_INLINE int running_values(sl_running *running, size_t width, const void *numbers,
+                             const bool is_double, const bool learning, float *values) {
     const double count = running->n_rows;
     double *counts = running->counts, *means = running->means, *variances = running->variances;
-    int64_t has_gaps = 0;
-#pragma omp simd reduction(| : has_gaps)
+    double gaps = 0;
+#pragma omp simd reduction(+ : gaps)
     for (size_t c = 0; c < width; c++)
-        has_gaps |= isnan(sl_matrix_value(numbers, is_double, c)) | (counts[c] != count);
-    if (has_gaps || !sl_batch_reserve(batch, (sl_batch_size){1, 1, width, 0})) return false;
+        gaps += 0 * sl_matrix_value(numbers, is_double, c) + (count - counts[c]);
+    if (gaps != 0) return -1;
 
-    float *values = batch->values + batch->size.features;
     const float limit = limit_of(running->clips, count + learning);
     int has_zeros = 0;
 #pragma omp simd reduction(| : has_zeros)
@@ -143,20 +142,43 @@ SL_INLINE bool dense_row(sl_running *running, const uint32_t *hashes, size_t wid
         has_zeros |= (values[c] = sl_standardised(m, x, limit)) == 0;
     }
     if (learning) running->n_rows++;
-    memcpy(batch->hashes + batch->size.features, hashes, width * sizeof *hashes);
+    return has_zeros;
+}
+
+SL_INLINE int fixed_values(const sl_dense_fields *fields, size_t width, const void *numbers,
+                           const bool is_double, float *values) {
+    const double *centres = fields->centres, *inverse_scales = fields->inverse_scales;
+    int has_zeros = 0, has_others = 0;
+#pragma omp simd reduction(| : has_zeros, has_others)
+    for (size_t c = 0; c < width; c++) {
+        values[c] = (sl_matrix_value(numbers, is_double, c) - centres[c]) * inverse_scales[c];
+        has_zeros |= values[c] == 0, has_others |= !(fabsf(values[c]) < SL_MAX_VALUE);
+    }
+    return has_others ? -1 : has_zeros;
+}
+
+SL_INLINE bool dense_row(sl_running *running, const sl_dense_fields *fields, const sl_matrix *m,
+                         size_t r, const bool is_double, bool learning, sl_batch *batch) {
+    const size_t width = m->width, bytes = width * (is_double ? 8 : 4);
+    const char *row = (const char *)m->values + r * bytes;
+    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + READ_AHEAD + at);
+    if (!sl_batch_reserve(batch, (sl_batch_size){1, 1, width, 0})) return false;
+    float *values = batch->values + batch->size.features;
+    const int has_zeros = !running ? fixed_values(fields, width, row, is_double, values)
+                          : learning
+                              ? running_values(running, width, row, is_double, true, values)
+                              : running_values(running, width, row, is_double, false, values);
+    if (has_zeros < 0) return false;
+    memcpy(batch->hashes + batch->size.features, fields->hashes, width * sizeof(uint32_t));
     sl_close_row(batch, width, has_zeros);
     sl_batch_seal(batch);
     return true;
 }
 
 SL_KERNEL(bool, sl_encode_dense_row,
-          (const sl_row_encoder *e, const uint32_t *hashes, const sl_matrix *m, size_t r,
+          (const sl_row_encoder *e, const sl_dense_fields *fields, const sl_matrix *m, size_t r,
            bool learning, sl_batch *batch),
-          (e, hashes, m, r, learning, batch)) {
-    const void *row = (const char *)m->values + r * m->width * (m->is_double ? 8 : 4);
-    if (m->is_double)
-        return learning ? dense_row(e->running, hashes, m->width, row, true, true, batch)
-                        : dense_row(e->running, hashes, m->width, row, true, false, batch);
-    return learning ? dense_row(e->running, hashes, m->width, row, false, true, batch)
-                    : dense_row(e->running, hashes, m->width, row, false, false, batch);
+          (e, fields, m, r, learning, batch)) {
+    return m->is_double ? dense_row(e->running, fields, m, r, true, learning, batch)
+                        : dense_row(e->running, fields, m, r, false, learning, batch);
 }

@@ -20,6 +20,7 @@ from streamlearn.data.values import plain_row, plain_value
 
 
 cdef extern from "Python.h":
+    void __builtin_prefetch(const void *)
     PyObject *Py_True
     PyObject *Py_False
     bint PyFloat_Check(PyObject *)
@@ -37,8 +38,17 @@ cdef enum:
     MAX_TEXT_BYTES = 1 << 26
 
 
+cdef inline void set_cell(sl_cell *to, sl_cell cell) noexcept:
+    """A copy of the whole struct would have to wait for the stores of its fields."""
+    to.kind, to.length, to.integer = cell.kind, cell.length, cell.integer
+
+
 cdef bint plain_cell(PyObject *value, sl_cell *cell) noexcept:
     """False unless `plain_value` would leave the value as it is. Runs no Python code."""
+    return read_cell(value, cell)
+
+
+cdef inline bint read_cell(PyObject *value, sl_cell *cell) noexcept:
     cdef const char *text
     cdef Py_ssize_t length
     cdef int overflow
@@ -50,14 +60,14 @@ cdef bint plain_cell(PyObject *value, sl_cell *cell) noexcept:
             if not text:
                 PyErr_Clear()
                 return False
-        cell[0] = sl_text_cell(text, min(length, MAX_TEXT_BYTES))
+        set_cell(cell, sl_text_cell(text, min(length, MAX_TEXT_BYTES)))
     elif PyLong_CheckExact(value):
-        cell[0] = sl_integer_cell(PyLong_AsLongLongAndOverflow(value, &overflow))
+        set_cell(cell, sl_integer_cell(PyLong_AsLongLongAndOverflow(value, &overflow)))
         return not overflow
     elif value == <PyObject *>None:
         cell.kind = SL_MISSING
     elif PyFloat_Check(value):
-        cell[0] = sl_real_cell(PyFloat_AS_DOUBLE(value))
+        set_cell(cell, sl_real_cell(PyFloat_AS_DOUBLE(value)))
     elif value == Py_True:
         cell[0] = sl_text_cell("true", 4)
     elif value == Py_False:
@@ -147,12 +157,17 @@ cdef class Walker:
                 self.order_places[index] = <object>place
                 self.order[index] = <object>key
             if self.order_places[index] >= 0:
-                if not plain_cell(value, &self.cells[count]):
-                    return 0
-                self.found[count] = self.order_places[index]
-                count += self.cells[count].kind != SL_MISSING
+                __builtin_prefetch(value)  # each is an object of its own, anywhere in memory
+                __builtin_prefetch(<char *>value + 56)
+                self.cells[n_known].text = <char *>value
+                self.found[n_known] = self.order_places[index]
                 n_known += 1
             index += 1
+        for index in range(n_known):
+            if not read_cell(<PyObject *>self.cells[index].text, &self.cells[count]):
+                return 0
+            self.found[count] = self.found[index]
+            count += self.cells[count].kind != SL_MISSING
         self.count, self.n_known = count, n_known
         return 1
 

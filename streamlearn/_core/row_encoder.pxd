@@ -25,10 +25,14 @@ cdef extern from "row.h" nogil:
         const sl_cell *cells
         const uint32_t *seeds
         const sl_style *styles
+    ctypedef struct sl_dense_fields:
+        const uint32_t *hashes
+        const double *centres
+        const double *inverse_scales
     Py_ssize_t sl_encode_row(const sl_row_encoder *, const sl_cells *, bint, sl_cell *, sl_batch *)
     bint sl_count_row(const sl_row_encoder *, const sl_cells *)
     bint sl_encode_dense_row(
-        const sl_row_encoder *, const uint32_t *, const sl_matrix *, size_t, bint, sl_batch *
+        const sl_row_encoder *, const sl_dense_fields *, const sl_matrix *, size_t, bint, sl_batch *
     )
 
 

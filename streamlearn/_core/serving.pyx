@@ -1,10 +1,11 @@
 # cython: show_performance_hints=False, boundscheck=False, wraparound=False, cdivision=True
 """A linear model's calls on one row, which keep the GIL, and on matrices, which release it."""
 
-from libc.math cimport exp, fabs, isnan, sqrt
+from libc.math cimport INFINITY, exp, fabs, isnan, sqrt
 from libc.stdint cimport uint32_t
 
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
+from streamlearn._core.encoder cimport sl_field
 from streamlearn._core.guard cimport Gate
 from streamlearn._core.linear cimport (
     Crossing, Learner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_learn, sl_score,
@@ -12,7 +13,7 @@ from streamlearn._core.linear cimport (
 )
 from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
 from streamlearn._core.row_encoder cimport (
-    RowEncoder, sl_cells, sl_count_row, sl_encode_dense_row, sl_encode_row,
+    RowEncoder, sl_cells, sl_count_row, sl_dense_fields, sl_encode_dense_row, sl_encode_row,
 )
 from streamlearn._core.table cimport sl_cell, sl_real_cell
 
@@ -134,6 +135,8 @@ cdef class Server:
     cdef readonly bint takes_matrices
     cdef int[::1] places
     cdef uint32_t[::1] hashes
+    cdef double[:, ::1] constants
+    cdef sl_dense_fields dense
     cdef uint32_t seed
 
     def __init__(self, Gate gate, state, Learner learner, Crossing crossing, RowEncoder encoder,
@@ -148,13 +151,20 @@ cdef class Server:
     def take_matrices(self, places, uint32_t seed):
         """Column c is the field places[c]; or, with no places, the feature seed + c."""
         self.seed, self.places, self.takes_matrices = seed, places, True
-        if places is not None:
-            self.hashes = np.array([self.encoder.c.fields[f].seed for f in places], np.uint32)
-            self.is_dense = (
-                self.encoder.c.running != NULL and self.encoder.c.n_groups == 1
-                and places.tolist() == list(range(self.encoder.c.n_fields))
-                and not any([self.encoder.c.fields[f].kind for f in places])
-            )
+        if places is None:
+            return
+        cdef const sl_field *field
+        self.hashes, self.constants = np.empty(len(places), np.uint32), np.empty((2, len(places)))
+        self.dense = sl_dense_fields(&self.hashes[0], &self.constants[0, 0], &self.constants[1, 0])
+        self.is_dense = True
+        for c in range(len(places)):
+            field = &self.encoder.c.fields[self.places[c]]
+            self.hashes[c] = field.seed
+            self.constants[0, c], self.constants[1, c] = field.centre, field.inverse_scale
+            if field.group or field.has_coarse or field.has_fine or field.limit < INFINITY:
+                self.is_dense = False
+            if self.encoder.c.running != NULL and self.places[c] != c:
+                self.is_dense = False
 
     cdef inline sl_batch *features(self, x, bint learning, bint guarded) except? NULL:
         """NULL if the call cannot go ahead. No other thread runs after this."""
@@ -260,7 +270,7 @@ cdef class Server:
         cdef Batch batch = Batch()
         cdef float[:, ::1] raw = np.empty((step if learning else n_rows, n_outputs), np.float32)
         cdef bytearray spare = bytearray(4 * step * (2 * n_outputs + 1))
-        cdef bytearray cells = bytearray(2 * (rows.c.width + 1) * sizeof(sl_cell) if by_place else 0)
+        cdef bytearray cells = bytearray((rows.c.width + self.encoder.c.n_fields) * sizeof(sl_cell) if by_place else 0)
         cdef float *unread = <float *><char *>spare
         cdef sl_cell *scratch = <sl_cell *><char *>cells
         cdef sl_scores scores = sl_scores(NULL, unread, unread + step * n_outputs, <uint32_t *>unread + 2 * step * n_outputs)
@@ -307,7 +317,7 @@ cdef class Server:
         cdef size_t r, c
         cdef Py_ssize_t fault
         for r in range(first, first + count):
-            if self.is_dense and sl_encode_dense_row(&self.encoder.c, &self.hashes[0], m, r, learning, batch):
+            if self.is_dense and sl_encode_dense_row(&self.encoder.c, &self.dense, m, r, learning, batch):
                 continue
             for c in range(m.width):
                 cells[c] = sl_real_cell(sl_matrix_value(m.values, m.is_double, r * m.width + c))

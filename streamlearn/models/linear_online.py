@@ -132,7 +132,7 @@ def checked(state: LinearState, block: Block, job_weight: str | None) -> tuple[B
     )
 
 
-def split_line(line: str) -> tuple[Batch, str | None, str]:
+def split_line(line: str) -> tuple[Batch, str | None, str | None]:
     """A VW line's features, label and weight."""
     head, bar, features = line.rstrip("\r\n").partition("|")
     words = head.split()
@@ -143,7 +143,7 @@ def split_line(line: str) -> tuple[Batch, str | None, str]:
     parsed = _LINES.parse(f"|{features}\n".encode(errors="replace"))
     if parsed.report["status"]:
         raise BadRowError(_LINES.cause(parsed))
-    return parsed.batch, words[0] if words else None, words[1] if len(words) > 1 else "1"
+    return parsed.batch, words[0] if words else None, words[1] if len(words) > 1 else None
 
 
 def name_roles(state: LinearState, job: Job) -> bool:

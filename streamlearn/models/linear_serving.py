@@ -112,7 +112,10 @@ class ServingModel(LinearModel):
         if self._is_line(x):
             is_spelt = y is None
             x, label, weight = online.split_line(x)
-            y, w = label if y is None else y, w * targets.as_number(weight, "the weight")
+            y, w = (
+                label if y is None else y,
+                w if weight is None else w * targets.as_number(weight, "the weight"),
+            )
             if not self._classifies:
                 y = targets.as_number(y, "y")
         x = self._as_row(x)
@@ -161,10 +164,10 @@ class ServingModel(LinearModel):
         """A dict; or a batch of one row, where the model's features come hashed."""
         if isinstance(x, Batch):
             return x
+        if self._is_line(x):
+            return online.split_line(x)[0]
         fields = self._schema.fields if self._learnt else ()
         if isinstance(x, str):
-            if self._is_line(x):
-                return online.split_line(x)[0]
             if len(names := self._schema.names() if fields else ["text"]) != 1:
                 raise BadRowError("this model learnt from a table, so give it a dict, not a string")
             return {names[0]: x}
@@ -191,7 +194,11 @@ class ServingModel(LinearModel):
         return dict(zip([field.name for field in fields[:width]], values, strict=True))
 
     def _one(self, method: str, x: Any, untaught: Any) -> Any:
-        """A prediction that the server's quick way has declined."""
+        """A prediction for a row that is no dict, or while another thread changes the model."""
+        if server := self._server:
+            x = self._as_row(x)
+            if (found := getattr(server, method)(x)) is not NotImplemented:
+                return found
         with self._guard.reading():
             if self._learnt is None:
                 return untaught
