@@ -60,7 +60,7 @@ def trained(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [sl.LinearClassifier, sl.LinearRegressor])
 def test_scikit_learn_checks_pass(kind):
-    check_estimator(kind(passes=5, bits=12), expected_failed_checks=CANNOT_APPLY)
+    check_estimator(kind(passes=5), expected_failed_checks=CANNOT_APPLY)
 
 
 def test_pipelines_searches_and_cross_validation():
@@ -164,6 +164,13 @@ def test_partial_fit_does_not_depend_on_how_rows_are_cut(width, kind):
         for first in range(0, len(y), size):
             model.partial_fit(form[first : first + size], y[first : first + size])
         assert_allclose(model._decisions(X), whole, rtol=1e-4, atol=1e-4)
+
+
+def test_classes_can_be_named_ahead():
+    X, y = matrix(5)
+    model = sl.LinearClassifier().partial_fit(X, (y > 9) * 2, classes=[0, 1, 2])
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert model.score(X, (y > 9) * 2) > 0.9
 
 
 def test_coefficients_are_in_the_units_of_the_columns():

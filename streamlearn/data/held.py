@@ -173,10 +173,10 @@ def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table
         elif isinstance(column, list | tuple):
             set_objects(table, index, list(column), names[index])
         elif column is not None and column.null_count < n_rows:
-            from streamlearn.data.formats.arrow import _set_column
+            from streamlearn.data.formats.arrow import set_column
 
             chunks = getattr(column, "chunks", [column])
-            _set_column(table, index, chunks[0] if len(chunks) == 1 else column.combine_chunks())
+            set_column(table, index, chunks[0] if len(chunks) == 1 else column.combine_chunks())
     return table
 
 

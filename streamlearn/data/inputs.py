@@ -12,7 +12,7 @@ import numpy as np
 
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
 from streamlearn.data.block import Block, Header, Style, folded, quoted
-from streamlearn.data.held import Chosen, Dicts, Held, Matrix, is_sparse, table_of, take
+from streamlearn.data.held import Chosen, Dicts, Held, Matrix, Texts, is_sparse, table_of, take
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Sample, Schema
 from streamlearn.data.source import Source
@@ -151,6 +151,9 @@ def block_rows(rows: Held) -> int:
     width = rows.width
     if isinstance(rows, Matrix) and rows.is_wide and is_sparse(rows.matrix):
         width = rows.matrix.nnz // max(rows.n_rows, 1)
+    elif isinstance(rows, Texts):  # a word is as much work as a cell
+        some = take(rows.columns[0], slice(0, 100))
+        width = sum(len(text) for text in some if isinstance(text, str)) // (4 * len(some) or 1)
     return max(BLOCK_CELLS // max(width, 1), 1)
 
 

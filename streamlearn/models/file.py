@@ -9,7 +9,6 @@ be written to a pipe. Arrays are plain buffers here, which keeps NumPy out of st
 import io
 import json
 import math
-import mmap
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -120,12 +119,6 @@ class ModelFile:
         count = (count if stop is None else min(stop, count)) - start
         width = struct.calcsize(code)
         return memoryview(self._read(offset + start * width, count * width)).cast(code)
-
-    def map(self, name: str) -> memoryview:
-        """The flattened array, read-only, in memory that all readers of the file share."""
-        code, offset, count = self._locate(name)
-        whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-        return whole[offset : offset + count * struct.calcsize(code)].cast(code)
 
     def _locate(self, name: str) -> tuple[Any, int, int]:
         code, count = _CODES[self._arrays[name]["dtype"]], math.prod(self.shape(name))

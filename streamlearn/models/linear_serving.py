@@ -21,9 +21,10 @@ from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models import linear_fit
 from streamlearn.models import linear_online as online
+from streamlearn.models.feed import Feed, free_name
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.predictor import Feed, Row, free_name
+from streamlearn.models.predictor import Row
 from streamlearn.training.job import Job
 
 
@@ -112,10 +113,8 @@ class ServingModel(LinearModel):
         if self._is_line(x):
             is_spelt = y is None
             x, label, weight = online.split_line(x)
-            y, w = (
-                label if y is None else y,
-                w if weight is None else w * targets.as_number(weight, "the weight"),
-            )
+            y = label if is_spelt else y
+            w = w if weight is None else w * targets.as_number(weight, "the weight")
             if not self._classifies:
                 y = targets.as_number(y, "y")
         x = self._as_row(x)
@@ -135,21 +134,22 @@ class ServingModel(LinearModel):
                     state.encoding.take_keys(x)
                 state.encoding.rows.encode_one(x)
             if isinstance(state.target, Classes):
-                y = self._known_label(y, state.target, is_spelt)
+                y = self._known_label(y, is_spelt)
             else:
                 y = targets.quantities([y])
                 online.check_labels(online.target_of(state), y)
                 y = float(y[0])
             self._serving().learn(x, y, w, True)
 
-    def _known_label(self, y: Any, classes: Classes, is_spelt: bool) -> Any:
+    def _known_label(self, y: Any, is_spelt: bool = False) -> Any:
         """Make y a class if it is none, and give the label by which the server knows it."""
-        name = self._class_name(y)
+        name, classes = self._class_name(y), self._classes
+        assert classes is not None
         if name not in classes.names:
             self._take_classes([name])
             self._labels = {**self._labels, **({} if is_spelt else {name: targets.unboxed(y)})}
         numbers, number = self._serving().numbers, classes.names.index(name)
-        if type(y) is str and len(numbers) < 2 * len(classes):
+        if type(y) is str and len(numbers) < 3 * len(classes):
             numbers[y] = number  # as for "1", where the class is 1
         return next(label for label, known in numbers.items() if known == number)
 
@@ -211,16 +211,24 @@ class ServingModel(LinearModel):
             return self._one("predict", x, None if self._classifies else 0.0)
         return found
 
-    def partial_fit(self, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> Self:
-        """Learn these rows once, in order. X is as for `fit`; `classes` is never needed.
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **options: Any
+    ) -> Self:
+        """Learn these rows once, in order. If X is in memory and has a bad row, none is learnt.
 
-        If X is in memory and has a bad row, none of it is learnt.
+        X and `options` are as for `fit`. `classes` is never needed, but may name some ahead.
         """
-        is_plain = self._width and not args and kwargs.keys() <= {"classes"}
-        if is_plain and y is not None and _is_one_row(X, self._width) and np.shape(y) == (1,):
+        is_one_row = _is_one_row(X, self._width) and np.shape(y) == (1,)
+        if is_one_row and sample_weight is None and not options:
             self.learn_one(X, np.asarray(y).item())
-            return self
-        return super().partial_fit(X, y, *args, **kwargs)
+        else:
+            super().partial_fit(X, y, None, sample_weight, **options)
+        known = server.numbers if (server := self._server) else {}
+        if classes is not None and not all(label in known for label in classes):
+            with self._guard.changing():
+                for label in classes if self._classes else ():
+                    self._known_label(label)
+        return self
 
     def _learn_source(self, source: Source, job: Job) -> None:
         rows = source.first if isinstance(source, MemorySource) and not source.is_stream else None
@@ -277,7 +285,7 @@ class ServingModel(LinearModel):
         labels, weights = extras[job.label or ""], extras.get(job.weight or "")
         with self._guard.changing():
             is_new = self._learnt is None
-            block = source.part.first_rows() if is_new else None
+            block: Any = source.part.first_rows() if is_new else None
             with self._learning(lambda params: self._first_state(block, job, params)) as state:
                 if block is not None and isinstance(state.encoding, OpenEncoding):
                     state.encoding.take_columns(block)

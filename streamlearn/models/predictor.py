@@ -1,31 +1,25 @@
 """scikit-learn's and river's interfaces, for any model that learns a label from a table."""
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import replace
-from functools import cache
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.data import inputs, targets
-from streamlearn.data.block import Block, Floats, folded
-from streamlearn.data.held import Dicts, Held, Matrix, held
-from streamlearn.data.inputs import Chunk, Known, MemorySource
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.held import Matrix
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.reading import Rows
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError, NotFittedError
+from streamlearn.errors import DataError, not_fitted
 from streamlearn.files import StrPath
+from streamlearn.models.feed import Feed
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Job, Progress, Summary, Watcher
 
-Row = Mapping[Any, Any] | str | Any
+Row = Any  # a dict, a line of VW text, a text, or a row of a matrix
 
 
 class Predictor(TableModel):
@@ -188,8 +182,7 @@ class Predictor(TableModel):
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            also = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
-            raise _not_fitted(also)(f"this {type(self).__name__} has not learnt anything yet")
+            raise not_fitted(f"this {type(self).__name__} has not learnt anything yet")
 
     @property
     def schema_(self) -> Schema:
@@ -219,108 +212,6 @@ class Predictor(TableModel):
         names = classes.names if (classes := getattr(self, "_classes", None)) else []
         labels = {n: targets.storable(self._labels[n]) for n in names if n in self._labels}
         return {"_width": self._width, "_labels": labels}
-
-
-@cache
-def _not_fitted(also: type | None) -> type[NotFittedError]:
-    """scikit-learn's users catch its class of this name."""
-    return type("NotFittedError", (NotFittedError, also), {}) if also else NotFittedError
-
-
-class Feed:
-    """Makes sources for one call on a model, and finds the names of the label and the weight."""
-
-    def __init__(
-        self,
-        model: Predictor,
-        label: str | None = None,
-        weight: str | None = None,
-        options: ReadOptions | None = None,
-    ) -> None:
-        schema = getattr(model, "_schema", None)
-        self.model, self.options = model, options or ReadOptions()
-        self.label: str | None = label or (schema.label if schema else None)
-        self.weight = weight
-        expected = [*model._expected(), *filter(None, [label, weight])]
-        self.known = Known(schema, model._width, type(model).__name__, expected)
-
-    def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Source:
-        known, options = self.known, self.options
-        if isinstance(X, Rows) and y is not None:
-            X = dict(X)
-        first = X[0] if isinstance(X, list | tuple) and X else None
-        takes_text = y is not None or (known.schema and len(known.schema.names()) == 1)
-        if isinstance(first, str) and y is None and "|" in first and (learning or known.is_hashed):
-            return inputs.vw_source(X, options)
-        if (
-            inputs.is_files(X)
-            or isinstance(first, os.PathLike)
-            or (
-                inputs.is_files(first)
-                and (known.is_hashed or not takes_text or (learning and y is None))
-            )
-        ):
-            self._refuse(y, weights, "a file")
-            return Source(
-                X, options, [*known.expected, *(known.schema.names() if known.schema else ())]
-            )
-        if inputs.is_stream(X):
-            self._refuse(y, weights, "a stream")
-            pieces = inputs.pieces_of(X)
-            pieces = chain([head := next(pieces, None)], pieces)
-            if head is None:
-                raise DataError("X: it holds no rows")
-            if (
-                isinstance(head, list)
-                and isinstance(head[0], str)
-                and (learning or known.is_hashed)
-            ):
-                return inputs.vw_source(chain.from_iterable(pieces), options)
-            chunks = (self._chunk(piece, learning=learning) for piece in pieces)
-            return MemorySource(chunks, options, known)
-        if not learning:  # the caller's own threads are usually the ones that should be busy
-            options = replace(options, threads=options.threads or 1)
-        return MemorySource(self._chunk(X, y, weights, learning), options, known)
-
-    def _refuse(self, y: Any, weights: Any, what: str) -> None:
-        if y is not None or weights is not None:
-            raise DataError(
-                f"{what} holds its own labels and weights; name them as label=, weight="
-            )
-
-    def _chunk(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Chunk:
-        if y is None and learning:
-            X, y = inputs.unpaired(X)
-        rows, extras = held(dict(X) if isinstance(X, Rows) else X), dict[str, Any]()
-        if not learning:
-            return Chunk(rows, extras)
-        if isinstance(rows, Matrix) and not self.known.schema:
-            self.model._width = rows.width
-            rows.set_wide(self.model._takes_features(rows))
-        if y is not None:
-            self.label = self.label or free_name(getattr(y, "name", None) or "label", _names(rows))
-            y = targets.as_vector(y, rows.n_rows)
-            extras[self.label] = self.model._label_column(y)
-        elif not rows.is_named:
-            raise DataError(f"{self.known.owner} requires y to be passed, but the target y is None")
-        own_weight = self.known.schema.weight if self.known.schema else None
-        if weights is not None:
-            self.weight = self.weight or own_weight or free_name("sample_weight", _names(rows))
-            extras[self.weight] = targets.as_weights(weights, rows.n_rows)
-        elif own_weight and not self.weight and own_weight not in _names(rows):
-            extras[own_weight] = None
-        return Chunk(rows, extras)
-
-
-def _names(rows: Held) -> list[str]:
-    return list(map(str, rows.rows[0])) if isinstance(rows, Dicts) else rows.names
-
-
-def free_name(wanted: Any, others: list[str]) -> str:
-    name, taken = str(wanted), set(map(folded, others))
-    while folded(name) in taken:
-        name += "_"
-    return name
 
 
 class Classifier(Predictor):

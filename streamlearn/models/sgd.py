@@ -177,12 +177,12 @@ class Engine:
         starts = range(0, len(used), step)
         return count, lambda: (linear.list_slots(used[i : i + step], 64 * i) for i in starts)
 
-    def saved(self, dense: bool = False) -> tuple[dict[str, Any], dict[str, Pieces]]:
+    def saved(self) -> tuple[dict[str, Any], dict[str, Pieces]]:
         """What `write_model` needs. The arrays are read from the table as they are written."""
         count, slots = self.used_slots()
         n_slots, outputs, n_planes = self._shape()
         arrays = {}
-        if dense or count * (outputs * n_planes + 1) >= n_slots * outputs * n_planes:
+        if count * (outputs * n_planes + 1) >= n_slots * outputs * n_planes:
             count, slots = n_slots, self.all_slots
         else:
             arrays["slots"] = Pieces("I", (count,), slots())

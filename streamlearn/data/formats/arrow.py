@@ -44,11 +44,11 @@ def arrow_block(batch: Any, source: str, header: Header | None = None) -> Block:
     table = Table(len(columns), batch.num_rows)
     for index, (_, array) in enumerate(columns):
         if array.null_count < len(array):
-            _set_column(table, index, array)
+            set_column(table, index, array)
     return Block(header or Header(name for name, _ in columns), table, source)
 
 
-def _set_column(table: Table, index: int, array: Any) -> None:
+def set_column(table: Table, index: int, array: Any) -> None:
     types = pa.types
     if types.is_dictionary(array.type):
         array = array.dictionary_decode()
