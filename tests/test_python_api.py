@@ -238,6 +238,21 @@ def test_python_values_mean_what_json_lines_do(tmp_path):
     assert_allclose([model.predict_proba_one(x)[True] for x in rows], expected[:, 1], atol=1e-6)
 
 
+def test_typed_columns_mean_the_same_in_every_container():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"paid": rng.random(300) < 0.5, "n": rng.integers(9, size=300, dtype="u8")}
+    )
+    frame["size"] = pd.Categorical(rng.choice(["S", "M"], 300))
+    frame["at"] = pd.date_range("2024-01-01", periods=300, freq="7h", tz="UTC")
+    model = sl.LinearClassifier(passes=2).fit(frame, frame["paid"].to_numpy())
+    assert model.score(frame, frame["paid"]) == 1
+    polars = pl.from_pandas(frame)
+    for form in polars, polars.lazy(), pa.table(polars), frame.to_dict("records"):
+        assert_allclose(model.predict_proba(form), model.predict_proba(frame), atol=1e-6)
+    assert (model.predict([]).shape, model.predict_proba(frame[:0]).shape) == ((0,), (0, 2))
+
+
 def test_vw_lines_and_libsvm(tmp_path):
     lines = [f"{i % 2} 2 'tag|a w{i % 2} |b x:{i % 7}" for i in range(100)]
     online = sl.LinearClassifier(cross=["a:b"])

@@ -93,7 +93,9 @@ def held(X: Any) -> Held:
         return Texts(X)
     if isinstance(X, Mapping) and not is_sparse(X):
         return _from_columns(X)
-    if hasattr(X, "columns"):
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return _from_columns({name: X[name] for name in X.dtype.names})
+    if hasattr(type(X), "columns"):
         return _from_pandas(X) if hasattr(X, "iloc") else _from_arrow(X)
     array = X if is_sparse(X) else _as_array(X)
     if array.ndim == 1 and array.dtype.kind in "OUST" and len(array):
@@ -158,10 +160,21 @@ def _from_pandas(frame: Any) -> Held:
 def _from_arrow(frame: Any) -> Held:
     import pyarrow as pa
 
-    table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+    frame = frame.collect() if hasattr(frame, "collect") else frame
+    table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    return Held(table.column_names, table.columns, table.num_rows)
+    columns = [column.cast(_without_views(column.type)) for column in table.columns]
+    return Held(table.column_names, columns, table.num_rows)
+
+
+def _without_views(kind: Any) -> Any:
+    """Arrow cannot pick rows out of string views."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    return pa.large_string() if kind == pa.string_view() else kind
 
 
 def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table:

@@ -77,6 +77,15 @@ def is_files(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or is_file
 
 
+def is_empty(X: Any) -> bool:
+    """Whether X is a list or a table of no rows."""
+    return (
+        not X
+        if isinstance(X, list)
+        else getattr(type(X), "shape", None) is not None and X.shape[:1] == (0,)
+    )
+
+
 def is_stream(X: Any) -> bool:
     """Whether X gives its rows piece by piece: an Arrow stream, or an iterable with no index."""
     if hasattr(X, "__arrow_c_stream__"):

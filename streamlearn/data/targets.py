@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from streamlearn.errors import BadRowError, DataError
 def label_name(label: Any) -> str:
     """The name of a label's class. Text that a file would take for a missing cell is quoted."""
     plain = plain_value(label, "y")
+    if not isinstance(label, Hashable):
+        raise BadRowError(f"expected one label in y, found {quoted(repr(label))}")
     if is_missing(plain) and not (isinstance(label, str) and label.strip()):
         raise BadRowError(f"expected a label in y, found {label!r} (None, NaN or empty)")
     if isinstance(plain, float) and not plain.is_integer():

@@ -298,6 +298,7 @@ class ServingModel(LinearModel):
                     labels = state.target.numbered(codes, names)
                 else:
                     online.check_labels(online.target_of(state), labels)
+                step = min(step, self._block_rows())
                 self._learn_rows(rows, 0, step, labels, weights)
         for first in range(step, rows.n_rows, step):
             with self._guard.changing():

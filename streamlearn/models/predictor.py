@@ -246,6 +246,8 @@ class Classifier(Predictor):
     def predict_proba(self, X: Any, **reading: Any) -> Floats:
         """A probability for each row and each of `classes_`. X and `reading` are as for `fit`."""
         model = self._present()
+        if inputs.is_empty(X):
+            return np.empty((0, len(model.classes_)))
         return model._by_class(model._predicted(X, **reading), 0.0)
 
     def predict_log_proba(self, X: Any, **reading: Any) -> Floats:
@@ -255,6 +257,8 @@ class Classifier(Predictor):
     def predict(self, X: Any, **reading: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
         model, chosen = self._present(), []
+        if inputs.is_empty(X):
+            return model.classes_[:0]
         for part in model._predicted(X, **reading):
             with self._guard.reading():
                 order, labels = model._ranking()
@@ -297,7 +301,8 @@ class Regressor(Predictor):
 
     def predict(self, X: Any, **reading: Any) -> Floats:
         """A value for each row. X and `reading` are as for `fit`."""
-        return np.concatenate(list(self._present()._predicted(X, **reading)))
+        model = self._present()
+        return np.concatenate([[]] if inputs.is_empty(X) else list(model._predicted(X, **reading)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the variance of y that the predictions explain."""
