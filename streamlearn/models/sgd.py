@@ -58,6 +58,11 @@ class Settings(NamedTuple):
         """A feature takes 2**factor_shift slots: its weight, and then its factors."""
         return max((int(pair[2:]) for pair in self.factors), default=0).bit_length()
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Settings":
+        settings = cls(**saved)
+        return settings._replace(terms=tuple(settings.terms), factors=tuple(settings.factors))
+
     @property
     def planes(self) -> tuple[str, ...]:
         """The names of what a slot holds; csrc/kernels/rules.h explains them."""
@@ -96,11 +101,12 @@ class Engine:
     One thread may learn at a time. Scoring writes nothing, so any number of threads may score.
     """
 
-    def __init__(self, settings: Settings, scoring_only: bool = False) -> None:
+    def __init__(self, settings: Settings, scoring_only: bool = False, memory: Any = None) -> None:
+        """`memory` holds the table; by default it is new, and the engine's own."""
         settings.check()
         self.settings = settings
         self.planes = settings.planes[:1] if scoring_only else settings.planes
-        self.learner = Learner(self._allocate(), *self._shape())
+        self.learner = Learner(memory or self._allocate(), *self._shape())
         for plane, value in enumerate(self.initial_values()):
             if value:
                 self.learner.fill(plane, value)
@@ -167,7 +173,7 @@ class Engine:
         for slots in self.used_slots()[1]():
             for plane in range(len(self.planes)):
                 grown.learner.write_plane(plane, slots, self.learner.read_plane(plane, slots))
-        grown._take_progress(self._progress())
+        grown.take_progress(self._progress())
         return grown
 
     def used_slots(self) -> tuple[int, Callable[[], Iterator[memoryview]]]:
@@ -195,13 +201,11 @@ class Engine:
         return {"settings": self.settings._asdict(), **self._progress()}, arrays
 
     @classmethod
-    def restored(cls, meta: dict[str, Any], file: ModelFile, scoring_only: bool = False) -> Self:
+    def restored(
+        cls, meta: dict[str, Any], file: ModelFile, scoring_only: bool = False, memory: Any = None
+    ) -> Self:
         """The inverse of `saved`. Scoring needs only the weights, a quarter of the memory."""
-        settings = Settings(**meta["settings"])
-        engine = cls(
-            settings._replace(terms=tuple(settings.terms), factors=tuple(settings.factors)),
-            scoring_only,
-        )
+        engine = cls(settings := Settings.from_json(meta["settings"]), scoring_only, memory)
         count, step, outputs = file.shape("weight")[0], engine._piece_slots(), settings.outputs
         for start, slots in zip(range(0, count, step), engine.all_slots(), strict=False):
             if "slots" in file:
@@ -210,13 +214,13 @@ class Engine:
                 if name in file:  # a model may have been saved without its rule's state
                     values = file.read(name, start * outputs, (start + step) * outputs)
                     engine.learner.write_plane(plane, slots, values)
-        engine._take_progress(meta)
+        engine.take_progress(meta)
         return engine
 
     def _progress(self) -> dict[str, Any]:
         return {"state": self.learner.state, "norms": list(self.learner.norms)}
 
-    def _take_progress(self, progress: dict[str, Any]) -> None:
+    def take_progress(self, progress: dict[str, Any]) -> None:
         self.learner.state = progress["state"]
         for index, norm in enumerate(progress["norms"]):
             self.learner.norms[index] = norm

@@ -26,8 +26,7 @@ _PIECE_BYTES = 1 << 20
 
 def shared_engine(meta: dict[str, Any], model: ModelFile) -> Engine:
     """An engine that can only score."""
-    settings = Settings(**meta["settings"])
-    settings = settings._replace(terms=tuple(settings.terms), initial_weight=0)
+    settings = Settings.from_json(meta["settings"])._replace(initial_weight=0)
     size = table_bytes(1 << settings.bits, settings.outputs, 1)
     folder = _own_folder()
     path = folder / f"{model.checksum.hex()}-{size}.weights"
@@ -44,23 +43,16 @@ def shared_engine(meta: dict[str, Any], model: ModelFile) -> Engine:
     with open(path, "rb") as file:
         weights = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
     weakref.finalize(weights, _release, holder, path)
-    engine = _engine_over(weights)(settings, scoring_only=True)
-    engine._take_progress(meta)
+    engine = Engine(settings, scoring_only=True, memory=weights)
+    engine.take_progress(meta)
     return engine
-
-
-def _engine_over(memory: mmap.mmap) -> type[Engine]:
-    # The memory goes with the engine, and must not wait for its class to be collected.
-    reference = weakref.ref(memory)
-    return type("SharedEngine", (Engine,), {"_allocate": lambda self: reference()})
 
 
 def _unpack(meta: dict[str, Any], model: ModelFile, file: BinaryIO, size: int) -> None:
     for start in range(0, size, _PIECE_BYTES):  # a full disk must fail here, not in a page fault
         file.write(bytes(min(_PIECE_BYTES, size - start)))
     file.flush()
-    memory = mmap.mmap(file.fileno(), size)
-    _engine_over(memory).restored(meta, model, scoring_only=True)
+    Engine.restored(meta, model, scoring_only=True, memory=mmap.mmap(file.fileno(), size))
     model.confirm()
 
 
