@@ -302,7 +302,9 @@ class Regressor(Predictor):
     def predict(self, X: Any, **reading: Any) -> Floats:
         """A value for each row. X and `reading` are as for `fit`."""
         model = self._present()
-        return np.concatenate([[]] if inputs.is_empty(X) else list(model._predicted(X, **reading)))
+        return np.concatenate(
+            [np.empty(0), *(() if inputs.is_empty(X) else model._predicted(X, **reading))]
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the variance of y that the predictions explain."""
