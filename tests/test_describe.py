@@ -73,6 +73,11 @@ def test_extreme_and_constant_numbers(scale):
     assert (found.columns["same"].std, found.columns["same"].histogram["counts"]) == (0, [3])
 
 
+def test_the_widest_range_still_makes_a_page(tmp_path):
+    found = sl.describe({"x": [1.7e308, -1.7e308], "y": [5e-324, 0]}, report=tmp_path / "r.html")
+    assert (found.columns["x"].mean, found.columns["x"].std) == (0, None)
+
+
 def test_information_matches_scikit_learn_and_noise_has_none():
     rng, rows = np.random.default_rng(0), 200_000
     code = rng.integers(6, size=rows)

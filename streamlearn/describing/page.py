@@ -9,6 +9,7 @@ from streamlearn.reports.page import Html, bar, card, grid, page, paragraph, tab
 from streamlearn.reports.text import shortened
 
 MOST_CARDS = 300
+DRAWN_RANGE = 1e-290, 1e300  # beyond which the ticks of an axis underflow or overflow
 
 
 def description_page(found: Description) -> bytes:
@@ -36,7 +37,7 @@ def description_page(found: Description) -> bytes:
 
 def _card(name: str, column: Column, rows: int) -> Html:
     parts = [paragraph("{}, {} missing, {} distinct".format(*column.counts()))]
-    if column.histogram and column.distinct > 1:
+    if column.histogram and DRAWN_RANGE[0] < (column.max or 0) - (column.min or 0) < DRAWN_RANGE[1]:
         edges, axis = column.histogram["edges"], ""
         if column.type == "date":
             midnight = (column.min or 0) // 86400 * 86400
