@@ -24,7 +24,8 @@ from benchmarks.timing import (
 )
 
 ROUNDS, VW_PASSES = 3, 20
-VW_ROWS = {"fields": 500_000, "clicks": 200_000, "text": 100_000}
+SLOW_SECONDS = 3  # a peer that takes longer is run only once
+VW_ROWS = {"fields": 200_000, "clicks": 100_000, "text": 50_000}
 SCIKIT_LEARN = """
 import sys, numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -82,7 +83,8 @@ def compare(case, peer_name, peer, ours, peer_losses, our_losses):
             break
     else:
         raise RuntimeError(f"{case}: {reached} never reaches {target}")
-    theirs, mine = alternate({"peer": peer, "ours": partial(ours, passes)}, ROUNDS).values()
+    again = peer if first.seconds < SLOW_SECONDS else lambda: first
+    theirs, mine = alternate({"peer": again, "ours": partial(ours, passes)}, ROUNDS).values()
     print_row(
         *(case, peer_name, f"{target:.6f}", f"{theirs.seconds:.2f} s, {theirs.peak_mb:.0f} MB"),
         *(f"{reached:.6f}", f"{mine.seconds:.2f} s, {mine.peak_mb:.0f} MB, {passes} passes"),
@@ -117,7 +119,7 @@ def against_scikit_learn(make, n_rows):
 
 def memory():
     print_header("rows of numbers", "seconds to the optimum", "peak MB")
-    for n_rows in 125_000, 500_000, 1_500_000:
+    for n_rows in 125_000, 500_000, 1_000_000:
         run = train(numbers(n_rows), n_rows, 1000)
         print_row(f"{n_rows:,}", f"{run.seconds:.2f}", f"{run.peak_mb:.0f}")
 
