@@ -1,6 +1,7 @@
 """`streamlearn describe`: what each column of a table holds."""
 
 import json
+import sys
 from collections.abc import Sequence
 
 from streamlearn.cli.progress import Display
@@ -46,4 +47,5 @@ def main(argv: Sequence[str]) -> None:
             file.write(description_page(found))
     report_skipped(source)
     if args.report != "-":
-        print(json.dumps(found.to_json()) if args.json else found)
+        text = json.dumps(found.to_json()) if args.json else str(found)
+        sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "replace"))
