@@ -54,12 +54,12 @@ def table(log):
     return [line for line in log.splitlines() if re.match(r"(\S+ +){2}\d+ +\d+\.\d ", line)]
 
 
-def assert_same_text(found, expected, tolerance=1e-4):
-    """The same words, and the same numbers among them to within the tolerance."""
+def assert_same_text(found, expected):
+    """The same words, and the same numbers among them to within 1e-4."""
     number = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
     found, expected = re.split(number, f"{found} 0"), re.split(number, f"{expected} 0")
     assert found[::2] == expected[::2]
-    assert deviation(np.array(found[1::2], float), np.array(expected[1::2], float)) < tolerance
+    assert deviation(np.array(found[1::2], float), np.array(expected[1::2], float)) < 1e-4
 
 
 def written(program, flags, option="-p"):

@@ -65,7 +65,7 @@ def test_each_kind_of_feature(features, rule):
     [
         ([1, 2, 3], "--oaa 3 --loss_function logistic"),
         ([1, 2, 3], "--oaa 3 --scores --l1 1e-4 --l2 1e-4 -b 6"),
-        ([1, 2, 3, -1], "--oaa 3 --loss_function logistic --probabilities -q ab"),
+        ([1, 2, 3, -1], "--oaa 3 --loss_function logistic --probabilities -q bc"),
         ([1, 2, 3], "--oaa 3 --loss_function logistic --probabilities --passes 3 -c -k"),
         ([1, 2, 3], "--oaa 3 --loss_function logistic --link logistic --scores"),
         ([2, 1, 3, 0], "--oaa 4 --loss_function hinge --scores"),

@@ -21,9 +21,6 @@ REFUSED = {
 }
 # Under logistic loss we read the label 0 as -1, so VW is given that.
 RELABELLED = {"725": "0001_25.dat"}
-# VW adds this case's 70,000 products a row one after another, in float32. Our sixteen partial
-# sums are closer to the truth, and 2 of 500 predictions then differ by up to 1.8e-4.
-TOLERANCES = {"164": 2e-4}
 
 
 def cases():
@@ -60,5 +57,5 @@ def test_case(name, shared, in_tmp):
         return
     found, figures = outcome(ours, case, in_tmp / "ours", suite)
     expected, their_figures = outcome(theirs, case, in_tmp / "theirs", suite)
-    assert_same_text(found, expected, TOLERANCES.get(name, 1e-4))
+    assert_same_text(found, expected)
     assert_same_text(figures["average loss"], their_figures["average loss"])

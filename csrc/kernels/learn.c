@@ -91,6 +91,14 @@ __attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kin
     }
 }
 
+/* Over a huge row the rounding of these two sums shows in the weights, so they take VW's order. */
+static sums added_in_order(sums total, const copies *c, size_t n) {
+    float first = total.first.part[0][0], second = total.second.part[0][0];
+    for (size_t i = 0; i < n; i++) first += c->first_terms[i], second += c->second_terms[i];
+    total.first.part[0][0] = first, total.second.part[0][0] = second;
+    return total;
+}
+
 static void sweep_drained(void *context, block *b) {
     job *j = context;
     const sl_table *t = &j->m->table;
@@ -103,11 +111,14 @@ static void sweep_drained(void *context, block *b) {
         copy_out(t->floats, SIX_PLANES, b, &j->copies);
     else if (layout == WEIGHTS && j->kind == SCORE)
         copy_weights(t, b, &j->copies);
+    const sums before = j->sums;
     sweep_any(j, layout, j->kind, b, &j->sums);
     if (layout == THREE_PLANES)
         copy_back(t->floats, THREE_PLANES, b, &j->copies);
     else if (layout == SIX_PLANES)
         copy_back(t->floats, SIX_PLANES, b, &j->copies);
+    if (layout == THREE_PLANES && (j->kind == ADAPT || j->kind == ADAPT_POW))
+        j->sums = added_in_order(before, &j->copies, b->n);
     j->n_drained += b->n;
 }
 
