@@ -22,6 +22,7 @@ from streamlearn.training.metrics import Metrics
 
 HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
+FOLDS, MOST_FOLDED_ROWS = 5, 1_000  # a tenth of so few rows would stop the passes by chance
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 
@@ -147,37 +148,27 @@ class _Run:
             share = 0
         for _, batch in self.valid or ():
             held_out.append(batch)
-        is_small = spool.n_bytes <= SMALL_BYTES
-        refit = is_small and not learner.rows_learnt
+        refit = spool.n_bytes <= SMALL_BYTES and not learner.rows_learnt
+        if refit and share and len(spool) <= MOST_FOLDED_ROWS:
+            return self._cross_validated(spool)
         kept = self.files.enter_context(scratch_file(self.job.temp_dir))
 
         progressive = self._pass(spool, 1, share, held_out)
         if self.valid:
             require_labels(self.valid)
-        done, best, least, misses = 1, 1, math.inf, 0
-        for passes in _checkpoints(spool.n_bytes, learner.most_passes):
-            for number in range(done + 1, passes + 1):
-                self._pass(spool, number, share)
-            done = passes
-            loss, metrics = self._test(held_out or spool)
-            if passes == 1 or loss < least:
-                best, best_metrics = passes, metrics
+        least = math.inf
+        for done, loss, metrics in self._trials(spool, share, held_out or spool):
+            if done == 1 or loss < least:
+                best, least, best_metrics = done, loss, metrics
                 if not refit:
                     learner.keep(kept)
             if held_out:
-                self.job.watcher.note(f"pass {passes}: held-out loss {metrics.loss:.5g}")
-            misses = 0 if loss < least - MIN_GAIN * abs(loss) else misses + 1
-            least = min(least, loss)
-            if misses > 2 * is_small:
-                break
+                self.job.watcher.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
 
         if self.schedule.only_testing:
             return best, best_metrics, "held-out rows"
         if refit and (share or best < done):
-            with self.job.watcher.changing():
-                learner.forget()
-            for number in range(1, best + 1):
-                self._pass(spool, number, stage=f"all rows, pass {number}")
+            self._afresh(spool, best)
         elif not refit:
             if best < done:
                 with self.job.watcher.changing():
@@ -187,6 +178,58 @@ class _Run:
         if not held_out:
             return best, progressive, "each row before it was learnt, in the first pass"
         return best, best_metrics, self.valid.source.name if self.valid else "held-out rows"
+
+    def _trials(
+        self, spool: Spool, held: float, tested_on: Spool
+    ) -> Iterator[tuple[int, float, Metrics]]:
+        """Go on from a first pass while the loss falls. Gives each test's passes and results."""
+        done, least, misses = 1, math.inf, 0
+        for passes in _checkpoints(spool.n_bytes, self.learner.most_passes):
+            for number in range(done + 1, passes + 1):
+                self._pass(spool, number, held)
+            done = passes
+            loss, metrics = self._test(tested_on)
+            yield passes, loss, metrics
+            misses = 0 if loss < least - MIN_GAIN * abs(loss) else misses + 1
+            least = min(least, loss)
+            if misses > 2 * (spool.n_bytes <= SMALL_BYTES):
+                break
+
+    def _cross_validated(self, spool: Spool) -> tuple[int, Metrics, str]:
+        """Hold out every row once, and take the passes that do best over all folds."""
+        batches, folds = list(self._batches(spool, self.schedule.seed)), []
+        for fold in range(FOLDS):
+            learnt, held_out = self._new_spool(), self._new_spool()
+            for batch in batches:
+                is_held = np.arange(len(batch)) % FOLDS == fold
+                learnt.append(taken(batch, np.flatnonzero(~is_held)))
+                held_out.append(taken(batch, np.flatnonzero(is_held)))
+            self._afresh(learnt, 1, "cross-validating")
+            folds.append(
+                {
+                    passes: (loss, [(b, self.learner.predict(b)) for b in self._batches(held_out)])
+                    for passes, loss, _ in self._trials(learnt, 0, held_out)
+                }
+            )
+        # A fold that stopped early counts as it then stood.
+        results = {
+            passes: [trials.get(passes, trials[max(trials)]) for trials in folds]
+            for passes in max(folds, key=len)
+        }
+        best = min(results, key=lambda passes: sum(loss for loss, _ in results[passes]))
+        metrics = self.learner.new_metrics(detailed=True)
+        for _, answers in results[best]:
+            for batch, predictions in answers:
+                _record(self.learner, metrics, batch, predictions)
+        if not self.schedule.only_testing:
+            self._afresh(spool, best)
+        return best, metrics, "held-out rows"
+
+    def _afresh(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
+        with self.job.watcher.changing():
+            self.learner.forget()
+        for number in range(1, passes + 1):
+            self._pass(spool, number, stage=f"{stage}, pass {number}")
 
     def _pass(
         self,
