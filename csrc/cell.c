@@ -61,7 +61,10 @@ bool sl_unusual_number(const char *text, size_t length, const sl_style *style, d
     const char *end = text + length;
     if (is_word(text, length, "true")) return *number = 1, true;
     if (is_word(text, length, "false")) return *number = 0, true;
-    if (is_word(text, length, "none") || is_word(text, length, "-")) return *number = NAN, true;
+    /* These could be names, so they are gaps only among numbers. */
+    static const char gaps[][5] = {"none", "null", "nan", "na", "n/a", "-", "--", "."};
+    for (size_t i = 0; length <= 4 && i < sizeof gaps / sizeof *gaps; i++)
+        if (is_word(text, length, gaps[i])) return *number = NAN, true;
     if (!*style->unit && (uint8_t)((*text | ' ') - 'a') < 26) return false;
     if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
     double other;

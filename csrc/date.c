@@ -57,6 +57,17 @@ static part read_digits(cursor *c, int most) {
     return p;
 }
 
+static void skip_weekday(cursor *c) {
+    static const char *const days[7][2] = {{"mon", "day"},   {"tue", "sday"}, {"wed", "nesday"},
+                                           {"thu", "rsday"}, {"fri", "day"},  {"sat", "urday"},
+                                           {"sun", "day"}};
+    for (int d = 0; d < 7 && !is_digit(c); d++)
+        if (skip(c, days[d][0])) {
+            skip(c, days[d][1]), skip(c, ","), skip(c, " ");
+            return;
+        }
+}
+
 static bool read_part(cursor *c, part *p) {
     static const char *const months[12][2] = {{"jan", "uary"}, {"feb", "ruary"}, {"mar", "ch"},
                                               {"apr", "il"},   {"may", ""},      {"jun", "e"},
@@ -70,6 +81,7 @@ static bool read_part(cursor *c, part *p) {
 
 static bool read_date(cursor *c, char order, int64_t *days) {
     part a, b, last = {1, 1}, year, month, day;
+    skip_weekday(c);
     if (!read_part(c, &a)) return false;
     const char mark = skip_one_of(c, "-/. ");
     if (!mark || !read_part(c, &b)) return false;
@@ -85,7 +97,8 @@ static bool read_date(cursor *c, char order, int64_t *days) {
             year = a, month = b, day = last;
         } else {
             /* Without this, a version such as 1.2.10 would be a date. */
-            if (last.digits == 1 || (last.digits == 2 && !named && mark != '/')) return false;
+            const bool is_plain = named || mark == '/' || (mark == '.' && a.digits + b.digits == 4);
+            if (last.digits == 1 || (last.digits == 2 && !is_plain)) return false;
             if (named)
                 order = a.digits ? 'd' : 'm';
             else if (mark == '.')

@@ -76,6 +76,11 @@ AS_SAVED = {
     "day first": table(day="%d/%m/%Y"),
     "month first": table(day="%m/%d/%y"),
     "dotted": table(day="%d.%m.%Y"),
+    "dotted, short": table(day="%d.%m.%y"),
+    "weekday": table(day='"%A, %B %d, %Y"'),
+    "as in mail": table(day='"%a, %d %b %Y 00:00:00 GMT"'),
+    "currency code": table(price="USD {}".format),
+    "both decimal marks": table(";", lambda price: european(price) if price > 2e4 else str(price)),
     "month names": table(day='"%B %d, %Y"'),
     "zone": table(day="%Y-%m-%dT05:30:00+05:30"),
     "clock": table(day="%d %b %Y 12:00 AM"),
@@ -105,6 +110,17 @@ def test_json_lines_and_parquet_hold_the_same_table(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "data", row_group_size=7)
     for one in source(tmp_path, lines, "lines"), Source((tmp_path / "data").as_uri()):
         assert_is_the_table(one, ["city", "sale.price", "day"])
+
+
+def test_literal_quotes_in_two_cells_of_a_tsv_do_not_join_them(tmp_path):
+    text = "word\ttag\tn\n" + 'a\tDT\t1\n"\t"\t2\n"b\tc"\tNN\t3\n' * 3
+    assert column(source(tmp_path, text, "data.tsv"), "word") == ["a", '"', "b\tc"] * 3
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "__index_level_0__"])
+def test_the_index_of_some_rows_of_a_frame_is_no_feature(tmp_path, name):
+    text = f"{name},x\n" + "".join(f"{7 * i},{i % 3}\n" for i in range(30))
+    assert infer_schema(source(tmp_path, text).sample()).names() == ["x"]
 
 
 def test_a_folder_is_its_data_files_in_order(tmp_path):
@@ -219,6 +235,10 @@ def test_the_kind_of_each_column_is_inferred(tmp_path):
         "post": ("categorical", lambda i: f"{2139 + i % 5:05}"),
         "age": ("numeric", lambda i: i % 40 or "?"),
         "size": ("mixed", lambda i: i if i % 5 else "unknown"),
+        "gaps": ("numeric", lambda i: i / 3 if i % 5 else ["na", "NAN", ".", "Null"][i % 4]),
+        "mostly unknown": ("mixed", lambda i: "unknown" if i % 3 else i),
+        "soon names": ("mixed", lambda i: i / 7 if i < 40 else f"n{i}"),
+        "seat": ("categorical", lambda i: i % 80 if i < 30 else f"A{i % 60}"),
         "seen": ("date", lambda i: f"2024-03-{1 + i % 28:02} 10:00"),
         "body": ("text", lambda i: f"call me on {i} now"),
         "tags": ("list", lambda i: json.dumps(["a", f"b{i % 3}"])),

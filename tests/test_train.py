@@ -230,6 +230,33 @@ def test_an_unseen_label_is_named(rows):
     assert renamed == evaluate("train.csv")
 
 
+def test_two_spellings_of_a_label_are_not_two_classes_unless_asked(rows):
+    write_rows("both.csv", [*rows[:200], *({**row, "y": row["y"] + "."} for row in rows[:200])])
+    with pytest.raises(DataError, match=r"'no', 'no\.' look like two spellings"):
+        train("both.csv")
+    train("both.csv", "--categorical", "y")
+    assert len(evaluate("both.csv")["classes"]) == 4
+
+
+def test_quantities_that_change_their_spelling_are_not_learnt_as_names(rows):
+    later = [{**row, "price": f"({row['price']})"} for row in rows[300:400]]
+    with pytest.raises(BadRowError, match=r"joined.csv:302: expected a number in column 'price'"):
+        train(write_rows("joined.csv", rows[:300] + later))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_regression_is_near_least_squares_whatever_the_seed(seed):
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(size=(2150, 1))
+    x = size * (1 + 0.3 * rng.normal(size=(2150, 3)))  # alike, so passes gain slowly
+    y = x @ [3, -2, 0] + size[:, 0] * rng.normal(size=2150) / 2
+    table = [dict(zip("abcy", row, strict=True)) for row in np.column_stack([x, y]).tolist()]
+    train(write_rows("few.csv", table[:150]), "--seed", seed)
+    x = np.column_stack([x, np.ones(len(x))])
+    errors = x[150:] @ np.linalg.lstsq(x[:150], y[:150])[0] - y[150:]
+    assert evaluate(write_rows("t.csv", table[150:]))["rmse"] < 1.15 * np.sqrt(np.mean(errors**2))
+
+
 def test_a_bad_row_leaves_the_old_model_and_saves_the_learning_beside_it(rows, capsys):
     write_rows("bad.csv", [*rows, rows[0] | {"price": "12,50 or so"}])
     Path("m.sl").write_text("old")

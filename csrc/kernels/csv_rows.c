@@ -85,6 +85,12 @@ SL_KERNEL(void, sl_split_csv,
             next_line += sl_count_lines(text + start, next - 1);
             next += start;
             width = without_empty_end(text, next, width, grid->width, dialect.separator);
+            if (width < grid->width && dialect.separator == '\t' && next_line == line + 1) {
+                /* Two quotes that joined cells were literal, if the row fits without them. */
+                const sl_dialect literal = {.separator = '\t'};
+                if (split_plain(text, start, literal, cells, grid->width, &next) == grid->width)
+                    width = grid->width;
+            }
         }
         if (all_blank(text, start, next, dialect.separator)) continue;
         if (width != grid->width)

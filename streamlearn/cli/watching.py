@@ -9,9 +9,9 @@ from pathlib import Path
 
 from streamlearn.cli.predict import with_kept
 from streamlearn.cli.progress import Display
-from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.block import Block, Floats, folded, listed, quoted
 from streamlearn.data.formats.decoding import SAMPLE_PATIENCE
-from streamlearn.data.labels import in_order
+from streamlearn.data.labels import in_order, twins
 from streamlearn.data.output import CsvWriter
 from streamlearn.data.schema import Schema
 from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
@@ -46,7 +46,7 @@ class TrainingWatcher(Watcher):
         self._every_rows, self._every_seconds = every
         self._is_endless = is_endless or any(every)  # then being stopped is the usual way to end
         self._keep = keep
-        self._rows = self._rows_saved = 0
+        self._rows = self._rows_saved = self._n_classes = 0
         self._is_changing = False
         self._signals: list[int] = []
 
@@ -58,9 +58,21 @@ class TrainingWatcher(Watcher):
         classes = self._model._classes
         task = f"classes {listed(in_order(classes.names))}" if classes else "a quantity"
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
+        self._n_classes = len(classes or ())
+        params, label = self._model.get_params(), schema.label or ""
+        is_meant = params["warm_start"] or folded(label) in map(folded, params["categorical"] or ())
+        if classes and not is_meant and (pair := twins(classes.names)):
+            raise DataError(
+                f"the labels {listed(pair)} look like two spellings of one class\n"
+                f"Give them one spelling, or pass --categorical {quoted(label)} to keep them apart"
+            )
 
     def progressed(self, progress: Progress) -> None:
         self._display.show(progress)
+        classes = self._model._classes
+        if classes and (late := classes.names[self._n_classes :]):
+            self._n_classes = len(classes)
+            self.note(f"classes that the sample did not show: {listed(late)}")
 
     def note(self, text: str) -> None:
         self._display.note(text)

@@ -60,6 +60,17 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=float) if all(map(_NUMBER.fullmatch, names)) else names
 
 
+def twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two spellings of a word, as "Yes" and "yes." are. Codes such as "a" and "A" are no words."""
+    firsts: dict[str, str] = {}
+    for name in names:
+        word = name.removesuffix(".").casefold()
+        word = {"1": "true", "0": "false"}.get(word, word)
+        if (len(word) > 2 or word == "no") and firsts.setdefault(word, name) != name:
+            return firsts[word], name
+    return None
+
+
 class Classes:
     """Class names, numbered as they come, so that a late class never renumbers the others."""
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,9 @@ _LOOKED_AT = 1000  # cells, where Python reads them one by one
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_])|[a-z](Id|ID)$")
 _CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postcode|code)$")
 _COUNTER_NAME = re.compile(r"(?i)1|#|unnamed.*|index|idx|row\w*|nr?|no\.?|num(ber)?|.*id")
+_PANDAS_INDEX = re.compile(r"__index_level_0__|Unnamed: 0")
+_FEW = 20  # distinct cells, which may well be names
+_MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
 
 
@@ -204,6 +208,8 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     cells = sample.strings(name)
     if _are_dates(cells):
         return "date"
+    if _are_quantities(sample, name, fitting, len(present)):
+        return _numeric_or_mixed(sample, name)
     if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
         items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
         are_reals = all(
@@ -231,8 +237,20 @@ def _are_dates(cells: list[str]) -> bool:
     return False
 
 
+def _are_quantities(sample: Sample, name: str, numbers: Floats, n_cells: int) -> bool:
+    """Whether numbers that are outnumbered by cells such as "unknown" are quantities, not codes."""
+    if len(set(numbers[:_LOOKED_AT].tolist())) <= _FEW or _ID_NAME.search(name):
+        return False
+    are_fractions = 10 * len(numbers) > n_cells and (numbers != np.rint(numbers)).mean() > 0.5
+    return bool(are_fractions) or len(_non_numbers(sample, name)) <= _FEW
+
+
 def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int) -> str:
     if (numbers == np.rint(numbers)).all():
+        # The index of a frame, which stays in the order of the data after rows are picked.
+        is_nameless = sample.header.named and sample.names[0] == name == "1"
+        if _PANDAS_INDEX.fullmatch(name) or (is_nameless and "2" not in sample.names):
+            return "ignored: row numbers"
         is_id = _ID_NAME.search(name)
         if len(numbers) >= 20 and (is_id or _COUNTER_NAME.fullmatch(name)):
             steps = np.diff(np.sort(numbers))
@@ -247,7 +265,22 @@ def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int)
     # A few stray cells are mistakes, which the pass over all rows reports with their line.
     if n_misfits < max(3, 0.01 * len(numbers)):
         return "numeric"
-    return "mixed"
+    return _numeric_or_mixed(sample, name)
+
+
+def _numeric_or_mixed(sample: Sample, name: str) -> str:
+    """Quantities that are written in another way must be reported, and not learnt as names."""
+    others = _non_numbers(sample, name)
+    n_marked = sum(bool(_MARKED_NUMBER.fullmatch(cell)) for cell in others)
+    return "numeric" if n_marked > max(_FEW, 0.9 * len(others)) else "mixed"
+
+
+def _non_numbers(sample: Sample, name: str) -> set[str]:
+    cells = sample.strings(name)
+    table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
+    table.set_styles(sample.style(name).pack())
+    numbers = table.numbers(np.zeros(1, np.uint32), rows)[0][:, 0]
+    return set(compress(cells, np.isinf(numbers)))
 
 
 def require(block: Block, field: Field) -> int | None:

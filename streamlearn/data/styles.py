@@ -8,9 +8,12 @@ import numpy as np
 from streamlearn.data.block import Block, Style
 from streamlearn.data.options import ReadOptions
 
-_WITH_UNIT = re.compile(r"-?([$€£¥₹])\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])")
+_WITH_UNIT = re.compile(
+    r"-?((?:US|R)?\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY)\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])"
+)
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/]\d\d?[-/]\d\d")
 _PROBED_ROWS = 32
+_STRAY_CELLS = 2
 _FIRST_CELLS = 50_000
 
 
@@ -76,9 +79,12 @@ def _decimal_marks(
         usual = [","] * len(columns)
     else:
         usual = ["" if separator == ";" or comma else "." for comma in has_comma & is_numeric]
+    # Where files were joined, a column may have both: then each cell tells its own.
+    only_one = np.isinf(by_point) != np.isinf(by_comma)
+    has_both = (only_one & np.isinf([by_point, by_comma])).sum(axis=1).min(axis=0) > _STRAY_CELLS
     return [
-        mark if not votes else "." if votes > 0 else ","
-        for votes, mark in zip(for_point.tolist(), usual, strict=True)
+        "" if both else mark if not votes else "." if votes > 0 else ","
+        for votes, mark, both in zip(for_point.tolist(), usual, has_both & is_numeric, strict=True)
     ]
 
 

@@ -97,7 +97,8 @@ class Delimited(TextPart):
         return block
 
     def _remedy(self) -> str:
-        return f"Correct the row (the separator is taken to be {self.separator!r}; see --separator)"
+        taken = f"the separator is taken to be {self.separator!r}"
+        return f"Correct the row ({taken}; see --separator and --no-quotes)"
 
     def _has_header(self, block: Block, expected: Sequence[str]) -> bool:
         """Whether the first row differs from those below it as names differ from data."""
