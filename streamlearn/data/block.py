@@ -96,7 +96,7 @@ class Header:
         if not self.named:
             raise DataError(
                 f"{source}: no column {quoted(name)}. It seems to have no header, so its columns "
-                f"are 1 to {len(self.names)}. Add a header, or if the first row is one, pass --header"
+                f"are 1 to {len(self.names)}. Add one, or if the first row is one, pass --header"
             )
         close = get_close_matches(name, seen, n=1)
         hint = f" Did you mean {quoted(close[0])}?" if close else ""

@@ -18,7 +18,7 @@ from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.files import scratch_file
 from streamlearn.training.job import Job, Progress, Summary
-from streamlearn.training.metrics import Metrics
+from streamlearn.training.metrics import ErrorMetrics, Metrics
 
 HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
@@ -149,7 +149,9 @@ class _Run:
         for _, batch in self.valid or ():
             held_out.append(batch)
         refit = spool.n_bytes <= SMALL_BYTES and not learner.rows_learnt
-        if refit and share and len(spool) <= MOST_FOLDED_ROWS:
+        # A few large errors rule a regression's loss. For classes, folds gained nothing.
+        is_regression = isinstance(learner.new_metrics(detailed=False), ErrorMetrics)
+        if refit and share and is_regression and len(spool) <= MOST_FOLDED_ROWS:
             return self._cross_validated(spool)
         kept = self.files.enter_context(scratch_file(self.job.temp_dir))
 
