@@ -12,8 +12,9 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
+from streamlearn.models.feed import Feed
 from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.predictor import Feed, Predictor
+from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
 from streamlearn.reports.charts import COLOURS, histogram, line_chart
 from streamlearn.reports.figures import (
