@@ -18,6 +18,7 @@ bool sl_encode_date(const sl_field *field, sl_cell cell, const sl_style *style, 
     for (uint32_t p = 0; p < 5; p++) {
         const uint32_t key = parts[p] << 3 | p;
         sl_emit(out, sl_murmur((const char *)&key, sizeof key, field->seed), 1);
+        if (field->hear) field->hear(field, out->hash[-1], (const char *)&key, sizeof key);
     }
     return true;
 }
@@ -33,7 +34,13 @@ bool sl_encode_item(const sl_field *field, sl_cell item, uint32_t position, sl_o
         return sl_cell_number(item, &plain, &value) &&
                emit_value(out, field->seed + position, value);
     if (item.kind == SL_TEXT && item.length > MAX_ITEM_BYTES) item.length = MAX_ITEM_BYTES;
-    if (item.kind != SL_MISSING) sl_encode_category(field, item, &plain, out);
+    if (item.kind == SL_MISSING) return true;
+    sl_encode_category(field, item, &plain, out);
+    if (field->hear) {
+        char buffer[SL_NAME_BYTES];
+        const sl_cell name = sl_cell_name(item, &plain, buffer);
+        field->hear(field, out->hash[-1], name.text, name.length);
+    }
     return true;
 }
 

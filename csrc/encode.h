@@ -40,7 +40,7 @@ enum {
     SL_AT_FINE = SL_AT_COARSE + SL_COARSE_EDGES + 1,
 };
 
-typedef struct {
+typedef struct sl_field {
     sl_field_kind kind;
     uint32_t seed, group;
     char date_order; /* for a column whose own cells do not tell */
@@ -54,6 +54,9 @@ typedef struct {
     bool counts;        /* without an idf, whether a word's value is its count, or else 1 */
     const uint8_t *idf; /* SL_IDF_SLOTS, none zero, by hash; or NULL */
     uint32_t (*lower)(uint32_t code); /* of a code point */
+    /* If set, it is told what each word, item and part of a date was made from. */
+    void (*hear)(const struct sl_field *field, uint32_t hash, const char *name, size_t length);
+    void *listener;
 } sl_field;
 
 typedef enum { SL_ENCODED, SL_MISFIT, SL_NO_ROOM } sl_outcome;

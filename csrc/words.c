@@ -59,20 +59,28 @@ SL_INLINE uint32_t finished(uint32_t hash) { return SL_MURMUR_FINISH(hash, 0); }
 typedef struct {
     uint32_t *next;
     uint32_t n_recent, recent[SL_MAX_NGRAMS]; /* recent[k]: the last k + 1 words */
+    const sl_field *heard;                    /* the field, if it wants to hear the words */
+    const uint8_t *starts[SL_MAX_NGRAMS];     /* and then where each of `recent` starts */
 } word_list;
 
 /* Adds a word, and the n-grams of up to `longest` words that end with it. */
-SL_INLINE void add_word(word_list *list, uint32_t hash, uint32_t longest) {
+SL_INLINE void add_word(word_list *list, uint32_t hash, uint32_t longest, const uint8_t *start,
+                        const uint8_t *end) {
     hash = finished(hash);
     list->n_recent = list->n_recent < longest ? list->n_recent + 1 : longest;
     for (uint32_t k = list->n_recent - 1; k; k--)
         *list->next++ = list->recent[k] = finished(list->recent[k - 1] * SL_CROSS_PRIME + hash);
     *list->next++ = list->recent[0] = hash;
+    for (uint32_t k = list->n_recent; list->heard && k--;) {
+        const uint8_t *first = list->starts[k] = k ? list->starts[k - 1] : start;
+        list->heard->hear(list->heard, list->recent[k], (const char *)first, end - first);
+    }
 }
 
-static size_t list_words(const sl_field *field, const uint8_t *at, const uint8_t *end,
-                         uint32_t *hashes) {
-    word_list list = {.next = hashes};
+SL_INLINE size_t list_words(const sl_field *field, const uint8_t *at, const uint8_t *end,
+                            uint32_t *hashes, const sl_field *heard) {
+    word_list list = {.next = hashes, .heard = heard};
+    const uint8_t *start = at;
     const uint32_t ngrams = field->ngrams, seed = field->seed;
     uint32_t hash = seed, code;
     bool in_word = false;
@@ -80,6 +88,7 @@ static size_t list_words(const sl_field *field, const uint8_t *at, const uint8_t
         for (; at < end && (code = ascii_letter(*at)); at++)
             hash = extended(hash, code), in_word = true;
         if (at == end) break;
+        const uint8_t *here = at;
         code = *at < 0x80 ? *at++ : read_code(&at, end);
         const role role = code >= 0x80         ? role_of(code)
                           : ascii_letter(code) ? LETTER
@@ -90,11 +99,13 @@ static size_t list_words(const sl_field *field, const uint8_t *at, const uint8_t
             hash = extended(hash, code == 0x3c2 ? 0x3c3 : code), in_word = true; /* final sigma */
             continue;
         }
-        if (in_word) add_word(&list, hash, ngrams), hash = seed, in_word = false;
+        if (in_word) add_word(&list, hash, ngrams, start, here), hash = seed, in_word = false;
         if (role != GAP)
-            add_word(&list, extended(seed, code), role == UNSPACED && ngrams < 2 ? 2 : ngrams);
+            add_word(&list, extended(seed, code), role == UNSPACED && ngrams < 2 ? 2 : ngrams, here,
+                     at);
+        start = at;
     }
-    if (in_word) add_word(&list, hash, ngrams);
+    if (in_word) add_word(&list, hash, ngrams, start, end);
     return list.next - hashes;
 }
 
@@ -117,7 +128,9 @@ void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_
     const uint8_t *bytes = (const uint8_t *)text;
     uint32_t *hashes = out->hash;
     float *values = out->value, squares = 0;
-    const size_t n = count_words(hashes, values, list_words(field, bytes, bytes + length, hashes));
+    const size_t n_words = field->hear ? list_words(field, bytes, bytes + length, hashes, field)
+                                       : list_words(field, bytes, bytes + length, hashes, NULL);
+    const size_t n = count_words(hashes, values, n_words);
     out->hash += n, out->value += n;
     if (!field->idf) {
         for (size_t i = 0; i < n && !field->counts; i++) values[i] = 1;

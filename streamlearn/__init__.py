@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
     from streamlearn.reports.evaluation import evaluate as evaluate
+    from streamlearn.models.tuning import tune as tune
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,7 @@ _EXPORTS = {
     "evaluate": "streamlearn.reports.evaluation",
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",
+    "tune": "streamlearn.models.tuning",
 }
 __all__ = list(_EXPORTS)
 

@@ -16,6 +16,8 @@ COMMANDS = {
     "predict": "write a model's prediction for each row",
     "evaluate": "measure a model on labelled rows",
     "describe": "summarise each column of a table",
+    "explain": "name a model's strongest features, or the parts of each row's score",
+    "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
     "forecast": "forecast time series with seasonal ARIMA",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",

@@ -36,9 +36,11 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 
 
-def add_source_options(parser: argparse.ArgumentParser) -> None:
+def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add the inputs, as `data`, and an option for each field of `ReadOptions`."""
-    parser.add_argument("data", nargs="+", help="files, folders or URIs; - for standard input")
+    parser.add_argument(
+        "data", nargs="*" if optional else "+", help="files, folders or URIs; - for standard input"
+    )
     add = parser.add_argument_group("reading (worked out from the file unless given)").add_argument
     add("--format", choices=FORMATS)
     add("--separator", type=_separator, metavar="CHAR", help="between cells, such as ';' or tab")

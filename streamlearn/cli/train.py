@@ -47,7 +47,7 @@ MODELS = {
 COLUMN_OPTIONS = ("numeric", "categorical", "mixed", "text", "date", "lists", "ignore")
 
 
-def _add_parameters(parser: Parser) -> list[str]:
+def _add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     """Add the options that are parameters of a model, and return their names."""
     actions = []
 
@@ -67,6 +67,7 @@ def _add_parameters(parser: Parser) -> list[str]:
     add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
     add("--bins", action=switch, help="bin numbers too (yes; for regression, if it helps)")
     add("--bits", type=int, metavar="N", help="hash into 2**N weights (from the sample)")
+    add("--names", action=switch, help="save features' names, which are data, for explain (yes)")
     group = parser.add_argument_group("learning")
     add("--passes", type=int, metavar="N", help="(files: while held-out loss falls; pipes: 1)")
     add("--shuffle", action=switch, help="(files: yes; pipes: no)")
@@ -84,6 +85,8 @@ def _add_parameters(parser: Parser) -> list[str]:
         help="learn this share of the commonest class",
     )
     add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
+    if only_linear:
+        return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
     group = parser.add_argument_group("naive Bayes (--model bayes)")
     add("--likelihood", help="gaussian, multinomial, bernoulli, complement or categorical (auto)")
     add("--alpha", type=float, help="added to each count (0.1)")

@@ -1,6 +1,6 @@
 """A source as labelled batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -54,16 +54,19 @@ class Examples:
         frozen: bool = False,
         thinned: tuple[int, float] | None = None,
         seed: int = 0,
+        see: Callable[[Block], None] | None = None,  # is shown each block once it is encoded
     ) -> None:
         self.source, self._encoding, self._target = source, encoding, target
-        self._frozen, self._thinned, self._seed = frozen, thinned, seed
+        self._frozen, self._thinned, self._seed, self._see = frozen, thinned, seed, see
         self.n_labelled = self.n_unlabelled = 0
 
     def shuffled(self) -> "Examples | None":
         """See `Source.shuffled`."""
         if (source := self.source.shuffled(self._seed)) is None:
             return None
-        return Examples(source, self._encoding, self._target, False, self._thinned, self._seed)
+        return Examples(
+            source, self._encoding, self._target, False, self._thinned, self._seed, self._see
+        )
 
     def __iter__(self) -> Iterator[tuple[Block, Batch]]:
         target = self._target
@@ -80,6 +83,8 @@ class Examples:
                     self._thin(rows, *self._thinned)
                 self.n_labelled += (count := int(np.count_nonzero(labelled)))
                 self.n_unlabelled += len(rows) - count
+                if self._see:
+                    self._see(block)
                 yield block, batch
 
     def _encoded(self, block: Block) -> tuple[Block, Batch, Any]:

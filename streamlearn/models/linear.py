@@ -52,6 +52,9 @@ class LinearClassifier(ReadableModel, Classifier):
         By default true, except for one pass over a stream.
     seed : int, default=0
         The same seed gives the same model.
+    names : bool, default=True
+        Whether to keep the names of features for `explain`. They are words and cells of the
+        data, so anyone who gets the saved model can read them.
     warm_start : bool, default=False
         Whether `fit` goes on from what has been learnt.
 
@@ -90,6 +93,7 @@ class LinearClassifier(ReadableModel, Classifier):
         passes: int | None = None,
         shuffle: bool | None = None,
         seed: int = 0,
+        names: bool = True,
         warm_start: bool = False,
     ) -> None:
         given = locals()
@@ -169,6 +173,7 @@ class LinearRegressor(ReadableModel, Regressor):
         passes: int | None = None,
         shuffle: bool | None = None,
         seed: int = 0,
+        names: bool = True,
         warm_start: bool = False,
     ) -> None:
         given = locals()

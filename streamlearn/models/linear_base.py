@@ -10,11 +10,11 @@ from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import NotFittedError
-from streamlearn.models import linear_fit
+from streamlearn.models import explaining, linear_fit
 from streamlearn.models.file import ModelFile
 from streamlearn.models.linear_online import bits_for_width
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.predictor import Predictor
+from streamlearn.models.predictor import Predictor, Row
 from streamlearn.training.job import Job, Summary
 
 
@@ -37,6 +37,30 @@ class LinearModel(Predictor):
     def _classes(self) -> Classes | None:
         target = self._fitted.target
         return target if isinstance(target, Classes) else None
+
+    def explain(
+        self, top: int = 20, by: str = "importance", label: Any = None
+    ) -> explaining.Explanation:
+        """The strongest `features` by name, and the importance of all `columns`.
+
+        They are ranked `by` "importance", over all training rows, or by "weight", in the rows that
+        have them. With more than two classes, each class gets its `top`, unless `label` names one.
+        """
+        with self._guard.reading():
+            return explaining.explain(self._fitted, top, by, label)
+
+    def explain_one(self, x: Row, label: Any = None) -> dict[str, float]:
+        """The named parts of a row's score, which they sum to: the largest first.
+
+        The score is the predicted quantity (for Poisson loss, its logarithm), or the log-odds of
+        the class `label`: by default the positive one of two, and the predicted one of more.
+        """
+        parts: dict[str, float] = {}
+        for found in self._map(
+            [x], lambda block: explaining.explain_row(self._fitted, block, label)
+        ):
+            parts |= found
+        return parts
 
     def _expected(self) -> list[str]:
         return linear_fit.named_columns(self.get_params())
@@ -67,7 +91,7 @@ class LinearModel(Predictor):
         return state.predict(state.encoding.encode(block))
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
-        return self._learnt.saved() if self._learnt else (None, {})
+        return self._learnt.saved(self.get_params()["names"]) if self._learnt else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is not None:

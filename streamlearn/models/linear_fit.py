@@ -235,7 +235,8 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
             common = class_name(max(counts, key=counts.__getitem__, default=""))
             target.add([common] * bool(counts), source.name)
             thinned = (target.names.index(common), params["negative_rate"]) if counts else None
-    examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed)
+    see = state.see if params["names"] else None
+    examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed, see=see)
     valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
     job.watcher.started(encoding.schema)
     if params["optimizer"] in EXACT:

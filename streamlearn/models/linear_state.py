@@ -10,13 +10,14 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores, table_bytes
 from streamlearn._core.serving import probabilities
-from streamlearn.data.block import Floats
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity, rows_per_block
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of
 from streamlearn.models.file import ModelFile, write_model
+from streamlearn.models.glossary import Glossary
 from streamlearn.models.sgd import Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
@@ -46,6 +47,7 @@ class LinearState:
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
+        self.glossary = Glossary()
 
     @property
     def target(self) -> Classes | Quantity:
@@ -59,6 +61,10 @@ class LinearState:
     @property
     def batch_rows(self) -> int:
         return rows_per_block(self.target)
+
+    def see(self, block: Block) -> None:
+        """Note the names of features, from a block that is to be learnt."""
+        self.glossary.see(block, self.encoding, self.engine)
 
     def learn(self, batch: Batch) -> Floats:
         engine, rows = self.ready_engine(), rows_of(batch)
@@ -97,6 +103,11 @@ class LinearState:
         return ClassMetrics(detailed) if isinstance(self.target, Classes) else ErrorMetrics()
 
     def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
+        losses, weights = self.row_losses(batch, predictions)
+        return float((weights * losses).sum()), float(weights.sum(dtype=float))
+
+    def row_losses(self, batch: Batch, predictions: Floats) -> tuple[Floats, Floats]:
+        """Each row's loss, and its importance."""
         rows = rows_of(batch)
         labels, weights = rows["label"], self.importance(rows["label"], rows["weight"])
         if isinstance(self.target, Quantity):
@@ -111,7 +122,7 @@ class LinearState:
         else:
             given = predictions[np.arange(len(labels)), labels.astype(np.intp)]
             losses = -np.log(np.maximum(given, MIN_PROBABILITY))
-        return float((weights * losses).sum()), float(weights.sum(dtype=float))
+        return losses, weights
 
     def importance(self, labels: Any, weights: Any) -> Any:
         if self.class_weight is None or not isinstance(self.target, Classes):
@@ -151,7 +162,7 @@ class LinearState:
         self.engine = None  # so that two tables never take up memory at once
         self.engine = Engine.restored(kept.meta, kept)
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def saved(self, names: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
         encoding, arrays = self.encoding.state()
         engine, weights = self.ready_engine().saved()
         target = self.target
@@ -168,6 +179,9 @@ class LinearState:
             about["quantity"] = target._asdict()
         if self.label_moments is not None:
             about["label_moments"] = self.label_moments.tolist()
+        if names and self.glossary.rows:
+            about["glossary"], listed = self.glossary.saved(self.ready_engine())
+            arrays |= listed
         return about, arrays | weights
 
     @classmethod
@@ -184,6 +198,8 @@ class LinearState:
         state.is_shared, state.curve = file.shares, Curve(**about.get("curve", {}))
         if "label_moments" in about:
             state.label_moments = np.array(about["label_moments"])
+        if "glossary" in about:
+            state.glossary = Glossary.restored(about["glossary"], file)
         return state
 
 

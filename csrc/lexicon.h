@@ -1,0 +1,50 @@
+/* The features of some rows, with their names and totals: what a model is explained by. */
+#ifndef SL_LEXICON_H
+#define SL_LEXICON_H
+
+#include "buffer.h"
+#include "encode.h"
+
+enum {
+    SL_MAX_NAME = 200,        /* bytes; the rest of a name is dropped */
+    SL_ENOUGH_USES = 1 << 18, /* a listing stops at the row that reaches this */
+    SL_MAX_CROSSES = 1 << 21, /* that are listed for one row */
+};
+
+/* A column is a field's seed, the hash of a namespace, or a term's position plus one. A cross's
+ * name is, for each of its parts, the first three words of that part's entry and then its name. */
+typedef struct {
+    uint32_t hash, column, length, start; /* the last two place its name in `text` */
+    double rows, sum, squares;            /* of its values */
+} sl_entry;
+
+typedef struct {
+    uint32_t row, entry, hash, column;
+    float value;
+} sl_use;
+
+/* A zeroed struct is empty. If a buffer has failed, the content is incomplete. */
+typedef struct {
+    sl_buffer entries, text, uses;
+    uint32_t *slots; /* an entry's position plus one */
+    size_t n_slots;
+} sl_lexicon;
+
+typedef struct {
+    const uint8_t *terms; /* as in sl_crossing */
+    size_t terms_length;
+    double weight; /* how many rows each one stands for */
+} sl_listing_rule;
+
+/* Finds or adds an entry. NULL without memory. */
+sl_entry *sl_lexicon_entry(sl_lexicon *lexicon, uint32_t hash, uint32_t column, const char *name,
+                           size_t length);
+/* Replaces `uses` with the features of the first rows, crosses included, and adds them to the
+ * totals. The rows must have no misfits. Returns how many were listed; a row with too many
+ * crosses stops it. */
+size_t sl_list_table(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_field *fields,
+                     const sl_column *columns, size_t n_fields, const uint32_t *rows,
+                     size_t n_rows);
+void sl_lexicon_free(sl_lexicon *lexicon);
+
+#endif

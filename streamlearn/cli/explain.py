@@ -1,0 +1,141 @@
+"""`streamlearn explain`: a model's strongest features, or the parts of each row's score."""
+
+import argparse
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamlearn.cli.figures import _aligned
+from streamlearn.cli.predict import with_kept
+from streamlearn.cli.sources import (
+    Parser,
+    add_columns_option,
+    add_source_options,
+    open_source,
+    report_skipped,
+)
+from streamlearn.data.block import Block
+from streamlearn.data.labels import Classes
+from streamlearn.data.output import Coded, Column, CsvWriter
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.files import refuse_overlap, replacing
+from streamlearn.models import explaining
+from streamlearn.models.base import load
+from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.linear_state import LinearState
+from streamlearn.reports.page import printable
+
+EXAMPLES = """\
+streamlearn explain model.sl --top 30
+streamlearn explain model.sl new.csv --keep id -o reasons.csv
+streamlearn explain model.sl --without-names shared.sl"""
+BLOCK_ROWS = 4096
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Name a model's strongest features or, given rows, the parts of each row's score."
+    parser = Parser("explain", about, EXAMPLES)
+    add = parser.add_argument
+    add("model")
+    add_source_options(parser, optional=True)
+    add("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
+    add("--top", type=int, metavar="N", help="features to list (20); parts of each row (10)")
+    add("--class", dest="label", metavar="NAME", help="the class whose score to explain")
+    add = parser.add_argument_group("without rows").add_argument
+    add("--by", choices=explaining.ORDERS, help="over all rows (the default), or where present")
+    add("--json", action="store_true", help="write one object")
+    add("--csv", action="store_true", help="write the features as CSV")
+    add("--without-names", metavar="FILE", help="only save a copy of the model that has none")
+    group = parser.add_argument_group("with rows")
+    add_columns_option(group, "--keep", "input columns to write before each part")
+    group.add_argument("--verbatim", action="store_true", help="put no apostrophe before formulas")
+    args = parser.parse_intermixed_args(argv)
+    if args.top is not None and args.top < 1:
+        parser.error("--top must be 1 or more")
+    if args.data and (args.by or args.json or args.without_names):
+        parser.error("--by, --json and --without-names take no rows")
+    if args.keep and not args.data:
+        parser.error("--keep needs rows")
+    return args
+
+
+def main(argv: Sequence[str]) -> None:
+    args = _parse(argv)
+    model = load(args.model)
+    if not isinstance(model, LinearModel):
+        raise SettingsError(f"{args.model}: explain takes a linear model that train or tune made")
+    refuse_overlap([args.model, *args.data], [args.output])
+    if args.without_names:
+        model.set_params(names=False).save(args.without_names)
+    elif args.data:
+        _explain_rows(model, args)
+    else:
+        _explain_model(model._fitted, args)
+
+
+def _explain_model(state: LinearState, args: argparse.Namespace) -> None:
+    features, columns = explaining.explain(
+        state, args.top or 20, args.by or "importance", args.label
+    )
+    with replacing(args.output) as file:
+        if args.json:
+            listed = [feature._asdict() for feature in features]
+            file.write(json.dumps({"features": listed, "columns": columns}).encode() + b"\n")
+        elif args.csv or args.output.lower().endswith(".csv"):
+            cells: list[Column] = [[f[k] or "" for f in features] for k in range(3)]  # type: ignore[misc]
+            cells += [np.array([f[k] for f in features], np.float32) for k in range(3, 6)]
+            CsvWriter(file, explaining.Feature._fields, args.verbatim).write(cells)
+        else:
+            file.write("\n".join(_lines(state, features, columns)).encode())
+
+
+def _lines(
+    state: LinearState, features: list[explaining.Feature], columns: dict[str, float]
+) -> list[str]:
+    lines = []
+    for label in dict.fromkeys(feature.label for feature in features):
+        rows = [
+            [printable(f.name), f"{f.weight:+.4g}", f"{f.importance:.4g}", f"{f.share:.2%}"]
+            for f in features
+            if f.label == label
+        ]
+        subject = printable(state.encoding.schema.label or "label")
+        subject += "" if label is None else f" = {printable(label)}"
+        lines += [
+            f"Strongest features; a positive weight speaks for {'a higher ' * (not label)}{subject}"
+        ]
+        lines += [*_aligned([["feature", "weight", "importance", "rows"], *rows]), ""]
+    total = sum(columns.values()) or 1
+    rows = [[printable(name), f"{v:.4g}", f"{v / total:.1%}"] for name, v in columns.items()]
+    return [*lines, *_aligned([["column", "importance", "share"], *rows]), ""]
+
+
+def _explain_rows(model: LinearModel, args: argparse.Namespace) -> None:
+    state, keep = model._fitted, args.keep or []
+    source = open_source(args, [*model._input_names(), *keep])
+    refuse_overlap(source.names, [args.output])
+    target, done = state.target, 0
+
+    def explained(block: Block) -> tuple[Block, list[explaining.Contributions]]:
+        return block, list(explaining.contributions(state, block, args.top or 10, args.label))
+
+    with replacing(args.output, live=source.is_stream) as file:
+        writer = CsvWriter(file, verbatim=args.verbatim)
+        for block, pieces in source.map(explained, min(BLOCK_ROWS, model._block_rows())):
+            for parts in pieces:
+                results: dict[str, Column] = {"row": parts.rows + done + 1}
+                if isinstance(target, Classes):
+                    results["class"] = Coded(parts.labels[parts.rows], target.names)
+                results["score"] = np.bincount(parts.rows, parts.amounts)[parts.rows]
+                results["feature"] = Coded(parts.codes, parts.names)
+                results["contribution"] = parts.amounts
+                repeated = block.part(0, 0)
+                repeated.rows = block.rows[parts.rows]
+                columns = with_kept(repeated, keep, results)
+                writer.names = list(columns)
+                writer.write(list(columns.values()))
+            done += len(block)
+        if not done and not source.n_skipped:
+            raise DataError(f"{source.name}: it holds no rows")
+    report_skipped(source)

@@ -1,0 +1,225 @@
+"""`streamlearn tune`: a leaderboard of settings, and a model with the best."""
+
+import argparse
+import json
+import math
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import fields
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from streamlearn.cli import train
+from streamlearn.cli.figures import _aligned
+from streamlearn.cli.progress import Display
+from streamlearn.cli.sources import Parser, add_source_options, open_source, report_skipped
+from streamlearn.cli.watching import TrainingWatcher
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.source import Source
+from streamlearn.files import refuse_overlap, replacing
+from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
+from streamlearn.reports.charts import line_chart
+from streamlearn.reports.page import bar, card, page, paragraph, printable, table
+from streamlearn.training.job import Job
+
+EXAMPLES = """\
+streamlearn tune clicks.csv --label click -o best.sl
+streamlearn tune houses.csv --label price --folds 10 --report tuning.html -o best.sl
+streamlearn tune clicks.csv --label click --grid l2=0,1e-6 --grid cross=none,user:ad -o best.sl"""
+MOST_CURVES, MOST_FEATURES = 6, 20
+_GRID_TYPES = {"learning_rate": float, "l1": float, "l2": float, "bits": int}
+
+
+def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    about = "Compare many settings on one reading of the data, and save a model with the best."
+    parser = Parser("tune", f"{about}\nThe settings that you give are kept.", EXAMPLES)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="FILE", help="the model to write")
+    add("--label", metavar="COLUMN", help="what to predict")
+    add("--weight", metavar="COLUMN", help="each row's importance")
+    add("--task", choices=["classify", "regress"], help="(as the labels suggest)")
+    add("--temp-dir", metavar="FOLDER", help="for the rows kept for the trials")
+    add("--json", action="store_true", help="print the leaderboard as one object")
+    add("--report", metavar="FILE", help="also write it as an HTML page")
+    add("--quiet", action="store_true", help="print no progress")
+    add = parser.add_argument_group("search").add_argument
+    add("--trials", type=int, metavar="N", help="settings to try, without a grid (32)")
+    add("--grid", action="append", type=_axis, metavar="NAME=A,B", help="values to combine")
+    add("--folds", type=int, metavar="K", help="cross-validate (5; over 10,000 rows, a holdout)")
+    add("--valid", metavar="FILE", help="rows to test on instead")
+    names = train._add_parameters(parser, only_linear=True)
+    add_source_options(parser)
+    parser.set_defaults(model=None, predictions=None, resume=None)
+    args = parser.parse_intermixed_args(argv)
+    if len(dict(args.grid or ())) < len(args.grid or ()):
+        parser.error("--grid names a setting twice; list its values once, as l2=0,1e-6")
+    if args.output == "-" or args.report == "-":
+        parser.error("the leaderboard goes to stdout, so name a file for the model and the report")
+    return args, {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _axis(text: str) -> tuple[str, list[Any]]:
+    name, _, listed = text.partition("=")
+    name, values = name.replace("-", "_"), [value.strip() for value in listed.split(",")]
+    if name == "cross" and all(values):
+        return name, [[] if value == "none" else value.split("+") for value in values]
+    try:
+        if all(values):
+            return name, list(map(_GRID_TYPES.get(name, str), values))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a name and its values, as l2=0,1e-6; got {text!r}")
+
+
+def main(argv: Sequence[str]) -> None:
+    began = time.monotonic()
+    args, params = _parse(argv)
+    expected = [name for option in train.COLUMN_OPTIONS for name in params.get(option, [])]
+    expected += filter(None, [args.label, args.weight])
+    source = open_source(args, expected)
+    train._check_outputs(args, source)
+    inputs = [*args.data, *source.names, *filter(None, [args.valid])]
+    refuse_overlap(inputs, filter(None, [args.output, args.report]))
+
+    with ExitStack() as stack:
+        report = args.report and stack.enter_context(replacing(args.report))
+        if source.is_stream:
+            copies = [_rereadable(path, args.temp_dir, stack) for path in args.data]
+            source = Source(copies, source.options, expected)
+        display = stack.enter_context(Display(args.quiet))
+        model = train._configured(train._new_model(args, source), params)
+        assert isinstance(model, LinearModel)
+        watcher = TrainingWatcher(args.output, display, (0, 0), is_endless=False)
+        watcher.follow(model, None)
+        valid = args.valid and Source(
+            args.valid, source.options, [*expected, *source.sample().names]
+        )
+        job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
+        grid = args.grid and dict(args.grid)
+        found = search(model, source, job, grid, args.trials, args.folds, fixed=params)
+        summary = model.set_params(**found.changes)._fit_source(source, job)
+        model.save(args.output)
+        command = _command(args, params | found.changes)
+        if report:
+            report.write(_page(found, command, model))
+    train._report(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}\n")
+    print(_json(found, command) if args.json else "\n".join(_lines(found, command)))
+    for each in filter(None, [source, valid]):
+        report_skipped(each)
+
+
+def _rereadable(path: str, folder: str | None, stack: ExitStack) -> str:
+    """The path itself or, for a pipe, that of a copy, since the winner reads the rows again."""
+    if not Source(path).is_stream:
+        return path
+    suffix = "".join(Path(path).suffixes)
+    copy = stack.enter_context(NamedTemporaryFile(prefix="piped-", suffix=suffix, dir=folder))  # noqa: SIM115
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as pipe:
+        shutil.copyfileobj(pipe, copy, 1 << 20)
+    copy.flush()
+    return copy.name
+
+
+def _options(values: Mapping[str, Any]) -> Iterator[str]:
+    """Parameters as `train` takes them."""
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            yield f"--{'no-' * (not value)}{flag}"
+            continue
+        if isinstance(value, dict):
+            value = ",".join(f"{key}={weight!r}" for key, weight in value.items())
+        for item in value if isinstance(value, list) else [value] * (value is not None):
+            text = str(item)
+            if name in train.COLUMN_OPTIONS and ("," in text or '"' in text):
+                text = '"' + text.replace('"', '""') + '"'
+            yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+
+
+def _command(args: argparse.Namespace, params: Mapping[str, Any]) -> str:
+    names = ["label", "weight", "task", "valid", *(field.name for field in fields(ReadOptions))]
+    usual = vars(ReadOptions())
+    given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
+    if args.data == ["-"] and "shuffle" not in params:  # a pipe would get one pass, in order
+        params = {**params, "shuffle": True}
+    options = _options({**given, **params, "output": args.output})
+    return shlex.join(["streamlearn", "train", *args.data, *options])
+
+
+def _rows(found: Search) -> list[list[str]]:
+    rows = [["settings", found.loss, "against defaults", "round", "rows learnt"]]
+    for trial in found.trials:
+        settings = printable(shlex.join(_options(trial.changes)))
+        change = trial.loss / (trial.default_loss or math.nan) - 1
+        rows.append(
+            [
+                settings or ("(no crosses)" if trial.changes else "(defaults)"),
+                f"{trial.loss:.5g}" if trial.loss < math.inf else "diverged",
+                f"{change:+.2%}" if trial.changes and math.isfinite(change) else "",
+                str(trial.round),
+                f"{trial.rows:,}",
+            ]
+        )
+    return rows
+
+
+def _verdict(found: Search) -> str:
+    if not found.changes:
+        return (
+            f"On {printable(found.tested_on)}, nothing beat the defaults by {LEAST_LEAD:g} "
+            "standard errors, so they stay."
+        )
+    lead = found.trials[0].lead
+    margin = f"beat the defaults by {lead:.1f} standard errors"
+    outcome = margin if lead < math.inf else "won, as the defaults diverged"
+    return f"On {printable(found.tested_on)}, the first {outcome}."
+
+
+def _lines(found: Search, command: str) -> list[str]:
+    ending = [_verdict(found), "To train the same model:", printable(command)]
+    return [*_aligned(_rows(found)), "", *ending]
+
+
+def _page(found: Search, command: str, model: LinearModel) -> bytes:
+    header, *rows = _rows(found)
+    curves = {
+        row[0]: ([count for count, _ in trial.curve], [loss for _, loss in trial.curve])
+        for row, trial in zip(rows[:MOST_CURVES], found.trials, strict=False)
+    }
+    parts = [
+        paragraph(f"{_verdict(found)} To train the same model:"),
+        paragraph(command),
+        card("Learning curves", line_chart(curves, "rows learnt", found.loss, log_x=True)),
+        card("Leaderboard", table(header, rows)),
+    ]
+    if model.get_params()["names"] and (features := model.explain(MOST_FEATURES).features):
+        features = sorted(features, key=lambda feature: -feature.importance)[:MOST_FEATURES]
+        most = features[0].importance or 1
+        rows = [
+            [
+                f.name,
+                f.label or "",
+                f"{f.weight:+.4g}",
+                bar(math.copysign(f.importance / most, f.weight)),
+            ]
+            for f in features
+        ]
+        header = ["feature", "class", "weight", "importance"]
+        parts.append(card("Strongest features", table(header, rows, left=[1, 3])))
+    return page(f"Tuning for {model._schema.label}", *parts)
+
+
+def _json(found: Search, command: str) -> str:
+    trials = [trial._asdict() for trial in found.trials]
+    for trial in trials:  # JSON has no infinity
+        del trial["curve"]
+        trial |= {
+            k: None for k, v in trial.items() if isinstance(v, float) and not math.isfinite(v)
+        }
+    return json.dumps({**found._asdict(), "trials": trials, "command": command})

@@ -1,0 +1,105 @@
+"""The features of a block's rows, by name: the encoder's work, told in words."""
+
+import calendar
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.lexicon import AT_COARSE, AT_FINE, AT_MISSING, Lexicon
+from streamlearn.data.block import Block
+from streamlearn.data.encoding import Coding, Encoding
+from streamlearn.data.schema import require
+
+Records = NDArray[Any]  # of ENTRY or USE
+_PART = struct.Struct("=3I")
+_DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+
+
+def list_features(
+    lexicon: Lexicon,
+    encoding: Encoding,
+    terms: Sequence[bytes],
+    block: Block,
+    rows: NDArray[np.uint32],
+    weight: float = 1,
+) -> tuple[int, Records]:
+    """List the first of `rows`, which have been encoded. Gives their number and their uses."""
+    packed = b"".join(bytes([len(term)]) + term for term in terms)
+    indices = [require(block, field) for field in encoding._fields]
+    return lexicon.list_table(encoding._encoder, block.table, indices, rows, packed, weight)
+
+
+class Speller:
+    """Gives a lexicon's entries their names. With `whole`, a number or a date has only one."""
+
+    def __init__(self, encoding: Encoding, lexicon: Lexicon, whole: bool = False) -> None:
+        self.entries, self._text, self._whole = lexicon.entries(), lexicon.text(), whole
+        self._codings = {coding.seed: coding for coding in encoding.codings}
+        self._n_terms = len(encoding.crosses)
+
+    def names(self, chosen: Any = slice(None)) -> list[str]:
+        return [" * ".join(self._name(*part) for part in parts) for parts in self._parts(chosen)]
+
+    def columns(self, chosen: Any) -> list[str]:
+        return [":".join(self._column(*part) for part in parts) for parts in self._parts(chosen)]
+
+    def units(self, chosen: Any) -> list[float]:
+        """The change in a column that raises its feature by 1, where the two are proportional."""
+        units = []
+        for hash, column in self.entries[["hash", "column"]][chosen].tolist():
+            coding = self._codings.get(hash) if hash == column else None
+            units.append(coding.scale if coding and coding.kind in ("numeric", "mixed") else 1)
+        return units
+
+    def _parts(self, chosen: Any) -> Iterator[list[tuple[int, int, bytes]]]:
+        for hash, column, length, start, *_ in self.entries[chosen].tolist():
+            text = self._text[start : start + length]
+            if not 0 < column <= self._n_terms:
+                yield [(hash, column, text)]
+                continue
+            parts = []
+            while text:
+                hash, column, length = _PART.unpack_from(text)
+                parts.append((hash, column, text[_PART.size : _PART.size + length]))
+                text = text[_PART.size + length :]
+            yield parts
+
+    def _column(self, hash: int, column: int, text: bytes) -> str:
+        return self._codings[column].name
+
+    def _name(self, hash: int, column: int, text: bytes) -> str:
+        coding = self._codings[column]
+        name, kind, at = coding.name, coding.kind, (hash - column) % 2**32
+        if kind in ("pairs", "vector"):
+            return f"{name}[{at}]"
+        if kind == "text":
+            return f"{name}:{' '.join(text.decode(errors='replace').lower().split())}"
+        if text and kind != "date":
+            return f"{name}={text.decode(errors='replace')}"
+        if at == AT_MISSING:
+            return f"{name} is missing"
+        if self._whole or not at:
+            return name
+        return _date_part(name, text) if text else _bin(coding, at)
+
+
+def _date_part(name: str, key: bytes) -> str:
+    value, part = divmod(struct.unpack("=i", key)[0], 8)
+    shown = calendar.day_name[value] if _DATE_PARTS[part] == "weekday" else value
+    return f"{name} {_DATE_PARTS[part]}={shown}"
+
+
+def _bin(coding: Coding, at: int) -> str:
+    edges, at = (coding.fine, at - AT_FINE) if at >= AT_FINE else (coding.coarse, at - AT_COARSE)
+    bounds = [coding.centre + edge for edge in edges]
+    # As few digits as tell the edges apart.
+    digits = next(
+        (n for n in range(5, 17) if len({f"{b:.{n}g}" for b in bounds}) == len(edges)), 17
+    )
+    shown = [f"{bound:.{digits}g}" for bound in bounds[max(at - 1, 0) : at + 1]]
+    if len(shown) == 2:
+        return f"{coding.name} {shown[0]} to {shown[1]}"
+    return f"{coding.name} {'>=' if at else '<'} {shown[0]}"

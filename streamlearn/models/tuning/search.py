@@ -1,0 +1,212 @@
+"""Successive halving: many settings learn a little, and the best go on to learn more."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from streamlearn._core.linear import table_bytes
+from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.labels import Classes
+from streamlearn.data.pipeline import default_threads
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.models import linear_fit
+from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.linear_fit import Params
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.tuning import candidates
+from streamlearn.models.tuning.crosses import promising
+from streamlearn.training.job import Job
+from streamlearn.training.race import Budget, Race, Result, Split, dealt
+
+TRIALS, FOLDS, MOST_FOLDS = 32, 5, 20
+MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one fold only
+FINALISTS, KEPT_SHARE = 2, 1 / 4
+FIRST_BYTES, FIRST_PASSES = 4 << 20, 3  # of the first round, if the data is small
+LEAST_LEAD = 2.0  # standard errors, by which a setting must beat the defaults
+TABLES_BYTES = 512 << 20
+
+
+class Trial(NamedTuple):
+    changes: Params  # to the model's parameters; none for the defaults
+    round: int  # the last that it ran in, from 1
+    loss: float  # on held-out rows, in that round; infinite if it diverged
+    default_loss: float  # of the defaults, in the same round
+    lead: float  # over the defaults, in standard errors
+    rows: int  # that it learnt in that round
+    curve: list[tuple[int, float]]  # loss by rows learnt, in that round's first fold
+
+
+class Search(NamedTuple):
+    changes: Params  # the winner's
+    trials: list[Trial]  # the best first
+    loss: str  # what the losses are
+    tested_on: str
+
+
+def search(
+    model: LinearModel,
+    source: Source,
+    job: Job,
+    grid: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    folds: int | None = None,
+    fixed: Iterable[str] = (),
+) -> Search:
+    """Find changes to the model's parameters. Without a grid, the `fixed` ones stay."""
+    params, classify = model.get_params(), model._classifies
+    _check(params, classify, grid, trials, folds, job)
+    if source.is_stream or (job.valid and job.valid.is_stream):
+        raise DataError(f"{source.name}: the winner needs the rows again; save them in a file")
+    base = linear_fit.new_state(params, classify, source, job)
+    if grid is not None:
+        field = _distinct(params, candidates.from_grid(grid), math.inf)
+    else:
+        crosses = [] if "cross" in fixed else promising(base, source.sample(), params["seed"])
+        field = _distinct(params, candidates.around(params, set(fixed), crosses), trials or TRIALS)
+    for changes in field:
+        _check_trial(params, changes, classify)
+    pinned = {"bins": any(c.coarse or c.fine for c in base.encoding.codings)}
+    track = _Track(params | pinned, base, field, source, job)
+
+    with ExitStack() as files:
+        splits, tested_on = track.splits(folds, files)
+        threads = source.options.threads or default_threads()
+        at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
+        race = Race(splits, track.all.row_losses, params["seed"], threads, at_once, job)
+        board = _halved(race, track, field)
+    winner = board[0].changes if board[0].lead > LEAST_LEAD else {}
+    if winner and not classify and params["bins"] is None:
+        winner = winner | pinned  # or other settings might settle it otherwise
+    return Search(winner, board, _LOSS_NAMES[params["loss"]], tested_on)
+
+
+_LOSS_NAMES = {"squared": "RMSE", "quantile": "quantile loss", "poisson": "Poisson loss"}
+_LOSS_NAMES |= dict.fromkeys(["logistic", "hinge"], "log loss")
+
+
+def _check(params: Params, classify: bool, grid: Any, trials: Any, folds: Any, job: Job) -> None:
+    _check_trial(params, {}, classify)
+    limits = ("trials", trials, candidates.MOST_SETTINGS), ("folds", folds, MOST_FOLDS)
+    for name, value, most in limits:
+        if value is not None and not (isinstance(value, Integral) and 2 <= int(value) <= most):
+            raise SettingsError(f"{name} must be a whole number from 2 to {most:,}")
+    if grid is not None and trials:
+        raise SettingsError("a grid is tried in full, so it takes no number of trials")
+    if folds and job.valid:
+        raise SettingsError("settings are tested on folds or on valid rows, but not on both")
+
+
+def _check_trial(params: Params, changes: Params, classify: bool) -> None:
+    tried = params | changes
+    if tried["optimizer"] not in (allowed := candidates.ONLINE):
+        raise SettingsError(f"tune compares {', '.join(allowed)}, not {tried['optimizer']!r}")
+    linear_fit.check(tried, classify)
+    if (tried["loss"] == "poisson") != (params["loss"] == "poisson"):
+        raise SettingsError("Poisson loss reads labels differently, so it must be tuned by itself")
+
+
+def _distinct(params: Params, offers: Iterable[Params], count: float) -> list[Params]:
+    """The defaults, and then each offer that differs from those before it."""
+    usual = params | {"cross": linear_fit._names(params["cross"])}
+    field: list[Params] = [{}]
+    for offer in offers:
+        changes = {name: value for name, value in offer.items() if value != usual[name]}
+        field += [changes] * (changes not in field)
+        if len(field) >= count:
+            break
+    return field
+
+
+class _Track:
+    """One encoding that serves every trial, and a learner for each."""
+
+    def __init__(
+        self, params: Params, base: LinearState, field: list[Params], source: Source, job: Job
+    ) -> None:
+        self.params, self.base, self.source, self.job = params, base, source, job
+        self.crosses = list(dict.fromkeys(c for each in field for c in self._crosses(each)))
+        self.all = base
+        if self.crosses != self._crosses({}):
+            classify = isinstance(base.target, Classes)
+            self.all = linear_fit.new_state(params | {"cross": self.crosses}, classify, source, job)
+        if isinstance(target := self.all.target, Classes):
+            self.all.class_weight = linear_fit._class_weight(params["class_weight"], target, source)
+
+    def _crosses(self, changes: Params) -> list[str]:
+        return linear_fit._names((self.params | changes)["cross"])
+
+    def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
+        job, state, seed = self.job, self.all, self.params["seed"]
+        count = 1 if job.valid else folds or FOLDS
+        spools = dealt(Examples(self.source, state.encoding, state.target), count, seed, job, files)
+        if isinstance(state.target, Classes) and len(state.target) < 2:
+            raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
+        if job.valid:
+            tests = Examples(job.valid, state.encoding, state.target, frozen=True)
+            return [Split(spools, *dealt(tests, 1, seed, job, files))], job.valid.name
+        splits = [Split([s for s in spools if s is not tested], tested) for tested in spools]
+        if folds or sum(map(len, spools)) <= MOST_FOLDED_ROWS:
+            return splits, f"{count} folds"
+        return splits[:1], "held-out rows"
+
+    def learner(self, changes: Params) -> LinearState:
+        params, crosses, shared = self.params | changes, self._crosses(changes), self.all
+        terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
+        bits = params["bits"] or (linear_fit.MOST_BITS if terms else self.base.settings.bits)
+        settings = linear_fit._settings(params)._replace(bits=int(bits), terms=terms)
+        is_fixed = params["bits"] is not None
+        return LinearState(shared.encoding, shared.target, settings, is_fixed, shared.class_weight)
+
+    def table_bytes(self, changes: Params) -> int:
+        settings, target = self.learner(changes).settings, self.all.target
+        outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
+        return table_bytes(1 << settings.bits, outputs, len(settings.planes))
+
+    def shown(self, loss: float) -> float:
+        """A loss in the units of the labels."""
+        if not isinstance(target := self.all.target, Quantity):
+            return loss
+        return target.scale * (math.sqrt(loss) if self.params["loss"] == "squared" else loss)
+
+
+def _halved(race: Race, track: _Track, field: list[Params]) -> list[Trial]:
+    """Every trial, the best first. The defaults are `field[0]`, and run in every round."""
+    n_rounds = 1 + max(math.ceil(math.log(len(field) / (FINALISTS + 1), 1 / KEPT_SHARE)), 0)
+    cheap_rows = race.n_rows * FIRST_BYTES / (race.n_bytes * len(race.splits))
+    rows, passes = max(race.n_rows / max(len(field), TRIALS), cheap_rows, 100), FIRST_PASSES
+    board: dict[str, Trial] = {}
+    for number in range(1, n_rounds + 1):
+        most_passes = track.params["passes"] or Budget().passes
+        budget = Budget(rows, min(passes, most_passes))
+        makers = [partial(track.learner, changes) for changes in field]
+        results = race.run(makers, budget if number < n_rounds else Budget(passes=most_passes))
+        trials = [
+            _trial(track, c, number, r, results[0]) for c, r in zip(field, results, strict=True)
+        ]
+        board |= {repr(sorted(trial.changes.items())): trial for trial in trials}
+        kept = FINALISTS if number == n_rounds - 1 else math.ceil(len(field) * KEPT_SHARE)
+        field = _survivors(trials, kept, track.params)
+        rows, passes = rows / KEPT_SHARE, int(passes / KEPT_SHARE)
+    return sorted(board.values(), key=lambda trial: (-trial.round, trial.loss))
+
+
+def _trial(track: _Track, changes: Params, number: int, result: Result, default: Result) -> Trial:
+    losses = track.shown(result.loss), track.shown(default.loss)
+    curve = [(rows, track.shown(loss)) for rows, loss in result.curve]
+    return Trial(changes, number, *losses, result.lead(default), result.rows, curve)
+
+
+def _survivors(trials: list[Trial], count: int, params: Params) -> list[Params]:
+    """The defaults, the best `count` others, and the best settings joined to the best crosses.
+
+    The last is always tried, as a cross needs more rows to show its worth than a setting does.
+    """
+    ranked = [t.changes for t in sorted(trials[1:], key=lambda t: t.loss) if t.loss < math.inf]
+    crosses = next((changes["cross"] for changes in ranked if changes.get("cross")), None)
+    settings = next((changes for changes in ranked if set(changes) != {"cross"}), {})
+    joined = [settings | {"cross": crosses}] if crosses else []
+    return _distinct(params, [*joined, *ranked], count + 1)
