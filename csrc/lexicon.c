@@ -148,3 +148,24 @@ size_t sl_list_table(sl_lexicon *l, const sl_listing_rule *rule, const sl_field 
     sl_batch_free(&scratch);
     return w.row;
 }
+
+size_t sl_list_batch(sl_lexicon *l, const sl_listing_rule *rule, const sl_batch *b,
+                     const sl_names *names) {
+    walk w = {.lexicon = l, .rule = rule};
+    for (l->uses.size = 0; w.row < b->size.rows && n_uses(l) < SL_ENOUGH_USES; w.row++) {
+        const size_t row_start = n_uses(l);
+        const sl_section *s = b->sections + b->rows[w.row].section;
+        for (; s < b->sections + b->rows[w.row + 1].section; s++) {
+            w.groups[s->group].first = n_uses(l);
+            for (size_t i = s->start; i < s[1].start; i++) {
+                const sl_name name = names ? names->of[i] : (sl_name){0};
+                const char *text = names ? names->text.data + name.start : "";
+                use(&w, b->hashes[i], sl_murmur(text, name.bare - name.start, 0), b->values[i],
+                    text, cut(name.end - name.start));
+            }
+            w.groups[s->group].end = n_uses(l);
+        }
+        if (!end_row(&w, row_start)) break;
+    }
+    return w.row;
+}

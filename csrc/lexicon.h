@@ -4,6 +4,7 @@
 
 #include "buffer.h"
 #include "encode.h"
+#include "names.h"
 
 enum {
     SL_MAX_NAME = 200,        /* bytes; the rest of a name is dropped */
@@ -45,6 +46,9 @@ sl_entry *sl_lexicon_entry(sl_lexicon *lexicon, uint32_t hash, uint32_t column, 
 size_t sl_list_table(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_field *fields,
                      const sl_column *columns, size_t n_fields, const uint32_t *rows,
                      size_t n_rows);
+/* The same for hashed rows: VW text with its `names`, or a sparse matrix with none. */
+size_t sl_list_batch(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_batch *batch,
+                     const sl_names *names);
 void sl_lexicon_free(sl_lexicon *lexicon);
 
 #endif

@@ -243,3 +243,16 @@ def test_a_bad_row_stops_the_run_or_is_skipped_and_kept_columns_line_up():
     ]
     with pytest.raises(SettingsError, match="also an input"):
         call("explain", "m.sl", "rows.csv", "-o", "rows.csv")
+
+
+def test_vw_text_is_named_by_namespace():
+    lines = (
+        f"{r['y']} t|user {r['shop']} |ad p:{r['price'] / 5000} | x\n\n" for r in shoppers(400)
+    )
+    Path("rows.vw").write_text("".join(lines))
+    train("rows.vw", "--cross", "user:ad", label=None)
+    found = summary()
+    assert {"user^s0", "ad^p", "user^s0 * ad^p", "x"} < {f["name"] for f in found["features"]}
+    assert set(found["columns"]) == {"user", "ad", "user:ad", "(features)"}
+    odds = [math.log(float(row["p_yes"]) / float(row["p_no"])) for row in predict("rows.vw")]
+    assert_allclose(list(map(total, explained("rows.vw"))), odds, atol=1e-4)

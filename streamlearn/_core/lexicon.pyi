@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import Encoder
 from streamlearn._core.table import Table
 
@@ -30,3 +31,4 @@ class Lexicon:
         weight: float,
     ) -> tuple[int, NDArray[Any]]:
         """How many of the first `rows` were listed, and their uses."""
+    def list_batch(self, batch: Batch, terms: bytes, weight: float) -> tuple[int, NDArray[Any]]: ...

@@ -3,8 +3,10 @@
 from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 
+from streamlearn._core.batch cimport Batch, sl_batch
 from streamlearn._core.buffer cimport sl_buffer
 from streamlearn._core.encoder cimport Encoder, sl_field
+from streamlearn._core.names cimport NamedBatch, sl_names
 from streamlearn._core.table cimport Table, sl_column
 
 import numpy as np
@@ -26,6 +28,7 @@ cdef extern from "lexicon.h" nogil:
         sl_lexicon *, const sl_listing_rule *, const sl_field *, const sl_column *, size_t,
         const uint32_t *, size_t,
     )
+    size_t sl_list_batch(sl_lexicon *, const sl_listing_rule *, const sl_batch *, const sl_names *)
     void sl_lexicon_free(sl_lexicon *)
 
 MAX_CROSSES = SL_MAX_CROSSES
@@ -98,3 +101,13 @@ cdef class Lexicon:
         finally:
             free(columns)
         return self.listed(f)
+
+    def list_batch(self, Batch batch not None, bytes terms, double weight):
+        cdef sl_listing_rule rule = sl_listing_rule(terms, len(terms), weight)
+        cdef const sl_names *names = NULL
+        cdef size_t n_rows
+        if isinstance(batch, NamedBatch):
+            names = &(<NamedBatch>batch).names
+        with nogil:
+            n_rows = sl_list_batch(&self.c, &rule, &batch.c, names)
+        return self.listed(n_rows)

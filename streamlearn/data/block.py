@@ -127,6 +127,7 @@ class Block:
         self.error: BadRowError | None = None  # about the first bad row, skipped or not
         self.unknown_keys: list[bytes] = []  # that JSON rows have and the header lacks
         self.batch: Batch | None = None  # features that come already hashed, matched by line
+        self.text: bytearray | None = None  # the VW text that they were hashed from
 
     def __len__(self) -> int:
         return len(self.rows)

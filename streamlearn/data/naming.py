@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn._core.batch import Batch
 from streamlearn._core.lexicon import AT_COARSE, AT_FINE, AT_MISSING, Lexicon
 from streamlearn.data.block import Block
 from streamlearn.data.encoding import Coding, Encoding
+from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.schema import require
+from streamlearn.data.vw_text import TextOptions, TextReader
 
 Records = NDArray[Any]  # of ENTRY or USE
 _PART = struct.Struct("=3I")
@@ -28,8 +31,21 @@ def list_features(
 ) -> tuple[int, Records]:
     """List the first of `rows`, which have been encoded. Gives their number and their uses."""
     packed = b"".join(bytes([len(term)]) + term for term in terms)
+    if block.batch is not None:
+        return lexicon.list_batch(_named(block, block.batch, rows), packed, weight)
     indices = [require(block, field) for field in encoding._fields]
     return lexicon.list_table(encoding._encoder, block.table, indices, rows, packed, weight)
+
+
+def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
+    """Rows that came hashed. VW text is parsed again, this time for its names."""
+    lines = block.lines[rows]
+    if (text := block.text) is None:
+        return taken(batch, rows_of(batch)["line"].searchsorted(lines))
+    starts = np.r_[0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1]
+    chosen = map(slice, starts[lines].tolist(), starts[lines + 1].tolist())
+    reader = TextReader(TextOptions(feature_names=True))
+    return reader.parse(b"".join(text[line] for line in chosen)).batch
 
 
 class Speller:
@@ -68,10 +84,13 @@ class Speller:
             yield parts
 
     def _column(self, hash: int, column: int, text: bytes) -> str:
-        return self._codings[column].name
+        if column in self._codings:
+            return self._codings[column].name
+        return text.decode(errors="replace").partition("^")[0] if column else "(features)"
 
     def _name(self, hash: int, column: int, text: bytes) -> str:
-        coding = self._codings[column]
+        if (coding := self._codings.get(column)) is None:
+            return text.decode(errors="replace") or str(hash)
         name, kind, at = coding.name, coding.kind, (hash - column) % 2**32
         if kind in ("pairs", "vector"):
             return f"{name}[{at}]"

@@ -40,8 +40,6 @@ class Glossary:
 
     def see(self, block: Block, encoding: Encoding, engine: Engine | None) -> None:
         """Take note of some rows of a block that has been encoded."""
-        if block.batch is not None:
-            return
         share = max(
             FEATURES_READ_IN_FULL / max(self._n_features, FEATURES_READ_IN_FULL), LEAST_SHARE
         )

@@ -90,7 +90,7 @@ class VwText(TextPart):
     def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
         block = super()._grid_block(grid, first_line, skip_bad_rows)
         parsed = self._reader.parse(memoryview(grid.features))
-        block.batch = parsed.batch
+        block.batch, block.text = parsed.batch, grid.features
         if parsed.report["status"]:
             unparsed = ~np.isin(block.lines[block.rows], rows_of(parsed.batch)["line"])
             cause = self._reader.cause(parsed)
