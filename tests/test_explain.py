@@ -256,3 +256,19 @@ def test_vw_text_is_named_by_namespace():
     assert set(found["columns"]) == {"user", "ad", "user:ad", "(features)"}
     odds = [math.log(float(row["p_yes"]) / float(row["p_no"])) for row in predict("rows.vw")]
     assert_allclose(list(map(total, explained("rows.vw"))), odds, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [sl.LinearClassifier, sl.LinearRegressor])
+def test_a_model_that_learnt_row_by_row_is_explained_from_rows(kind):
+    model, rows = kind(cross=["shop:price"]), shoppers(500)
+    labels = [int(row.pop("y") == "yes") for row in rows]
+    for row, label in zip(rows, labels, strict=True):
+        model.learn_one(row, label)
+    for row in rows[0], {"price": 12_000}, {"shop": "s1", "new": 3}, {"shop": None, "price": None}:
+        score = model.predict_one(row)
+        if kind is sl.LinearClassifier:
+            score = math.log(model.predict_proba_one(row)[1] / model.predict_proba_one(row)[0])
+        assert sum(model.explain_one(row).values()) == pytest.approx(score, abs=1e-4), row
+    features = {feature.name: feature for feature in model.explain(rows=rows).features}
+    assert features["price"].weight > 0
+    assert features["shop=s0"].share == np.mean([row["shop"] == "s0" for row in rows])

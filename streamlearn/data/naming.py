@@ -3,6 +3,7 @@
 import calendar
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from streamlearn._core.batch import Batch
 from streamlearn._core.lexicon import AT_COARSE, AT_FINE, AT_MISSING, Lexicon
 from streamlearn.data.block import Block
-from streamlearn.data.encoding import Coding, Encoding
+from streamlearn.data.encoding import CLIP, Coding, Encoding
+from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.schema import require
 from streamlearn.data.vw_text import TextOptions, TextReader
+from streamlearn.errors import SettingsError
 
 Records = NDArray[Any]  # of ENTRY or USE
 _PART = struct.Struct("=3I")
@@ -33,8 +36,20 @@ def list_features(
     packed = b"".join(bytes([len(term)]) + term for term in terms)
     if block.batch is not None:
         return lexicon.list_batch(_named(block, block.batch, rows), packed, weight)
-    indices = [require(block, field) for field in encoding._fields]
+    if isinstance(encoding, OpenEncoding):
+        encoding = _as_it_stands(encoding)
+        indices = [block.header.find(coding.name) for coding in encoding.codings]
+    else:
+        indices = [require(block, field) for field in encoding._fields]
     return lexicon.list_table(encoding._encoder, block.table, indices, rows, packed, weight)
+
+
+def _as_it_stands(encoding: OpenEncoding) -> Encoding:
+    if encoding.rows.takes_strangers:
+        raise SettingsError("this model has met too many different keys to name its features")
+    limit = CLIP * bool(encoding._about["clips"])
+    codings = [replace(coding, limit=limit) for coding in encoding.codings]
+    return Encoding(encoding.schema, sorted(codings, key=lambda coding: coding.group))
 
 
 def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:

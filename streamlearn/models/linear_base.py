@@ -1,5 +1,6 @@
 """What the linear estimators share below their public methods: state, saving and the commands."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import NotFittedError
 from streamlearn.models import explaining, linear_fit
 from streamlearn.models.file import ModelFile
+from streamlearn.models.glossary import Glossary
 from streamlearn.models.linear_online import bits_for_width
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Predictor, Row
@@ -39,15 +41,26 @@ class LinearModel(Predictor):
         return target if isinstance(target, Classes) else None
 
     def explain(
-        self, top: int = 20, by: str = "importance", label: Any = None
+        self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
     ) -> explaining.Explanation:
         """The strongest `features` by name, and the importance of all `columns`.
 
         They are ranked `by` "importance", over all training rows, or by "weight", in the rows that
         have them. With more than two classes, each class gets its `top`, unless `label` names one.
+        Names and figures come from `rows`, if given. A model needs them unless `fit` kept names.
         """
+        glossary = None if rows is None else Glossary()
+        for block in () if glossary is None else self._map(rows, self._encodable):
+            with self._guard.reading():
+                glossary.see(block, self._fitted.encoding, self._fitted.engine)  # type: ignore[union-attr]
         with self._guard.reading():
-            return explaining.explain(self._fitted, top, by, label)
+            state = copy(self._fitted)
+            state.glossary = glossary or state.glossary
+            return explaining.explain(state, top, by, label)
+
+    def _encodable(self, block: Block) -> Block:
+        self._fitted.encoding.encode(block)  # which removes bad rows
+        return block
 
     def explain_one(self, x: Row, label: Any = None) -> dict[str, float]:
         """The named parts of a row's score, which they sum to: the largest first.

@@ -64,7 +64,8 @@ class LinearState:
 
     def see(self, block: Block) -> None:
         """Note the names of features, from a block that is to be learnt."""
-        self.glossary.see(block, self.encoding, self.engine)
+        if not (isinstance(self.encoding, OpenEncoding) and self.encoding.rows.takes_strangers):
+            self.glossary.see(block, self.encoding, self.engine)
 
     def learn(self, batch: Batch) -> Floats:
         engine, rows = self.ready_engine(), rows_of(batch)

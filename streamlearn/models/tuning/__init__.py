@@ -69,5 +69,4 @@ def tune(
     fixed = [name for name, value in params.items() if repr(value) != repr(defaults[name])]
     found = search(new, source, job, grid, trials, folds, fixed)
     new.summary_ = new.set_params(**found.changes)._fit_source(source, job)
-    feed.remember()
     return Tuning(new, found.changes, found.trials)

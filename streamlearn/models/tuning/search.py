@@ -1,7 +1,7 @@
 """Successive halving: many settings learn a little, and the best go on to learn more."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from numbers import Integral
@@ -14,7 +14,7 @@ from streamlearn.data.pipeline import default_threads
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import linear_fit
-from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.linear_base import LinearModel, _matrix_state
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.tuning import candidates
@@ -61,7 +61,13 @@ def search(
     _check(params, classify, grid, trials, folds, job)
     if source.is_stream or (job.valid and job.valid.is_stream):
         raise DataError(f"{source.name}: the winner needs the rows again; save them in a file")
-    base = linear_fit.new_state(params, classify, source, job)
+
+    def new_state(params: Params) -> LinearState:
+        if model._width:
+            return _matrix_state(params, classify, source, job, model._width)
+        return linear_fit.new_state(params, classify, source, job)
+
+    base = new_state(params)
     if grid is not None:
         field = _distinct(params, candidates.from_grid(grid), math.inf)
     else:
@@ -70,7 +76,7 @@ def search(
     for changes in field:
         _check_trial(params, changes, classify)
     pinned = {"bins": any(c.coarse or c.fine for c in base.encoding.codings)}
-    track = _Track(params | pinned, base, field, source, job)
+    track = _Track(params | pinned, base, new_state, field, source, job)
 
     with ExitStack() as files:
         splits, tested_on = track.splits(folds, files)
@@ -125,14 +131,19 @@ class _Track:
     """One encoding that serves every trial, and a learner for each."""
 
     def __init__(
-        self, params: Params, base: LinearState, field: list[Params], source: Source, job: Job
+        self,
+        params: Params,
+        base: LinearState,
+        new_state: Callable[[Params], LinearState],
+        field: list[Params],
+        source: Source,
+        job: Job,
     ) -> None:
         self.params, self.base, self.source, self.job = params, base, source, job
         self.crosses = list(dict.fromkeys(c for each in field for c in self._crosses(each)))
         self.all = base
         if self.crosses != self._crosses({}):
-            classify = isinstance(base.target, Classes)
-            self.all = linear_fit.new_state(params | {"cross": self.crosses}, classify, source, job)
+            self.all = new_state(params | {"cross": self.crosses})
         if isinstance(target := self.all.target, Classes):
             self.all.class_weight = linear_fit._class_weight(params["class_weight"], target, source)
 
