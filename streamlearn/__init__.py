@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
-    from streamlearn.reports.evaluation import evaluate as evaluate
     from streamlearn.models.tuning import tune as tune
+    from streamlearn.reports.evaluation import evaluate as evaluate
 
 __version__ = "0.1.0"
 

@@ -207,6 +207,7 @@ def test_the_lasso_path_picks_few_words_at_scikit_learns_optimum(messages):
     assert l1 == path.penalty[path.loss <= least.loss + least.std_error].max()
     assert path.features[0] < 2
     assert exact.statistics["features"] < 200
+    assert all(coefficients(model)[f"body:{word}"] > 0 for word in ("txt", "claim", "call"))
 
     X = CountVectorizer(token_pattern="[a-z]+").fit_transform(frame.body)
     peer = LogisticRegression(C=1 / (l1 * len(y)), l1_ratio=1, solver="liblinear", tol=1e-7)

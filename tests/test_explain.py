@@ -147,7 +147,7 @@ def test_the_model_alone_names_the_planted_word_and_the_bins_that_rows_fall_in()
     }
     for name in features:
         if name.startswith("price") and " to " in name:
-            low, high = map(float, name.split()[1::2])
+            low, high = map(float, name.split()[1:4:2])
             expected[name] = lambda row, a=low, b=high: row["price"] != "" and a <= row["price"] < b
     assert len(expected) > 20
     for name, has in expected.items():

@@ -50,6 +50,8 @@ def test_the_command_draws_the_saved_models_curve_and_agrees_with_python(tmp_pat
     assert printed == sl.evaluate(model, test)
     page = Page(path)
     assert {*RANKING, "Confusion matrix", "Learning curve"} <= set(page.headings)
+    assert {"Top features", "Top columns"} <= set(page.headings)
+    assert "monthly_bill" in page.texts
     assert {f"{printed['auc']:.4f}", "rows seen before"} <= set(page.texts)
     run("evaluate", saved, test, "--report", saved, status=2)
     run("evaluate", saved, "-", "--report", path, stdin="a,b\n1,2\n", status=1)

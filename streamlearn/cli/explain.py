@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamlearn.cli.figures import _aligned
 from streamlearn.cli.predict import with_kept
 from streamlearn.cli.sources import (
     Parser,
@@ -25,6 +24,7 @@ from streamlearn.models.base import load
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_state import LinearState
 from streamlearn.reports.page import printable
+from streamlearn.reports.text import aligned
 
 EXAMPLES = """\
 streamlearn explain model.sl --top 30
@@ -105,10 +105,10 @@ def _lines(
         lines += [
             f"Strongest features; a positive weight speaks for {'a higher ' * (not label)}{subject}"
         ]
-        lines += [*_aligned([["feature", "weight", "importance", "rows"], *rows]), ""]
+        lines += [*aligned([["feature", "weight", "importance", "rows"], *rows]), ""]
     total = sum(columns.values()) or 1
     rows = [[printable(name), f"{v:.4g}", f"{v / total:.1%}"] for name, v in columns.items()]
-    return [*lines, *_aligned([["column", "importance", "share"], *rows]), ""]
+    return [*lines, *aligned([["column", "importance", "share"], *rows]), ""]
 
 
 def _explain_rows(model: LinearModel, args: argparse.Namespace) -> None:

@@ -15,7 +15,6 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from streamlearn.cli import train
-from streamlearn.cli.figures import _aligned
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import Parser, add_source_options, open_source, report_skipped
 from streamlearn.cli.watching import TrainingWatcher
@@ -26,6 +25,7 @@ from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
 from streamlearn.reports.charts import line_chart
 from streamlearn.reports.page import bar, card, page, paragraph, printable, table
+from streamlearn.reports.text import aligned
 from streamlearn.training.job import Job
 
 EXAMPLES = """\
@@ -183,7 +183,7 @@ def _verdict(found: Search) -> str:
 
 def _lines(found: Search, command: str) -> list[str]:
     ending = [_verdict(found), "To train the same model:", printable(command)]
-    return [*_aligned(_rows(found)), "", *ending]
+    return [*aligned(_rows(found)), "", *ending]
 
 
 def _page(found: Search, command: str, model: LinearModel) -> bytes:

@@ -117,7 +117,11 @@ class Speller:
             return f"{name} is missing"
         if self._whole or not at:
             return name
-        return _date_part(name, text) if text else _bin(coding, at)
+        if text:
+            return _date_part(name, text)
+        coarse = (_bin(coding, AT_COARSE + k) for k in range(len(coding.coarse) + 1))
+        span = _bin(coding, at)
+        return span + " (fine)" * bool(at >= AT_FINE and coding.coarse and span in coarse)
 
 
 def _date_part(name: str, key: bytes) -> str:

@@ -227,7 +227,7 @@ class _Fit:
         numbers = [c for c in in_file_order(state.encoding) if c.kind in ("numeric", "mixed")]
         leading = {CONSTANT_HASH: INTERCEPT}
         leading |= {term.hash: term.name for coding in numbers for term in number_terms(coding)}
-        known = leading
+        known = state.glossary.names(state.encoding) | leading
         names = dict(zip(design.columns(known).tolist(), known.values(), strict=True))
         first = design.columns(leading)
         first = first[first >= 0]
