@@ -55,7 +55,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--valid", metavar="FILE", help="rows to test on instead")
     names = train._add_parameters(parser, only_linear=True)
     add_source_options(parser)
-    parser.set_defaults(model=None, predictions=None, resume=None)
+    parser.set_defaults(model=None, predictions=None, resume=None, coefficients=None)
     args = parser.parse_intermixed_args(argv)
     if len(dict(args.grid or ())) < len(args.grid or ()):
         parser.error("--grid names a setting twice; list its values once, as l2=0,1e-6")
