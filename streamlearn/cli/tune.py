@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -26,7 +26,7 @@ from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
 from streamlearn.reports.charts import line_chart
 from streamlearn.reports.page import bar, card, page, paragraph, printable, table
 from streamlearn.reports.text import aligned
-from streamlearn.training.job import Job
+from streamlearn.training.job import Job, Watcher
 
 EXAMPLES = """\
 streamlearn tune clicks.csv --label click -o best.sl
@@ -102,7 +102,8 @@ def main(argv: Sequence[str]) -> None:
         )
         job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
         grid = args.grid and dict(args.grid)
-        found = search(model, source, job, grid, args.trials, args.folds, fixed=params)
+        trying = replace(job, watcher=Watcher(display.show))
+        found = search(model, source, trying, grid, args.trials, args.folds, fixed=params)
         summary = model.set_params(**found.changes)._fit_source(source, job)
         model.save(args.output)
         command = _command(args, params | found.changes)
