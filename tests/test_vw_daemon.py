@@ -139,7 +139,8 @@ def test_another_protocol_is_turned_away_before_anything_is_learnt():
 
 
 @linux_only
-def test_rude_clients_neither_stall_the_others_nor_grow_memory():
+@pytest.mark.parametrize("line", [b"'" + b"t" * 1000 + b"| a\n", b"|\n"], ids=["long", "short"])
+def test_rude_clients_neither_stall_the_others_nor_grow_memory(line):
     def peak_mb():
         return (
             int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
@@ -155,7 +156,7 @@ def test_rude_clients_neither_stall_the_others_nor_grow_memory():
         deaf.settimeout(0.5)
         with pytest.raises(TimeoutError):  # noqa: PT012
             for _ in range(300):
-                deaf.sendall((b"'" + b"t" * 1000 + b"| a\n") * 1000)
+                deaf.sendall(line * (2**20 // len(line)))
         assert ask("| b\n") == "0\n"
         assert peak_mb() < before + 50
 

@@ -4,13 +4,14 @@ import random
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamlearn._core import cpu
-from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.vw.flags import KEPT, PER_RUN
 from tests import vw_data
 from tests.command import ROOT, run
@@ -329,3 +330,41 @@ def test_a_save_command_writes_only_the_named_model():
 def test_wrong_flags_are_refused(flags, words):
     with pytest.raises(SettingsError, match=words):
         ours(f"{vw_data.write('d.vw', 5)} {flags}")
+
+
+@pytest.mark.parametrize("flags", ["-q ab bc", "--ignore a b", "--ngram a2 b3 --cubic abc bbc"])
+def test_a_flag_takes_several_values(flags):
+    assert_same_run(f"{flags} -d {vw_data.write('d.vw')}")
+
+
+def test_a_path_ends_the_values_of_a_flag():
+    vw_data.write("data")
+    assert written(ours, "--ignore a data") == written(ours, "--ignore a -d data")
+    with pytest.raises(FileNotFoundError, match="typo"):
+        ours("--ignore a typo.vw")
+
+
+@pytest.mark.parametrize("flags", ["-l 0.1 --learning_rate 0.2", "--link glf1 --link identity"])
+def test_two_values_of_one_flag_are_refused(flags):
+    with pytest.raises(SettingsError, match="given as both"):
+        ours(f"{vw_data.write('d.vw')} {flags}")
+    assert_same_run("-d d.vw -l 0.1 -l 0.1")
+
+
+def test_no_stdin_writes_an_untrained_model_but_not_over_another():
+    ours("--no_stdin -q ab -f model --export_vw exported")
+    expected = written(theirs, f"-d {vw_data.write('d.vw')} -q ab")
+    assert_same_text(written(ours, "d.vw -i model"), expected)
+    assert_same_text(written(theirs, "-d d.vw -i exported"), expected)
+    with pytest.raises(DataError, match="no rows"):
+        ours("--no_stdin -f model")
+
+
+def test_many_classes_on_short_lines_take_little_memory():
+    Path("d.vw").write_text("".join(f"{i % 500 + 1} | w{i % 97}\n" for i in range(30_000)))
+    tracemalloc.start()
+    try:
+        ours("d.vw --oaa 500")
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

@@ -10,14 +10,12 @@ import io
 import json
 import math
 import struct
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from xxhash import xxh3_64
 
 from streamlearn.errors import ModelFileError
-from streamlearn.files import StrPath
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors
@@ -145,9 +143,3 @@ class ModelFile:
         if checksum.digest() != self._file.read():
             raise self.error("it is damaged or cut short; restore it from a copy, or train again")
         return checksum.digest()
-
-
-@contextmanager
-def open_model(path: StrPath) -> Iterator[ModelFile]:
-    with open(path, "rb") as file:
-        yield ModelFile(file, str(path))

@@ -19,13 +19,17 @@ from streamlearn.errors import DataError, SettingsError, StreamlearnError
 from streamlearn.files import replacing
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.session import Session, warn
+from streamlearn.vw.translate import batch_divisor
 
 MAX_CLIENTS = 1000
 MAX_LINE_BYTES = 1 << 20
 MAX_ROW_FEATURES = 10_000_000  # the other clients wait while a row is learnt
 _RECEIVE_BYTES = 1 << 19
+_SAMPLE_BYTES = 1 << 13  # from which the length of a client's lines is judged
 _PIPELINING_BYTES = 1 << 15  # if so much arrives at once, parsing is worth more threads
 _MAX_PARSERS = 4
+_MAX_PIPELINES = 4  # clients whose lines are parsed ahead of their replies
+_LINES_AT_A_TIME = 4096  # as a row takes far more memory than a short line
 _TOO_LONG = b""  # no other text is empty
 _FILE_FLAGS = ("data", "cache", "cache_file", "examples", "holdout_after", "save_per_pass")
 # VW's binary rows, and a web page that makes a browser post lines to this port.
@@ -96,6 +100,7 @@ class Server:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._places = threading.Semaphore(MAX_CLIENTS)
+        self._pipelines = threading.Semaphore(_MAX_PIPELINES)
         self._turnstile, self._model = threading.Lock(), threading.Lock()
 
     @contextmanager
@@ -127,18 +132,10 @@ class Server:
         """Save the model. No client gets another turn."""
         self._turnstile.acquire()
         self._model.acquire()
-        if self._would_lose_a_model():
+        if self._session.would_lose_a_model():
             raise DataError("nothing was learnt, so the existing model is left as it is")
         self._session.note_progress()
         self._session.save()
-
-    def _would_lose_a_model(self) -> bool:
-        flags = self._session.flags
-        is_untrained = (
-            "initial_regressor" not in flags and not self._session.progress.figures().labelled
-        )
-        paths = [flags[name] for name in flags.keys() & {"final_regressor", "export_vw"}]
-        return is_untrained and any(map(os.path.isfile, paths))
 
     def _serve(self, client: socket.socket) -> None:
         try:
@@ -180,14 +177,18 @@ class Server:
 
     def _requests(self, client: socket.socket) -> Generator[tuple[bytes, Parsed], None, None]:
         """Handing a lone line to another thread would take longer than answering it."""
-        reader, texts = self._session.reader, _texts(client)
+        reader = self._session.reader
+        texts = _texts(client, _LINES_AT_A_TIME // batch_divisor(self._session.flags))
         for text in texts:
             yield text, reader.parse(text)
-            if len(text) >= _PIPELINING_BYTES:
+            if len(text) >= _PIPELINING_BYTES and self._pipelines.acquire(blocking=False):
                 threads = min(reader.threads, _MAX_PARSERS)
-                yield from ordered_map(
-                    lambda t: (t, reader.parse(t)), texts, threads, blocking=True
-                )
+                try:
+                    yield from ordered_map(
+                        lambda t: (t, reader.parse(t)), texts, threads, blocking=True
+                    )
+                finally:
+                    self._pipelines.release()
 
     def _replies(self, parsed: Parsed) -> Iterator[bytes]:
         session, pieces = self._session, self._session.process(parsed.batch)
@@ -205,7 +206,7 @@ class Server:
     def _checkpoint(self) -> None:
         try:
             with self._turn():
-                if self._session.training and not self._would_lose_a_model():
+                if self._session.training and not self._session.would_lose_a_model():
                     self._session.checkpoint()
         except (OSError, StreamlearnError) as error:  # a reply would be taken for the next line's
             warn([f"the model was not saved: {error}"])
@@ -215,10 +216,11 @@ def _error(cause: object) -> bytes:
     return f"error: {str(cause).splitlines()[0]}\n".encode(errors="replace")
 
 
-def _texts(client: socket.socket) -> Iterator[bytes]:
-    """Whole lines as they arrive, and _TOO_LONG in the place of a line that is."""
+def _texts(client: socket.socket, n_lines: int) -> Iterator[bytes]:
+    """Whole lines as they arrive, up to about `n_lines` at a time, and _TOO_LONG in the place of
+    a line that is."""
     unfinished, is_dropping = bytearray(), False
-    data = client.recv(_RECEIVE_BYTES)
+    data = client.recv(_SAMPLE_BYTES)
     if _OTHER_PROTOCOL.match(data):
         client.sendall(_error("expected lines of text such as `1 | price:3 red`"))
         return
@@ -234,6 +236,8 @@ def _texts(client: socket.socket) -> Iterator[bytes]:
                 yield b"".join([unfinished, memoryview(data)[:end]])
                 unfinished = bytearray()
             unfinished += data[end:]
-        data = client.recv(_RECEIVE_BYTES)
+        sample = data[:_SAMPLE_BYTES]
+        line_bytes = len(sample) // (sample.count(b"\n") or 1) + 1
+        data = client.recv(min(n_lines * line_bytes, _RECEIVE_BYTES))
     if unfinished:
         yield bytes(unfinished + b"\n")

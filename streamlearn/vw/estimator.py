@@ -22,7 +22,7 @@ from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
 from streamlearn.vw.model import KIND, Model
-from streamlearn.vw.translate import text_options
+from streamlearn.vw.translate import text_reader
 
 Line = str | bytes
 Lines = StrPath | Iterable[Line]
@@ -68,10 +68,9 @@ class VWModel(Estimator):
         return super().set_params(**params)
 
     def _use(self, model: Model) -> None:
-        options = text_options(model.flags)
         self._readers = {
-            learning: TextReader(options._replace(training=learning), default_threads())
-            for learning in (False, True)
+            True: text_reader(model.flags, default_threads()),
+            False: text_reader(model.flags | {"testonly": True}, default_threads()),
         }
         self._predictor, self._model = Predictor(model), model
 

@@ -1,6 +1,7 @@
 """VW's command line, as a table. A flag that is not in it is refused."""
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -142,6 +143,7 @@ PER_RUN = {
     ],
 }
 KEPT_NAMES = {flag.name for flags in KEPT.values() for flag in flags}
+_REPEATING = {flag.name for flags in (PER_RUN | KEPT).values() for flag in flags if flag.repeats}
 _BY_SPELLING = {
     spelling: flag
     for flags in (PER_RUN | KEPT).values()
@@ -174,7 +176,18 @@ def parse(argv: Sequence[str]) -> Flags:
         section = parser.add_argument_group(title)
         for flag in flags:
             section.add_argument(*flag.spellings.split(), help=flag.help, **_conversion(flag))
-    return _with_full_names_apart(vars(parser.parse_args(list(_spelled_out(argv)))))
+    given = vars(parser.parse_args(list(_spelled_out(argv))))
+    return _with_full_names_apart({name: _value(name, found) for name, found in given.items()})
+
+
+def _value(name: str, found: Any) -> Any:
+    """Of two values, VW takes the first or refuses, where most programs take the last."""
+    if found is True or name in _REPEATING:
+        return found
+    for other in found:
+        if other != found[0]:
+            raise SettingsError(f"--{name} is given as both {found[0]} and {other}; keep one")
+    return found[0]
 
 
 def _with_full_names_apart(flags: Flags) -> Flags:
@@ -189,16 +202,18 @@ def _conversion(flag: Flag) -> dict[str, Any]:
     if flag.kind is None:
         return {"dest": flag.name, "action": "store_true"}
     if isinstance(flag.kind, tuple):
-        return {"dest": flag.name, "choices": flag.kind}
+        return {"dest": flag.name, "choices": flag.kind, "action": "append"}
     metavar = {real: "X", count: "N", positive: "N", str: "PATH"}.get(flag.kind, "TEXT")
-    action = "append" if flag.repeats else "store"
-    return {"dest": flag.name, "type": flag.kind, "metavar": metavar, "action": action}
+    return {"dest": flag.name, "type": flag.kind, "metavar": metavar, "action": "append"}
 
 
 def _spelled_out(argv: Sequence[str]) -> Iterator[str]:
     """Every value as --name=value: as in VW, one may start with a dash, and a bare one is data."""
-    words = iter(argv)
+    words, flag = iter(argv), None
     for word in words:
+        if flag and _is_further_value(flag, word):
+            yield f"--{flag.name}={word}"
+            continue
         flag = _BY_SPELLING.get(word)
         if word == "-" or not word.startswith("-"):
             yield f"--data={word}"
@@ -211,6 +226,12 @@ def _spelled_out(argv: Sequence[str]) -> Iterator[str]:
             raise refusal(word.partition("=")[0], _KNOWN)
         else:
             yield word
+
+
+def _is_further_value(flag: Flag, word: str) -> bool:
+    """As in `-q ab cd`. A word that is or looks like a path stays one, so a typo is reported."""
+    is_path = os.path.exists(word) or "." in word or "/" in word
+    return flag.repeats and flag.name in KEPT_NAMES and not (is_path or word.startswith("-"))
 
 
 _KNOWN = {*_BY_SPELLING, "--help", "--version"}

@@ -36,10 +36,9 @@ class Passes:
         self._source = ", ".join(map(source_name, self._paths or ["-"]))
         self._count: int = flags.get("passes", 1)
         self._only_converts = (
-            "initial_regressor" in flags
-            and session.saves
-            and not (self._paths or cache_path(flags))
-            and ("no_stdin" in flags or os.isatty(0))
+            session.saves
+            and not (self._paths or cache_path(flags) or session.would_lose_a_model())
+            and ("no_stdin" in flags or ("initial_regressor" in flags and os.isatty(0)))
         )
         self._batches = self._input()
         wants_holdout = self._count > 1 or flags.get("holdout_after", 0) > 0

@@ -1,5 +1,6 @@
 """One run of the `vw` command: a model, the files that it writes, and the reports on it."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -10,7 +11,6 @@ from streamlearn._core.linear import MAX_ROW_FEATURES
 from streamlearn._core.names import NamedBatch, SlotNames
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.replay import is_stream
-from streamlearn.data.vw_text import TextReader
 from streamlearn.errors import SettingsError
 from streamlearn.files import replacing
 from streamlearn.models.file import ModelFile
@@ -23,7 +23,7 @@ from streamlearn.vw.model import Model
 from streamlearn.vw.paths import MODEL_OUTPUTS, ROW_OUTPUTS, check_paths, output_paths
 from streamlearn.vw.progress import Progress
 from streamlearn.vw.readable import write_readable
-from streamlearn.vw.translate import text_options
+from streamlearn.vw.translate import text_reader
 
 
 def to_stderr(text: str) -> None:
@@ -51,7 +51,7 @@ class Session:
             self.model.engine.learner.settle()
         self.flags = flags = self.model.flags
         threads = 1 if "onethread" in flags else flags.get("threads") or default_threads()
-        self.reader = TextReader(text_options(flags), threads)
+        self.reader = text_reader(flags, threads)
 
         live = any(map(is_stream, flags.get("data", ["-"])))
         self._outputs = {
@@ -94,6 +94,13 @@ class Session:
     def note_progress(self) -> None:
         """Bring the model's counters up to date, before it is saved."""
         self.model.counters = self.progress.counters(self.passes)
+
+    def would_lose_a_model(self) -> bool:
+        """Whether saving now would put an untrained model in the place of a file."""
+        flags = self.flags
+        is_untrained = "initial_regressor" not in flags and not self.progress.figures().labelled
+        paths = [flags[name] for name in flags.keys() & {"final_regressor", "export_vw"}]
+        return is_untrained and any(map(os.path.isfile, paths))
 
     def checkpoint(self, suffix: str = "") -> None:
         """Save the model now, under its path and `suffix`, and go on."""

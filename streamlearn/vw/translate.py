@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from streamlearn._core.text import hash_name
-from streamlearn.data.vw_text import TextOptions
+from streamlearn.data.streams import CHUNK_BYTES
+from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import SettingsError
 from streamlearn.models.sgd import Settings
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
@@ -177,3 +178,12 @@ def text_options(flags: Flags) -> TextOptions:
         feature_names="audit" in flags or "invert_hash" in flags,
         **_label_options(flags),
     )
+
+
+def batch_divisor(flags: Flags) -> int:
+    """A batch has a score for each row and class, so many classes call for fewer rows."""
+    return min(int(flags.get("oaa", 1)) // 32 + 1, 256)
+
+
+def text_reader(flags: Flags, threads: int) -> TextReader:
+    return TextReader(text_options(flags), threads, CHUNK_BYTES // batch_divisor(flags))
