@@ -220,7 +220,7 @@ def test_every_source_gives_the_same_predictions():
     expected = run("vw", *flags.split(), stdin=text).stdout
     assert expected.count("\n") == 60_000
     for source in ["d.vw -c", "d.vw -c", "a b", *list(files)[2:]]:
-        ours(f"{source} {flags} -p found.txt")
+        ours(f"{source} {flags.replace('stdout', 'found.txt')}")
         assert Path("found.txt").read_text() == expected, source
     assert run("vw", *flags.split(), stdin=files["d.gz"]).stdout == expected
     assert run("vw", "--cache_file", "d.vw.cache", *flags.split()).stdout == expected

@@ -162,4 +162,4 @@ def _first_lines(chunks: Iterator[streams.Chunk], count: int) -> Iterator[stream
         if (n_lines := text.count(b"\n")) >= count:
             text = text[: len(text) - len(text.split(b"\n", count)[-1])]
         count -= n_lines
-        yield partial(bytes, text)
+        yield streams.Chunk(partial(bytes, text), len(text))
