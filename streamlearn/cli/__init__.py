@@ -1,5 +1,6 @@
 """The `streamlearn` command: picks a subcommand, and turns failures into messages."""
 
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     if sys.stderr is None:  # closed; print() would fall back on standard output
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names from the data may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = _run(sys.argv[1:] if argv is None else argv)
     sys.stderr.flush()
     os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed

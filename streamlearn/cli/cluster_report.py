@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
-from rich.cells import cell_len
 
 from streamlearn.data.block import listed, quoted
 from streamlearn.data.output import CsvWriter
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
 from streamlearn.models.kmeans.tables import Reader
+from streamlearn.reports.text import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,8 +56,8 @@ class Report:
                 mark = "<- suggested" if k == self.elbow.k else ""
                 rows.append([str(k), _number(inertia), explained, mark])
             doubt = "" if self.elbow.is_clear else " (the bend is slight, so others may do as well)"
-            parts += [_aligned(rows), f"suggested k: {self.elbow.k}{doubt}"]
-        parts.append(_aligned(self._cluster_rows()))
+            parts += ["\n".join(aligned(rows)), f"suggested k: {self.elbow.k}{doubt}"]
+        parts.append("\n".join(aligned(self._cluster_rows())))
         parts.append(f"within-cluster sum of squares{self._units()}: {_number(model.inertia_)}")
         return "\n\n".join(parts)
 
@@ -134,14 +134,3 @@ class Report:
 def _number(value: float) -> str:
     """Six digits, but all of those before the point, which an ID or a time needs."""
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            " " * (width - cell_len(cell)) + cell for cell, width in zip(row, widths, strict=True)
-        )
-        for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)

@@ -1,7 +1,6 @@
 """`streamlearn describe`: what each column of a table holds."""
 
 import json
-import sys
 from collections.abc import Sequence
 
 from streamlearn.cli.progress import Display
@@ -48,4 +47,4 @@ def main(argv: Sequence[str]) -> None:
     report_skipped(source)
     if args.report != "-":
         text = json.dumps(found.to_json()) if args.json else str(found)
-        sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "replace"))
+        print(text)
