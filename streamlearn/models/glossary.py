@@ -18,11 +18,11 @@ from streamlearn.models.file import ModelFile
 from streamlearn.models.sgd import Engine
 from streamlearn.models.terms import resolve_terms
 
-FEATURES_READ_IN_FULL = 1 << 18  # then a share of the rows that falls as they come
-LEAST_SHARE = 1 / 128
+FEATURES_READ_IN_FULL = 1 << 17  # then a share of the rows that falls as they come
+LEAST_SHARE = 1 / 512
 MOST_BYTES = 8 << 20
 NAMES_KEPT, NAMES_SAVED = 16_000, 5_000  # by each of the measures in `_chosen`
-PROBE_FEATURES = 1 << 17
+PROBE_FEATURES = 1 << 16
 SCORES_AT_ONCE = 1 << 20
 _SEED = 0x6E616D65
 _WORDS, _TOTALS = ("hash", "column", "length", "start"), ("rows", "sum", "squares")
@@ -90,7 +90,7 @@ class Glossary:
             measures += [sizes * self.spread(entries), sizes * typical_value(entries)]
         kept = np.zeros(len(entries), bool)
         for measure in measures:
-            order = np.argsort(-measure, kind="stable")[: count * (1 if engine else 3)]
+            order = _largest(measure, count * (1 if engine else 3))
             fits = np.cumsum(entries["length"][order]) < MOST_BYTES // 8
             kept[order[fits]] = True
         kept[np.unique(entries["column"], return_index=True)[1]] = True  # these name the columns
@@ -142,6 +142,13 @@ class Glossary:
         glossary.rows, glossary._n_drawn = about["rows"], about["drawn"]
         glossary._n_features, glossary._spreads = about["features"], dict(about["spreads"])
         return glossary
+
+
+def _largest(values: Floats, count: int) -> NDArray[np.intp]:
+    """Their indices, from the top. Only the candidates are sorted."""
+    least = np.partition(values, -min(count, len(values)))[-min(count, len(values))]
+    candidates = np.flatnonzero(values >= least)
+    return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
 
 
 def _below(bar: float, uses: Records, draws: Floats) -> tuple[Records, Floats]:
