@@ -19,6 +19,7 @@ from benchmarks.timing import (
     print_header,
     print_row,
     run_process,
+    warm,
 )
 
 
@@ -66,6 +67,7 @@ def contender(case, program):
 
 
 def run_piped(command, path):
+    warm(path)
     with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
         return run_process(command, cat.stdout)
 

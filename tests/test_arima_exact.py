@@ -163,7 +163,7 @@ def test_the_units_do_not_matter(scale, shift):
 
 
 def test_appending_in_steps_keeps_the_trend():
-    """statsmodels issue 7428."""
+    """The case that https://github.com/statsmodels/statsmodels/issues/7428 reports."""
     at_once = ARIMA((1, 0, 0), trend="drift").fit(TWELVE).append([7, 9])
     in_steps = ARIMA((1, 0, 0), trend="drift").fit(TWELVE).append([7]).append([9])
     assert in_steps.forecast().mean[0] == at_once.forecast().mean[0]
@@ -171,7 +171,7 @@ def test_appending_in_steps_keeps_the_trend():
 
 
 def test_a_regressor_may_be_constant_in_the_new_rows():
-    """statsmodels issue 8991."""
+    """The case that https://github.com/statsmodels/statsmodels/issues/8991 reports."""
     model = ARIMA((1, 0, 0)).fit(TWELVE, [0] * 6 + [1] * 6).append([7, 8], [1, 1])
     assert model.forecast(1, [1]).mean[0] == pytest.approx(7.486, abs=1e-3)
 
