@@ -105,7 +105,7 @@ cdef class OneRow:
         if not self.n_used or not (type(x) is dict or hasattr(x, "keys")):
             return False
         self.walker.walk(x)
-        return True
+        return self.is_open or self.walker.n_known
 
     cdef bint encode(self) noexcept:
         """From the walker's cells to `row`. No Python code may run until that has been used."""
@@ -144,6 +144,14 @@ cdef class OneRow:
                     span.end = out.hash - batch.hashes
         self.row.numbers, self.row.hashes, self.row.values = self.numbers, batch.hashes, batch.values
         return not sl_bayes_check(model, &self.row)
+
+    def takes(self, x, y, w):
+        """Whether the label, the weight and the keys that it knows are all good."""
+        try:
+            is_good = y in self.class_numbers and 0 <= w <= max_weight
+        except TypeError:
+            return False
+        return is_good and self.walk(x) and self.encode()
 
     def learn(self, Gate gate, x, y, w):
         cdef Statistics statistics = self.statistics

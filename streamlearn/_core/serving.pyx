@@ -226,6 +226,8 @@ cdef class Server:
         cdef sl_batch *batch = self.features(x, True, guarded)
         if not batch or self.is_retired:
             return NotImplemented
+        if not importance:  # so that it stays out of the running moments too
+            return
         cdef sl_moments moments
         if self.target.is_running:
             moments = (<sl_moments *>&self.target.moments[0])[0]

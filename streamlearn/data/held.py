@@ -86,7 +86,20 @@ def is_sparse(X: Any) -> bool:
     return bool(sparse and sparse.issparse(X))
 
 
+def named(row: Any) -> Any:
+    """A named tuple as a dict, since its order need not be the model's."""
+    return row._asdict() if hasattr(type(row), "_asdict") else row
+
+
+def batch_of_one(row: Any) -> Any:
+    if is_sparse(row) and row.ndim == 1:
+        return row.reshape(1, -1)
+    return row if getattr(row, "shape", ())[:-1] == (1,) else [row]
+
+
 def held(X: Any) -> Held:
+    if isinstance(X, list | tuple) and X and named(X[0]) is not X[0]:
+        return Dicts(list(map(named, X)))
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return Dicts(X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], str):

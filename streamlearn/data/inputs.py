@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
-from streamlearn.data.block import Block, Header, Style, folded, quoted
+from streamlearn.data.block import Block, Header, Style, folded, listed, quoted
 from streamlearn.data.held import Chosen, Dicts, Held, Matrix, Texts, is_sparse, table_of, take
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Sample, Schema
@@ -38,6 +38,7 @@ class Known:
     width: int | None = None  # of the matrices that it takes
     owner: str = "the model"
     expected: Sequence[str] = field(default_factory=list)
+    is_open: bool = True  # whether columns join as they come, each when it first has a value
 
     @property
     def names(self) -> list[str]:
@@ -47,12 +48,34 @@ class Known:
     def is_hashed(self) -> bool:
         return bool(self.schema and self.schema.names("hashed"))
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a matrix is taken as features by index."""
+        return bool(self.schema and self.schema.names("hashed", "pairs"))
+
+    def by_position(self) -> list[str]:
+        """The name of each column of a matrix."""
+        if self.width:
+            return list(map(str, range(self.width)))
+        if self.schema and self.schema.named and self.is_open and len(self.names) > 1:
+            raise DataError(
+                f"{self.owner} learnt its columns by name, in no fixed order; "
+                "give it a data frame or dicts"
+            )
+        return self.names
+
+    def require_any(self, keys: list[str]) -> None:
+        if keys and not self.is_open and {*map(folded, keys)}.isdisjoint(map(folded, self.names)):
+            raise BadRowError(
+                f"expected some of the keys {listed(self.names)}, found {listed(keys)}"
+            )
+
     def fit(self, rows: Held) -> None:
         """Give the model's names to columns that are known only by position."""
         names = self.names[: self.width]
         if not names or isinstance(rows, Dicts):
             return
-        if isinstance(rows, Matrix) and self.schema and self.schema.names("hashed", "pairs"):
+        if isinstance(rows, Matrix) and self.is_wide:
             if not rows.kind:
                 rows.matrix, rows.kind = as_numbers(rows.matrix, "X"), "numeric"
             rows.set_wide(True)
@@ -62,7 +85,7 @@ class Known:
         elif not rows.is_named or (self.width and not set(names) <= set(rows.names)):
             if isinstance(rows, Matrix):
                 rows.is_wide = False
-            rows.names = names
+            rows.names = self.by_position()
         else:
             return
         if rows.width != (width := self.width or len(rows.names) or rows.width):
@@ -99,11 +122,25 @@ def pieces_of(stream: Any) -> Iterator[Any]:
         import pyarrow
 
         stream = pyarrow.RecordBatchReader.from_stream(stream)
-    for first in (items := iter(stream)):
+    for first in (items := map(_snapshot, stream)):
         if is_row(first[0] if is_pair(first) else first):
             yield list(chain([first], islice(items, ROWS_AT_A_TIME - 1)))
         else:
             yield first
+
+
+def _snapshot(item: Any) -> Any:
+    """Streams are read ahead, and may fill the same dict or array anew for each item."""
+    if is_pair(item):
+        return _snapshot(item[0]), _snapshot(item[1])
+    return item.copy() if hasattr(type(item), "copy") else item
+
+
+def are_batches(X: Any) -> bool:
+    """Whether X is a list of tables, or of (X, y) batches."""
+    if not (isinstance(X, list) and X):
+        return False
+    return len(getattr(X[0][0] if is_pair(X[0]) else X[0], "shape", ())) == 2
 
 
 def is_pair(item: Any) -> bool:
@@ -234,6 +271,8 @@ class _Chunks:
     def _block(self, chunk: Chunk, rows: Chosen, before: int) -> Block:
         first, end = (rows.start, rows.stop) if isinstance(rows, slice) else (0, len(rows))
         names, columns = chunk.rows.take(rows)
+        if isinstance(chunk.rows, Dicts) and not before + first:
+            self._known.require_any(names)
         if not chunk.extras.keys().isdisjoint(names):  # y takes the place of the label's column
             columns = [
                 c for name, c in zip(names, columns, strict=True) if name not in chunk.extras

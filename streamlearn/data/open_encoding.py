@@ -78,11 +78,15 @@ class OpenEncoding(Encoding):
 
     def _add(self, fields: Sequence[Field]) -> None:
         added: list[Field] = []
+        spellings = set[str]()
         for field in fields:
             name, place = folded(field.name), len(self._codings)
+            if name in spellings:  # columns that come together, as t and T may, are not one
+                name += f".{place}"
             if name in self._places or len(self.schema.fields) + len(added) == MAX_KEYS:
                 continue
             added.append(field)
+            spellings.add(name)
             self._places[field.name] = self._places[name] = -1 if field.kind == "ignored" else place
             if field.kind != "ignored":
                 group = self._groups.get(name, 0)

@@ -47,7 +47,8 @@ def as_vector(y: Any, n_rows: int, what: str = "y") -> Any:
 
 def class_codes(y: Any) -> tuple[Any, list[Any]]:
     """Each label's code, and each code's label."""
-    if y.dtype.kind in "biu" and len(y) > 64 and int(y.max()) - (least := int(y.min())) < 1 << 16:
+    is_whole = np.can_cast(y.dtype, np.intp)
+    if is_whole and len(y) > 64 and int(y.max()) - (least := int(y.min())) < 1 << 16:
         offsets = y.astype(np.intp) - least
         present = np.bincount(offsets) > 0
         labels = (np.flatnonzero(present) + least).astype(y.dtype)

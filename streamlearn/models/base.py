@@ -86,7 +86,7 @@ class Estimator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._write(saved := io.BytesIO())
-        return _unpickle, (saved.getvalue(), self.get_params())
+        return _unpickle, (saved.getvalue(), self.get_params(), type(self))
 
 
 def load(path: StrPath, mmap: bool = False) -> Any:
@@ -111,17 +111,17 @@ def _class_of(kind: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _unpickle(saved: bytes, params: dict[str, Any]) -> Estimator:
+def _unpickle(saved: bytes, params: dict[str, Any], cls: Any = None) -> Estimator:
     """JSON has no tuples, and only strings as keys, so the parameters come beside it."""
     file = ModelFile(io.BytesIO(saved), "pickle")
     file.meta["params"] = params
-    return _from_file(file)
+    return _from_file(file, cls)
 
 
-def _from_file(file: ModelFile) -> Estimator:
+def _from_file(file: ModelFile, cls: Any = None) -> Estimator:
     if file.kind not in KINDS:
         raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
-    model: Estimator = _class_of(file.kind)(**file.meta["params"])
+    model: Estimator = (cls or _class_of(file.kind))(**file.meta["params"])
     notes = file.meta.get("notes", {})
     vars(model).update({name: notes[name] for name in model._notes() if name in notes})
     model._restore(file.meta["state"], file)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from streamlearn.data import inputs, targets
 from streamlearn.data.block import folded
 from streamlearn.data.held import Dicts, Held, Matrix, held
@@ -32,12 +34,14 @@ class Feed:
         self.label: str | None = label or (schema.label if schema else None)
         self.weight = weight
         expected = [*model._expected(), *filter(None, [label, weight])]
-        self.known = Known(schema, model._width, type(model).__name__, expected)
+        self.known = Known(schema, model._width, type(model).__name__, expected, model._is_open())
 
     def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Source:
         known, options = self.known, self.options
         if isinstance(X, Rows) and y is not None:
             X = dict(X)
+        if y is None and inputs.are_batches(X):
+            X = iter(X)
         if self._are_lines(X, y, learning):
             self._refuse(y, weights, "VW text")
             return inputs.vw_source(X, options)
@@ -83,6 +87,8 @@ class Feed:
         if y is None and learning:
             X, y = inputs.unpaired(X)
         rows, extras = held(dict(X) if isinstance(X, Rows) else X), dict[str, Any]()
+        if type(rows) is Held and self.known.is_wide and rows.width == self.known.width:
+            rows = held(np.column_stack(rows.columns))
         if not learning:
             return Chunk(rows, extras)
         if isinstance(rows, Matrix) and not self.known.schema:

@@ -10,7 +10,7 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import NotFittedError
+from streamlearn.errors import not_fitted
 from streamlearn.models import explaining, linear_fit
 from streamlearn.models.file import ModelFile
 from streamlearn.models.glossary import Glossary
@@ -28,7 +28,7 @@ class LinearModel(Predictor):
     @property
     def _fitted(self) -> LinearState:
         if self._learnt is None:
-            raise NotFittedError(f"this {type(self).__name__} has not learnt anything yet")
+            raise not_fitted(f"this {type(self).__name__} has not learnt anything yet")
         return self._learnt
 
     @property
@@ -77,6 +77,9 @@ class LinearModel(Predictor):
 
     def _expected(self) -> list[str]:
         return linear_fit.named_columns(self.get_params())
+
+    def _is_open(self) -> bool:
+        return not self._learnt or isinstance(self._learnt.encoding, OpenEncoding)
 
     def _fit_source(self, source: Source, job: Job) -> Summary:
         params, earlier = self.get_params(), self._learnt

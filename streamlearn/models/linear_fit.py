@@ -103,7 +103,7 @@ def is_plain(params: Params) -> bool:
 
 
 def _names(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(map(str, value or ()))
+    return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
 
 
 def named_columns(params: Params) -> list[str]:

@@ -88,10 +88,11 @@ def matrix_layout(state: LinearState, width: int | None) -> tuple[Any, int] | No
     schema = state.encoding.schema
     if schema.names("hashed", "pairs"):
         return None, matrix_seed(schema)
-    if not width or any(field.kind != "numeric" for field in schema.fields[:width]):
+    names = list(map(str, range(width or 0)))
+    if not names or not set(names) <= set(schema.names("numeric")):
         return None
     places = {coding.name: place for place, coding in enumerate(state.encoding.codings)}
-    return np.array([places[field.name] for field in schema.fields[:width]], np.intc), 0
+    return np.array([places[name] for name in names], np.intc), 0
 
 
 def matrix_seed(schema: Schema) -> int:

@@ -12,10 +12,11 @@ from streamlearn._core.serving import Server
 from streamlearn.data import targets
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.examples import rows_per_block
-from streamlearn.data.held import Matrix, as_matrix, held, is_sparse
-from streamlearn.data.inputs import MemorySource, block_rows, check_values
+from streamlearn.data.held import Matrix, as_matrix, held, is_sparse, named
+from streamlearn.data.inputs import Known, MemorySource, block_rows, check_values
 from streamlearn.data.labels import Classes, label_of
 from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.data.rows import taken
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
@@ -107,7 +108,8 @@ class ServingModel(LinearModel):
             self._learn_slowly(x, y, w)
 
     def _learn_slowly(self, x: Any, y: Any, w: Any) -> None:
-        if self._learnt is None and not isinstance(x, str) and not hasattr(x, "items"):
+        is_dict = hasattr(x := named(x), "items") and not is_sparse(x)
+        if self._learnt is None and not (is_dict or self._is_line(x)):
             return super().learn_one(x, y, w)
         is_spelt = False  # whether the label is text from the line, as a file would have it
         if self._is_line(x):
@@ -172,7 +174,7 @@ class ServingModel(LinearModel):
                 raise BadRowError("this model learnt from a table, so give it a dict, not a string")
             return {names[0]: x}
         is_hashed = fields[:1] == online.HASHED
-        if hasattr(x, "items") and not is_sparse(x):
+        if hasattr(x := named(x), "items") and not is_sparse(x):
             if is_hashed:
                 raise BadRowError("this model takes VW text or rows of a matrix, not dicts")
             return x
@@ -191,7 +193,8 @@ class ServingModel(LinearModel):
             return batch
         x = x.toarray() if is_sparse(x) else x
         values = x.ravel().tolist() if isinstance(x, np.ndarray) else x
-        return dict(zip([field.name for field in fields[:width]], values, strict=True))
+        names = Known(self._schema, self._width, is_open=self._is_open()).by_position()
+        return dict(zip(names, values, strict=True))
 
     def _one(self, method: str, x: Any, untaught: Any) -> Any:
         """A prediction for a row that is no dict, or while another thread changes the model."""
@@ -272,6 +275,9 @@ class ServingModel(LinearModel):
             labels = state.target.numbered(*labels)
         if np.isnan(labels).all() and not state.rows_learnt:
             raise DataError(f"{block.source}: it has no row with a label")
+        if not (counts := weights > 0).all():  # they must stay out of the running moments too
+            block.rows, labels, weights = block.rows[counts], labels[counts], weights[counts]
+            batch = taken(batch, np.flatnonzero(counts))
         if isinstance(state.encoding, OpenEncoding):
             batch = state.encoding.encode(block, learning=True)
         self._serving().learn_batch(batch, labels, weights)
@@ -279,10 +285,12 @@ class ServingModel(LinearModel):
     def _learn_matrix(self, source: Any, rows: Any, job: Job) -> bool:
         """False if the matrix must be learnt as a table."""
         extras = source.part.head[0].extras
+        labels, weights = extras[job.label or ""], extras.get(job.weight or "")
+        if weights is not None and not weights.all():
+            return False
         step = block_rows(rows)
         for first in range(0, rows.n_rows, step):
             check_values(MatrixRows(rows.matrix, first, first + step), first)
-        labels, weights = extras[job.label or ""], extras.get(job.weight or "")
         with self._guard.changing():
             is_new = self._learnt is None
             block: Any = source.part.first_rows() if is_new else None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamlearn.data import inputs, targets
 from streamlearn.data.block import Block, Floats
-from streamlearn.data.held import Matrix
+from streamlearn.data.held import Matrix, batch_of_one
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
@@ -23,7 +23,7 @@ Row = Any  # a dict, a line of VW text, a text, or a row of a matrix
 
 
 class Predictor(TableModel):
-    """A subclass supplies `TableModel`'s four members and `_learn_source`.
+    """A subclass supplies `TableModel`'s four members, `_learn_source` and `_is_open`.
 
     Its `_schema` raises `NotFittedError` until it has learnt, and `_fit_source` must assign new
     attributes, and leave the objects in the old ones as they are, unless it is warm-started.
@@ -41,6 +41,10 @@ class Predictor(TableModel):
     def _expected(self) -> list[str]:
         """The columns that the parameters name."""
         return []
+
+    def _is_open(self) -> bool:
+        """Whether columns may still join."""
+        raise NotImplementedError
 
     def _takes_features(self, rows: Matrix) -> bool:
         """Whether the first matrix is taken as features by index, or else as a table."""
@@ -150,7 +154,8 @@ class Predictor(TableModel):
 
     def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
         """Learn one row, with the weight `w`."""
-        self.partial_fit([x], None if y is None else [y], sample_weight=None if w == 1 else [w])
+        labels, weights = None if y is None else [y], None if w == 1 else [w]
+        self.partial_fit(batch_of_one(x), labels, sample_weight=weights)
 
     def _map(self, X: Any, function: Callable[[Block], Any], **reading: Any) -> Iterator[Any]:
         """The function of each block, which sees the model between two changes."""
@@ -208,9 +213,18 @@ class Predictor(TableModel):
         accepted = InputTags(sparse=True, categorical=True, string=True, allow_nan=True)
         return Tags(None, TargetTags(required=True), input_tags=accepted)
 
-    def _notes(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model file has only plain labels, where these may be dates or members of an enum."""
+        with self._guard.steady():
+            return *super().__reduce__(), {"_labels": self._class_labels()}
+
+    def _class_labels(self) -> dict[str, Any]:
+        """Without those that came only with bad rows."""
         names = classes.names if (classes := getattr(self, "_classes", None)) else []
-        labels = {n: targets.storable(self._labels[n]) for n in names if n in self._labels}
+        return {name: self._labels[name] for name in names if name in self._labels}
+
+    def _notes(self) -> dict[str, Any]:
+        labels = {name: targets.storable(label) for name, label in self._class_labels().items()}
         return {"_width": self._width, "_labels": labels}
 
 
@@ -278,9 +292,8 @@ class Classifier(Predictor):
         if not self.__sklearn_is_fitted__():
             return {}
         with self._guard.steady():
-            return dict(
-                zip(self.classes_.tolist(), self.predict_proba([x])[0].tolist(), strict=True)
-            )
+            shares = self.predict_proba(batch_of_one(x))[0].tolist()
+            return dict(zip(self.classes_.tolist(), shares, strict=True))
 
     def predict_one(self, x: Row) -> Any:
         """The likeliest class; None until something has been learnt."""

@@ -11,10 +11,11 @@ from streamlearn._core.bayes_row import OneRow
 from streamlearn.data import targets
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.held import Matrix, is_sparse
+from streamlearn.data.inputs import MemorySource
 from streamlearn.data.labels import Classes
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import NotFittedError
+from streamlearn.errors import not_fitted
 from streamlearn.models.bayes import fit, matrix
 from streamlearn.models.bayes.columns import COUNTED
 from streamlearn.models.bayes.meeting import meet_keys, new_state
@@ -106,9 +107,21 @@ class NaiveBayes(Classifier):
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **options: Any
     ) -> Self:
+        self._learn_rows(X, y, sample_weight, options)
+        if classes is not None:
+            with self._guard.changing():
+                self._take_labels(list(map(targets.unboxed, classes)))
+        return self
+
+    def _take_labels(self, labels: list[Any]) -> None:
+        self._fitted.add_classes(map(self._class_name, labels), "y")
+        self._label_column(targets.label_array(labels))
+
+    def _learn_rows(self, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]) -> None:
         is_new = not (self._learnt or self._expected()) and self.likelihood in ("auto", "gaussian")
         if options or y is None or not (self._takes_directly(X) or (is_new and matrix.is_plain(X))):
-            return super().partial_fit(X, y, classes, sample_weight, **options)
+            super().partial_fit(X, y, None, sample_weight, **options)
+            return
         y = targets.as_vector(y, len(X))
         weights = targets.as_weights(1.0 if sample_weight is None else sample_weight, len(X))
         codes, labels = targets.class_codes(y)
@@ -121,13 +134,11 @@ class NaiveBayes(Classifier):
         if state := self._learnt:
             with self._guard.changing():
                 state.configure(self.get_params())
-                state.add_classes(names, "y")
-                self._label_column(targets.label_array(labels))
+                self._take_labels(labels)
             numbers = state.classes.numbered(np.arange(len(names), dtype=np.int32), names)
             for chosen, rows in matrix.parts(X, first):
                 with self._guard.changing():
                     state.learn(rows, numbers.astype(np.int32)[codes[chosen]], weights[chosen])
-        return self
 
     def predict_log_proba(self, X: Any, **reading: Any) -> Floats:
         """Finite even where a probability is too small for a float."""
@@ -159,9 +170,10 @@ class NaiveBayes(Classifier):
             if state := self._learnt:
                 if state.one_row.is_stale:
                     state.configure(self.get_params())
-                if state.columns.is_open and isinstance(x, dict) and y is not None:
-                    meet_keys(state, {key: value for key, value, _ in state.one_row.strangers(x)})
-                if self._ranked(state).learn(None, x, y, w):
+                one_row = self._ranked(state)
+                if state.columns.is_open and isinstance(x, dict) and one_row.takes(x, y, w):
+                    meet_keys(state, {key: value for key, value, _ in one_row.strangers(x)})
+                if one_row.learn(None, x, y, w):
                     return
             super().learn_one(x, y, w)
 
@@ -182,7 +194,7 @@ class NaiveBayes(Classifier):
     @property
     def _fitted(self) -> BayesState:
         if self._learnt is None:
-            raise NotFittedError("this NaiveBayes has not learnt anything yet")
+            raise not_fitted("this NaiveBayes has not learnt anything yet")
         return self._learnt
 
     @property
@@ -200,6 +212,9 @@ class NaiveBayes(Classifier):
     def _expected(self) -> list[str]:
         return named_columns(self.get_params())
 
+    def _is_open(self) -> bool:
+        return not self._learnt or self._learnt.columns.is_open
+
     def _takes_features(self, rows: Matrix) -> bool:
         if self.likelihood in COUNTED:
             return rows.is_wide
@@ -215,7 +230,15 @@ class NaiveBayes(Classifier):
 
     def _learn_source(self, source: Source, job: Job) -> None:
         with self._learning(source, job, is_partial=True) as state:
-            fit.learn(state, source, replace(job, watcher=_Guarding(self._guard)), testing=False)
+            job = replace(job, watcher=_Guarding(self._guard))
+            rows = source.first if isinstance(source, MemorySource) else None
+            if (
+                rows
+                and rows.kind != "text"
+                and not (source.is_stream or source.options.skip_bad_rows)
+            ):
+                fit.check(state, source, job)
+            fit.learn(state, source, job, testing=False)
 
     @contextmanager
     def _learning(self, source: Source, job: Job, is_partial: bool) -> Iterator[BayesState]:

@@ -13,7 +13,7 @@ from streamlearn.data.labels import row_weights
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
 from streamlearn.models.bayes.columns import Layout, Rows
-from streamlearn.models.bayes.meeting import meet_columns
+from streamlearn.models.bayes.meeting import meet_columns, stand_in
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import ClassMetrics
@@ -75,6 +75,14 @@ def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> 
             _test(metrics, state, _labelled(state, job, read))
     figures = None if math.isnan(metrics.loss) else metrics.report()
     return Summary(n_labelled, n_rows - n_labelled, 1, figures, tested_on)
+
+
+def check(state: BayesState, source: Source, job: Job) -> None:
+    """Raise if any row is bad, and change nothing."""
+    for block in source.map(lambda block: block):
+        with job.watcher.changing():
+            state = stand_in(state, job, block)
+            state.columns.checked(block, _read(state, job, block).rows, state.statistics)
 
 
 def require_rows(state: BayesState, source: Source, summary: Summary) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from streamlearn._core.matrix import MAX_VALUE
 from streamlearn.data.block import Block, Header, folded, quoted
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import label_of
@@ -35,26 +36,38 @@ def new_state(params: dict[str, Any], source: Source, job: Job, is_open: bool) -
 
 def meet_columns(state: BayesState, job: Job, block: Block) -> None:
     """Add the columns that an open model sees for the first time."""
-    roles = state.columns.roles
-    if not (state.columns.is_open and roles.named and len(block)) or block.batch is not None:
-        return
-    sample, taken = Sample([block]), (job.label, job.weight, roles.label, roles.weight)
-    others = set(map(folded, filter(None, taken)))
-    sample.names = [n for n in sample.names if n not in state.one_row and folded(n) not in others]
-    if sample.names:
+    if names := _strangers(state, job, block):
+        (sample := Sample([block])).names = names
         fields = infer_schema(sample, kinds=_kinds(state.params, sample)).fields
         state.columns.add_sampled(sample, list(_seen(fields, sample)))
         state.make_room()
 
 
+def stand_in(state: BayesState, job: Job, block: Block) -> BayesState:
+    """A state that has the block's columns, while the given one stays as it is."""
+    if _strangers(state, job, block):
+        state = BayesState(Columns.from_json(state.columns.to_json()), state.params)
+        meet_columns(state, job, block)
+    return state
+
+
+def _strangers(state: BayesState, job: Job, block: Block) -> list[str]:
+    roles = state.columns.roles
+    if not (state.columns.is_open and roles.named and len(block)) or block.batch is not None:
+        return []
+    others = set(map(folded, filter(None, [job.label, job.weight, roles.label, roles.weight])))
+    return [n for n in Sample([block]).names if n not in state.one_row and folded(n) not in others]
+
+
 def meet_keys(state: BayesState, row: dict[str, Any]) -> None:
-    """Likewise, for the keys of a dict that the model does not know."""
-    are_counts = state.columns.likelihood in COUNTED and all(
-        type(value) in (int, float) for value in row.values()
-    )
-    if not row:
+    """Likewise, for the keys of a dict that the model does not know, unless one may be bad."""
+    is_counted = state.columns.likelihood in COUNTED
+    numbers = [value for value in row.values() if type(value) in (int, float)]
+    least = 0 if is_counted else -MAX_VALUE
+    is_safe = row.keys().isdisjoint(state.declared) and all(least <= n < MAX_VALUE for n in numbers)
+    if not (row and is_safe):
         return
-    if are_counts and row.keys().isdisjoint(state.declared):
+    if is_counted and len(numbers) == len(row):
         for key in row:  # words, which come too often to make a table of each
             state.columns.add(Field(key, "numeric", optional=True))
         state.make_room()
