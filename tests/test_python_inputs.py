@@ -127,7 +127,7 @@ def test_labels_past_64_signed_bits(new):
 
 def test_a_copy_keeps_its_class_and_its_labels(new):
     days = [datetime.date(2020, 1, 1 + label) for label in y]
-    model = type("Own", (new,), {})(ignore=FRAME.columns[2:]).fit(FRAME, days)
+    model = type("Own", (new,), {})(ignore=FRAME.columns[2:], numeric={"a"}).fit(FRAME, days)
     assert type(twin := deepcopy(model)) is type(model)
     assert twin.predict(FRAME).tolist() == model.predict(FRAME).tolist()
 
@@ -156,3 +156,9 @@ def test_a_bad_row_brings_no_column(cells, w):
     with pytest.raises(BadRowError):
         model.learn_one(ROWS[0] | cells | {"other": 1}, 1, w)
     assert model.schema_.names() == list("abc")
+
+
+def test_a_row_of_no_weight_sets_no_scale_in_fit():
+    rows, values = np.r_[X, X[:1] * 1e5], np.r_[X[:, 1], 1e9]
+    model = sl.LinearRegressor().fit(rows, values, np.r_[np.ones(len(X)), 0])
+    assert model.score(X, X[:, 1]) > 0.99

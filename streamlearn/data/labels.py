@@ -138,3 +138,27 @@ def row_weights(block: Block, weight: str) -> Floats:
     why = f"a weight must be from 0 to {MAX_WEIGHT:g}, but column {quoted(weight)} has"
     bad = (weights < 0) | (weights > MAX_WEIGHT)
     return weights[block.reject(bad, lambda row: f"{why} {weights[row]:g}\nCorrect the cell")]
+
+
+def sampled_classes(sample: Sample, label: str, source: str) -> Classes:
+    counts = sample.counts(label)
+    if len(counts) > max(0.9 * counts.total(), 100):
+        raise DataError(
+            f"{source}: nearly every row has its own {quoted(label)}, such as "
+            f"{listed(list(counts)[:3])}, so these are not classes. Is it the right --label?"
+        )
+    classes = Classes()
+    classes.add(in_order(map(class_name, counts)), source)
+    return classes
+
+
+def weighty(sample: Sample, weight: str | None) -> Sample:
+    """Without the rows of weight 0, which must not set a scale."""
+    blocks = [block.part(0, len(block)) for block in sample.blocks]
+    for block in blocks:
+        if weight and block.header.find(weight) is not None:
+            found = row_weights(block, weight)
+            block.rows = block.rows[found > 0]
+    if not 0 < sum(map(len, blocks)) < len(sample):
+        return sample
+    return Sample([block for block in blocks if len(block)], sample.is_start)

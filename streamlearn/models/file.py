@@ -64,8 +64,8 @@ def write_model(file: BinaryIO, kind: str, meta: Any, arrays: Mapping[str, Any])
 
 
 def _plain(value: Any) -> Any:
-    """NumPy scalars and arrays, as JSON can hold them."""
-    return value.tolist()
+    """Sets, and NumPy's scalars and arrays, as JSON can hold them."""
+    return sorted(value) if isinstance(value, set | frozenset) else value.tolist()
 
 
 def _as_pieces(array: Any) -> Pieces:

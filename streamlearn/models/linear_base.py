@@ -12,6 +12,7 @@ from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import not_fitted
 from streamlearn.models import explaining, linear_fit
+from streamlearn.models.declared import named_columns
 from streamlearn.models.file import ModelFile
 from streamlearn.models.glossary import Glossary
 from streamlearn.models.linear_online import bits_for_width
@@ -76,7 +77,7 @@ class LinearModel(Predictor):
         return parts
 
     def _expected(self) -> list[str]:
-        return linear_fit.named_columns(self.get_params())
+        return named_columns(self.get_params())
 
     def _is_open(self) -> bool:
         return not self._learnt or isinstance(self._learnt.encoding, OpenEncoding)

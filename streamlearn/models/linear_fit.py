@@ -12,11 +12,18 @@ from streamlearn._core.linear import table_bytes
 from streamlearn.data.block import listed, quoted
 from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
 from streamlearn.data.examples import Examples, Quantity
-from streamlearn.data.labels import Classes, class_name, in_order, label_of
+from streamlearn.data.labels import (
+    Classes,
+    class_name,
+    label_of,
+    sampled_classes,
+    weighty,
+)
 from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
 from streamlearn.training.job import Job, Summary
@@ -28,8 +35,6 @@ FEWEST_BITS, MOST_BITS = 18, 22
 SLOTS_PER_FEATURE = 32
 ROOMY_BYTES = 256 << 20  # past this, fewer collisions are not worth the memory
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
-KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
-KINDS |= {"lists": "list", "ignore": "ignored"}
 FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
 FIXED_AT_FIRST += ("encoding",)
 EXACT, ENCODINGS = ("lbfgs", "newton"), ("auto", "plain")
@@ -102,14 +107,6 @@ def is_plain(params: Params) -> bool:
     return bool(params["encoding"] == "plain" or params["optimizer"] == "newton")
 
 
-def _names(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
-
-
-def named_columns(params: Params) -> list[str]:
-    return [name for option in KINDS for name in _names(params[option])]
-
-
 def _settings(params: Params) -> Settings:
     """Those that do not depend on the data."""
     if params["optimizer"] in EXACT:  # which need no state beside the weights
@@ -126,16 +123,21 @@ def _settings(params: Params) -> Settings:
 def new_state(params: Params, classify: bool, source: Source, job: Job) -> LinearState:
     sample = source.sample()
     label = label_of(sample, job.label)
-    kinds = {kind: _names(params[option]) for option, kind in KINDS.items()}
+    kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
     schema = infer_schema(sample, label, job.weight, kinds)
+    sample = weighty(sample, schema.weight)
     if not schema.names():
         why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
         raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
-    target = _classes(sample, label, source) if classify else _quantity(sample, label, params)
+    target = (
+        sampled_classes(sample, label, source.name)
+        if classify
+        else _quantity(sample, label, params)
+    )
     tfidf = params["tfidf"] and not is_plain(params)
     options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify}
     bins = params["bins"] is not False
-    encoding = fit_encoding(sample, schema, _names(params["cross"]), bins=bins, **options)
+    encoding = fit_encoding(sample, schema, as_names(params["cross"]), bins=bins, **options)
     encoding = encoding.plain() if is_plain(params) else encoding
     terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
     bits = params["bits"] or _bits(sample, encoding, source.is_stream)
@@ -156,18 +158,6 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         trial = settings._replace(**rule) if params["optimizer"] in EXACT else settings
         encoding = _with_bins_if_better(encoding, target, trial, sample, params["seed"], job)
     return LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
-
-
-def _classes(sample: Sample, label: str, source: Source) -> Classes:
-    counts = sample.counts(label)
-    if len(counts) > max(0.9 * counts.total(), 100):
-        raise DataError(
-            f"{source.name}: nearly every row has its own {quoted(label)}, such as "
-            f"{listed(list(counts)[:3])}, so these are not classes. Is it the right --label?"
-        )
-    classes = Classes()
-    classes.add(in_order(map(class_name, counts)), source.name)
-    return classes
 
 
 def _quantity(sample: Sample, label: str, params: Params) -> Quantity:

@@ -19,6 +19,7 @@ from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models import linear_fit
+from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.guard import Guard
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
@@ -36,13 +37,11 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
     linear_fit.check(params, classify)
     if linear_fit.is_plain(params):
         raise SettingsError("the plain encoding needs a sample; call fit on some rows first")
-    cross = linear_fit._names(params["cross"])
+    cross = as_names(params["cross"])
     if schema.fields:
         encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])
     else:
-        kinds = {
-            kind: linear_fit._names(params[option]) for option, kind in linear_fit.KINDS.items()
-        }
+        kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
         encoding = OpenEncoding(schema, kinds, cross, int(params["ngrams"]), classify)
     if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
         params = params | {"learning_rate": ONLINE_RATE}

@@ -20,9 +20,9 @@ from streamlearn.models.bayes import fit, matrix
 from streamlearn.models.bayes.columns import COUNTED
 from streamlearn.models.bayes.meeting import meet_keys, new_state
 from streamlearn.models.bayes.state import BayesState
+from streamlearn.models.declared import named_columns
 from streamlearn.models.file import ModelFile
 from streamlearn.models.guard import Guard
-from streamlearn.models.linear_fit import named_columns
 from streamlearn.models.predictor import Classifier, Row
 from streamlearn.training.job import Job, Summary, Watcher
 

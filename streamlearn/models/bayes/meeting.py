@@ -7,14 +7,14 @@ from typing import Any
 from streamlearn._core.matrix import MAX_VALUE
 from streamlearn.data.block import Block, Header, folded, quoted
 from streamlearn.data.held import table_of
-from streamlearn.data.labels import label_of
+from streamlearn.data.labels import label_of, sampled_classes
 from streamlearn.data.schema import Field, Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
 from streamlearn.models.bayes.columns import COUNTED, Columns
 from streamlearn.models.bayes.settings import checked
 from streamlearn.models.bayes.state import BayesState
-from streamlearn.models.linear_fit import KINDS, _classes, _names
+from streamlearn.models.declared import KINDS, as_names
 from streamlearn.training.job import Job
 
 
@@ -30,7 +30,7 @@ def new_state(params: dict[str, Any], source: Source, job: Job, is_open: bool) -
     columns.add_sampled(sample, list(_seen(schema.fields, sample) if is_open else schema.fields))
     state = BayesState(columns, params)
     if not is_open:
-        state.add_classes(_classes(sample, label, source).names, source.name)
+        state.add_classes(sampled_classes(sample, label, source.name).names, source.name)
     return state
 
 
@@ -79,7 +79,7 @@ def meet_keys(state: BayesState, row: dict[str, Any]) -> None:
 def _kinds(params: Mapping[str, Any], within: Sample | None) -> dict[str, list[str]]:
     present = set(map(folded, within.names)) if within else None
     return {
-        kind: [n for n in _names(params[option]) if present is None or folded(n) in present]
+        kind: [n for n in as_names(params[option]) if present is None or folded(n) in present]
         for option, kind in KINDS.items()
     }
 

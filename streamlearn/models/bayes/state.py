@@ -13,8 +13,8 @@ from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import SettingsError
 from streamlearn.models.bayes.columns import Columns, Rows
 from streamlearn.models.bayes.settings import Settings, checked
+from streamlearn.models.declared import KINDS, as_names, named_columns
 from streamlearn.models.file import ModelFile
-from streamlearn.models.linear_fit import KINDS, _names, named_columns
 
 INDEX_BYTES = 24  # that a feature takes apart from its cells
 ARRAYS = ("weights", "moments", "binary", "totals")
@@ -36,7 +36,7 @@ class BayesState:
     def configure(self, params: dict[str, Any]) -> None:
         """Take on the parameters that can change in a model that has learnt."""
         for name in (*KINDS, "likelihood", "ngrams"):
-            spelt = _names if name in KINDS else str
+            spelt = as_names if name in KINDS else str
             if spelt(params[name]) != spelt(self.params[name]):
                 raise SettingsError(f"{name} cannot change in a model that has learnt")
         if (settings := checked(params)) != self.settings:

@@ -14,6 +14,7 @@ from streamlearn.data.pipeline import default_threads
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import linear_fit
+from streamlearn.models.declared import as_names
 from streamlearn.models.linear_base import LinearModel, _matrix_state
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
@@ -117,7 +118,7 @@ def _check_trial(params: Params, changes: Params, classify: bool) -> None:
 
 def _distinct(params: Params, offers: Iterable[Params], count: float) -> list[Params]:
     """The defaults, and then each offer that differs from those before it."""
-    usual = params | {"cross": linear_fit._names(params["cross"])}
+    usual = params | {"cross": as_names(params["cross"])}
     field: list[Params] = [{}]
     for offer in offers:
         changes = {name: value for name, value in offer.items() if value != usual[name]}
@@ -148,7 +149,7 @@ class _Track:
             self.all.class_weight = linear_fit._class_weight(params["class_weight"], target, source)
 
     def _crosses(self, changes: Params) -> list[str]:
-        return linear_fit._names((self.params | changes)["cross"])
+        return as_names((self.params | changes)["cross"])
 
     def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
         job, state, seed = self.job, self.all, self.params["seed"]

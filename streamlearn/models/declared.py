@@ -1,0 +1,15 @@
+"""The parameters in which a user names columns, for any model of a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
+KINDS |= {"lists": "list", "ignore": "ignored"}
+
+
+def as_names(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
+
+
+def named_columns(params: Mapping[str, Any]) -> list[str]:
+    return [name for option in KINDS for name in as_names(params[option])]
