@@ -8,6 +8,8 @@ KINDS |= {"lists": "list", "ignore": "ignored"}
 
 
 def as_names(value: Any) -> list[str]:
+    if isinstance(value, set | frozenset):  # in the order in which it is saved
+        value = sorted(value)
     return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
 
 
