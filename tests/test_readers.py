@@ -295,3 +295,9 @@ def test_a_plain_file_is_shuffled_in_place_and_every_row_comes_once(
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
     rare = np.flatnonzero(order >= 0.997 * count) / count  # less than one stretch
     assert np.histogram(rare, 3, (0, 1))[0].min() > len(rare) / 6
+
+
+@pytest.mark.parametrize("cell", ["€", "\u200bname", "\xadx"])
+def test_valid_utf8_is_never_taken_for_another_character_set(tmp_path, cell):
+    text = "a,b\n" + f"1,{cell}\n2,plain words\n" * 100
+    assert column(source(tmp_path, text), "b")[0] == cell

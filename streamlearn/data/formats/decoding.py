@@ -150,7 +150,9 @@ def _encoding_of(data: bytes) -> str:
 
     whole = data[: len(data) & ~3] if b"\0" in data[:4] else data[: data.rfind(b"\n") + 1] or data
     candidates = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    match = from_bytes(whole, cp_isolation=candidates, threshold=10).best()
+    found = from_bytes(whole, cp_isolation=candidates, threshold=10, preemptive_behaviour=False)
+    # Other text is hardly ever valid UTF-8, so that outweighs how natural the characters look.
+    match = min(found, key=lambda match: match.encoding != "utf_8", default=None)
     return match.encoding if match else "utf_8"
 
 
