@@ -147,3 +147,7 @@ def test_the_command_reads_a_pipe_and_keeps_names_harmless():
 def test_figures_are_plain_json(name):
     found = sl.describe(ROOT / "examples" / name)
     assert json.loads(json.dumps(found.to_json(), allow_nan=False))["rows"] == found.rows > 1000
+
+
+def test_one_class_is_counted_in_the_singular():
+    assert "\n1 class " in str(sl.describe([{"a": 1, "y": "no"}], label="y"))

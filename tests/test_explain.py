@@ -272,3 +272,26 @@ def test_a_model_that_learnt_row_by_row_is_explained_from_rows(kind):
     features = {feature.name: feature for feature in model.explain(rows=rows).features}
     assert features["price"].weight > 0
     assert features["shop=s0"].share == np.mean([row["shop"] == "s0" for row in rows])
+
+
+def test_a_column_named_as_the_intercept_keeps_its_own_part():
+    rows = [{"(intercept)": k % 7, "(others)": k % 5} for k in range(200)]
+    model = sl.LinearRegressor().fit(rows, [sum(row.values()) for row in rows])
+    parts = model.explain_one(rows[6])
+    assert parts.keys() == {"(intercept)", "column (intercept)", "column (others)"}
+    assert sum(parts.values()) == pytest.approx(model.predict(rows[6:7])[0], rel=1e-5)
+
+
+def test_a_coarse_and_a_fine_bin_of_one_range_have_different_names():
+    values = np.random.default_rng(0).choice(40, 3000, p=[0.15, 0.15, 0.15, *[0.55 / 37] * 37])
+    model = sl.LinearClassifier().fit([{"x": x} for x in values.tolist()], values % 2)
+    names = [feature.name for feature in model.explain(100).features]
+    assert any(name.endswith(" (fine)") for name in names)
+    assert len(set(names)) == len(names)
+
+
+def test_a_model_that_learnt_row_by_row_says_why_it_has_no_names():
+    model = sl.LinearRegressor()
+    model.learn_one({"x": 1}, 2)
+    with pytest.raises(SettingsError, match="Only train and fit keep names"):
+        model.explain()

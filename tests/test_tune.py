@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.errors import DataError, SettingsError
-from tests.command import run
+from tests.command import COMMAND, ENV, run
 from tests.tables import call, evaluate, shoppers, train, write_rows
 
 
@@ -160,6 +162,9 @@ def test_a_pipe_is_tuned_as_its_file_is_and_names_stay_text():
         (["--grid", "optimizer=adam"], "not 'adam'"),
         (["--grid", "l2=0", "--grid", "l2=1"], "twice"),
         (["--grid", "l1=" + "1," * 40 + "1", "--grid", "l2=" + "1," * 40 + "1"], "limit is 1,000"),
+        (["--optimizer", "lbfgs"], "not 'lbfgs'"),
+        (["--grid", "optimizer=sgd,newton"], "not 'newton'"),
+        (["--l1", "cv"], "chooses penalties itself"),
         (["--folds", 1], "folds must be"),
         (["--folds", 3, "--valid", "rows.csv"], "not on both"),
         (["--report", "rows.csv"], "also an input"),
@@ -174,3 +179,25 @@ def test_bad_options_are_refused(options, message):
 def test_too_few_rows_are_refused():
     with pytest.raises(DataError, match="3 rows with a label are too few"):
         tune(write_rows("rows.csv", shoppers(3)))
+
+
+def test_the_leaderboard_shows_each_setting_whole():
+    grid = ["optimizer=ftrl", "learning-rate=0.25", "l1=0.125", "l2=0.5"]
+    options = [word for axis in grid for word in ("--grid", axis)]
+    shown = call(
+        "tune", write_rows("rows.csv", shoppers(200)), "--label", "y", "-o", "b.sl", *options
+    )
+    assert "\n--optimizer ftrl --learning-rate 0.25 --l1 0.125 --l2 0.5  " in shown
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_the_printed_command_works_in_a_shell_with_a_label_of_two_lines():
+    label = "it's\n1 \\ é$HOME"
+    rows = [{"price": row["price"], label: row["y"]} for row in shoppers(200)]
+    shown = call(
+        "tune", write_rows("rows.csv", rows), "--label", label, "-o", "b.sl", "--trials", 2
+    )
+    tuned = Path("b.sl").rename("tuned.sl")
+    command = shlex.join(COMMAND) + shown.splitlines()[-1].removeprefix("streamlearn")
+    subprocess.run(["bash", "-c", command], env=ENV, check=True)
+    assert Path("b.sl").read_bytes() == tuned.read_bytes()

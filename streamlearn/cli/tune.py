@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import shlex
 import shutil
 import sys
@@ -32,7 +33,7 @@ EXAMPLES = """\
 streamlearn tune clicks.csv --label click -o best.sl
 streamlearn tune houses.csv --label price --folds 10 --report tuning.html -o best.sl
 streamlearn tune clicks.csv --label click --grid l2=0,1e-6 --grid cross=none,user:ad -o best.sl"""
-MOST_CURVES, MOST_FEATURES = 6, 20
+MOST_CURVES, MOST_FEATURES, LONGEST_SETTINGS = 6, 20, 200
 _GRID_TYPES = {"learning_rate": float, "l1": float, "l2": float, "bits": int}
 
 
@@ -150,7 +151,17 @@ def _command(args: argparse.Namespace, params: Mapping[str, Any]) -> str:
     if args.data == ["-"] and "shuffle" not in params:  # a pipe would get one pass, in order
         params = {**params, "shuffle": True}
     options = _options({**given, **params, "output": args.output})
-    return shlex.join(["streamlearn", "train", *args.data, *options])
+    return " ".join(map(_shell_word, ["streamlearn", "train", *args.data, *options]))
+
+
+def _shell_word(text: str) -> str:
+    """Control characters cannot be printed, so they are spelt as bytes in the shell's $'...'."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    spelt = (
+        chr(b) if 32 <= b < 127 and b not in b"\\'" else f"\\{b:03o}" for b in os.fsencode(text)
+    )
+    return f"$'{''.join(spelt)}'"
 
 
 def _rows(found: Search) -> list[list[str]]:
@@ -184,7 +195,7 @@ def _verdict(found: Search) -> str:
 
 def _lines(found: Search, command: str) -> list[str]:
     ending = [_verdict(found), "To train the same model:", printable(command)]
-    return [*aligned(_rows(found)), "", *ending]
+    return [*aligned(_rows(found), longest=LONGEST_SETTINGS), "", *ending]
 
 
 def _page(found: Search, command: str, model: LinearModel) -> bytes:

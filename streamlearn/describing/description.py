@@ -113,7 +113,8 @@ class Description:
                 parts.append(aligned([["column", *some[0][1].figures(), "histogram"], *rows], (8,)))
         if self.classes:
             rows = [[name, f"{count:,}", f"{share:.2%}"] for name, count, share in self.balance()]
-            parts.append(aligned([[f"{len(self.classes):,} classes", "rows", "share"], *rows]))
+            title = f"{len(self.classes):,} class{'es' * (len(self.classes) > 1)}"
+            parts.append(aligned([[title, "rows", "share"], *rows]))
         if ranked := self.ranked():
             rows = [[name, *column.dependence()] for name, column in ranked]
             parts.append(aligned([self.dependence_header(), *rows]))

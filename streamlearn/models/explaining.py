@@ -129,7 +129,8 @@ def contributions(
             )
         speller, rows = Speller(state.encoding, lexicon, whole=True), uses["row"] + np.intp(first)
         numbers = {INTERCEPT: 0, OTHERS: 1}
-        codes = np.array([numbers.setdefault(n, len(numbers)) for n in speller.names()], np.intp)
+        names = (f"column {n}" if n in (INTERCEPT, OTHERS) else n for n in speller.names())
+        codes = np.array([numbers.setdefault(n, len(numbers)) for n in names], np.intp)
         weights = weights_of(engine, speller.entries["hash"])[uses["entry"], outputs[rows]]
         parts = _summed(rows, codes[uses["entry"]], weights * factors[rows] * uses["value"])
         rows, codes, amounts = _ranked(*parts, top)
@@ -169,7 +170,7 @@ def _glossary(state: LinearState) -> Glossary:
     if not state.glossary.rows:
         raise SettingsError(
             "this model holds no names of features\n"
-            "Give it rows to explain, or train it again without --no-names"
+            "Give it rows to explain. Only train and fit keep names, and not under --no-names"
         )
     return state.glossary
 

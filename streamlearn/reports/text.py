@@ -8,11 +8,11 @@ from streamlearn.reports.page import printable
 LONGEST_NAME = 48
 
 
-def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
+def aligned(
+    rows: Sequence[Sequence[str]], left: Sequence[int] = (), longest: int = LONGEST_NAME
+) -> list[str]:
     """The first column, and those numbered in `left`, are aligned as text; the rest as numbers."""
-    rows = [
-        [printable(shortened(name, LONGEST_NAME)), *map(printable, rest)] for name, *rest in rows
-    ]
+    rows = [[printable(shortened(name, longest)), *map(printable, rest)] for name, *rest in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, cell: str) -> str:

@@ -111,6 +111,8 @@ def _check_trial(params: Params, changes: Params, classify: bool) -> None:
     tried = params | changes
     if tried["optimizer"] not in (allowed := candidates.ONLINE):
         raise SettingsError(f"tune compares {', '.join(allowed)}, not {tried['optimizer']!r}")
+    if "cv" in (tried["l1"], tried["l2"]):
+        raise SettingsError("tune chooses penalties itself; cv is for train --optimizer lbfgs")
     linear_fit.check(tried, classify)
     if (tried["loss"] == "poisson") != (params["loss"] == "poisson"):
         raise SettingsError("Poisson loss reads labels differently, so it must be tuned by itself")
