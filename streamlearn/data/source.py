@@ -92,6 +92,7 @@ class Source:
 
         self.n_skipped, self.first_skipped = 0, None
         threads = self.options.threads or default_threads()
+        threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
         with closing(ordered_map(work, self._pieces(max_rows), threads, self.is_stream)) as results:
             for block, result in results:
                 yield result

@@ -98,6 +98,8 @@ def _as_text(array: Any) -> Any:
 
 
 class Parquet:
+    most_threads = 3  # one decodes at a time, so more would only hold more blocks in memory
+
     def __init__(self, location: Location, options: ReadOptions) -> None:
         self.name, self.size = location.name, location.size
         self._location, self._options = location, options
