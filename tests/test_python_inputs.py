@@ -162,3 +162,10 @@ def test_a_row_of_no_weight_sets_no_scale_in_fit():
     rows, values = np.r_[X, X[:1] * 1e5], np.r_[X[:, 1], 1e9]
     model = sl.LinearRegressor().fit(rows, values, np.r_[np.ones(len(X)), 0])
     assert model.score(X, X[:, 1]) > 0.99
+
+
+@pytest.mark.parametrize("nothing", ["None", [], "?", " "])
+def test_a_new_key_that_holds_nothing_does_not_lose_its_row(new, nothing):
+    rows = [row | {"late": nothing} for row in ROWS[:40]]
+    expected = new().partial_fit(rows, y[:40]).predict_proba(ROWS)
+    assert_allclose(taught(new(), rows, y[:40]).predict_proba(ROWS), expected, atol=1e-5)

@@ -172,8 +172,10 @@ cdef class Server:
             if self.encoder is None or not (guarded or isinstance(x, dict)):
                 return NULL
             self.encoder.walker.walk(x)
-            if learning and self.encoder.walker.strangers is not None and not self.encoder.takes_strangers:
-                return NULL
+            # Once Python has looked at them, keys that are still strangers hold nothing.
+            if learning and not guarded and self.encoder.walker.strangers is not None:
+                if not self.encoder.takes_strangers:
+                    return NULL
         if not guarded and (self.gate.users if learning else self.gate.is_changing):
             return NULL
         if type(x) is Batch:

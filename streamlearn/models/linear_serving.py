@@ -141,7 +141,8 @@ class ServingModel(LinearModel):
                 y = targets.quantities([y])
                 online.check_labels(online.target_of(state), y)
                 y = float(y[0])
-            self._serving().learn(x, y, w, True)
+            refusal = self._serving().learn(x, y, w, True)
+            assert refusal is None, "the model was made ready for this row"
 
     def _known_label(self, y: Any, is_spelt: bool = False) -> Any:
         """Make y a class if it is none, and give the label by which the server knows it."""
