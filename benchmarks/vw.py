@@ -32,7 +32,7 @@ class Case(NamedTuple):
 
 HEADLINE = {
     "clicks": Case(inputs.clicks, 3_000_000, "-b 22"),
-    "cached": Case(inputs.clicks, 5_000_000, "-b 22", "cache"),
+    "cached": Case(inputs.clicks, 6_000_000, "-b 22", "cache"),
     "fields": Case(inputs.fields, 8_000_000),
     "text": Case(inputs.text, 1_800_000),
     "pairs": Case(inputs.pairs, 3_000_000, "-q ff"),

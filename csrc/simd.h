@@ -72,11 +72,13 @@ SL_INLINE void sl_sum_add(sl_sum *sum, size_t i, vfloat terms) {
 
 SL_INLINE float sl_sum_total(const sl_sum *sum) {
     typedef float four SL_VECTOR(16);
-    union {
-        sl_sum sum;
-        four quarter[4];
-    } u = {*sum};
-    const four f = (u.quarter[0] + u.quarter[2]) + (u.quarter[1] + u.quarter[3]);
+    four q[4];
+    SL_UNROLL for (int k = 0; k < 4; k++) {
+        const vfloat part = sum->part[4 * k / SL_LANES];
+        const int i = 4 * k % SL_LANES;
+        q[k] = (four){part[i], part[i + 1], part[i + 2], part[i + 3]};
+    }
+    const four f = (q[0] + q[2]) + (q[1] + q[3]);
     return (f[0] + f[2]) + (f[1] + f[3]);
 }
 

@@ -36,7 +36,10 @@ static uint32_t read_code(const uint8_t **at, const uint8_t *end) {
 }
 
 uint32_t sl_folded_hash(const sl_field *field, const char *name, size_t length) {
-    if (length > SL_MAX_FOLDED) return sl_murmur(name, length, field->seed);
+    bool is_folded = name[length - 1] != '.';
+    for (size_t i = 0; is_folded && i < length; i++)
+        is_folded = (uint8_t)name[i] < 0x80 && (uint8_t)(name[i] - 'A') >= 26;
+    if (is_folded || length > SL_MAX_FOLDED) return sl_murmur(name, length, field->seed);
     char folded[3 * SL_MAX_FOLDED], *out = folded;
     const uint8_t *at = (const uint8_t *)name, *end = at + length - (name[length - 1] == '.');
     while (at < end) {

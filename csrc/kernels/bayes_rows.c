@@ -250,7 +250,7 @@ SL_INLINE void score_numbers(const sl_bayes *m, const double *numbers, double *s
         size_t count = m->n_numbers - first < CHUNK ? m->n_numbers - first : CHUNK;
         for (size_t j = 0; j < count; j++) {
             const double given = numbers[first + j];
-            x[j] = m->binary[first + j] & (given == given) ? given > 0 : given;
+            x[j] = (m->binary[first + j] & (given == given)) ? given > 0 : given;
         }
         while (count % SL_BAYES_LANES) x[count++] = NAN;
         for (size_t k = 0; k < m->width; k++) {

@@ -36,6 +36,10 @@ typedef struct {
     size_t n_drained;
 } job;
 
+SL_INLINE per_output outputs_in(float *five, size_t width) {
+    return (per_output){five, five + width, five + 2 * width, five + 3 * width, five + 4 * width};
+}
+
 /* A row's arithmetic is one long chain of dependent steps. These two have independent work, so
  * they are called where the processor would otherwise wait. */
 __attribute__((noinline)) static void expand_ahead(job *j) {
@@ -62,21 +66,21 @@ SL_INLINE void prefetch_ahead(job *j, const layout layout) {
         }
 }
 
-SL_INLINE void sweep_block(job *j, const layout layout, const visit_kind kind, block *b,
-                           sums *total) {
+SL_INLINE void sweep_block(job *j, per_output o, const layout layout, const visit_kind kind,
+                           block *b, sums *total) {
     if (layout == SEVERAL_OUTPUTS)
-        sweep_outputs(kind, &j->k, &j->m->table, b, j->o);
+        sweep_outputs(kind, &j->k, &j->m->table, b, o);
     else if (kind == STEP_PLAIN)
-        step_in_place(&j->m->table, b, *j->o.coefficients);
+        step_in_place(&j->m->table, b, *o.coefficients);
     else
-        sweep_copies(kind, &j->k, b, &j->copies, *j->o.coefficients, *j->o.mean_norms, total);
+        sweep_copies(kind, &j->k, b, &j->copies, *o.coefficients, *o.mean_norms, total);
 }
 
 /* One copy of every sweep, for all but the most common. */
 __attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kind kind, block *b,
                                                 sums *total) {
 #define CASE(kind)                                                                                 \
-    case kind: return sweep_block(j, layout, kind, b, total)
+    case kind: return sweep_block(j, j->o, layout, kind, b, total)
     switch (kind) {
         CASE(SCORE);
         CASE(ADAPT);
@@ -122,32 +126,30 @@ static void sweep_drained(void *context, block *b) {
     j->n_drained += b->n;
 }
 
-static sums sweep_huge(job *j, visit_kind kind) {
-    j->kind = kind, j->sums = (sums){0}, j->n_drained = 0;
+static void sweep_huge(job *j, visit_kind kind) {
+    j->kind = kind, j->n_drained = 0;
     j->e.drain = sweep_drained;
     expand(&j->e, j->r, &j->row->features, &j->row->unlisted);
     j->e.drain = NULL;
     sweep_drained(j, &j->row->features);
-    return j->sums;
 }
 
-/* Visits every feature of the row, with the coefficients of j->o, and leaves the sums there. */
-SL_INLINE void sweep(job *j, const layout layout, const visit_kind kind) {
-    if (layout == SEVERAL_OUTPUTS && has_terms(kind))
-        memset(j->o.first_sums, 0, 2 * j->m->table.width * sizeof(float));
+/* Visits every feature of the row, with the coefficients of `o`, and leaves the sums there. */
+SL_INLINE void sweep(job *j, per_output o, const layout layout, const visit_kind kind) {
+    const bool several = layout == SEVERAL_OUTPUTS;
+    if (several && has_terms(kind)) memset(o.first_sums, 0, 2 * j->m->table.width * sizeof(float));
     sums total = {0};
-    if (j->row->is_huge) {
-        total = sweep_huge(j, kind);
-    } else if (layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
+    if (j->row->is_huge || layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
+        if (!several) *j->o.coefficients = *o.coefficients, *j->o.mean_norms = *o.mean_norms;
         j->sums = total;
-        sweep_any(j, layout, kind, &j->row->features, &j->sums);
+        j->row->is_huge ? sweep_huge(j, kind)
+                        : sweep_any(j, layout, kind, &j->row->features, &j->sums);
         total = j->sums;
     } else {
-        sweep_block(j, layout, kind, &j->row->features, &total);
+        sweep_block(j, o, layout, kind, &j->row->features, &total);
     }
-    if (layout != SEVERAL_OUTPUTS && has_terms(kind))
-        *j->o.first_sums = sl_sum_total(&total.first),
-        *j->o.second_sums = sl_sum_total(&total.second);
+    if (!several && has_terms(kind))
+        *o.first_sums = sl_sum_total(&total.first), *o.second_sums = sl_sum_total(&total.second);
 }
 
 /* Adds the lazy L1 and L2 of a step u, and returns the step that the stored weights need. */
@@ -160,18 +162,17 @@ SL_INLINE float regularise(const sl_settings *s, sl_state *state, float u, float
 }
 
 /* The steps below find h d in the coefficients. `squares` is the row's sum of x^2. */
-SL_INLINE sl_status step_gradient(job *j, const layout layout, size_t n_outputs, sl_state *state,
-                                  float h, float squares) {
+SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, const layout layout,
+                                  size_t n_outputs, sl_state *state, float h, float squares) {
     const sl_settings *s = &j->k.settings;
-    const per_output o = j->o;
     const bool plain =
         layout == WEIGHTS || (layout == SEVERAL_OUTPUTS && j->m->table.n_planes == 1);
     const bool by_pow = !s->adaptive || s->power_t != 0.5f;
     float e = state->rate * h;
     if (!s->adaptive) e *= powf((float)(state->t + h), -s->power_t);
     if (!plain) {
-        for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= j->misses[c].slope;
-        by_pow ? sweep(j, layout, ADAPT_POW) : sweep(j, layout, ADAPT);
+        for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= misses[c].slope;
+        by_pow ? sweep(j, o, layout, ADAPT_POW) : sweep(j, o, layout, ADAPT);
     }
     for (size_t c = 0; c < n_outputs; c++) {
         o.coefficients[c] = 0;
@@ -183,32 +184,31 @@ SL_INLINE sl_status step_gradient(job *j, const layout layout, size_t n_outputs,
             scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
         }
         const float q = plain ? squares : o.second_sums[c] * scale;
-        float u =
-            s->invariant ? sl_invariant_step(s->loss, j->misses[c], e, q) : -j->misses[c].slope * e;
+        float u = s->invariant ? sl_invariant_step(s->loss, misses[c], e, q) : -misses[c].slope * e;
         if (!plain && !isfinite(u)) continue;
-        u = regularise(s, state, u, j->misses[c].slope) * scale;
+        u = regularise(s, state, u, misses[c].slope) * scale;
         if (plain && !(fabsf(u) * sqrtf(squares) < 1e30f)) return squares ? SL_DIVERGED : SL_OK;
         o.coefficients[c] = isfinite(u) ? u : 0;
     }
     prefetch_ahead(j, layout);
     if (plain)
-        sweep(j, layout, STEP_PLAIN);
+        sweep(j, o, layout, STEP_PLAIN);
     else if (layout == THREE_PLANES && !j->row->is_huge)
-        sweep(j, layout, STEP_KEPT);
+        sweep(j, o, layout, STEP_KEPT);
     else
-        by_pow ? sweep(j, layout, STEP_POW) : sweep(j, layout, STEP);
+        by_pow ? sweep(j, o, layout, STEP_POW) : sweep(j, o, layout, STEP);
     return SL_OK;
 }
 
 /* Coin betting scores a row that it learns by its bets, not by the stored weights. */
-SL_INLINE void place_bets(job *j, const layout layout, size_t n_outputs, float h, double norms[2],
-                          float *raw) {
-    for (size_t c = 0; c < n_outputs; c++) j->o.live[c] = 1;
-    sweep(j, layout, COIN_BET);
+SL_INLINE void place_bets(job *j, per_output o, const layout layout, size_t n_outputs, float h,
+                          double norms[2], float *raw) {
+    for (size_t c = 0; c < n_outputs; c++) o.live[c] = 1;
+    sweep(j, o, layout, COIN_BET);
     for (size_t c = 0; c < n_outputs; c++) {
-        norms[0] += h * j->o.second_sums[c], norms[1] += h;
-        j->o.mean_norms[c] = (norms[0] + 1e-6) / norms[1];
-        raw[c] = j->o.first_sums[c] / j->o.mean_norms[c];
+        norms[0] += h * o.second_sums[c], norms[1] += h;
+        o.mean_norms[c] = (norms[0] + 1e-6) / norms[1];
+        raw[c] = o.first_sums[c] / o.mean_norms[c];
     }
 }
 
@@ -224,12 +224,14 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     const sl_row *row = j->e.batch->rows + j->r;
     const size_t n_outputs = several ? j->m->table.n_outputs : 1, at = j->r * n_outputs;
     float *raw = scores->raw + at, *clamped = scores->clamped + at, *shown = scores->shown + at;
-    const per_output o = j->o;
+    float one[5] = {0}; /* for one output; nothing else sees these, so they stay in registers */
+    sl_miss one_miss, *misses = several ? j->misses : &one_miss;
+    const per_output o = several ? j->o : outputs_in(one, 1);
     const float h = row->weight;
     sl_state state = j->m->state; /* written back only if the row succeeds */
 
     j->k.gravity = state.gravity;
-    sweep(j, layout, SCORE);
+    sweep(j, o, layout, SCORE);
     const float squares = *o.second_sums + j->row->unlisted.squares;
     scores->n_features[j->r] =
         (j->row->is_huge ? j->n_drained : j->row->features.n) + j->row->unlisted.n;
@@ -245,13 +247,13 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
 
     double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
     if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
-        place_bets(j, layout, n_outputs, h, coin_norms, raw);
+        place_bets(j, o, layout, n_outputs, h, coin_norms, raw);
     bool any_live = false;
     for (size_t c = 0; c < n_outputs; c++) {
         const float y = !several ? row->label : row->label - s->first_class == c ? 1 : -1;
         if (several || rule != SL_GRADIENT) widen(s, &state, y);
         if (rule != SL_GRADIENT) clamped[c] = sl_clamp(raw[c], state.low, state.high);
-        const sl_miss miss = j->misses[c] = sl_miss_of(s->loss, s->tau, clamped[c], y);
+        const sl_miss miss = misses[c] = sl_miss_of(s->loss, s->tau, clamped[c], y);
         const float gradient = o.coefficients[c] = h * miss.slope;
         const bool live =
             h > 0 && (rule != SL_GRADIENT || (miss.is_off && gradient * miss.slope != 0));
@@ -261,12 +263,12 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     }
     expand_ahead(j);
     if (any_live && rule == SL_GRADIENT) {
-        const sl_status status = step_gradient(j, layout, n_outputs, &state, h, squares);
+        const sl_status status = step_gradient(j, o, misses, layout, n_outputs, &state, h, squares);
         if (status) return status;
     } else if (any_live && rule == SL_FTRL) {
-        sweep(j, layout, FTRL_STEP);
+        sweep(j, o, layout, FTRL_STEP);
     } else if (any_live && layout > THREE_PLANES) {
-        sweep(j, layout, COIN_STEP);
+        sweep(j, o, layout, COIN_STEP);
         memcpy(j->m->norms, coin_norms, sizeof coin_norms);
     }
     state.t += sl_max(h, 0);
@@ -315,8 +317,7 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
     if (width == 1) {
         float one[5] = {0};
-        sl_miss miss;
-        j.o = (per_output){one, one + 1, one + 2, one + 3, one + 4}, j.misses = &miss;
+        j.o = outputs_in(one, 1);
         if (!learning || m->table.n_planes == 1)
             return process_rows(&j, WEIGHTS, learning, next, scores);
         if (m->table.n_planes == 3) return process_rows(&j, THREE_PLANES, true, next, scores);
@@ -324,7 +325,7 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     }
     float *all = calloc(width, 5 * sizeof(float) + sizeof(sl_miss));
     if (!all) return SL_NO_MEMORY;
-    j.o = (per_output){all, all + width, all + 2 * width, all + 3 * width, all + 4 * width};
+    j.o = outputs_in(all, width);
     j.misses = (sl_miss *)(all + 5 * width);
     const sl_status status = process_rows(&j, SEVERAL_OUTPUTS, learning, next, scores);
     free(all);

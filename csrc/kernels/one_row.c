@@ -6,7 +6,7 @@ static const sl_style plain = {.decimal = '.'};
 
 SL_INLINE float limit_of(bool clips, double count) {
     const float most = (float)count;
-    return clips | (most < CLIP) ? CLIP : most;
+    return (clips | (most < CLIP)) ? CLIP : most;
 }
 
 SL_INLINE sl_moments moments_of(const sl_running *running, size_t f) {

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Known:
     def by_position(self) -> list[str]:
         """The name of each column of a matrix."""
         if self.width:
-            return list(map(str, range(self.width)))
+            return list(_numerals(self.width))
         if self.schema and self.schema.named and self.is_open and len(self.names) > 1:
             raise DataError(
                 f"{self.owner} learnt its columns by name, in no fixed order; "
@@ -326,3 +326,9 @@ def unpaired(X: Any) -> tuple[Any, Any]:
     if isinstance(X, list) and X and is_pair(X[0]):
         return [x for x, _ in X], [y for _, y in X]
     return X, None
+
+
+@lru_cache(maxsize=8)
+def _numerals(count: int) -> tuple[str, ...]:
+    """The same objects each time, which is how a dict's keys are recognised fastest."""
+    return tuple(map(str, range(count)))
