@@ -80,36 +80,37 @@ SL_INLINE void visit_copy(const visit_kind kind, const constants *k, const block
     if (kind == ADAPT || kind == ADAPT_POW) c->planes[3 * GAP + i] = t.rate;
 }
 
-SL_INLINE void add_terms(sums *total, const copies *c, size_t i) {
-    sl_sum_add(&total->first, i, SL_AT(vfloat, c->first_terms + i));
-    sl_sum_add(&total->second, i, SL_AT(vfloat, c->second_terms + i));
+/* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
+SL_INLINE void pool_repeats(block *b, const copies *c) {
+    for (size_t r = 0, n = c->n_repeats; r < n; r++)
+        b->values[c->repeats[r]] += b->values[c->marks[c->repeats[r]] - 1];
 }
 
 SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, block *b, copies *c,
                             float coefficient, float mean_norm, sums *total) {
     const constants k = *shared;
     const size_t n = b->n, n_repeats = c->n_repeats;
-    /* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
     const bool linear = kind == STEP || kind == STEP_POW || kind == STEP_KEPT;
-    for (size_t r = 0; linear && r < n_repeats; r++)
-        b->values[c->repeats[r]] += b->values[c->marks[c->repeats[r]] - 1];
+    if (kind == STEP || kind == STEP_POW) pool_repeats(b, c);
+    /* Any other change starts from the state that the previous occurrence will leave. */
+    const size_t n_planes = kind == COIN_STEP ? 6 : 3;
+    for (size_t r = 0; !linear && kind != SCORE && kind != COIN_BET && r < n_repeats; r++) {
+        const size_t i = c->repeats[r], previous = c->marks[i] - 1;
+        float slot[SL_MAX_PLANES];
+        for (size_t p = 0; p < n_planes; p++) slot[p] = c->planes[p * GAP + previous];
+        visit(kind, &k, slot, 1, b->values[previous], coefficient, mean_norm);
+        for (size_t p = 0; p < n_planes; p++) c->planes[p * GAP + i] = slot[p];
+    }
     sums sum = *total;
     for (size_t i = 0; i < n; i += SL_LANES) {
         VECTORISE for (size_t j = 0; j < SL_LANES; j++)
             visit_copy(kind, &k, b, c, i + j, coefficient, mean_norm);
-        if (has_terms(kind)) add_terms(&sum, c, i);
-    }
-    if (n_repeats && !linear && kind != SCORE && kind != COIN_BET) { /* do those again, in turn */
-        for (size_t r = 0; r < n_repeats; r++) {
-            const size_t i = c->repeats[r], previous = c->marks[i] - 1;
-            for (size_t p = 0; p < (kind == COIN_STEP ? 6 : 3); p++)
-                c->planes[p * GAP + i] = c->planes[p * GAP + previous];
-            visit_copy(kind, &k, b, c, i, coefficient, mean_norm);
-        }
-        sum = *total;
-        for (size_t i = 0; has_terms(kind) && i < n; i += SL_LANES) add_terms(&sum, c, i);
+        if (!has_terms(kind)) continue;
+        sl_sum_add(&sum.first, i, SL_AT(vfloat, c->first_terms + i));
+        sl_sum_add(&sum.second, i, SL_AT(vfloat, c->second_terms + i));
     }
     *total = sum;
+    if (kind == ADAPT || kind == ADAPT_POW) pool_repeats(b, c); /* early, for STEP_KEPT */
 }
 
 /* Copies only the weights, which is enough to score, and writes nothing to the table. */
