@@ -9,8 +9,10 @@
 typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
 
 enum {
-    AHEAD = 4,               /* rows are expanded this far ahead, to prefetch their slots */
-    L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
+    AHEAD = 4,          /* rows are expanded this far ahead, to prefetch their slots */
+    L2_BYTES = 1 << 20, /* a table that fits gains nothing from that */
+    L3_BYTES = 4 << 20, /* that any processor can spare */
+    LONG_ROW = 128,
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -40,10 +42,23 @@ SL_INLINE per_output outputs_in(float *five, size_t width) {
     return (per_output){five, five + width, five + 2 * width, five + 3 * width, five + 4 * width};
 }
 
+/* Another core has written the batch, and the hardware's own prefetching loses its way among the
+ * table's scattered slots. */
+SL_INLINE void prefetch_batch(const sl_batch *b, size_t r) {
+    const size_t later = r + 8;
+    if (later + 32 >= b->size.rows) return;
+    __builtin_prefetch(b->rows + later + 32);
+    for (size_t s = b->rows[later + 8].section; s < b->rows[later + 9].section; s += 8)
+        __builtin_prefetch(b->sections + s);
+    for (size_t i = sl_row_start(b, later); i < sl_row_start(b, later + 1); i += 16)
+        __builtin_prefetch(b->hashes + i), __builtin_prefetch(b->values + i);
+}
+
 /* A row's arithmetic is one long chain of dependent steps. These two have independent work, so
  * they are called where the processor would otherwise wait. */
 __attribute__((noinline)) static void expand_ahead(job *j) {
     for (; j->n_expanded < j->r + AHEAD && j->n_expanded < j->e.batch->size.rows; j->n_expanded++) {
+        prefetch_batch(j->e.batch, j->n_expanded);
         expanded_row *ahead = j->ring + j->n_expanded % AHEAD;
         ahead->is_huge = !expand(&j->e, j->n_expanded, &ahead->features, &ahead->unlisted);
     }
@@ -55,6 +70,9 @@ SL_INLINE void prefetch_ahead(job *j, const layout layout) {
     const expanded_row *row = j->ring + r % AHEAD;
     if (!wanted || r < j->n_prefetched || r >= j->n_expanded || row->is_huge) return;
     j->n_prefetched = r + 1;
+    /* The loads of a long row overlap by themselves, which is enough to hide the L3 cache. */
+    const bool is_near = t->n_slots * t->slot_floats * sizeof(float) <= L3_BYTES;
+    if (layout != SEVERAL_OUTPUTS && is_near && row->features.n >= LONG_ROW) return;
     const size_t stride = layout == THREE_PLANES ? 4 : t->slot_floats;
     for (size_t i = 0, n = row->features.n; i < n; i += 4)
         SL_UNROLL for (size_t k = i; k < i + 4; k++) {
