@@ -16,7 +16,8 @@ from streamlearn.data.labels import Classes, class_name
 from streamlearn.data.naming import Speller, list_features
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.glossary import Glossary, terms_of, typical_value, weights_of
-from streamlearn.models.linear_state import CONSTANT_HASH, LinearState
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.sgd import CONSTANT_HASH
 
 INTERCEPT, OTHERS = "(intercept)", "(others)"
 ORDERS = ("importance", "weight")

@@ -18,13 +18,12 @@ from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
 
 MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
-CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 LATE_CLASS_SCORE = -4.0  # a class that has not been seen so far starts as an unlikely one
 
 

@@ -15,6 +15,7 @@ from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models.file import ModelFile, Pieces
 from streamlearn.models.terms import has_wildcard, resolve_terms
 
+CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 MAX_BITS = 31
 MAX_OUTPUTS = 65_536
 MAX_TERM_LENGTH = 32
@@ -166,15 +167,6 @@ class Engine:
                 on_bad_row(error)
                 scores.skip_row()
         return scores
-
-    def with_outputs(self, outputs: int) -> "Engine":
-        """A copy with more outputs, for classes that appear late. The new ones are untrained."""
-        grown = Engine(self.settings._replace(outputs=outputs))
-        for slots in self.used_slots()[1]():
-            for plane in range(len(self.planes)):
-                grown.learner.write_plane(plane, slots, self.learner.read_plane(plane, slots))
-        grown.take_progress(self._progress())
-        return grown
 
     def used_slots(self) -> tuple[int, Callable[[], Iterator[memoryview]]]:
         """How many slots have learnt something, and a function that lists them in pieces."""

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.models.file import ModelFile, write_model
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
 
@@ -18,7 +18,6 @@ _FAMILIES = ((*LETTER_TERMS, FULL_NAMES), _RULE_FLAGS, ("ignore", "keep"))
 # These decide what each weight stands for. Their values are those of a model without them.
 _FIXED = {"bit_precision": 18, "hash": "strings", "hash_seed": 0, "oaa": None, "lrq": None}
 _OF_THE_TABLE = ("loss_since_last_row", "labelled_at_last_row", "next_row_at")
-_CONSTANT_HASH = 11650396
 
 
 class Counters(NamedTuple):
@@ -52,7 +51,7 @@ class Model:
 
     def constant_slot(self) -> "array[int]":
         settings = self.engine.settings
-        return array("I", [(_CONSTANT_HASH << settings.factor_shift) % (1 << settings.bits)])
+        return array("I", [(CONSTANT_HASH << settings.factor_shift) % (1 << settings.bits)])
 
     def saved(self, resumable: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
         """JSON-able state and arrays. Unless `resumable`, the engine must have been settled."""

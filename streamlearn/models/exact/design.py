@@ -15,10 +15,10 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.exact import PagePacker, sum_pages
 from streamlearn._core.linear import Crossing
 from streamlearn.data.pipeline import ordered_map
+from streamlearn.models.sgd import CONSTANT_HASH
 
 Floats = NDArray[np.float64]
 LOSSES = ("squared", "logistic", "poisson")  # the smooth ones
-CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 MOST_SHARDS, SHARD_BYTES = 16, 1 << 20
 SHARD_BYTES_PER_COLUMN = 128  # as each shard clears and hands over a gradient of its own
 

@@ -15,10 +15,10 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.models.exact import lbfgs, newton, path
-from streamlearn.models.exact.design import CONSTANT_HASH, Design, Floats, Problem, Sums
+from streamlearn.models.exact.design import Design, Floats, Problem, Sums
 from streamlearn.models.exact.terms import INTERCEPT, Terms, Units, in_file_order, number_terms
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.sgd import Engine
+from streamlearn.models.sgd import CONSTANT_HASH, Engine
 from streamlearn.models.terms import resolve_terms
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested

@@ -15,8 +15,9 @@ from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, in_order
 from streamlearn.data.rows import hashes_of
 from streamlearn.errors import SettingsError
-from streamlearn.models.exact.design import CONSTANT_HASH, Design, Floats
+from streamlearn.models.exact.design import Design, Floats
 from streamlearn.models.exact.newton import collinear
+from streamlearn.models.sgd import CONSTANT_HASH
 
 INTERCEPT = "(intercept)"
 MOST_TERMS = 1000
