@@ -86,6 +86,19 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
             os.unlink(draft)
 
 
+class _OnlyTestingError(Exception):
+    pass
+
+
+def check_writable(path: StrPath) -> None:
+    """Raise what `replacing` would, and change nothing."""
+    with suppress(OSError):
+        if stat.S_ISFIFO(os.stat(path).st_mode):  # whose reader would take this for the end
+            return
+    with suppress(_OnlyTestingError), replacing(path):
+        raise _OnlyTestingError
+
+
 def scratch_file(folder: StrPath | None = None) -> BinaryIO:
     """Open a nameless temporary file, which vanishes however the process ends."""
     import tempfile

@@ -15,13 +15,21 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from streamlearn.cli import train
+from streamlearn.cli.parameters import (
+    COLUMN_OPTIONS,
+    add_parameters,
+    configured,
+    expected_columns,
+    given_parameters,
+    new_model,
+)
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import Parser, add_source_options, open_source, report_skipped
+from streamlearn.cli.summary import report_summary
 from streamlearn.cli.watching import TrainingWatcher
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
-from streamlearn.files import refuse_overlap, replacing
+from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
 from streamlearn.reports.charts import line_chart
@@ -54,15 +62,14 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--grid", action="append", type=_axis, metavar="NAME=A,B", help="values to combine")
     add("--folds", type=int, metavar="K", help="cross-validate (5; over 10,000 rows, a holdout)")
     add("--valid", metavar="FILE", help="rows to test on instead")
-    names = train._add_parameters(parser, only_linear=True)
+    names = add_parameters(parser, only_linear=True)
     add_source_options(parser)
-    parser.set_defaults(model=None, predictions=None, resume=None, coefficients=None)
     args = parser.parse_intermixed_args(argv)
     if len(dict(args.grid or ())) < len(args.grid or ()):
         parser.error("--grid names a setting twice; list its values once, as l2=0,1e-6")
     if args.output == "-" or args.report == "-":
         parser.error("the leaderboard goes to stdout, so name a file for the model and the report")
-    return args, {name: value for name in names if (value := getattr(args, name)) is not None}
+    return args, given_parameters(args, names)
 
 
 def _axis(text: str) -> tuple[str, list[Any]]:
@@ -81,12 +88,13 @@ def _axis(text: str) -> tuple[str, list[Any]]:
 def main(argv: Sequence[str]) -> None:
     began = time.monotonic()
     args, params = _parse(argv)
-    expected = [name for option in train.COLUMN_OPTIONS for name in params.get(option, [])]
-    expected += filter(None, [args.label, args.weight])
+    expected = expected_columns(args)
     source = open_source(args, expected)
-    train._check_outputs(args, source)
     inputs = [*args.data, *source.names, *filter(None, [args.valid])]
     refuse_overlap(inputs, filter(None, [args.output, args.report]))
+    check_writable(args.output)
+    if args.temp_dir:
+        scratch_file(args.temp_dir).close()
 
     with ExitStack() as stack:
         report = args.report and stack.enter_context(replacing(args.report))
@@ -94,7 +102,7 @@ def main(argv: Sequence[str]) -> None:
             copies = [_rereadable(path, args.temp_dir, stack) for path in args.data]
             source = Source(copies, source.options, expected)
         display = stack.enter_context(Display(args.quiet))
-        model = train._configured(train._new_model(args, source), params)
+        model = configured(new_model("linear", args, source), params)
         assert isinstance(model, LinearModel)
         watcher = TrainingWatcher(args.output, display, (0, 0), is_endless=False)
         watcher.follow(model, None)
@@ -110,7 +118,7 @@ def main(argv: Sequence[str]) -> None:
         command = _command(args, params | found.changes)
         if report:
             report.write(_page(found, command, model))
-    train._report(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}\n")
+    report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}\n")
     print(_json(found, command) if args.json else "\n".join(_lines(found, command)))
     for each in filter(None, [source, valid]):
         report_skipped(each)
@@ -139,7 +147,7 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
             value = ",".join(f"{key}={weight!r}" for key, weight in value.items())
         for item in value if isinstance(value, list) else [value] * (value is not None):
             text = str(item)
-            if name in train.COLUMN_OPTIONS and ("," in text or '"' in text):
+            if name in COLUMN_OPTIONS and ("," in text or '"' in text):
                 text = '"' + text.replace('"', '""') + '"'
             yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 

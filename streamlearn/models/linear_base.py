@@ -92,7 +92,7 @@ class LinearModel(Predictor):
                     state.encoding.take_columns(block)
                     state.encoding.encode(block.part(0, len(block)), learning=True)
         elif self._width:
-            state = _matrix_state(params, self._classifies, source, job, self._width)
+            state = matrix_state(params, self._classifies, source, job, self._width)
         else:
             state = linear_fit.new_state(params, self._classifies, source, job)
         self._changed()
@@ -115,7 +115,7 @@ class LinearModel(Predictor):
             self._learnt, self._first_params = LinearState.restored(state, file), self.get_params()
 
 
-def _matrix_state(
+def matrix_state(
     params: dict[str, Any], classify: bool, source: Source, job: Job, width: int
 ) -> LinearState:
     """A matrix holds features that its maker has chosen, so by default the model is linear in

@@ -77,7 +77,7 @@ def check(params: Params, classify: bool) -> None:
     ):
         raise SettingsError("class_weight must be balanced, or a weight of 0 or more by class")
     _check_exact(params)
-    _settings(params).check()
+    settings_for(params).check()
 
 
 def _check_exact(params: Params) -> None:
@@ -107,10 +107,10 @@ def is_plain(params: Params) -> bool:
     return bool(params["encoding"] == "plain" or params["optimizer"] == "newton")
 
 
-def _settings(params: Params) -> Settings:
+def settings_for(params: Params) -> Settings:
     """Those that do not depend on the data."""
     if params["optimizer"] in EXACT:  # which need no state beside the weights
-        return _settings(params | {"optimizer": "sgd", "l1": 0.0, "l2": 0.0})
+        return settings_for(params | {"optimizer": "sgd", "l1": 0.0, "l2": 0.0})
     chosen = dict(OPTIMIZERS[params["optimizer"]])
     if params["learning_rate"] is not None:
         chosen["rate" if "rate" in chosen else "alpha"] = params["learning_rate"]
@@ -148,7 +148,7 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         and table_bytes(1 << bits, outputs, 3) > ROOMY_BYTES
     ):
         bits -= 1
-    settings = _settings(params)._replace(bits=int(bits), terms=terms)
+    settings = settings_for(params)._replace(bits=int(bits), terms=terms)
     if (
         params["bins"] is None
         and not classify
@@ -205,7 +205,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
         old.schema, label=job.label or old.schema.label, weight=job.weight or old.schema.weight
     )
     state.encoding = old.with_schema(schema)
-    new = _settings(params)
+    new = settings_for(params)
     changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
     if params["learning_rate"] != first_params["learning_rate"]:
         changes |= {"rate": new.rate, "alpha": new.alpha}
@@ -219,7 +219,7 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     encoding, target = state.encoding, state.target
     thinned = None
     if isinstance(target, Classes):
-        state.class_weight = _class_weight(params["class_weight"], target, source)
+        state.class_weight = class_weights(params["class_weight"], target, source)
         if params["negative_rate"] < 1:
             counts = source.sample().counts(encoding.schema.label or "")
             common = class_name(max(counts, key=counts.__getitem__, default=""))
@@ -258,7 +258,7 @@ def _schedule(params: Params, source: Source, job: Job) -> Schedule:
     return Schedule(passes, bool(shuffle), int(params["seed"]))
 
 
-def _class_weight(given: Any, classes: Classes, source: Source) -> dict[str, float] | str | None:
+def class_weights(given: Any, classes: Classes, source: Source) -> dict[str, float] | str | None:
     if not isinstance(given, dict):
         return None if given is None else "balanced"
     weights = {class_name(label): float(weight) for label, weight in given.items()}

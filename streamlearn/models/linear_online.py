@@ -45,7 +45,7 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
         encoding = OpenEncoding(schema, kinds, cross, int(params["ngrams"]), classify)
     if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
         params = params | {"learning_rate": ONLINE_RATE}
-    settings = linear_fit._settings(params)._replace(
+    settings = linear_fit.settings_for(params)._replace(
         bits=int(params["bits"] or (linear_fit.MOST_BITS if cross else bits)),
         terms=tuple("".join(map(chr, groups)) for groups in encoding.crosses),
     )

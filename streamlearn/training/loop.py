@@ -186,7 +186,7 @@ class _Run:
     ) -> Iterator[tuple[int, float, Metrics]]:
         """Go on from a first pass while the loss falls. Gives each test's passes and results."""
         done, least, misses = 1, math.inf, 0
-        for passes in _checkpoints(spool.n_bytes, self.learner.most_passes):
+        for passes in passes_to_test(spool.n_bytes, self.learner.most_passes):
             for number in range(done + 1, passes + 1):
                 self._pass(spool, number, held)
             done = passes
@@ -296,7 +296,7 @@ def _record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Float
     metrics.update(learner.truth(labels), predictions, weights)
 
 
-def _checkpoints(n_bytes: int, most: int) -> Iterator[int]:
+def passes_to_test(n_bytes: int, most: int) -> Iterator[int]:
     """The passes after which to test: 1, 2, 3, 4, 6, 9, ..., as each gains less than the last."""
     most = min(max(MOST_PASSES, PASS_BUDGET_BYTES // (n_bytes + 1)), most)
     passes = 1

@@ -17,7 +17,7 @@ from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.training.job import Job, Progress
-from streamlearn.training.loop import MIN_GAIN, MOST_HELD_ROWS, SMALL_BYTES, Learner, _checkpoints
+from streamlearn.training.loop import MIN_GAIN, MOST_HELD_ROWS, SMALL_BYTES, Learner, passes_to_test
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
@@ -123,7 +123,7 @@ class Race:
         most_rows, most_passes = learners[0].batch_rows, learners[0].most_passes
         n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MOST_HELD_ROWS / len(self.splits))
         rows = done = 0
-        for passes in _checkpoints(self.n_bytes, min(most_passes, budget.passes)):
+        for passes in passes_to_test(self.n_bytes, min(most_passes, budget.passes)):
             for number in range(done + 1, (done := passes) + 1):
                 seed = self.seed * 1_000_003 + number
                 for batch in _batches(split.learnt, seed, most_rows, budget.rows - rows):

@@ -15,7 +15,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import linear_fit
 from streamlearn.models.declared import as_names
-from streamlearn.models.linear_base import LinearModel, _matrix_state
+from streamlearn.models.linear_base import LinearModel, matrix_state
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.tuning import candidates
@@ -65,7 +65,7 @@ def search(
 
     def new_state(params: Params) -> LinearState:
         if model._width:
-            return _matrix_state(params, classify, source, job, model._width)
+            return matrix_state(params, classify, source, job, model._width)
         return linear_fit.new_state(params, classify, source, job)
 
     base = new_state(params)
@@ -148,7 +148,7 @@ class _Track:
         if self.crosses != self._crosses({}):
             self.all = new_state(params | {"cross": self.crosses})
         if isinstance(target := self.all.target, Classes):
-            self.all.class_weight = linear_fit._class_weight(params["class_weight"], target, source)
+            self.all.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
 
     def _crosses(self, changes: Params) -> list[str]:
         return as_names((self.params | changes)["cross"])
@@ -171,7 +171,7 @@ class _Track:
         params, crosses, shared = self.params | changes, self._crosses(changes), self.all
         terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
         bits = params["bits"] or (linear_fit.MOST_BITS if terms else self.base.settings.bits)
-        settings = linear_fit._settings(params)._replace(bits=int(bits), terms=terms)
+        settings = linear_fit.settings_for(params)._replace(bits=int(bits), terms=terms)
         is_fixed = params["bits"] is not None
         return LinearState(shared.encoding, shared.target, settings, is_fixed, shared.class_weight)
 

@@ -1,0 +1,128 @@
+"""The model families, and the options that are their parameters."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import Any
+
+from streamlearn.cli.exact import penalty
+from streamlearn.cli.sources import Parser, add_columns_option
+from streamlearn.data.labels import label_of, suggests_classes
+from streamlearn.data.source import Source
+from streamlearn.errors import SettingsError
+from streamlearn.models.supervised import TableModel
+
+# The class for each --model and task. Each is a TableModel, and is imported only when chosen.
+MODELS = {
+    "linear": {
+        "classify": "streamlearn.models.linear:LinearClassifier",
+        "regress": "streamlearn.models.linear:LinearRegressor",
+    },
+    "bayes": {"classify": "streamlearn.models.bayes:NaiveBayes"},
+}
+COLUMN_OPTIONS = ("numeric", "categorical", "mixed", "text", "date", "lists", "ignore")
+
+
+def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
+    """Add the options that are parameters of a model, and return their names."""
+    actions = []
+
+    def add(*flags: str, **options: Any) -> None:
+        actions.append(group.add_argument(*flags, **options))
+
+    switch = argparse.BooleanOptionalAction
+    group = parser.add_argument_group("columns (worked out from a sample unless given)")
+    for name, meaning in zip(COLUMN_OPTIONS, _COLUMN_HELP, strict=True):
+        add_columns_option(group, f"--{name}", meaning)
+    group = parser.add_argument_group("features")
+    add(
+        "--cross", action="append", metavar="A:B", help="a feature per combination; may be repeated"
+    )
+    add("--encoding", metavar="KIND", help="plain takes columns as they are (auto)")
+    add("--ngrams", type=int, metavar="N", help="runs of up to N words (1)")
+    add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
+    add("--bins", action=switch, help="bin numbers too (yes; for regression, if it helps)")
+    add("--bits", type=int, metavar="N", help="hash into 2**N weights (from the sample)")
+    add("--names", action=switch, help="save features' names, which are data, for explain (yes)")
+    group = parser.add_argument_group("learning")
+    add("--passes", type=int, metavar="N", help="(files: while held-out loss falls; pipes: 1)")
+    add("--shuffle", action=switch, help="(files: yes; pipes: no)")
+    add("--loss", help="logistic or hinge; squared, quantile or poisson (the first of each)")
+    add("--quantile", type=float, metavar="Q", help="for quantile loss (0.5)")
+    add("--optimizer", help="adaptive, sgd, ftrl, coin; or exact: lbfgs, newton (adaptive)")
+    add("--learning-rate", type=float, metavar="RATE")
+    add("--l1", type=penalty, help="penalty that makes weights zero; cv, for lbfgs, picks it (0)")
+    add("--l2", type=penalty, help="penalty that keeps weights small, or cv (0; for lbfgs, cv)")
+    add("--class-weight", type=_by_class("balanced"), metavar="SPEC", help="balanced, or as yes=10")
+    add(
+        "--negative-rate",
+        type=float,
+        metavar="SHARE",
+        help="learn this share of the commonest class",
+    )
+    add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
+    if only_linear:
+        return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
+    group = parser.add_argument_group("naive Bayes (--model bayes)")
+    add("--likelihood", help="gaussian, multinomial, bernoulli, complement or categorical (auto)")
+    add("--alpha", type=float, help="added to each count (0.1)")
+    add("--var-smoothing", type=float, metavar="SHARE", help="of a column's variance, added (1e-9)")
+    add("--class-prior", type=_by_class("uniform"), metavar="SPEC", help="uniform, or as a=1,b=3")
+    add("--half-life", type=float, metavar="N", help="rows until one's weight halves (never)")
+    add("--memory-mb", type=float, metavar="MB", help="for the counts of words and names (256)")
+    return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
+
+
+_COLUMN_HELP = (
+    "quantities",
+    "names, even if they look like numbers",
+    "quantities, whose other cells are names",
+    "words",
+    "dates and times",
+    'sets of names, as ["a", "b"] or a|b',
+    "columns to leave out",
+)
+
+
+def _by_class(word: str) -> Callable[[str], str | dict[str, float]]:
+    def read(text: str) -> str | dict[str, float]:
+        if text == word:
+            return text
+        try:
+            pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
+            return {name: float(weight) for name, weight in pairs}
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {word}, or pairs such as yes=10") from None
+
+    return read
+
+
+def given_parameters(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def expected_columns(args: argparse.Namespace) -> list[str]:
+    """The columns that the options mention, which the input must have."""
+    names = [name for option in COLUMN_OPTIONS for name in getattr(args, option) or []]
+    return [*names, *filter(None, [args.label, args.weight])]
+
+
+def new_model(family: str, args: argparse.Namespace, source: Source) -> TableModel:
+    """A model with default parameters, for the task that is given or that the labels suggest."""
+    tasks = MODELS[family]
+    sample = source.sample()
+    label = label_of(sample, args.label)
+    named = len(tasks) == 1 or args.label in (args.categorical or [])
+    task = args.task or ("classify" if named or suggests_classes(sample, label) else "regress")
+    if task not in tasks:
+        raise SettingsError(f"--model {family} cannot {task}")
+    module, name = tasks[task].split(":")
+    model: TableModel = getattr(import_module(module), name)()
+    return model
+
+
+def configured(model: TableModel, params: dict[str, Any]) -> TableModel:
+    for name in sorted(params.keys() - model.get_params().keys()):
+        option = "--" + name.replace("_", "-")
+        raise SettingsError(f"{option} is not for a {type(model).__name__}; see --task and --model")
+    return model.set_params(**params)
