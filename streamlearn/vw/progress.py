@@ -100,7 +100,9 @@ class Progress:
         lines["average loss"] = loss or _mean(total.loss, total.labelled, "n.a.")
         if self._predictor.gives_probabilities:
             mean = _mean(self._log_losses[loss is not None], total.labelled, "n.a.")
-            lines["average multiclass log loss"] = mean if loss is None else f"{mean} h"
+            if loss is not None:
+                mean = f"{mean} h" if total.held_weight > 0 else loss
+            lines["average multiclass log loss"] = mean
         constant, its_loss = best_constant(total, settings)
         if constant is not None:
             lines["best constant"] = f"{constant:.6f}"
