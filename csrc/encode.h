@@ -30,7 +30,8 @@ enum {
     SL_COARSE_EDGES = 16,
     SL_FINE_EDGES = 32,
     SL_MAX_NGRAMS = 4,
-    SL_MAX_FOLDED = 128, /* bytes; a longer name is taken as it is */
+    SL_MAX_FOLDED = 128,    /* bytes; a longer name is taken as it is */
+    SL_MAX_COMPOSED = 1024, /* likewise */
     SL_IDF_SLOTS = 1 << 18,
     SL_FIXED_FEATURES = 6, /* the most that a cell of the earlier kinds gives */
     /* What a feature's hash adds to its field's seed: */
@@ -45,6 +46,7 @@ typedef struct sl_field {
     uint32_t seed, group;
     char date_order; /* for a column whose own cells do not tell */
     bool folds;      /* whether names match in any case and width, with or without a full stop */
+    bool unpads;     /* whether 02139 and 2139 are one name */
     /* The value is (x - centre) * inverse_scale, clipped to +-limit. */
     bool sparse; /* then x = centre gives no feature at all */
     bool has_coarse, has_fine;
@@ -54,6 +56,8 @@ typedef struct sl_field {
     bool counts;        /* without an idf, whether a word's value is its count, or else 1 */
     const uint8_t *idf; /* SL_IDF_SLOTS, none zero, by hash; or NULL */
     uint32_t (*lower)(uint32_t code); /* of a code point */
+    /* If set, it writes the text in normal form C and gives its size, or 0 if that is larger. */
+    size_t (*compose)(const char *text, size_t length, char *out);
     /* If set, it is told what each word, item and part of a date was made from. */
     void (*hear)(const struct sl_field *field, uint32_t hash, const char *name, size_t length);
     void *listener;
@@ -98,16 +102,15 @@ SL_INLINE bool sl_encode_number(const sl_field *field, double x, sl_out *out) {
     return fabsf(value) < SL_MAX_VALUE;
 }
 
-/* For ASCII with no full stop, this is MurmurHash3 of the name in lower case. */
-uint32_t sl_folded_hash(const sl_field *field, const char *name, size_t length);
+/* MurmurHash3 of the one spelling that the field gives to a name. */
+uint32_t sl_name_hash(const sl_field *field, const char *name, size_t length);
 
 SL_INLINE void sl_encode_category(const sl_field *field, sl_cell cell, const sl_style *style,
                                   sl_out *out) {
     char buffer[SL_NAME_BYTES];
     const sl_cell name = sl_cell_name(cell, style, buffer);
     *out->hash++ = name.kind == SL_MISSING ? field->seed + SL_AT_MISSING
-                   : field->folds          ? sl_folded_hash(field, name.text, name.length)
-                                           : sl_murmur(name.text, name.length, field->seed);
+                                           : sl_name_hash(field, name.text, name.length);
     *out->value++ = 1;
 }
 

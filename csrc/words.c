@@ -35,7 +35,44 @@ static uint32_t read_code(const uint8_t **at, const uint8_t *end) {
     return code - 0xff01 < 0x5e ? code - 0xfee0 : code; /* full-width forms of ASCII */
 }
 
-uint32_t sl_folded_hash(const sl_field *field, const char *name, size_t length) {
+/* Accents, Arabic's madda and hamza, Hangul's vowels and finals, and kana's voicing marks. */
+static bool joins_the_previous(uint32_t code) {
+    return code - 0x300 < 0x70 || code - 0x653 < 3 || code - 0x1161 < 0x62 || code - 0x3099 < 2;
+}
+
+SL_INLINE bool is_ascii(const char *text, size_t length) {
+    uint64_t bits = 0, word;
+    for (size_t i = 0; i + 8 < length; i += 8) memcpy(&word, text + i, 8), bits |= word;
+    if (length >= 8) memcpy(&word, text + length - 8, 8), bits |= word;
+    for (size_t i = 0; length < 8 && i < length; i++) bits |= (uint8_t)text[i];
+    return !(bits & 0x8080808080808080);
+}
+
+/* Gives `text`, or `buffer` if it has letters in parts. That needs room for `*length` bytes. */
+SL_INLINE const char *composed(const sl_field *field, const char *text, size_t *length,
+                               char *buffer) {
+    if (!field->compose || is_ascii(text, *length)) return text;
+    for (const uint8_t *at = (const uint8_t *)text, *end = at + *length; at < end;) {
+        if (*at < 0xcc) {
+            at++;
+        } else if (joins_the_previous(read_code(&at, end))) {
+            const size_t size = field->compose(text, *length, buffer);
+            return size ? (*length = size, buffer) : text;
+        }
+    }
+    return text;
+}
+
+static size_t padding_zeros(const char *name, size_t length) {
+    size_t zeros = 0;
+    while (zeros + 1 < length && name[zeros] == '0') zeros++;
+    for (size_t i = zeros; zeros && i < length; i++)
+        if (!sl_is_digit(name[i])) return 0;
+    return zeros;
+}
+
+/* For ASCII with no full stop, this is MurmurHash3 of the name in lower case. */
+static uint32_t folded_hash(const sl_field *field, const char *name, size_t length) {
     bool is_folded = name[length - 1] != '.';
     for (size_t i = 0; is_folded && i < length; i++)
         is_folded = (uint8_t)name[i] < 0x80 && (uint8_t)(name[i] - 'A') >= 26;
@@ -49,6 +86,14 @@ uint32_t sl_folded_hash(const sl_field *field, const char *name, size_t length) 
         *out++ = code;
     }
     return sl_murmur(folded, out - folded, field->seed);
+}
+
+uint32_t sl_name_hash(const sl_field *field, const char *name, size_t length) {
+    char buffer[SL_MAX_COMPOSED];
+    const size_t zeros = field->unpads ? padding_zeros(name, length) : 0;
+    name += zeros, length -= zeros;
+    if (length <= sizeof buffer) name = composed(field, name, &length, buffer);
+    return field->folds ? folded_hash(field, name, length) : sl_murmur(name, length, field->seed);
 }
 
 SL_INLINE uint32_t ascii_letter(uint32_t code) {
@@ -128,7 +173,8 @@ static size_t count_words(uint32_t *hashes, float *counts, size_t n) {
 }
 
 void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_out *out) {
-    const uint8_t *bytes = (const uint8_t *)text;
+    /* The values are not written until all the words are listed. */
+    const uint8_t *bytes = (const uint8_t *)composed(field, text, &length, (char *)out->value);
     uint32_t *hashes = out->hash;
     float *values = out->value, squares = 0;
     const size_t n_words = field->hear ? list_words(field, bytes, bytes + length, hashes, field)

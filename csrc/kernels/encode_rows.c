@@ -42,20 +42,24 @@ static void encode_categories(const sl_field *field, const sl_column *column, ti
     }
     const vint length = SL_AT(vint, lengths);
     vuint h = SL_SPLAT(vuint, field->seed), marks = {0}, words[4];
-    vint left = length, maybe_boolean = {0};
+    vint left = length, maybe_boolean = {0}, starts_with_zero = {0};
+    vuint bits = {0};
     for (int at = 0; sl_lane_bits(left > 0); at += 16) {
         sl_quad quads[SL_LANES];
         SL_UNROLL for (int k = 0; k < SL_LANES; k++) quads[k] =
             SL_AT(sl_quad, texts[k] + (at < lengths[k] ? at : 0));
         sl_from_quads(quads, words);
-        if (!at)
+        if (!at) {
             maybe_boolean = ((words[0] | 0x20202020) == 0x65757274) | /* "true" and "fals" */
                             ((words[0] | 0x20202020) == 0x736c6166);
+            starts_with_zero = ((words[0] & 0xff) == '0') & (length > 1);
+        }
         for (int j = 0; j < 4 && sl_lane_bits(left > 0); j++, left -= 4) {
             const vuint partial = (SL_SPLAT(vuint, 1) << ((vuint)left << 3 & 24)) - 1;
             vuint word = words[j] & (partial | (vuint)(left > 3)) & (vuint)(left > 0);
+            bits |= word;
             if (field->folds) { /* the two sums differ in their top bit from 'A' to 'Z' */
-                marks |= (word & 0x80808080) | (vuint)(length > SL_MAX_FOLDED);
+                marks |= (vuint)(length > SL_MAX_FOLDED);
                 word |= (((word + 0x3f3f3f3f) ^ (word + 0x25252525)) & 0x80808080) >> 2;
             }
             h ^= SL_MURMUR_SCRAMBLE(word);
@@ -66,7 +70,9 @@ static void encode_categories(const sl_field *field, const sl_column *column, ti
     }
     SL_AT(vuint, out->hash) = SL_MURMUR_FINISH(h, (vuint)length);
     SL_AT(vfloat, out->value) = SL_SPLAT(vfloat, 1.0f);
-    const vint is_odd = (length == 0) | maybe_boolean | (marks != 0);
+    const vint is_padded = starts_with_zero & ((bits & 0x40404040) == 0); /* it has no letter */
+    const vint is_odd =
+        (length == 0) | maybe_boolean | is_padded | ((marks | (bits & 0x80808080)) != 0);
     for (unsigned odd = sl_lane_bits(is_odd); odd; odd &= odd - 1)
         out->hash[__builtin_ctz(odd)] = category_hash(field, column, t.rows[__builtin_ctz(odd)]);
 }

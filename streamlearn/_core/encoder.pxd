@@ -12,12 +12,13 @@ cdef extern from "encode.h" nogil:
         sl_field_kind kind
         uint32_t seed, group, ngrams
         char date_order
-        bint counts, folds, sparse, has_coarse, has_fine
+        bint counts, folds, unpads, sparse, has_coarse, has_fine
         double centre, inverse_scale, limit
         float coarse[SL_COARSE_EDGES]
         float fine[SL_FINE_EDGES]
         const uint8_t *idf
         uint32_t (*lower)(uint32_t) noexcept nogil
+        size_t (*compose)(const char *, size_t, char *) noexcept nogil
     uint32_t sl_murmur(const char *, size_t, uint32_t)
     Py_ssize_t sl_encode_rows(
         const sl_field *, const sl_column *, size_t, const uint32_t *, size_t, sl_batch *, uint32_t *

@@ -3,9 +3,12 @@
 
 from libc.math cimport NAN
 from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
 
 from streamlearn._core.batch cimport SL_N_GROUPS, Batch
 from streamlearn._core.table cimport Table
+
+from unicodedata import normalize
 
 import numpy as np
 
@@ -22,6 +25,15 @@ KINDS = {
 
 cdef uint32_t lower(uint32_t code) noexcept nogil:
     return Py_UNICODE_TOLOWER(code)
+
+
+cdef size_t compose(const char *text, size_t length, char *out) noexcept with gil:
+    cdef str given = text[:length].decode("utf-8", "surrogateescape")
+    cdef bytes joined = (<str>normalize("NFC", given)).encode("utf-8", "surrogateescape")
+    if <size_t>len(joined) > length:
+        return 0
+    memcpy(out, <const char *>joined, len(joined))
+    return len(joined)
 
 
 def name_seed(str name):
@@ -61,7 +73,9 @@ cdef class Encoder:
             field.has_coarse = set_edges(field.coarse, SL_COARSE_EDGES, coding.coarse)
             field.has_fine = set_edges(field.fine, SL_FINE_EDGES, coding.fine)
             field.ngrams, field.lower, field.folds = coding.ngrams, lower, coding.folds
-            field.counts = coding.counts
+            field.counts, field.unpads = coding.counts, coding.unpads
+            if coding.composes:
+                field.compose = compose
             if idf is not None:
                 field.idf = &self.idf[0]
 

@@ -4,7 +4,13 @@ import json
 from collections.abc import Sequence
 
 from streamlearn.cli.figures import confusion_lines, figure_lines
-from streamlearn.cli.sources import Parser, add_source_options, open_source, report_skipped
+from streamlearn.cli.sources import (
+    Parser,
+    add_relabel_option,
+    add_source_options,
+    open_source,
+    report_skipped,
+)
 from streamlearn.errors import SettingsError
 from streamlearn.models.base import load
 from streamlearn.models.supervised import TableModel
@@ -23,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     add_source_options(parser)
     add = parser.add_argument
     add("--label", metavar="COLUMN", help="if it is not named as in training")
-    add("--relabel", nargs=2, action="append", metavar=("FROM", "TO"), help="rename a class")
+    add_relabel_option(parser)
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="FILE", help="also write an HTML page with charts")
     args = parser.parse_intermixed_args(argv)

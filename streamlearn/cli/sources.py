@@ -32,6 +32,11 @@ def add_columns_option(parser: Any, flag: str, help: str) -> None:
     parser.add_argument(flag, action="extend", type=_names, metavar="COLUMNS", help=help)
 
 
+def add_relabel_option(parser: argparse.ArgumentParser) -> None:
+    help = "rename a class; may be repeated"
+    parser.add_argument("--relabel", nargs=2, action="append", metavar=("FROM", "TO"), help=help)
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 

@@ -21,6 +21,7 @@ from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
+    add_relabel_option,
     add_source_options,
     open_source,
     report_skipped,
@@ -49,6 +50,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add(
         "--label", metavar="COLUMN", help="what to predict; without a header, columns are 1, 2, ..."
     )
+    add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
     add("--task", choices=["classify", "regress"], help="(as the labels suggest)")
     add("--model", choices=MODELS, help="(linear)")
@@ -66,6 +68,8 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     args = parser.parse_intermixed_args(argv)
     if args.keep and not args.predictions:
         parser.error("--keep needs --predictions")
+    if args.relabel and not (args.task or args.resume):
+        args.task = "classify"
     return args, given_parameters(args, names)
 
 
@@ -91,6 +95,8 @@ def main(argv: Sequence[str]) -> None:
         valid = args.valid and Source(
             args.valid, source.options, [*expected, *source.sample().names]
         )
+        if args.relabel:
+            model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
         watcher.follow(model, CsvWriter(log) if log else None)
         summary = model._fit_source(

@@ -59,18 +59,24 @@ class TrainingWatcher(Watcher):
         task = f"classes {listed(in_order(classes.names))}" if classes else "a quantity"
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
         self._n_classes = len(classes or ())
-        params, label = self._model.get_params(), schema.label or ""
-        is_meant = params["warm_start"] or folded(label) in map(folded, params["categorical"] or ())
-        if classes and not is_meant and (pair := twins(classes.names)):
+        if classes and not self._model.get_params()["warm_start"]:
+            self._refuse_twins(classes.names, 0)
+
+    def _refuse_twins(self, names: list[str], n_accepted: int) -> None:
+        label, declared = self._model._schema.label or "", self._model.get_params()["categorical"]
+        if folded(label) not in map(folded, declared or ()) and (pair := twins(names, n_accepted)):
+            one, other = map(quoted, pair)
             raise DataError(
-                f"the labels {listed(pair)} look like two spellings of one class\n"
-                f"Give them one spelling, or pass --categorical {quoted(label)} to keep them apart"
+                f"the labels {one}, {other} look like two spellings of one class\n"
+                f"Join them with --relabel {other} {one}, or pass --categorical {quoted(label)} "
+                "to keep them apart"
             )
 
     def progressed(self, progress: Progress) -> None:
         self._display.show(progress)
         classes = self._model._classes
         if classes and (late := classes.names[self._n_classes :]):
+            self._refuse_twins(classes.names, self._n_classes)
             self._n_classes = len(classes)
             self.note(f"classes that the sample did not show: {listed(late)}")
 

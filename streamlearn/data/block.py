@@ -128,6 +128,7 @@ class Block:
         self.unknown_keys: list[bytes] = []  # that JSON rows have and the header lacks
         self.batch: Batch | None = None  # features that come already hashed, matched by line
         self.text: bytearray | None = None  # the VW text that they were hashed from
+        self.renamers: Mapping[str, Callable[[str], str]] = {}  # of categories, by folded column
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -171,7 +172,12 @@ class Block:
         """Each row's code (-1 if missing) and each code's name; `3` and `3.0` are both "3"."""
         index = self.index(name)
         codes, firsts = self.table.codes(index, self.rows)
-        return codes, self.table.strings(index, self.rows[firsts], as_names=True)
+        names = self.table.strings(index, self.rows[firsts], as_names=True)
+        if rename := self.renamers and self.renamers.get(folded(name)):
+            merged: dict[str, int] = {}
+            numbers = [merged.setdefault(rename(each), len(merged)) for each in names]
+            return np.array([*numbers, -1], np.int32)[codes], list(merged)
+        return codes, names
 
     def strings(self, name: str) -> list[str]:
         """The cells as they are written."""

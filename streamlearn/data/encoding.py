@@ -43,6 +43,8 @@ class Coding:
     fine: Sequence[float] = ()
     folds: bool = False
     counts: bool = False
+    composes: bool = False  # whether a letter and a separate accent are the accented letter
+    unpads: bool = False
 
 
 class Encoding:
@@ -157,8 +159,11 @@ def fit_encoding(
             seed = name_seed(f"{field.name}{seed}")
         seeds.add(seed)
         coding = Coding(field.name, field.kind, seed, group, field.date_order, ngrams)
-        folds = field.kind == "categorical" and _are_words(sample.strings(field.name))
-        codings.append(replace(coding, folds=folds, **_scaling(sample, field, bins, clip)))
+        coding = replace(coding, composes=True, **_scaling(sample, field, bins, clip))
+        if field.kind == "categorical":
+            cells = sample.strings(field.name)
+            coding = replace(coding, folds=_are_words(cells), unpads=_zeros_are_padding(cells))
+        codings.append(coding)
     # The order of the file's columns must not matter. Tokens come last, where they pack best.
     codings.sort(key=lambda c: (c.group, c.kind in ("categorical", "list"), folded(c.name)))
     idf = _idf(sample, schema, [c for c in codings if c.kind == "text"]) if tfidf else None
@@ -193,6 +198,14 @@ def _are_words(cells: list[str]) -> bool:
     names = set(cells)
     codes = {name for name in names if len(name) <= 2 and name.lower() != "no"}
     return len(names) <= MOST_WORDS and len({code.lower() for code in codes}) == len(codes)
+
+
+def _zeros_are_padding(cells: list[str]) -> bool:
+    """Whether 02139 would be the same code once a spreadsheet has saved it as 2139. Where codes
+    such as 01 and 001, or 01 and 1, come together, their zeros may tell them apart."""
+    codes = set(filter(str.isdecimal, cells))
+    widths = {len(code) for code in codes if code.startswith("0") and code != "0"}
+    return len(widths) <= 1 and len({code.lstrip("0") for code in codes}) == len(codes)
 
 
 def _scaling(sample: Sample, field: Field, bins: bool, clip: bool) -> dict[str, Any]:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.data.block import Block, Floats, folded, listed, quoted
 from streamlearn.data.schema import Sample
+from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 
 MAX_CLASSES = 10_000
@@ -47,11 +49,17 @@ def class_name(label: object) -> str:
     """The name of a class, as `Block.categories` spells it; "+1" is "1"."""
     if isinstance(label, bool | np.bool_) or str(label).lower() in ("true", "false"):
         return str(label).lower()
-    name = str(label).strip()
+    name = normalize("NFC", str(label).strip())
     if _NUMBER.fullmatch(name):
         name = name.removeprefix("+")
         return name.rstrip("0").rstrip(".") if "." in name else name
     return name
+
+
+def rename_classes(source: Source, label: str, relabel: Mapping[Any, Any]) -> None:
+    """From now on, the source gives each label in `relabel` its new name."""
+    new_names = {class_name(old): class_name(new) for old, new in relabel.items()}
+    source.renamers[folded(label)] = lambda name: new_names.get(class_name(name), name)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -60,13 +68,15 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=float) if all(map(_NUMBER.fullmatch, names)) else names
 
 
-def twins(names: Iterable[str]) -> tuple[str, str] | None:
-    """Two spellings of a word, as "Yes" and "yes." are. Codes such as "a" and "A" are no words."""
+def twins(names: Iterable[str], n_accepted: int = 0) -> tuple[str, str] | None:
+    """Two spellings of a word, as "Yes" and "yes." are, of which the later is not among the first
+    `n_accepted`. Codes such as "a" and "A" are no words."""
     firsts: dict[str, str] = {}
-    for name in names:
+    for number, name in enumerate(names):
         word = name.removesuffix(".").casefold()
         word = {"1": "true", "0": "false"}.get(word, word)
-        if (len(word) > 2 or word == "no") and firsts.setdefault(word, name) != name:
+        is_twin = (len(word) > 2 or word == "no") and firsts.setdefault(word, name) != name
+        if is_twin and number >= n_accepted:
             return firsts[word], name
     return None
 
@@ -77,7 +87,9 @@ class Classes:
     def __init__(self, names: Iterable[str] = (), counts: Sequence[float] = ()) -> None:
         self.names = list(names)
         self.counts = np.array(counts or [0.0] * len(self.names), float)  # of rows learnt from
-        self._numbers = {name: number for number, name in enumerate(self.names)}
+        numbers = {name: number for number, name in enumerate(self.names)}
+        # A saved model's names may have their accents apart, which `class_name` joins.
+        self._numbers = {normalize("NFC", name): n for name, n in numbers.items()} | numbers
 
     def __len__(self) -> int:
         return len(self.names)
@@ -114,10 +126,9 @@ class Classes:
         numbers = [self._numbers.get(class_name(name), -1) for name in names]
         return np.array([*numbers, np.nan])[codes]
 
-    def known(self, block: Block, label: str, relabel: Mapping[str, str] | None = None) -> Floats:
+    def known(self, block: Block, label: str) -> Floats:
         """Each row's class. A label that is not among the classes makes its row bad."""
         codes, names = block.categories(label)
-        names = [(relabel or {}).get(class_name(name), name) for name in names]
         numbers = self.numbered(codes, names)
         return numbers[block.reject(numbers < 0, lambda row: self._unknown(names[codes[row]]))]
 
@@ -128,7 +139,7 @@ class Classes:
             f"the model has never seen the label {quoted(name)}; it knows "
             f"{listed(in_order(self.names))}\n"
             + (f"If it means {quoted(meant[0])}, say so" if meant else "Rename it")
-            + " with evaluate's --relabel FROM TO"
+            + " with --relabel FROM TO"
         )
 
 

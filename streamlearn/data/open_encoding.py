@@ -53,9 +53,16 @@ class OpenEncoding(Encoding):
     """Past `MAX_KEYS` columns, new ones get no statistics: their numbers are taken as they are."""
 
     def __init__(
-        self, schema: Schema, kinds: Kinds, cross: Sequence[str], ngrams: int, clips: bool
+        self,
+        schema: Schema,
+        kinds: Kinds,
+        cross: Sequence[str],
+        ngrams: int,
+        clips: bool,
+        composes: bool = True,
     ) -> None:
         self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
+        self._about["composes"] = self._composes = composes
         self._kinds, self._ngrams, self.idf = kinds, ngrams, None
         terms = [list(map(folded, term.split(":"))) for term in cross]
         crossed = sorted({name for term in terms for name in term})
@@ -94,7 +101,7 @@ class OpenEncoding(Encoding):
                     field.name, field.kind, name_seed(name), group, field.date_order, self._ngrams
                 )
                 # A stream's dates only grow, so only their place in the calendar counts.
-                self._codings.append(replace(coding, scale=math.inf))
+                self._codings.append(replace(coding, scale=math.inf, composes=self._composes))
                 encoder = Encoder(self._codings[-1:], None)
                 self.rows.set_fields(place, encoder, [field.name], packed_styles([field]))
         self.schema = replace(self.schema, fields=(*self.schema.fields, *added))
@@ -164,7 +171,7 @@ class OpenEncoding(Encoding):
 
     @classmethod
     def from_state(cls, about: dict[str, Any], idf: Any) -> Self:
-        encoding = cls(Schema.from_json(about["schema"]), **about["open"])
+        encoding = cls(Schema.from_json(about["schema"]), **{"composes": False} | about["open"])
         encoding._moments[:, : len(encoding._codings)] = about["moments"]
         encoding.rows.n_rows = about["rows"]
         return encoding

@@ -55,6 +55,7 @@ class Source:
         self.is_stream = any(part.size is None for part in self._parts)
         self.size = sum(part.size or 0 for part in self._parts)
         self.unknown_keys: set[str] = set()  # some JSON keys that the sample did not show
+        self.renamers: dict[str, Callable[[str], str]] = {}  # which all its blocks share
         self._sample: Sample | None = None
         self.n_skipped = 0  # bad rows in the latest pass
         self.first_skipped: BadRowError | None = None
@@ -62,6 +63,8 @@ class Source:
     def sample(self) -> Sample:
         """A bounded number of rows from all over the files, or from the start of a stream."""
         self._sample = self._sample or self._new_sample()
+        for block in self._sample.blocks:
+            block.renamers = self.renamers
         return self._sample
 
     def _new_sample(self) -> Sample:
@@ -88,6 +91,7 @@ class Source:
 
         def work(make: Callable[[], Block]) -> tuple[Block, Result]:
             block = make()
+            block.renamers = self.renamers
             return block, function(block)
 
         self.n_skipped, self.first_skipped = 0, None
@@ -116,7 +120,7 @@ class Source:
             return None
         self.sample()
         shuffled = _Shuffled(part, self.options, seed)
-        shuffled.unknown_keys = self.unknown_keys
+        shuffled.unknown_keys, shuffled.renamers = self.unknown_keys, self.renamers
         return shuffled
 
     def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:

@@ -13,7 +13,7 @@ from streamlearn.data.held import Matrix, batch_of_one
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError, not_fitted
+from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
 from streamlearn.models.feed import Feed
 from streamlearn.models.supervised import TableModel
@@ -92,6 +92,7 @@ class Predictor(TableModel):
         *,
         label: str | None = None,
         weight: str | None = None,
+        relabel: Mapping[Any, Any] | None = None,
         valid: Any = None,
         temp_dir: StrPath | None = None,
         progress: Callable[[Progress], object] | None = None,
@@ -101,9 +102,10 @@ class Predictor(TableModel):
 
         X is a matrix, a data frame, a list of dicts or of strings, a path, several paths, a binary
         file, an Arrow stream, or an iterable of rows, of batches or of (x, y) pairs. Without y,
-        `label` and `weight` name columns. `valid` holds rows to stop on, instead of a holdout: a
-        source like X, or (X, y). `reading` takes the fields of `ReadOptions`, such as `separator`
-        and `skip_bad_rows`. Afterwards, `summary_` holds the counts and the held-out figures.
+        `label` and `weight` name columns. `relabel` renames classes, as `{"Y": "yes"}` does.
+        `valid` holds rows to stop on, instead of a holdout: a source like X, or (X, y). `reading`
+        takes the fields of `ReadOptions`, such as `separator` and `skip_bad_rows`. Afterwards,
+        `summary_` holds the counts and the held-out figures.
         """
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         new = deepcopy(self) if is_warm else type(self)(**self.get_params())
@@ -114,6 +116,8 @@ class Predictor(TableModel):
         tests = None
         if valid is not None:
             tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
+        if relabel:
+            new._relabel([source, *filter(None, [tests])], feed.label, relabel)
         try:
             job = Job(feed.label, feed.weight, tests, temp_dir, Watcher(progress))
             new.summary_ = new._fit_source(source, job)
@@ -309,6 +313,9 @@ class Classifier(Predictor):
 
 
 class Regressor(Predictor):
+    def _relabel(self, *_: Any, **__: Any) -> None:
+        raise SettingsError("relabel renames classes, and a regression has none")
+
     def _label_column(self, y: Any) -> Any:
         return targets.quantities(y)
 

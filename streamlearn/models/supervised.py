@@ -1,13 +1,13 @@
 """What `train`, `predict` and `evaluate` ask of a model that learns a label from a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.examples import rows_per_block
-from streamlearn.data.labels import Classes, class_name, row_weights
+from streamlearn.data.labels import Classes, label_of, rename_classes, row_weights
 from streamlearn.data.output import Coded, Column
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
@@ -40,6 +40,15 @@ class TableModel(Estimator):
         """
         raise NotImplementedError
 
+    def _relabel(
+        self, sources: Sequence[Source], label: str | None, relabel: Mapping[Any, Any]
+    ) -> None:
+        """Have the sources, which it is about to learn from and test on, rename classes."""
+        schema = getattr(self, "_schema", None)
+        label = label_of(sources[0].sample(), label or (schema.label if schema else None))
+        for source in sources:
+            rename_classes(source, label, relabel)
+
     def _input_names(self) -> list[str]:
         return self._schema.names()
 
@@ -60,16 +69,10 @@ class TableModel(Estimator):
         return {"prediction": chosen, **{f"p_{name}": column for name, column in each}}
 
     def _evaluate(
-        self,
-        source: Source,
-        metrics: Metrics,
-        label: str | None,
-        weight: str | None,
-        relabel: Mapping[str, str],
+        self, source: Source, metrics: Metrics, label: str | None, weight: str | None
     ) -> dict[str, Any]:
         schema, classes = self._schema, self._classes
         label, weight = label or schema.label or "label", weight or schema.weight
-        renamed = {class_name(old): new for old, new in relabel.items()}
         order = classes.order() if classes else []
         ranks = np.append(np.argsort(order), np.nan)
 
@@ -80,7 +83,7 @@ class TableModel(Estimator):
             if weight and block.header.find(weight) is not None:
                 found = row_weights(block, weight)
                 weights[block.rows] = found
-            found = classes.known(block, label, renamed) if classes else block.numbers(label)
+            found = classes.known(block, label) if classes else block.numbers(label)
             labels[block.rows] = (
                 ranks[np.nan_to_num(found, nan=-1).astype(int)] if classes else found
             )

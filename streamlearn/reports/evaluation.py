@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from streamlearn.data.block import Floats, quoted
-from streamlearn.data.labels import class_name
+from streamlearn.data.labels import rename_classes
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
@@ -64,9 +64,8 @@ def evaluate(
     model._require_fitted()
     feed = Feed(model, label, None, ReadOptions(**reading))
     source = feed.source(X, y, sample_weight)
-    renamed = {old: class_name(new) for old, new in (relabel or {}).items()}
     with report_file(report, source.names) as file, model._guard.reading():
-        return measure(model, source, feed.label, feed.weight, renamed, file)
+        return measure(model, source, feed.label, feed.weight, relabel or {}, file)
 
 
 def measure(
@@ -74,12 +73,14 @@ def measure(
     source: Source,
     label: str | None,
     weight: str | None,
-    relabel: Mapping[str, str],
+    relabel: Mapping[Any, Any],
     file: BinaryIO | None,
 ) -> dict[str, Any]:
     """The figures. Their page goes to `file`."""
     metrics = ClassMetrics() if model._classes else _Residuals() if file else ErrorMetrics()
-    figures = model._evaluate(source, metrics, label, weight, relabel)
+    if relabel:
+        rename_classes(source, label or model._schema.label or "label", relabel)
+    figures = model._evaluate(source, metrics, label, weight)
     if file is None:
         return figures
     header, *rows = figure_rows(figures)

@@ -88,8 +88,11 @@ class Columns:
             fields = [replace(f, kind="categorical") if f.kind in numeric else f for f in fields]
         others = Schema(tuple(field for field in fields if field.kind != "numeric"))
         encoding = fit_encoding(sample, others, ngrams=self.ngrams, tfidf=False, bins=False)
-        # Whether names match in any case is not for the first few rows to settle.
-        codings = {c.name: replace(c, folds=c.folds and not self.is_open) for c in encoding.codings}
+        # Whether case and leading zeros count is not for the first few rows to settle.
+        codings = {
+            c.name: replace(c, folds=False, unpads=False) if self.is_open else c
+            for c in encoding.codings
+        }
         signed = bool(others.names("pairs", "hashed")) and _has_negatives(encoding, sample)
         for field in fields:
             field = replace(field, optional=True) if self.is_open else field
