@@ -91,17 +91,23 @@ class LinearModel(Predictor):
                 for block in source.sample().blocks:
                     state.encoding.take_columns(block)
                     state.encoding.encode(block.part(0, len(block)), learning=True)
-        elif self._width:
-            state = matrix_state(params, self._classifies, source, job, self._width)
         else:
-            state = linear_fit.new_state(params, self._classifies, source, job)
-        self._changed()
-        self._learnt, self._first_params = state, params
+            state = self._new_state(params, source, job)
+        self._take(state)
         try:
             return linear_fit.fit(state, params, source, job)
         finally:
             if not state.rows_learnt:
                 self._learnt = earlier
+
+    def _new_state(self, params: dict[str, Any], source: Source, job: Job) -> LinearState:
+        if self._width:
+            return matrix_state(params, self._classifies, source, job, self._width)
+        return linear_fit.new_state(params, self._classifies, source, job)
+
+    def _take(self, state: LinearState) -> None:
+        self._changed()
+        self._learnt, self._first_params = state, self.get_params()
 
     def _predictions(self, block: Block) -> Floats:
         state = self._fitted

@@ -236,8 +236,7 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
         return exact.fit(state, params | encoded, examples, valid, job)
     is_new = not (before := state.rows_learnt)
     summary = train(state, examples, valid, schedule, job)
-    if state.rows_learnt > before + summary.rows and not state.curve.repeats_after:
-        state.curve.repeats_after = before + summary.rows
+    mark_first_pass(state, before + summary.rows)
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()
         raise DataError(
@@ -245,6 +244,12 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
             "and with one class there is nothing to learn"
         )
     return summary
+
+
+def mark_first_pass(state: LinearState, last_row: int) -> None:
+    """Tell the curve where the rows began to repeat, if they did."""
+    if state.rows_learnt > last_row and not state.curve.repeats_after:
+        state.curve.repeats_after = last_row
 
 
 def _schedule(params: Params, source: Source, job: Job) -> Schedule:

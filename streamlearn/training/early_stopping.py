@@ -6,20 +6,26 @@ import math
 class EarlyStopping:
     """Follows the held-out loss from pass to pass."""
 
-    def __init__(self, patience: int) -> None:
-        self.patience = patience  # passes without a new best; 0 never stops
-        self.passes = 0
+    def __init__(self, patience: int, min_gain: float = 0) -> None:
+        self.patience = patience  # misses in a row; 0 never stops
+        self.min_gain = min_gain  # a smaller relative fall in loss is a miss, even if a new best
+        self.passes = self._misses = 0
         self.best_pass = 0  # counted from 1
         self.best_loss = math.inf
 
     def record(self, loss: float | None) -> bool:
         """Note a pass's loss, or None if nothing was held out. True if it is the best so far."""
         self.passes += 1
-        if loss is None or not loss < self.best_loss:
+        if loss is None:
+            self._misses += self.best_pass > 0
+            return False
+        gains = loss < self.best_loss - self.min_gain * abs(loss)
+        self._misses = 0 if gains else self._misses + 1
+        if not loss < self.best_loss:
             return False
         self.best_pass, self.best_loss = self.passes, loss
         return True
 
     @property
     def should_stop(self) -> bool:
-        return self.best_pass > 0 and 0 < self.patience <= self.passes - self.best_pass
+        return 0 < self.patience <= self._misses

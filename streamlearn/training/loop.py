@@ -1,10 +1,10 @@
 """Passes, shuffling and stopping on a holdout, for any learner of batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.files import scratch_file
+from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import ErrorMetrics, Metrics
 
@@ -66,17 +67,25 @@ def train(
     learner: Learner, examples: Examples, valid: Examples | None, schedule: Schedule, job: Job
 ) -> Summary:
     with ExitStack() as files:
-        return _Run(learner, examples, valid, schedule, job, files).summary()
+        return Run(learner, examples, valid, schedule, job, files).summary()
+
+
+class Tried(NamedTuple):
+    """How the search for the number of passes ended."""
+
+    summary: Summary
+    finish: Callable[[], None]  # takes the learner to its best pass, with every row learnt
 
 
 @dataclass
-class _Run:
+class Run:
     learner: Learner
     examples: Examples
     valid: Examples | None
     schedule: Schedule
     job: Job
     files: ExitStack
+    on_test: Callable[[Batch, Floats], None] | None = None  # sees each batch's predictions
 
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
@@ -92,12 +101,14 @@ class _Run:
                 self._pass(spool, number)
             tested_on += ", in the first pass" * (passes > 1)
         else:
-            passes, metrics, tested_on = self._until_no_gain(self._spooled())
-        if self.valid and self.schedule.passes:
+            tried = self.try_passes(self._spooled())
+            if not self.schedule.only_testing:
+                tried.finish()
+            return tried.summary
+        if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
-        figures = None if math.isnan(metrics.loss) else metrics.report()
-        return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
+        return _summary(examples, passes, metrics, tested_on)
 
     def _without_spool(self) -> tuple[Examples, Metrics] | None:
         """One shuffled pass straight from the file, if it allows that. A false start is undone."""
@@ -140,10 +151,9 @@ class _Run:
         require_labels(self.examples)
         return spool
 
-    def _until_no_gain(self, spool: Spool) -> tuple[int, Metrics, str]:
-        """Add passes while they lower the loss on held-out rows, then learn those rows too."""
-        learner, held_out = self.learner, self._new_spool()
-        share = min(HELD_SHARE, MOST_HELD_ROWS / max(len(spool), 1))
+    def try_passes(self, spool: Spool) -> Tried:
+        """Add passes while they lower the loss on held-out rows."""
+        learner, held_out, share = self.learner, self._new_spool(), held_share(len(spool))
         if self.valid or share * len(spool) < FEWEST_HELD_ROWS:
             share = 0
         for _, batch in self.valid or ():
@@ -158,46 +168,48 @@ class _Run:
         progressive = self._pass(spool, 1, share, held_out)
         if self.valid:
             require_labels(self.valid)
-        least = math.inf
-        for done, loss, metrics in self._trials(spool, share, held_out or spool):
-            if done == 1 or loss < least:
-                best, least, best_metrics = done, loss, metrics
+        for done, is_best, _, metrics in self._trials(spool, share, held_out or spool):
+            if done == 1 or is_best:
+                best, best_metrics = done, metrics
                 if not refit:
                     learner.keep(kept)
             if held_out:
                 self.job.watcher.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
 
-        if self.schedule.only_testing:
-            return best, best_metrics, "held-out rows"
-        if refit and (share or best < done):
-            self._afresh(spool, best)
-        elif not refit:
-            if best < done:
-                with self.job.watcher.changing():
-                    learner.go_back(kept)
-            if share:
-                self._pass(held_out, best, stage="held-out rows")
-        if not held_out:
-            return best, progressive, "each row before it was learnt, in the first pass"
-        return best, best_metrics, self.valid.source.name if self.valid else "held-out rows"
+        def finish() -> None:
+            if refit and (share or best < done):
+                self._afresh(spool, best)
+            elif not refit:
+                if best < done:
+                    with self.job.watcher.changing():
+                        learner.go_back(kept)
+                if share:
+                    self._pass(held_out, best, stage="held-out rows")
+
+        tested_on = self.valid.source.name if self.valid else "held-out rows"
+        if not held_out and not self.schedule.only_testing:
+            best_metrics = progressive
+            tested_on = "each row before it was learnt, in the first pass"
+        return Tried(_summary(self.examples, best, best_metrics, tested_on), finish)
 
     def _trials(
         self, spool: Spool, held: float, tested_on: Spool
-    ) -> Iterator[tuple[int, float, Metrics]]:
-        """Go on from a first pass while the loss falls. Gives each test's passes and results."""
-        done, least, misses = 1, math.inf, 0
+    ) -> Iterator[tuple[int, bool, float, Metrics]]:
+        """Go on from a first pass while the loss falls.
+
+        Gives each test's passes, whether it is the best so far, its loss and its metrics.
+        """
+        done, stopping = 1, stopping_for(spool.n_bytes)
         for passes in passes_to_test(spool.n_bytes, self.learner.most_passes):
             for number in range(done + 1, passes + 1):
                 self._pass(spool, number, held)
             done = passes
             loss, metrics = self._test(tested_on)
-            yield passes, loss, metrics
-            misses = 0 if loss < least - MIN_GAIN * abs(loss) else misses + 1
-            least = min(least, loss)
-            if misses > 2 * (spool.n_bytes <= SMALL_BYTES):
+            yield passes, stopping.record(loss), loss, metrics
+            if stopping.should_stop:
                 break
 
-    def _cross_validated(self, spool: Spool) -> tuple[int, Metrics, str]:
+    def _cross_validated(self, spool: Spool) -> Tried:
         """Hold out every row once, and take the passes that do best over all folds."""
         batches, folds = list(self._batches(spool, self.schedule.seed)), []
         for fold in range(FOLDS):
@@ -210,7 +222,7 @@ class _Run:
             folds.append(
                 {
                     passes: (loss, [(b, self.learner.predict(b)) for b in self._batches(held_out)])
-                    for passes, loss, _ in self._trials(learnt, 0, held_out)
+                    for passes, _, loss, _ in self._trials(learnt, 0, held_out)
                 }
             )
         # A fold that stopped early counts as it then stood.
@@ -223,9 +235,8 @@ class _Run:
         for _, answers in results[best]:
             for batch, predictions in answers:
                 _record(self.learner, metrics, batch, predictions)
-        if not self.schedule.only_testing:
-            self._afresh(spool, best)
-        return best, metrics, "held-out rows"
+        summary = _summary(self.examples, best, metrics, "held-out rows")
+        return Tried(summary, lambda: self._afresh(spool, best))
 
     def _afresh(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
         with self.job.watcher.changing():
@@ -262,6 +273,8 @@ class _Run:
         for batch in self._batches(spool):
             predictions = self.learner.predict(batch)
             totals += self.learner.loss(batch, predictions)
+            if self.on_test:
+                self.on_test(batch, predictions)
             _record(self.learner, metrics, batch, predictions)
         return totals[0] / (totals[1] or 1), metrics
 
@@ -294,6 +307,20 @@ def _record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Float
         known = ~unknown & (rows["held_out"] == 0)
         labels, predictions, weights = labels[known], predictions[known], weights[known]
     metrics.update(learner.truth(labels), predictions, weights)
+
+
+def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
+    figures = None if math.isnan(metrics.loss) else metrics.report()
+    return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
+
+
+def held_share(n_rows: int) -> float:
+    return min(HELD_SHARE, MOST_HELD_ROWS / max(n_rows, 1))
+
+
+def stopping_for(n_bytes: int) -> EarlyStopping:
+    """Small data is noisy and its passes are cheap, so it gets more chances."""
+    return EarlyStopping(3 if n_bytes <= SMALL_BYTES else 1, MIN_GAIN)
 
 
 def passes_to_test(n_bytes: int, most: int) -> Iterator[int]:

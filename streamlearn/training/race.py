@@ -17,7 +17,7 @@ from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.training.job import Job, Progress
-from streamlearn.training.loop import MIN_GAIN, MOST_HELD_ROWS, SMALL_BYTES, Learner, passes_to_test
+from streamlearn.training.loop import MOST_HELD_ROWS, Learner, passes_to_test, stopping_for
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
@@ -119,7 +119,7 @@ class Race:
     def _heat(self, learners: list[Learner], split: Split, budget: Budget) -> list[Result]:
         """As `train` does, test after 1, 2, 3, 4, 6, ... passes, and count the best."""
         results = [Result([np.full(1, math.inf)], [np.ones(1)]) for _ in learners]
-        running, misses = dict(enumerate(learners)), [0] * len(learners)
+        running, stops = dict(enumerate(learners)), [stopping_for(self.n_bytes) for _ in learners]
         most_rows, most_passes = learners[0].batch_rows, learners[0].most_passes
         n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MOST_HELD_ROWS / len(self.splits))
         rows = done = 0
@@ -132,12 +132,11 @@ class Race:
             tests = _batches([split.tested], self.seed, most_rows, n_tested)
             for k, (losses, weights) in self._tested(running, tests).items():
                 result, loss = results[k], _mean(losses, weights)
-                misses[k] = 0 if loss < result.loss - MIN_GAIN * abs(loss) else misses[k] + 1
-                if loss < result.loss:
+                if stops[k].record(loss):
                     result.losses, result.weights = [losses], [weights]
                 result.curve.append((rows, loss))
                 result.rows = rows
-                if misses[k] > 2 * (self.n_bytes <= SMALL_BYTES):
+                if stops[k].should_stop:
                     del running[k]
             if not running or rows >= budget.rows:
                 break

@@ -15,7 +15,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import linear_fit
 from streamlearn.models.declared import as_names
-from streamlearn.models.linear_base import LinearModel, matrix_state
+from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.tuning import candidates
@@ -64,9 +64,7 @@ def search(
         raise DataError(f"{source.name}: the winner needs the rows again; save them in a file")
 
     def new_state(params: Params) -> LinearState:
-        if model._width:
-            return matrix_state(params, classify, source, job, model._width)
-        return linear_fit.new_state(params, classify, source, job)
+        return model._new_state(params, source, job)
 
     base = new_state(params)
     if grid is not None:
