@@ -144,6 +144,9 @@ class Sample:
         found = [block.table.codes(index, block.rows) for block, index in self._holders(name)]
         return sum(len(firsts) for _, firsts in found) / sum(int((c >= 0).sum()) for c, _ in found)
 
+    def is_text(self, name: str) -> bool:
+        return any(block.table.is_text(index) for block, index in self._holders(name))
+
     def style(self, name: str) -> Style:
         block, index = self._holders(name)[0]
         return block.header.styles[index]
@@ -208,6 +211,9 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     cells = sample.strings(name)
     if _are_dates(cells):
         return "date"
+    if all(cell.lower().lstrip("+-") in ("inf", "infinity") for cell in cells):
+        # As a category, it would take the numbers that follow for names.
+        return "mixed" if sample.is_text(name) else "numeric"
     if _are_quantities(sample, name, fitting, len(present)):
         return _numeric_or_mixed(sample, name)
     if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):

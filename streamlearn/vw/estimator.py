@@ -80,10 +80,11 @@ class VWModel(Estimator):
         return self._model
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
-        return self._started().saved()
+        return self._model.saved() if self._model else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
-        self._use(Model.restored(file, {}))
+        if state is not None:
+            self._use(Model.restored(file, {}))
 
     def export_vw(self, path: StrPath) -> None:
         """Write the model in the format that Vowpal Wabbit loads."""
@@ -105,11 +106,15 @@ class VWModel(Estimator):
     def partial_fit(self, lines: Lines) -> Self:
         """Learn the labelled lines in order. If one is bad, those before it stay learnt."""
         with self._guard.changing():
-            if not self._model:
+            if is_blank := not self._model:
                 self._use(Model.untrained(_model_flags(self.flags)))
             learner, n_lines = self._started().engine.learner, 0
-            for answers in self._answers(lines, learning=True):
-                n_lines = answers.scores.batch.lines_before + answers.scores.batch.n_lines
+            try:
+                for answers in self._answers(lines, learning=True):
+                    n_lines = answers.scores.batch.lines_before + answers.scores.batch.n_lines
+                    is_blank &= not answers.scores.n_done
+            finally:
+                self._model = None if is_blank else self._model
             learner.turns += n_lines
         return self
 
@@ -152,9 +157,9 @@ class VWModel(Estimator):
         try:
             for batch in _batches(reader, lines):
                 for answers in self._predictor.answers(batch, learning):
+                    yield answers
                     if answers.error:
                         raise answers.error
-                    yield answers
         except BadRowError as error:  # without its advice, which is about flags
             raise BadRowError(str(error).splitlines()[0]) from None
 

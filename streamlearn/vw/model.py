@@ -73,7 +73,8 @@ class Model:
         """The model in `file`, going on with its own flags except where others are `given`."""
         if file.kind != KIND:
             raise file.error("`streamlearn vw` did not make it; use `streamlearn predict`")
-        state = file.meta["state"]
+        if (state := file.meta["state"]) is None:
+            raise file.error("it has learnt nothing")
         if not state["resumable"]:
             return cls._from_weights(file, given, scoring_only)
         engine = Engine.restored(state["engine"], file, scoring_only)
