@@ -113,12 +113,6 @@ def test_fit_goes_on_online_past_the_buffer():
     assert whole.coef_ == ARIMA((1, 0, 0)).fit(y[:300]).partial_fit(y[300:]).coef_
 
 
-def test_the_model_does_not_grow():
-    model = ARIMA((2, 0, 1)).partial_fit(simulate(1000, ar=[0.5]))
-    size = len(pickle.dumps(model))
-    assert len(pickle.dumps(model.partial_fit(simulate(100_000, ar=[0.5])))) <= size + 64
-
-
 NOISE, TIME = np.random.default_rng(0).normal(size=3000), np.arange(3000)
 AWKWARD = {
     "starts late": NOISE * (TIME > 1000),

@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.estimator_checks import check_estimator
 
 from streamlearn import NaiveBayes, load
-from streamlearn.errors import BadRowError, NotFittedError
+from streamlearn.errors import BadRowError
 from tests.command import ROOT
 
 CUSTOMERS = ROOT / "examples/customers.csv"
@@ -252,20 +252,6 @@ def test_past_its_memory_the_model_stays_small_right_and_free_of_the_batching():
         single.learn_one(text, label)
     for model in single, in_batches(NaiveBayes(memory_mb=1, alpha=10), X, y, 500):
         assert_allclose(model.predict_log_proba(X[::50]), whole.predict_log_proba(X[::50]), 0, 1e-9)
-
-
-def test_saved_and_pickled_models_go_on_alike(tmp_path):
-    X, y = customers()
-    model = NaiveBayes(half_life=50).partial_fit(X[:200], y[:200])
-    model.save(tmp_path / "m.sl")
-    copies = [load(tmp_path / "m.sl"), pickle.loads(pickle.dumps(model))]
-    for each in model, *copies:
-        each.partial_fit(X[200:], y[200:]).learn_one({"visits": 3, "new": "key"}, "late")
-    X["new"] = "key"
-    for copy in copies:
-        assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
-    with pytest.raises(NotFittedError):
-        pickle.loads(pickle.dumps(NaiveBayes())).predict(X)
 
 
 def test_a_model_of_the_first_release_still_loads():

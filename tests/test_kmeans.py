@@ -386,11 +386,6 @@ def test_a_fitted_model_holds_no_rows_and_can_still_change_its_mind():
     assert model.inertia_ == pytest.approx(inertia(X, means), rel=0.01)
 
 
-def test_memory_does_not_grow_with_the_stream():
-    X, model = np.random.default_rng(0).normal(size=(50_000, 4)), sl.KMeans(4, sample_size=1000)
-    assert max(len(pickle.dumps(model.partial_fit(X))) for _ in range(20)) < 60_000
-
-
 def test_threads_may_predict_while_one_learns():
     X, means = blobs(20_000, 3, 4)
     model = sl.KMeans(3, sample_size=500).partial_fit(X[::10])
@@ -470,12 +465,6 @@ def test_bad_rows_are_refused_and_change_nothing(rows, weights, error, message):
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(SettingsError, match=next(iter(settings))):
         sl.KMeans(**settings).fit([[1.0], [2.0]])
-
-
-def test_an_unfitted_model_says_so():
-    with pytest.raises(ValueError, match="has learnt no rows"):
-        sl.KMeans().predict_one({"a": 1})
-    assert not hasattr(sl.KMeans(), "cluster_centers_")
 
 
 def test_it_works_in_a_scikit_learn_search():

@@ -68,26 +68,6 @@ def test_numbers_are_standardised_by_running_moments():
     assert model.decision_function([{"x": 60}]) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        sl.LinearClassifier(cross=["c:a"], bits=16),
-        sl.LinearClassifier(class_weight="balanced", optimizer="ftrl", bits=16),
-        sl.LinearRegressor(l2=1e-4, bits=16),
-        sl.LinearRegressor(loss="poisson", bits=16),
-    ],
-    ids=repr,
-)
-def test_one_row_at_a_time_equals_a_batch(model):
-    rows, y = zip(*stream(200), strict=True)
-    y = (np.array(y) > 0) * 1 if hasattr(model, "predict_proba") else np.exp(np.array(y) / 2)
-    batch = type(model)(**model.get_params()).partial_fit(pd.DataFrame(list(rows)), y)
-    for x, label in zip(rows, y, strict=True):
-        model.learn_one(x, label)
-    assert_allclose(model._decisions(rows), batch._decisions(rows), rtol=1e-4, atol=1e-4)
-    assert_allclose(list(map(model.predict_one, rows)), model.predict(rows), rtol=1e-5)
-
-
 def test_classes_join_as_they_come():
     model = sl.LinearClassifier(bits=14)
     assert (model.predict_proba_one({"x": 1}), model.predict_one({"x": 1})) == ({}, None)

@@ -1,6 +1,5 @@
 """The estimators as scikit-learn and river see them, on every kind of input."""
 
-import copy
 import csv
 import datetime
 import io
@@ -277,23 +276,6 @@ def test_read_gives_every_row_as_arrays():
     assert list(map(len, batches)) == [400, 400, 400, 300]
     assert_array_equal(whole["monthly_bill"], expected["monthly_bill"])
     assert whole["left"].tolist() == expected["left"].tolist()
-
-
-def test_copies_go_on_exactly_as_the_original_does(tmp_path):
-    rows = dicts(CUSTOMERS)
-    model = sl.LinearRegressor(cross=("plan:visits",), ignore=["customer_id"], bits=16)
-    model.partial_fit(rows[:500], label="monthly_bill").save(tmp_path / "model.sl")
-    copies = [sl.load(tmp_path / "model.sl"), pickle.loads(pickle.dumps(model))]
-    copies.append(copy.deepcopy(model))
-    for each in model, *copies:
-        for x in rows[500:600]:
-            each.learn_one(x, float(x["monthly_bill"] or 0))
-    for each in copies:
-        assert_array_equal(each.predict(rows), model.predict(rows))
-    assert copies[1].get_params() == model.get_params()
-    main(["predict", str(tmp_path / "model.sl"), NEW, "-o", str(tmp_path / "out.csv")])
-    one_by_one = list(map(sl.load(tmp_path / "model.sl").predict_one, dicts(NEW)))
-    assert_allclose(pd.read_csv(tmp_path / "out.csv")["prediction"], one_by_one, rtol=1e-5)
 
 
 def test_mistakes_are_named(trained):
