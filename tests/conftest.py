@@ -17,3 +17,12 @@ def shared():
 def in_tmp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """A client of two one-thread worker processes on loopback. One that dies is replaced."""
+    from tests.cluster import local_cluster
+
+    with local_cluster(2, tmp_path_factory.mktemp("workers")) as client:
+        yield client

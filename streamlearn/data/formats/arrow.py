@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streamlearn._core.table import Table
 from streamlearn.data.block import Block, Header
-from streamlearn.data.formats.part import thinned
+from streamlearn.data.formats.part import Span, thinned
 from streamlearn.data.locations import Location
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.styles import settle_styles
@@ -135,14 +135,27 @@ class Parquet:
         )
         return batches
 
-    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+    def span(self, low: float, high: float, start: int | None = None) -> Span:
+        """The rows between two shares of the file."""
         with self._opened() as file:
-            done, total = 0, file.metadata.num_rows
-            for batch in self._batches(file, max_rows=max_rows):
-                if self._header is None:
-                    self._settled(batch)
-                yield partial(self._block, batch, done, (done + len(batch)) / total)
-                done += len(batch)
+            return Span(*(round(share * file.metadata.num_rows) for share in (low, high)))
+
+    def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
+        with self._opened() as file:
+            if self._header is None and (head := next(self._batches(file, None, max_rows), None)):
+                self.sample_of(head)
+            sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
+            tops = np.cumsum([0, *sizes])
+            start, end = span[:2] if span else (0, int(tops[-1]))
+            groups = np.flatnonzero((tops[:-1] < end) & (tops[1:] > start)).tolist()
+            done = int(tops[groups[0]]) if groups else end
+            for batch in self._batches(file, groups, max_rows) if groups else ():
+                first, last = max(done, start), min(done + len(batch), end)
+                if first < last:
+                    rows = batch.slice(first - done, last - first)
+                    yield partial(self._block, rows, first, (last - start) / (end - start))
+                if (done := done + len(batch)) >= end:
+                    break
 
     def _block(self, batch: Any, first_row: int, progress: float) -> Block:
         block = arrow_block(batch, self.name, self._header)
@@ -151,6 +164,10 @@ class Parquet:
         return block
 
     def sample(self, budget: int) -> Block:
+        return self.sample_of(self.drawn(budget))
+
+    def drawn(self, budget: int) -> Any:
+        """The rows of a sample, in a form that can be sent to another process."""
         with self._opened() as file:
             count = file.num_row_groups
             if count < SAMPLED_GROUPS // 4 or file.metadata.num_rows < SPANNED_ROWS:
@@ -160,9 +177,9 @@ class Parquet:
                 batches = (next(self._batches(file, [group]), None) for group in spread)
             kept = thinned(filter(None, batches), 2 * budget, _size, _shortened)
             kept = kept or [pa.RecordBatch.from_pylist([], file.schema_arrow)]
-            return self._settled(pa.concat_batches(kept))
+            return pa.concat_batches(kept)
 
-    def _settled(self, batch: Any) -> Block:
+    def sample_of(self, batch: Any) -> Block:
         block = arrow_block(batch, self.name)
         settle_styles(block, self._options)
         self._header = block.header

@@ -101,6 +101,18 @@ class Text:
         """All of the text, cut anywhere."""
         return self._converted(self._arrivals or self._read(CHUNK_BYTES))
 
+    def between(self, start: int, end: int) -> Iterator[bytes]:
+        """Those bytes of a plain file, cut anywhere."""
+        with self.location.open() as file:
+            file.seek(start)
+            for at in range(start, end, CHUNK_BYTES):
+                if len(data := file.read(size := min(CHUNK_BYTES, end - at))) < size:
+                    raise DataError(
+                        f"{self.location.name}: the file shrank while it was being read; run again"
+                    )
+                self.progress = (at + size - start) / (end - start)
+                yield data
+
     def checked(self, text: bytes, first_line: int) -> bytes:
         """Whole lines from `chunks`. The start of a file cannot vouch for the rest of it."""
         if text.isascii():

@@ -15,6 +15,7 @@ from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import DataError
 
 MAX_KEYS = 2_000  # every row has room for every key
+_VW_READER = TextReader(TextOptions(skip_bad_rows=True))
 
 
 class JsonLines(TextPart):
@@ -82,18 +83,17 @@ class VwText(TextPart):
         super().__init__(text, options)
         roles = ["label", "weight", "tag"]
         self.header = Header(roles, kinds={role: role for role in roles})
-        self._reader = TextReader(TextOptions(skip_bad_rows=True))
 
     def _split(self, text: bytes) -> Grid:
         return split_vw(text)
 
     def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
         block = super()._grid_block(grid, first_line, skip_bad_rows)
-        parsed = self._reader.parse(memoryview(grid.features))
+        parsed = _VW_READER.parse(memoryview(grid.features))
         block.batch, block.text = parsed.batch, grid.features
         if parsed.report["status"]:
             unparsed = ~np.isin(block.lines[block.rows], rows_of(parsed.batch)["line"])
-            cause = self._reader.cause(parsed)
+            cause = _VW_READER.cause(parsed)
             block.reject(unparsed, lambda _: cause)
         return block
 

@@ -1,7 +1,7 @@
 """What a source needs from each of its files."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from streamlearn.data.block import Block
 
@@ -19,6 +19,15 @@ class Part(Protocol):
 
     def sample(self, budget: int) -> Block:
         """About `budget` bytes of rows from all over a file, or from the start of a stream."""
+
+
+class Span(NamedTuple):
+    """Whole rows of a file: bytes of text, or row numbers of Parquet."""
+
+    start: int
+    end: int
+    n_lines: int = 0
+    first_line: int = 0  # counted from the file's first row
 
 
 class OrderNeededError(Exception):

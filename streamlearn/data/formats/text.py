@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,13 @@ from streamlearn.data.formats.decoding import (
     Text,
     row_too_long,
 )
-from streamlearn.data.formats.part import SAMPLE_BYTES, SAMPLE_PLACES, OrderNeededError, thinned
+from streamlearn.data.formats.part import (
+    SAMPLE_BYTES,
+    SAMPLE_PLACES,
+    OrderNeededError,
+    Span,
+    thinned,
+)
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.stretches import Draw, draws
 from streamlearn.data.styles import settle_styles
@@ -51,18 +58,50 @@ class TextPart:
         """The size of the whole rows at the start of `text`."""
         return text.rfind(b"\n") + 1
 
-    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+    def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
         if not self._settled:
             start = self._rows_of(self._text.start(HEAD_BYTES))
             if settle_styles(self._block(start), self._options, self.separator) and self.size:
                 self.sample(SAMPLE_BYTES)
         max_rows = min(max_rows, MAX_CELLS // (len(self.header.names) or 1))
-        for line, n_lines, text in self._rows(self._text.chunks()):
+        chunks = self._text.between(span.start, span.end) if span else self._text.chunks()
+        for line, n_lines, text in self._rows(chunks, span.first_line if span else None):
             size = len(text) * max_rows // (n_lines + 1) + 1
             while len(first := self._shortened(text, size)) < len(text):
                 yield partial(self._checked_block, first, line, self._text.progress)
                 line, text = line + count_lines(first), text[len(first) :]
             yield partial(self._checked_block, text, line, self._text.progress)
+
+    def span(self, low: float, high: float, start: int | None = None) -> Span | None:
+        """The rows that end between two shares of the file; None if it cannot be split.
+
+        Only a pass from the top can tell whether a line starts a row or lies within quotes. So
+        unless `start` is given, it is a guess, which the span before must confirm by ending there.
+        """
+        if not (self._text.is_plain and self.size):
+            return None
+        with self._text.location.open() as file:
+            top = self._top(file)
+            first, end = (max(round(share * self.size), top) for share in (low, high))
+            if start is None:  # rows fall into step soon, wherever the reading starts
+                file.seek(back := max(first - HEAD_BYTES, top))
+                text = file.read(first - back)
+                skipped = text.find(b"\n") + 1 if back > top else 0
+                start = back + skipped + self._cut(text[skipped:])
+        size, n_lines, rest = 0, 0, b""
+        for chunk in self._text.between(start, end) if high < 1 else ():
+            text = rest + chunk
+            whole = self._cut(text)
+            size, rest = size + whole, text[whole:]
+            n_lines += count_lines(memoryview(text)[:whole])
+            if len(rest) > MAX_ROW_BYTES:  # the pass over the rows will say where
+                return Span(start, self.size)
+        return Span(start, start + size if high < 1 else self.size, n_lines)
+
+    def _top(self, file: BinaryIO) -> int:
+        """The offset of the first row, in a plain file that has just been opened."""
+        start = sum(len(file.readline()) for _ in range(self.skipped_lines))
+        return start or len(codecs.BOM_UTF8) * file.read(3).startswith(codecs.BOM_UTF8)
 
     @property
     def can_seek(self) -> bool:
@@ -77,9 +116,7 @@ class TextPart:
         """
         # Not closed here: other threads may still be reading it.
         file = open(self.name, "rb")  # noqa: SIM115
-        start = sum(len(file.readline()) for _ in range(self.skipped_lines))
-        start = start or len(codecs.BOM_UTF8) * file.read(3).startswith(codecs.BOM_UTF8)
-        head, end = self._text.start(HEAD_BYTES), self.size or 0
+        start, head, end = self._top(file), self._text.start(HEAD_BYTES), self.size or 0
         max_rows = min(max_rows, MAX_CELLS // len(self.header.names))
         block_bytes = min(CHUNK_BYTES, max_rows * len(head) // (count_lines(head) + 1))
         length = max(block_bytes // STRETCHES, 256)
@@ -103,6 +140,10 @@ class TextPart:
         return True
 
     def sample(self, budget: int) -> Block:
+        return self.sample_of(self.drawn(budget))
+
+    def drawn(self, budget: int) -> bytes:
+        """The rows of a sample, in a form that can be sent to another process."""
         if self.size is None:
             pieces = [self._rows_of(self._text.start(budget, SAMPLE_PATIENCE))]
         elif self.can_seek:
@@ -113,7 +154,10 @@ class TextPart:
         for index, piece in enumerate(pieces):
             with suppress(DataError):  # the pass over all rows will say where
                 pieces[index] = self._text.checked(piece, 0)
-        block = self._sample_block(b"".join(pieces))
+        return b"".join(pieces)
+
+    def sample_of(self, drawn: bytes) -> Block:
+        block = self._sample_block(drawn)
         settle_styles(block, self._options, self.separator)
         self._settled = True
         return block
@@ -141,9 +185,15 @@ class TextPart:
     def _rows_of(self, start: bytes) -> bytes:
         return b"".join(text for *_, text in self._rows([start]))
 
-    def _rows(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
-        """Cut the text anew, at the ends of rows. Gives first lines, counts of lines, and texts."""
-        rest, line, to_skip = b"", self.skipped_lines, self.skipped_lines
+    def _rows(
+        self, chunks: Iterable[bytes], below: int | None = None
+    ) -> Iterator[tuple[int, int, bytes]]:
+        """Cut the text anew, at the ends of rows. Gives first lines, counts of lines, and texts.
+
+        It is the file from its start, or from `below` lines under the top of the first row.
+        """
+        rest, line = b"", self.skipped_lines + (below or 0)
+        to_skip = self.skipped_lines if below is None else 0
         for chunk in chunks:
             while to_skip and chunk:
                 _, newline, chunk = chunk.partition(b"\n")

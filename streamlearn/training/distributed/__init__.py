@@ -1,0 +1,19 @@
+"""Work on a Dask cluster. Only `crew`, `tasks` and `frames` talk to Dask."""
+
+from typing import Any
+
+from streamlearn.errors import SettingsError
+
+
+def connect(address: str) -> Any:
+    """A client of the scheduler at `address`. Close it afterwards."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise SettingsError("--scheduler needs Dask: pip install 'streamlearn[dask]'") from None
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SettingsError(
+            f"--scheduler {address}: cannot reach a Dask scheduler there ({error})"
+        ) from None

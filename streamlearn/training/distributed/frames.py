@@ -1,0 +1,124 @@
+"""A Dask DataFrame as shards. Dask holds its partitions, and a shard fetches one at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import get_worker
+from distributed.utils import sync
+from distributed.utils_comm import gather_from_workers
+
+from streamlearn.data.block import Block
+from streamlearn.data.held import held
+from streamlearn.data.inputs import BLOCK_CELLS, SAMPLE_CELLS, Chunk, Known, MemorySource
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.schema import Field, Schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError
+from streamlearn.training.distributed.crew import result_of
+from streamlearn.training.distributed.source import ClusterSource
+from streamlearn.training.distributed.tasks import LostError
+
+
+class Frames(ClusterSource):
+    def __init__(self, client: Any, frame: Any, options: ReadOptions, n_shards: int | None) -> None:
+        super().__init__(client, options, n_shards)
+        self.names, self._n_shards = ["X"], n_shards or self.n_threads
+        self._partitions, self._width = client.compute(frame.to_delayed()), len(frame.columns)
+        self._tops = np.cumsum([0, *self._lengths()]).tolist()
+        self._styled: Schema | None = None
+        if not self._tops[-1]:
+            raise DataError("X: it holds no rows")
+
+    def _each(self) -> Iterator[tuple[Any, int, int]]:
+        """The partitions that have rows, each with its first row and its end."""
+        each = zip(self._partitions, self._tops, self._tops[1:], strict=False)
+        return ((partition, top, end) for partition, top, end in each if end > top)
+
+    def _shards(self) -> list[Source]:
+        parts = defaultdict(list)
+        for partition, top, end in self._each():
+            part = _Partition(partition.key, top, end - top, self.options, self._styled)
+            parts[(top + end) * self._n_shards // (2 * self._tops[-1])].append(part)
+        sources = [Source(own, self.options) for own in parts.values()]
+        for source in sources:
+            source.name = self.name
+        return sources
+
+    def _recover(self) -> None:
+        self._lengths()
+
+    def _lengths(self) -> list[int]:
+        return list(self.client.gather(self.client.map(len, self._partitions, pure=False)))
+
+    @cached_property
+    def _draws(self) -> list[Any]:
+        n_rows = self._tops[-1]
+        most = SAMPLE_CELLS // BLOCK_CELLS * max(BLOCK_CELLS // max(self._width, 1), 1)
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
+        return [
+            self._submit(_taken, partition, rows[slice(*rows.searchsorted([top, end]))] - top)
+            for partition, top, end in self._each()
+        ]
+
+    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
+        call = partial(_on_sample, function, args, self.options)
+        result, self._styled = result_of(self._submit(call, *self._draws))
+        return result
+
+
+def _taken(frame: Any, rows: Any) -> Any:
+    return frame.iloc[rows]
+
+
+def _on_sample(
+    function: Callable[..., Any], args: Any, options: ReadOptions, *draws: Any
+) -> tuple[Any, Schema]:
+    source = MemorySource(Chunk(held(pd.concat(draws)), {}), options, Known())
+    header = source.sample().header
+    fields = (
+        Field(name, "ignored", unit=style.unit, date_order=style.date_order)
+        for name, style in zip(header.names, header.styles, strict=True)
+    )
+    return function(source, *args), Schema(tuple(fields))
+
+
+@dataclass(frozen=True)
+class _Partition:
+    key: Any
+    top: int
+    size: int
+    options: ReadOptions
+    styled: Schema | None  # with the units and the orders of dates that the sample showed
+    name: str = "X"
+
+    def _source(self) -> MemorySource:
+        worker = get_worker()
+        rows = held(sync(worker.loop, _fetched, worker, self.key))
+        return MemorySource(Chunk(rows, {}), self.options, Known(self.styled))
+
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        def placed(make: Callable[[], Block]) -> Block:
+            block = make()
+            block.first_line += self.top
+            return block
+
+        return (partial(placed, make) for make in self._source().part.pieces(max_rows))
+
+    def sample(self, budget: int) -> Block:
+        return self._source().sample().blocks[0]
+
+
+async def _fetched(worker: Any, key: Any) -> Any:
+    """As the arguments of one task, all of a shard's partitions would have to fit in memory."""
+    if key in worker.data:
+        return worker.data[key]
+    holders = await worker.scheduler.who_has(keys=[key])
+    found = (await gather_from_workers(holders, worker.rpc))[0]
+    if key not in found:
+        raise LostError
+    return found[key]

@@ -1,0 +1,178 @@
+"""Files or a Dask DataFrame as shards on a cluster. No row passes through the client."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+from streamlearn.data import shards
+from streamlearn.data.block import Block
+from streamlearn.data.formats.part import SAMPLE_BYTES
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.shards import FilePart
+from streamlearn.data.source import SAMPLED_PARTS, Source
+from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.training.distributed.crew import Crew, result_of, threads_of
+from streamlearn.training.distributed.tasks import guarded
+
+FEWEST_SHARD_BYTES, MOST_SHARDS = 1 << 20, 100_000
+
+
+class Skipped(NamedTuple):
+    """What a shard's latest pass left out."""
+
+    rows: int
+    first: BadRowError | None
+    unknown_keys: set[str]
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        return cls(source.n_skipped, source.first_skipped, source.unknown_keys)
+
+
+class ClusterSource:
+    """What a `Source` is to one machine. Use it in `with`, which removes the workers' caches."""
+
+    is_stream = False
+    names: list[str]
+
+    def __init__(self, client: Any, options: ReadOptions, n_shards: int | None) -> None:
+        if not hasattr(client, "scatter") or client.asynchronous:
+            raise SettingsError("client must be a distributed.Client that is not asynchronous")
+        if n_shards is not None and not (isinstance(n_shards, int) and 0 < n_shards <= MOST_SHARDS):
+            raise SettingsError(f"shards must be a whole number from 1 to {MOST_SHARDS:,}")
+        # Each thread of a worker has shards of its own.
+        self.client, self.options = client, replace(options, threads=options.threads or 1)
+        self.n_threads = sum(threads_of(client).values())
+        self.n_skipped = 0
+        self.first_skipped: BadRowError | None = None
+        self.unknown_keys: set[str] = set()
+
+    @property
+    def name(self) -> str:
+        return self.names[0] + (" and others" if len(self.names) > 1 else "")
+
+    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(source, *args)` on a worker. That source has the name of this one, and the
+        sample that one machine would draw. Call this before `crew`, if at all."""
+        raise NotImplementedError
+
+    def _shards(self) -> list[Source]:
+        raise NotImplementedError
+
+    def _recover(self) -> None:
+        """Wait until the rows can be read again, after the loss of a worker."""
+
+    @cached_property
+    def crew(self) -> Crew:
+        """It has the shards, which hold each row once, and in order."""
+        return Crew(self.client, self._shards(), self._recover)
+
+    def count_skipped(self, each: Sequence[Skipped]) -> None:
+        self.n_skipped = sum(skipped.rows for skipped in each)
+        self.first_skipped = next((skipped.first for skipped in each if skipped.first), None)
+        self.unknown_keys = set().union(*(skipped.unknown_keys for skipped in each))
+
+    def _submit(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self.client.submit(partial(guarded, function), *args, pure=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "crew" in vars(self):
+            self.crew.close()
+
+
+def cluster_source(
+    client: Any,
+    X: Any,
+    options: ReadOptions | None = None,
+    expected: Sequence[str] = (),
+    n_shards: int | None = None,
+) -> ClusterSource:
+    """X is a Dask DataFrame, or paths, folders, globs and URIs. By default, each thread of the
+    cluster gets a shard. A file that cannot be split may leave fewer."""
+    if hasattr(type(X), "to_delayed") and hasattr(type(X), "columns"):
+        from streamlearn.training.distributed.frames import Frames
+
+        return Frames(client, X, options or ReadOptions(), n_shards)
+    names = [shards.absolute(one) for one in (X if isinstance(X, list | tuple) else [X])]
+    return _Files(client, names, options or ReadOptions(), expected, n_shards)
+
+
+class _Files(ClusterSource):
+    def __init__(
+        self,
+        client: Any,
+        names: list[str],
+        options: ReadOptions,
+        expected: Sequence[str],
+        n_shards: int | None,
+    ) -> None:
+        super().__init__(client, options, n_shards)
+        found = result_of(self._submit(partial(shards.listed_files, names)))
+        self._files = [FilePart(location, self.options, tuple(expected)) for location in found]
+        self.names = [file.name for file in self._files]
+        sizes = [file.size or 0 for file in self._files]
+        count = n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
+        self._plan = shards.planned(sizes, count)
+        # These run while the sample is drawn.
+        self._scans = [
+            [self._scan(file, cut) for cut in cuts] if len(cuts) > 1 else []
+            for file, cuts in zip(self._files, self._plan, strict=True)
+        ]
+
+    def _scan(self, file: FilePart, cut: shards.Cut, start: int | None = None) -> Any:
+        return self._submit(partial(shards.scanned, file, cut, start))
+
+    def _shards(self) -> list[Source]:
+        parts = defaultdict(list)
+        for file, cuts, scans in zip(self._files, self._plan, self._scans, strict=True):
+            spans = list(map(result_of, scans)) or [None]
+            again = partial(self._scan_again, file)
+            for shard, span in shards.joined(cuts, spans, again):
+                parts[shard].append(replace(file, span=span))
+        return [Source(own, self.options) for own in parts.values() or [self._files]]
+
+    def _scan_again(self, file: FilePart, cut: shards.Cut, start: int) -> Any:
+        return result_of(self._scan(file, cut, start))
+
+    @cached_property
+    def _draws(self) -> dict[int, Any]:
+        count = min(len(self._files), SAMPLED_PARTS)
+        chosen = [i * (len(self._files) - 1) // max(count - 1, 1) for i in range(count)]
+        budget = SAMPLE_BYTES // count
+        return {k: self._submit(partial(_Drawn, self._files[k], budget)) for k in chosen}
+
+    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
+        call = partial(_on_sample, function, args, self.name, self.options)
+        result, settled = result_of(self._submit(call, *self._draws.values()))
+        for index, part in zip(self._draws, settled, strict=True):
+            self._files[index] = replace(self._files[index], settled=part)
+        return result
+
+
+class _Drawn:
+    """A file's share of the sample, as a `Part`."""
+
+    def __init__(self, file: FilePart, budget: int) -> None:
+        self.name, self.size, self.part = file.name, file.size, file.opened()
+        self._rows = self.part.drawn(budget)
+
+    def pieces(self, max_rows: int) -> Any:
+        return self.part.pieces(max_rows)
+
+    def sample(self, budget: int) -> Block:
+        block: Block = self.part.sample_of(self._rows)
+        return block
+
+
+def _on_sample(
+    function: Callable[..., Any], args: Any, name: str, options: ReadOptions, *draws: _Drawn
+) -> tuple[Any, list[Any]]:
+    source = Source(draws, options)
+    source.name = name
+    source.sample()
+    return function(source, *args), [draw.part for draw in draws]
