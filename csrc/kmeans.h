@@ -13,10 +13,7 @@
 
 #define SL_KMEANS_MAX_VALUE 1e100 /* so that weighted sums of squares stay finite */
 
-enum {
-    SL_KMEANS_STRIP = 16, /* centres that lie side by side in the panel */
-    SL_KMEANS_TILE = 48,  /* rows that are scored while a strip is in the cache */
-};
+enum { SL_KMEANS_STRIP = 16 }; /* centres that lie side by side in the panel */
 
 typedef enum { SL_POINTS_F32, SL_POINTS_F64, SL_POINTS_SPARSE } sl_points_form;
 
@@ -53,7 +50,7 @@ typedef struct {
     const sl_points *points;
     const int32_t *barred; /* NULL, or for each row a centre that it may not have, of two or more */
     int32_t *labels;
-    double *distances;
+    double *distances;    /* NULL if they are not wanted */
     size_t claimed, done; /* rows; both start at zero */
 } sl_labelling;
 

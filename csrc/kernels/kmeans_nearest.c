@@ -8,7 +8,10 @@
 #include "kmeans.h"
 #include "simd.h"
 
-enum { STRIP = SL_KMEANS_STRIP, TILE = SL_KMEANS_TILE, BLOCK = SL_LANES == 16 ? 8 : 6 };
+/* A tile of rows lies column by column, a row in each lane, and meets a block of centres at once.
+ */
+enum { VECTORS = 3, TILE = VECTORS * SL_LANES, BLOCK = SL_LANES == 16 ? 8 : 4 };
+enum { STRIP = SL_KMEANS_STRIP };
 
 #if defined(SL_TARGET_avx512)
 #define MULTIPLY_ADD _mm512_fmadd_ps
@@ -107,141 +110,184 @@ SL_KERNEL(void, sl_kmeans_index, (sl_centres * c, size_t j), (c, j)) {
 }
 
 SL_KERNEL(size_t, sl_kmeans_scratch_floats, (const sl_centres *c), (c)) {
-    return c->sparse ? c->padded_k : TILE * (c->padded_k + 2 * c->d);
+    return c->sparse ? c->padded_k : TILE * c->padded_k + (TILE + SL_LANES) * (c->d + 4);
 }
 
-/* Scores `rows` rows against `vectors` vectors of centres from j on, all in registers. */
-SL_INLINE void score_block(const sl_centres *c, size_t j, const float *x, float *scores,
-                           const int rows, const int vectors) {
+SL_INLINE float measured(const sl_centres *c, double value, size_t column) {
+    return (float)((value - c->origin[column]) * c->scale[column]);
+}
+
+/* Adds a column's term, -2 u x. For a missing x, it takes the column's share of |u|^2 out again. */
+SL_INLINE vfloat with_term(vfloat score, vfloat minus_2u, vfloat x, bool has_missing) {
+    return MULTIPLY_ADD(minus_2u, has_missing ? SL_SELECT(x == x, x, -0.25f * minus_2u) : x, score);
+}
+
+/* Lays n <= SL_LANES rows out in x[column][TILE], by way of `rows`. Returns their |x|^2. */
+SL_INLINE vfloat lay_out(const sl_centres *c, const sl_points *points, size_t first, size_t n,
+                         float *restrict rows, float *restrict x, sl_points_form form) {
     const size_t d = c->d;
-    const float *panel[2];
-    vfloat sums[BLOCK][2];
-    SL_UNROLL for (int v = 0; v < vectors; v++) {
-        panel[v] = panel_at(c, j + v * SL_LANES, 0);
-        SL_UNROLL for (int r = 0; r < rows; r++) sums[r][v] =
-            SL_AT(vfloat, c->bias + j + v * SL_LANES);
-    }
-    for (size_t i = 0; i < d; i++)
-        SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < vectors; v++)
-            sums[r][v] = MULTIPLY_ADD(SL_SPLAT(vfloat, x[r * d + i]),
-                                      SL_AT(vfloat, panel[v] + i * STRIP), sums[r][v]);
-    SL_UNROLL for (int r = 0; r < rows; r++) SL_UNROLL for (int v = 0; v < vectors; v++)
-        SL_AT(vfloat, scores + r * c->padded_k + j + v * SL_LANES) = sums[r][v];
-}
-
-SL_INLINE void score_strip(const sl_centres *c, size_t j, const float *x, float *scores, size_t n,
-                           const int vectors) {
-    size_t r = 0;
-    for (; r + BLOCK <= n; r += BLOCK)
-        score_block(c, j, x + r * c->d, scores + r * c->padded_k, BLOCK, vectors);
-    for (; r < n; r++) score_block(c, j, x + r * c->d, scores + r * c->padded_k, 1, vectors);
-}
-
-static void score_tile(const sl_centres *c, const float *x, float *scores, size_t n) {
-    size_t j = 0;
-    for (; j + SL_LANES < c->k; j += 2 * SL_LANES) score_strip(c, j, x, scores, n, 2);
-    if (j < c->k) score_strip(c, j, x, scores, n, 1);
-}
-
-/* A missing value is scored as zero, and its column's share of |u|^2 is taken out again. */
-static void score_with_gaps(const sl_centres *c, const float *x, float *filled, float *scores,
-                            size_t n) {
-    for (size_t i = 0; i < n * c->d; i++) filled[i] = x[i] == x[i] ? x[i] : 0;
-    score_tile(c, filled, scores, n);
     for (size_t r = 0; r < n; r++)
-        for (size_t i = 0; i < c->d; i++) {
-            if (x[r * c->d + i] == x[r * c->d + i]) continue;
-            for (size_t j = 0; j < c->k; j += SL_LANES) {
-                const vfloat u = SL_AT(vfloat, panel_at(c, j, i)) * 0.5f;
-                SL_AT(vfloat, scores + r * c->padded_k + j) -= u * u;
-            }
+#pragma omp simd
+        for (size_t i = 0; i < d; i++)
+            rows[r * d + i] = measured(c, sl_point_value(points, (first + r) * d + i, form), i);
+    if (n < SL_LANES) memset(rows + n * d, 0, (SL_LANES - n) * d * sizeof *rows);
+    vfloat squares = {0};
+    for (size_t i = 0; i < d; i += 4) {
+        sl_quad quads[SL_LANES];
+        vuint columns[4];
+        SL_UNROLL for (int r = 0; r < SL_LANES; r++) quads[r] = SL_AT(sl_quad, rows + r * d + i);
+        sl_from_quads(quads, columns);
+        SL_UNROLL for (size_t q = 0; q < 4; q++) {
+            const vfloat column = SL_AT(vfloat, x + (i + q) * TILE) = (vfloat)columns[q];
+            if (i + q < d) squares += HIGHER(column * column, (vfloat){0}); /* NaN becomes zero */
         }
+    }
+    return squares;
 }
 
-static void score_sparse(const sl_centres *c, const sl_points *points, size_t r, float *scores) {
+/* Fills scores[centre][TILE] for `count` centres from j on, all in registers. */
+SL_INLINE void score_block(const sl_centres *c, size_t j, const int count, const float *x,
+                           float *scores, bool has_missing) {
+    const float *panel = panel_at(c, j, 0);
+    vfloat sums[BLOCK][VECTORS];
+    SL_UNROLL for (int b = 0; b < count; b++) SL_UNROLL for (int v = 0; v < VECTORS; v++)
+        sums[b][v] = SL_SPLAT(vfloat, c->bias[j + b]);
+    for (size_t i = 0; i < c->d; i++)
+        SL_UNROLL for (int b = 0; b < count; b++) SL_UNROLL for (int v = 0; v < VECTORS; v++)
+            sums[b][v] = with_term(sums[b][v], SL_SPLAT(vfloat, panel[i * STRIP + b]),
+                                   SL_AT(vfloat, x + i * TILE + v * SL_LANES), has_missing);
+    SL_UNROLL for (int b = 0; b < count; b++) SL_UNROLL for (int v = 0; v < VECTORS; v++)
+        SL_AT(vfloat, scores + (j + b) * TILE + v * SL_LANES) = sums[b][v];
+}
+
+static void score_tile(const sl_centres *c, const float *x, float *scores, bool has_missing) {
+    for (size_t j = 0; j < c->k; j += BLOCK)
+        if (has_missing)
+            score_block(c, j, BLOCK, x, scores, true);
+        else if (c->k - j > BLOCK / 2)
+            score_block(c, j, BLOCK, x, scores, false);
+        else
+            score_block(c, j, BLOCK / 2, x, scores, false);
+}
+
+/* A complete row on its own has a centre in each lane instead. Returns its |x|^2. */
+SL_INLINE float score_row(const sl_centres *c, const sl_points *points, size_t r, float *scores,
+                          sl_points_form form) {
+    const bool sparse = form == SL_POINTS_SPARSE;
+    const size_t first = sparse ? (size_t)points->starts[r] : r * c->d;
+    const size_t end = sparse ? (size_t)points->starts[r + 1] : first + c->d;
+    float square = 0;
     for (size_t j = 0; j < c->k; j += SL_LANES) {
         vfloat sum = SL_AT(vfloat, c->bias + j);
-        for (int64_t i = points->starts[r]; i < points->starts[r + 1]; i++) {
-            const size_t column = (size_t)points->columns[i];
-            const float x = (float)(((const double *)points->values)[i] * c->scale[column]);
-            sum += x * SL_AT(vfloat, panel_at(c, j, column));
+        for (size_t i = first; i < end; i++) {
+            const size_t column = sparse ? (size_t)points->columns[i] : i - first;
+            const double value = sl_point_value(points, i, form);
+            const float x = sparse ? (float)(value * c->scale[column]) : measured(c, value, column);
+            const vfloat minus_2u = SL_AT(vfloat, panel_at(c, j, column));
+            sum = with_term(sum, minus_2u, SL_SPLAT(vfloat, x), false);
+            if (!j) square += x * x;
         }
         SL_AT(vfloat, scores + j) = sum;
     }
+    return square;
 }
 
+/* In each lane: the two lowest scores, and which vector has the lowest. NaN counts as infinite. */
 typedef struct {
-    vfloat rivals; /* in each lane, the lowest score of any other centre */
-    float lowest;
-    int32_t centre;
+    vfloat lowest, second;
+    vint place;
 } ranking;
 
-SL_INLINE ranking rank(const float *scores, size_t k) {
-    const vfloat never = SL_SPLAT(vfloat, INFINITY);
-    vfloat first = LOWER(SL_AT(vfloat, scores), never), second = never; /* NaN becomes infinite */
-    vint start = {0};
-    for (size_t j = SL_LANES; j < k; j += SL_LANES) {
-        const vfloat score = SL_AT(vfloat, scores + j);
-        second = LOWER(HIGHER(first, score), second);
-        start = SL_SELECT(score < first, SL_SPLAT(vint, (int32_t)j), start);
-        first = LOWER(score, first);
+SL_INLINE ranking rank(const float *scores, size_t count, size_t stride) {
+    ranking best = {SL_SPLAT(vfloat, INFINITY), SL_SPLAT(vfloat, INFINITY), {0}};
+    for (size_t j = 0; j < count; j++) {
+        const vfloat score = SL_AT(vfloat, scores + j * stride);
+        best.second = LOWER(HIGHER(best.lowest, score), best.second);
+        best.place = SL_SELECT(score < best.lowest, SL_SPLAT(vint, (int32_t)j), best.place);
+        best.lowest = LOWER(score, best.lowest);
     }
-    const float lowest = LOWEST_LANE(first);
-    const int32_t lane = __builtin_ctz(sl_lane_bits(first == lowest));
-    const vint is_lowest = (vint)sl_lane_numbers() == lane;
-    return (ranking){SL_SELECT(is_lowest, second, first), lowest, start[lane] + lane};
+    return best;
 }
 
-/* Settles row r by distance among the centres whose score is too close to the lowest to tell. */
-SL_INLINE void settle(const sl_centres *c, const sl_points *points, size_t r, const float *scores,
-                      ranking ranked, int32_t barred, int32_t *label, double *nearest,
-                      sl_points_form form) {
-    int32_t best = ranked.centre == barred ? !barred : ranked.centre;
-    double least = distance(c, (size_t)best, points, r, form);
-    /* |x|^2 <= 2 |u|^2 + 2 distance. Floats underflow below 1e-30, and may overflow above 1e30. */
-    const double size = 3 * c->norms[best] + 2 * least;
-    const float limit = ranked.lowest + (float)(2 * rounding(c->d) * size + 1e-30);
-    if (__builtin_expect(sl_lane_bits(ranked.rivals <= limit) || size >= 1e30, 0))
-        for (int32_t j = 0; j < (int32_t)c->k; j++) {
-            if (j == barred || (scores[j] > limit && size < 1e30)) continue;
-            const double rival = distance(c, (size_t)j, points, r, form);
-            if (rival < least || (rival == least && j < best)) least = rival, best = j;
-        }
-    *label = best, *nearest = least;
+/* A centre whose score is above this is not the nearest; `size` is |x|^2 + |u|^2 for the lowest.
+ * Floats underflow below 1e-30, and may overflow above 1e30. */
+SL_INLINE vfloat limit_of(const sl_centres *c, vfloat lowest, vfloat size) {
+    const vfloat limit = lowest + ((float)(2 * rounding(c->d)) * size + 1e-30f);
+    return SL_SELECT(size < 1e30f, limit, SL_SPLAT(vfloat, INFINITY));
 }
 
-SL_INLINE void label_rows(const sl_labelling *job, size_t start, size_t stop, float *scores,
+/* Labels row r by distance, among the centres whose score is too close to the lowest to tell. */
+static void settle(const sl_labelling *job, size_t r, const float *scores, size_t stride,
+                   float limit) {
+    int32_t best = -1;
+    double least = 0;
+    for (int32_t j = 0; j < (int32_t)job->centres->k; j++) {
+        if (scores[j * stride] > limit || (job->barred && j == job->barred[r])) continue;
+        const double rival = SL_BY_FORM(job->points, distance, job->centres, j, job->points, r);
+        if (best < 0 || rival < least) least = rival, best = j;
+    }
+    job->labels[r] = best;
+}
+
+SL_INLINE void label_row(const sl_labelling *job, size_t r, float *scores, sl_points_form form) {
+    const sl_centres *c = job->centres;
+    const float square = score_row(c, job->points, r, scores, form);
+    if (job->barred) scores[job->barred[r]] = INFINITY;
+    const ranking best = rank(scores, (c->k + SL_LANES - 1) / SL_LANES, SL_LANES);
+    const vfloat lowest = SL_SPLAT(vfloat, LOWEST_LANE(best.lowest));
+    const int lane = __builtin_ctz(sl_lane_bits(best.lowest == lowest));
+    const int32_t label = job->labels[r] = best.place[lane] * SL_LANES + lane;
+    const vfloat limit = limit_of(c, lowest, SL_SPLAT(vfloat, square + c->bias[label]));
+    if (sl_lane_bits(best.second <= limit) || sl_lane_bits(best.lowest <= limit) != 1u << lane)
+        settle(job, r, scores, 1, limit[0]);
+}
+
+SL_INLINE size_t lanes_from(size_t r, size_t n) {
+    return n >= r + SL_LANES ? SL_LANES : n > r ? n - r : 0;
+}
+
+SL_INLINE void label_tile(const sl_labelling *job, size_t first, size_t n, float *scores,
                           sl_points_form form) {
-    const sl_centres centres = *job->centres, *c = &centres; /* copies, which no store can alias */
-    const sl_points rows = *job->points, *points = &rows;
-    const int32_t *barred = job->barred;
-    int32_t *labels = job->labels;
-    double *distances = job->distances;
-    const size_t d = c->d, tile = form == SL_POINTS_SPARSE ? 1 : TILE;
-    float *restrict x = scores + tile * c->padded_k;
-    for (size_t first = start; first < stop; first += tile) {
-        const size_t n = stop - first < tile ? stop - first : tile;
-        if (form == SL_POINTS_SPARSE) {
-            score_sparse(c, points, first, scores);
-        } else {
-            for (size_t r = 0; r < n; r++)
-#pragma omp simd
-                for (size_t i = 0; i < d; i++) {
-                    const double value = sl_point_value(points, (first + r) * d + i, form);
-                    x[r * d + i] = (float)((value - c->origin[i]) * c->scale[i]);
-                }
-            if (points->has_missing)
-                score_with_gaps(c, x, x + TILE * d, scores, n);
-            else
-                score_tile(c, x, scores, n);
+    const sl_centres *c = job->centres;
+    float *x = scores + TILE * c->padded_k, *rows = x + TILE * (c->d + 4);
+    vfloat squares[VECTORS];
+    for (size_t r = 0; r < TILE; r += SL_LANES)
+        squares[r / SL_LANES] =
+            lay_out(c, job->points, first + r, lanes_from(r, n), rows, x + r, form);
+    score_tile(c, x, scores, job->points->has_missing);
+    for (size_t r = 0; job->barred && r < n; r++)
+        scores[job->barred[first + r] * TILE + r] = INFINITY;
+    for (size_t r = 0; r < n; r += SL_LANES) {
+        const ranking best = rank(scores + r, c->k, TILE);
+        vfloat size = squares[r / SL_LANES];
+        SL_UNROLL for (int lane = 0; lane < SL_LANES; lane++) size[lane] +=
+            c->bias[best.place[lane]];
+        const vfloat limit = limit_of(c, best.lowest, size);
+        const size_t count = lanes_from(r, n);
+        if (count == SL_LANES)
+            SL_AT(vint, job->labels + first + r) = best.place;
+        else
+            memcpy(job->labels + first + r, &best.place, count * sizeof(int32_t));
+        unsigned doubts = sl_lane_bits(best.second <= limit) & ((1u << count) - 1);
+        for (; doubts; doubts &= doubts - 1) {
+            const int lane = __builtin_ctz(doubts);
+            settle(job, first + r + lane, scores + r + lane, TILE, limit[lane]);
         }
-        ranking ranked[TILE];
-        for (size_t r = 0; barred && r < n; r++)
-            scores[r * c->padded_k + barred[first + r]] = INFINITY;
-        for (size_t r = 0; r < n; r++) ranked[r] = rank(scores + r * c->padded_k, c->k);
-        for (size_t r = 0, row = first; r < n; r++, row++)
-            settle(c, points, row, scores + r * c->padded_k, ranked[r], barred ? barred[row] : -1,
-                   labels + row, distances + row, form);
+    }
+}
+
+SL_INLINE void label_rows(const sl_labelling *job, size_t start, size_t stop, float *scratch,
+                          sl_points_form form) {
+    const sl_centres c = *job->centres; /* copies, which no store can alias */
+    const sl_points points = *job->points;
+    for (size_t first = start, n; first < stop; first += n) {
+        n = stop - first < TILE ? stop - first : TILE;
+        if (form == SL_POINTS_SPARSE || (n < TILE / 8 && !points.has_missing))
+            n = 1, label_row(job, first, scratch, form);
+        else
+            label_tile(job, first, n, scratch, form);
+        for (size_t r = first; job->distances && r < first + n; r++)
+            job->distances[r] = distance(&c, (size_t)job->labels[r], &points, r, form);
     }
 }
 

@@ -47,11 +47,13 @@ class Centres:
 class Labelling:
     """The job of finding each row's nearest centre, other than its barred one."""
 
-    def __init__(self, centres: Centres, points: Points, barred: _Labels | None) -> None: ...
+    def __init__(
+        self, centres: Centres, points: Points, barred: _Labels | None, measures: bool
+    ) -> None: ...
     def help(self) -> None:
         """Do a share of whatever is left, from another thread."""
     def result(self) -> tuple[_Labels, _Doubles]:
-        """Do the rest, and return the labels and the squared distances."""
+        """Do the rest, and return the labels and, if it `measures`, the squared distances."""
 
 class Tally:
     """The counts of a stream, and the weights and labels of its sample."""

@@ -222,10 +222,9 @@ cdef class Centres:
 
     def label(self, Points row not None):
         cdef int32_t label
-        cdef double distance
         if row.c.n != 1:
             raise ValueError("expected one row")
-        self.find(self.meeting(row), &label, &distance)
+        self.find(self.meeting(row), &label, NULL)
         return label
 
     def distances(self, Points points not None, labels):
@@ -253,14 +252,15 @@ cdef class Labelling:
     cdef sl_labelling c
     cdef object keep
 
-    def __init__(self, Centres centres not None, Points points not None, barred):
+    def __init__(self, Centres centres not None, Points points not None, barred, bint measures):
         cdef size_t n = points.c.n
-        labels, distances = np.empty(n, np.int32), np.empty(n)
+        labels, distances = np.empty(n, np.int32), np.empty(n if measures else 0)
         self.keep = labels, distances, centres, points, barred
         cdef int32_t *bar = NULL if barred is None else integers(barred, n)
         self.c = sl_labelling(
-            &centres.c, centres.meeting(points), bar, integers(labels, n), doubles(distances, n),
-            0, 0)
+            &centres.c, centres.meeting(points), bar, integers(labels, n), NULL, 0, 0)
+        if measures:
+            self.c.distances = doubles(distances, n)
 
     def help(self):
         work_on(&self.c, False)

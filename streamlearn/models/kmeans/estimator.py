@@ -184,7 +184,7 @@ class KMeans(Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """Minus the sum of squared distances from the rows to their nearest centres."""
-        parts = (distances for _, distances in self._assigned(X, reading))
+        parts = (distances for _, distances in self._assigned(X, reading, measures=True))
         if sample_weight is None:
             return -float(sum(part.sum() for part in parts))
         distances = np.concatenate(list(parts))
@@ -324,7 +324,7 @@ class KMeans(Estimator):
         model._measured()
         if whole is not None:
             points, weights = whole
-            labels, distances = labelled(stream.centres, points, stream.threads)
+            labels, distances = labelled(stream.centres, points, stream.threads, measures=True)
             model.labels_ = labels
             if self.half_life is None:
                 sample = Sample(
@@ -354,8 +354,10 @@ class KMeans(Estimator):
                 self._figures = *stream.figures(), stream.exact and not stream.scatter
             return self._figures
 
-    def _assigned(self, X: Any, reading: dict[str, Any]) -> Iterator[tuple[Labels, Doubles]]:
-        return labelled_pieces(*self._current(), X, reading, thread_count(self.threads))
+    def _assigned(
+        self, X: Any, reading: dict[str, Any], measures: bool = False
+    ) -> Iterator[tuple[Labels, Doubles]]:
+        return labelled_pieces(*self._current(), X, reading, thread_count(self.threads), measures)
 
     def _input_names(self) -> list[str]:
         return Reader(self._fitted()[1]).names

@@ -45,10 +45,17 @@ def nanoseconds_per_row(k: int, values_per_row: float) -> float:
 
 
 def assign(
-    centres: Centres, points: Points, threads: int = 1, barred: Labels | None = None
+    centres: Centres,
+    points: Points,
+    threads: int = 1,
+    barred: Labels | None = None,
+    measures: bool = True,
 ) -> tuple[Labels, Doubles]:
-    """Each row's nearest centre, other than its barred one, and its squared distance to it."""
-    job = Labelling(centres, points, barred)
+    """Each row's nearest centre, other than its barred one, and its squared distance to it.
+
+    Unless it `measures`, the distances are left empty, which is quicker.
+    """
+    job = Labelling(centres, points, barred, measures)
     work = len(points) * nanoseconds_per_row(len(centres), points.values_per_row)
     for _ in range(1, min(threads, int(work / _NANOSECONDS_PER_TASK))):
         _pool(os.getpid()).submit(job.help)
