@@ -131,11 +131,12 @@ def awkward():
 
 def batch():
     print_header("fit: k, columns, rows", "streamlearn", "KMeans(n_init=10)", "KMeans")
-    for k, d, n in (8, 8, 5_000), (64, 32, 200_000):
-        X = blobs(k, d, n)
+    # With no clusters to find, no solution is clearly the best, and the search takes longest.
+    cases = [(8, "8, 5,000", blobs(8, 8, 5_000)), (8, "8, 5,000; no clusters", blobs(1, 8, 5_000))]
+    for k, shape, X in [*cases, (64, "32, 200,000", blobs(64, 32, 200_000))]:
         models = sl.KMeans(k), KMeans(k, n_init=10, random_state=0), KMeans(k, random_state=0)
         contenders = {m: lambda m=m, X=X: m.fit(X).cluster_centers_ for m in models}
-        print_race(f"{k}, {d}, {n:,}", X, contenders, rounds=1)
+        print_race(f"{k}, {shape}", X, contenders, rounds=3 if len(X) < 10_000 else 1)
 
 
 def predict():

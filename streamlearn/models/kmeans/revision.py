@@ -52,12 +52,11 @@ class _Flows(NamedTuple):
             *np.unique(old_labels * np.int64(found.k) + found.labels, return_inverse=True), found.k
         )
 
-    def largest(self, weights: Doubles) -> list[tuple[int, int, float]]:
-        """Old cluster, new cluster and shared weight, in descending order of that."""
-        shared = np.bincount(self.pair_of_row, weights)
+    def largest(self, weights: Doubles) -> tuple[Indices, Indices, Doubles]:
+        """Old clusters, new clusters and shared weights, in descending order of those."""
+        shared = np.bincount(self.pair_of_row, weights).astype(np.float64, copy=False)
         order = np.argsort(-shared, kind="stable")[: _FLOWS_PER_CENTRE * self.k]
-        old, new = np.divmod(self.pairs[order], self.k)
-        return list(zip(old.tolist(), new.tolist(), shared[order].tolist(), strict=True))
+        return *np.divmod(self.pairs[order], self.k), shared[order]
 
 
 def unsampled(weights: Doubles, own: Doubles) -> Doubles:
@@ -102,7 +101,9 @@ def succeeding(
         errors = _inherited_errors(search, old, found, flows)
         errors /= np.maximum(means.mass, _TINY)[:, None]
         positions = np.add(positions, errors, out=errors)
-    order = _numbering([] if renumber else flows.largest(search.sample.weights), means.mass)
+    parents, heirs, _ = flows.largest(search.sample.weights)
+    lineage = [] if renumber else list(zip(parents.tolist(), heirs.tolist(), strict=True))
+    order = _numbering(lineage, means.mass)
     centres = search.centres(positions[order])
     centres.mass[:] = means.mass[order]
     if search.sample.points.has_missing:
@@ -127,19 +128,21 @@ def _inherited_errors(search: Search, old: Origins, found: Solution, flows: _Flo
     middles = search.means(old.centres.positions, old.labels, doubtful.weights)
     old_mass, old_cost = doubtful.figures(old.labels, middles.distances(points, old.labels), k)
     new_mass, new_cost = doubtful.figures(found.labels, found.distances, found.k)
+    parents, heirs, shared = flows.largest(doubtful.weights)
+    was, now = old_cost[parents] / old_mass[parents], new_cost[heirs] / new_mass[heirs]
+    likeness = np.divide(_FAR_TIGHTER * now, was, np.ones_like(was), where=_FAR_TIGHTER * now < was)
+    shares = likeness * shared / old_mass[parents]
     inherited = np.zeros_like(found.centres.positions)
-    for parent, heir, shared in flows.largest(doubtful.weights):
-        was, now = old_cost[parent] / old_mass[parent], new_cost[heir] / new_mass[heir]
-        likeness = _FAR_TIGHTER * now / was if _FAR_TIGHTER * now < was else 1
-        inherited[heir] += likeness * shared / old_mass[parent] * errors[parent]
+    for parent, heir, share in zip(parents.tolist(), heirs.tolist(), shares.tolist(), strict=True):
+        inherited[heir] += share * errors[parent]
     return inherited
 
 
-def _numbering(flows: list[tuple[int, int, float]], mass: Doubles) -> list[int]:
+def _numbering(lineage: list[tuple[int, int]], mass: Doubles) -> list[int]:
     """The clusters that have rows, each under its old number if it can; the others by size."""
     alive = [new for new in np.argsort(-mass, kind="stable").tolist() if mass[new] > 0]
     unplaced, heirs = set(alive), {}
-    for old, new, _ in flows:
+    for old, new in lineage:
         if new in unplaced and old < len(alive) and old not in heirs:
             heirs[old] = new
             unplaced.remove(new)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.kmeans import Centres
-from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, assign, dense
+from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, assign, dense, take
 
 LARGE_GAIN = 0.01  # after a move that gains this share of the cost, another is worth trying
 TRIAL_TOLERANCE = 1e-3
@@ -16,6 +16,8 @@ SEEDING_ROWS_PER_CENTRE = 8
 CONFIRMATIONS = 4  # fresh starts that must find the best cost again, to end the search early
 FEW_ROWS = 256  # among so few, one row on the wrong side of a border counts, and trials are cheap
 USE_RATIO = 3  # centres are dropped together only if they are about as useless
+AXIS_COLUMNS = 64  # an axis costs their cube
+AXIS_MARGIN = 6  # square cells of a plane with no clusters have 4, and they need the search
 LONG_STRIDE = 1.9  # below 2, a step cannot raise the cost
 
 
@@ -63,7 +65,7 @@ class Search:
         moves = _moves(k)
         size, is_forced = next(moves)
         gain, confirmations = 0.0, 0
-        is_open = k > 1 and self.passes < passes and not self._is_clear(best)
+        is_open = k > 1 and self.passes < passes and not self._is_clear(best, passes)
         while is_open and (self.passes < passes or gain > LARGE_GAIN):
             if size:
                 trial = self.swapped(best, size, is_forced, steps)
@@ -75,7 +77,7 @@ class Search:
             elif gain > 0:
                 gain = 0
             if gain >= TRIAL_TOLERANCE:
-                confirmations, is_open = 0, not self._is_clear(best)
+                confirmations, is_open = 0, not self._is_clear(best, passes)
             else:
                 confirmations += not size and gain > -TRIAL_TOLERANCE
                 (size, is_forced), is_open = next(moves), confirmations < CONFIRMATIONS
@@ -173,12 +175,26 @@ class Search:
         self.passes += 1
         return self.sample.by_cluster(now.labels, now.k, farther - now.distances), second
 
-    def _is_clear(self, now: Solution) -> bool:
-        """Whether every centre is worth far more than a new one could save in any cluster."""
+    def _is_clear(self, now: Solution, passes: float) -> bool:
+        """Whether every centre is worth far more than a new one could save in any cluster.
+
+        It saves no more than the cluster's cost, nor than the part of that which lies along the
+        main axis (Ding and He 2004). Finding the axes may take as long as a pass for each column.
+        """
         if now.cost == 0 or now.k == 1 or len(self.sample) <= FEW_ROWS:
             return now.cost == 0
         costs = self.sample.by_cluster(now.labels, now.k, now.distances)
-        return bool(self._use(now)[0].min() > 2 * costs.max())
+        worth, points, d = self._use(now)[0].min(), self.sample.points, len(self.scale)
+        doubtful = [j for j in np.argsort(-costs) if worth <= 2 * costs[j]]
+        if points.sparse or points.has_missing or d > min(passes / 4, AXIS_COLUMNS):
+            return not doubtful
+        return all(worth > AXIS_MARGIN * self._cost_along_axis(now, j) for j in doubtful)
+
+    def _cost_along_axis(self, now: Solution, cluster: int) -> float:
+        own = np.flatnonzero(now.labels == cluster)
+        steps = take(self.sample.points.matrix, own) - now.centres.positions[cluster]
+        steps *= self.scale * np.sqrt(self.sample.weights[own, None])
+        return float(np.linalg.eigvalsh(steps.T @ steps)[-1])
 
     def _assigned(self, centres: Centres) -> Solution:
         labels, distances = assign(centres, self.sample.points, self.threads)
