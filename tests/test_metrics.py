@@ -64,3 +64,22 @@ def test_error_figures_equal_scikit_learns_at_any_scale(offset, scale):
         ],
         rel=1e-5,  # the offset leaves seven digits
     )
+
+
+@pytest.mark.parametrize("classify", [True, False])
+def test_metrics_of_parts_add_up_to_those_of_the_whole(classify):
+    rng = np.random.default_rng(0)
+    labels = np.sort(rng.integers(3, size=900)).astype(float)
+    predictions = rng.dirichlet([1, 1, 1], 900) if classify else rng.normal(size=900)
+    weights, new = rng.random(900), ClassMetrics if classify else ErrorMetrics
+    whole, total = new(), new()
+    whole.update(labels, predictions, weights)
+    for rows in np.split(np.arange(900), [0, 200, 700]):
+        part = new()
+        part.update(labels[rows], predictions[rows], weights[rows])
+        total.add(part)
+    expected = whole.report()
+    for name, value in total.report().items():
+        assert value == pytest.approx(
+            np.array(expected[name]) if name == "confusion" else expected[name]
+        )

@@ -15,7 +15,7 @@ from streamlearn.data.block import Block
 from streamlearn.data.formats.part import Span
 from streamlearn.data.locations import Location, locate
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.source import _opened
+from streamlearn.data.source import opened_part
 from streamlearn.errors import DataError, SettingsError
 
 SLACK = 0.02  # of a shard; a file is not split for the sake of less
@@ -73,7 +73,7 @@ class FilePart:
         return self.span.end - self.span.start if self.span else self.location.size
 
     def opened(self) -> Any:
-        return self.settled or _opened(self.location, self.options, self.expected)
+        return self.settled or opened_part(self.location, self.options, self.expected)
 
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         yield from self.opened().pieces(max_rows, self.span)

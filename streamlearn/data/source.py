@@ -67,10 +67,12 @@ class Source:
             block.renamers = self.renamers
         return self._sample
 
+    def on_sample(self, function: Callable[..., Result], *args: Any) -> Result:
+        """For code that may also be given a `ClusterSource`, whose sample is on a worker."""
+        return function(self, *args)
+
     def _new_sample(self) -> Sample:
-        count = 1 if self.is_stream else min(len(self._parts), SAMPLED_PARTS)
-        chosen = [i * (len(self._parts) - 1) // max(count - 1, 1) for i in range(count)]
-        budget = SAMPLE_BYTES // count
+        chosen, budget = sampled_parts(1 if self.is_stream else len(self._parts))
         blocks = [self._part(index, keep=True).sample(budget) for index in chosen]
         if not any(blocks):
             cause = next((f"; {block.error}" for block in blocks if block.error), "")
@@ -139,7 +141,7 @@ class Source:
     def _part(self, index: int, keep: bool) -> Part:
         part = self._parts[index]
         if isinstance(part, Location):
-            part = _opened(part, self.options, self._expected)
+            part = opened_part(part, self.options, self._expected)
             if keep:
                 self._parts[index] = part
         return part
@@ -168,7 +170,13 @@ class _Shuffled(Source):
             raise OrderNeededError from None
 
 
-def _opened(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:
+def sampled_parts(n_parts: int) -> tuple[list[int], int]:
+    """Which files a sample is drawn from, and the bytes that each may give."""
+    count = min(n_parts, SAMPLED_PARTS)
+    return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)], SAMPLE_BYTES // count
+
+
+def opened_part(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:
     stem = re.sub(r"\.(gz|zst|zstd|bz2|xz)$", "", location.name.lower())
     format = options.format or _SUFFIXES.get(os.path.splitext(stem)[1][1:])
     text = Text(location, options.charset)

@@ -1,7 +1,7 @@
 """How good predictions are, in constant memory. Rows count by their weights."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ class Metrics(Protocol):
     rows: int
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None: ...
+    def add(self, other: Self) -> Self:
+        """Take in the figures of other rows, with the same class numbers. Returns itself."""
+
     @property
     def loss(self) -> float:
         """Log loss, or root mean squared error."""
@@ -30,16 +33,16 @@ class _Scores:
     """Weighted scores. Past `capacity`, each run of light neighbours becomes its mean."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._parts = [np.zeros((2, 0))]
         self.size = 0
 
     def add(self, scores: Floats, weights: Floats) -> None:
         self._parts.append(np.array([scores, weights])[:, weights > 0])
         self.size += len(scores)
-        if self.size > self._capacity:
+        if self.size > self.capacity:
             scores, weights = self.distinct()
-            shares = weights * (self._capacity / 4 / (weights.sum() or 1))
+            shares = weights * (self.capacity / 4 / (weights.sum() or 1))
             starts = np.diff(np.floor(np.cumsum(shares)), prepend=-1) > 0
             starts[1:] |= shares[:-1] > 1  # a heavy tie keeps its exact score
             first, run = np.flatnonzero(starts), np.cumsum(starts) - 1
@@ -157,6 +160,16 @@ class ClassMetrics:
             )
             ranking.update(predictions[:, number], truth == number, weights)
 
+    def add(self, other: Self) -> Self:
+        self.rows, self._log_loss = self.rows + other.rows, self._log_loss + other._log_loss
+        self._counts = _padded_sum(self._counts, other._counts)
+        self._confusion = _padded_sum(self._confusion, other._confusion)
+        for number, theirs in other.rankings.items():
+            ours = self.rankings.setdefault(number, Ranking(theirs.positives.capacity))
+            ours.positives.add(*theirs.positives.distinct())
+            ours.negatives.add(*theirs.negatives.distinct())
+        return self
+
     @property
     def loss(self) -> float:
         return self._log_loss / (float(self._counts[0].sum()) or math.nan)
@@ -183,6 +196,13 @@ class ClassMetrics:
         return report | {"baseline": {"accuracy": shares.max(), "log_loss": entropy}}
 
 
+def _padded_sum(a: Floats, b: Floats) -> Floats:
+    total = np.zeros(np.maximum(a.shape, b.shape))
+    for part in a, b:
+        total[: part.shape[0], : part.shape[1]] += part
+    return total
+
+
 class ErrorMetrics:
     """Errors of a regression. Sums are in units of the first labels, lest squares overflow."""
 
@@ -200,10 +220,23 @@ class ErrorMetrics:
         errors, labels = (predictions - labels) / self._scale, labels / self._scale
         self._squared += float((weights * errors**2).sum())
         self._absolute += float((weights * np.abs(errors)).sum())
-        # Chan, Golub and LeVeque's update, which keeps its precision far from zero.
         mean = float((weights * labels).sum()) / weight
+        self._pool(weight, mean, float((weights * (labels - mean) ** 2).sum()))
+
+    def add(self, other: Self) -> Self:
+        self.rows += other.rows
+        if other._weight:
+            self._scale = self._scale if self._weight else other._scale
+            unit = other._scale / self._scale
+            self._squared += other._squared * unit * unit
+            self._absolute += other._absolute * unit
+            self._pool(other._weight, other._mean * unit, other._spread * unit * unit)
+        return self
+
+    def _pool(self, weight: float, mean: float, spread: float) -> None:
+        """Chan, Golub and LeVeque's update, which keeps its precision far from zero."""
         shift, total = mean - self._mean, self._weight + weight
-        self._spread += float((weights * (labels - mean) ** 2).sum())
+        self._spread += spread
         self._spread += shift**2 * self._weight * weight / total
         self._mean, self._weight = self._mean + shift * weight / total, total
 

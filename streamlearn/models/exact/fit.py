@@ -36,15 +36,15 @@ def fit(
 ) -> Summary:
     source, is_newton = examples.source, params["optimizer"] == "newton"
     terms = Terms(state.encoding) if is_newton else None
-    if params["encoding"] == "plain" and not (is_newton or state.fixed_bits):
-        hashes = (hashes_of(state.encoding.encode(block)) for block in source.sample().blocks)
-        state.settings = state.settings._replace(bits=_bits_apart(hashes))
+    if params["encoding"] == "plain" and not is_newton:
+        keep_apart(state, source)
     bits = state.ready_engine().settings.bits
     with scratch_file(job.temp_dir) as file:
         threads = source.options.threads or default_threads()
         design = Design(NEWTON_BITS if is_newton else bits, file, threads)
-        _read(examples, design, Engine(state.settings._replace(bits=0)), terms, params["seed"], job)
-        run = _Fit(state, design, params, examples, job)
+        fill(design, examples, state, params["seed"], job, terms)
+        require_labels(examples)
+        run = Fit(state, design, params, examples.n_labelled, source.name, job)
         result = run.by_newton(terms) if terms else run.by_lbfgs()
     tests = valid or Examples(Source(source.sample()), state.encoding, state.target, frozen=True)
     metrics = tested(state, tests)
@@ -53,6 +53,13 @@ def fit(
     tested_on = valid.source.name if valid else "rows that were learnt"
     counts = examples.n_labelled, examples.n_unlabelled, design.passes
     return Summary(*counts, figures, tested_on, result)
+
+
+def keep_apart(state: LinearState, source: Source) -> None:
+    """Choose bits at which each of the sample's features has a coefficient of its own."""
+    if not state.fixed_bits:
+        hashes = (hashes_of(state.encoding.encode(block)) for block in source.sample().blocks)
+        state.settings = state.settings._replace(bits=_bits_apart(hashes))
 
 
 def _bits_apart(parts: Iterable[Any]) -> int:
@@ -65,10 +72,17 @@ def _bits_apart(parts: Iterable[Any]) -> int:
     return min(PLAIN_BITS, key=lambda bits: shared[bits] > 0)
 
 
-def _read(
-    examples: Examples, design: Design, engine: Engine, terms: Terms | None, seed: int, job: Job
+def fill(
+    design: Design,
+    examples: Examples,
+    state: LinearState,
+    seed: int,
+    job: Job,
+    terms: Terms | None = None,
+    first: int = 0,
 ) -> None:
-    first, source = 0, examples.source
+    """`first` is the number of the first row, which decides the folds."""
+    engine, source = Engine(state.settings._replace(bits=0)), examples.source
     for block, batch in examples:
         rows = rows_of(batch)
         rows["weight"][rows["held_out"] > 0] = 0  # those that `negative_rate` leaves out
@@ -79,35 +93,39 @@ def _read(
             terms.see(block, design.width)
         share = None if source.is_stream else block.progress
         job.watcher.progressed(Progress("reading", examples.n_labelled, share))
-    require_labels(examples)
     design.finish()
 
 
-class _Fit:
+def problems_of(state: LinearState, design: Design, name: str) -> list[Problem]:
+    """One for each output."""
+    problems, has_weight = [Problem(state.settings.loss)], bool(design.width)
+    if isinstance(target := state.target, Classes):
+        if len(target) < 2:
+            raise DataError(f"{name}: there is one class, so there is nothing to learn")
+        numbers = np.arange(len(target))
+        importance = state.importance(numbers, np.ones(len(target)))
+        has_weight &= bool((importance * target.counts).any())
+        positives = numbers.tolist() if len(target) > 2 else [1]
+        problems = [Problem("logistic", k, -1, importance) for k in positives]
+    if not has_weight:
+        raise DataError(f"{name}: every row has the weight 0")
+    return problems
+
+
+class Fit:
     def __init__(
         self,
         state: LinearState,
         design: Design,
         params: dict[str, Any],
-        examples: Examples,
+        rows: int,
+        name: str,
         job: Job,
     ) -> None:
         self._state, self._design, self._params = state, design, params
-        self._watcher, self._rows = job.watcher, examples.n_labelled
-        self._units = Units(design, state.encoding, target := state.target)
-        self._problems, has_weight = [Problem(state.settings.loss)], bool(design.width)
-        if isinstance(target, Classes):
-            if len(target) < 2:
-                raise DataError(
-                    f"{examples.source.name}: there is one class, so there is nothing to learn"
-                )
-            numbers = np.arange(len(target))
-            importance = state.importance(numbers, np.ones(len(target)))
-            has_weight &= bool((importance * target.counts).any())
-            positives = numbers.tolist() if len(target) > 2 else [1]
-            self._problems = [Problem("logistic", k, -1, importance) for k in positives]
-        if not has_weight:
-            raise DataError(f"{examples.source.name}: every row has the weight 0")
+        self._watcher, self._rows = job.watcher, rows
+        self._units = Units(design, state.encoding, state.target)
+        self._problems = problems_of(state, design, name)
         # Plain penalties are on coefficients in the data's units, beside the loss in its units.
         is_plain = params["encoding"] == "plain"
         self._loss_unit = self._units.of_loss if is_plain else 1

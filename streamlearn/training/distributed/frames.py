@@ -65,8 +65,8 @@ class Frames(ClusterSource):
             for partition, top, end in self._each()
         ]
 
-    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
-        call = partial(_on_sample, function, args, self.options)
+    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+        call = partial(_on_draws, call, self.options)
         result, self._styled = result_of(self._submit(call, *self._draws))
         return result
 
@@ -75,16 +75,14 @@ def _taken(frame: Any, rows: Any) -> Any:
     return frame.iloc[rows]
 
 
-def _on_sample(
-    function: Callable[..., Any], args: Any, options: ReadOptions, *draws: Any
-) -> tuple[Any, Schema]:
+def _on_draws(call: Callable[[Source], Any], options: ReadOptions, *draws: Any) -> Any:
     source = MemorySource(Chunk(held(pd.concat(draws)), {}), options, Known())
     header = source.sample().header
     fields = (
         Field(name, "ignored", unit=style.unit, date_order=style.date_order)
         for name, style in zip(header.names, header.styles, strict=True)
     )
-    return function(source, *args), Schema(tuple(fields))
+    return call(source), Schema(tuple(fields))
 
 
 @dataclass(frozen=True)

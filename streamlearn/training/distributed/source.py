@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from streamlearn.data import shards
 from streamlearn.data.block import Block
-from streamlearn.data.formats.part import SAMPLE_BYTES
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.shards import FilePart
-from streamlearn.data.source import SAMPLED_PARTS, Source
+from streamlearn.data.source import Source, sampled_parts
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.training.distributed.crew import Crew, result_of, threads_of
 from streamlearn.training.distributed.tasks import guarded
@@ -48,6 +47,7 @@ class ClusterSource:
         self.n_skipped = 0
         self.first_skipped: BadRowError | None = None
         self.unknown_keys: set[str] = set()
+        self.renamers: dict[str, Callable[[str], str]] = {}
 
     @property
     def name(self) -> str:
@@ -55,7 +55,10 @@ class ClusterSource:
 
     def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(source, *args)` on a worker. That source has the name of this one, and the
-        sample that one machine would draw. Call this before `crew`, if at all."""
+        sample that one machine would draw. The first call must come before `crew`."""
+        return self._on_sample(partial(_with_source, function, args, self.name, self.renamers))
+
+    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
         raise NotImplementedError
 
     def _shards(self) -> list[Source]:
@@ -67,7 +70,10 @@ class ClusterSource:
     @cached_property
     def crew(self) -> Crew:
         """It has the shards, which hold each row once, and in order."""
-        return Crew(self.client, self._shards(), self._recover)
+        sources = self._shards()
+        for source in sources:
+            source.renamers = self.renamers
+        return Crew(self.client, sources, self._recover)
 
     def count_skipped(self, each: Sequence[Skipped]) -> None:
         self.n_skipped = sum(skipped.rows for skipped in each)
@@ -83,6 +89,14 @@ class ClusterSource:
     def __exit__(self, *_: object) -> None:
         if "crew" in vars(self):
             self.crew.close()
+
+
+def _with_source(
+    function: Callable[..., Any], args: Any, name: str, renamers: Any, source: Source
+) -> Any:
+    source.name, source.renamers = name, renamers
+    source.sample()
+    return function(source, *args)
 
 
 def cluster_source(
@@ -141,13 +155,11 @@ class _Files(ClusterSource):
 
     @cached_property
     def _draws(self) -> dict[int, Any]:
-        count = min(len(self._files), SAMPLED_PARTS)
-        chosen = [i * (len(self._files) - 1) // max(count - 1, 1) for i in range(count)]
-        budget = SAMPLE_BYTES // count
+        chosen, budget = sampled_parts(len(self._files))
         return {k: self._submit(partial(_Drawn, self._files[k], budget)) for k in chosen}
 
-    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
-        call = partial(_on_sample, function, args, self.name, self.options)
+    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+        call = partial(_on_draws, call, self.options)
         result, settled = result_of(self._submit(call, *self._draws.values()))
         for index, part in zip(self._draws, settled, strict=True):
             self._files[index] = replace(self._files[index], settled=part)
@@ -169,10 +181,5 @@ class _Drawn:
         return block
 
 
-def _on_sample(
-    function: Callable[..., Any], args: Any, name: str, options: ReadOptions, *draws: _Drawn
-) -> tuple[Any, list[Any]]:
-    source = Source(draws, options)
-    source.name = name
-    source.sample()
-    return function(source, *args), [draw.part for draw in draws]
+def _on_draws(call: Callable[[Source], Any], options: ReadOptions, *draws: _Drawn) -> Any:
+    return call(Source(draws, options)), [draw.part for draw in draws]
