@@ -1,6 +1,8 @@
 """`tune` beside two runs of Vowpal Wabbit, its gain on new rows, and what names cost `train`.
 
 python -m benchmarks.tuning [--rows N] [--rounds N] [case ...]
+
+The cases `shapes` and `sizes` run only when they are named.
 """
 
 import argparse
@@ -10,7 +12,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from benchmarks.tables import TEST_ROWS, clicks, effect, labels, messages, printed, table
+from benchmarks.tables import TEST_ROWS, clicks, effect, labels, messages, printed, table, zipf
 from benchmarks.timing import (
     INPUTS,
     STREAMLEARN,
@@ -23,7 +25,7 @@ from benchmarks.timing import (
 )
 
 MODEL = INPUTS / "tuned.sl"
-VW_RUN = [*VW, "--loss_function", "logistic", "-b", "22", "-f", INPUTS / "tuned.vw", "-d"]
+VW_RUN = [*VW, "-b", "22", "-f", INPUTS / "tuned.vw", "-d"]
 
 
 def crossed(rng, rows):
@@ -32,6 +34,28 @@ def crossed(rng, rows):
     scores = 0.2 * effect(tokens + np.arange(20) / 20).sum(axis=1)
     scores += effect(tokens[:, 3] * tokens[:, 11] + tokens[:, 3] / 7)
     columns = {f"c{c}": "t" + pl.Series(tokens[:, c]).cast(pl.String) for c in range(20)}
+    return pl.DataFrame({"_label": labels(rng, scores), **columns})
+
+
+def amounts(rng, rows):
+    """A quantity, from twelve numbers, of which x2 and x7 also matter together."""
+    x = rng.normal(size=(rows, 12)).round(3)
+    y = x @ effect(np.arange(12)) + 0.5 * x[:, 2] * x[:, 7] + rng.normal(size=rows)
+    return pl.DataFrame({"_label": y.round(3), **{f"x{c}": x[:, c] for c in range(12)}})
+
+
+def sensors(rng, rows):
+    """Two hundred numbers."""
+    x = rng.normal(size=(rows, 200)).round(3)
+    scores = 0.2 * x @ effect(np.arange(200))
+    return pl.DataFrame({"_label": labels(rng, scores), **{f"x{c}": x[:, c] for c in range(200)}})
+
+
+def visits(rng, rows):
+    """Five tokens with long tails."""
+    tokens = zipf(rng, 20_000, (rows, 5))
+    columns = {f"c{c}": "v" + pl.Series(tokens[:, c]).cast(pl.String) for c in range(5)}
+    scores = 0.5 * effect(tokens + np.arange(5) / 5).sum(axis=1)
     return pl.DataFrame({"_label": labels(rng, scores), **columns})
 
 
@@ -56,8 +80,10 @@ def ours(command, path, *options):
     return [*STREAMLEARN, command, path, *label, "-o", MODEL, *options]
 
 
-def log_loss(test):
-    return json.loads(printed(*STREAMLEARN, "evaluate", MODEL, test, "--json"))["log_loss"]
+def loss(test):
+    """Log loss, or RMSE for a quantity."""
+    figures = json.loads(printed(*STREAMLEARN, "evaluate", MODEL, test, "--json"))
+    return figures.get("log_loss") or figures["rmse"]
 
 
 def timed(commands, rounds):
@@ -65,19 +91,34 @@ def timed(commands, rounds):
 
 
 def tuning(rows, rounds):
-    titles = ["tune, s", "two VW runs, s", "ratio", "peak MB", "log loss", "of defaults", "winner"]
+    compare([(clicks, rows, "csv"), (clicks, rows, "vw"), (crossed, rows, "csv")], rounds)
+
+
+def shapes(rows, rounds):
+    tables = [(crossed, rows, "vw"), (amounts, rows, "csv"), (sensors, rows // 5, "csv")]
+    compare([*tables, (visits, rows, "csv")], rounds)
+
+
+def sizes(rows, rounds):
+    tables = [(crossed, rows // 10, "csv"), (clicks, rows // 10, "csv")]
+    compare([*tables, (crossed, 4 * rows, "csv")], rounds)
+
+
+def compare(tables, rounds):
+    titles = ["tune, s", "two VW runs, s", "ratio", "peak MB", "loss", "of defaults", "winner"]
     print_header("32 settings on", *titles)
-    for make, suffix in (clicks, "csv"), (clicks, "vw"), (crossed, "csv"):
+    for make, rows, suffix in tables:
         path, test = table(make, rows, "csv"), table(make, TEST_ROWS, "csv", seed=1)
         text = as_vw(path)
         path, test = (path, test) if suffix == "csv" else (text, as_vw(test))
         printed(*ours("train", path))
-        default = log_loss(test)
-        tuned, vw = timed([ours("tune", path), [*VW_RUN, text]], rounds)
+        default = loss(test)
+        by_vw = [*VW_RUN, text, "--loss_function", "squared" if make is amounts else "logistic"]
+        tuned, vw = timed([ours("tune", path), by_vw], rounds)
         times = (
             f"{x:.2f}" for x in (tuned.seconds, 2 * vw.seconds, 2 * vw.seconds / tuned.seconds)
         )
-        losses = f"{log_loss(test):.4f}", f"{default:.4f}"
+        losses = f"{loss(test):.4f}", f"{default:.4f}"
         show = "import sys, streamlearn; print(streamlearn.load(sys.argv[1]))"
         winner = printed(STREAMLEARN[0], "-c", show, MODEL).strip()
         title = f"{make.__name__}, {rows:,} rows of {suffix}"
@@ -99,7 +140,7 @@ def naming(rows, rounds):
         print_row(title, f"{named.seconds:.2f}", f"{bare.seconds:.2f}", *cost)
 
 
-CASES = {"tuning": tuning, "naming": naming}
+CASES = {"tuning": tuning, "shapes": shapes, "sizes": sizes, "naming": naming}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -107,5 +148,5 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
-    for name in args.cases or CASES:
+    for name in args.cases or ["tuning", "naming"]:
         CASES[name](args.rows, args.rounds)

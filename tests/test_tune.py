@@ -7,9 +7,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import streamlearn as sl
+from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from tests.command import COMMAND, ENV, run
 from tests.tables import call, evaluate, shoppers, train, write_rows
@@ -64,6 +66,45 @@ def test_it_finds_a_planted_cross_and_prints_the_command_that_makes_the_same_mod
     assert found["changes"]["cross"] == [cross]
     train("rows.csv")
     assert evaluate("test.csv", model="best.sl")[loss] < 0.97 * evaluate("test.csv")[loss]
+    tuned = Path("best.sl").rename("tuned.sl")
+    call(*shlex.split(found["command"])[1:])
+    assert Path("best.sl").read_bytes() == tuned.read_bytes()
+
+
+def write_large(kind, is_crossed):
+    """Enough rows for the last round to be `train` itself."""
+    rng = np.random.default_rng(0)
+    tokens, x = rng.integers(6, size=(3, 110_000)), rng.normal(size=110_000).round(3)
+    scores = x + 0.3 * tokens[0] + is_crossed * 2.0 * ((tokens[1] + tokens[2]) % 2)
+    scores += rng.logistic(size=len(x))
+    y = scores.round(3) if kind == "regress" else np.searchsorted([1, 3][: int(kind) - 1], scores)
+    columns = {f"c{k}": "t" + pl.Series(line).cast(pl.String) for k, line in enumerate(tokens)}
+    labels = pl.Series(y).scatter(range(0, len(x), 100), None)
+    pl.DataFrame(columns | {"x": x, "y": labels}).write_csv("rows.csv")
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_crossed", "options", "readings"),
+    [
+        ("2", True, ["--trials", 4, "--class-weight", "balanced"], 1),
+        ("3", False, ["--trials", 3, "--no-names"], 1),
+        ("regress", True, ["--trials", 4], 1),
+        ("2", False, ["--grid", "cross=c0:c1", "--grid", "learning-rate=1e6"], 2),
+        ("2", True, ["--trials", 2, "--negative-rate", 0.5], 2),
+    ],
+)
+@pytest.mark.parametrize("is_refitted", [True, False])
+def test_a_large_file_is_read_once_if_that_makes_the_model_of_the_printed_command(
+    monkeypatch, kind, is_crossed, options, readings, is_refitted
+):
+    write_large(kind, is_crossed)
+    if not is_refitted:
+        monkeypatch.setattr("streamlearn.training.loop.SMALL_BYTES", 1 << 20)
+    names, read = [], Source.map
+    monkeypatch.setattr(Source, "map", lambda s, *args: names.append(s.name) or read(s, *args))
+    found = tune("rows.csv", "--bits", 18, *options)
+    assert found["changes"].get("cross") == (["c1:c2"] if is_crossed else None)
+    assert names.count("rows.csv") == readings
     tuned = Path("best.sl").rename("tuned.sl")
     call(*shlex.split(found["command"])[1:])
     assert Path("best.sl").read_bytes() == tuned.read_bytes()

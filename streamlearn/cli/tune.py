@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -111,9 +111,8 @@ def main(argv: Sequence[str]) -> None:
         )
         job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
         grid = args.grid and dict(args.grid)
-        trying = replace(job, watcher=Watcher(display.show))
-        found = search(model, source, trying, grid, args.trials, args.folds, fixed=params)
-        summary = model.set_params(**found.changes)._fit_source(source, job)
+        trying = Watcher(display.show)
+        found, summary = search(model, source, job, grid, args.trials, args.folds, params, trying)
         model.save(args.output)
         command = _command(args, params | found.changes)
         if report:

@@ -1,7 +1,7 @@
 """Several learners side by side on rows that were read once, each tested on rows it never saw."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,9 +15,17 @@ from streamlearn.data.examples import Examples
 from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
-from streamlearn.errors import BadRowError, DataError, DivergedError
+from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.training.job import Job, Progress
-from streamlearn.training.loop import MOST_HELD_ROWS, Learner, passes_to_test, stopping_for
+from streamlearn.training.loop import (
+    MOST_HELD_ROWS,
+    Learner,
+    Run,
+    Schedule,
+    Tried,
+    passes_to_test,
+    stopping_for,
+)
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
@@ -26,6 +34,7 @@ Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and
 class Split(NamedTuple):
     learnt: list[Spool]
     tested: Spool
+    held: float = 0  # the share of `learnt` that is passed over, as `tested` comes from it
 
 
 class Budget(NamedTuple):
@@ -56,25 +65,45 @@ class Result:
         return float(gain / error) if error else 0
 
 
+def _diverged() -> Result:
+    return Result([np.full(1, math.inf)], [np.ones(1)])
+
+
 def _mean(losses: Floats, weights: Floats) -> float:
     mean = float(losses @ weights / (weights.sum() or 1))
     return mean if math.isfinite(mean) else math.inf
 
 
-def dealt(examples: Examples, count: int, seed: int, job: Job, files: ExitStack) -> list[Spool]:
-    """Read the rows, and deal each to one of `count` spools at random."""
-    spools = [files.enter_context(Spool(job.temp_dir, seed)) for _ in range(count)]
+def read(examples: Examples, job: Job) -> Iterator[Batch]:
     done = 0
     for block, batch in examples:
+        yield batch
+        job.watcher.progressed(Progress("reading", done := done + len(batch), block.progress))
+
+
+def dealt(
+    batches: Iterable[Batch], count: int, seed: int, job: Job, files: ExitStack
+) -> list[Spool]:
+    """Deal each row to one of `count` spools at random."""
+    spools = [files.enter_context(Spool(job.temp_dir, seed)) for _ in range(count)]
+    done = 0
+    for batch in batches:
         hands = (uniform(seed + 2, done, len(batch)) * count).astype(np.uint32)
         for hand, spool in enumerate(spools):
             rows_of(batch)["held_out"] = hands != hand
             spool.append(batch)
-        job.watcher.progressed(Progress("reading", done := done + len(batch), block.progress))
-    if not all(map(len, spools)):
-        rows = f"{examples.n_labelled:,} rows with a label"
-        raise DataError(f"{examples.source.name}: {rows} are too few to compare settings on")
+        done += len(batch)
     return spools
+
+
+def with_holdout(spool: Spool, held: float, seed: int, job: Job, files: ExitStack) -> Split:
+    """Hold out a share of the rows, and copy as many of them as a test can use."""
+    tested = files.enter_context(Spool(job.temp_dir, seed))
+    for read_batch in spool.batches(seed, held):
+        tested.append(read_batch()[1])
+        if len(tested) >= MOST_HELD_ROWS:
+            break
+    return Split([spool], tested, held)
 
 
 @dataclass
@@ -88,11 +117,12 @@ class Race:
 
     @property
     def n_rows(self) -> int:
-        return sum(map(len, self.splits[0].learnt))
+        return round(sum(map(len, self.splits[0].learnt)) * (1 - self.splits[0].held))
 
     @property
     def n_bytes(self) -> int:
-        return sum(spool.n_bytes for spool in self.splits[0].learnt)
+        split = self.splits[0]
+        return round(sum(spool.n_bytes for spool in split.learnt) * (1 - split.held))
 
     def run(self, makers: Sequence[Callable[[], Learner]], budget: Budget) -> list[Result]:
         """Teach new learners until the budget is spent, or more passes no longer help."""
@@ -116,9 +146,47 @@ class Race:
             self.job.watcher.progressed(Progress(stage, rows, (done + 1) / len(work)))
         return results
 
+    def train(
+        self, learners: Sequence[Learner], examples: Examples, files: ExitStack
+    ) -> Iterator[tuple[Result, Tried | None]]:
+        """Take learners through the passes that `train` makes, on the rows that it holds out.
+
+        The rows of `examples` must be the one split's one spool. A learner that has not diverged
+        then only needs finishing to be the model that `train` would make.
+        """
+        ((spool,),) = (split.learnt for split in self.splits)
+        schedule, job = Schedule(seed=self.seed), Job(temp_dir=self.job.temp_dir)
+
+        def trained(learner: Learner) -> tuple[Result, Tried | None]:
+            tests: dict[int, list[tuple[Floats, Floats]]] = {}  # by rows learnt
+
+            def judge(batch: Batch, predictions: Floats) -> None:
+                tests.setdefault(learner.rows_learnt, []).append(self.judge(batch, predictions))
+
+            try:
+                with np.errstate(all="ignore"):
+                    tried = Run(learner, examples, None, schedule, job, files, judge).try_passes(
+                        spool
+                    )
+            except (DivergedError, BadRowError):
+                return _diverged(), None
+            joined = {rows: np.concatenate(parts, axis=1) for rows, parts in tests.items()}
+            losses, weights = joined[min(tests) * tried.summary.passes]
+            curve = [(rows, _mean(*test)) for rows, test in joined.items()]
+            return Result([losses], [weights], curve, max(tests)), tried
+
+        # Nobody knows which will take longest, so none waits for another.
+        threads, rows = len(learners) if self.threads > 1 else 1, 0
+        stage = f"{len(learners)} settings"
+        self.job.watcher.progressed(Progress(stage, rows, 0))
+        for done, (result, tried) in enumerate(ordered_map(trained, learners, threads), 1):
+            rows += result.rows
+            self.job.watcher.progressed(Progress(stage, rows, done / len(learners)))
+            yield result, tried
+
     def _heat(self, learners: list[Learner], split: Split, budget: Budget) -> list[Result]:
         """As `train` does, test after 1, 2, 3, 4, 6, ... passes, and count the best."""
-        results = [Result([np.full(1, math.inf)], [np.ones(1)]) for _ in learners]
+        results = [_diverged() for _ in learners]
         running, stops = dict(enumerate(learners)), [stopping_for(self.n_bytes) for _ in learners]
         most_rows, most_passes = learners[0].batch_rows, learners[0].most_passes
         n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MOST_HELD_ROWS / len(self.splits))
@@ -126,7 +194,9 @@ class Race:
         for passes in passes_to_test(self.n_bytes, min(most_passes, budget.passes)):
             for number in range(done + 1, (done := passes) + 1):
                 seed = self.seed * 1_000_003 + number
-                for batch in _batches(split.learnt, seed, most_rows, budget.rows - rows):
+                for batch in _batches(
+                    split.learnt, seed, most_rows, budget.rows - rows, split.held
+                ):
                     _each(running, lambda learner: learner.learn(batch))  # noqa: B023
                     rows += len(batch)
             tests = _batches([split.tested], self.seed, most_rows, n_tested)
@@ -162,11 +232,13 @@ def _each(running: dict[int, Learner], step: Callable[[Learner], Any]) -> dict[i
     return results
 
 
-def _batches(spools: list[Spool], seed: int, most_rows: int, total: float) -> Iterator[Batch]:
+def _batches(
+    spools: list[Spool], seed: int, most_rows: int, total: float, held: float = 0
+) -> Iterator[Batch]:
     """About `total` shuffled rows. Each spool is a random share, so one can follow another."""
     for spool in spools:
-        for read in spool.batches(seed):
-            batch = read()[0]
+        for read_batch in spool.batches(seed, held):
+            batch = read_batch()[0]
             for first in range(0, len(batch), most_rows):
                 if total < 1:
                     return

@@ -67,6 +67,6 @@ def tune(
         tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
     job = Job(feed.label, feed.weight, tests, temp_dir, Watcher(progress))
     fixed = [name for name, value in params.items() if repr(value) != repr(defaults[name])]
-    found = search(new, source, job, grid, trials, folds, fixed)
-    new.summary_ = new.set_params(**found.changes)._fit_source(source, job)
+    found, summary = search(new, source, job, grid, trials, folds, fixed)
+    new.summary_ = summary
     return Tuning(new, found.changes, found.trials)

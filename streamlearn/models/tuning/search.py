@@ -1,14 +1,13 @@
 """Successive halving: many settings learn a little, and the best go on to learn more."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from streamlearn._core.linear import table_bytes
-from streamlearn.data.examples import Examples, Quantity
 from streamlearn.data.labels import Classes
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.source import Source
@@ -20,11 +19,11 @@ from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.tuning import candidates
 from streamlearn.models.tuning.crosses import promising
-from streamlearn.training.job import Job
-from streamlearn.training.race import Budget, Race, Result, Split, dealt
+from streamlearn.models.tuning.track import Finalist, Track
+from streamlearn.training.job import Job, Progress, Summary, Watcher
+from streamlearn.training.race import Budget, Race, Result
 
-TRIALS, FOLDS, MOST_FOLDS = 32, 5, 20
-MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one fold only
+TRIALS, MOST_FOLDS = 32, 20
 FINALISTS, KEPT_SHARE = 2, 1 / 4
 FIRST_BYTES, FIRST_PASSES = 4 << 20, 3  # of the first round, if the data is small
 LEAST_LEAD = 2.0  # standard errors, by which a setting must beat the defaults
@@ -56,37 +55,68 @@ def search(
     trials: int | None = None,
     folds: int | None = None,
     fixed: Iterable[str] = (),
-) -> Search:
-    """Find changes to the model's parameters. Without a grid, the `fixed` ones stay."""
+    watcher: Watcher | None = None,
+) -> tuple[Search, Summary]:
+    """Find changes to the model's parameters, make them, and fit it.
+
+    Without a grid, the `fixed` ones stay. The trials are shown to `watcher`, if there is one.
+    """
+    trying = replace(job, watcher=watcher or job.watcher)
     params, classify = model.get_params(), model._classifies
     _check(params, classify, grid, trials, folds, job)
     if source.is_stream or (job.valid and job.valid.is_stream):
         raise DataError(f"{source.name}: the winner needs the rows again; save them in a file")
 
     def new_state(params: Params) -> LinearState:
-        return model._new_state(params, source, job)
+        return model._new_state(params, source, trying)
 
-    base = new_state(params)
+    base, threads = new_state(params), source.options.threads or default_threads()
     if grid is not None:
         field = _distinct(params, candidates.from_grid(grid), math.inf)
     else:
-        crosses = [] if "cross" in fixed else promising(base, source.sample(), params["seed"])
+        sample, seed = source.sample(), params["seed"]
+        crosses = [] if "cross" in fixed else promising(base, sample, seed, threads)
         field = _distinct(params, candidates.around(params, set(fixed), crosses), trials or TRIALS)
     for changes in field:
         _check_trial(params, changes, classify)
     pinned = {"bins": any(c.coarse or c.fine for c in base.encoding.codings)}
-    track = _Track(params | pinned, base, new_state, field, source, job)
+    track = Track(params | pinned, base, new_state, field, source, trying)
 
     with ExitStack() as files:
         splits, tested_on = track.splits(folds, files)
-        threads = source.options.threads or default_threads()
+        if isinstance(target := track.all.target, Classes) and len(target) < 2:
+            raise DataError(f"{source.name}: it has one class, so there is nothing to learn")
         at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
-        race = Race(splits, track.all.row_losses, params["seed"], threads, at_once, job)
-        board = _halved(race, track, field)
-    winner = board[0].changes if board[0].lead > LEAST_LEAD else {}
-    if winner and not classify and params["bins"] is None:
-        winner = winner | pinned  # or other settings might settle it otherwise
-    return Search(winner, board, _LOSS_NAMES[params["loss"]], tested_on)
+        race = Race(splits, track.all.row_losses, params["seed"], threads, at_once, trying)
+        board = _halved(race, track, field, files)
+        winner = board[0].changes if board[0].lead > LEAST_LEAD else {}
+        track.finalists = [each for each in track.finalists if each.changes == winner]
+        if winner and not classify and params["bins"] is None:
+            winner = winner | pinned  # or other settings might settle it otherwise
+        found = Search(winner, board, _LOSS_NAMES[params["loss"]], tested_on)
+        model.set_params(**winner)
+        if track.finalists and (summary := _finished(model, track.finalists.pop(), source, job)):
+            return found, summary
+    return found, model._fit_source(source, job)
+
+
+def _finished(model: LinearModel, winner: Finalist, source: Source, job: Job) -> Summary | None:
+    """Make the winner the model, if it began as `train` would begin.
+
+    It did not if its rows were encoded for crosses that it lacks, which orders their features
+    differently. Then only learning again gives the model that the printed command does.
+    """
+    fresh, state = model._new_state(model.get_params(), source, job), winner.state
+    settings = fresh.settings._replace(outputs=state.settings.outputs)
+    if (fresh.encoding.state()[0], settings) != (state.encoding.state()[0], state.settings):
+        return None
+    model._take(fresh)  # whose classes are those of the sample, as the watcher expects
+    job.watcher.started(fresh.encoding.schema)
+    model._take(state)
+    winner.tried.finish()
+    linear_fit.mark_first_pass(state, (summary := winner.tried.summary).rows)
+    job.watcher.progressed(Progress("learning", summary.rows, 1))
+    return summary
 
 
 _LOSS_NAMES = {"squared": "RMSE", "quantile": "quantile loss", "poisson": "Poisson loss"}
@@ -128,64 +158,7 @@ def _distinct(params: Params, offers: Iterable[Params], count: float) -> list[Pa
     return field
 
 
-class _Track:
-    """One encoding that serves every trial, and a learner for each."""
-
-    def __init__(
-        self,
-        params: Params,
-        base: LinearState,
-        new_state: Callable[[Params], LinearState],
-        field: list[Params],
-        source: Source,
-        job: Job,
-    ) -> None:
-        self.params, self.base, self.source, self.job = params, base, source, job
-        self.crosses = list(dict.fromkeys(c for each in field for c in self._crosses(each)))
-        self.all = base
-        if self.crosses != self._crosses({}):
-            self.all = new_state(params | {"cross": self.crosses})
-        if isinstance(target := self.all.target, Classes):
-            self.all.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
-
-    def _crosses(self, changes: Params) -> list[str]:
-        return as_names((self.params | changes)["cross"])
-
-    def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
-        job, state, seed = self.job, self.all, self.params["seed"]
-        count = 1 if job.valid else folds or FOLDS
-        spools = dealt(Examples(self.source, state.encoding, state.target), count, seed, job, files)
-        if isinstance(state.target, Classes) and len(state.target) < 2:
-            raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
-        if job.valid:
-            tests = Examples(job.valid, state.encoding, state.target, frozen=True)
-            return [Split(spools, *dealt(tests, 1, seed, job, files))], job.valid.name
-        splits = [Split([s for s in spools if s is not tested], tested) for tested in spools]
-        if folds or sum(map(len, spools)) <= MOST_FOLDED_ROWS:
-            return splits, f"{count} folds"
-        return splits[:1], "held-out rows"
-
-    def learner(self, changes: Params) -> LinearState:
-        params, crosses, shared = self.params | changes, self._crosses(changes), self.all
-        terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
-        bits = params["bits"] or (linear_fit.MOST_BITS if terms else self.base.settings.bits)
-        settings = linear_fit.settings_for(params)._replace(bits=int(bits), terms=terms)
-        is_fixed = params["bits"] is not None
-        return LinearState(shared.encoding, shared.target, settings, is_fixed, shared.class_weight)
-
-    def table_bytes(self, changes: Params) -> int:
-        settings, target = self.learner(changes).settings, self.all.target
-        outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
-        return table_bytes(1 << settings.bits, outputs, len(settings.planes))
-
-    def shown(self, loss: float) -> float:
-        """A loss in the units of the labels."""
-        if not isinstance(target := self.all.target, Quantity):
-            return loss
-        return target.scale * (math.sqrt(loss) if self.params["loss"] == "squared" else loss)
-
-
-def _halved(race: Race, track: _Track, field: list[Params]) -> list[Trial]:
+def _halved(race: Race, track: Track, field: list[Params], files: ExitStack) -> list[Trial]:
     """Every trial, the best first. The defaults are `field[0]`, and run in every round."""
     n_rounds = 1 + max(math.ceil(math.log(len(field) / (FINALISTS + 1), 1 / KEPT_SHARE)), 0)
     cheap_rows = race.n_rows * FIRST_BYTES / (race.n_bytes * len(race.splits))
@@ -195,7 +168,12 @@ def _halved(race: Race, track: _Track, field: list[Params]) -> list[Trial]:
         most_passes = track.params["passes"] or Budget().passes
         budget = Budget(rows, min(passes, most_passes))
         makers = [partial(track.learner, changes) for changes in field]
-        results = race.run(makers, budget if number < n_rounds else Budget(passes=most_passes))
+        if number < n_rounds:
+            results = race.run(makers, budget)
+        elif track.can_train(race, field):
+            results = track.train(race, field, files)
+        else:
+            results = race.run(makers, Budget(passes=most_passes))
         trials = [
             _trial(track, c, number, r, results[0]) for c, r in zip(field, results, strict=True)
         ]
@@ -206,7 +184,7 @@ def _halved(race: Race, track: _Track, field: list[Params]) -> list[Trial]:
     return sorted(board.values(), key=lambda trial: (-trial.round, trial.loss))
 
 
-def _trial(track: _Track, changes: Params, number: int, result: Result, default: Result) -> Trial:
+def _trial(track: Track, changes: Params, number: int, result: Result, default: Result) -> Trial:
     losses = track.shown(result.loss), track.shown(default.loss)
     curve = [(rows, track.shown(loss)) for rows, loss in result.curve]
     return Trial(changes, number, *losses, result.lead(default), result.rows, curve)

@@ -1,0 +1,131 @@
+"""What all trials share: the encoding, the rows, and the way that they are tested."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from streamlearn._core.linear import table_bytes
+from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.labels import Classes
+from streamlearn.data.source import Source
+from streamlearn.data.spool import Spool
+from streamlearn.errors import DataError
+from streamlearn.models import linear_fit
+from streamlearn.models.declared import as_names
+from streamlearn.models.linear_fit import Params
+from streamlearn.models.linear_state import LinearState
+from streamlearn.training.job import Job
+from streamlearn.training.loop import Tried, held_share
+from streamlearn.training.race import (
+    FEWEST_TEST_ROWS,
+    Race,
+    Result,
+    Split,
+    dealt,
+    read,
+    with_holdout,
+)
+
+FOLDS = 5
+MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one fold only
+
+
+class Finalist(NamedTuple):
+    changes: Params
+    state: LinearState
+    tried: Tried
+
+
+class Track:
+    """One encoding that serves every trial, and a learner for each."""
+
+    def __init__(
+        self,
+        params: Params,
+        base: LinearState,
+        new_state: Callable[[Params], LinearState],
+        field: list[Params],
+        source: Source,
+        job: Job,
+    ) -> None:
+        self.params, self.base, self.source, self.job = params, base, source, job
+        self.crosses = list(dict.fromkeys(c for each in field for c in self._crosses(each)))
+        self.all = base
+        if self.crosses != self._crosses({}):
+            self.all = new_state(params | {"cross": self.crosses})
+        if isinstance(target := self.all.target, Classes):
+            self.all.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
+        see = self.all.see if params["names"] else None
+        self.examples = Examples(source, self.all.encoding, self.all.target, see=see)
+        self.finalists: list[Finalist] = []
+
+    def _crosses(self, changes: Params) -> list[str]:
+        return as_names((self.params | changes)["cross"])
+
+    def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
+        job, state, seed = self.job, self.all, self.params["seed"]
+        spools = self._dealt(self.examples, folds or 1, files)
+        if job.valid:
+            tests = Examples(job.valid, state.encoding, state.target, frozen=True)
+            return [Split(spools, self._dealt(tests, 1, files)[0])], job.valid.name
+        if not folds and len(spools[0]) > MOST_FOLDED_ROWS:
+            return [with_holdout(spools[0], 1 / FOLDS, seed, job, files)], "held-out rows"
+        if not folds:
+            batches = (read_batch()[0] for read_batch in spools[0].batches(None))
+            spools = dealt(batches, FOLDS, seed, job, files)
+            _require_rows(spools, self.examples)
+        splits = [Split([s for s in spools if s is not tested], tested) for tested in spools]
+        return splits, f"{len(spools)} folds"
+
+    def _dealt(self, examples: Examples, count: int, files: ExitStack) -> list[Spool]:
+        spools = dealt(read(examples, self.job), count, self.params["seed"], self.job, files)
+        _require_rows(spools, examples)
+        return spools
+
+    def can_train(self, race: Race, field: list[Params]) -> bool:
+        """Whether a round can be `train` itself: by its own schedule, with enough rows to test."""
+        split, params = race.splits[0], self.params
+        is_usual = params["passes"] is None and params["shuffle"] in (None, True)
+        n_rows = len(split.learnt[0])
+        return (
+            bool(split.held)
+            and is_usual
+            and params.get("negative_rate", 1) == 1
+            and n_rows * held_share(n_rows) >= FEWEST_TEST_ROWS
+            and len(field) <= race.at_once
+        )
+
+    def train(self, race: Race, field: list[Params], files: ExitStack) -> list[Result]:
+        """Run such a round, and keep its `finalists`."""
+        states = [self.learner(changes) for changes in field]
+        outcomes = list(race.train(states, self.examples, files))
+        for changes, state, (_, tried) in zip(field, states, outcomes, strict=True):
+            state.glossary = self.all.glossary
+            self.finalists += [Finalist(changes, state, tried)] if tried else []
+        return [result for result, _ in outcomes]
+
+    def learner(self, changes: Params) -> LinearState:
+        params, crosses, shared = self.params | changes, self._crosses(changes), self.all
+        terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
+        bits = params["bits"] or (shared if terms else self.base).settings.bits
+        settings = linear_fit.settings_for(params)._replace(bits=int(bits), terms=terms)
+        is_fixed = params["bits"] is not None
+        return LinearState(shared.encoding, shared.target, settings, is_fixed, shared.class_weight)
+
+    def table_bytes(self, changes: Params) -> int:
+        settings, target = self.learner(changes).settings, self.all.target
+        outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
+        return table_bytes(1 << settings.bits, outputs, len(settings.planes))
+
+    def shown(self, loss: float) -> float:
+        """A loss in the units of the labels."""
+        if not isinstance(target := self.all.target, Quantity):
+            return loss
+        return target.scale * (math.sqrt(loss) if self.params["loss"] == "squared" else loss)
+
+
+def _require_rows(spools: list[Spool], examples: Examples) -> None:
+    if not all(map(len, spools)):
+        rows = f"{examples.n_labelled:,} rows with a label"
+        raise DataError(f"{examples.source.name}: {rows} are too few to compare settings on")
