@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
+    from streamlearn.models.merging import merge as merge
     from streamlearn.models.tuning import tune as tune
     from streamlearn.reports.evaluation import evaluate as evaluate
 
@@ -30,6 +31,7 @@ _EXPORTS = {
     "evaluate": "streamlearn.reports.evaluation",
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",
+    "merge": "streamlearn.models.merging",
     "tune": "streamlearn.models.tuning",
 }
 __all__ = list(_EXPORTS)

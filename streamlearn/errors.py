@@ -28,6 +28,10 @@ class ModelFileError(StreamlearnError, ValueError):
     """A model file is damaged, too new, or not a model."""
 
 
+class MergeError(StreamlearnError, ValueError):
+    """Models do not fit together."""
+
+
 class NotFittedError(StreamlearnError, ValueError, AttributeError):
     """A model that has learnt nothing was asked to predict."""
 

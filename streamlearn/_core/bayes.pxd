@@ -37,6 +37,11 @@ cdef extern from "bayes.h" nogil:
         const uint32_t *hashes
         const float *values
     size_t sl_bag_planes(const sl_bag *)
+    ctypedef struct sl_moments:
+        pass
+    sl_moments sl_moments_at(const double *, size_t)
+    void sl_moments_put(double *, size_t, sl_moments)
+    sl_moments sl_moments_join(sl_moments, sl_moments)
     bint sl_bag_merge(sl_bayes *, sl_bag *, const uint32_t *, const double *, size_t, size_t)
     bint sl_bayes_rebuild(sl_bayes *, size_t, uint32_t)
     void sl_bag_free(sl_bag *)

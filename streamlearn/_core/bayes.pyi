@@ -29,6 +29,9 @@ class Statistics:
     def features(self, index: int) -> tuple[NDArray[np.uint32], _Floats]:
         """A copy of a bag's keys and cells."""
 
+    def add_moments(self, label: int, numbers: NDArray[np.intc], moments: _Floats) -> None:
+        """Join a column of `moments` to each of those numbers' own, in one class."""
+
     def add_features(self, index: int, keys: NDArray[np.uint32], cells: _Floats) -> None: ...
     def check(self, numbers: _Floats, batch: Batch | None) -> NDArray[np.int64]:
         """`sl_bayes_check` of each row."""

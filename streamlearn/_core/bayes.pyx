@@ -152,6 +152,19 @@ cdef class Statistics:
             memcpy(address(cells), bag.cells, cells.nbytes)
         return keys, cells
 
+    def add_moments(self, size_t label, const int[::1] numbers, const double[:, ::1] moments):
+        cdef size_t j, count = numbers.shape[0], stride = self.c.stride
+        cdef double[:, ::1] own = self.moments[label]
+        if moments.shape[0] != SL_N_MOMENTS or <size_t>moments.shape[1] != count:
+            raise ValueError("the moments do not fit the numbers")
+        self.is_prepared = False
+        for j in range(count):
+            if <size_t>numbers[j] >= self.c.n_numbers:
+                raise IndexError(numbers[j])
+            at = &own[0, numbers[j]]
+            added = sl_moments_at(&moments[0, j], count)
+            sl_moments_put(at, stride, sl_moments_join(sl_moments_at(at, stride), added))
+
     def add_features(self, size_t index, const uint32_t[::1] keys, const double[:, :, ::1] cells):
         cdef sl_bag *bag = self.bag(index)
         cdef size_t count = cells.shape[0], planes = cells.shape[1], width = cells.shape[2]

@@ -21,6 +21,7 @@ COMMANDS = {
     "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
     "forecast": "forecast time series with seasonal ARIMA",
+    "merge": "join models that have learnt different rows into one",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }
 

@@ -46,6 +46,7 @@ def _parser() -> Parser:
     add("--sample-size", type=int, metavar="N", help="the most rows held in memory (131072)")
     add("--seed", type=int, metavar="N", help="for another search (0)")
     add("--resume", metavar="FILE", help="go on from a saved model")
+    add("--schema-from", metavar="MODEL", help="start anew with its columns and settings, to merge")
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", help="write the model; of a range, the suggested one")
     add("--centres", metavar="FILE", help="write sizes and centres as CSV; - for standard output")
@@ -70,19 +71,25 @@ def main(argv: Sequence[str]) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
     args.ignore = [*(args.ignore or ()), *(args.categorical or ())]
+    settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
+    template = _template(args, settings)
     counts = args.n_clusters or USUAL_RANGE
+    if args.schema_from and not args.n_clusters:
+        counts = range(template.n_clusters, template.n_clusters + 1)
     if args.plot and (args.resume or len(counts) == 1):
         parser.error("--plot draws the elbow of a range, such as -k 2..12")
     on_stdout = [args.output, args.centres, "-" * args.json].count("-")
     if on_stdout > 1:
         parser.error("only one of -o, --centres and --json can go to standard output")
     refuse_overlap(filter(None, [args.resume]), filter(None, [args.centres, args.plot]))
-    settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
     display = Display(args.quiet)
     reading = {"weight": args.weight, "ignore": args.ignore, "progress": display.show}
 
     resumed = _resumed(args, settings) if args.resume else None
-    source = _source(args, resumed._input_names() if resumed else args.columns or [])
+    columns = resumed._input_names() if resumed else args.columns or []
+    if args.schema_from:
+        columns, reading["schema_from"] = _saved(args.schema_from)._input_names(), args.schema_from
+    source = _source(args, columns)
 
     with display, ExitStack() as stack:
         model_file = args.output and stack.enter_context(replacing(args.output))
@@ -91,7 +98,7 @@ def main(argv: Sequence[str]) -> None:
         if resumed:
             report = Report(resumed.partial_fit(source, **reading).finish())
         else:
-            report = _fitted(KMeans(**settings, threads=args.threads), source, counts, reading)
+            report = _fitted(template, source, counts, reading)
         if figure:
             report.draw(figure)
         if centres_file:
@@ -106,10 +113,26 @@ def main(argv: Sequence[str]) -> None:
         print(report.to_text())
 
 
+def _template(args: argparse.Namespace, settings: dict[str, Any]) -> KMeans:
+    if args.schema_from:
+        if args.resume or args.ignore:
+            raise SettingsError(
+                "--schema-from settles the columns; leave out --resume and --ignore"
+            )
+        settings = _saved(args.schema_from).get_params() | settings
+    return KMeans(**settings | {"threads": args.threads})
+
+
+def _saved(path: str) -> KMeans:
+    if not isinstance(model := load(path), KMeans):
+        raise SettingsError(f"{path} is not a k-means model")
+    return model
+
+
 def _source(args: argparse.Namespace, columns: list[str]) -> Source:
     source = open_source(args, [*columns, *args.ignore, *filter(None, [args.weight])])
     outputs = filter(None, [args.output, args.centres, args.plot])
-    refuse_overlap([*args.data, *source.names], outputs)
+    refuse_overlap([*args.data, *source.names, *filter(None, [args.schema_from])], outputs)
     return source
 
 
@@ -124,9 +147,7 @@ def _fitted(template: KMeans, source: Source, counts: range, reading: dict[str, 
 
 
 def _resumed(args: argparse.Namespace, settings: dict[str, Any]) -> KMeans:
-    model = load(args.resume)
-    if not isinstance(model, KMeans):
-        raise SettingsError(f"{args.resume} is not a k-means model")
+    model = _saved(args.resume)
     if counts := args.n_clusters:
         settings = {**settings, "n_clusters": counts[0] if len(counts) == 1 else counts}
     for name, value in settings.items():

@@ -56,6 +56,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--model", choices=MODELS, help="(linear)")
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
+    add("--schema-from", metavar="MODEL", help="start anew with its columns and settings, to merge")
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for shuffling and later passes")
     add("--coefficients", metavar="FILE", help="write an exact fit's table as CSV, not to stdout")
     add("--quiet", action="store_true", help="print only warnings and errors")
@@ -68,6 +69,8 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     args = parser.parse_intermixed_args(argv)
     if args.keep and not args.predictions:
         parser.error("--keep needs --predictions")
+    if args.schema_from and (args.resume or args.task or args.model):
+        parser.error("--schema-from settles the kind of model; leave out --resume, --task, --model")
     if args.relabel and not (args.task or args.resume):
         args.task = "classify"
     return args, given_parameters(args, names)
@@ -79,6 +82,8 @@ def main(argv: Sequence[str]) -> None:
     args, params = _parse(argv)
     every = interval(args.checkpoint_every)
     model = _resumed(args) if args.resume else None
+    if args.schema_from:
+        model = _like(args.schema_from, params)
     expected = [*expected_columns(args), *(args.keep or [])]
     if model:
         expected += [*model._input_names(), model._schema.label or ""]
@@ -111,7 +116,7 @@ def main(argv: Sequence[str]) -> None:
         report_skipped(each)
     for doubt in doubts(model, summary):
         print(f"warning: {doubt}", file=sys.stderr)
-    if source.unknown_keys and not args.resume:
+    if source.unknown_keys and not (args.resume or args.schema_from):
         print(
             f"warning: the sample did not show the keys {listed(sorted(source.unknown_keys))}, so "
             "they were not learnt; name them in --numeric, --categorical or --text",
@@ -128,9 +133,17 @@ def _resumed(args: argparse.Namespace) -> TableModel:
     return model.set_params(warm_start=True)
 
 
+def _like(path: str, params: dict[str, Any]) -> TableModel:
+    from streamlearn.models.blank import like
+
+    if not isinstance(model := like(path, params), TableModel):
+        raise SettingsError(f"{path}: a {type(model).__name__} does not predict a label")
+    return model
+
+
 def _check_outputs(args: argparse.Namespace, source: Source) -> None:
     """Fail now, and not after hours of learning."""
-    inputs = [*args.data, *source.names, *filter(None, [args.valid])]
+    inputs = [*args.data, *source.names, *filter(None, [args.valid, args.schema_from])]
     refuse_overlap(inputs, filter(None, [args.output, args.predictions, args.coefficients]))
     if args.predictions:
         refuse_overlap(filter(None, [args.resume]), [args.predictions])

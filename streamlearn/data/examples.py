@@ -55,18 +55,19 @@ class Examples:
         thinned: tuple[int, float] | None = None,
         seed: int = 0,
         see: Callable[[Block], None] | None = None,  # is shown each block once it is encoded
+        sums: Floats | None = None,  # of w, w y and w y², to which a quantity's rows are added
     ) -> None:
         self.source, self._encoding, self._target = source, encoding, target
         self._frozen, self._thinned, self._seed, self._see = frozen, thinned, seed, see
+        self._sums = sums
         self.n_labelled = self.n_unlabelled = 0
 
     def shuffled(self) -> "Examples | None":
         """See `Source.shuffled`."""
         if (source := self.source.shuffled(self._seed)) is None:
             return None
-        return Examples(
-            source, self._encoding, self._target, False, self._thinned, self._seed, self._see
-        )
+        others = self._thinned, self._seed, self._see, self._sums
+        return Examples(source, self._encoding, self._target, False, *others)
 
     def __iter__(self) -> Iterator[tuple[Block, Batch]]:
         target = self._target
@@ -79,6 +80,9 @@ class Examples:
                 labelled = ~np.isnan(rows["label"])
                 if isinstance(target, Classes) and not self._frozen:
                     target.count(rows["label"][labelled], rows["weight"][labelled])
+                elif self._sums is not None:
+                    y, w = (rows[name][labelled].astype(float) for name in ("label", "weight"))
+                    self._sums += w.sum(), (w * y).sum(), (w * y * y).sum()
                 if self._thinned:
                     self._thin(rows, *self._thinned)
                 self.n_labelled += (count := int(np.count_nonzero(labelled)))

@@ -85,7 +85,7 @@ class LinearModel(Predictor):
     def _fit_source(self, source: Source, job: Job) -> Summary:
         params, earlier = self.get_params(), self._learnt
         linear_fit.check(params, self._classifies)
-        if earlier and params["warm_start"]:
+        if earlier and (params["warm_start"] or not earlier.rows_learnt):
             linear_fit.resume(state := earlier, params, self._first_params, job)
             if isinstance(state.encoding, OpenEncoding):
                 for block in source.sample().blocks:
@@ -98,7 +98,7 @@ class LinearModel(Predictor):
             return linear_fit.fit(state, params, source, job)
         finally:
             if not state.rows_learnt:
-                self._learnt = earlier
+                self._learnt = None if earlier is state else earlier
 
     def _new_state(self, params: dict[str, Any], source: Source, job: Job) -> LinearState:
         if self._width:

@@ -94,6 +94,7 @@ class Predictor(TableModel):
         weight: str | None = None,
         relabel: Mapping[Any, Any] | None = None,
         valid: Any = None,
+        schema_from: Any = None,
         temp_dir: StrPath | None = None,
         progress: Callable[[Progress], object] | None = None,
         **reading: Any,
@@ -105,10 +106,15 @@ class Predictor(TableModel):
         `label` and `weight` name columns. `relabel` renames classes, as `{"Y": "yes"}` does.
         `valid` holds rows to stop on, instead of a holdout: a source like X, or (X, y). `reading`
         takes the fields of `ReadOptions`, such as `separator` and `skip_bad_rows`. Afterwards,
-        `summary_` holds the counts and the held-out figures.
+        `summary_` holds the counts and the held-out figures. `schema_from`, a model or its path,
+        gives the columns, their encoding and the label, so that the two models can be merged.
         """
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         new = deepcopy(self) if is_warm else type(self)(**self.get_params())
+        if schema_from is not None:
+            from streamlearn.models.blank import take_schema
+
+            take_schema(new, schema_from)
         feed = Feed(new, label, weight, ReadOptions(**reading))
         source = feed.source(X, y, sample_weight)
         if sample_weight is not None and not np.asarray(sample_weight).any():

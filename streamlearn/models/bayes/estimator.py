@@ -244,7 +244,8 @@ class NaiveBayes(Classifier):
     def _learning(self, source: Source, job: Job, is_partial: bool) -> Iterator[BayesState]:
         """A new state is kept only if it learns something."""
         with self._guard.changing():
-            if (earlier := self._learnt) and (is_partial or self.warm_start):
+            earlier = self._learnt
+            if earlier and (is_partial or self.warm_start or not earlier.has_learnt):
                 (state := earlier).configure(self.get_params())
             else:
                 state = self._learnt = new_state(self.get_params(), source, job, is_partial)
@@ -253,7 +254,7 @@ class NaiveBayes(Classifier):
         finally:
             with self._guard.changing():
                 if self._learnt is state and not state.has_learnt:
-                    self._learnt = earlier
+                    self._learnt = None if earlier is state else earlier
 
     def _log_probabilities(self, block: Block) -> Floats:
         state = self._fitted

@@ -104,6 +104,7 @@ class KMeans(Estimator):
 
         For files, `weight=` names a column of weights, `ignore=` lists columns to leave out,
         `progress=` is called after each block, and other keywords say how to read them.
+        `schema_from=`, a model or its path, gives the columns, so that the two can be merged.
         """
         fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
         with self._guard.turn:
@@ -126,6 +127,10 @@ class KMeans(Estimator):
         if not counts:
             raise SettingsError("n_clusters lists no number")
         reader = self._with(max(counts))
+        if (origin := reading.pop("schema_from", None)) is not None:
+            from streamlearn.models.blank import take_schema
+
+            take_schema(reader, origin)
         whole = reader._learn(X, sample_weight, reading, FIT_SAMPLE_FACTOR)
         return {k: reader._finished(k, whole) for k in counts}
 

@@ -12,10 +12,12 @@ MAX_VALUES = 2**19
 MIN_GROUP_ROWS = 4  # unless the whole cluster has fewer
 
 
-def condensed(search: Search, centres: Centres, labels: Labels) -> tuple[Sample, Labels]:
+def condensed(
+    search: Search, centres: Centres, labels: Labels, least_rows: int
+) -> tuple[Sample, Labels]:
     """The means and weights of groups of nearby rows of one cluster, and each one's cluster."""
     sample, (k, d) = search.sample, centres.positions.shape
-    count = min(GROUPS_PER_CENTRE * k, MAX_GROUPS, MAX_VALUES // d, len(sample) // MIN_GROUP_ROWS)
+    count = min(GROUPS_PER_CENTRE * k, MAX_GROUPS, MAX_VALUES // d, len(sample) // least_rows)
     keys = labels.astype(np.int64)
     if count > k:
         distances = centres.distances(sample.points, labels)
@@ -28,7 +30,7 @@ def condensed(search: Search, centres: Centres, labels: Labels) -> tuple[Sample,
     largest = np.zeros(k, np.int64)
     for key in keys[np.argsort(sizes, kind="stable")]:
         largest[key % k] = key
-    keys = np.where(sizes < MIN_GROUP_ROWS, largest[keys % k], keys)
+    keys = np.where(sizes < least_rows, largest[keys % k], keys)
     keys, merged = np.unique(keys, return_inverse=True)
     clusters = (keys % k).astype(np.int32)
 

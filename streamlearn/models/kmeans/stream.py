@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points, Tally
-from streamlearn.models.kmeans.groups import condensed
+from streamlearn.models.kmeans.groups import MIN_GROUP_ROWS, condensed
 from streamlearn.models.kmeans.revision import (
     IN_PASSING,
     ON_DEMAND,
@@ -48,7 +48,7 @@ class Stream:
         self, k: int, empty: Any, capacity: int, seed: int, growth: float, standardize: bool
     ) -> None:
         d, sparse = empty.shape[1], not isinstance(empty, np.ndarray)
-        self.k, self.growth, self.threads = k, growth, 1
+        self.k, self.threads = k, 1
         self.centres = Centres(np.zeros((1, d)), np.ones(d), sparse)
         self.moments: Doubles | None = None  # as in sl_kmeans_moments()
         if standardize:
@@ -56,7 +56,7 @@ class Stream:
             self.moments[0] = 0 if sparse else np.nan
         fields = dict.fromkeys(["n_rows", "weight", "cost", "threshold", "per_distance"], 0)
         self.tally = Tally(
-            fields | {"n_sampled": 0, "seed": seed, "boost": 1, "growth": growth},
+            fields | {"n_sampled": 0, "seed": seed, "boost": 1, "growth": 1},
             np.ones(1),
             capacity,
         )
@@ -69,6 +69,12 @@ class Stream:
         self._current_at = 0  # the number of rows when the centres were last asked for
         # Moving the centres costs k * d, which a batch of sparse rows must outweigh.
         self.batch_rows = max(BATCH_ROWS, d // 4) if sparse else BATCH_ROWS
+        self.forget_at(growth)
+
+    def forget_at(self, growth: float) -> None:
+        """Make each row from now on count `growth` times as much as the one before."""
+        self.growth = growth
+        self._restate(growth=growth)
         if growth > 1:
             self.batch_rows = min(self.batch_rows, math.ceil(math.log(MAX_BOOST, growth)))
 
@@ -141,10 +147,10 @@ class Stream:
     def holds_rows(self) -> bool:
         return self.tally.n_sampled > 0 and self.tally.n_rows > self.condensed_at
 
-    def condense(self) -> None:
+    def condense(self, least_rows: int = MIN_GROUP_ROWS) -> None:
         """Replace the sample by the means of groups of its rows: enough to go on learning from."""
         sample, (centres, labels, _) = self._sample()
-        groups, group_labels = condensed(self._search(sample), centres, labels)
+        groups, group_labels = condensed(self._search(sample), centres, labels, least_rows)
         cost = sample.total(centres.distances(sample.points, labels))
         self.scatter += max(cost - groups.total(centres.distances(groups.points, group_labels)), 0)
         self._keep(groups, groups.weights, group_labels, self.tally.fields(), self.tally.base)
@@ -155,6 +161,26 @@ class Stream:
             step[np.isnan(step)] = 0
             moved = first - step * weight
             self.moments = np.array([shift + step, weight, moved, second - step * (first + moved)])
+
+    def groups(self) -> Sample:
+        """The condensed sample, moved so that each centre is the mean of its groups."""
+        sample, (centres, labels, _) = self._sample()
+        if self.exact or centres.sparse:
+            return sample
+        errors = centres.positions - self._search(sample).means(centres.positions, labels).positions
+        return Sample(Points(sample.points.matrix + errors[labels]), sample.weights)
+
+    def stand_for(self, n_rows: int, moments: Doubles | None, scatter: Doubles) -> None:
+        """Take the rows so far as groups of `n_rows` rows, with this scatter in each column."""
+        self._restate(n_rows=n_rows)
+        self.moments = moments
+        self.scatter = float((scatter * self._scale() ** 2).sum())
+
+    def _restate(self, **fields: Any) -> None:
+        old, n = self.tally, self.tally.n_sampled
+        self.tally = Tally(old.fields() | fields, old.base, len(old.weights))
+        for name in ("weights", "own", "labels"):
+            getattr(self.tally, name)[:n] = getattr(old, name)[:n]
 
     def _collect(self, points: Points, start: int, first_slot: int) -> None:
         """Copy the rows that the tally has just drawn from those of `points` after `start`."""

@@ -1,0 +1,119 @@
+"""`schema_from`: a model that has learnt nothing, but reads rows just as another does."""
+
+import os
+from typing import Any
+
+from streamlearn.data.labels import Classes
+from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.errors import SettingsError
+from streamlearn.models import linear_fit
+from streamlearn.models.base import Estimator, load
+from streamlearn.models.declared import KINDS, as_names
+from streamlearn.models.linear_state import LinearState
+
+# The parameters that shape a schema. It is settled, so they can only repeat what it was made with.
+SHAPING = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "encoding", "likelihood", "columns")
+_OF_ONE_RUN = ("passes", "shuffle", "warm_start", "threads")
+
+
+def like(path: str, given: dict[str, Any]) -> Any:
+    """For the commands: such a model, with the saved one's settings where none are `given`."""
+    origin = load(path)
+    if origin._kind not in _TAKERS:
+        raise SettingsError(f"{path}: a {type(origin).__name__} has no schema that can be shared")
+    kept = {key: value for key, value in origin.get_params().items() if key not in _OF_ONE_RUN}
+    for key in sorted(given.keys() - origin.get_params().keys()):
+        option = "--" + key.replace("_", "-")
+        raise SettingsError(f"{option} is not for a {type(origin).__name__}, which {path} is")
+    take_schema(model := type(origin)(**kept | given), origin, path)
+    return model
+
+
+def take_schema(model: Any, origin: Any, name: str = "schema_from") -> None:
+    """Give a new model the columns, encoding and classes of `origin`, a model or a path."""
+    name = os.fspath(origin) if isinstance(origin, str | os.PathLike) else name
+    if model.__sklearn_is_fitted__():
+        raise SettingsError("a model that goes on learning keeps its schema; leave out schema_from")
+    origin = load(name) if isinstance(origin, str | os.PathLike) else origin
+    if not isinstance(origin, Estimator) or origin._kind != model._kind:
+        raise SettingsError(
+            f"{name}: a {type(model).__name__} cannot take its schema from "
+            f"a {type(origin).__name__}"
+        )
+    if model._kind not in _TAKERS:
+        raise SettingsError(f"a {type(model).__name__} cannot share a schema")
+    with origin._guard.steady():
+        if not origin.__sklearn_is_fitted__():  # type: ignore[attr-defined]
+            raise SettingsError(f"{name}: it has learnt nothing, so it has no schema yet")
+        _require_agreement(model, origin, name)
+        _TAKERS[model._kind](model, origin, name)
+
+
+def _require_agreement(model: Any, origin: Any, name: str) -> None:
+    ours, theirs, defaults = model.get_params(), origin.get_params(), model._defaults()
+    if "bits" in theirs:
+        theirs["bits"] = origin._fitted.settings.bits
+    for key in ours.keys() & SHAPING:
+        # The likelihood and the encoding also decide the prior and the penalties.
+        is_given = ours[key] != defaults[key] or key in ("likelihood", "encoding")
+        if is_given and as_names(_listed(ours[key])) != as_names(_listed(theirs[key])):
+            raise SettingsError(
+                f"{name}: its schema was made with {key}={theirs[key]!r}, not {ours[key]!r}"
+            )
+
+
+def _listed(value: Any) -> Any:
+    return str(value) if isinstance(value, int) else value
+
+
+def _linear(model: Any, origin: Any, name: str) -> None:
+    params, old = model.get_params(), origin._fitted
+    linear_fit.check(params, model._classifies)
+    if isinstance(old.encoding, OpenEncoding):
+        raise SettingsError(
+            f"{name}: it began with partial_fit or learn_one, so its schema is still changing; "
+            "take the schema from a model that fit has made"
+        )
+    for what, differs in {
+        "poisson loss": (params["loss"] == "poisson") != (origin.loss == "poisson"),
+        "newton's method": linear_fit.is_plain(params) != linear_fit.is_plain(origin.get_params()),
+    }.items():
+        if differs:
+            raise SettingsError(
+                f"{name}: {what} needs a schema of its own; use it for both or neither"
+            )
+    target = Classes(old.target.names) if isinstance(old.target, Classes) else old.target
+    settings = linear_fit.settings_for(params)._replace(
+        bits=old.settings.bits, terms=old.settings.terms
+    )
+    model._learnt = LinearState(old.encoding, target, settings, fixed_bits=True)
+    model._first_params = params
+    model._width, model._labels = origin._width, origin._class_labels()
+
+
+def _bayes(model: Any, origin: Any, name: str) -> None:
+    from streamlearn.models.bayes.columns import Columns
+    from streamlearn.models.bayes.state import BayesState
+
+    model._learnt = BayesState(
+        Columns.from_json(origin._fitted.columns.to_json()), model.get_params()
+    )
+    model._learnt.add_classes(origin._fitted.classes.names, name)
+    model._width, model._labels = origin._width, origin._class_labels()
+
+
+def _kmeans(model: Any, origin: Any, name: str) -> None:
+    from streamlearn.models.kmeans.estimator import FIT_SAMPLE_FACTOR
+    from streamlearn.models.kmeans.settings import Settings
+
+    stream, layout = origin._fitted()
+    settings, empty = Settings.checked(vars(model)), stream.pieces[0][:0].copy()
+    model._learnt = settings.new_stream(empty, layout.sparse, FIT_SAMPLE_FACTOR), layout
+
+
+_TAKERS = {
+    "linear-classifier": _linear,
+    "linear-regressor": _linear,
+    "naive-bayes": _bayes,
+    "kmeans": _kmeans,
+}
