@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from streamlearn.cli.exact import check_exact_options, report_exact
@@ -18,12 +19,17 @@ from streamlearn.cli.parameters import (
     new_model,
 )
 from streamlearn.cli.progress import Display
+from streamlearn.cli.scheduler import (
+    add_cluster_options,
+    open_anywhere,
+    open_beside,
+    refuse_on_cluster,
+)
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
     add_relabel_option,
     add_source_options,
-    open_source,
     report_skipped,
 )
 from streamlearn.cli.summary import doubts, report_summary
@@ -40,6 +46,7 @@ from streamlearn.training.job import Job
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
 streamlearn train mail.tsv --label spam --text body --model bayes -o mail.sl
+streamlearn train '/data/day-*.csv' --label click --scheduler tcp://10.0.0.1:8786 -o model.sl
 tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
 
 
@@ -66,9 +73,11 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     group.add_argument("--predictions", metavar="FILE", help="of each row, before it is learnt")
     add_columns_option(group, "--keep", "input columns to write with those predictions")
     add_source_options(parser)
+    add_cluster_options(parser)
     args = parser.parse_intermixed_args(argv)
     if args.keep and not args.predictions:
         parser.error("--keep needs --predictions")
+    refuse_on_cluster(args, "--checkpoint-every", "--predictions")
     if args.schema_from and (args.resume or args.task or args.model):
         parser.error("--schema-from settles the kind of model; leave out --resume, --task, --model")
     if args.relabel and not (args.task or args.resume):
@@ -87,26 +96,23 @@ def main(argv: Sequence[str]) -> None:
     expected = [*expected_columns(args), *(args.keep or [])]
     if model:
         expected += [*model._input_names(), model._schema.label or ""]
-    source = open_source(args, expected)
-    _check_outputs(args, source)
 
     with ExitStack() as stack:
+        source = open_anywhere(args, expected, stack)
+        _check_outputs(args, source)
         display = stack.enter_context(Display(args.quiet))
         watcher = TrainingWatcher(args.output, display, every, source.is_stream, args.keep or [])
         stack.enter_context(watcher.guarding())
-        model = configured(model or new_model(args.model or "linear", args, source), params)
+        model = model or source.on_sample(partial(new_model, args.model or "linear", args))
+        model = configured(model, params)
         check_exact_options(args, model.get_params())
         table = args.coefficients and stack.enter_context(replacing(args.coefficients))
-        valid = args.valid and Source(
-            args.valid, source.options, [*expected, *source.sample().names]
-        )
+        valid = args.valid and open_beside(source, args.valid, expected, stack)
         if args.relabel:
             model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
         watcher.follow(model, CsvWriter(log) if log else None)
-        summary = model._fit_source(
-            source, Job(args.label, args.weight, valid, args.temp_dir, watcher)
-        )
+        summary = model._fit(source, Job(args.label, args.weight, valid, args.temp_dir, watcher))
         with watcher.changing():
             model.save(args.output)
         if summary.exact:
@@ -150,5 +156,5 @@ def _check_outputs(args: argparse.Namespace, source: Source) -> None:
         if args.predictions == args.output == "-":
             raise SettingsError("the model and the predictions cannot both go to stdout")
     check_writable(args.output)
-    if args.temp_dir:
+    if args.temp_dir and not args.scheduler:  # else it is the workers'
         scratch_file(args.temp_dir).close()

@@ -74,6 +74,11 @@ class Average:
         n_engines = self.n_engines + other.n_engines
         return type(self)(self.settings, slots, planes, rows, norms, state, n_engines)
 
+    def over(self, slots: NDArray[np.uint32]) -> Self:
+        """With room for those slots too, which are in rising order."""
+        slots = _union(self.slots, slots)
+        return replace(self, slots=slots, planes=self._spread_over(slots))
+
     def _spread_over(self, slots: NDArray[np.uint32]) -> dict[str, Plane]:
         if len(slots) == len(self.slots):
             return self.planes

@@ -1,6 +1,7 @@
 """scikit-learn's and river's interfaces, for any model that learns a label from a table."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
-from streamlearn.models.feed import Feed
+from streamlearn.models.feed import Feed, feed_for
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Job, Progress, Summary, Watcher
 
@@ -95,6 +96,8 @@ class Predictor(TableModel):
         relabel: Mapping[Any, Any] | None = None,
         valid: Any = None,
         schema_from: Any = None,
+        client: Any = None,
+        shards: int | None = None,
         temp_dir: StrPath | None = None,
         progress: Callable[[Progress], object] | None = None,
         **reading: Any,
@@ -108,6 +111,9 @@ class Predictor(TableModel):
         takes the fields of `ReadOptions`, such as `separator` and `skip_bad_rows`. Afterwards,
         `summary_` holds the counts and the held-out figures. `schema_from`, a model or its path,
         gives the columns, their encoding and the label, so that the two models can be merged.
+
+        With `client`, a Dask cluster does the work. X is then paths, globs or a Dask DataFrame,
+        which is cut into `shards`; by default, one for each thread of the workers.
         """
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         new = deepcopy(self) if is_warm else type(self)(**self.get_params())
@@ -115,22 +121,23 @@ class Predictor(TableModel):
             from streamlearn.models.blank import take_schema
 
             take_schema(new, schema_from)
-        feed = Feed(new, label, weight, ReadOptions(**reading))
-        source = feed.source(X, y, sample_weight)
-        if sample_weight is not None and not np.asarray(sample_weight).any():
-            raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
-        tests = None
-        if valid is not None:
-            tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
-        if relabel:
-            new._relabel([source, *filter(None, [tests])], feed.label, relabel)
-        try:
-            job = Job(feed.label, feed.weight, tests, temp_dir, Watcher(progress))
-            new.summary_ = new._fit_source(source, job)
-        except KeyboardInterrupt:
-            if new.__sklearn_is_fitted__() and (is_warm or not self.__sklearn_is_fitted__()):
-                self._become(new)
-            raise
+        with ExitStack() as stack:
+            feed = feed_for(client, shards, stack, new, label, weight, ReadOptions(**reading))
+            source = feed.source(X, y, sample_weight)
+            if sample_weight is not None and client is None and not np.asarray(sample_weight).any():
+                raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
+            tests = None
+            if valid is not None:
+                tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
+            if relabel:
+                new._relabel([source, *filter(None, [tests])], feed.label, relabel)
+            try:
+                job = Job(feed.label, feed.weight, tests, temp_dir, Watcher(progress))
+                new.summary_ = new._fit(source, job)
+            except KeyboardInterrupt:
+                if new.__sklearn_is_fitted__() and (is_warm or not self.__sklearn_is_fitted__()):
+                    self._become(new)
+                raise
         self._become(new)
         return self
 

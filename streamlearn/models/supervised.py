@@ -1,7 +1,7 @@
 """What `train`, `predict` and `evaluate` ask of a model that learns a label from a table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,10 +11,13 @@ from streamlearn.data.labels import Classes, label_of, rename_classes, row_weigh
 from streamlearn.data.output import Coded, Column
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.base import Estimator
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.metrics import Metrics
+
+if TYPE_CHECKING:
+    from streamlearn.training.distributed.source import ClusterSource
 
 
 class TableModel(Estimator):
@@ -40,12 +43,21 @@ class TableModel(Estimator):
         """
         raise NotImplementedError
 
+    def _fit_cluster(self, source: "ClusterSource", job: Job) -> Summary:
+        """As `_fit_source`. If there is a `job.valid`, it is on the cluster too."""
+        raise SettingsError(f"a {type(self).__name__} cannot learn on a cluster")
+
+    def _fit(self, source: "Source | ClusterSource", job: Job) -> Summary:
+        if isinstance(source, Source):
+            return self._fit_source(source, job)
+        return self._fit_cluster(source, job)
+
     def _relabel(
         self, sources: Sequence[Source], label: str | None, relabel: Mapping[Any, Any]
     ) -> None:
         """Have the sources, which it is about to learn from and test on, rename classes."""
         schema = getattr(self, "_schema", None)
-        label = label_of(sources[0].sample(), label or (schema.label if schema else None))
+        label = sources[0].on_sample(_label_of, label or (schema.label if schema else None))
         for source in sources:
             rename_classes(source, label, relabel)
 
@@ -103,3 +115,7 @@ class TableModel(Estimator):
             "skipped_rows": source.n_skipped,
         }
         return report | ({"classes": [classes.names[k] for k in order]} if classes else {})
+
+
+def _label_of(source: Source, label: str | None) -> str:
+    return label_of(source.sample(), label)

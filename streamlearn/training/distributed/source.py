@@ -99,6 +99,10 @@ def _with_source(
     return function(source, *args)
 
 
+def is_frame(X: Any) -> bool:
+    return hasattr(type(X), "to_delayed") and hasattr(type(X), "columns")
+
+
 def cluster_source(
     client: Any,
     X: Any,
@@ -108,7 +112,7 @@ def cluster_source(
 ) -> ClusterSource:
     """X is a Dask DataFrame, or paths, folders, globs and URIs. By default, each thread of the
     cluster gets a shard. A file that cannot be split may leave fewer."""
-    if hasattr(type(X), "to_delayed") and hasattr(type(X), "columns"):
+    if is_frame(X):
         from streamlearn.training.distributed.frames import Frames
 
         return Frames(client, X, options or ReadOptions(), n_shards)
