@@ -50,38 +50,53 @@ size_t sl_pack(sl_spool *spool, const sl_batch *b, uint32_t *words, uint64_t *st
     return n_starts;
 }
 
-static bool append(sl_batch *b, const record *r, const uint32_t *words) {
-    if (!sl_batch_reserve(b, (sl_batch_size){1, r->n_sections, r->n_features, 0})) return false;
-    const size_t start = b->size.features;
-    b->rows[b->size.rows++] = (sl_row){r->label, r->weight, .section = b->size.sections};
+/* Rows are short, so calls to memcpy() would cost more than these whole chunks, which run over. */
+static inline void copy_chunks(void *to, const uint32_t *from, size_t n_words) {
+    for (size_t i = 0; i < n_words; i += SL_CHUNK_WORDS)
+        memcpy((uint32_t *)to + i, from + i, 4 * SL_CHUNK_WORDS);
+}
+
+/* There must be room. */
+static inline void append(sl_batch *b, const record *r, const uint32_t *words) {
+    static const float ones[SL_CHUNK_WORDS] = {1, 1, 1, 1, 1, 1, 1, 1};
+    const size_t start = b->size.features, section = b->size.sections;
+    b->rows[b->size.rows++] = (sl_row){r->label, r->weight, .section = section};
+    b->size.sections += r->n_sections, b->size.features += r->n_features;
     for (size_t s = 0; s < r->n_sections; s++, words += 2)
-        b->sections[b->size.sections++] = (sl_section){start + words[0], words[1]};
-    memcpy(b->hashes + start, words, 4 * r->n_features);
-    float *values = memcpy(b->values + start, words + r->n_features, 4 * r->n_values);
-    for (size_t i = r->n_values; i < r->n_features; i++) values[i] = 1;
-    b->size.features += r->n_features;
-    return true;
+        b->sections[section + s] = (sl_section){start + words[0], words[1]};
+    float *values = b->values + start;
+    copy_chunks(b->hashes + start, words, r->n_features);
+    copy_chunks(values, words + r->n_features, r->n_values);
+    for (size_t i = r->n_values; i < r->n_features; i += SL_CHUNK_WORDS)
+        memcpy(values + i, ones, sizeof ones);
 }
 
 bool sl_unpack(const uint32_t *words, size_t n_words, uint64_t seed, uint32_t held, sl_batch *batch,
                sl_batch *held_out) {
-    enum { AHEAD = 8 };
+    enum { AHEAD = 16, MOST_LINES = 6 };
     uint32_t *order = calloc(n_words / HEAD_WORDS + AHEAD + 1, sizeof *order);
     if (!order) return false;
     record r;
     size_t n = 0;
+    sl_batch_size sizes[2] = {{0}}; /* of the rows to learn, and of those held out */
     for (size_t at = 0; at < n_words; at += words_of(&r), n++) { /* Fisher-Yates, inside out */
+        __builtin_prefetch(words + (at + 512 < n_words ? at + 512 : at));
         memcpy(&r, words + at, sizeof r);
         const size_t other = seed ? (sl_random(seed, n) >> 32) * (n + 1) >> 32 : n;
         order[n] = order[other], order[other] = at;
+        sl_batch_size *size = sizes + (r.key < held);
+        size->rows++, size->sections += r.n_sections, size->features += r.n_features;
     }
-    bool done = true;
+    sl_batch *const targets[2] = {batch, held_out};
+    const bool done =
+        sl_batch_reserve(batch, sizes[0]) && (!held_out || sl_batch_reserve(held_out, sizes[1]));
+    const size_t n_lines = n ? n_words / n / 16 + 2 : 0; /* of the cache, in a usual record */
     for (size_t i = 0; i < n && done; i++) {
-        for (int line = 0; line < 6; line++)
+        for (size_t line = 0; line < n_lines && line < MOST_LINES; line++)
             __builtin_prefetch(words + order[i + AHEAD] + 16 * line);
         memcpy(&r, words + order[i], sizeof r);
-        sl_batch *to = r.key < held ? held_out : batch;
-        done = !to || append(to, &r, words + order[i] + HEAD_WORDS);
+        sl_batch *to = targets[r.key < held];
+        if (to) append(to, &r, words + order[i] + HEAD_WORDS);
     }
     free(order);
     sl_batch_seal(batch);

@@ -5,6 +5,8 @@
 
 #include "batch.h"
 
+enum { SL_CHUNK_WORDS = 8 };
+
 typedef struct {
     uint64_t seed;
     uint64_t n_rows, n_words; /* packed so far */
@@ -27,7 +29,8 @@ size_t sl_packed_words(const sl_batch *batch); /* at most */
 size_t sl_pack(sl_spool *spool, const sl_batch *batch, uint32_t *words, uint64_t *starts);
 
 /* Appends the records, shuffled unless `seed` is 0, and seals. A row whose key is below `held` goes
- * to `held_out` instead, or nowhere if that is NULL. False means no memory. */
+ * to `held_out` instead, or nowhere if that is NULL. False means no memory.
+ * SL_CHUNK_WORDS after the last record must be readable. */
 bool sl_unpack(const uint32_t *words, size_t n_words, uint64_t seed, uint32_t held, sl_batch *batch,
                sl_batch *held_out);
 

@@ -16,6 +16,7 @@ import numpy as np
 cdef extern from "spool.h" nogil:
     ctypedef struct sl_spool:
         uint64_t seed, n_rows, n_words, next_piece, piece_words
+    enum: SL_CHUNK_WORDS
     uint64_t sl_random(uint64_t, uint64_t)
     size_t sl_packed_words(const sl_batch *)
     size_t sl_pack(sl_spool *, const sl_batch *, uint32_t *, uint64_t *)
@@ -97,7 +98,7 @@ def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t held
     cdef Py_ssize_t p
     for p in range(bounds.shape[0]):
         n_words += bounds[p, 1] - bounds[p, 0]
-    cdef uint32_t[::1] words = np.empty(n_words + 1, np.uint32)
+    cdef uint32_t[::1] words = np.empty(n_words + SL_CHUNK_WORDS, np.uint32)
     cdef Batch batch = Batch()
     cdef sl_batch *other = NULL if held_out is None else &held_out.c
     cdef bint done

@@ -92,6 +92,7 @@ class Sample:
     def __init__(self, blocks: Sequence[Block], is_start: bool = False) -> None:
         self.blocks = blocks
         self.is_start = is_start  # of a stream, so a column that is empty may yet fill up
+        self.fields: dict[tuple[str, str | None], Field] = {}  # inferred, by name and given kind
         self.header = blocks[0].header
         headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
         self.names = list(dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen))
@@ -189,6 +190,12 @@ _LABEL_AS_NAMES = ("the label", "categorical")
 
 
 def _field(sample: Sample, name: str, kind: str | None) -> Field:
+    if (name, kind) not in sample.fields:
+        sample.fields[name, kind] = _inferred_field(sample, name, kind)
+    return sample.fields[name, kind]
+
+
+def _inferred_field(sample: Sample, name: str, kind: str | None) -> Field:
     numbers = sample.numbers(name)
     note = ""
     if kind is None:
