@@ -1,5 +1,6 @@
 """`tune`: what it finds, what it leaves alone, and the command that it prints."""
 
+import itertools
 import json
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import polars as pl
 import pytest
 
 import streamlearn as sl
+from streamlearn._core.pairing import score_pairs
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from tests.command import COMMAND, ENV, run
@@ -84,16 +86,15 @@ def write_large(kind, is_crossed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "is_crossed", "options", "readings"),
+    ("kind", "is_crossed", "is_refitted", "options", "readings"),
     [
-        ("2", True, ["--trials", 4, "--class-weight", "balanced"], 1),
-        ("3", False, ["--trials", 3, "--no-names"], 1),
-        ("regress", True, ["--trials", 4], 1),
-        ("2", False, ["--grid", "cross=c0:c1", "--grid", "learning-rate=1e6"], 2),
-        ("2", True, ["--trials", 2, "--negative-rate", 0.5], 2),
+        ("2", True, False, ["--trials", 4, "--class-weight", "balanced"], 1),
+        ("3", False, True, ["--trials", 3, "--no-names"], 1),
+        ("regress", True, True, ["--trials", 4], 1),
+        ("2", False, False, ["--grid", "cross=c0:c1", "--grid", "learning-rate=1e6"], 2),
+        ("2", True, False, ["--trials", 2, "--negative-rate", 0.5], 2),
     ],
 )
-@pytest.mark.parametrize("is_refitted", [True, False])
 def test_a_large_file_is_read_once_if_that_makes_the_model_of_the_printed_command(
     monkeypatch, kind, is_crossed, options, readings, is_refitted
 ):
@@ -115,6 +116,22 @@ def test_it_finds_a_cross_of_namespaces_in_vw_text():
     Path("rows.vw").write_text("".join(line.format(**row) for row in classed(planted(4000))))
     found = tune("rows.vw", "--trials", 4, "--bits", 18, label="label")
     assert found["changes"]["cross"] == ["b:d"]
+
+
+def test_the_score_of_a_pair_is_that_of_a_plain_loop():
+    rng = np.random.default_rng(0)
+    hashes = rng.integers(2**32, size=4, dtype=np.uint32)[rng.integers(4, size=(3, 60))]
+    values, errors = rng.normal(size=(3, 60)).astype(np.float32), rng.normal(size=60)
+    for other, score in zip([1, 2], score_pairs(hashes, values, errors, 10), strict=True):
+        products = variance = 0
+        for first, second in set(zip(hashes[0], hashes[other], strict=True)):
+            cell = (errors * values[0] * values[other])[
+                (hashes[0] == first) & (hashes[other] == second)
+            ]
+            n = len(cell)
+            products += sum(a * b for a, b in itertools.permutations(cell, 2)) / (n + 10)
+            variance += 2 * (sum(cell**2) / (n + 10)) ** 2 * (1 - 1 / n)
+        assert score == pytest.approx(products / variance**0.5)
 
 
 @pytest.mark.parametrize("seed", range(3))

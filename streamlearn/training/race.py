@@ -70,7 +70,7 @@ def _diverged() -> Result:
 
 
 def _mean(losses: Floats, weights: Floats) -> float:
-    mean = float(losses @ weights / (weights.sum() or 1))
+    mean = float((losses * weights).sum() / (weights.sum() or 1))
     return mean if math.isfinite(mean) else math.inf
 
 

@@ -42,12 +42,14 @@ def promising(base: LinearState, sample: Sample, seed: int, threads: int) -> lis
     hashes, values, reached = pick_features(batch, [place[1:] for place in places])
     columns = [name for (name, _, _), is_there in zip(places, reached, strict=True) if is_there]
     hashes, values = hashes[reached], values[reached]
-    for codes, line in zip(hashes % (4 << len(batch).bit_length()), values, strict=True):
+    mask = (4 << len(batch).bit_length()) - 1
+    for names, line in zip(hashes, values, strict=True):
         if (line != 1).any():
             line[:] = line / np.abs(line).max() * 4
         # What one column explains would count for all of its pairs.
-        means = np.bincount(codes, residuals * line) / (np.bincount(codes, line**2) + PRIOR_ROWS)
-        residuals -= means[codes] * line
+        codes, x = (names & mask).astype(np.intp), line.astype(float)
+        sums, sizes = np.bincount(codes, residuals * x), np.bincount(codes, x * x)
+        residuals -= sums[codes] / (sizes[codes] + PRIOR_ROWS) * x
 
     def later_scores(first: int) -> Floats:
         return score_pairs(hashes[first:], values[first:], residuals, PRIOR_ROWS)
