@@ -8,7 +8,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from streamlearn.data.labels import Classes
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
@@ -19,7 +18,7 @@ from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.tuning import candidates
 from streamlearn.models.tuning.crosses import promising
-from streamlearn.models.tuning.track import Finalist, Track
+from streamlearn.models.tuning.track import TABLES_BYTES, Finalist, Track
 from streamlearn.training.job import Job, Progress, Summary, Watcher
 from streamlearn.training.race import Budget, Race, Result
 
@@ -27,7 +26,6 @@ TRIALS, MOST_FOLDS = 32, 20
 FINALISTS, KEPT_SHARE = 2, 1 / 4
 FIRST_BYTES, FIRST_PASSES = 4 << 20, 3  # of the first round, if the data is small
 LEAST_LEAD = 2.0  # standard errors, by which a setting must beat the defaults
-TABLES_BYTES = 512 << 20
 
 
 class Trial(NamedTuple):
@@ -84,8 +82,6 @@ def search(
 
     with ExitStack() as files:
         splits, tested_on = track.splits(folds, files)
-        if isinstance(target := track.all.target, Classes) and len(target) < 2:
-            raise DataError(f"{source.name}: it has one class, so there is nothing to learn")
         at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
         race = Race(splits, track.all.row_losses, params["seed"], threads, at_once, trying)
         board = _halved(race, track, field, files)

@@ -29,6 +29,7 @@ from streamlearn.training.race import (
 
 FOLDS = 5
 MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one fold only
+TABLES_BYTES = 512 << 20  # of the trials' weights, at any time
 
 
 class Finalist(NamedTuple):
@@ -66,6 +67,8 @@ class Track:
     def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
         job, state, seed = self.job, self.all, self.params["seed"]
         spools = self._dealt(self.examples, folds or 1, files)
+        if isinstance(state.target, Classes) and len(state.target) < 2:
+            raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
         if job.valid:
             tests = Examples(job.valid, state.encoding, state.target, frozen=True)
             return [Split(spools, self._dealt(tests, 1, files)[0])], job.valid.name
@@ -93,7 +96,7 @@ class Track:
             and is_usual
             and params.get("negative_rate", 1) == 1
             and n_rows * held_share(n_rows) >= FEWEST_TEST_ROWS
-            and len(field) <= race.at_once
+            and sum(map(self.table_bytes, field)) <= TABLES_BYTES
         )
 
     def train(self, race: Race, field: list[Params], files: ExitStack) -> list[Result]:
