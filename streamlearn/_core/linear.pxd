@@ -53,6 +53,10 @@ cdef extern from "linear.h" nogil:
     bint sl_table_copy(const sl_table *, size_t, const uint32_t *, size_t, size_t, float *, bint)
     void sl_settle(sl_learner *)
 
+cdef extern from "pooling.h" nogil:
+    void sl_hand_out(const sl_table *, float *, size_t, const uint8_t *)
+    void sl_pool(const sl_table *, float **, size_t, const uint8_t *, size_t, size_t)
+
 cdef extern from "factors.h" nogil:
     ctypedef struct sl_factor_pair:
         uint8_t groups[2]

@@ -9,6 +9,7 @@ from streamlearn.errors import BadRowError, DivergedError
 RULES = ("gradient", "ftrl", "coin")
 LOSSES = ("squared", "classic", "hinge", "quantile", "logistic", "poisson")
 LINKS = ("identity", "logistic", "glf1", "poisson")
+ROLES = ("mean", "sum", "largest", "scale")
 MAX_ROW_FEATURES = SL_MAX_ROW_FEATURES
 
 
@@ -72,6 +73,14 @@ cdef class Scores:
         self.clamped = new_array("f", n_rows * n_outputs, &self.c.clamped)
         self.shown = new_array("f", n_rows * n_outputs, &self.c.shown)
         self.n_features = new_array("I", n_rows, &self.c.n_features)
+
+    def so_far(self):
+        """The same arrays, with a count of the rows done that stays as it is now."""
+        cdef Scores cut = Scores.__new__(Scores)
+        cut.c, cut.batch, cut.n_outputs = self.c, self.batch, self.n_outputs
+        cut.raw, cut.clamped, cut.shown = self.raw, self.clamped, self.shown
+        cut.n_features, cut.n_done = self.n_features, self.n_done
+        return cut
 
     def skip_row(self):
         self.n_features[self.n_done] = 0xFFFFFFFF
@@ -150,6 +159,26 @@ cdef class Learner:
         with nogil:
             sl_settle(&self.c)
 
+    def hand_out(self, Learner copy not None, size_t n_copies, roles):
+        cdef bytes codes = self._role_codes(copy, roles)
+        cdef const uint8_t *first_code = codes
+        with nogil:
+            sl_hand_out(&self.c.table, copy.c.table.floats, n_copies, first_code)
+
+    def pool(self, list copies, roles, size_t part):
+        """Pool one part of the slots; there are as many parts as copies."""
+        cdef size_t n = len(copies), n_slots = self.c.table.n_slots
+        cdef size_t first = n_slots * min(part, n) // n, stop = n_slots * min(part + 1, n) // n
+        cdef float **tables
+        cdef Learner copy
+        cdef bytes codes = b""
+        addresses = new_array("Q", n, &tables)
+        for index, copy in enumerate(copies):
+            codes, tables[index] = self._role_codes(copy, roles), copy.c.table.floats
+        cdef const uint8_t *first_code = codes
+        with nogil:
+            sl_pool(&self.c.table, tables, n, first_code, first, stop)
+
     def fill(self, size_t plane, float value):
         self._require_writable()
         with nogil:
@@ -177,6 +206,13 @@ cdef class Learner:
     def write_plane(self, size_t plane, const uint32_t[::1] slots, values):
         self._require_writable()
         copy_plane(self, plane, slots, values, True)
+
+    def _role_codes(self, Learner copy not None, roles):
+        self._require_writable(), copy._require_writable()
+        a, b = &self.c.table, &copy.c.table
+        if (a.n_slots, a.n_outputs, a.n_planes, len(roles)) != (b.n_slots, b.n_outputs, b.n_planes, a.n_planes):
+            raise ValueError("the tables differ in shape")
+        return bytes([ROLES.index(role) for role in roles])
 
     def _require_writable(self):
         if not self.writable:

@@ -60,6 +60,7 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
         metavar="SHARE",
         help="learn this share of the commonest class",
     )
+    add("--learners", type=int, metavar="N", help="threads that learn copies, to be pooled (1)")
     add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
     if only_linear:
         return [*COLUMN_OPTIONS, *(action.dest for action in actions)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from streamlearn.errors import SettingsError
 from streamlearn.vw import flags, passes
+from streamlearn.vw.translate import DAEMON_FLAGS
 
 
 def main(argv: Sequence[str]) -> None:
@@ -12,7 +13,7 @@ def main(argv: Sequence[str]) -> None:
     stray = given.keys() & {"mem", "termination", "no_bias_regularization"}
     if stray and "bfgs" not in given:
         raise SettingsError(f"--{min(stray)} needs --bfgs")
-    if given.keys() & {"daemon", "port", "pid_file"}:  # each of which starts VW's
+    if given.keys() & DAEMON_FLAGS:
         if fits_exactly:
             raise SettingsError("--bfgs needs all the rows, so a daemon cannot learn by it")
         from streamlearn.vw import daemon

@@ -1,10 +1,11 @@
 """Work on many threads, results in order, and a bounded amount in flight."""
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Generic, TypeVar
+
+from streamlearn.data.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,8 +15,7 @@ MAX_DEFAULT_THREADS = 8  # one learner cannot keep up with more parsers than thi
 
 
 def default_threads() -> int:
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    return min(len(usable) if usable else os.cpu_count() or 1, MAX_DEFAULT_THREADS)
+    return min(usable_cores(), MAX_DEFAULT_THREADS)
 
 
 def ordered_map(

@@ -50,6 +50,9 @@ class LinearClassifier(ReadableModel, Classifier):
         By default, as many as lower the loss on held-out rows; one for a stream.
     shuffle : bool, optional
         By default true, except for one pass over a stream.
+    learners : int, default=1
+        In `fit`, this many threads each learn a copy of the weights, and the copies are pooled.
+        That is faster where there are crosses or many passes, and gives a slightly different model.
     seed : int, default=0
         The same seed gives the same model.
     names : bool, default=True
@@ -92,6 +95,7 @@ class LinearClassifier(ReadableModel, Classifier):
         negative_rate: float = 1.0,
         passes: int | None = None,
         shuffle: bool | None = None,
+        learners: int = 1,
         seed: int = 0,
         names: bool = True,
         warm_start: bool = False,
@@ -172,6 +176,7 @@ class LinearRegressor(ReadableModel, Regressor):
         l2: float | str | None = None,
         passes: int | None = None,
         shuffle: bool | None = None,
+        learners: int = 1,
         seed: int = 0,
         names: bool = True,
         warm_start: bool = False,

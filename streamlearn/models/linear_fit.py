@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,6 +24,7 @@ from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.crew import MOST_LEARNERS, Crew
 from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
@@ -61,6 +63,7 @@ def check(params: Params, classify: bool) -> None:
         "ngrams": (1, MAX_NGRAMS),
         "seed": (0, 2**32 - 1),
         "bits": (1, 31),
+        "learners": (1, MOST_LEARNERS),
     }
     for name, (least, most) in whole.items():
         value = params[name]
@@ -93,6 +96,8 @@ def _check_exact(params: Params) -> None:
         return
     if params["loss"] in ("hinge", "quantile"):
         raise SettingsError(f"{optimizer} needs a smooth loss: logistic, squared or poisson")
+    if params["learners"] != 1:
+        raise SettingsError(f"{optimizer} uses every thread already, so leave out learners")
     if params["learning_rate"] is not None:
         raise SettingsError(f"{optimizer} has no learning rate")
     reweighs = params.get("class_weight") or params.get("negative_rate", 1) < 1
@@ -215,7 +220,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
 
 
 def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary:
-    schedule = _schedule(params, source, job)
+    schedule = _schedule(state, params, source, job)
     encoding, target = state.encoding, state.target
     thinned = None
     if isinstance(target, Classes):
@@ -252,7 +257,7 @@ def mark_first_pass(state: LinearState, last_row: int) -> None:
         state.curve.repeats_after = last_row
 
 
-def _schedule(params: Params, source: Source, job: Job) -> Schedule:
+def _schedule(state: LinearState, params: Params, source: Source, job: Job) -> Schedule:
     passes, shuffle = params["passes"], params["shuffle"]
     if job.watcher.wants_predictions and (shuffle or passes not in (None, 1)):
         raise SettingsError("--predictions means one pass in order, so it cannot shuffle or repeat")
@@ -260,7 +265,15 @@ def _schedule(params: Params, source: Source, job: Job) -> Schedule:
         passes = 1
     if shuffle is None:
         shuffle = not (job.watcher.wants_predictions or (source.is_stream and passes == 1))
-    return Schedule(passes, bool(shuffle), int(params["seed"]))
+    schedule = Schedule(passes, bool(shuffle), int(params["seed"]))
+    if params["learners"] == 1:
+        return schedule
+    if job.watcher.wants_predictions or (source.is_stream and passes == 1 and not shuffle):
+        raise SettingsError(
+            "learners share out rows that are kept, so they cannot follow a stream or write "
+            "--predictions; to keep a stream's rows, pass --shuffle"
+        )
+    return replace(schedule, in_parallel=partial(state.learn_in_parallel, Crew(params["learners"])))
 
 
 def class_weights(given: Any, classes: Classes, source: Source) -> dict[str, float] | str | None:

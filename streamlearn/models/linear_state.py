@@ -1,7 +1,7 @@
 """All that a linear model has learnt: its encoding, its target and its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, BinaryIO, Self
 
@@ -16,11 +16,14 @@ from streamlearn.data.examples import Quantity, rows_per_block
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of
+from streamlearn.errors import BadRowError, DivergedError
+from streamlearn.models.crew import Crew
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
+from streamlearn.training.job import Watcher
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
 
 MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
@@ -47,6 +50,7 @@ class LinearState:
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
         self.glossary = Glossary()
+        self._crew: Crew | None = None  # while it is in the middle of a pass
 
     @property
     def target(self) -> Classes | Quantity:
@@ -67,16 +71,38 @@ class LinearState:
             self.glossary.see(block, self.encoding, self.engine)
 
     def learn(self, batch: Batch) -> Floats:
-        engine, rows = self.ready_engine(), rows_of(batch)
+        return self._counted(*self._learnt_by(self.ready_engine(), batch))
+
+    def learn_in_parallel(
+        self, crew: Crew, batches: Iterable[Batch], watcher: Watcher
+    ) -> Iterator[tuple[Batch, Floats]]:
+        self._crew = crew
+        try:
+            for learnt in crew.map(self.ready_engine(), self._learnt_by, batches, watcher.changing):
+                yield learnt[0], self._counted(*learnt)
+        finally:
+            crew.pool()
+            self._crew = None
+
+    def _learnt_by(self, engine: Engine, batch: Batch) -> tuple[Batch, Floats]:
+        rows = rows_of(batch)
         labels, weights = rows["label"].copy(), rows["weight"].copy()
         rows["weight"] = self.importance(labels, weights)
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
+        try:
+            return batch, self._predictions(engine.learn(batch))
+        except (BadRowError, DivergedError):
+            self.rows_learnt += len(batch)  # of which the first few have changed the model
+            raise
+        finally:
+            rows["label"], rows["weight"] = labels, weights
+
+    def _counted(self, batch: Batch, predictions: Floats) -> Floats:
+        rows = rows_of(batch)
+        truth = self.truth(rows["label"].astype(float))
+        self.curve.add(self.rows_learnt, truth, predictions, rows["weight"].copy())
         self.rows_learnt += len(batch)
-        scores = engine.learn(batch)
-        rows["label"], rows["weight"] = labels, weights
-        before, predictions = self.rows_learnt - len(batch), self._predictions(scores)
-        self.curve.add(before, self.truth(labels.astype(float)), predictions, weights)
         return predictions
 
     def predict(self, batch: Batch) -> Floats:
@@ -163,6 +189,8 @@ class LinearState:
         self.engine = Engine.restored(kept.meta, kept)
 
     def saved(self, names: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self._crew:
+            self._crew.pool()
         encoding, arrays = self.encoding.state()
         engine, weights = self.ready_engine().saved()
         target = self.target

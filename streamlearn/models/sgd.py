@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from streamlearn._core import linear
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Crossing, Learner, Scores
+from streamlearn.data.machine import machine_bytes
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models.file import ModelFile, Pieces
 from streamlearn.models.terms import has_wildcard, resolve_terms
@@ -217,6 +217,10 @@ class Engine:
         for index, norm in enumerate(progress["norms"]):
             self.learner.norms[index] = norm
 
+    @property
+    def n_bytes(self) -> int:
+        return linear.table_bytes(*self._shape())
+
     def _shape(self) -> tuple[int, int, int]:
         return 1 << self.settings.bits, self.settings.outputs, len(self.planes)
 
@@ -237,8 +241,7 @@ class Engine:
         return (linear.list_slots(every, i)[: n_slots - i] for i in range(0, n_slots, step))
 
     def _allocate(self) -> mmap.mmap:
-        size = linear.table_bytes(*self._shape())
-        if size <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if (size := self.n_bytes) <= machine_bytes():
             with suppress(OSError):
                 return _zeroed_pages(size)
         raise MemoryError(

@@ -1,7 +1,7 @@
 """Passes, shuffling and stopping on a holdout, for any learner of batches."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, Protocol
@@ -18,7 +18,7 @@ from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.files import scratch_file
 from streamlearn.training.early_stopping import EarlyStopping
-from streamlearn.training.job import Job, Progress, Summary
+from streamlearn.training.job import Job, Progress, Summary, Watcher
 from streamlearn.training.metrics import ErrorMetrics, Metrics
 
 HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
@@ -55,12 +55,17 @@ class Learner(Protocol):
         """Return to the state that `keep` wrote."""
 
 
+# Learns the batches, within `Watcher.changing`, and gives each back with what `learn` would give.
+Lessons = Callable[[Iterable[Batch], Watcher], Iterator[tuple[Batch, Floats]]]
+
+
 @dataclass(frozen=True)
 class Schedule:
     passes: int | None = None  # None: as many as help on held-out rows
     shuffle: bool = True
     seed: int = 0
     only_testing: bool = False  # stop once the held-out figures are known
+    in_parallel: Lessons | None = None  # takes the place of `learn`, for rows that are spooled
 
 
 def train(
@@ -90,9 +95,10 @@ class Run:
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
         tested_on = "each row before it was learnt"
-        if passes == 1 and not self.schedule.shuffle:
+        may_skip_spool = not self.schedule.in_parallel
+        if passes == 1 and may_skip_spool and not self.schedule.shuffle:
             metrics = self._as_they_come(examples)
-        elif passes == 1 and (direct := self._without_spool()):
+        elif passes == 1 and may_skip_spool and (direct := self._without_spool()):
             examples, metrics = direct
         elif passes:
             spool = self._spooled()
@@ -254,19 +260,26 @@ class Run:
     ) -> Metrics:
         metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
         seed = self.schedule.seed * 1_000_003 + number if self.schedule.shuffle else None
-        for batch in self._batches(spool, seed, held, held_out):
-            try:
-                with watcher.changing(len(batch)):
-                    predictions = self.learner.learn(batch)
-            except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
-                cause = str(error).partition(": ")[2]
-                raise type(error)(f"{self.examples.source.name}: {cause}") from None
-            _record(self.learner, metrics, batch, predictions)
-            share = min(metrics.rows / (len(spool) * (1 - held)), 1)
-            watcher.progressed(
-                Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
-            )
+        lessons = self.schedule.in_parallel or self._in_order
+        try:
+            for batch, predictions in lessons(self._batches(spool, seed, held, held_out), watcher):
+                _record(self.learner, metrics, batch, predictions)
+                share = min(metrics.rows / (len(spool) * (1 - held)), 1)
+                watcher.progressed(
+                    Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
+                )
+        except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
+            cause = str(error).partition(": ")[2]
+            raise type(error)(f"{self.examples.source.name}: {cause}") from None
         return metrics
+
+    def _in_order(
+        self, batches: Iterable[Batch], watcher: Watcher
+    ) -> Iterator[tuple[Batch, Floats]]:
+        for batch in batches:
+            with watcher.changing(len(batch)):
+                predictions = self.learner.learn(batch)
+            yield batch, predictions
 
     def _test(self, spool: Spool) -> tuple[float, Metrics]:
         metrics, totals = self.learner.new_metrics(detailed=True), np.zeros(2)

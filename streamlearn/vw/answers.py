@@ -8,6 +8,7 @@ from streamlearn._core import report
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import MAX_ROW_FEATURES, Crossing, Scores, linked
 from streamlearn.errors import BadRowError, DivergedError
+from streamlearn.models.sgd import Engine
 from streamlearn.vw.model import Model
 from streamlearn.vw.translate import first_class
 
@@ -38,7 +39,7 @@ class Predictor:
         if "oaa" in model.flags:
             self._name_classes()
 
-    def answers(self, batch: Batch, learning: bool) -> Iterator[Answers]:
+    def answers(self, batch: Batch, learning: bool, step: Step | None = None) -> Iterator[Answers]:
         """The rows in pieces, each a bounded amount of work. A piece holds until the next is
         drawn, which also goes past a row that has an error."""
         engine = self._model.engine
@@ -47,12 +48,21 @@ class Predictor:
         while (first := scores.n_done) < len(batch):
             try:
                 stop = self._check_classes(batch, first, learning) if self.classes else len(batch)
-                self.step(crossing, scores, stop, learning)
+                (step or self.step)(crossing, scores, stop, learning)
             except (BadRowError, DivergedError) as error:
                 yield self._answers(scores, first)._replace(error=error)
                 scores.skip_row()
             else:
                 yield self._answers(scores, first)
+
+    def learnt_by(self, copy: Engine, batch: Batch) -> list[Answers]:
+        """All the pieces at once. Any thread may call this, if the classes are settled."""
+        pieces = self.answers(batch, True, copy.learner.advance)
+        return [piece._replace(scores=piece.scores.so_far()) for piece in pieces]
+
+    @property
+    def has_settled_classes(self) -> bool:
+        return not self.classes or first_class(self._model.flags) is not None
 
     def _answers(self, scores: Scores, first: int) -> Answers:
         engine = self._model.engine

@@ -86,6 +86,7 @@ PER_RUN = {
         Flag("--skip_bad_rows --skip-bad-rows", None, "drop and count malformed lines"),
         Flag("--threads", positive, "for parsing; results do not depend on it"),
         Flag("--onethread", None, "the same as --threads 1"),
+        Flag("--learners", positive, "threads that learn copies of the model, to be pooled (1)"),
         Flag("--examples", count, "read only the first N lines"),
         Flag("--no_stdin", None, "without a file, read nothing"),
     ],

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from itertools import chain
 from typing import Any, BinaryIO
 
 from streamlearn._core.batch import Batch
@@ -13,6 +14,7 @@ from streamlearn.files import scratch_file
 from streamlearn.models.file import ModelFile
 from streamlearn.models.sgd import Engine
 from streamlearn.training.early_stopping import EarlyStopping
+from streamlearn.vw.answers import Answers
 from streamlearn.vw.checks import Checks, indexing_warnings, input_warnings
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Counters
@@ -46,7 +48,11 @@ class Passes:
         self._stopping = EarlyStopping(flags.get("early_terminate", 3))
         self._best: BinaryIO | None = None
         self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
-        self._save_commands = 0
+        self._crew = None
+        if flags.get("learners", 1) > 1:
+            from streamlearn.models.crew import Crew  # whose thread pool is slow to import
+
+            self._crew = Crew(flags["learners"])
 
     def _input(self) -> Callable[[], Any]:
         flags, cache = self._flags, cache_path(self._flags)
@@ -70,6 +76,8 @@ class Passes:
         return self._reader.batches(paths, self._obey_save_command)
 
     def _obey_save_command(self) -> None:
+        if self._crew:
+            raise SettingsError("a save command needs the rows in order; leave out --learners")
         if self._session.training and self._session.progress.figures().labelled > 0:
             self._session.checkpoint()
 
@@ -77,35 +85,45 @@ class Passes:
         session = self._session
         session.introduce(self._source)
         while session.passes < self._count and not self._stopping.should_stop:
-            is_first, before, n_lines = not session.passes, session.progress.figures(), 0
+            is_first, before, self._n_lines = not session.passes, session.progress.figures(), 0
             with closing(self._batches()) as batches:
-                for batch in batches:
-                    if is_first:
-                        warn(self._checks.on_batch(batch))
-                    self._process(batch)
-                    n_lines = batch.lines_before + batch.n_lines
+                for answers in session.reported(self._answers(map(self._prepared, batches))):
+                    if answers.error:
+                        self._skip_or_raise(answers.error)
             total = session.progress.figures()
             if is_first and not self._only_converts:
                 self._require_something_learnt(total.labelled - before.labelled)
                 warn(self._checks.after_first_pass(total, session.training))
                 warn(indexing_warnings(session.predictor.lines_misread))
-            session.model.engine.learner.turns += n_lines + 1  # in VW, a pass's end takes a turn
+            session.model.engine.learner.turns += self._n_lines + 1  # in VW, the end takes a turn
             self._end_pass(
                 total.held_loss - before.held_loss, total.held_weight - before.held_weight
             )
 
-    def _process(self, batch: Batch) -> None:
-        flags = self._flags
+    def _prepared(self, batch: Batch) -> Batch:
+        flags, self._n_lines = self._flags, batch.lines_before + batch.n_lines
+        if not self._session.passes:
+            warn(self._checks.on_batch(batch))
         if self._holds_out:
             batch.hold_out(flags.get("holdout_period", 10), flags.get("holdout_after", 0))
-        for answers in self._session.process(batch):
-            if not (error := answers.error):
-                continue
-            if "skip_bad_rows" not in flags or not isinstance(error, BadRowError):
-                raise error
-            if not self._session.passes:
-                self._reader.counts["skipped_rows"] += 1
-                self._reader.first_skipped = self._reader.first_skipped or str(error).split("\n")[0]
+        return batch
+
+    def _answers(self, batches: Iterator[Batch]) -> Iterator[Answers]:
+        session, predictor = self._session, self._session.predictor
+        for batch in batches:
+            if self._crew and session.training and predictor.has_settled_classes:
+                rest = chain([batch], batches)
+                for pieces in self._crew.map(session.model.engine, predictor.learnt_by, rest):
+                    yield from pieces
+            else:
+                yield from predictor.answers(batch, session.training)
+
+    def _skip_or_raise(self, error: Exception) -> None:
+        if "skip_bad_rows" not in self._flags or not isinstance(error, BadRowError):
+            raise error
+        if not self._session.passes:
+            self._reader.counts["skipped_rows"] += 1
+            self._reader.first_skipped = self._reader.first_skipped or str(error).split("\n")[0]
 
     def _require_something_learnt(self, labelled: float) -> None:
         saves_model = self._flags.keys() & {"final_regressor", "export_vw"}

@@ -79,13 +79,16 @@ class Session:
 
     def process(self, batch: Batch) -> Iterator[Answers]:
         """Answers and learns the rows, counts them, and writes their outputs."""
+        return self.reported(self.predictor.answers(batch, self.training))
+
+    def reported(self, pieces: Iterable[Answers]) -> Iterator[Answers]:
         forms = self.predictor.lines, self.predictor.raw_lines
-        for answers in self.predictor.answers(batch, self.training):
+        for answers in pieces:
             for name, lines in zip(ROW_OUTPUTS, forms, strict=True):
                 if file := self._outputs.get(name):
                     file.write(lines(answers))
                     file.flush()
-            if self._slot_names and isinstance(batch, NamedBatch):
+            if self._slot_names and isinstance(batch := answers.scores.batch, NamedBatch):
                 crossing = self.model.engine.crossing(batch)
                 self._slot_names.add(batch, crossing, answers.first, answers.scores.n_done)
             self.progress.add(answers)

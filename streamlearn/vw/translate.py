@@ -12,11 +12,14 @@ from streamlearn.models.sgd import Settings
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 
 RULE_PARTS = ("adaptive", "normalized", "invariant")
+DAEMON_FLAGS = ("daemon", "port", "pid_file")  # each of which starts VW's
 LOG_ODDS_LIMIT = 50.0
 MAX_GRAM_PATTERNS = 256
 _EVERY_GROUP = "".join(map(chr, range(256)))
 _SPARE_GROUPS = _EVERY_GROUP[0x85:0xA0]  # bytes that start no character of UTF-8 or Latin-1
+_EXCLUSIVE: tuple[tuple[str, str], ...]
 _EXCLUSIVE = (("ftrl", "coin"), ("oaa", "binary"), ("oaa", "lrq"), ("audit", "lrq"))
+_EXCLUSIVE += tuple(("learners", other) for other in ("lrq", "audit", "bfgs", *DAEMON_FLAGS))
 _NEEDS = {"skips": "ngram"} | dict.fromkeys(("named_labels", "probabilities", "scores"), "oaa")
 
 
