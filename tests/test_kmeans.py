@@ -69,6 +69,8 @@ def test_nearest_centres_equal_a_plain_comparison(form, k, d):
     assert_allclose(distances, expected.min(axis=1), atol=1e-10)
     second, _ = assign(centres, points, barred=labels)
     assert_array_equal(second, expected.argsort(axis=1, kind="stable")[:, 1])
+    for n in range(1, 70):  # a few rows are labelled one by one, and more in tiles with gaps
+        assert_array_equal(assign(centres, points.part(0, n), measures=False)[0], labels[:n])
 
 
 @pytest.mark.parametrize("unit", [1e-60, 1e-22, 1, 1e12, 1e17, 1e60])
@@ -78,6 +80,8 @@ def test_labels_are_exact_where_floats_cannot_tell_the_centres_apart(unit):
     X, C = ((places[rng.integers(4, size=n)] + rng.normal(size=(n, 3))) * unit for n in (500, 40))
     labels, _ = assign(Centres(C, np.ones(3), False), Points(X))
     assert_array_equal(labels, cdist(X, C, "sqeuclidean").argmin(axis=1))
+    centres = Centres(C, np.ones(3), False)
+    assert_array_equal([centres.label(Points(row[None])) for row in X], labels)
 
 
 def test_every_cpu_path_gives_the_same_bits():
