@@ -43,14 +43,16 @@ def thinned(
 ) -> list[Piece]:
     """Keep all pieces if they fit the budget; else the starts of evenly spaced ones."""
     kept: list[Piece] = []
-    stride, longest = 1, budget
+    stride, longest, total = 1, budget, 0
     for index, piece in enumerate(pieces):
         if index % stride == 0:
             kept.append(shorten(piece, longest) if longest < budget else piece)
-        while len(kept) > 1 and sum(map(size, kept)) > budget:
+            total += size(kept[-1])
+        while len(kept) > 1 and total > budget:
             if longest > budget // SAMPLE_PLACES:
                 longest //= 2
                 kept = [shorten(piece, longest) for piece in kept]
             else:
                 kept, stride = kept[::2], stride * 2
+            total = sum(map(size, kept))
     return kept
