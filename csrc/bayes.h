@@ -136,7 +136,9 @@ size_t sl_bayes_check(const sl_bayes *m, const sl_bayes_row *row);
 bool sl_bayes_learn(sl_bayes *m, const sl_bayes_row *row, size_t label, double weight);
 /* Works out all that does not depend on the row. Call it between learning and scoring. */
 void sl_bayes_prepare(sl_bayes *m);
-/* Writes each class's log probability, and nothing in the model. */
+/* Writes each class's log odds against the likeliest, and nothing in the model. */
 bool sl_bayes_score(const sl_bayes *m, const sl_bayes_row *row, double *scores);
+/* Turns those of n rows into log probabilities. */
+void sl_bayes_normalise(double *scores, size_t n, size_t width);
 
 #endif

@@ -206,6 +206,30 @@ def test_dicts_of_word_counts_match_river():
     assert_allclose(model.predict_proba([bag])[0], list(model.predict_proba_one(bag).values()))
 
 
+@pytest.mark.parametrize("likelihood", ["multinomial", "bernoulli", "complement"])
+def test_words_that_come_as_keys_are_columns_like_any_other(likelihood, tmp_path):
+    X, y = counts(width=40)
+    X = np.tril(X, 1)  # so that the words come one by one
+    rows = [{f"w{j}": n for j, n in enumerate(row) if n} for row in X.tolist()]
+    model = NaiveBayes(likelihood=likelihood)
+    for i, (row, label) in enumerate(zip(rows, y.tolist(), strict=True)):
+        if i == 10:
+            model.partial_fit([row], [label])
+        else:
+            model.learn_one(row, label)
+        if i == 20:
+            model.save(tmp_path / "m.sl")
+            model = load(tmp_path / "m.sl")
+    if likelihood != "bernoulli":
+        for bad in {"new": 1, "w0": -1}, {"new": 1, "newer": -1}:
+            with pytest.raises(BadRowError, match="Negative"):
+                model.learn_one(bad, 0)
+    assert set(model.likelihoods_) == set().union(*rows)
+    expected = PEERS[likelihood].fit(X, y).predict_proba(X)
+    assert_allclose(model.predict_proba(rows), expected, 1e-9)
+    assert_allclose([list(model.predict_proba_one(row).values()) for row in rows], expected, 1e-9)
+
+
 def test_late_keys_and_classes_equal_a_fit_that_knew_them():
     rng = np.random.default_rng(0)
     y = np.sort(rng.integers(40, size=400))

@@ -8,7 +8,7 @@
 
 #define MAX_GAIN 0x1p200
 #define MIN_VARIANCE 1e-300
-#define NEGLIGIBLE -100 /* as a logarithm beside 0; exp() is slow where it underflows */
+#define NEGLIGIBLE -100 /* as a logarithm beside 0 */
 #define MIN_TERM -1e290 /* so that no sum of terms is infinite */
 
 enum { CENTRE, CURVATURE, PEAK }; /* log density = peak + curvature * (x - centre)^2 */
@@ -28,6 +28,20 @@ SL_INLINE double logarithm(double x) {
     const double even = 2. / 3 + zz * (2. / 7 + zz * (2. / 11 + zz * (2. / 15)));
     const double odd = 2. / 5 + zz * (2. / 9 + zz * (2. / 13 + zz * (2. / 17)));
     return (n.value - (0x1p52 + 1023)) * M_LN2 + s * (2 + z * (even + z * odd));
+}
+
+/* e^x = 2^n e^r with |r| <= ln(2) / 2, where that is a normal number; vectorised likewise. */
+SL_INLINE double exponential(double x) {
+    union {
+        double value;
+        uint64_t bits;
+    } n = {x * M_LOG2E + (0x1.8p52 + 1023)}; /* whose low bits are then the biased exponent */
+    const double r = x - (n.value - (0x1.8p52 + 1023)) * M_LN2;
+    double series = 1;
+#pragma GCC unroll 12
+    for (int i = 12; i > 0; i--) series = 1 + r * (1. / i) * series;
+    n.bits <<= 52;
+    return series * n.value;
 }
 
 typedef struct {
@@ -331,10 +345,24 @@ SL_KERNEL(bool, sl_bayes_score, (const sl_bayes *m, const sl_bayes_row *row, dou
     for (size_t b = 0; b < m->n_bags; b++)
         score_bag(m, &m->bags[b], list, listed(m, row, b, list), scores);
     if (list != small) free(list);
-    double top = -INFINITY, sum = 0;
+    double top = -INFINITY;
     for (size_t k = 0; k < m->width; k++) top = at_least(scores[k], top);
     if (top == -INFINITY) top = 0, memset(scores, 0, m->width * sizeof *scores); /* no class yet */
-    for (size_t k = 0; k < m->width; k++) sum += exp(at_least(scores[k] -= top, NEGLIGIBLE));
-    for (size_t k = 0; k < m->width; k++) scores[k] -= logarithm(sum);
+    for (size_t k = 0; k < m->width; k++) scores[k] -= top;
     return true;
+}
+
+/* Many rows at a time, since one row's logarithm would have to wait for its exponentials. */
+SL_KERNEL(void, sl_bayes_normalise, (double *scores, size_t n, size_t width), (scores, n, width)) {
+    for (size_t count; n; scores += count * width, n -= count) {
+        double sums[CHUNK];
+        count = n < CHUNK ? n : CHUNK;
+        memset(sums, 0, count * sizeof *sums);
+        for (size_t k = 0; k < width; k++)
+            for (size_t r = 0; r < count; r++)
+                sums[r] += exponential(at_least(scores[r * width + k], NEGLIGIBLE));
+        for (size_t r = 0; r < count; r++) sums[r] = logarithm(sums[r]);
+        for (size_t r = 0; r < count; r++)
+            for (size_t k = 0; k < width; k++) scores[r * width + k] -= sums[r];
+    }
 }

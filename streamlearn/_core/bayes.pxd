@@ -49,6 +49,7 @@ cdef extern from "bayes.h" nogil:
     size_t sl_bayes_check(const sl_bayes *, const sl_bayes_row *)
     bint sl_bayes_learn(sl_bayes *, const sl_bayes_row *, size_t, double)
     void sl_bayes_prepare(sl_bayes *)
+    void sl_bayes_normalise(double *, size_t, size_t)
     bint sl_bayes_score(const sl_bayes *, const sl_bayes_row *, double *)
 
 

@@ -7,6 +7,8 @@ from libc.string cimport memcpy, memset
 
 from streamlearn._core.batch cimport Batch
 
+from math import prod
+
 import numpy as np
 
 MAX_NUMBER, WHOLE = SL_BAYES_MAX_NUMBER, SL_WHOLE
@@ -22,7 +24,10 @@ cdef void *address(array) except? NULL:
 
 
 cdef grown(array, tuple shape, fill=0):
-    larger = np.full(shape, fill, array.dtype)
+    """It starts a cache line, so that no vector spans two. Its items have eight bytes."""
+    padded = np.full(prod(shape) + 8, fill, array.dtype)
+    cdef size_t skip = -<size_t>address(padded) % 64 // 8
+    larger = padded[skip : skip + prod(shape)].reshape(shape)
     larger[tuple(map(slice, array.shape))] = array
     return larger
 
@@ -113,7 +118,7 @@ cdef class Statistics:
         weights, binary = grown(self.weights, (width,)), grown(self.binary, (stride,), 1)
         moments = grown(self.moments, (width, SL_N_MOMENTS, stride))
         totals, terms = grown(self.totals, (n_bags, width)), np.zeros((n_bags + 1, width))
-        parabolas = np.zeros_like(moments)
+        parabolas = grown(moments[:0], moments.shape)
         prior = None if self.prior is None else grown(self.prior, (width,))
         cdef sl_bag *all_bags = <sl_bag *>realloc(self.c.bags, (n_bags + 1) * sizeof(sl_bag))
         if not all_bags:
@@ -207,6 +212,7 @@ cdef class Statistics:
                 if scoring and r % every == 0:
                     self.prepare()
                     fitted = sl_bayes_score(&self.c, row, &scores[r // every, 0])
+                    sl_bayes_normalise(&scores[r // every, 0], 1, self.c.width)
                 if fitted and labels[r] >= 0:
                     fitted = sl_bayes_learn(&self.c, row, labels[r], weights[r])
                     self.is_prepared = False
@@ -224,6 +230,7 @@ cdef class Statistics:
         with nogil:
             for r in range(rows.count):
                 fitted &= sl_bayes_score(&self.c, rows.at(r), &scores[r, 0])
+            sl_bayes_normalise(&scores[0, 0], rows.count, self.c.width)
         if not fitted:
             raise MemoryError
         return scores.base

@@ -12,7 +12,9 @@ class OneRow:
     """Whether a key that is not known stops `learn`."""
     is_stale: bool
     """Whether the parameters may have changed, which stops `learn` too."""
-    def __init__(self, statistics: Statistics) -> None: ...
+    def __init__(self, statistics: Statistics, words: dict[int, str], declared: set[Any]) -> None:
+        """It notes the words that it meets in `words`. A key that is `declared` is no word."""
+
     @property
     def n_places(self) -> int: ...
     def add(self, name: str, number: int, bag: int, coding: Coding | None, style: bytes) -> None:
@@ -23,6 +25,8 @@ class OneRow:
         """The classes' numbers and labels, which hold while `spellings` is the same object."""
 
     def strangers(self, x: Any) -> list[tuple[str, Any, str]]: ...
+    def meet_words(self, x: Any) -> bool:
+        """Add the new keys if all are counts, and the model has such columns. So does `learn`."""
     def takes(self, x: Any, y: Any, w: float) -> bool: ...
     def learn(self, gate: Gate | None, x: Any, y: Any, w: Any) -> bool: ...
     def probabilities(

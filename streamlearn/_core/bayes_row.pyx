@@ -13,7 +13,8 @@ from streamlearn._core.encoder cimport Encoder, sl_field
 from streamlearn._core.guard cimport Gate
 from streamlearn._core.table cimport sl_cell, sl_style
 
-from streamlearn.data.block import folded
+from streamlearn._core.matrix import MAX_VALUE
+from streamlearn.data.block import Style, folded
 from streamlearn.data.labels import MAX_WEIGHT
 
 
@@ -29,10 +30,12 @@ cdef extern from "encode.h" nogil:
 ctypedef struct Place:
     int number, bag  # either may be -1
     bint shares_bag
-    const sl_field *field
+    sl_field *field
     sl_style style
 
 cdef double max_weight = MAX_WEIGHT
+cdef object max_value = MAX_VALUE
+cdef bytes plain_style = Style().pack()
 
 
 cdef void *resized(void *memory, size_t size) except NULL:
@@ -47,7 +50,9 @@ cdef class OneRow:
     cdef Walker walker
     cdef Batch batch
     cdef list encoders, order, labels
-    cdef dict class_numbers
+    cdef dict class_numbers, words
+    cdef set declared
+    cdef Place counted  # that of any column of counts: they differ only in their seed
     cdef Place *places
     cdef double *numbers
     cdef sl_bayes_row row
@@ -57,7 +62,8 @@ cdef class OneRow:
     cdef public object ranked_for
     cdef public bint is_open, is_stale
 
-    def __cinit__(self, Statistics statistics not None):
+    def __cinit__(self, Statistics statistics not None, dict words not None, set declared not None):
+        self.words, self.declared = words, declared
         self.statistics, self.walker, self.batch = statistics, Walker({}, folded), Batch()
         self.encoders, self.class_numbers = [], {}
 
@@ -76,17 +82,37 @@ cdef class OneRow:
             raise IndexError(name)
         memcpy(&place.style, PyBytes_AS_STRING(style), sizeof(sl_style))
         self.encoders.append(encoder if coding else None)
-        self.places = <Place *>resized(self.places, (self.n_places + 1) * sizeof(Place))
         self.numbers = <double *>resized(self.numbers, model.n_numbers * sizeof(double))
         self.row.ranges = <sl_range *>resized(self.row.ranges, model.n_bags * sizeof(sl_range))
+        if place.shares_bag and not self.counted.field:
+            self.counted = place
+            memcpy(&self.counted.style, PyBytes_AS_STRING(plain_style), sizeof(sl_style))
+        self.append(place, name, folded(name))
+        self.walker.forget_order()
+
+    cdef append(self, Place place, str name, str spelt):
+        self.places = <Place *>resized(self.places, (self.n_places + 1) * sizeof(Place))
         self.places[self.n_places] = place
-        cdef Py_ssize_t index = <Py_ssize_t>self.n_places if number >= 0 or bag >= 0 else -1
+        cdef Py_ssize_t index = <Py_ssize_t>self.n_places if max(place.number, place.bag) >= 0 else -1
         self.n_places += 1
         if index >= 0:
             self.n_used, self.only_name = self.n_used + 1, name
         self.walker.places[name] = index
-        self.walker.places.setdefault(folded(name), index)
-        self.walker.forget_order()
+        self.walker.places.setdefault(spelt, index)
+
+    def meet_words(self, x):
+        return self.walk(x) and self.take_strangers()
+
+    cdef bint take_strangers(self) except -1:
+        if self.counted.field == NULL or not self.walker.strangers:
+            return False
+        for key, value, _ in self.walker.strangers:
+            if type(value) not in (int, float) or not 0 <= value < max_value or key in self.declared:
+                return False
+        for key, _, spelt in self.walker.strangers:
+            self.words[self.n_places] = key
+            self.append(self.counted, key, spelt)
+        return True
 
     def __contains__(self, str name):
         return name in self.walker.places or folded(name) in self.walker.places
@@ -135,6 +161,8 @@ cdef class OneRow:
                     if place.bag < 0:
                         return False
                     self.numbers[place.number] = NAN
+                if shared:  # as in Columns._counted
+                    place.field.seed = 2 * self.walker.found[i]
                 if place.bag >= 0:
                     span, start = &self.row.ranges[place.bag], out.hash - batch.hashes
                     if sl_encode_cell(place.field, self.walker.cells[i], &place.style, spare, batch, &out):
@@ -162,8 +190,11 @@ cdef class OneRow:
             return False
         if label is None or self.is_stale or not 0 <= weight <= max_weight or not self.walk(x):
             return False
-        if (gate is not None and gate.users) or (self.is_open and self.walker.strangers):
+        if gate is not None and gate.users:
             return False
+        if self.is_open and self.walker.strangers:
+            is_met = type(x) is dict and self.encode() and self.take_strangers()
+            return is_met and self.learn(gate, x, y, w)
         if statistics.c.n_cells > statistics.most_cells or not self.encode():
             return False
         if not sl_bayes_learn(&statistics.c, &self.row, <size_t>label, weight):
@@ -182,6 +213,7 @@ cdef class OneRow:
             statistics.prepare()
             if not scores or not sl_bayes_score(&statistics.c, &self.row, scores):
                 raise MemoryError
+            sl_bayes_normalise(scores, 1, statistics.c.width)
             order, labels = self.order, self.labels
             return {labels[i]: exp(scores[<size_t>order[i]]) for i in range(len(order))}
         finally:

@@ -77,10 +77,19 @@ class Columns:
     def __init__(self, roles: Schema, likelihood: str, ngrams: int, is_open: bool) -> None:
         self.roles, self.likelihood, self.ngrams = replace(roles, fields=()), likelihood, ngrams
         self.is_open = is_open  # whether they may come and go
-        self.all: list[Column] = []
+        self._all: list[Column] = []
+        self.words: dict[int, str] = {}  # by place: the counts that `OneRow` has met by itself
         self.bags: list[Bag] = []
         self.n_numbers = 0
         self._layout = Layout(self.roles, [], None)
+
+    @property
+    def all(self) -> list[Column]:
+        """Words come too often to make a column of each at once, so they wait until now."""
+        while (place := len(self._all)) in self.words:
+            field = Field(self.words[place], "numeric", optional=True)
+            self._all[place : place + 1] = [self._counted(field, place)]  # other readers may too
+        return self._all
 
     def add_sampled(self, sample: Sample, fields: Sequence[Field]) -> None:
         if self.likelihood == "categorical":
@@ -105,17 +114,20 @@ class Columns:
             likelihood = self._suiting(kind, signed)
             self.bags.append(Bag("a feature", likelihood, WHOLE, repeats=True))
         elif kind == "numeric" and self.likelihood in COUNTED:
-            if COUNTS not in (groups := [bag.group for bag in self.bags]):
+            if all(bag.group != COUNTS for bag in self.bags):
                 self.bags.append(Bag("a column", self.likelihood, COUNTS, missing_mask=1))
-            # Even seeds, so that the mark of a missing cell is odd.
-            coding = Coding(field.name, kind, 2 * len(self.all), COUNTS)
-            bag = [*groups, COUNTS].index(COUNTS)
+            _, _, bag, coding = self._counted(field, len(self.all))
         else:
             if coding:
                 bag, coding = len(self.bags), self._add_bag(replace(coding, counts=True), signed)
             if kind in ("numeric", "mixed"):
                 number, self.n_numbers = self.n_numbers, self.n_numbers + 1
         self.all.append(Column(field, number, bag, coding))
+
+    def _counted(self, field: Field, place: int) -> Column:
+        """Its seed is even, so that the mark of a missing cell is odd."""
+        bag = [bag.group for bag in self.bags].index(COUNTS)
+        return Column(field, -1, bag, Coding(field.name, "numeric", 2 * place, COUNTS))
 
     def _add_bag(self, coding: Coding, signed: bool) -> Coding:
         kind = coding.kind
@@ -204,7 +216,7 @@ class Columns:
     @classmethod
     def from_json(cls, about: dict[str, Any]) -> Self:
         columns = cls(schema := Schema.from_json(about["schema"]), *about["settings"])
-        columns.all = [
+        columns._all = [
             Column(field, number, bag, coding and Coding(**coding))
             for field, (number, bag, coding) in zip(schema.fields, about["places"], strict=True)
         ]

@@ -8,18 +8,22 @@ import numpy as np
 from streamlearn._core.bayes import MAX_NUMBER
 from streamlearn.models.bayes.columns import Rows
 
-CELLS_AT_A_TIME = 1 << 19
+CELLS_AT_A_TIME, CELLS_IN_CACHE = 1 << 19, 1 << 16
 
 
 def is_plain(X: Any) -> bool:
     """Whether X is a matrix with no bad row."""
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.kind not in "fiu" or not X.size:
         return False
-    return (
+    # In pieces, so that the second look at each finds it in the cache.
+    step = CELLS_IN_CACHE // X.shape[1] + 1
+    pieces = (X[start : start + step] for start in range(0, len(X), step))
+    return all(
         -MAX_NUMBER
-        <= float(np.fmin.reduce(X, None))
-        <= float(np.fmax.reduce(X, None))
+        <= float(np.fmin.reduce(p, None))
+        <= float(np.fmax.reduce(p, None))
         <= MAX_NUMBER
+        for p in pieces
     )
 
 

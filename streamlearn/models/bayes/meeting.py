@@ -61,17 +61,10 @@ def _strangers(state: BayesState, job: Job, block: Block) -> list[str]:
 
 def meet_keys(state: BayesState, row: dict[str, Any]) -> None:
     """Likewise, for the keys of a dict that the model does not know, unless one may be bad."""
-    is_counted = state.columns.likelihood in COUNTED
     numbers = [value for value in row.values() if type(value) in (int, float)]
-    least = 0 if is_counted else -MAX_VALUE
+    least = 0 if state.columns.likelihood in COUNTED else -MAX_VALUE
     is_safe = row.keys().isdisjoint(state.declared) and all(least <= n < MAX_VALUE for n in numbers)
-    if not (row and is_safe):
-        return
-    if is_counted and len(numbers) == len(row):
-        for key in row:  # words, which come too often to make a table of each
-            state.columns.add(Field(key, "numeric", optional=True))
-        state.make_room()
-    else:
+    if row and is_safe and not state.one_row.meet_words(row):
         table = table_of(list(row), [[value] for value in row.values()], 1)
         meet_columns(state, Job(), Block(Header(row), table, "X"))
 

@@ -25,7 +25,7 @@ class BayesState:
         self.columns, self.classes, self.statistics = columns, Classes(), Statistics()
         self.params, self.settings = params, checked(params)  # those that are in force
         self.declared = {*named_columns(params), columns.roles.weight}
-        self.one_row = OneRow(self.statistics)
+        self.one_row = OneRow(self.statistics, columns.words, self.declared)
         self.one_row.is_open = columns.is_open
         self.make_room()
 
