@@ -67,17 +67,17 @@ class Track:
     def splits(self, folds: int | None, files: ExitStack) -> tuple[list[Split], str]:
         job, state, seed = self.job, self.all, self.params["seed"]
         spools = self._dealt(self.examples, folds or 1, files)
+        if not (folds or job.valid) and len(spools[0]) <= MOST_FOLDED_ROWS:
+            batches = (read_batch()[0] for read_batch in spools[0].batches(None))
+            spools = dealt(batches, FOLDS, seed, job, files)
+            _require_rows(spools, self.examples)
         if isinstance(state.target, Classes) and len(state.target) < 2:
             raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
         if job.valid:
             tests = Examples(job.valid, state.encoding, state.target, frozen=True)
             return [Split(spools, self._dealt(tests, 1, files)[0])], job.valid.name
-        if not folds and len(spools[0]) > MOST_FOLDED_ROWS:
+        if len(spools) == 1:
             return [with_holdout(spools[0], 1 / FOLDS, seed, job, files)], "held-out rows"
-        if not folds:
-            batches = (read_batch()[0] for read_batch in spools[0].batches(None))
-            spools = dealt(batches, FOLDS, seed, job, files)
-            _require_rows(spools, self.examples)
         splits = [Split([s for s in spools if s is not tested], tested) for tested in spools]
         return splits, f"{len(spools)} folds"
 
