@@ -93,6 +93,7 @@ def write_large(kind, is_crossed):
         ("regress", True, True, ["--trials", 4], 1),
         ("2", False, False, ["--grid", "cross=c0:c1", "--grid", "learning-rate=1e6"], 2),
         ("2", True, False, ["--trials", 2, "--negative-rate", 0.5], 2),
+        ("2", True, True, ["--trials", 2, "--learners", 2], 2),
     ],
 )
 def test_a_large_file_is_read_once_if_that_makes_the_model_of_the_printed_command(

@@ -158,10 +158,10 @@ class Race:
         schedule, job = Schedule(seed=self.seed), Job(temp_dir=self.job.temp_dir)
 
         def trained(learner: Learner) -> tuple[Result, Tried | None]:
-            tests: dict[int, list[tuple[Floats, Floats]]] = {}  # by rows learnt
+            tests: dict[int, list[Floats]] = {}  # by rows learnt
 
             def judge(batch: Batch, predictions: Floats) -> None:
-                tests.setdefault(learner.rows_learnt, []).append(self.judge(batch, predictions))
+                tests.setdefault(learner.rows_learnt, []).append(self._judged(batch, predictions))
 
             try:
                 with np.errstate(all="ignore"):
@@ -212,9 +212,13 @@ class Race:
                 break
         return results
 
+    def _judged(self, batch: Batch, predictions: Floats) -> Floats:
+        """Losses and weights, as a copy: a view would keep the whole batch in memory."""
+        return np.array(self.judge(batch, predictions))
+
     def _tested(self, running: dict[int, Learner], batches: Iterator[Batch]) -> dict[int, Any]:
         found = [
-            _each(running, lambda learner: self.judge(batch, learner.predict(batch)))  # noqa: B023
+            _each(running, lambda learner: self._judged(batch, learner.predict(batch)))  # noqa: B023
             for batch in batches
         ]
         return {k: np.concatenate([part[k] for part in found], axis=1) for k in running}

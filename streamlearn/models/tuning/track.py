@@ -94,7 +94,7 @@ class Track:
         return (
             bool(split.held)
             and is_usual
-            and params.get("negative_rate", 1) == 1
+            and params.get("negative_rate", 1) == params["learners"] == 1
             and n_rows * held_share(n_rows) >= FEWEST_TEST_ROWS
             and sum(map(self.table_bytes, field)) <= TABLES_BYTES
         )
