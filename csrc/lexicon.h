@@ -3,8 +3,9 @@
 #define SL_LEXICON_H
 
 #include "buffer.h"
-#include "encode.h"
 #include "names.h"
+#include "row.h"
+#include "survey.h"
 
 enum {
     SL_MAX_NAME = 200,        /* bytes; the rest of a name is dropped */
@@ -19,23 +20,26 @@ typedef struct {
     double rows, sum, squares;            /* of its values */
 } sl_entry;
 
-typedef struct {
-    uint32_t row, entry, hash, column;
-    float value;
-} sl_use;
-
 /* A zeroed struct is empty. If a buffer has failed, the content is incomplete. */
 typedef struct {
     sl_buffer entries, text, uses;
     uint32_t *slots; /* an entry's position plus one */
     size_t n_slots;
+    sl_batch scratch;
 } sl_lexicon;
 
 typedef struct {
     const uint8_t *terms; /* as in sl_crossing */
     size_t terms_length;
-    double weight; /* how many rows each one stands for */
+    const sl_row_encoder *encoder; /* of cells; only a running one matters */
+    sl_survey *survey;             /* which chose the rows, if any did; it then takes their uses */
 } sl_listing_rule;
+
+typedef struct {
+    const sl_field *field; /* under a running encoder, one of its own */
+    const sl_style *style;
+    sl_cell cell;
+} sl_field_cell;
 
 /* Finds or adds an entry. NULL without memory. */
 sl_entry *sl_lexicon_entry(sl_lexicon *lexicon, uint32_t hash, uint32_t column, const char *name,
@@ -46,9 +50,12 @@ sl_entry *sl_lexicon_entry(sl_lexicon *lexicon, uint32_t hash, uint32_t column, 
 size_t sl_list_table(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_field *fields,
                      const sl_column *columns, size_t n_fields, const uint32_t *rows,
                      size_t n_rows);
-/* The same for hashed rows: VW text with its `names`, or a sparse matrix with none. */
+/* The same for one row's cells. */
+size_t sl_list_cells(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_field_cell *cells,
+                     size_t n_cells);
+/* The same for hashed rows: VW text with its `names`, or with none, indices in `column`. */
 size_t sl_list_batch(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_batch *batch,
-                     const sl_names *names);
+                     const sl_names *names, uint32_t column);
 void sl_lexicon_free(sl_lexicon *lexicon);
 
 #endif

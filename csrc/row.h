@@ -69,4 +69,27 @@ SL_INLINE float sl_standardised(sl_moments m, double x, float limit) {
     return m.variance > 0 ? copysignf(size < limit ? size : limit, (float)offset) : 0;
 }
 
+enum { SL_CLIP = 5, SL_AT_PRESENT = SL_AT_FINE };
+
+SL_INLINE float sl_running_limit(bool clips, double count) {
+    const float most = (float)count;
+    return (clips | (most < SL_CLIP)) ? SL_CLIP : most;
+}
+
+SL_INLINE sl_moments sl_running_moments(const sl_running *running, size_t f) {
+    return (sl_moments){running->counts[f], running->means[f], running->variances[f]};
+}
+
+/* The features of x, or NaN, in field f of a running encoder. */
+SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, double x, bool learning,
+                                        sl_out *out) {
+    if (isnan(x)) return;
+    const uint32_t seed = e->fields[f].seed;
+    sl_moments m = sl_running_moments(e->running, f);
+    /* The token also stands in for a number that is the same in every row that has it. */
+    sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
+    if (learning) m = sl_moments_with(m, x);
+    sl_emit(out, seed, sl_standardised(m, x, sl_running_limit(e->running->clips, m.count)));
+}
+
 #endif

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import streamlearn as sl
 from streamlearn.errors import BadRowError, SettingsError
@@ -178,7 +179,7 @@ def test_a_regressions_weights_are_per_unit_of_their_columns():
 def test_a_late_feature_is_named_among_more_names_than_fit(monkeypatch):
     for name, value in {"MOST_BYTES": 1 << 17, "NAMES_KEPT": 200, "NAMES_SAVED": 100}.items():
         monkeypatch.setattr(glossary, name, value)
-    monkeypatch.setattr(glossary, "FEATURES_READ_IN_FULL", 1 << 15)
+    monkeypatch.setattr(glossary, "FOR_FITS", (1 << 15, 1 / 512))
     rng = np.random.default_rng(0)
     late = (np.arange(300_000) > 250_000) & (rng.random(300_000) < 0.05)
     labels = rng.random(300_000) < np.where(late, 0.95, 0.1)
@@ -290,8 +291,70 @@ def test_a_coarse_and_a_fine_bin_of_one_range_have_different_names():
     assert len(set(names)) == len(names)
 
 
-def test_a_model_that_learnt_row_by_row_says_why_it_has_no_names():
-    model = sl.LinearRegressor()
-    model.learn_one({"x": 1}, 2)
-    with pytest.raises(SettingsError, match="Only train and fit keep names"):
+def learnt(model, rows, labels, size):
+    """By `learn_one` if `size` is 1, and otherwise by `partial_fit`."""
+    for first in range(0, len(labels), size):
+        if size == 1:
+            model.learn_one(rows[first], labels[first])
+        else:
+            model.partial_fit(rows[first : first + size], labels[first : first + size])
+    return model
+
+
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_model_that_learns_as_it_serves_keeps_names(size, is_fitted):
+    rows = [{key: row[key] or None for key in ("body", "price", "shop")} for row in every_kind(600)]
+    labels = [row["y"] for row in every_kind(600)]
+    model = sl.LinearClassifier(cross=["shop:price"], text=["body"])
+    if is_fitted:
+        model.fit([row | {"body": "other"} for row in rows[:200]], labels[:200])
+    learnt(model, rows, labels, size).save("m.sl")
+    features = {f["name"]: f for f in summary("--top", 1000)["features"]}
+    words = [name for name in features if name.startswith("body:") and name != "body:other"]
+    assert words[0] == "body:cheap"
+    assert "shop=s1 * price" in features
+    expected = sum("cheap" in row["body"] for row in rows) / (600 + 200 * is_fitted)
+    assert features["body:cheap"]["share"] == pytest.approx(expected, rel=0.15)  # from a sample
+    for row in rows[:30]:  # among them, prices that are missing
+        chances = model.predict_proba_one(row)
+        odds = math.log(chances["yes"] / chances["no"])
+        assert sum(model.explain_one(row).values()) == pytest.approx(odds, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 50])
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        (lambda X: X, "2"),
+        (lambda X: sparse.csr_matrix(np.pad(X, [(0, 0), (0, 5000)])), "2"),
+        (lambda X: [f"|n a:{a} b:{b} c:{c}" for a, b, c in X], "n^c"),
+    ],
+)
+def test_matrices_and_vw_lines_keep_names_too(form, name, size):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    rows = form(X)
+    model = learnt(sl.LinearRegressor(), rows, X @ [1, 0, -5], 1 if type(rows) is list else size)
+    best = model.explain().features[0]
+    assert best.name in (name, f"features[{name}]")
+    assert best.weight == pytest.approx(-5, rel=0.1)
+
+
+def test_a_service_names_a_late_feature_in_bounded_memory(monkeypatch):
+    for name, value in {"MOST_BYTES": 1 << 16, "NAMES_KEPT": 100}.items():
+        monkeypatch.setattr(glossary, name, value)
+    model = sl.LinearClassifier()
+    for k in range(100_000):
+        is_late = k > 80_000 and k % 4 == 0
+        model.learn_one({"user": "late" if is_late else f"u{k}"}, is_late or k % 11 == 0)
+    assert model._fitted.glossary.lexicon.n_bytes < 1 << 17
+    best = model.explain().features[0]
+    assert (best.name, best.share) == ("user=late", pytest.approx(0.05, rel=0.3))
+
+
+@pytest.mark.parametrize("size", [1, 10])
+def test_a_service_without_names_keeps_none(size):
+    model = learnt(sl.LinearRegressor(names=False), [{"x": "secret"}] * 20, [2.0] * 20, size)
+    assert b"secret" not in pickle.dumps(model.set_params(names=True))
+    with pytest.raises(SettingsError, match="holds no names"):
         model.explain()

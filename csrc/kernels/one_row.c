@@ -1,17 +1,8 @@
 #include "row.h"
 
-enum { CLIP = 5, AT_PRESENT = SL_AT_FINE, READ_AHEAD = 4096 };
+enum { READ_AHEAD = 4096 };
 
 static const sl_style plain = {.decimal = '.'};
-
-SL_INLINE float limit_of(bool clips, double count) {
-    const float most = (float)count;
-    return (clips | (most < CLIP)) ? CLIP : most;
-}
-
-SL_INLINE sl_moments moments_of(const sl_running *running, size_t f) {
-    return (sl_moments){running->counts[f], running->means[f], running->variances[f]};
-}
 
 SL_INLINE bool read_number(sl_cell cell, const sl_style *style, double *x) {
     return sl_cell_number(cell, style, x) && !(fabs(*x) >= SL_MAX_VALUE);
@@ -39,13 +30,7 @@ SL_INLINE sl_outcome encode_running(const sl_row_encoder *e, const sl_cells *row
         if (field->kind == SL_NUMERIC || cell.kind != SL_TEXT) return SL_MISFIT;
         return sl_encode_category(field, cell, &row->styles[f], out), SL_ENCODED;
     }
-    if (isnan(x)) return SL_ENCODED;
-    sl_moments m = moments_of(e->running, f);
-    /* The token also stands in for a number that is the same in every row that has it. */
-    sl_emit(out, field->seed + AT_PRESENT, m.count < e->running->n_rows);
-    if (learning) m = sl_moments_with(m, x);
-    sl_emit(out, field->seed, sl_standardised(m, x, limit_of(e->running->clips, m.count)));
-    return SL_ENCODED;
+    return sl_encode_running_number(e, f, x, learning, out), SL_ENCODED;
 }
 
 SL_INLINE void close_section(sl_batch *batch, size_t *start, sl_out out, uint32_t group) {
@@ -112,7 +97,7 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
         double x = 0;
         if (f < 0 || e->fields[f].kind > SL_MIXED) continue;
         if (!read_number(row->cells[k], &row->styles[f], &x) || isnan(x)) continue;
-        const sl_moments m = sl_moments_with(moments_of(running, f), x);
+        const sl_moments m = sl_moments_with(sl_running_moments(running, f), x);
         running->counts[f] = m.count, running->means[f] = m.mean;
         running->variances[f] = m.variance;
     }
@@ -131,7 +116,7 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
         gaps += 0 * sl_matrix_value(numbers, is_double, c) + (count - counts[c]);
     if (gaps != 0) return -1;
 
-    const float limit = limit_of(running->clips, count + learning);
+    const float limit = sl_running_limit(running->clips, count + learning);
     int has_zeros = 0;
 #pragma omp simd reduction(| : has_zeros)
     for (size_t c = 0; c < width; c++) {

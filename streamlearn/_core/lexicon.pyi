@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import Encoder
+from streamlearn._core.row_encoder import RowEncoder
 from streamlearn._core.table import Table
 
 MAX_CROSSES: int
@@ -18,17 +19,38 @@ class Lexicon:
     """Features with their names and totals; see csrc/lexicon.h. One thread may use it at a time."""
 
     n_bytes: int
-    def __init__(self, entries: NDArray[Any] | None = None, text: bytes = b"") -> None: ...
-    def entries(self) -> NDArray[Any]: ...
+    def clear(self) -> None: ...
+    def add(self, entries: NDArray[Any], text: bytes) -> None:
+        """The totals of a feature that is already there are summed."""
+    def entries(self, borrowed: bool = False) -> NDArray[Any]:
+        """If `borrowed`, they must not outlive the next change to the lexicon."""
     def text(self) -> bytes: ...
     def list_table(
         self,
-        encoder: Encoder,
+        encoder: Encoder | RowEncoder,
         table: Table,
         indices: list[int | None],
         rows: NDArray[np.uint32],
         terms: bytes,
-        weight: float,
     ) -> tuple[int, NDArray[Any]]:
         """How many of the first `rows` were listed, and their uses."""
-    def list_batch(self, batch: Batch, terms: bytes, weight: float) -> tuple[int, NDArray[Any]]: ...
+    def list_batch(self, batch: Batch, terms: bytes) -> tuple[int, NDArray[Any]]: ...
+
+_Budget = tuple[float, float]  # in features; and the least share of rows
+
+class Survey(Lexicon):
+    """A lexicon that chooses the rows to list, and keeps their uses itself; see csrc/survey.h."""
+
+    is_full: bool
+    counts: tuple[float, int, float]  # rows that the totals stand for, rows drawn, and features
+    def __init__(
+        self, for_rows: _Budget, for_matrices: _Budget, probe_size: int, most_bytes: int
+    ) -> None:
+        """The budgets are for the calls that list rows without Python."""
+    def choose(self, n_rows: int, budget: _Budget, ahead: float) -> NDArray[np.uint32]:
+        """Which of the next `n_rows` to list, if the budget is to last for `ahead` more rows."""
+    def probe(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """The uses of a random sample of the rows, and each row's draw."""
+
+def numbered(words: NDArray[np.uint32]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """A number for each word, in the order that they appear, and where each first does."""

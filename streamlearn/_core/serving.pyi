@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.guard import Gate
+from streamlearn._core.lexicon import Survey
 from streamlearn._core.linear import Crossing, Learner
 from streamlearn._core.matrix import MatrixRows
 from streamlearn._core.row_encoder import RowEncoder
@@ -22,6 +23,7 @@ class Target:
 
 class Server:
     takes_matrices: bool
+    wants_names: bool  # of the next row that it learns
     target: Target
     numbers: dict[Any, int]
     def __init__(
@@ -35,6 +37,8 @@ class Server:
         order: list[int],
         labels: list[Any],
     ) -> None: ...
+    def keep_names(self, survey: Survey, terms: bytes) -> None:
+        """List the rows that the survey chooses, except in `learn_batch`."""
     def take_matrices(self, places: NDArray[np.intc] | None, seed: int) -> None: ...
     def predict_proba(self, x: Any, guarded: bool = False) -> Any: ...
     def predict(self, x: Any, guarded: bool = False) -> Any: ...

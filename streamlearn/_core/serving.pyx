@@ -7,11 +7,15 @@ from libc.stdint cimport uint32_t
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
 from streamlearn._core.encoder cimport sl_field
 from streamlearn._core.guard cimport Gate
+from streamlearn._core.lexicon cimport (
+    Survey, sl_field_cell, sl_list_batch, sl_list_cells, sl_listing_rule,
+)
 from streamlearn._core.linear cimport (
     Crossing, Learner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_learn, sl_score,
     sl_scores, sl_status,
 )
 from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
+from streamlearn._core.names cimport NamedBatch
 from streamlearn._core.row_encoder cimport (
     RowEncoder, sl_cells, sl_count_row, sl_dense_fields, sl_encode_dense_row, sl_encode_row,
 )
@@ -138,6 +142,9 @@ cdef class Server:
     cdef double[:, ::1] constants
     cdef sl_dense_fields dense
     cdef uint32_t seed
+    cdef Survey survey
+    cdef bytes terms
+    cdef sl_listing_rule rule
 
     def __init__(self, Gate gate, state, Learner learner, Crossing crossing, RowEncoder encoder,
                  Target target, order, list labels):
@@ -147,6 +154,39 @@ cdef class Server:
         self.batch, self.shares = Batch(), np.empty(len(labels) + 1)
         self.batch.resize(1, 0, 0, 0)
         self.scores, self.places = Scores(self.batch, learner.c.table.n_outputs), None
+
+    def keep_names(self, Survey survey not None, bytes terms not None):
+        self.survey, self.terms, self.rule = survey, terms, survey.rule(terms, 0)
+        self.rule.encoder = NULL if self.encoder is None else &self.encoder.c
+
+    @property
+    def wants_names(self):
+        return self.survey is not None and self.survey.will_want_row()
+
+    cdef void name_cells(self, const sl_cells *row, sl_cell *by_field) noexcept nogil:
+        """Unless the encoder is a running one, it has laid the cells out `by_field`."""
+        cdef bint is_running = self.encoder.c.running != NULL
+        cdef size_t k, n = 0, count = row.count if is_running else self.encoder.c.n_fields
+        cdef sl_field_cell *cells = self.survey.room(count)
+        cdef int f
+        for k in range(count if cells else 0):
+            f = row.places[k] if is_running else <int>k
+            if f >= 0:
+                cells[n].field, cells[n].style = &self.encoder.c.fields[f], &row.styles[f]
+                cells[n].cell = row.cells[k] if is_running else by_field[k]
+                n += 1
+        sl_list_cells(&self.survey.c, &self.rule, cells, n)
+
+    cdef void name_matrix_row(self, const sl_matrix *m, size_t r, sl_cell *cells, sl_batch *batch) noexcept nogil:
+        cdef sl_cells row
+        empty(batch)
+        if self.places is None:
+            if not self.encode_features(m[0], r, 1, batch):
+                sl_list_batch(&self.survey.c, &self.rule, batch, NULL, self.seed)
+            return
+        row = self.matrix_cells(m, r, cells)
+        if not sl_encode_row(&self.encoder.c, &row, False, cells + m.width, batch):
+            self.name_cells(&row, cells + m.width)
 
     def take_matrices(self, places, uint32_t seed):
         """Column c is the field places[c]; or, with no places, the feature seed + c."""
@@ -168,7 +208,8 @@ cdef class Server:
 
     cdef inline sl_batch *features(self, x, bint learning, bint guarded) except? NULL:
         """NULL if the call cannot go ahead. No other thread runs after this."""
-        if type(x) is not Batch:
+        cdef bint is_hashed = type(x) is Batch or type(x) is NamedBatch
+        if not is_hashed:
             if self.encoder is None or not (guarded or isinstance(x, dict)):
                 return NULL
             self.encoder.walker.walk(x)
@@ -178,7 +219,7 @@ cdef class Server:
                     return NULL
         if not guarded and (self.gate.users if learning else self.gate.is_changing):
             return NULL
-        if type(x) is Batch:
+        if is_hashed:
             return &(<Batch>x).c if len(x) == 1 else NULL
         empty(&self.batch.c)
         self.encoder.encode(x, learning, &self.batch.c)
@@ -228,6 +269,8 @@ cdef class Server:
         cdef sl_batch *batch = self.features(x, True, guarded)
         if not batch or self.is_retired:
             return NotImplemented
+        if self.survey is not None and self.survey.has_no_room() and not guarded:
+            return NotImplemented
         if not importance:  # so that it stays out of the running moments too
             return
         cdef sl_moments moments
@@ -243,6 +286,13 @@ cdef class Server:
         check(status)
         if batch == &self.batch.c:
             sl_count_row(&self.encoder.c, &self.encoder.row)
+        if self.survey is not None and self.survey.wants_row(self.survey.for_rows):
+            if batch == &self.batch.c:
+                self.name_cells(&self.encoder.row, <sl_cell *><char *>self.encoder.scratch)
+            elif type(x) is NamedBatch:
+                sl_list_batch(&self.survey.c, &self.rule, batch, &(<NamedBatch>x).names, 0)
+            elif not (<Batch>x).n_lines:  # or it is text, whose names were not kept
+                sl_list_batch(&self.survey.c, &self.rule, batch, NULL, self.seed)
         self.state.rows_learnt += 1
 
     def retire(self):
@@ -279,7 +329,7 @@ cdef class Server:
         cdef sl_cell *scratch = <sl_cell *><char *>cells
         cdef sl_scores scores = sl_scores(NULL, unread, unread + step * n_outputs, <uint32_t *>unread + 2 * step * n_outputs)
         cdef int status = 0
-        cdef bint is_weighted = weights is not None
+        cdef bint is_weighted = weights is not None, is_named = learning and self.survey is not None
         with nogil:
             while first < n_rows and not status:
                 empty(&batch.c)
@@ -297,6 +347,9 @@ cdef class Server:
                     else:
                         status = sl_score(&self.learner.c, &self.crossing.c, &batch.c, &done, &scores)
                 first += done
+            for r in range(first if is_named else 0):
+                if not self.survey.has_no_room() and self.survey.wants_row(self.survey.for_matrices):
+                    self.name_matrix_row(&rows.c, r, scratch, &batch.c)
         if learning:
             self.state.rows_learnt += first
         if status == MISFIT:
@@ -315,16 +368,21 @@ cdef class Server:
             return NO_MEMORY
         return 0 if sl_matrix_rows(&m, self.seed, batch) else MISFIT
 
+    cdef inline sl_cells matrix_cells(self, const sl_matrix *m, size_t r, sl_cell *cells) noexcept nogil:
+        cdef size_t c
+        for c in range(m.width):
+            cells[c] = sl_real_cell(sl_matrix_value(m.values, m.is_double, r * m.width + c))
+        return sl_cells(m.width, &self.places[0], cells, NULL, self.encoder.row.styles)
+
     cdef int encode_fields(self, const sl_matrix *m, size_t first, size_t count, bint learning,
                            sl_cell *cells, sl_batch *batch) noexcept nogil:
-        cdef sl_cells row = sl_cells(m.width, &self.places[0], cells, NULL, self.encoder.row.styles)
-        cdef size_t r, c
+        cdef sl_cells row
+        cdef size_t r
         cdef Py_ssize_t fault
         for r in range(first, first + count):
             if self.is_dense and sl_encode_dense_row(&self.encoder.c, &self.dense, m, r, learning, batch):
                 continue
-            for c in range(m.width):
-                cells[c] = sl_real_cell(sl_matrix_value(m.values, m.is_double, r * m.width + c))
+            row = self.matrix_cells(m, r, cells)
             fault = sl_encode_row(&self.encoder.c, &row, learning, cells + m.width, batch)
             if fault:
                 return MISFIT if fault > 0 else NO_MEMORY

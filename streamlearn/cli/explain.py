@@ -15,14 +15,12 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.data.block import Block
-from streamlearn.data.labels import Classes
 from streamlearn.data.output import Coded, Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
 from streamlearn.models import explaining
 from streamlearn.models.base import load
-from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.explaining import Explained
 from streamlearn.reports.page import printable
 from streamlearn.reports.text import aligned
 
@@ -63,21 +61,20 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> None:
     args = _parse(argv)
     model = load(args.model)
-    if not isinstance(model, LinearModel):
-        raise SettingsError(f"{args.model}: explain takes a linear model that train or tune made")
     refuse_overlap([args.model, *args.data], [args.output])
+    if not isinstance(model, Explained):
+        kind = type(model).__name__
+        raise SettingsError(f"{args.model}: a {kind} has no score to split into features")
     if args.without_names:
         model.set_params(names=False).save(args.without_names)
     elif args.data:
         _explain_rows(model, args)
     else:
-        _explain_model(model._fitted, args)
+        _explain_model(model, args)
 
 
-def _explain_model(state: LinearState, args: argparse.Namespace) -> None:
-    features, columns = explaining.explain(
-        state, args.top or 20, args.by or "importance", args.label
-    )
+def _explain_model(model: Explained, args: argparse.Namespace) -> None:
+    features, columns = model.explain(args.top or 20, args.by or "importance", args.label)
     with replacing(args.output) as file:
         if args.json:
             listed = [feature._asdict() for feature in features]
@@ -87,11 +84,11 @@ def _explain_model(state: LinearState, args: argparse.Namespace) -> None:
             cells += [np.array([f[k] for f in features], np.float32) for k in range(3, 6)]
             CsvWriter(file, explaining.Feature._fields, args.verbatim).write(cells)
         else:
-            file.write("\n".join(_lines(state, features, columns)).encode())
+            file.write("\n".join(_lines(model._schema.label, features, columns)).encode())
 
 
 def _lines(
-    state: LinearState, features: list[explaining.Feature], columns: dict[str, float]
+    target: str | None, features: list[explaining.Feature], columns: dict[str, float]
 ) -> list[str]:
     lines = []
     for label in dict.fromkeys(feature.label for feature in features):
@@ -100,7 +97,7 @@ def _lines(
             for f in features
             if f.label == label
         ]
-        subject = printable(state.encoding.schema.label or "label")
+        subject = printable(target or "label")
         subject += "" if label is None else f" = {printable(label)}"
         lines += [
             f"Strongest features; a positive weight speaks for {'a higher ' * (not label)}{subject}"
@@ -111,25 +108,20 @@ def _lines(
     return [*lines, *aligned([["column", "importance", "share"], *rows]), ""]
 
 
-def _explain_rows(model: LinearModel, args: argparse.Namespace) -> None:
-    state, keep = model._fitted, args.keep or []
+def _explain_rows(model: Explained, args: argparse.Namespace) -> None:
+    keep = args.keep or []
     source = open_source(args, [*model._input_names(), *keep])
     refuse_overlap(source.names, [args.output])
-    target, done = state.target, 0
+    classes, done = model._classes, 0
 
     def explained(block: Block) -> tuple[Block, list[explaining.Contributions]]:
-        return block, list(explaining.contributions(state, block, args.top or 10, args.label))
+        return block, model._contributions(block, args.top or 10, args.label)
 
     with replacing(args.output, live=source.is_stream) as file:
         writer = CsvWriter(file, verbatim=args.verbatim)
         for block, pieces in source.map(explained, min(BLOCK_ROWS, model._block_rows())):
             for parts in pieces:
-                results: dict[str, Column] = {"row": parts.rows + done + 1}
-                if isinstance(target, Classes):
-                    results["class"] = Coded(parts.labels[parts.rows], target.names)
-                results["score"] = np.bincount(parts.rows, parts.amounts)[parts.rows]
-                results["feature"] = Coded(parts.codes, parts.names)
-                results["contribution"] = parts.amounts
+                results = _columns(parts, done, classes.names if classes else None)
                 repeated = block.part(0, 0)
                 repeated.rows = block.rows[parts.rows]
                 columns = with_kept(repeated, keep, results)
@@ -139,3 +131,13 @@ def _explain_rows(model: LinearModel, args: argparse.Namespace) -> None:
         if not done and not source.n_skipped:
             raise DataError(f"{source.name}: it holds no rows")
     report_skipped(source)
+
+
+def _columns(
+    parts: explaining.Contributions, before: int, classes: list[str] | None
+) -> dict[str, Column]:
+    columns: dict[str, Column] = {"row": parts.rows + before + 1}
+    if classes:
+        columns["class"] = Coded(parts.labels, classes)
+    columns["score"] = np.bincount(parts.rows, parts.amounts)[parts.rows]
+    return columns | {"feature": Coded(parts.codes, parts.names), "contribution": parts.amounts}

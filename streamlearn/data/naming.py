@@ -2,54 +2,56 @@
 
 import calendar
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.lexicon import AT_COARSE, AT_FINE, AT_MISSING, Lexicon
+from streamlearn._core.lexicon import AT_COARSE, AT_FINE, AT_MISSING, MAX_CROSSES, Lexicon
 from streamlearn.data.block import Block
-from streamlearn.data.encoding import CLIP, Coding, Encoding
+from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.schema import require
 from streamlearn.data.vw_text import TextOptions, TextReader
-from streamlearn.errors import SettingsError
+from streamlearn.errors import DataError, SettingsError
 
 Records = NDArray[Any]  # of ENTRY or USE
+ONE_BIN = [-3e38]  # edges under which every number has the same token
 _PART = struct.Struct("=3I")
 _DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+WITH_NAMES = TextReader(TextOptions(feature_names=True))
 
 
 def list_features(
-    lexicon: Lexicon,
-    encoding: Encoding,
-    terms: Sequence[bytes],
-    block: Block,
-    rows: NDArray[np.uint32],
-    weight: float = 1,
+    lexicon: Lexicon, encoding: Encoding, terms: bytes, block: Block, rows: NDArray[np.uint32]
 ) -> tuple[int, Records]:
     """List the first of `rows`, which have been encoded. Gives their number and their uses."""
-    packed = b"".join(bytes([len(term)]) + term for term in terms)
     if block.batch is not None:
-        return lexicon.list_batch(_named(block, block.batch, rows), packed, weight)
+        return lexicon.list_batch(_named(block, block.batch, rows), terms)
     if isinstance(encoding, OpenEncoding):
-        encoding = _as_it_stands(encoding)
-        indices = [block.header.find(coding.name) for coding in encoding.codings]
-    else:
-        indices = [require(block, field) for field in encoding._fields]
-    return lexicon.list_table(encoding._encoder, block.table, indices, rows, packed, weight)
+        return lexicon.list_table(encoding.rows, block.table, encoding.indices(block), rows, terms)
+    indices = [require(block, field) for field in encoding._fields]
+    return lexicon.list_table(encoding._encoder, block.table, indices, rows, terms)
 
 
-def _as_it_stands(encoding: OpenEncoding) -> Encoding:
-    if encoding.rows.takes_strangers:
+def listings(
+    encoding: Encoding, terms: bytes, block: Block, step: int
+) -> Iterator[tuple[slice, "Speller", Records]]:
+    """Every feature of an encoded block, for at most `step` rows at a time."""
+    if isinstance(encoding, OpenEncoding) and encoding.rows.takes_strangers:
         raise SettingsError("this model has met too many different keys to name its features")
-    limit = CLIP * bool(encoding._about["clips"])
-    codings = [replace(coding, limit=limit) for coding in encoding.codings]
-    return Encoding(encoding.schema, sorted(codings, key=lambda coding: coding.group))
+    first = 0
+    while first < len(block):
+        lexicon, some = Lexicon(), block.rows[first : first + step]
+        count, uses = list_features(lexicon, encoding, terms, block, some)
+        if not count:
+            raise DataError(
+                f"{block.locate(first)}: over {MAX_CROSSES:,} crosses are too many to explain"
+            )
+        yield slice(first, first := first + count), Speller(encoding, lexicon, whole=True), uses
 
 
 def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
@@ -59,8 +61,7 @@ def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
         return taken(batch, rows_of(batch)["line"].searchsorted(lines))
     starts = np.r_[0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1]
     chosen = map(slice, starts[lines].tolist(), starts[lines + 1].tolist())
-    reader = TextReader(TextOptions(feature_names=True))
-    return reader.parse(b"".join(text[line] for line in chosen)).batch
+    return WITH_NAMES.parse(b"".join(text[line] for line in chosen)).batch
 
 
 class Speller:
@@ -119,6 +120,8 @@ class Speller:
             return name
         if text:
             return _date_part(name, text)
+        if at >= AT_FINE and list(coding.fine) in ([], ONE_BIN):
+            return f"{name} is a number"
         coarse = (_bin(coding, AT_COARSE + k) for k in range(len(coding.coarse) + 1))
         span = _bin(coding, at)
         return span + " (fine)" * bool(at >= AT_FINE and coding.coarse and span in coarse)

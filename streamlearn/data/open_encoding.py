@@ -120,6 +120,11 @@ class OpenEncoding(Encoding):
         place = self._places.get(name)
         return self._places.get(folded(name)) if place is None else place
 
+    def indices(self, block: Block) -> list[int | None]:
+        """The block's column for each coding."""
+        found = {self._place(name): column for column, name in enumerate(block.header.names)}
+        return list(map(found.get, range(len(self._codings))))
+
     def take_columns(self, block: Block) -> None:
         new = [name for name in block.header.names if self._place(name) is None]
         if new and not self.rows.takes_strangers:

@@ -1,6 +1,5 @@
 """What the linear estimators share below their public methods: state, saving and the commands."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,17 +10,17 @@ from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import not_fitted
-from streamlearn.models import explaining, linear_fit
+from streamlearn.models import linear_fit
 from streamlearn.models.declared import named_columns
+from streamlearn.models.explaining import Explained, Explainer
 from streamlearn.models.file import ModelFile
-from streamlearn.models.glossary import Glossary
+from streamlearn.models.linear_explaining import LinearExplainer
 from streamlearn.models.linear_online import bits_for_width
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.predictor import Predictor, Row
 from streamlearn.training.job import Job, Summary
 
 
-class LinearModel(Predictor):
+class LinearModel(Explained):
     _classifies: ClassVar[bool]
     _learnt: LinearState | None = None
     _first_params: dict[str, Any]  # those that made `_learnt`
@@ -41,40 +40,8 @@ class LinearModel(Predictor):
         target = self._fitted.target
         return target if isinstance(target, Classes) else None
 
-    def explain(
-        self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
-    ) -> explaining.Explanation:
-        """The strongest `features` by name, and the importance of all `columns`.
-
-        They are ranked `by` "importance", over all training rows, or by "weight", in the rows that
-        have them. With more than two classes, each class gets its `top`, unless `label` names one.
-        Names and figures come from `rows`, if given. A model needs them unless `fit` kept names.
-        """
-        glossary = None if rows is None else Glossary()
-        for block in () if glossary is None else self._map(rows, self._encodable):
-            with self._guard.reading():
-                glossary.see(block, self._fitted.encoding, self._fitted.engine)  # type: ignore[union-attr]
-        with self._guard.reading():
-            state = copy(self._fitted)
-            state.glossary = glossary or state.glossary
-            return explaining.explain(state, top, by, label)
-
-    def _encodable(self, block: Block) -> Block:
-        self._fitted.encoding.encode(block)  # which removes bad rows
-        return block
-
-    def explain_one(self, x: Row, label: Any = None) -> dict[str, float]:
-        """The named parts of a row's score, which they sum to: the largest first.
-
-        The score is the predicted quantity (for Poisson loss, its logarithm), or the log-odds of
-        the class `label`: by default the positive one of two, and the predicted one of more.
-        """
-        parts: dict[str, float] = {}
-        for found in self._map(
-            [x], lambda block: explaining.explain_row(self._fitted, block, label)
-        ):
-            parts |= found
-        return parts
+    def _explainer(self) -> Explainer:
+        return LinearExplainer(self._fitted)
 
     def _expected(self) -> list[str]:
         return named_columns(self.get_params())

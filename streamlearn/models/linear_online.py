@@ -14,6 +14,7 @@ from streamlearn.data.block import Block, Floats, folded, quoted
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, class_name, row_weights
+from streamlearn.data.naming import WITH_NAMES
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
@@ -132,7 +133,7 @@ def checked(state: LinearState, block: Block, job_weight: str | None) -> tuple[B
     )
 
 
-def split_line(line: str) -> tuple[Batch, str | None, str | None]:
+def split_line(line: str, named: bool = False) -> tuple[Batch, str | None, str | None]:
     """A VW line's features, label and weight."""
     head, bar, features = line.rstrip("\r\n").partition("|")
     words = head.split()
@@ -140,7 +141,7 @@ def split_line(line: str) -> tuple[Batch, str | None, str | None]:
         words.pop()  # the tag
     if not bar or len(words) > 2 or "\n" in features:
         raise BadRowError(f"expected one line such as `1 | price:3 red`, found {quoted(line)}")
-    parsed = _LINES.parse(f"|{features}\n".encode(errors="replace"))
+    parsed = (WITH_NAMES if named else _LINES).parse(f"|{features}\n".encode(errors="replace"))
     if parsed.report["status"]:
         raise BadRowError(_LINES.cause(parsed))
     return parsed.batch, words[0] if words else None, words[1] if len(words) > 1 else None

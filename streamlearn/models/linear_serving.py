@@ -20,9 +20,10 @@ from streamlearn.data.rows import taken
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.models import linear_fit
+from streamlearn.models import explaining, linear_fit
 from streamlearn.models import linear_online as online
 from streamlearn.models.feed import Feed, free_name
+from streamlearn.models.glossary import terms_of
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Row
@@ -32,6 +33,7 @@ from streamlearn.training.job import Job
 class ServingModel(LinearModel):
     __slots__ = ("_server",)  # a cache, which is no part of the model's state
     _server: Server | None
+    names: bool
 
     def __new__(cls, *args: Any, **params: Any) -> Self:
         self = super().__new__(cls)
@@ -47,6 +49,8 @@ class ServingModel(LinearModel):
             )
             if layout := online.matrix_layout(self._fitted, self._width):
                 server.take_matrices(*layout)
+            if params["names"]:
+                server.keep_names(self._fitted.glossary.lexicon, terms_of(self._fitted.encoding))
             if repr(params) != repr(self._first_params) or params["optimizer"] in linear_fit.EXACT:
                 server.retire()
             self._server = server
@@ -114,7 +118,7 @@ class ServingModel(LinearModel):
         is_spelt = False  # whether the label is text from the line, as a file would have it
         if self._is_line(x):
             is_spelt = y is None
-            x, label, weight = online.split_line(x)
+            x, label, weight = online.split_line(x, not (s := self._server) or s.wants_names)
             y = label if is_spelt else y
             w = w if weight is None else w * targets.as_number(weight, "the weight")
             if not self._classifies:
@@ -143,15 +147,17 @@ class ServingModel(LinearModel):
                 y = float(y[0])
             refusal = self._serving().learn(x, y, w, True)
             assert refusal is None, "the model was made ready for this row"
+            state.glossary.make_room(state.weights)
 
     def _known_label(self, y: Any, is_spelt: bool = False) -> Any:
         """Make y a class if it is none, and give the label by which the server knows it."""
         name, classes = self._class_name(y), self._classes
         assert classes is not None
-        if name not in classes.names:
-            self._take_classes([name])
+        count = len(classes)
+        self._take_classes([name])
+        if len(classes) > count:
             self._labels = {**self._labels, **({} if is_spelt else {name: targets.unboxed(y)})}
-        numbers, number = self._serving().numbers, classes.names.index(name)
+        numbers, number = self._serving().numbers, explaining.class_number(classes, name)
         if type(y) is str and len(numbers) < 3 * len(classes):
             numbers[y] = number  # as for "1", where the class is 1
         return next(label for label, known in numbers.items() if known == number)
@@ -282,6 +288,8 @@ class ServingModel(LinearModel):
         if isinstance(state.encoding, OpenEncoding):
             batch = state.encoding.encode(block, learning=True)
         self._serving().learn_batch(batch, labels, weights)
+        if self.names:
+            state.glossary.see(block, state.encoding, state.weights, is_online=True)
 
     def _learn_matrix(self, source: Any, rows: Any, job: Job) -> bool:
         """False if the matrix must be learnt as a table."""
@@ -318,6 +326,7 @@ class ServingModel(LinearModel):
     def _learn_rows(self, rows: Matrix, first: int, end: int, labels: Any, weights: Any) -> None:
         weights = None if weights is None else weights[first:end]
         self._process(rows, first, end, labels[first:end], weights)
+        self._fitted.glossary.make_room(self._fitted.weights)
 
     def _process(self, rows: Matrix, first: int, end: int, *labelled: Any) -> Any:
         if rows.is_wide or isinstance(rows.matrix, np.ndarray):

@@ -20,6 +20,7 @@ from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.models.crew import Crew
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary
+from streamlearn.models.linear_weights import Weights
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
@@ -67,8 +68,10 @@ class LinearState:
 
     def see(self, block: Block) -> None:
         """Note the names of features, from a block that is to be learnt."""
-        if not (isinstance(self.encoding, OpenEncoding) and self.encoding.rows.takes_strangers):
-            self.glossary.see(block, self.encoding, self.engine)
+        self.glossary.see(block, self.encoding, self.weights)
+
+    def weights(self) -> Weights | None:
+        return Weights(self.engine) if self.engine else None
 
     def learn(self, batch: Batch) -> Floats:
         return self._counted(*self._learnt_by(self.ready_engine(), batch))
@@ -208,7 +211,7 @@ class LinearState:
         if self.label_moments is not None:
             about["label_moments"] = self.label_moments.tolist()
         if names and self.glossary.rows:
-            about["glossary"], listed = self.glossary.saved(self.ready_engine())
+            about["glossary"], listed = self.glossary.saved(Weights(self.ready_engine()))
             arrays |= listed
         return about, arrays | weights
 

@@ -12,10 +12,9 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
-from streamlearn.models.explaining import column_importance, strongest
+from streamlearn.models.explaining import Explained, Explanation
 from streamlearn.models.feed import Feed
 from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
 from streamlearn.reports.charts import COLOURS, histogram, line_chart
@@ -92,7 +91,8 @@ def measure(
         cards += metrics.cards()
     if isinstance(model, LinearModel):
         cards += _learning(model._fitted.curve, "log loss" if model._classes else "RMSE")
-        wide += _features(model._fitted)
+    if isinstance(model, Explained) and model._explainer().has_names:
+        wide += _features(model._explanation(model._explainer(), TOP_FEATURES))
     about = f"{type(model).__name__} for {quoted(model._schema.label or '')}: "
     about += rows_measured(figures)
     about += f"; {source.n_skipped:,} bad rows were skipped" * bool(source.n_skipped)
@@ -188,8 +188,8 @@ def _learning(curve: Curve, loss: str) -> Iterator[Html]:
     yield card("Learning curve", line_chart(lines, "rows learnt", loss, log_x=True), note)
 
 
-def _features(state: LinearState) -> Iterator[Html]:
-    if not state.glossary.rows or not (features := strongest(state, TOP_FEATURES)):
+def _features(explanation: Explanation) -> Iterator[Html]:
+    if not (features := explanation.features):
         return
     features = sorted(features, key=lambda feature: -feature.importance)[:TOP_FEATURES]
     most, has_classes = features[0].importance or 1, features[0].label is not None
@@ -206,6 +206,6 @@ def _features(state: LinearState) -> Iterator[Html]:
     header = ["feature", *["class"] * has_classes, "weight", "importance", ""]
     note = "Importance is the standard deviation of what a feature or a column adds to the score."
     yield card("Top features", table(header, rows), paragraph(note))
-    columns = list(column_importance(state).items())[:TOP_FEATURES]
+    columns = list(explanation.columns.items())[:TOP_FEATURES]
     rows = [[name, f"{value:.4g}", bar(value / (columns[0][1] or 1))] for name, value in columns]
     yield card("Top columns", table(["column", "importance", ""], rows))

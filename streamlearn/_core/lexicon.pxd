@@ -1,0 +1,72 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from streamlearn._core.batch cimport sl_batch
+from streamlearn._core.buffer cimport sl_buffer
+from streamlearn._core.encoder cimport sl_field
+from streamlearn._core.names cimport sl_names
+from streamlearn._core.table cimport sl_cell, sl_column, sl_style
+
+
+cdef extern from "survey.h" nogil:
+    ctypedef struct sl_survey:
+        double rows, features, bar
+        size_t probe_size
+        uint64_t n_drawn
+        sl_buffer chosen, probe, probe_draws
+    ctypedef struct sl_budget:
+        double features, least_share
+    double sl_survey_share(const sl_survey *, sl_budget, double)
+    double sl_survey_draw(const sl_survey *, size_t)
+    size_t sl_survey_choose(sl_survey *, double, size_t, uint32_t *)
+    void sl_survey_settle(sl_survey *)
+    void sl_survey_free(sl_survey *)
+
+cdef extern from "lexicon.h" nogil:
+    enum: SL_MAX_CROSSES, SL_AT_MISSING, SL_AT_COARSE, SL_AT_FINE
+    ctypedef struct sl_entry:
+        uint32_t hash, column, length, start
+        double rows, sum, squares
+    ctypedef struct sl_lexicon:
+        sl_buffer entries, text, uses
+    ctypedef struct sl_listing_rule:
+        const uint8_t *terms
+        size_t terms_length
+        const void *encoder
+        sl_survey *survey
+    ctypedef struct sl_field_cell:
+        const sl_field *field
+        const sl_style *style
+        sl_cell cell
+    sl_entry *sl_lexicon_entry(sl_lexicon *, uint32_t, uint32_t, const char *, size_t)
+    size_t sl_list_table(
+        sl_lexicon *, const sl_listing_rule *, const sl_field *, const sl_column *, size_t,
+        const uint32_t *, size_t,
+    )
+    size_t sl_list_cells(sl_lexicon *, const sl_listing_rule *, const sl_field_cell *, size_t)
+    size_t sl_list_batch(sl_lexicon *, const sl_listing_rule *, const sl_batch *, const sl_names *, uint32_t)
+    void sl_lexicon_free(sl_lexicon *)
+
+
+cdef class Lexicon:
+    cdef sl_lexicon c
+    cdef sl_survey *chooser
+    cdef sl_listing_rule rule(self, bytes terms, size_t n_rows) except *
+    cdef listed(self, size_t n_rows)
+
+
+cdef class Survey(Lexicon):
+    cdef sl_survey survey
+    cdef sl_budget for_rows, for_matrices
+    cdef size_t most_bytes
+    cdef sl_buffer cells
+    cdef sl_field_cell *room(self, size_t n_cells) noexcept nogil
+
+    cdef inline bint wants_row(self, sl_budget budget) noexcept nogil:
+        cdef uint32_t row
+        return sl_survey_choose(&self.survey, sl_survey_share(&self.survey, budget, 0), 1, &row)
+
+    cdef inline bint will_want_row(self) noexcept nogil:
+        return sl_survey_draw(&self.survey, 0) < sl_survey_share(&self.survey, self.for_rows, 0)
+
+    cdef inline bint has_no_room(self) noexcept nogil:
+        return self.c.entries.size + self.c.text.size > self.most_bytes

@@ -1,0 +1,91 @@
+"""A linear model's `Explainer`.
+
+A score is the log-odds of a class, the predicted quantity, or the logarithm of a predicted count.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.lexicon import numbered
+from streamlearn.data.block import Block, Floats
+from streamlearn.data.labels import Classes
+from streamlearn.data.naming import Speller, listings
+from streamlearn.models.explaining import Feature, Parts, best_weights
+from streamlearn.models.glossary import terms_of, typical_value
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear_weights import Weights
+from streamlearn.models.sgd import CONSTANT_HASH
+
+
+class LinearExplainer:
+    def __init__(self, state: LinearState) -> None:
+        self._state, self._encoding, self._target = state, state.encoding, state.target
+        self.glossary, self._weights = state.glossary, Weights(state.ready_engine())
+
+    @property
+    def has_names(self) -> bool:
+        return bool(self.glossary.rows)
+
+    def see(self, block: Block) -> None:
+        self._encoding.encode(block)
+        self.glossary.see(block, self._encoding, lambda: self._weights)
+
+    def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
+        glossary, target, scorer = self.glossary, self._target, self._weights
+        speller = Speller(self._encoding, glossary.lexicon)
+        entries, spread = speller.entries, glossary.spread(speller.entries)
+        measure = spread if by == "importance" else typical_value(entries)
+        best, weights = best_weights(entries, measure, scorer.weights, scorer.outputs, top)
+        features: list[Feature] = []
+        for number in classes:
+            output, factor = self._output_and_factor(np.array([number]))
+            nonzero = weights[:, output[0]] != 0
+            chosen, scaled = best[nonzero, output[0]], weights[nonzero, output[0]] * factor
+            name = target.names[number] if isinstance(target, Classes) else None
+            figures = (
+                scaled / speller.units(chosen),
+                np.abs(scaled) * spread[chosen],
+                np.minimum(entries["rows"][chosen] / glossary.rows, 1),
+            )
+            cells = speller.names(chosen), speller.columns(chosen), [name] * len(chosen)
+            features += map(Feature, *cells, *(figure.tolist() for figure in figures))
+        return features
+
+    def columns(self) -> dict[str, float]:
+        speller = Speller(self._encoding, self.glossary.lexicon)
+        ids, spreads = speller.entries["column"], self.glossary.column_spreads(self._weights)
+        firsts, factor = numbered(ids)[1], abs(self._output_and_factor(np.zeros(1, np.intp))[1][0])
+        found = dict.fromkeys((coding.name for coding in self._encoding.codings), 0.0)
+        for column, name in zip(ids[firsts].tolist(), speller.columns(firsts), strict=True):
+            found[name] = float(factor * spreads.get(column, 0))
+        return found
+
+    def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
+        """The names come from the rows, so the model needs none."""
+        state, encoding, scorer = self._state, self._encoding, self._weights
+        batch = encoding.encode(block)
+        labels = np.full(len(block), label) if label is not None else state.predict(batch).argmax(1)
+        constants = scorer.of(np.array([CONSTANT_HASH]))[0] * state.ready_engine().settings.constant
+        step = max(4096 // scorer.outputs, 1)
+        for some, speller, uses in listings(encoding, terms_of(encoding), block, step):
+            outputs, factors = self._output_and_factor(labels[some])
+            rows, intercepts = uses["row"].astype(np.intp), constants[outputs] * factors
+            weights = scorer.weights(speller.entries)[uses["entry"], outputs[rows]]
+            found = rows, uses["entry"], weights * factors[rows] * uses["value"], speller.names()
+            yield Parts(some.start, intercepts + self._offset(), labels[some], *found)
+
+    def _output_and_factor(self, numbers: Any) -> tuple[Any, Floats]:
+        """For each class's number, the output that scores it, and the score of one unit of that."""
+        if not isinstance(target := self._target, Classes):
+            return numbers, np.full(len(numbers), 1.0 if target.is_count else target.scale)
+        if self._weights.outputs > 1:
+            return numbers, np.ones(len(numbers))
+        return 0 * numbers, 2.0 * numbers - 1
+
+    def _offset(self) -> float:
+        if isinstance(target := self._target, Classes):
+            return 0
+        return math.log(target.scale) if target.is_count else target.centre
