@@ -19,8 +19,8 @@ class Points:
     values_per_row: float
     def __init__(self, matrix: Any) -> None: ...
     @staticmethod
-    def row(values: tuple[Any, ...]) -> Points | None:
-        """One dense row, or None if a value is missing or too large."""
+    def row(values: Any, keys: list[str] | None = None) -> Points | None:
+        """One dense row, from a dict if it has `keys`. None if a value is missing or too large."""
     def __len__(self) -> int: ...
     def part(self, start: int, stop: int) -> Points: ...
 

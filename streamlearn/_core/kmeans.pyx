@@ -108,11 +108,11 @@ cdef work_on(sl_labelling *job, bint waits):
 
 cdef class Points:
     cdef sl_points c
-    cdef object keep
-    cdef readonly object matrix, first_bad
+    cdef object keep, whole
+    cdef readonly object first_bad
 
     def __init__(self, matrix):
-        self.matrix = matrix
+        self.whole = matrix
         self.c.n, self.c.d = matrix.shape
         cdef size_t count = self.c.n * self.c.d, bad
         if isinstance(matrix, np.ndarray):
@@ -134,18 +134,24 @@ cdef class Points:
         self.first_bad = bad if bad < count else None
 
     @staticmethod
-    def row(tuple values):
+    def row(values, list keys=None):
         cdef Points points = Points.__new__(Points)
-        cdef size_t d = len(values), i
-        points.matrix = np.empty((1, d))
-        cdef double *row = doubles(points.matrix, d)
+        cdef size_t d = len(values if keys is None else keys), i
+        points.keep = PyBytes_FromStringAndSize(NULL, d * sizeof(double))
+        cdef double *row = <double *><char *>points.keep
         for i in range(d):
-            row[i] = values[i]
+            row[i] = values[i] if keys is None else values[keys[i]]
         points.c = sl_points(SL_POINTS_F64, 1, d, row, NULL, NULL, False)
         return points if sl_kmeans_check(&points.c, d) == d and not points.c.has_missing else None
 
     def __len__(self):
         return self.c.n
+
+    @property
+    def matrix(self):
+        if type(self.keep) is bytes:  # a row, which seldom needs to be an array
+            return np.ndarray((1, self.c.d), np.float64, self.keep)
+        return self.whole
 
     @property
     def has_missing(self):

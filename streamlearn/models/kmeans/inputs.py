@@ -89,10 +89,10 @@ def quick_row(x: Any, layout: Layout, extra_keys: bool = False) -> Points | None
         if layout.sparse or not (len(x) == layout.width or (extra_keys and type(x) is dict)):
             return None
         if type(x) is dict:
-            return Points.row(tuple([x[name] for name in layout.names])) if layout.names else None
+            return Points.row(x, layout.names) if layout.names else None
         if type(x) is np.ndarray:
             x = x.tolist()
-        return Points.row(tuple(x)) if type(x) in (list, tuple) else None
+        return Points.row(x) if type(x) in (list, tuple) else None
     except (KeyError, TypeError, OverflowError):
         return None
 

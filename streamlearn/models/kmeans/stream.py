@@ -82,13 +82,15 @@ class Stream:
         start, n = 0, len(points)
         while start < n:
             tally = self.tally
-            stop = min(
-                n, start + STEP_ROWS, start + self.batch_rows - tally.n_rows % self.batch_rows
-            )
-            part, before = points.part(start, stop), tally.n_sampled
-            assigned = assign(self.centres, part, self.threads) if stop > start + 1 else None
+            if n == 1:  # which the tally labels itself, as planning would take longer than that
+                stop, part, assigned = 1, points, None
+            else:
+                to_batch_end = self.batch_rows - tally.n_rows % self.batch_rows
+                stop = min(n, start + STEP_ROWS, start + to_batch_end)
+                part = points.part(start, stop)
+                assigned = assign(self.centres, part, self.threads)
             own = None if weights is None else weights[start:stop]
-            n_pieces = len(self.pieces)
+            before, n_pieces = tally.n_sampled, len(self.pieces)
             try:
                 taken = tally.absorb(self.centres, part, assigned, own, self.moments)
                 self._collect(points, start, before)
