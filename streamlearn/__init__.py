@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
     from streamlearn.models.merging import merge as merge
+    from streamlearn.models.predicting import predict as predict
     from streamlearn.models.tuning import tune as tune
     from streamlearn.reports.evaluation import evaluate as evaluate
 
@@ -32,6 +33,7 @@ _EXPORTS = {
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",
     "merge": "streamlearn.models.merging",
+    "predict": "streamlearn.models.predicting",
     "tune": "streamlearn.models.tuning",
 }
 __all__ = list(_EXPORTS)

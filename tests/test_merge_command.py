@@ -34,6 +34,7 @@ def test_linear_shards_inherit_the_settings_and_the_merged_model_resumes(parts):
     model = merged(parts, "train", "linear", "--label", "left", "--optimizer", "ftrl")
     report = json.loads(run("evaluate", model, CUSTOMERS, "--json").stdout)
     assert report["log_loss"] < 0.9 * report["baseline"]["log_loss"]
+    assert "monthly_bill" in run("explain", model).stdout
     run("train", CUSTOMERS, "--resume", model, "-o", model)
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from streamlearn.cli.cluster_report import Report
 from streamlearn.cli.plots import drawing
 from streamlearn.cli.progress import Display
+from streamlearn.cli.scheduler import add_cluster_options, open_anywhere, refuse_on_cluster
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
     add_source_options,
-    open_source,
     report_skipped,
 )
 from streamlearn.data.source import Source
@@ -54,6 +54,7 @@ def _parser() -> Parser:
     add("--json", action="store_true", help="print one object instead of tables")
     add("--quiet", action="store_true", help="show no progress and no notes")
     add_source_options(parser)
+    add_cluster_options(parser)
     return parser
 
 
@@ -70,6 +71,7 @@ def _counts(text: str) -> range:
 def main(argv: Sequence[str]) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
+    refuse_on_cluster(args, "--resume")
     args.ignore = [*(args.ignore or ()), *(args.categorical or ())]
     settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
     template = _template(args, settings)
@@ -89,9 +91,9 @@ def main(argv: Sequence[str]) -> None:
     columns = resumed._input_names() if resumed else args.columns or []
     if args.schema_from:
         columns, reading["schema_from"] = _saved(args.schema_from)._input_names(), args.schema_from
-    source = _source(args, columns)
 
     with display, ExitStack() as stack:
+        source = _source(args, columns, stack)
         model_file = args.output and stack.enter_context(replacing(args.output))
         centres_file = args.centres and stack.enter_context(replacing(args.centres))
         figure = args.plot and stack.enter_context(drawing(args.plot))
@@ -129,8 +131,8 @@ def _saved(path: str) -> KMeans:
     return model
 
 
-def _source(args: argparse.Namespace, columns: list[str]) -> Source:
-    source = open_source(args, [*columns, *args.ignore, *filter(None, [args.weight])])
+def _source(args: argparse.Namespace, columns: list[str], stack: ExitStack) -> Any:
+    source = open_anywhere(args, [*columns, *args.ignore, *filter(None, [args.weight])], stack)
     outputs = filter(None, [args.output, args.centres, args.plot])
     refuse_overlap([*args.data, *source.names, *filter(None, [args.schema_from])], outputs)
     return source

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from streamlearn.cli.figures import confusion_lines, figure_lines
+from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import (
     Parser,
     add_relabel_option,
     add_source_options,
-    open_source,
     report_skipped,
 )
 from streamlearn.errors import SettingsError
@@ -32,13 +33,18 @@ def main(argv: Sequence[str]) -> None:
     add_relabel_option(parser)
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="FILE", help="also write an HTML page with charts")
+    add_cluster_options(parser)
     args = parser.parse_intermixed_args(argv)
 
     model = load(args.model)
     if not isinstance(model, TableModel):
         raise SettingsError(f"{args.model}: a {type(model).__name__} does not predict a label")
-    source = open_source(args, [*model._input_names(), args.label or model._schema.label or ""])
-    with report_file(args.report, [args.model, *args.data, *source.names]) as file:
+    expected = [*model._input_names(), args.label or model._schema.label or ""]
+    with ExitStack() as stack:
+        source = open_anywhere(args, expected, stack)
+        file = stack.enter_context(
+            report_file(args.report, [args.model, *args.data, *source.names])
+        )
         report = measure(model, source, args.label, None, dict(args.relabel or []), file)
     report_skipped(source)
     if args.report == "-":

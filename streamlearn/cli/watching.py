@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from streamlearn.cli.predict import with_kept
 from streamlearn.cli.progress import Display
 from streamlearn.data.block import Block, Floats, folded, listed, quoted
 from streamlearn.data.formats.decoding import SAMPLE_PATIENCE
@@ -15,6 +14,7 @@ from streamlearn.data.labels import in_order, twins
 from streamlearn.data.output import CsvWriter
 from streamlearn.data.schema import Schema
 from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
+from streamlearn.models.predicting import with_kept
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Progress, Watcher
 

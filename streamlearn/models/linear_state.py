@@ -44,6 +44,7 @@ class LinearState:
     ) -> None:
         self.encoding, self._target, self.settings = encoding, target, settings
         self.label_moments: Floats | None = None  # count, mean and variance, if there is no sample
+        self.label_sums = np.zeros(3)  # of w, w y and w y², over the quantities that `fit` has read
         self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
         self.rows_learnt, self.curve = 0, Curve()
@@ -207,7 +208,7 @@ class LinearState:
         if isinstance(target, Classes):
             about["classes"] = {"names": target.names, "counts": target.counts.tolist()}
         else:
-            about["quantity"] = target._asdict()
+            about["quantity"], about["label_sums"] = target._asdict(), self.label_sums.tolist()
         if self.label_moments is not None:
             about["label_moments"] = self.label_moments.tolist()
         if names and self.glossary.rows:
@@ -227,6 +228,7 @@ class LinearState:
         state = cls(encoding, target, engine.settings, about["fixed_bits"])
         state.engine, state.rows_learnt = engine, about["rows_learnt"]
         state.is_shared, state.curve = file.shares, Curve(**about.get("curve", {}))
+        state.label_sums += about.get("label_sums", 0)
         if "label_moments" in about:
             state.label_moments = np.array(about["label_moments"])
         if "glossary" in about:

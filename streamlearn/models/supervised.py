@@ -81,8 +81,29 @@ class TableModel(Estimator):
         return {"prediction": chosen, **{f"p_{name}": column for name, column in each}}
 
     def _evaluate(
-        self, source: Source, metrics: Metrics, label: str | None, weight: str | None
+        self, source: "Source | ClusterSource", metrics: Metrics, *roles: str | None
     ) -> dict[str, Any]:
+        """`roles` are the label and the weight, if they are not named as in training."""
+        if isinstance(source, Source):
+            n_unlabelled = self._score_rows(source, metrics, *roles)
+        else:
+            from streamlearn.models.spread_evaluation import score_shards
+
+            n_unlabelled = score_shards(self, source, metrics, *roles)
+        if np.isnan(metrics.loss):
+            raise DataError(f"{source.name}: it has no row with a label and a weight")
+        report = metrics.report() | {
+            "unlabelled_rows": n_unlabelled,
+            "skipped_rows": source.n_skipped,
+        }
+        if classes := self._classes:
+            report["classes"] = [classes.names[k] for k in classes.order()]
+        return report
+
+    def _score_rows(
+        self, source: Source, metrics: Metrics, label: str | None, weight: str | None
+    ) -> int:
+        """Add the rows to `metrics`. Returns how many have no label."""
         schema, classes = self._schema, self._classes
         label, weight = label or schema.label or "label", weight or schema.weight
         order = classes.order() if classes else []
@@ -108,13 +129,7 @@ class TableModel(Estimator):
             known = ~np.isnan(labels)
             n_unlabelled += len(known) - int(known.sum())
             metrics.update(labels[known], predictions[known], weights[known])
-        if np.isnan(metrics.loss):
-            raise DataError(f"{source.name}: it has no row with a label and a weight")
-        report = metrics.report() | {
-            "unlabelled_rows": n_unlabelled,
-            "skipped_rows": source.n_skipped,
-        }
-        return report | ({"classes": [classes.names[k] for k in order]} if classes else {})
+        return n_unlabelled
 
 
 def _label_of(source: Source, label: str | None) -> str:

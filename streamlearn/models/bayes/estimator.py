@@ -228,6 +228,11 @@ class NaiveBayes(Classifier):
             fit.require_rows(state, source, summary)
         return summary
 
+    def _fit_cluster(self, source: Any, job: Job) -> Summary:
+        from streamlearn.models.bayes.spread import fit_cluster
+
+        return fit_cluster(self, source, job)
+
     def _learn_source(self, source: Source, job: Job) -> None:
         with self._learning(source, job, is_partial=True) as state:
             job = replace(job, watcher=_Guarding(self._guard))

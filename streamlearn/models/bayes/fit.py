@@ -38,12 +38,18 @@ class _Read(NamedTuple):
     categories: tuple[NDArray[np.int32], list[str]]
 
 
-def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> Summary:
-    """The order of rows matters only to forgetting, so a file's held-out rows are learnt last."""
+def learn(
+    state: BayesState, source: Source, job: Job, testing: bool = True, kept: "Holdout | None" = None
+) -> Summary:
+    """The order of rows matters only to forgetting, so a file's held-out rows are learnt last.
+
+    If they go to `kept`, testing and learning them is left to the caller.
+    """
     watcher, testing = job.watcher, testing and not job.valid
     in_order = source.is_stream or state.settings.growth > 1 or state.columns.is_open
     in_order = watcher.wants_predictions or (testing and in_order)
-    metrics, holdout = ClassMetrics(detailed=not in_order), _Holdout()
+    metrics, holdout = ClassMetrics(detailed=not in_order), kept or Holdout()
+    due = [] if kept else holdout.parts
     n_rows = n_labelled = 0
     reads = source.map(partial(_read, state, job), rows_per_block(state.classes))
     try:
@@ -61,18 +67,18 @@ def learn(state: BayesState, source: Source, job: Job, testing: bool = True) -> 
             n_rows, n_labelled = n_rows + len(block), n_labelled + int((part.labels >= 0).sum())
             share = None if source.is_stream else block.progress
             watcher.progressed(Progress("learning", n_rows, share, metrics.loss if every else None))
-        for part in holdout.parts if state.has_learnt else ():
-            _test(metrics, state, part)
+        for part in due if state.has_learnt else ():
+            test(metrics, state, part)
     finally:
         reads.close()
-        for part in holdout.parts:
+        for part in due:
             with watcher.changing():
                 state.learn(*part)
     tested_on = "rows before they were learnt" if in_order else "held-out rows"
     if job.valid and state.has_learnt:
         metrics, tested_on = ClassMetrics(), job.valid.name
         for read in job.valid.map(partial(_read, state, job, testing=True)):
-            _test(metrics, state, _labelled(state, job, read))
+            test(metrics, state, _labelled(state, job, read))
     figures = None if math.isnan(metrics.loss) else metrics.report()
     return Summary(n_labelled, n_rows - n_labelled, 1, figures, tested_on)
 
@@ -119,19 +125,21 @@ def _labelled(state: BayesState, job: Job, read: _Read) -> Labelled:
     return Labelled(rows, labels.astype(np.int32), weights[block.rows])
 
 
-class _Holdout:
+class Holdout:
     """A tenth of the rows, or a bounded number from all over the source."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1.0) -> None:
         self.parts: list[Labelled] = []
-        self._used = 0.0  # the share of the bound
+        self._share, self._used = share, 0.0  # of the bound
 
     def keep(self, part: Labelled, block: Block) -> NDArray[np.int32]:
         """Set rows aside, and give the labels without theirs."""
         rows, labels = part.rows, part.labels.copy()
         values = rows.numbers.size + (rows.batch.size[2] if rows.batch else 0)
         cost = max(1 / MOST_HELD_ROWS, values / (len(labels) or 1) / MOST_HELD_VALUES)
-        count = min(len(labels) // HELD_EVERY, int((block.progress - self._used) / cost))
+        count = min(
+            len(labels) // HELD_EVERY, int((block.progress * self._share - self._used) / cost)
+        )
         if count > 0:
             held = np.random.default_rng(len(self.parts)).choice(len(labels), count, replace=False)
             self.parts.append(Labelled(rows.taken(held), labels[held], part.weights[held]))
@@ -147,7 +155,7 @@ def _scoring_step(state: BayesState) -> int:
     return 1 + is_slow * n_features // FEATURES_PER_SCORE
 
 
-def _test(metrics: ClassMetrics, state: BayesState, part: Labelled) -> None:
+def test(metrics: ClassMetrics, state: BayesState, part: Labelled) -> None:
     _record(metrics, part.labels, np.exp(state.log_probabilities(part.rows)), part.weights)
 
 

@@ -105,6 +105,7 @@ class KMeans(Estimator):
         For files, `weight=` names a column of weights, `ignore=` lists columns to leave out,
         `progress=` is called after each block, and other keywords say how to read them.
         `schema_from=`, a model or its path, gives the columns, so that the two can be merged.
+        With `client=`, a Dask cluster does the work, on `shards=` of files or a Dask DataFrame.
         """
         fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
         with self._guard.turn:
@@ -131,6 +132,13 @@ class KMeans(Estimator):
             from streamlearn.models.blank import take_schema
 
             take_schema(reader, origin)
+        if reading.get("client") is not None or hasattr(X, "n_threads"):  # a ClusterSource
+            from streamlearn.models.kmeans import spread
+
+            return spread.fit_each(reader, X, counts, sample_weight, **reading)
+        reading.pop("client", None)
+        if reading.pop("shards", None) is not None:
+            raise SettingsError("shards needs a client")
         whole = reader._learn(X, sample_weight, reading, FIT_SAMPLE_FACTOR)
         return {k: reader._finished(k, whole) for k in counts}
 

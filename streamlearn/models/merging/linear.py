@@ -50,12 +50,14 @@ class LinearMerger(PredictorMerger):
                 self._average = self._average.renumbered(range(known), len(merged.target))
             totals = np.bincount(numbers, totals, len(merged.target)).astype(float)
         else:
-            totals = np.zeros(3)
+            totals = state.label_sums
+            merged.label_sums += totals
             average = Average.of(engine, totals[0] or state.rows_learnt)
         self._average = self._average + average if self._average else average
         rows = state.curve.repeats_after or state.rows_learnt
         self._mix.add(self._name, totals, rows)
         merged.rows_learnt += rows
+        merged.glossary.add(state.glossary)
         self._params["names"] &= model.names
 
     def _check(self, state: LinearState) -> None:
