@@ -92,6 +92,20 @@ def test_a_bag_of_words_learns_past_the_limit_on_columns():
     assert list(map(model.predict_one, rows)) == model.predict(rows).tolist() == [True, False] * 2
 
 
+def test_a_line_alone_is_predicted_as_in_a_batch():
+    model = sl.LinearClassifier(cross=["a:b"])
+    for i in range(50):
+        model.learn_one(f"{i % 2} |a x{i % 2} é:{i % 3} |b y{i % 4}:2")
+    features = "|a x1 é:1.5 |b y1:2"
+    expected = model.predict_proba([features])[0]
+    for head in "", "1 ", "1 2 'id", " 1  2 ":
+        for end in "", "\n", "\r\n", "\n\n":
+            assert_allclose(list(model.predict_proba_one(head + features + end).values()), expected)
+    for bad in "1 2 3 |a x1", "x1", "|a x:1e99", "|a x1\n|a x0", "|a x1\n\t", "|a x1\rx0":
+        with pytest.raises(BadRowError):
+            model.predict_proba_one(bad)
+
+
 BAD_ROWS = [
     ({"new": 1.0, "a": "lots"}, 1, 1, "column 'a'"),
     ({"a": math.inf}, 1, 1, "column 'a'"),

@@ -1,6 +1,7 @@
 # cython: show_performance_hints=False, boundscheck=False, wraparound=False, cdivision=True
 """A linear model's calls on one row, which keep the GIL, and on matrices, which release it."""
 
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport INFINITY, exp, fabs, isnan, sqrt
 from libc.stdint cimport uint32_t
 
@@ -20,6 +21,7 @@ from streamlearn._core.row_encoder cimport (
     RowEncoder, sl_cells, sl_count_row, sl_dense_fields, sl_encode_dense_row, sl_encode_row,
 )
 from streamlearn._core.table cimport sl_cell, sl_real_cell
+from streamlearn._core.text cimport sl_parse_text, sl_text_options, sl_text_report
 
 import numpy as np
 
@@ -35,6 +37,9 @@ cdef enum:
     STEP_VALUES = 1 << 13  # of a matrix at a time, so that their features stay in the cache
     NO_MEMORY = -1
     MISFIT = -2
+    QUICK_LINE = 1 << 20  # bytes
+
+cdef sl_text_options plain_text  # all zero, as it never reads a label
 
 
 def probabilities(const float[::1] scores, size_t n_outputs, size_t n_classes):
@@ -49,6 +54,23 @@ def probabilities(const float[::1] scores, size_t n_outputs, size_t n_classes):
 
 cdef inline void empty(sl_batch *batch) noexcept nogil:
     batch.size = sl_batch_size(0, 0, 0, 0)
+
+
+cdef bint parse_features(str line, sl_batch *batch) except -1:
+    """Those of a VW line. False for any that `split_line` might refuse, which then has its say."""
+    cdef Py_ssize_t length, bar = 0, gaps = 0
+    try:
+        text = PyUnicode_AsUTF8AndSize(line, &length)
+    except UnicodeEncodeError:
+        return False
+    while bar < length and text[bar] != c"|":
+        gaps += not c" " < <unsigned char>text[bar] < 128
+        bar += 1
+    if bar == length or gaps > 2 or length > QUICK_LINE:  # a label, a weight and a tag have two
+        return False
+    empty(batch)
+    cdef sl_text_report report = sl_parse_text(&plain_text, text + bar, length - bar, batch, NULL)
+    return not report.status and report.lines == batch.size.rows == 1
 
 
 cdef class Target:
@@ -208,6 +230,8 @@ cdef class Server:
 
     cdef inline sl_batch *features(self, x, bint learning, bint guarded) except? NULL:
         """NULL if the call cannot go ahead. No other thread runs after this."""
+        if type(x) is str and self.encoder is None and not (learning or self.gate.is_changing):
+            return &self.batch.c if parse_features(x, &self.batch.c) else NULL
         cdef bint is_hashed = type(x) is Batch or type(x) is NamedBatch
         if not is_hashed:
             if self.encoder is None or not (guarded or isinstance(x, dict)):
