@@ -67,6 +67,11 @@ class LinearModel(Explained):
             if not state.rows_learnt:
                 self._learnt = None if earlier is state else earlier
 
+    def _fit_cluster(self, source: Any, job: Job) -> Summary:
+        from streamlearn.models.linear_cluster.fit import fit
+
+        return fit(self, source, job)
+
     def _new_state(self, params: dict[str, Any], source: Source, job: Job) -> LinearState:
         if self._width:
             return matrix_state(params, self._classifies, source, job, self._width)

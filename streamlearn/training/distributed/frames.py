@@ -30,6 +30,8 @@ class Frames(ClusterSource):
         self.names, self._n_shards = ["X"], n_shards or self.n_threads
         self._partitions, self._width = client.compute(frame.to_delayed()), len(frame.columns)
         self._tops = np.cumsum([0, *self._lengths()]).tolist()
+        self._n_sampled = SAMPLE_CELLS // BLOCK_CELLS * max(BLOCK_CELLS // max(self._width, 1), 1)
+        self.is_small = n_shards is None and self._tops[-1] <= self._n_sampled
         self._styled: Schema | None = None
         if not self._tops[-1]:
             raise DataError("X: it holds no rows")
@@ -57,8 +59,7 @@ class Frames(ClusterSource):
 
     @cached_property
     def _draws(self) -> list[Any]:
-        n_rows = self._tops[-1]
-        most = SAMPLE_CELLS // BLOCK_CELLS * max(BLOCK_CELLS // max(self._width, 1), 1)
+        n_rows, most = self._tops[-1], self._n_sampled
         rows = np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
         return [
             self._submit(_taken, partition, rows[slice(*rows.searchsorted([top, end]))] - top)

@@ -15,7 +15,7 @@ from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.training.distributed.crew import Crew, result_of, threads_of
 from streamlearn.training.distributed.tasks import guarded
 
-FEWEST_SHARD_BYTES, MOST_SHARDS = 1 << 20, 100_000
+FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
 
 
 class Skipped(NamedTuple):
@@ -35,6 +35,9 @@ class ClusterSource:
 
     is_stream = False
     names: list[str]
+    is_small: (
+        bool  # too small to split, so the source of `on_sample` is all of it, and quick to read
+    )
 
     def __init__(self, client: Any, options: ReadOptions, n_shards: int | None) -> None:
         if not hasattr(client, "scatter") or client.asynchronous:
@@ -135,6 +138,7 @@ class _Files(ClusterSource):
         self.names = [file.name for file in self._files]
         sizes = [file.size or 0 for file in self._files]
         count = n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
+        self.is_small = n_shards is None and sum(sizes) < FEWEST_SHARD_BYTES
         self._plan = shards.planned(sizes, count)
         # These run while the sample is drawn.
         self._scans = [
@@ -163,7 +167,7 @@ class _Files(ClusterSource):
         return {k: self._submit(partial(_Drawn, self._files[k], budget)) for k in chosen}
 
     def _on_sample(self, call: Callable[[Source], Any]) -> Any:
-        call = partial(_on_draws, call, self.options)
+        call = partial(_on_draws, call, self.options, self._files)
         result, settled = result_of(self._submit(call, *self._draws.values()))
         for index, part in zip(self._draws, settled, strict=True):
             self._files[index] = replace(self._files[index], settled=part)
@@ -185,5 +189,9 @@ class _Drawn:
         return block
 
 
-def _on_draws(call: Callable[[Source], Any], options: ReadOptions, *draws: _Drawn) -> Any:
-    return call(Source(draws, options)), [draw.part for draw in draws]
+def _on_draws(
+    call: Callable[[Source], Any], options: ReadOptions, files: list[FilePart], *draws: _Drawn
+) -> Any:
+    drawn = dict(zip(sampled_parts(len(files))[0], draws, strict=True))
+    source = Source([drawn.get(index, file) for index, file in enumerate(files)], options)
+    return call(source), [draw.part for draw in draws]

@@ -1,0 +1,296 @@
+"""The client's side of a linear fit: it orders the rounds, and holds nothing but weights."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamlearn.data.block import Floats, listed
+from streamlearn.data.examples import Examples
+from streamlearn.data.labels import Classes
+from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, MergeError, SettingsError
+from streamlearn.models import linear_fit
+from streamlearn.models.averaging import Average
+from streamlearn.models.declared import KINDS
+from streamlearn.models.exact import fit as exact
+from streamlearn.models.exact.design import LOSSES
+from streamlearn.models.linear_cluster import cache
+from streamlearn.models.linear_cluster.cache import HELD_FOLD, Census, Learnt, Plan, Tested
+from streamlearn.models.linear_cluster.design import SpreadDesign
+from streamlearn.models.linear_cluster.finish import FIRST_STRENGTH, Finish
+from streamlearn.models.linear_fit import Params
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.merging.mix import ClassMix, QuantityMix
+from streamlearn.training.distributed.source import ClusterSource, Skipped
+from streamlearn.training.job import Job, Progress, Summary, Watcher
+from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, tested
+from streamlearn.training.metrics import Metrics
+
+# Any other parameter must have its default, so that a new one is never ignored.
+HONOURED = {*KINDS, "cross", "encoding", "ngrams", "tfidf", "bins", "bits", "loss", "quantile"}
+HONOURED |= {"optimizer", "learning_rate", "l1", "l2", "class_weight", "negative_rate", "passes"}
+HONOURED |= {"shuffle", "seed", "names", "warm_start"}
+
+
+def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
+    params, earlier = model.get_params(), model._learnt
+    linear_fit.check(params, model._classifies)
+    goes_on = earlier is not None and (params["warm_start"] or not earlier.rows_learnt)
+    _check(params, model._defaults(), earlier if goes_on else None)
+    sent = replace(job, valid=None, watcher=Watcher())
+    if source.is_small and not job.valid:
+        return _on_one_worker(model, source, sent, job.watcher)
+    if goes_on:
+        linear_fit.resume(earlier, params, model._first_params, job)
+    begun, plan = source.on_sample(_begun, model, goes_on, sent)
+    model._take(begun._fitted)
+    try:
+        job.watcher.started(model._schema)
+        return _Run(model, source, plan, job).summary()
+    except BaseException:  # the weights between two rounds are no model
+        model._learnt = earlier if earlier and earlier.rows_learnt else None
+        raise
+
+
+def _check(params: Params, defaults: Params, earlier: LinearState | None) -> None:
+    for name in sorted(params.keys() - HONOURED):
+        if params[name] != defaults[name]:
+            raise SettingsError(f"{name} does not work on a cluster; leave it out")
+    if params["optimizer"] == "newton":
+        raise SettingsError("optimizer newton does not run on a cluster; use lbfgs")
+    if earlier and isinstance(earlier.encoding, OpenEncoding):
+        raise SettingsError(
+            "a cluster cannot resume (warm_start) a model that began with partial_fit or learn_one"
+        )
+    for name, is_unfit in (
+        ("loss", params["loss"] not in LOSSES),
+        ("optimizer", params["optimizer"] == "coin"),
+    ):
+        if is_unfit and not params["passes"]:
+            raise SettingsError(
+                f"a fit on a cluster ends with L-BFGS, which cannot follow {name} {params[name]}; "
+                "give a number of passes, for averaged online passes alone"
+            )
+
+
+def _on_one_worker(model: Any, source: ClusterSource, job: Job, watcher: Watcher) -> Summary:
+    """Rounds would take longer than the whole fit."""
+    fitted, summary, skipped = source.on_sample(_fitted_alone, model, job)
+    source.count_skipped([skipped])
+    model._take(fitted._fitted)
+    watcher.started(model._schema)
+    return summary  # type: ignore[no-any-return]
+
+
+def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, Summary, Skipped]:
+    return model, model._fit_source(source, job), Skipped.of(source)
+
+
+def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Plan]:
+    params = model.get_params()
+    if not goes_on:
+        model._take(model._new_state(params, source, job))
+    state = model._fitted
+    thinned = None
+    if isinstance(target := state.target, Classes):
+        state.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
+        counts = source.sample().counts(model._schema.label) if params["negative_rate"] < 1 else {}
+        if counts:
+            target.add(common := [max(counts, key=counts.__getitem__)], source.name)
+            thinned = (
+                int(target.numbered(np.zeros(1, np.int32), common)[0]),
+                params["negative_rate"],
+            )
+    if params["optimizer"] == "lbfgs" and linear_fit.is_plain(params) and not goes_on:
+        exact.keep_apart(state, source)
+    return model, Plan(int(params["seed"]), job.temp_dir, state.class_weight, thinned)
+
+
+def _named(source: Source, model: Any) -> tuple[Any, Metrics]:
+    """The model with the names of the sample's features, and its figures there."""
+    state, sample = model._fitted, Source(source.sample())
+    sample.renamers = source.renamers
+    see = state.see if model.names else None
+    return model, tested(state, Examples(sample, state.encoding, state.target, True, see=see))
+
+
+class _Run:
+    def __init__(self, model: Any, source: ClusterSource, plan: Plan, job: Job) -> None:
+        self._model, self._source, self._plan, self._job = model, source, plan, job
+        self._params: Params = model.get_params()
+        self._state: LinearState = model._fitted
+        self._valid: Any = job.valid
+        self._state.class_weight, self._before = plan.class_weight, self._state.rows_learnt
+        self._rows = 0
+
+    def summary(self) -> Summary:
+        is_exact, passes, result = (
+            self._params["optimizer"] == "lbfgs",
+            self._params["passes"],
+            None,
+        )
+        self._job.watcher.progressed(Progress("reading", 0, None))
+        shards = self._read(self._source, "counted" if is_exact else "learnt")
+        self._rows = sum(shard.labelled for shard in shards)
+        self._take_labels(shards)
+        if self._valid:
+            self._read(self._valid, "tested")
+        if is_exact:
+            sizes = [shard.labelled + shard.unlabelled for shard in shards]
+            firsts = np.cumsum([0, *sizes]).tolist()
+            self._source.crew.prepare(cache.design_from_source, self._model, firsts)
+            design = SpreadDesign(self._source.crew, self._state.settings.bits)
+            exactly = _Exactly(
+                self, self._state, design, self._params, self._rows, self._source.name, self._job
+            )
+            result, passes = exactly.by_lbfgs(), design.passes
+            metrics, tested_on = exactly.metrics, "rows that were learnt"
+        else:
+            online = self._averaged(shards) if passes else self._finished(shards)
+            passes, metrics, tested_on = online
+            with self._job.watcher.changing(self._rows):
+                self._state.rows_learnt = self._before + self._rows
+                if self._params["names"]:
+                    self.name_features()
+        if self._valid:
+            metrics, tested_on = self._test(detailed=True).metrics, self._valid.name
+        figures = None if math.isnan(metrics.loss) else metrics.report()
+        unlabelled = sum(shard.unlabelled for shard in shards)
+        return Summary(self._rows, unlabelled, passes, figures, tested_on, result)
+
+    def name_features(self) -> Metrics:
+        named, metrics = self._source.on_sample(_named, self._model)
+        self._state.glossary = named._fitted.glossary
+        return metrics  # type: ignore[no-any-return]
+
+    def _read(self, source: ClusterSource, role: str) -> list[Census]:
+        shards: list[Census] = source.crew.prepare(cache.read, self._model, self._plan, role)
+        source.count_skipped([shard.skipped for shard in shards])
+        if not any(shard.labelled for shard in shards):
+            skipped = source.first_skipped
+            cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+            raise DataError(f"{source.name}: it has no row with a label{cause}")
+        return shards
+
+    def _take_labels(self, shards: list[Census]) -> None:
+        """Give each shard's totals the model's class numbers, and add them to the model's."""
+        state, name = self._state, self._source.name
+        if isinstance(classes := state.target, Classes):
+            classes.add((each for shard in shards for each in shard.classes), name)
+            for index, shard in enumerate(shards):
+                codes = np.arange(len(shard.classes), dtype=np.int32)
+                numbers = classes.numbered(codes, shard.classes).astype(np.intp)
+                totals = np.bincount(numbers, shard.totals, len(classes)).astype(float)
+                shards[index] = shard._replace(totals=totals)
+                classes.counts += totals
+            if len(classes) < 2 and not self._before:
+                raise DataError(
+                    f"{name}: every label is {listed(classes.names)}, "
+                    "and with one class there is nothing to learn"
+                )
+        else:
+            state.label_sums += sum(shard.totals for shard in shards)
+        if not self._before:
+            state.engine = None  # which was made before all the classes were known
+        state.ready_engine()
+
+    def _pass(self, number: int, is_last: bool, only_held: bool = False) -> Learnt:
+        """Every shard learns from the model's weights, which then become their average."""
+        seed = None if self._params["shuffle"] is False else self._plan.seed * 1_000_003 + number
+        learnt: Learnt = self._source.crew.reduce(
+            cache.online_pass, Learnt.plus, self._model, seed, only_held
+        )
+        self._state.engine = learnt.average.engine(pooled=is_last and not self._before)
+        metrics = learnt.metrics
+        self._job.watcher.progressed(Progress(f"pass {number}", metrics.rows, 1, metrics.loss))
+        return learnt
+
+    def _averaged(self, shards: list[Census]) -> tuple[int, Metrics, str]:
+        mix = ClassMix() if isinstance(self._state.target, Classes) else QuantityMix()
+        for number, shard in enumerate(shards, 1):
+            mix.add(f"shard {number}", shard.totals, shard.labelled)
+        try:
+            mix.check(self._state.target)
+        except MergeError as error:
+            raise DataError(
+                f"{self._source.name}: {str(error).splitlines()[0]}\nAveraged passes alone would "
+                "predict badly. Shuffle the rows, or leave out passes, so that L-BFGS ends the fit"
+            ) from None
+        passes = self._params["passes"]
+        metrics = self._pass(1, passes == 1).metrics
+        for number in range(2, passes + 1):
+            self._pass(number, number == passes)
+        tested_on = "each row before its shard learnt it" + ", in the first pass" * (passes > 1)
+        return passes, metrics, tested_on
+
+    def _test(self, detailed: bool = False) -> Tested:
+        crew = (self._valid or self._source).crew
+        result: Tested = crew.reduce(cache.holdout_test, Tested.plus, self._model, detailed)
+        return result
+
+    def _finished(self, shards: list[Census]) -> tuple[int, Metrics, str]:
+        """One averaged pass, then L-BFGS; at last the held-out rows are learnt too."""
+        state, crew, rows = self._state, self._source.crew, sum(shard.spooled for shard in shards)
+        share = held_share(rows)
+        share = 0 if self._valid or share * rows < FEWEST_HELD_ROWS else share
+        crew.prepare(cache.design_from_spool, self._model, share)
+        design = SpreadDesign(crew, state.settings.bits)
+        problems = exact.problems_of(state, design, self._source.name)
+        l1, l2 = self._params["l1"], self._params["l2"]
+        # A model that is resumed is pulled towards what it knew, and not towards zero.
+        centre = _weights(state, design) * (not l1 and l2 is None)
+        average, metrics = self._pass(1, is_last=True)
+        tested_on, start = "each row before its shard learnt it", _weights(state, design)
+
+        def passed() -> None:
+            self._job.watcher.progressed(Progress("L-BFGS", design.passes * self._rows, None))
+
+        def take(weights: Floats) -> None:
+            state.engine = _with_weights(average, design, weights).engine(not self._before)
+
+        def test(weights: Floats) -> float:
+            take(weights)
+            loss = self._test().loss
+            self._job.watcher.note(f"pass {design.passes + 1}: held-out loss {loss:.5g}")
+            return loss
+
+        finish = Finish(design, problems, centre, self._rows, passed)
+        if l1 or l2 is not None or not (share or self._valid):
+            l2 = FIRST_STRENGTH / self._rows if l2 is None and not l1 else l2 or 0
+            weights = finish.minimised(start, l1, l2, HELD_FOLD)
+        else:
+            _, strength, weights = finish.best(start, HELD_FOLD, test)
+            l2 = strength / self._rows
+        if share:
+            take(weights)
+            metrics, tested_on = self._test(detailed=True).metrics, "held-out rows"
+            weights = finish.minimised(weights, l1, l2, -1)
+        take(weights)
+        return design.passes + 1, metrics, tested_on
+
+
+class _Exactly(exact.Fit):
+    def __init__(self, run: _Run, *args: Any) -> None:
+        super().__init__(*args)
+        self._run = run
+
+    def _publish(self, bits: int, slots: Any, weights: Floats) -> None:
+        """The table of coefficients, which comes next, needs their names."""
+        super()._publish(bits, slots, weights)
+        self.metrics = self._run.name_features()
+
+
+def _weights(state: LinearState, design: SpreadDesign) -> Floats:
+    """Those of the design's columns, output by output."""
+    known = Average.of(state.ready_engine()).over(design.slots)
+    return known.planes["weight"][known.slots.searchsorted(design.slots)].T.astype(float).ravel()
+
+
+def _with_weights(average: Average, design: SpreadDesign, weights: Floats) -> Average:
+    wider = average.over(design.slots)
+    plane = wider.planes["weight"].copy()
+    plane[wider.slots.searchsorted(design.slots)] = weights.reshape(-1, design.width).T
+    return replace(wider, planes=wider.planes | {"weight": plane})
