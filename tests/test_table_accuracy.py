@@ -6,7 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import root_mean_squared_error
+from statsmodels.datasets import star98
 
+import streamlearn as sl
 from tests.tables import evaluate, train
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -60,3 +64,18 @@ def test_diamond_prices_are_no_worse_than_least_squares(shared):
     prices, new_prices = known.pop("price"), new.pop("price")
     errors = new @ np.linalg.lstsq(known, prices)[0] - new_prices
     assert evaluate("test")["rmse"] <= np.sqrt(np.mean(errors**2))
+
+
+@pytest.mark.parametrize(("copies", "valid"), [(1, False), (1, True), (6, False)])
+def test_a_collinear_table_is_fitted_about_as_well_as_by_least_squares(copies, valid):
+    """Copies of the rows take it past cross-validation, to a single holdout."""
+    table = star98.load_pandas().data
+    X, y, is_new = table.drop(columns="NABOVE"), table["NABOVE"], table.index % 5 == 4
+    known, new = (pd.concat([X[~is_new]] * copies), np.tile(y[~is_new], copies)), X[is_new]
+    model = sl.LinearRegressor(bins=None if copies == 1 else False)  # bins would memorise copies
+    model.fit(*known, valid=(new, y[is_new]) if valid else None)
+    least = root_mean_squared_error(y[is_new], LinearRegression().fit(*known).predict(new))
+    assert root_mean_squared_error(y[is_new], model.predict(new)) < 1.1 * least
+    before = model.predict(new)
+    model.partial_fit(X[:20], y[:20])
+    assert 0 < np.std(model.predict(new) - before) < least

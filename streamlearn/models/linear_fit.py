@@ -29,7 +29,7 @@ from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.loop import Schedule, train
+from streamlearn.training.loop import Schedule, Solver, train
 
 Params = dict[str, Any]
 
@@ -37,6 +37,7 @@ FEWEST_BITS, MOST_BITS = 18, 22
 SLOTS_PER_FEATURE = 32
 ROOMY_BYTES = 256 << 20  # past this, fewer collisions are not worth the memory
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
+MOST_SOLVED_TRIAL_ROWS = 5_000  # a larger sample may stand for data too large to solve
 FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
 FIXED_AT_FIRST += ("encoding",)
 EXACT, ENCODINGS = ("lbfgs", "newton"), ("auto", "plain")
@@ -141,7 +142,7 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
     )
     tfidf = params["tfidf"] and not is_plain(params)
     options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify}
-    bins = params["bins"] is not False
+    bins = params["bins"] is not False and not is_plain(params)
     encoding = fit_encoding(sample, schema, as_names(params["cross"]), bins=bins, **options)
     encoding = encoding.plain() if is_plain(params) else encoding
     terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
@@ -194,10 +195,22 @@ def _with_bins_if_better(
     for encoding in binned, (plain := binned.without_bins()):
         state = LinearState(encoding, target, settings)
         examples = Examples(Source(sample), encoding, target)
-        schedule = Schedule(seed=seed, only_testing=True)
+        solver = solver_for(state, job) if len(sample) <= MOST_SOLVED_TRIAL_ROWS else None
+        schedule = Schedule(seed=seed, only_testing=True, solver=solver)
         figures = train(state, examples, None, schedule, Job(temp_dir=job.temp_dir)).figures
         errors.append(figures["rmse"] if figures else math.nan)
     return binned if errors[0] < (1 - BINS_MUST_GAIN) * errors[1] - 1e-3 * target.scale else plain
+
+
+def solver_for(state: LinearState, job: Job) -> Solver | None:
+    """Only for the default rule on squared loss: other rules and penalties are the user's wish."""
+    chosen = state.settings
+    is_default = chosen.rule == "gradient" and chosen.normalized and not (chosen.l1 or chosen.l2)
+    if chosen.loss != "squared" or not is_default or chosen.factors:
+        return None
+    from streamlearn.models.exact.ridge import Ridge
+
+    return Ridge(state, job.temp_dir)
 
 
 def resume(state: LinearState, params: Params, first_params: Params, job: Job) -> None:
@@ -220,7 +233,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
 
 
 def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary:
-    schedule = _schedule(state, params, source, job)
+    schedule = replace(_schedule(state, params, source, job), solver=solver_for(state, job))
     encoding, target = state.encoding, state.target
     thinned = None
     if isinstance(target, Classes):

@@ -27,6 +27,8 @@ FOLDS, MOST_FOLDED_ROWS = 5, 1_000  # a tenth of so few rows would stop the pass
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 
+_Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
+
 
 class Learner(Protocol):
     rows_learnt: int
@@ -59,12 +61,26 @@ class Learner(Protocol):
 Lessons = Callable[[Iterable[Batch], Watcher], Iterator[tuple[Batch, Floats]]]
 
 
+class Solver(Protocol):
+    """Exact fits, which take the place of the passes' result if they do better on held-out rows."""
+
+    def suits(self, batches: Iterable[Batch]) -> bool:
+        """Whether these rows are cheap to solve."""
+
+    def optima(self, batches: Iterable[Batch]) -> list[Callable[[], None]]:
+        """For each of a fixed list of penalties, a call that gives the learner those weights.
+
+        The learner has just learnt these rows, and keeps the rest of its state to go on from.
+        """
+
+
 @dataclass(frozen=True)
 class Schedule:
     passes: int | None = None  # None: as many as help on held-out rows
     shuffle: bool = True
     seed: int = 0
     only_testing: bool = False  # stop once the held-out figures are known
+    solver: Solver | None = None
     in_parallel: Lessons | None = None  # takes the place of `learn`, for rows that are spooled
 
 
@@ -167,24 +183,32 @@ class Run:
         refit = spool.n_bytes <= SMALL_BYTES and not learner.rows_learnt
         # A few large errors rule a regression's loss. For classes, folds gained nothing.
         is_regression = isinstance(learner.new_metrics(detailed=False), ErrorMetrics)
+        solver = self.schedule.solver
+        if solver and not (refit and (share or held_out) and solver.suits(self._batches(spool))):
+            solver = None
         if refit and share and is_regression and len(spool) <= MOST_FOLDED_ROWS:
-            return self._cross_validated(spool)
+            return self._cross_validated(spool, solver)
         kept = self.files.enter_context(scratch_file(self.job.temp_dir))
 
         progressive = self._pass(spool, 1, share, held_out)
         if self.valid:
             require_labels(self.valid)
-        for done, is_best, _, metrics in self._trials(spool, share, held_out or spool):
+        for done, is_best, loss, metrics in self._trials(spool, share, held_out or spool):
             if done == 1 or is_best:
-                best, best_metrics = done, metrics
+                best, least, best_metrics = done, loss, metrics
                 if not refit:
                     learner.keep(kept)
             if held_out:
                 self.job.watcher.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
+        optimum = None
+        for index in self._optima(solver, spool, share):
+            loss, metrics = self._test(held_out)
+            if loss < least:
+                optimum, least, best_metrics = index, loss, metrics
 
         def finish() -> None:
-            if refit and (share or best < done):
-                self._afresh(spool, best)
+            if refit and (share or best < done or solver):
+                self._refit(spool, best, solver, optimum)
             elif not refit:
                 if best < done:
                     with self.job.watcher.changing():
@@ -215,9 +239,26 @@ class Run:
             if stopping.should_stop:
                 break
 
-    def _cross_validated(self, spool: Spool) -> Tried:
+    def _optima(self, solver: Solver | None, spool: Spool, held: float = 0) -> Iterator[int]:
+        """Give the learner each of the solver's optima in turn."""
+        optima = solver.optima(self._batches(spool, held=held)) if solver else []
+        for index, take in enumerate(optima):
+            with self.job.watcher.changing():
+                take()
+            yield index
+
+    def _refit(self, spool: Spool, passes: int, solver: Solver | None, optimum: int | None) -> None:
+        self._afresh(spool, passes)
+        if solver and optimum is not None:
+            take = solver.optima(self._batches(spool))[optimum]
+            with self.job.watcher.changing():
+                take()
+            self.job.watcher.note("an exact fit did better on held-out rows, and was kept")
+
+    def _cross_validated(self, spool: Spool, solver: Solver | None) -> Tried:
         """Hold out every row once, and take the passes that do best over all folds."""
         batches, folds = list(self._batches(spool, self.schedule.seed)), []
+        solved: dict[int, list[_Answers]] = {}
         for fold in range(FOLDS):
             learnt, held_out = self._new_spool(), self._new_spool()
             for batch in batches:
@@ -227,22 +268,33 @@ class Run:
             self._afresh(learnt, 1, "cross-validating")
             folds.append(
                 {
-                    passes: (loss, [(b, self.learner.predict(b)) for b in self._batches(held_out)])
-                    for passes, _, loss, _ in self._trials(learnt, 0, held_out)
+                    passes: self._answers(held_out)
+                    for passes, *_ in self._trials(learnt, 0, held_out)
                 }
             )
+            for index in self._optima(solver, learnt):
+                solved.setdefault(index, []).append(self._answers(held_out))
         # A fold that stopped early counts as it then stood.
         results = {
             passes: [trials.get(passes, trials[max(trials)]) for trials in folds]
             for passes in max(folds, key=len)
         }
-        best = min(results, key=lambda passes: sum(loss for loss, _ in results[passes]))
+        best, optimum = min(results, key=lambda passes: _total(results[passes])), None
+        chosen = results[best]
+        for index, each in solved.items():
+            if _total(each) < _total(chosen):
+                optimum, chosen = index, each
         metrics = self.learner.new_metrics(detailed=True)
-        for _, answers in results[best]:
+        for _, answers in chosen:
             for batch, predictions in answers:
                 _record(self.learner, metrics, batch, predictions)
         summary = _summary(self.examples, best, metrics, "held-out rows")
-        return Tried(summary, lambda: self._afresh(spool, best))
+        return Tried(summary, lambda: self._refit(spool, best, solver, optimum))
+
+    def _answers(self, spool: Spool) -> _Answers:
+        pairs = [(batch, self.learner.predict(batch)) for batch in self._batches(spool)]
+        loss, weight = np.sum([self.learner.loss(*pair) for pair in pairs] or [(0, 0)], axis=0)
+        return loss / (weight or 1), pairs
 
     def _afresh(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
         with self.job.watcher.changing():
@@ -325,6 +377,10 @@ def _record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Float
 def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
     figures = None if math.isnan(metrics.loss) else metrics.report()
     return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
+
+
+def _total(folds: list[_Answers]) -> float:
+    return sum(loss for loss, _ in folds)
 
 
 def held_share(n_rows: int) -> float:
