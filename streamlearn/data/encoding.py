@@ -22,6 +22,7 @@ ROWS_PER_BIN = 20
 MOST_WORDS = 250  # among a thousand cells
 CLIP = 5.0  # standard deviations
 IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
+WILD_SPREADS = 30  # a value is wild if it alone would make the deviation so many times larger
 FIRST_CROSSED_GROUP, MAX_CROSSED = 128, 128  # the engine takes group ":" for a wildcard
 
 
@@ -150,6 +151,8 @@ def fit_encoding(
     if len(names) > MAX_CROSSED:
         raise SettingsError(f"at most {MAX_CROSSED} columns can be crossed")
     groups = {name: group for group, name in enumerate(names, start=FIRST_CROSSED_GROUP)}
+    # Without bins the model is to be linear; and a wild label may be what a wild value predicts.
+    tames = bins and (clip or not (schema.label and _has_wild(sample.numbers(schema.label))))
     codings, seeds = [], set[int]()
     for field in schema.fields:
         if field.kind == "ignored":
@@ -159,7 +162,7 @@ def fit_encoding(
             seed = name_seed(f"{field.name}{seed}")
         seeds.add(seed)
         coding = Coding(field.name, field.kind, seed, group, field.date_order, ngrams)
-        coding = replace(coding, composes=True, **_scaling(sample, field, bins, clip))
+        coding = replace(coding, composes=True, **_scaling(sample, field, bins, clip, tames))
         if field.kind == "categorical":
             cells = sample.strings(field.name)
             coding = replace(coding, folds=_are_words(cells), unpads=_zeros_are_padding(cells))
@@ -208,21 +211,39 @@ def _zeros_are_padding(cells: list[str]) -> bool:
     return len(widths) <= 1 and len({code.lstrip("0") for code in codes}) == len(codes)
 
 
-def _scaling(sample: Sample, field: Field, bins: bool, clip: bool) -> dict[str, Any]:
+def _scaling(sample: Sample, field: Field, bins: bool, clip: bool, tames: bool) -> dict[str, Any]:
     if field.kind not in ("numeric", "mixed", "date"):
         return {}
     values = sample.times(field.name) if field.kind == "date" else sample.numbers(field.name)
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return {}
+    n_values, values = len(values), _without_wild(values) if tames else values
     # Where most rows share a value, leaving it out keeps rows short and learning well conditioned.
     median = values[len(values) // 2]
     sparse = bool(2 * np.count_nonzero(values == median) > len(values))
     centre, scale = centre_and_scale(values, median if sparse else None)
     # A few rows tell too little of the range to clip by it.
     limit = CLIP if clip and len(values) >= 5 * ROWS_PER_BIN and values[0] < values[-1] else 0
+    if len(values) < n_values and not limit:
+        limit = max(CLIP, float(np.abs(values[[0, -1]] - centre).max()) / scale)
     scaling = {"sparse": sparse, "centre": centre, "scale": scale, "limit": limit}
     return {**scaling, **(_bins(values - centre) if bins and field.kind != "date" else {})}
+
+
+def _without_wild(values: Floats) -> Floats:
+    """Sorted values, less the few, such as 999999999, that would flatten all the others."""
+    n_ends = len(values) // 200 + 1
+    if len(values) < 20 or values[n_ends] == values[-n_ends - 1]:
+        return values
+    centre, scale = centre_and_scale(values[n_ends:-n_ends])
+    reach = WILD_SPREADS * scale * len(values) ** 0.5
+    return values.compress((centre - reach <= values) & (values <= centre + reach))
+
+
+def _has_wild(values: Floats) -> bool:
+    values = np.sort(values[np.isfinite(values)])
+    return len(_without_wild(values)) < len(values)
 
 
 def centre_and_scale(values: Floats, centre: float | None = None) -> tuple[float, float]:
