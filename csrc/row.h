@@ -4,15 +4,12 @@
 
 #include "encode.h"
 #include "matrix.h"
-
-typedef struct {
-    double count, mean, variance;
-} sl_moments;
+#include "moments.h"
 
 /* Without a sample, a number is standardised by the moments of its field so far. A missing cell
  * gives nothing; instead, once a field has been missing, its numbers come with a token. */
 typedef struct {
-    double *counts, *means, *variances; /* by field */
+    double *counts, *means, *variances, *late_means, *late_variances, *were_wild; /* by field */
     double n_rows;
     bool clips; /* at five deviations; otherwise at as many as there have been numbers */
 } sl_running;
@@ -51,23 +48,10 @@ typedef struct {
 } sl_dense_fields;
 
 /* Both of those for a row of a dense matrix, whose values are below SL_MAX_VALUE. False, with
- * nothing done, if a cell is or has been missing or does not fit, or without memory. */
+ * nothing done, if a cell is or has been missing or does not fit, if the moments need more than a
+ * plain step, or without memory. */
 bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
                          const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
-
-/* Welford's step. Its size needs no more than a float's precision. */
-SL_INLINE sl_moments sl_moments_with(sl_moments m, double x) {
-    const double step = 1.0f / (float)(m.count + 1), before = x - m.mean;
-    const double mean = m.mean + before * step;
-    return (sl_moments){m.count + 1, mean, m.variance + (before * (x - mean) - m.variance) * step};
-}
-
-/* (x - mean) / deviation, with one division of doubles; 0 if there has been no spread. */
-SL_INLINE float sl_standardised(sl_moments m, double x, float limit) {
-    const double offset = x - m.mean;
-    const float size = sqrtf((float)(offset * offset / m.variance));
-    return m.variance > 0 ? copysignf(size < limit ? size : limit, (float)offset) : 0;
-}
 
 enum { SL_CLIP = 5, SL_AT_PRESENT = SL_AT_FINE };
 
@@ -77,7 +61,8 @@ SL_INLINE float sl_running_limit(bool clips, double count) {
 }
 
 SL_INLINE sl_moments sl_running_moments(const sl_running *running, size_t f) {
-    return (sl_moments){running->counts[f], running->means[f], running->variances[f]};
+    return (sl_moments){running->counts[f],     running->means[f],          running->variances[f],
+                        running->late_means[f], running->late_variances[f], running->were_wild[f]};
 }
 
 /* The features of x, or NaN, in field f of a running encoder. */
@@ -88,8 +73,10 @@ SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, doubl
     sl_moments m = sl_running_moments(e->running, f);
     /* The token also stands in for a number that is the same in every row that has it. */
     sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
+    /* The update rule remembers a feature's largest value, and would take tiny steps ever after. */
+    const bool clips = e->running->clips || (learning && sl_is_wild(m, x));
     if (learning) m = sl_moments_with(m, x);
-    sl_emit(out, seed, sl_standardised(m, x, sl_running_limit(e->running->clips, m.count)));
+    sl_emit(out, seed, sl_standardised(m, x, sl_running_limit(clips, m.count)));
 }
 
 #endif

@@ -89,6 +89,12 @@ SL_KERNEL(ptrdiff_t, sl_encode_row,
     return fault;
 }
 
+SL_INLINE void put_moments(const sl_running *running, size_t f, sl_moments m) {
+    running->counts[f] = m.count, running->means[f] = m.mean, running->variances[f] = m.variance;
+    running->late_means[f] = m.late_mean, running->late_variances[f] = m.late_variance;
+    running->were_wild[f] = m.was_wild;
+}
+
 SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e, row)) {
     sl_running *running = e->running;
     if (!running) return false;
@@ -97,9 +103,7 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
         double x = 0;
         if (f < 0 || e->fields[f].kind > SL_MIXED) continue;
         if (!read_number(row->cells[k], &row->styles[f], &x) || isnan(x)) continue;
-        const sl_moments m = sl_moments_with(sl_running_moments(running, f), x);
-        running->counts[f] = m.count, running->means[f] = m.mean;
-        running->variances[f] = m.variance;
+        put_moments(running, f, sl_moments_with(sl_running_moments(running, f), x));
     }
     running->n_rows++;
     return true;
@@ -109,21 +113,26 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
 SL_INLINE int running_values(sl_running *running, size_t width, const void *numbers,
                              const bool is_double, const bool learning, float *values) {
     const double count = running->n_rows;
-    double *counts = running->counts, *means = running->means, *variances = running->variances;
-    double gaps = 0;
-#pragma omp simd reduction(+ : gaps)
-    for (size_t c = 0; c < width; c++)
-        gaps += 0 * sl_matrix_value(numbers, is_double, c) + (count - counts[c]);
-    if (gaps != 0) return -1;
+    const double late_count = sl_late_count(count);
+    if (learning && (late_count == 0 || sl_late_count(count + 1) == 0)) return -1;
+    const sl_running planes = *running;
+    int64_t is_odd = 0;
+#pragma omp simd reduction(| : is_odd)
+    for (size_t c = 0; c < width; c++) {
+        const double x = sl_matrix_value(numbers, is_double, c);
+        const sl_moments m = sl_running_moments(&planes, c);
+        is_odd |= (0 * x + m.count != count) | (learning & (sl_is_wild(m, x) | (m.was_wild != 0)));
+    }
+    if (is_odd) return -1;
 
     const float limit = sl_running_limit(running->clips, count + learning);
     int has_zeros = 0;
 #pragma omp simd reduction(| : has_zeros)
     for (size_t c = 0; c < width; c++) {
         const double x = sl_matrix_value(numbers, is_double, c);
-        sl_moments m = {count, means[c], variances[c]};
-        if (learning) m = sl_moments_with(m, x);
-        if (learning) counts[c] = m.count, means[c] = m.mean, variances[c] = m.variance;
+        sl_moments m = sl_running_moments(&planes, c);
+        m.count = count;
+        if (learning) put_moments(&planes, c, m = sl_moments_plainly_with(m, late_count, x));
         has_zeros |= (values[c] = sl_standardised(m, x, limit)) == 0;
     }
     if (learning) running->n_rows++;

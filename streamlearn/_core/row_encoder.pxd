@@ -12,6 +12,9 @@ cdef extern from "row.h" nogil:
         double *counts
         double *means
         double *variances
+        double *late_means
+        double *late_variances
+        double *were_wild
         double n_rows
         bint clips
     ctypedef struct sl_row_encoder:

@@ -21,7 +21,7 @@ cdef inline void *start(bytearray memory):
 
 
 cdef class RowEncoder:
-    """With `moments`, a matrix of counts, means and variances by field, it is a running one."""
+    """With `moments`, a row for each member of `sl_moments`, by field, it is a running one."""
 
     def __init__(self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True):
         cdef double[:, ::1] view
@@ -31,7 +31,7 @@ cdef class RowEncoder:
         self.c.groups, self.c.n_groups = self.groups, len(groups)
         if moments is not None:
             view = moments
-            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], 0, clips)
+            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips)
             self.c.running = &self.running
 
     @property

@@ -1,5 +1,5 @@
 """An encoding that needs no sample: columns join as they come, and numbers are standardised by
-running statistics. csrc/row.h has the arithmetic."""
+running statistics. csrc/moments.h has the arithmetic."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import Encoder, name_seed
 from streamlearn._core.row_encoder import RowEncoder
-from streamlearn.data.block import Block, Header, folded, quoted
+from streamlearn.data.block import Block, Floats, Header, folded, quoted
 from streamlearn.data.encoding import (
     FIRST_CROSSED_GROUP,
     MAX_CROSSED,
@@ -26,6 +26,12 @@ from streamlearn.data.schema import Field, Sample, Schema, infer_schema
 from streamlearn.errors import DataError, SettingsError
 
 Kinds = Mapping[str, Sequence[str]]
+N_MOMENTS = 6  # as in `sl_moments`
+
+
+def restored_moments(saved: list[Any]) -> Floats:
+    """Release 0.1 kept no moments of the later values, so those of all stand in for them."""
+    return np.array([*saved, *saved[1:], np.zeros_like(saved[0])][:N_MOMENTS], float)
 
 
 def first_fields(block: Block, names: Sequence[str], kinds: Kinds) -> list[Field]:
@@ -70,7 +76,7 @@ class OpenEncoding(Encoding):
             raise SettingsError("a cross names two to four columns, as user:ad does")
         self._groups = {name: group for group, name in enumerate(crossed, FIRST_CROSSED_GROUP)}
         self.crosses = [[self._groups[name] for name in term] for term in terms]
-        self._moments, self._places = np.zeros((3, MAX_KEYS)), dict[str, int]()
+        self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
         groups = bytes([0, *self._groups.values()])
         self.rows = RowEncoder(Walker(self._places, folded), self._moments, groups, clips)
         self._start_from(schema)
@@ -110,7 +116,7 @@ class OpenEncoding(Encoding):
     @property
     def codings(self) -> list[Coding]:  # type: ignore[override]
         """As they stand now."""
-        each = zip(self._codings, *self._moments[1:].tolist(), strict=False)
+        each = zip(self._codings, *self._moments[1:3].tolist(), strict=False)
         return [
             replace(coding, centre=mean, scale=math.sqrt(variance) or math.inf)
             for coding, mean, variance in each
@@ -177,6 +183,6 @@ class OpenEncoding(Encoding):
     @classmethod
     def from_state(cls, about: dict[str, Any], idf: Any) -> Self:
         encoding = cls(Schema.from_json(about["schema"]), **{"composes": False} | about["open"])
-        encoding._moments[:, : len(encoding._codings)] = about["moments"]
+        encoding._moments[:, : len(encoding._codings)] = restored_moments(about["moments"])
         encoding.rows.n_rows = about["rows"]
         return encoding

@@ -15,7 +15,7 @@ from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, class_name, row_weights
 from streamlearn.data.naming import WITH_NAMES
-from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.data.open_encoding import N_MOMENTS, OpenEncoding
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import BadRowError, SettingsError
@@ -52,7 +52,7 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
     )
     target = Classes() if classify else Quantity(0.0, 1.0, params["loss"] == "poisson")
     state = LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
-    state.label_moments = None if classify else np.zeros(3)
+    state.label_moments = None if classify else np.zeros(N_MOMENTS)
     return state
 
 

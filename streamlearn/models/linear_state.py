@@ -14,7 +14,7 @@ from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity, rows_per_block
 from streamlearn.data.labels import Classes
-from streamlearn.data.open_encoding import OpenEncoding
+from streamlearn.data.open_encoding import OpenEncoding, restored_moments
 from streamlearn.data.rows import rows_of
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.models.crew import Crew
@@ -43,7 +43,7 @@ class LinearState:
         class_weight: Mapping[str, float] | str | None = None,
     ) -> None:
         self.encoding, self._target, self.settings = encoding, target, settings
-        self.label_moments: Floats | None = None  # count, mean and variance, if there is no sample
+        self.label_moments: Floats | None = None  # as in csrc/moments.h, if there is no sample
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the quantities that `fit` has read
         self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
@@ -58,7 +58,7 @@ class LinearState:
     def target(self) -> Classes | Quantity:
         if self.label_moments is None or isinstance(self._target, Classes):
             return self._target
-        _, mean, variance = self.label_moments.tolist()
+        _, mean, variance = self.label_moments[:3].tolist()
         if self._target.is_count:
             return Quantity(0.0, mean or 1e-9, is_count=True)
         return Quantity(mean, math.sqrt(variance) or 1.0)
@@ -230,7 +230,7 @@ class LinearState:
         state.is_shared, state.curve = file.shares, Curve(**about.get("curve", {}))
         state.label_sums += about.get("label_sums", 0)
         if "label_moments" in about:
-            state.label_moments = np.array(about["label_moments"])
+            state.label_moments = restored_moments(about["label_moments"])
         if "glossary" in about:
             state.glossary = Glossary.restored(about["glossary"], file)
         return state
