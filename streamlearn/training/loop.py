@@ -1,7 +1,7 @@
 """Passes, shuffling and stopping on a holdout, for any learner of batches."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, Protocol
@@ -107,6 +107,7 @@ class Run:
     job: Job
     files: ExitStack
     on_test: Callable[[Batch, Floats], None] | None = None  # sees each batch's predictions
+    siblings: Sized = ()  # the runs that share the threads just now, this one included
 
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
@@ -347,6 +348,7 @@ class Run:
         self, spool: Spool, seed: int | None = None, held: float = 0, held_out: Spool | None = None
     ) -> Iterator[Batch]:
         threads = self.examples.source.options.threads or default_threads()
+        threads = max(threads // max(len(self.siblings), 1), 1)
         threads = min(threads, 2 if spool.n_bytes > 4 << 20 else 1)  # one reader keeps up
         most = self.learner.batch_rows
         with closing(ordered_map(lambda read: read(), spool.batches(seed, held), threads)) as pairs:

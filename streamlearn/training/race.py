@@ -157,6 +157,8 @@ class Race:
         ((spool,),) = (split.learnt for split in self.splits)
         schedule, job = Schedule(seed=self.seed), Job(temp_dir=self.job.temp_dir)
 
+        running = set(map(id, learners))
+
         def trained(learner: Learner) -> tuple[Result, Tried | None]:
             tests: dict[int, list[Floats]] = {}  # by rows learnt
 
@@ -165,11 +167,13 @@ class Race:
 
             try:
                 with np.errstate(all="ignore"):
-                    tried = Run(learner, examples, None, schedule, job, files, judge).try_passes(
-                        spool
-                    )
+                    tried = Run(
+                        learner, examples, None, schedule, job, files, judge, running
+                    ).try_passes(spool)
             except (DivergedError, BadRowError):
                 return _diverged(), None
+            finally:
+                running.remove(id(learner))
             joined = {rows: np.concatenate(parts, axis=1) for rows, parts in tests.items()}
             losses, weights = joined[min(tests) * tried.summary.passes]
             curve = [(rows, _mean(*test)) for rows, test in joined.items()]
