@@ -44,6 +44,12 @@ def run_process(command, stdin=subprocess.DEVNULL):
         return Run(seconds, int(peak.read()) / 1024, log)
 
 
+def run_piped(command, path):
+    warm(path)
+    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
+        return run_process(command, cat.stdout)
+
+
 def run_call(function):
     start = time.perf_counter()
     function()

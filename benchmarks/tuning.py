@@ -59,20 +59,19 @@ def visits(rng, rows):
     return pl.DataFrame({"_label": labels(rng, scores), **columns})
 
 
-def as_vw(path):
+def write_vw(frame, target):
     """The same table as VW text, with a namespace for each column of tokens."""
+    numbers = [name for name in frame.columns[1:] if frame[name].dtype.is_numeric()]
+    tokens = [name for name in frame.columns[1:] if name not in numbers]
+    cells = [pl.col("_label"), pl.lit("|_")]
+    cells += [pl.lit(f"{name}:") + pl.col(name).cast(pl.String) for name in numbers]
+    cells += [pl.lit(f"|{chr(65 + k)} ") + pl.col(name) for k, name in enumerate(tokens)]
+    lines = frame.select(pl.concat_str(cells, separator=" ", ignore_nulls=True))
+    lines.write_csv(target, include_header=False, quote_style="never")
 
-    def write(target):
-        frame = pl.read_csv(path)
-        numbers = [name for name in frame.columns[1:] if frame[name].dtype.is_numeric()]
-        tokens = [name for name in frame.columns[1:] if name not in numbers]
-        cells = [pl.col("_label"), pl.lit("|_")]
-        cells += [pl.lit(f"{name}:") + pl.col(name).cast(pl.String) for name in numbers]
-        cells += [pl.lit(f"|{chr(65 + k)} ") + pl.col(name) for k, name in enumerate(tokens)]
-        lines = frame.select(pl.concat_str(cells, separator=" ", ignore_nulls=True))
-        lines.write_csv(target, include_header=False, quote_style="never")
 
-    return generated(f"{path.stem}.vw", write)
+def as_vw(path):
+    return generated(f"{path.stem}.vw", lambda target: write_vw(pl.read_csv(path), target))
 
 
 def ours(command, path, *options):

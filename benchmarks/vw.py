@@ -6,7 +6,6 @@ python -m benchmarks.vw [--rounds N] [--ours-only] [CASE ...]
 import argparse
 import re
 import statistics
-import subprocess
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +17,8 @@ from benchmarks.timing import (
     alternate,
     print_header,
     print_row,
+    run_piped,
     run_process,
-    warm,
 )
 
 
@@ -64,12 +63,6 @@ def contender(case, program):
         run_process([*command, "-f", f"{kept}.model"])
         command += ["-t", "-i", f"{kept}.model", "-p", f"{kept}.predictions"]
     return partial(run_process, command)
-
-
-def run_piped(command, path):
-    warm(path)
-    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
-        return run_process(command, cat.stdout)
 
 
 def average_loss(run):

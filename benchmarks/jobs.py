@@ -1,0 +1,135 @@
+"""What `overview` times: each job as streamlearn does it, and as its fastest peer does.
+
+Each contender runs in a process of its own, which so pays for no other's imports or memory:
+
+python -m benchmarks.jobs JOB SIDE INTERFACE PATH
+"""
+
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import contenders as c
+from benchmarks.contenders import LABEL, SMALL, VW_FLAGS, Data, calling
+
+
+class Peer(NamedTuple):
+    name: str
+    contender: object  # or VW's arguments, with {vw} and {peer_model}
+    runs: int = 1
+
+
+class Job(NamedTuple):
+    shape: str  # a function of shapes.py
+    large: int  # rows
+    command: str  # ours, with {path} or {vw}, and {model}
+    process: Peer  # a contender is timed here with its imports and its reading
+    batch: tuple[object, Peer] | None = None
+    one_row: tuple[object, Peer] | None = None
+
+    @property
+    def needs_models(self):
+        return self.command.split()[1] == "{model}"
+
+
+def ours(name, *how, **params):
+    return calling(f"streamlearn.{name}", *how, **params)
+
+
+def fitting(where, reading, *args, **params):
+    name = where.split(".")[0].replace("sklearn", "scikit-learn")
+    return Peer(name, calling(where, "fit", reading, *args, **params))
+
+
+def river(where, reading, *args):
+    return Peer("river", calling(f"river.{where}", "learn_one", reading, *args))
+
+
+TRAIN = f"train {{path}} --label {LABEL} -o {{model}}"
+VW_RUN = Peer("VW", f"-d {{vw}} {VW_FLAGS} -f {{peer_model}}")
+WORKSPACE, FTRL = Peer("VW", c.workspace), Peer("datatable", c.ftrl)
+SCORING = Peer("datatable", partial(c.ftrl, predicts=True))
+LOGISTIC = fitting("sklearn.linear_model.LogisticRegression", c.matrix)
+MULTINOMIAL = Peer("scikit-learn", c.hashed_bayes)
+GAUSSIAN = fitting("sklearn.naive_bayes.GaussianNB", c.matrix)
+MINI_BATCH = fitting("sklearn.cluster.MiniBatchKMeans", c.points, 16)
+EXACT_ARIMA = fitting("statsforecast.models.ARIMA", c.values, (2, 0, 1))
+PANDAS = Peer("pandas", c.pandas_describing)
+EXACT = {"optimizer": "lbfgs", "encoding": "plain", "l2": 1e-6}
+
+JOBS = {
+    "vw": Job(
+        *("clicks", 1_000_000, f"vw {{vw}} {VW_FLAGS} -f {{model}}", VW_RUN),
+        (c.our_vw("partial_fit"), WORKSPACE),
+        (c.our_vw("learn_one"), WORKSPACE),
+    ),
+    "linear, one pass": Job(
+        *("clicks", 1_000_000, f"{TRAIN} --passes 1", FTRL),
+        (ours("LinearClassifier", "fit", c.table, passes=1), FTRL),
+        (ours("LinearClassifier", "learn_one", c.dicts), WORKSPACE),
+    ),
+    "predict": Job(
+        *("clicks", 1_000_000, "predict {model} {path}", SCORING),
+        (ours("LinearClassifier", "predict_proba", c.table), SCORING),
+        (ours("LinearClassifier", "predict_proba_one", c.dicts), Peer("river", c.river_predicting)),
+    ),
+    "evaluate": Job("clicks", 1_000_000, "evaluate {model} {path}", SCORING),
+    "explain rows": Job(
+        *("clicks", 50_000, "explain {model} {path}"),
+        Peer("VW", "-d {vw} -t -i {peer_model} --audit --quiet"),
+    ),
+    "tune, 32 settings": Job(
+        *("clicks", 1_000_000, TRAIN.replace("train", "tune")),
+        VW_RUN._replace(name="two VW runs", runs=2),
+    ),
+    "exact fit": Job(
+        *("numbers", 1_000_000, f"{TRAIN} --optimizer lbfgs --encoding plain --l2 1e-6", LOGISTIC),
+        (ours("LinearClassifier", "fit", c.matrix, **EXACT), LOGISTIC),
+    ),
+    "Bayes, text": Job(
+        *("messages", 200_000, f"{TRAIN} --model bayes", MULTINOMIAL),
+        (ours("NaiveBayes", "fit", c.texts), MULTINOMIAL),
+        (ours("NaiveBayes", "learn_one", c.texts), Peer("river", c.river_bayes)),
+    ),
+    "Bayes, numbers": Job(
+        *("numbers", 1_000_000, f"{TRAIN} --model bayes", GAUSSIAN),
+        (ours("NaiveBayes", "fit", c.matrix), GAUSSIAN),
+        (ours("NaiveBayes", "learn_one", c.dicts), river("naive_bayes.GaussianNB", c.dicts)),
+    ),
+    "k-means": Job(
+        *("numbers", 1_000_000, f"cluster {{path}} -k 16 --ignore {LABEL}", MINI_BATCH),
+        (ours("KMeans", "fit", c.points, 16), MINI_BATCH),
+        (
+            ours("KMeans", "learn_one", c.point_dicts, 16),
+            river("cluster.KMeans", c.point_dicts, 16),
+        ),
+    ),
+    "ARIMA": Job(
+        *("series", 200_000, "forecast {path} --order 2,0,1", EXACT_ARIMA),
+        (ours("ARIMA", "fit", c.values, (2, 0, 1)), EXACT_ARIMA),
+        (
+            ours("ARIMA", "learn_one", c.value_list, (2, 0, 1)),
+            river("time_series.SNARIMAX", c.value_list, 2, 0, 1),
+        ),
+    ),
+    "describe": Job("clicks", 1_000_000, "describe {path}", PANDAS, (c.our_describing, PANDAS)),
+}
+
+
+def main(name, side, interface, path):
+    job = JOBS[name]
+    if interface in ("file", "pipe"):
+        job.process.contender(Data(path, interface == "pipe"))()
+        return
+    our_contender, peer = getattr(job, interface)
+    contender = our_contender if side == "ours" else peer.contender
+    contender(Data(Path(path).with_stem(f"{job.shape}-{SMALL}")))()  # for what is imported on use
+    call, start = contender(Data(path)), time.perf_counter()
+    call()
+    print(f"\n{time.perf_counter() - start}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

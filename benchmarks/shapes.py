@@ -1,0 +1,55 @@
+"""Inputs whose shape, as well as their values, comes from a seed."""
+
+import numpy as np
+import polars as pl
+
+from benchmarks.tables import effect, labels, zipf
+from benchmarks.tuning import write_vw
+from tests.series import simulate
+
+
+def clicks(rng, rows):
+    """Counts and tokens. The label is `_label`, as `vw --csv` wants."""
+    n_counts, n_tokens = rng.integers(4, 14), rng.integers(8, 27)
+    sizes, columns, scores = 10 ** rng.uniform(1, 5, n_tokens), {}, np.full(rows, -1.0)
+    for c in range(n_counts):
+        columns[f"n{c}"] = counts = rng.lognormal(c % 4, 1.2, rows).astype(np.int64)
+        scores += (-1) ** c * 0.2 * (np.log1p(counts) - c % 4)
+    for c, size in enumerate(sizes):
+        tokens = zipf(rng, size, rows)
+        columns[f"c{c}"] = "t" + pl.Series(tokens * 7919 + c).cast(pl.String)
+        scores += 0.3 * effect(tokens + c / n_tokens)
+    return pl.DataFrame({"_label": labels(rng, scores), **columns})
+
+
+def numbers(rng, rows):
+    """Overlapping blobs, and a label that is not linear in them."""
+    width, n_blobs = rng.integers(8, 33), rng.integers(4, 17)
+    centres, slopes = rng.normal(0, 1.5, (n_blobs, width)), rng.normal(0, width**-0.5, width)
+    x = (centres[rng.integers(n_blobs, size=rows)] + rng.normal(size=(rows, width))).round(4)
+    y = labels(rng, x @ slopes + np.sin(x[:, 0] * x[:, 1]))
+    return pl.DataFrame({"_label": y, **{f"x{c}": x[:, c] for c in range(width)}})
+
+
+def messages(rng, rows):
+    length, size = rng.integers(10, 60), rng.integers(10_000, 100_000)
+    words = zipf(rng, size, (rows, length))
+    body = pl.Series(words * 7919 % 1_000_003).cast(pl.List(pl.String)).list.join(" ")
+    body = body.str.replace_many(list("0123456789"), list("etaoinshrd"))
+    return pl.DataFrame({"_label": labels(rng, 0.3 * effect(words).sum(axis=1)), "body": body})
+
+
+def series(rng, rows):
+    process = {"ar": [rng.uniform(0.2, 0.7), -0.2], "ma": [rng.uniform(0.2, 0.6)]}
+    return pl.DataFrame({"y": simulate(rows, seed=rng.integers(2**32), **process).round(4)})
+
+
+def write(shape, rows, seed, folder):
+    """The table as CSV, and beside it as VW text if it holds clicks."""
+    path = folder / f"{shape}-{rows}.csv"
+    if not path.exists():
+        frame = globals()[shape](np.random.default_rng(seed), rows)
+        frame.write_csv(path)
+        if shape == "clicks":
+            write_vw(frame, path.with_suffix(".vw"))
+    return path
