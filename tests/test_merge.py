@@ -179,6 +179,17 @@ def test_a_rare_class_that_some_shards_lack():
     assert merged.score(usual, usual["y"]) > 0.75
 
 
+def test_names_survive_unless_a_shard_withholds_them():
+    shards = cut(classes(2000), 2)
+    shards[1] = shards[1].assign(city=shards[1]["city"].replace("city5", "elsewhere"))
+    models = list(map(reloaded, shard_models(sl.LinearClassifier, shards, label="y")))
+    explanation = repr(reloaded(sl.merge(models)).explain(top=1000))
+    assert "city=city5" in explanation
+    assert "city=elsewhere" in explanation
+    private = sl.LinearClassifier(names=False).fit(shards[1], schema_from=models[0])
+    assert b"city5" not in pickle.dumps(sl.merge([models[0], private]))
+
+
 def _online(rows):
     return sl.LinearClassifier().partial_fit(rows, label="y")
 
@@ -232,6 +243,20 @@ def test_other_misfits():
             sl.merge([first, other])
     with pytest.raises(MergeError, match="no models"):
         sl.merge([])
+
+
+def test_shards_sorted_by_a_quantity_are_refused_but_tiny_random_ones_are_not():
+    rows = table(1000).drop(columns="y")
+    models = shard_models(sl.LinearRegressor, cut(rows.sort_values("amount"), 2), label="amount")
+    with pytest.raises(MergeError, match=r"the mean is 9\d\.\d+ in models\[0\]"):
+        sl.merge(map(reloaded, models))
+    for cls, own, label in (
+        (sl.LinearRegressor, rows, "amount"),
+        (sl.LinearClassifier, classes(999), "y"),
+    ):
+        first = cls(passes=1).fit(own, label=label)
+        tiny = (cls(passes=1).fit(part, schema_from=first) for part in cut(own[:100], 20))
+        assert sl.merge(tiny)._learnt.rows_learnt == 100
 
 
 def test_schema_from_takes_no_weights_and_refuses_another_schema():

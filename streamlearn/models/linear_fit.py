@@ -244,7 +244,15 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
             target.add([common] * bool(counts), source.name)
             thinned = (target.names.index(common), params["negative_rate"]) if counts else None
     see = state.see if params["names"] else None
-    examples = Examples(source, encoding, target, thinned=thinned, seed=schedule.seed, see=see)
+    examples = Examples(
+        source,
+        encoding,
+        target,
+        thinned=thinned,
+        seed=schedule.seed,
+        see=see,
+        sums=state.label_sums,
+    )
     valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
     job.watcher.started(encoding.schema)
     if params["optimizer"] in EXACT:

@@ -1,6 +1,6 @@
 """`streamlearn.predict`: a model's answer for each row, as CSV, here or on a cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
@@ -45,6 +45,15 @@ def predict(
     if not is_files(X[0] if isinstance(X, list | tuple) and X else X):
         raise SettingsError("without a client, X must be files; for other rows, call model.predict")
     return job.save(Source(X, options, job.expected()), output)
+
+
+def refuse_client(reading: Mapping[str, Any]) -> None:
+    """For the methods that return their predictions."""
+    if "client" in reading:
+        raise SettingsError(
+            "on a cluster, the workers write the predictions: "
+            "call streamlearn.predict(model, X, output, client=client)"
+        )
 
 
 class Written(NamedTuple):

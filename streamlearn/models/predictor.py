@@ -17,6 +17,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
 from streamlearn.models.feed import Feed, feed_for
+from streamlearn.models.predicting import refuse_client
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Job, Progress, Summary, Watcher
 
@@ -177,6 +178,7 @@ class Predictor(TableModel):
     def _map(self, X: Any, function: Callable[[Block], Any], **reading: Any) -> Iterator[Any]:
         """The function of each block, which sees the model between two changes."""
         self._require_fitted()
+        refuse_client(reading)
 
         def guarded(block: Block) -> Any:
             with self._guard.reading():

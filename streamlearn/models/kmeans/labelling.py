@@ -11,6 +11,7 @@ from streamlearn.data.pipeline import ordered_map
 from streamlearn.models.kmeans.inputs import Layout, as_matrix, as_points, batches
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.tables import Table, is_source, refuse_reading_options
+from streamlearn.models.predicting import refuse_client
 
 CHUNK_VALUES = 2**18
 
@@ -28,6 +29,7 @@ def labelled(
 def labelled_pieces(
     centres: Centres, layout: Layout, X: Any, reading: dict[str, Any], threads: int, measures: bool
 ) -> Iterator[tuple[Labels, Doubles]]:
+    refuse_client(reading)
     yield np.empty(0, np.int32), np.empty(0)
     if is_source(X):
         for points, _ in Table(X, layout, **reading).points(learning=False):
