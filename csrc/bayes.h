@@ -138,7 +138,10 @@ bool sl_bayes_learn(sl_bayes *m, const sl_bayes_row *row, size_t label, double w
 void sl_bayes_prepare(sl_bayes *m);
 /* Writes each class's log odds against the likeliest, and nothing in the model. */
 bool sl_bayes_score(const sl_bayes *m, const sl_bayes_row *row, double *scores);
-/* Turns those of n rows into log probabilities. */
+/* Adds to each class's score what x does, as number `part`, or as a feature of bag
+ * part - n_numbers. The terms of a row of zeros are left out. */
+void sl_bayes_term(const sl_bayes *m, size_t part, uint32_t hash, double x, double *scores);
+/* Turns the scores of n rows into log probabilities. */
 void sl_bayes_normalise(double *scores, size_t n, size_t width);
 
 #endif

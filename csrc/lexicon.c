@@ -1,5 +1,8 @@
 #include "lexicon.h"
 
+#include "names.h"
+#include "row.h"
+
 enum { MAX_PARTS = 4, PART_HEAD = offsetof(sl_entry, start) };
 enum { MAX_CROSS_NAME = MAX_PARTS * (PART_HEAD + SL_MAX_NAME), QUEUE = 128, QUEUE_TEXT = 4096 };
 #define NO_USE SIZE_MAX
@@ -256,7 +259,8 @@ size_t sl_list_table(sl_lexicon *l, const sl_listing_rule *rule, const sl_field 
 }
 
 size_t sl_list_batch(sl_lexicon *l, const sl_listing_rule *rule, const sl_batch *b,
-                     const sl_names *names, uint32_t column) {
+                     const void *given, uint32_t column) {
+    const sl_names *names = given;
     walk w;
     for (begin(&w, l, rule); goes_on(&w, b->size.rows); w.row++) {
         const size_t first = begin_row(&w);

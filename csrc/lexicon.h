@@ -3,8 +3,7 @@
 #define SL_LEXICON_H
 
 #include "buffer.h"
-#include "names.h"
-#include "row.h"
+#include "encode.h"
 #include "survey.h"
 
 enum {
@@ -31,8 +30,8 @@ typedef struct {
 typedef struct {
     const uint8_t *terms; /* as in sl_crossing */
     size_t terms_length;
-    const sl_row_encoder *encoder; /* of cells; only a running one matters */
-    sl_survey *survey;             /* which chose the rows, if any did; it then takes their uses */
+    const void *encoder; /* the cells' sl_row_encoder, if any; only a running one matters */
+    sl_survey *survey;   /* which chose the rows, if any did; it then takes their uses */
 } sl_listing_rule;
 
 typedef struct {
@@ -53,9 +52,9 @@ size_t sl_list_table(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_
 /* The same for one row's cells. */
 size_t sl_list_cells(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_field_cell *cells,
                      size_t n_cells);
-/* The same for hashed rows: VW text with its `names`, or with none, indices in `column`. */
+/* The same for hashed rows: VW text with its sl_names, or with none, indices in `column`. */
 size_t sl_list_batch(sl_lexicon *lexicon, const sl_listing_rule *rule, const sl_batch *batch,
-                     const sl_names *names, uint32_t column);
+                     const void *names, uint32_t column);
 void sl_lexicon_free(sl_lexicon *lexicon);
 
 #endif

@@ -268,8 +268,8 @@ def test_past_its_memory_the_model_stays_small_right_and_free_of_the_batching():
     rng = np.random.default_rng(0)
     y = np.sort(rng.integers(4, size=6000))
     X = [f"tell{k} " + " ".join(f"w{w}" for w in rng.integers(10**9, size=20)) for k in y]
-    whole = NaiveBayes(memory_mb=1, alpha=10).fit(X, y)
-    assert len(pickle.dumps(whole)) < len(pickle.dumps(NaiveBayes().fit(X, y))) / 2
+    whole = NaiveBayes(memory_mb=1, alpha=10, names=False).fit(X, y)
+    assert len(pickle.dumps(whole)) < len(pickle.dumps(NaiveBayes(names=False).fit(X, y))) / 2
     assert whole.predict([f"tell{k}" for k in range(4)]).tolist() == [0, 1, 2, 3]
     single = NaiveBayes(memory_mb=1, alpha=10)
     for text, label in zip(X, y, strict=True):

@@ -84,7 +84,8 @@ def test_parts_that_do_not_apply_are_left_out(tmp_path):
     model, text = tmp_path / "m.sl", "label,x\n" + "a,1\n" * 5
     run("train", "-", "--model", "bayes", "-o", model, stdin=text + "b,2\n")
     run("evaluate", model, "-", "--report", tmp_path / "r.html", stdin=text)
-    assert Page(tmp_path / "r.html").headings == ["Figures", "Confusion matrix"]
+    of_model = ["Learning curve", "Top features", "Top columns"]
+    assert Page(tmp_path / "r.html").headings == ["Figures", "Confusion matrix", *of_model]
 
 
 def test_a_description_keeps_names_as_text(tmp_path):

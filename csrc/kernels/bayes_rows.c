@@ -318,7 +318,7 @@ SL_INLINE void score_counts(const sl_bayes *m, const sl_bag *bag, const feature 
 }
 
 SL_INLINE void score_bag(const sl_bayes *m, const sl_bag *bag, feature *list, size_t n,
-                         double *scores) {
+                         bool adds_zeros, double *scores) {
     if (!bag->size || (!n && bag->optional)) return;
     size_t known = 0;
     for (size_t i = 0; i < n; i++) { /* from here on, a key is the feature's place */
@@ -326,7 +326,7 @@ SL_INLINE void score_bag(const sl_bayes *m, const sl_bag *bag, feature *list, si
         __builtin_prefetch(bag->cells + (place - (place != 0)) * m->width);
         list[known] = (feature){place - 1, list[i].value}, known += place != 0;
     }
-    for (size_t k = 0; k < m->width && counts_rows(bag); k++) scores[k] += bag->terms[k];
+    for (size_t k = 0; k < m->width && adds_zeros; k++) scores[k] += bag->terms[k];
     if (bag->likelihood == SL_GAUSSIAN)
         for (size_t i = 0; i < known; i++)
             add_gaussian(m, bag, list[i].key, list[i].value, 1, scores);
@@ -336,6 +336,21 @@ SL_INLINE void score_bag(const sl_bayes *m, const sl_bag *bag, feature *list, si
         score_counts(m, bag, list, known, m->width, scores);
 }
 
+SL_KERNEL(void, sl_bayes_term,
+          (const sl_bayes *m, size_t part, uint32_t hash, double x, double *scores),
+          (m, part, hash, x, scores)) {
+    if (part >= m->n_numbers) {
+        const sl_bag *bag = &m->bags[part - m->n_numbers];
+        score_bag(m, bag, &(feature){hash & m->mask, x}, !sl_bag_lacks(bag, hash), false, scores);
+        return;
+    }
+    for (size_t k = 0, stride = m->stride; k < m->width; k++) {
+        const double *at = m->parabolas + k * SL_N_MOMENTS * stride + part;
+        const parabola p = {at[CENTRE * stride], at[CURVATURE * stride], at[PEAK * stride]};
+        scores[k] += height(p, m->binary[part] ? x > 0 : x);
+    }
+}
+
 SL_KERNEL(bool, sl_bayes_score, (const sl_bayes *m, const sl_bayes_row *row, double *scores),
           (m, row, scores)) {
     feature small[CHUNK], *list = new_list(m, row, small);
@@ -343,7 +358,7 @@ SL_KERNEL(bool, sl_bayes_score, (const sl_bayes *m, const sl_bayes_row *row, dou
     memcpy(scores, m->log_prior, m->width * sizeof *scores);
     score_numbers(m, row->numbers, scores);
     for (size_t b = 0; b < m->n_bags; b++)
-        score_bag(m, &m->bags[b], list, listed(m, row, b, list), scores);
+        score_bag(m, &m->bags[b], list, listed(m, row, b, list), counts_rows(&m->bags[b]), scores);
     if (list != small) free(list);
     double top = -INFINITY;
     for (size_t k = 0; k < m->width; k++) top = at_least(scores[k], top);

@@ -2,6 +2,7 @@ from typing import Any
 
 from streamlearn._core.bayes import Statistics
 from streamlearn._core.guard import Gate
+from streamlearn._core.lexicon import Survey
 from streamlearn.data.encoding import Coding
 
 class OneRow:
@@ -9,6 +10,7 @@ class OneRow:
 
     ranked_for: object
     is_open: bool
+    survey: Survey | None  # which lists some of the rows that it learns
     """Whether a key that is not known stops `learn`."""
     is_stale: bool
     """Whether the parameters may have changed, which stops `learn` too."""

@@ -11,6 +11,7 @@ from streamlearn._core.bayes cimport *
 from streamlearn._core.cells cimport Walker
 from streamlearn._core.encoder cimport Encoder, sl_field
 from streamlearn._core.guard cimport Gate
+from streamlearn._core.lexicon cimport Survey, sl_field_cell, sl_list_cells, sl_listing_rule
 from streamlearn._core.table cimport sl_cell, sl_style
 
 from streamlearn._core.matrix import MAX_VALUE
@@ -60,6 +61,7 @@ cdef class OneRow:
     cdef size_t n_used
     cdef str only_name
     cdef public object ranked_for
+    cdef public Survey survey
     cdef public bint is_open, is_stale
 
     def __cinit__(self, Statistics statistics not None, dict words not None, set declared not None):
@@ -195,12 +197,34 @@ cdef class OneRow:
         if self.is_open and self.walker.strangers:
             is_met = type(x) is dict and self.encode() and self.take_strangers()
             return is_met and self.learn(gate, x, y, w)
+        if self.survey is not None and self.survey.has_no_room():
+            return False
         if statistics.c.n_cells > statistics.most_cells or not self.encode():
             return False
         if not sl_bayes_learn(&statistics.c, &self.row, <size_t>label, weight):
             raise MemoryError
         statistics.is_prepared = False
+        if self.survey is not None and weight and self.survey.wants_row(self.survey.for_rows):
+            self.name_cells()
         return True
+
+    cdef void name_cells(self) noexcept:
+        cdef sl_field_cell *cells = self.survey.room(self.walker.count)
+        cdef sl_field *fields = <sl_field *>PyMem_Malloc(self.walker.count * sizeof(sl_field))
+        cdef sl_listing_rule rule = sl_listing_rule(NULL, 0, NULL, self.survey.chooser)
+        cdef const Place *place
+        cdef Py_ssize_t i, n = 0
+        for i in range(self.walker.count if cells and fields else 0):
+            place = &self.places[self.walker.found[i]]
+            if place.bag >= 0:
+                fields[n] = place.field[0]
+                if place.shares_bag:
+                    fields[n].seed = 2 * self.walker.found[i]
+                cells[n].field, cells[n].style = &fields[n], &place.style
+                cells[n].cell = self.walker.cells[i]
+                n += 1
+        sl_list_cells(&self.survey.c, &rule, cells, n)
+        PyMem_Free(fields)
 
     def probabilities(self, Gate gate, x, spellings):
         cdef Statistics statistics = self.statistics

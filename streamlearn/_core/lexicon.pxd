@@ -3,7 +3,6 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from streamlearn._core.batch cimport sl_batch
 from streamlearn._core.buffer cimport sl_buffer
 from streamlearn._core.encoder cimport sl_field
-from streamlearn._core.names cimport sl_names
 from streamlearn._core.table cimport sl_cell, sl_column, sl_style
 
 
@@ -43,7 +42,7 @@ cdef extern from "lexicon.h" nogil:
         const uint32_t *, size_t,
     )
     size_t sl_list_cells(sl_lexicon *, const sl_listing_rule *, const sl_field_cell *, size_t)
-    size_t sl_list_batch(sl_lexicon *, const sl_listing_rule *, const sl_batch *, const sl_names *, uint32_t)
+    size_t sl_list_batch(sl_lexicon *, const sl_listing_rule *, const sl_batch *, const void *, uint32_t)
     void sl_lexicon_free(sl_lexicon *)
 
 

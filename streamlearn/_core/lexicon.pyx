@@ -5,7 +5,7 @@ from libc.stdlib cimport calloc, free
 
 from streamlearn._core.batch cimport Batch
 from streamlearn._core.encoder cimport Encoder
-from streamlearn._core.names cimport NamedBatch
+from streamlearn._core.names cimport NamedBatch, sl_names
 from streamlearn._core.row_encoder cimport RowEncoder
 from streamlearn._core.table cimport Table
 

@@ -12,9 +12,11 @@ from streamlearn.cli.sources import (
     add_columns_option,
     add_source_options,
     open_source,
+    read_options,
     report_skipped,
 )
 from streamlearn.data.block import Block
+from streamlearn.data.options import ReadOptions
 from streamlearn.data.output import Coded, Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
@@ -23,6 +25,7 @@ from streamlearn.models.base import load
 from streamlearn.models.explaining import Explained
 from streamlearn.reports.page import printable
 from streamlearn.reports.text import aligned
+from streamlearn.vw.estimator import VWModel
 
 EXAMPLES = """\
 streamlearn explain model.sl --top 30
@@ -62,6 +65,8 @@ def main(argv: Sequence[str]) -> None:
     args = _parse(argv)
     model = load(args.model)
     refuse_overlap([args.model, *args.data], [args.output])
+    if isinstance(model, VWModel):
+        return _explain_lines(model, args)
     if not isinstance(model, Explained):
         kind = type(model).__name__
         raise SettingsError(f"{args.model}: a {kind} has no score to split into features")
@@ -131,6 +136,28 @@ def _explain_rows(model: Explained, args: argparse.Namespace) -> None:
         if not done and not source.n_skipped:
             raise DataError(f"{source.name}: it holds no rows")
     report_skipped(source)
+
+
+def _explain_lines(model: VWModel, args: argparse.Namespace) -> None:
+    if not args.data:
+        raise SettingsError(
+            f"{args.model}: a vw model holds no names of features\n"
+            "Give it rows to explain, or list its weights with streamlearn vw --invert_hash"
+        )
+    if args.keep or read_options(args) not in (ReadOptions(), ReadOptions(format="vw")):
+        raise SettingsError("a vw model reads rows by its own flags: no --keep, no reading options")
+    done = 0
+    with replacing(args.output, live="-" in args.data) as file:
+        writer = CsvWriter(file, verbatim=args.verbatim)
+        for path in args.data:
+            for parts in model._contributions(path, args.top or 10, args.label):
+                classes = list(map(str, model.classes_)) if model._predictor.classes else None
+                columns = _columns(parts, done - int(parts.rows[0]), classes)
+                writer.names = list(columns)
+                writer.write(list(columns.values()))
+                done += int(parts.rows[-1] - parts.rows[0]) + 1
+        if not done:
+            raise DataError(f"{args.data[0]}: it holds no rows")
 
 
 def _columns(

@@ -84,6 +84,11 @@ class Explainer(Protocol):
 
 
 class Explained(Predictor):
+    @property
+    def _fitted(self) -> Any:
+        """What it has learnt, with the `curve` of its training."""
+        raise NotImplementedError
+
     def _explainer(self) -> Explainer:
         raise NotImplementedError
 

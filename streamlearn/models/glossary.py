@@ -1,6 +1,6 @@
 """What a model remembers of its features: their names and spread, in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -77,9 +77,16 @@ class Glossary:
             self.lexicon.clear()
             self.lexicon.add(*kept)
 
-    def add(self, other: "Glossary") -> None:
-        """Take in the names of a model of other rows. Columns are still measured on our own."""
-        self.lexicon.add(other.lexicon.entries(), other.lexicon.text())
+    def add(self, other: "Glossary", seeds: Mapping[int, int] | None = None) -> None:
+        """Take in the names of a model of other rows. Columns are still measured on our own.
+
+        `seeds` gives our seed for any of its columns of one feature that has another."""
+        entries = other.lexicon.entries().copy()
+        if seeds:
+            columns = np.array([seeds.get(c, c) for c in entries["column"].tolist()], np.uint32)
+            entries["hash"] += columns - entries["column"]
+            entries["column"] = columns
+        self.lexicon.add(entries, other.lexicon.text())
         ours, theirs = self.lexicon.counts, other.lexicon.counts
         self.lexicon.counts = ours[0] + theirs[0], ours[1] + theirs[1], ours[2] + theirs[2]
         self._spreads = self._spreads or other._spreads

@@ -1,6 +1,7 @@
 """`streamlearn.evaluate`, and the page of `evaluate --report`."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
@@ -14,7 +15,6 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
 from streamlearn.models.explaining import Explained, Explanation
 from streamlearn.models.feed import Feed
-from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
 from streamlearn.reports.charts import COLOURS, histogram, line_chart
@@ -89,10 +89,10 @@ def measure(
         (cards if len(classes) <= 3 else wide).append(_confusion(classes, figures["confusion"]))
     if isinstance(metrics, _Residuals):
         cards += metrics.cards()
-    if isinstance(model, LinearModel):
+    if isinstance(model, Explained):
         cards += _learning(model._fitted.curve, "log loss" if model._classes else "RMSE")
-    if isinstance(model, Explained) and model._explainer().has_names:
-        wide += _features(model._explanation(model._explainer(), TOP_FEATURES))
+        with suppress(SettingsError):  # it kept no names
+            wide += _features(model._explanation(model._explainer(), TOP_FEATURES))
     about = f"{type(model).__name__} for {quoted(model._schema.label or '')}: "
     about += rows_measured(figures)
     about += f"; {source.n_skipped:,} bad rows were skipped" * bool(source.n_skipped)
@@ -176,6 +176,10 @@ def _confusion(classes: list[str], confusion: list[list[float]]) -> Html:
 
 
 def _learning(curve: Curve, loss: str) -> Iterator[Html]:
+    if len(curve.descent) > 1:
+        line = {"objective": (np.arange(len(curve.descent)) + 1, np.array(curve.descent))}
+        note = paragraph("From training: the mean loss and the penalties, after each pass.")
+        yield card("Learning curve", line_chart(line, "passes", "objective", log_x=True), note)
     if not curve.spans:
         return
     rows, sums, weights = np.array(curve.spans).T

@@ -17,11 +17,14 @@ class Curve:
 
     spans: list[list[float]] = field(default_factory=list)
     repeats_after: int | None = None  # the row that ended the first of several passes
+    descent: list[float] = field(default_factory=list)  # an exact fit's objective, by pass
 
-    def add(self, before: int, labels: Floats, predictions: Floats, weights: Any) -> None:
-        """Note what was predicted for the rows that follow the first `before`."""
+    def add(
+        self, before: int, labels: Floats, predictions: Floats, weights: Any, step: int = 1
+    ) -> None:
+        """Note what was predicted for each `step`th row that follows the first `before`."""
         period = (1 << before.bit_length()) // (2 * WINDOWS_PER_DOUBLING) + 1
-        if (before + len(labels)) % period >= len(labels) + WINDOW:
+        if step == 1 and (before + len(labels)) % period >= len(labels) + WINDOW:
             return
         at = np.flatnonzero(~np.isnan(labels) & (weights > 0))
         if predictions.ndim == 1:
@@ -29,7 +32,7 @@ class Curve:
         else:
             given = predictions[at, labels[at].astype(np.intp)]
             losses = -np.log(np.maximum(given, MIN_PROBABILITY))
-        rows, weights = before + at + 1, weights[at].astype(float)
+        rows, weights = before + at * step + 1, weights[at].astype(float)
         spans = _span(rows)
         for span in range(spans[0], spans[-1] + 1) if len(at) else ():
             if (inside := spans == span).any():

@@ -37,6 +37,7 @@ class Bfgs(Passes):
         for name in "l1", "l2":  # of a sum over all rows, so far too strong to go on with online
             session.model.flags.pop(name, None)
         session.training, self._count = False, 1
+        session.progress.fitting_passes = design.passes
         super().make()
 
     def _read(self, design: Design) -> float:

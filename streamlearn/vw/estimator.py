@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
 from streamlearn.vw.model import KIND, Model
 from streamlearn.vw.translate import text_reader
+
+if TYPE_CHECKING:
+    from streamlearn.models.explaining import Contributions
 
 Line = str | bytes
 Lines = StrPath | Iterable[Line]
@@ -147,13 +150,35 @@ class VWModel(Estimator):
                 pieces.append(np.column_stack([1 - positive, positive]))
         return np.concatenate(pieces)
 
+    def explain_one(self, line: Line, label: Any = None) -> dict[str, float]:
+        """The named parts of the score before it is clamped or linked: the largest first.
+
+        Under --oaa it is the score of the class `label`, or else of the predicted one.
+        """
+        [parts] = self._contributions([line], None, label)
+        return parts.by_name()
+
+    def _contributions(
+        self, lines: Lines, top: int | None, label: Any
+    ) -> Iterator["Contributions"]:
+        from streamlearn.vw.explaining import contributions
+
+        with self._guard.reading():
+            model = self._started()
+            reader = text_reader(model.flags | {"testonly": True, "audit": True}, 1)
+            for answers in self._answers(lines, False, reader):
+                classes = list(map(str, self.classes_)) if self._predictor.classes else []
+                yield from contributions(model, classes, answers, top, label)
+
     def _scored(self, lines: Lines) -> Iterator[Answers]:
         with self._guard.reading():
             yield from self._answers(lines, learning=False)
 
-    def _answers(self, lines: Lines, learning: bool) -> Iterator[Answers]:
+    def _answers(
+        self, lines: Lines, learning: bool, reader: TextReader | None = None
+    ) -> Iterator[Answers]:
         self._started()
-        reader = self._readers[learning]
+        reader = reader or self._readers[learning]
         try:
             for batch in _batches(reader, lines):
                 for answers in self._predictor.answers(batch, learning):

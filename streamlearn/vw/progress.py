@@ -36,6 +36,7 @@ class Progress:
             self._interval if isinstance(self._interval, int) else 1.0
         )
         self._earlier_passes = earlier.passes
+        self.fitting_passes = 0  # of --bfgs, which come before the one that is reported
         self._log_losses = (0.0, 0.0)
         self._has_header = self.shows_holdout = False
 
@@ -93,8 +94,8 @@ class Progress:
         """`loss` replaces the progressive loss."""
         total, passes = self.figures(), self._earlier_passes + passes
         lines: dict[str, object] = {"number of examples": total.rows}
-        if passes > 1:
-            lines = {"number of examples per pass": total.rows // passes, "passes used": passes}
+        if (used := self.fitting_passes or passes) > 1:
+            lines = {"number of examples per pass": total.rows // passes, "passes used": used}
         lines["weighted example sum"] = f"{total.labelled + total.unlabelled:.6f}"
         lines["weighted label sum"] = f"{total.label_sum if settings.outputs == 1 else 0:.6f}"
         lines["average loss"] = loss or _mean(total.loss, total.labelled, "n.a.")

@@ -18,9 +18,11 @@ from streamlearn.data.source import Source
 from streamlearn.errors import not_fitted
 from streamlearn.models.bayes import fit, matrix
 from streamlearn.models.bayes.columns import COUNTED
+from streamlearn.models.bayes.explaining import BayesExplainer
 from streamlearn.models.bayes.meeting import meet_keys, new_state
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.models.declared import named_columns
+from streamlearn.models.explaining import Explained, Explainer
 from streamlearn.models.file import ModelFile
 from streamlearn.models.guard import Guard
 from streamlearn.models.predictor import Classifier, Row
@@ -29,7 +31,7 @@ from streamlearn.training.job import Job, Summary, Watcher
 Names = Sequence[str] | None
 
 
-class NaiveBayes(Classifier):
+class NaiveBayes(Explained, Classifier):
     """Naive Bayes in one pass, with a likelihood for each column that suits it.
 
     Parameters
@@ -54,6 +56,9 @@ class NaiveBayes(Classifier):
         Text gives runs of up to this many words.
     memory_mb : float, default=256
         For words, names and sparse features. Once they need more, some share their counts.
+    names : bool, default=True
+        Whether to keep the names of features for `explain`. They are words and cells of the
+        training rows, which anyone who has the model can read.
     warm_start : bool, default=False
         Whether `fit` goes on from what has been learnt.
 
@@ -72,6 +77,7 @@ class NaiveBayes(Classifier):
     _kind = "naive-bayes"
     _learnt: BayesState | None = None
     likelihood: str
+    names: bool
     warm_start: bool
 
     def __init__(
@@ -91,6 +97,7 @@ class NaiveBayes(Classifier):
         ignore: Names = None,
         ngrams: int = 1,
         memory_mb: float = 256,
+        names: bool = True,
         warm_start: bool = False,
     ) -> None:
         given = locals()
@@ -170,6 +177,7 @@ class NaiveBayes(Classifier):
             if state := self._learnt:
                 if state.one_row.is_stale:
                     state.configure(self.get_params())
+                state.glossary.make_room(state.terms)
                 one_row = self._ranked(state)
                 if state.columns.is_open and isinstance(x, dict) and one_row.takes(x, y, w):
                     meet_keys(state, {key: value for key, value, _ in one_row.strangers(x)})
@@ -204,6 +212,9 @@ class NaiveBayes(Classifier):
     @property
     def _classes(self) -> Classes:
         return self._fitted.classes
+
+    def _explainer(self) -> Explainer:
+        return BayesExplainer(self._fitted)
 
     def _changed(self) -> None:
         if self._learnt:
@@ -270,7 +281,7 @@ class NaiveBayes(Classifier):
         return np.exp(self._log_probabilities(block))
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
-        return self._learnt.saved() if self._learnt else (None, {})
+        return self._learnt.saved(self.names) if self._learnt else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is not None:

@@ -19,6 +19,7 @@ from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import ClassMetrics
 
 HELD_EVERY, MOST_HELD_ROWS, MOST_HELD_VALUES = 10, 10_000, 1 << 21
+CURVE_ROWS = 1024  # about as many are scored each time that the rows double
 FEATURES_PER_SCORE = 200  # of a bag whose every feature takes part in each score
 
 
@@ -51,6 +52,7 @@ def learn(
     metrics, holdout = ClassMetrics(detailed=not in_order), kept or Holdout()
     due = [] if kept else holdout.parts
     n_rows = n_labelled = 0
+    before = int(state.curve.spans[-1][0]) if state.curve.spans else 0
     reads = source.map(partial(_read, state, job), rows_per_block(state.classes))
     try:
         for read in reads:
@@ -60,8 +62,13 @@ def learn(
                 meet_columns(state, job, block)
                 part = _labelled(state, job, read)
                 labels = holdout.keep(part, block) if testing and not in_order else part.labels
-                predictions = state.learn(part.rows, labels, part.weights, every)
+                step = every or testing * _curve_step(state, n_rows + len(block))
+                predictions = state.learn(part.rows, labels, part.weights, step)
+                state.see(block, is_online=state.columns.is_open)
                 watcher.predicted(block, predictions)
+            if step:
+                truth = np.where(part.labels < 0, np.nan, part.labels)[::step]
+                state.curve.add(before + n_rows, truth, predictions, part.weights[::step], step)
             if every:
                 _record(metrics, labels[::every], predictions, part.weights[::every])
             n_rows, n_labelled = n_rows + len(block), n_labelled + int((part.labels >= 0).sum())
@@ -146,6 +153,12 @@ class Holdout:
             self._used += count * cost
             labels[held] = -1
         return labels
+
+
+def _curve_step(state: BayesState, n_rows: int) -> int:
+    """Where no score is wanted, few enough for a learning curve to cost little."""
+    cost = state.columns.n_numbers * len(state.classes) // FEATURES_PER_SCORE
+    return (1 + n_rows // CURVE_ROWS) * (_scoring_step(state) + cost)
 
 
 def _scoring_step(state: BayesState) -> int:

@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     growth: float  # of each row's weight over that of the row before
     prior: dict[str, float] | str | None
     most_bytes: int
+    names: bool
 
 
 def checked(params: Mapping[str, Any]) -> Settings:
@@ -48,6 +49,7 @@ def checked(params: Mapping[str, Any]) -> Settings:
         2 ** (1 / float(half_life)) if half_life else 1.0,
         _prior(params["class_prior"], params["likelihood"]),
         int(params["memory_mb"] * 2**20),
+        bool(params.get("names", True)),
     )
 
 

@@ -1,6 +1,7 @@
 """All that a naive Bayes model has learnt: its columns, its classes and their statistics."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,16 @@ from numpy.typing import NDArray
 
 from streamlearn._core.bayes import Statistics
 from streamlearn._core.bayes_row import OneRow
-from streamlearn.data.block import Floats, Style, listed
+from streamlearn.data.block import Block, Floats, Style, listed
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import SettingsError
 from streamlearn.models.bayes.columns import Columns, Rows
 from streamlearn.models.bayes.settings import Settings, checked
+from streamlearn.models.bayes.terms import Terms
 from streamlearn.models.declared import KINDS, as_names, named_columns
 from streamlearn.models.file import ModelFile
+from streamlearn.models.glossary import Glossary
+from streamlearn.training.curve import Curve
 
 INDEX_BYTES = 24  # that a feature takes apart from its cells
 ARRAYS = ("weights", "moments", "binary", "totals")
@@ -27,6 +31,7 @@ class BayesState:
         self.declared = {*named_columns(params), columns.roles.weight}
         self.one_row = OneRow(self.statistics, columns.words, self.declared)
         self.one_row.is_open = columns.is_open
+        self.glossary, self.curve = Glossary(), Curve()
         self.make_room()
 
     @property
@@ -65,6 +70,7 @@ class BayesState:
         statistics.most_cells = settings.most_bytes // (8 * width + INDEX_BYTES) * width
         self._fold(statistics.most_cells // width * old_width)
         statistics.resize(width, columns.n_numbers, columns.bags)
+        self.one_row.survey = self.glossary.lexicon if settings.names and columns.bags else None
         if columns.likelihood != "auto":
             statistics.binary[:] = False
         given = settings.prior if isinstance(settings.prior, dict) else {}
@@ -98,10 +104,18 @@ class BayesState:
             self._fold(statistics.most_cells)
         return np.exp(scores[:, : len(self.classes)])
 
+    def see(self, block: Block, is_online: bool) -> None:
+        """Note the names of features, from a block that has been learnt."""
+        if self.settings.names and (encoding := self.columns.layout.encoding):
+            self.glossary.see(block, encoding, self.terms, is_online)
+
+    def terms(self) -> Terms:
+        return Terms(self.columns, self.statistics)
+
     def log_probabilities(self, rows: Rows) -> Floats:
         return self.statistics.score(*rows)[:, : len(self.classes)]
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def saved(self, names: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
         statistics = self.statistics
         about: dict[str, Any] = {"columns": self.columns.to_json(), "classes": self.classes.names}
         about |= {
@@ -118,11 +132,19 @@ class BayesState:
             filled = np.flatnonzero(cells)
             arrays |= {f"keys.{bag}": keys, f"cells.{bag}": cells[filled]}
             arrays[f"filled.{bag}"] = filled.astype(np.uint32)
-        return about, {n: a for n, a in arrays.items() if a.size}
+        arrays = {n: a for n, a in arrays.items() if a.size}
+        about["curve"] = asdict(self.curve)
+        if names and self.glossary.rows:
+            about["glossary"], listed = self.glossary.saved(self.terms())
+            arrays |= listed
+        return about, arrays
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
         state = cls(Columns.from_json(about["columns"]), about["params"])
+        state.curve = Curve(**about.get("curve", {}))
+        if "glossary" in about:
+            state.glossary = Glossary.restored(about["glossary"], file)
         state.add_classes(about["classes"], file.name)
         statistics, used = state.statistics, state._used()
         statistics.mask, statistics.gain = about["mask"], about["gain"]

@@ -20,6 +20,7 @@ from streamlearn.models.exact.terms import INTERCEPT, Terms, Units, in_file_orde
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import CONSTANT_HASH, Engine
 from streamlearn.models.terms import resolve_terms
+from streamlearn.training.curve import Curve
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested
 
@@ -143,13 +144,15 @@ class Fit:
         unit, points, most = self._penalised, [], self._params["passes"] or MOST_PASSES
         penalties = l1 / self._loss_unit * unit, l2 / self._loss_unit * unit**2
         tolerance = SMALL_TOLERANCE if self._design.n_bytes < SMALL_BYTES else TOLERANCE
-        self._converged = True
+        self._converged, self._descents = True, list[list[float]]()
         for problem, start in zip(self._problems, starts, strict=True):
             summing = partial(self._sums, problem._replace(held=held))
             search = lbfgs.minimise(
                 summing, start, *penalties, tolerance if held < 0 else FOLD_TOLERANCE
             )
-            for passes, point in enumerate(search, 1):  # noqa: B007
+            self._descents.append(objectives := list[float]())
+            for passes, point in enumerate(search, 1):
+                objectives.append(min([point.objective * self._loss_unit, *objectives[-1:]]))
                 if passes == most:
                     self._converged = False
                     break
@@ -180,6 +183,9 @@ class Fit:
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
         weights = np.array([point.weights for point in points])
         self._publish(design.bits, design.slots, weights)
+        passes = range(min(max(map(len, self._descents)), MOST_PASSES))
+        descent = [float(sum(d[min(k, len(d) - 1)] for d in self._descents)) for k in passes]
+        self._state.curve = Curve(descent=descent)
         statistics = {"objective": objective * self._loss_unit, "l1": l1, "l2": l2}
         statistics |= {"features": int(np.count_nonzero(weights.any(axis=0) * self._penalised))}
         table = self._listed(weights) if l1 or params["encoding"] == "plain" else {}

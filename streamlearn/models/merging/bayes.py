@@ -7,6 +7,7 @@ import numpy as np
 from streamlearn.data.block import quoted
 from streamlearn.models.bayes.columns import ALL_BITS, COUNTS, Column, Columns
 from streamlearn.models.bayes.state import BayesState
+from streamlearn.models.glossary import Glossary
 from streamlearn.models.merging.base import PredictorMerger, class_numbers, columns_of, described
 
 
@@ -47,6 +48,9 @@ class BayesMerger(PredictorMerger):
             ours.totals[to, classes] += theirs.totals[source, :k] / theirs.gain
             if len(keys):
                 ours.add_features(to, keys, cells)
+        seeds = {b.coding.seed: a.coding.seed for a, b in pairs if a.coding and b.coding}
+        merged.glossary.add(state.glossary, seeds)
+        self._params["names"] &= model.names
         merged.make_room()
 
     def _paired(self, theirs: Columns) -> list[tuple[Column, Column]]:
@@ -90,6 +94,9 @@ class BayesMerger(PredictorMerger):
         return seeds[seeds[:, 1].searchsorted(keys), 0]
 
     def merged(self) -> Any:
+        if not self._params["names"]:
+            self._state.glossary = Glossary()
+        self._state.configure(self._params)
         model = self._new_model(self._state)
         model._changed()
         return model

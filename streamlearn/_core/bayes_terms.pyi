@@ -1,0 +1,10 @@
+from numpy.typing import ArrayLike
+
+from streamlearn._core.bayes import Statistics
+from streamlearn.data.block import Floats
+
+def terms(statistics: Statistics, parts: ArrayLike, hashes: ArrayLike, values: ArrayLike) -> Floats:
+    """What each value adds to each class's score: `sl_bayes_term` in csrc/bayes.h."""
+
+def constant_terms(statistics: Statistics) -> Floats:
+    """Each bag's `terms` by class, and then the logarithms of the prior."""
