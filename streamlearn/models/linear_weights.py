@@ -19,27 +19,25 @@ class Weights:
     def __init__(self, engine: Engine) -> None:
         self._engine, self.outputs = engine, engine.settings.outputs
 
-    def of(self, hashes: NDArray[Any]) -> NDArray[np.float32]:
-        """A weight for each hash and output."""
-        return self._scored(hashes, 1, np.arange(len(hashes)))
-
     def weights(self, entries: Records) -> NDArray[np.float32]:
         return self.of(entries["hash"])
 
-    def sums(self, uses: Records, starts: NDArray[np.intp]) -> NDArray[np.float32]:
-        return self._scored(uses["hash"], uses["value"], starts)
+    def sums(self, uses: Records, starts: NDArray[np.intp]) -> NDArray[np.float64]:
+        """In doubles, as the engine refuses a sum that is too large for a float."""
+        return np.add.reduceat(self.of(uses["hash"]) * uses["value"].astype(float)[:, None], starts)
 
-    def _scored(self, hashes: Any, values: Any, starts: Any) -> NDArray[np.float32]:
-        """The engine scores each run of features as a row."""
+    def of(self, hashes: NDArray[Any]) -> NDArray[np.float32]:
+        """A weight for each hash and output. The engine scores each as a row."""
+        starts = np.arange(len(hashes))
         batch = Batch()
         batch.resize(len(starts), len(starts), len(hashes), 0)
         rows = rows_of(batch)
         rows.view(np.uint32)[:] = 0
-        rows["label"], rows["section"] = math.nan, np.arange(len(starts))
+        rows["label"], rows["section"] = math.nan, starts
         _, sections, _, _, cells = batch.arrays()
         words = np.frombuffer(sections, np.uint32)
         words[::2], words[1::2] = starts, 0
-        hashes_of(batch)[:], np.frombuffer(cells, np.float32)[:] = hashes, values
+        hashes_of(batch)[:], np.frombuffer(cells, np.float32)[:] = hashes, 1
         scores = Scores(batch, self.outputs)
         self._engine.learner.score(Crossing([], False, False, b""), scores)
         return np.asarray(scores.raw).reshape(-1, scores.n_outputs)
