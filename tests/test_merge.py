@@ -15,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import streamlearn as sl
 from streamlearn.errors import MergeError, SettingsError
+from tests.test_spellings import visits
 
 
 def table(n_rows, seed=0, n_classes=2):
@@ -188,6 +189,22 @@ def test_names_survive_unless_a_shard_withholds_them():
     assert "city=elsewhere" in explanation
     private = sl.LinearClassifier(names=False).fit(shards[1], schema_from=models[0])
     assert b"city5" not in pickle.dumps(sl.merge([models[0], private]))
+
+
+@pytest.mark.parametrize("cls", [sl.LinearClassifier, sl.NaiveBayes])
+def test_columns_are_about_as_important_as_in_one_model(cls):
+    rows = classes(4000)
+    shards = cut(rows.sort_values("y") if cls is sl.NaiveBayes else rows, 2)
+    models, expected = shard_models(cls, shards, label="y"), cls().fit(rows, label="y").explain()
+    for merged in sl.merge(models), reloaded(sl.merge(map(reloaded, models))):
+        for name in "x", "city", "note":
+            assert merged.explain().columns[name] == pytest.approx(expected.columns[name], rel=0.3)
+
+
+def test_a_model_of_the_first_release_whose_classes_have_their_accents_apart():
+    old = sl.load("tests/models/accents-linear-0.1.sl")
+    rows = visits("NFD")[:36]
+    assert_allclose(sl.merge([old]).predict_proba(rows), old.predict_proba(rows), atol=1e-6)
 
 
 def _online(rows):

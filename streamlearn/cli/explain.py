@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamlearn.cli.predict import with_kept
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
@@ -23,6 +22,7 @@ from streamlearn.files import refuse_overlap, replacing
 from streamlearn.models import explaining
 from streamlearn.models.base import load
 from streamlearn.models.explaining import Explained
+from streamlearn.models.predicting import with_kept
 from streamlearn.reports.page import printable
 from streamlearn.reports.text import aligned
 from streamlearn.vw.estimator import VWModel

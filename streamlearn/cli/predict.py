@@ -10,7 +10,6 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap
 from streamlearn.models.base import load
 from streamlearn.models.predicting import Predicting
-from streamlearn.models.predicting import with_kept as with_kept
 
 EXAMPLES = """\
 streamlearn predict model.sl new.csv --keep id -o predictions.csv

@@ -57,8 +57,8 @@ class Average:
         return self.slots.nbytes + sum(plane.nbytes for plane in self.planes.values())
 
     def __add__(self, other: Self) -> Self:
-        slots = _union(self.slots, other.slots)
-        mine, theirs = self._spread_over(slots), other._spread_over(slots)
+        slots, my_places, their_places = _union(self.slots, other.slots)
+        mine, theirs = self._placed(my_places, len(slots)), other._placed(their_places, len(slots))
         my_say, their_say = self._say(mine), other._say(theirs)
         share = (their_say / (my_say + their_say)).astype(np.float32)
         planes = {}
@@ -76,13 +76,13 @@ class Average:
 
     def over(self, slots: NDArray[np.uint32]) -> Self:
         """With room for those slots too, which are in rising order."""
-        slots = _union(self.slots, slots)
-        return replace(self, slots=slots, planes=self._spread_over(slots))
+        slots, places, _ = _union(self.slots, slots)
+        return replace(self, slots=slots, planes=self._placed(places, len(slots)))
 
-    def _spread_over(self, slots: NDArray[np.uint32]) -> dict[str, Plane]:
-        if len(slots) == len(self.slots):
+    def _placed(self, at: NDArray[np.intp], n_slots: int) -> dict[str, Plane]:
+        if n_slots == len(self.slots):
             return self.planes
-        at, shape = slots.searchsorted(self.slots), (len(slots), self.settings.outputs)
+        shape = n_slots, self.settings.outputs
         planes = {name: np.zeros(shape, np.float32) for name in self.planes}
         for name, plane in planes.items():
             plane[at] = self.planes[name]
@@ -148,9 +148,16 @@ class Average:
         return engine
 
 
-def _union(a: NDArray[np.uint32], b: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    both = np.sort(np.concatenate([a, b]), kind="stable")  # which merges the two runs
-    return np.delete(both, np.flatnonzero(both[1:] == both[:-1]))
+def _union(a: NDArray[np.uint32], b: NDArray[np.uint32]) -> tuple[Any, Any, Any]:
+    """The slots of both, and the places of each one's among them."""
+    if np.array_equal(a, b):
+        return a, np.arange(len(a)), np.arange(len(b))
+    both = np.concatenate([a, b])
+    order = both.argsort(kind="stable")  # which merges the two runs
+    both, is_new, places = both.take(order), np.ones(len(both), bool), np.empty_like(order)
+    np.not_equal(both[1:], both[:-1], out=is_new[1:])
+    places[order] = is_new.cumsum() - 1
+    return both.compress(is_new), places[: len(a)], places[len(a) :]
 
 
 def _bet_per_z(settings: Settings, planes: dict[str, Any], norms: NDArray[Any]) -> Plane:

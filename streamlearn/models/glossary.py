@@ -77,9 +77,15 @@ class Glossary:
             self.lexicon.clear()
             self.lexicon.add(*kept)
 
-    def add(self, other: "Glossary", seeds: Mapping[int, int] | None = None) -> None:
-        """Take in the names of a model of other rows. Columns are still measured on our own.
+    def add(
+        self,
+        other: "Glossary",
+        seeds: Mapping[int, int] | None = None,
+        scorer: Scorer | None = None,
+    ) -> None:
+        """Take in the names of a model of other rows.
 
+        With its `scorer`, that model is taken to be like ours, and columns get their mean spread.
         `seeds` gives our seed for any of its columns of one feature that has another."""
         entries = other.lexicon.entries().copy()
         if seeds:
@@ -89,7 +95,12 @@ class Glossary:
         self.lexicon.add(entries, other.lexicon.text())
         ours, theirs = self.lexicon.counts, other.lexicon.counts
         self.lexicon.counts = ours[0] + theirs[0], ours[1] + theirs[1], ours[2] + theirs[2]
-        self._spreads = self._spreads or other._spreads
+        if scorer and other.rows:
+            share, spreads = other.rows / self.rows, other.column_spreads(scorer)
+            self._spreads = {
+                column: (1 - share) * self._spreads.get(column, 0) + share * spreads.get(column, 0)
+                for column in self._spreads | spreads
+            }
         self.make_room(lambda: None)
 
     def spread(self, entries: Records) -> Floats:
@@ -125,7 +136,7 @@ class Glossary:
         """The standard deviation, over the rows, of what each column adds to the score."""
         uses, draws = self.lexicon.probe()
         if not len(draws):
-            return self._spreads
+            return self._spreads or self._estimated_spreads(scorer)
         if len(uses) * scorer.outputs > 8 * SCORES_AT_ONCE:
             kept = draws <= np.quantile(draws, 8 * SCORES_AT_ONCE / scorer.outputs / len(uses))
             uses, draws = uses.compress(kept[uses["row"]]), draws[kept]
@@ -141,6 +152,25 @@ class Glossary:
         means = np.array([np.bincount(index, output) for output in added.T]) / len(draws)
         spreads = np.sqrt(np.maximum(squares - np.square(means).sum(axis=0), 0) / scorer.outputs)
         return dict(zip(columns[samples].tolist(), spreads.tolist(), strict=True))
+
+    def _estimated_spreads(self, scorer: Scorer) -> dict[int, float]:
+        """With no rows to hand, a column's features are taken as independent, or else, if it has
+        one a row, as excluding each other."""
+        entries = self.lexicon.entries()
+        entries = entries[np.argsort(-entries["rows"])[: SCORES_AT_ONCE // scorer.outputs]]
+        if not len(entries):
+            return {}
+        index, samples = numbered(entries["column"])
+        is_single = np.bincount(index, entries["rows"]) <= 1.001 * self.rows
+        variances = np.zeros(len(samples))
+        for weights in scorer.weights(entries).astype(float).T:
+            means = weights * entries["sum"] / self.rows
+            variances += np.bincount(index, weights**2 * entries["squares"] / self.rows)
+            variances -= np.where(
+                is_single, np.bincount(index, means) ** 2, np.bincount(index, means**2)
+            )
+        spreads = np.sqrt(np.maximum(variances, 0) / scorer.outputs)
+        return dict(zip(entries["column"][samples].tolist(), spreads.tolist(), strict=True))
 
     def names(self, encoding: Encoding) -> dict[int, str]:
         """Each name that is known, by its feature's 32-bit hash."""

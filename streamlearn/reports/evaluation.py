@@ -1,9 +1,9 @@
 """`streamlearn.evaluate`, and the page of `evaluate --report`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import PurePath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
 from streamlearn.models.explaining import Explained, Explanation
-from streamlearn.models.feed import Feed
+from streamlearn.models.feed import feed_for
 from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
 from streamlearn.reports.charts import COLOURS, histogram, line_chart
@@ -51,20 +51,25 @@ def evaluate(
     label: str | None = None,
     relabel: Mapping[Any, Any] | None = None,
     report: StrPath | None = None,
+    client: Any = None,
+    shards: int | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
     """Measure a model on labelled rows; returns what `streamlearn evaluate --json` prints.
 
-    X, y and `reading` are as for `fit`. `label` is needed only if the column is not named as in
-    training, and `relabel` renames classes. `report` names an HTML page to write.
+    X, y, `client`, `shards` and `reading` are as for `fit`. `label` is needed only if the column is
+    not named as in training, and `relabel` renames classes. `report` names an HTML page to write.
     """
     if not isinstance(model, Predictor):
         raise SettingsError(f"a {type(model).__name__} does not predict a label from a table")
     model._require_fitted()
-    feed = Feed(model, label, None, ReadOptions(**reading))
-    source = feed.source(X, y, sample_weight)
-    with report_file(report, source.names) as file, model._guard.reading():
-        return measure(model, source, feed.label, feed.weight, relabel or {}, file)
+    with ExitStack() as stack:
+        feed = feed_for(client, shards, stack, model, label, None, ReadOptions(**reading))
+        source = feed.source(X, y, sample_weight)
+        # Workers get a pickle, and making one takes the guard.
+        guard = model._guard.reading() if client is None else model._guard.steady()
+        with report_file(report, source.names) as file, guard:
+            return measure(model, source, feed.label, feed.weight, relabel or {}, file)
 
 
 def measure(
@@ -114,8 +119,15 @@ class _Residuals(ErrorMetrics):
             rows = np.array(
                 [self._random.exponential(size=len(labels)) / weights, predictions, labels]
             )
+        self._draw_from(rows)
+
+    def add(self, other: Self) -> Self:
+        self._draw_from(other._sample)
+        return super().add(other)
+
+    def _draw_from(self, rows: Floats) -> None:
         worst = self._sample[0, -1] if self._sample.shape[1] == SAMPLED_ROWS else np.inf
-        rows = np.c_[self._sample, rows[:, (rows[0] < worst) & np.isfinite(predictions)]]
+        rows = np.c_[self._sample, rows[:, (rows[0] < worst) & np.isfinite(rows[1])]]
         self._sample = rows[:, np.argsort(rows[0], kind="stable")[:SAMPLED_ROWS]]
 
     def cards(self) -> Iterator[Html]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from streamlearn.data.block import quoted
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.data.schema import Field, Schema
@@ -71,8 +73,7 @@ class PredictorMerger(Merger):
 
 def class_numbers(merged: Classes, own: Classes) -> list[int]:
     """The number in `merged` of each of a model's own classes."""
-    numbers = {name: number for number, name in enumerate(merged.names)}
-    return [numbers[name] for name in own.names]
+    return list(map(int, merged.numbered(np.arange(len(own), dtype=np.int32), own.names)))
 
 
 def described(field: Field) -> str:

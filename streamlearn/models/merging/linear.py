@@ -57,7 +57,7 @@ class LinearMerger(PredictorMerger):
         rows = state.curve.repeats_after or state.rows_learnt
         self._mix.add(self._name, totals, rows)
         merged.rows_learnt += rows
-        merged.glossary.add(state.glossary)
+        merged.glossary.add(state.glossary, scorer=state.weights())
         self._params["names"] &= model.names
 
     def _check(self, state: LinearState) -> None:
