@@ -5,9 +5,11 @@ import gzip
 import json
 import os
 import signal
+import socket
 import sys
 import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.training.distributed import connect
+from streamlearn.training.distributed.crew import ClusterError
 from streamlearn.training.distributed.source import cluster_source
 
 N = 3000
@@ -181,3 +184,26 @@ def test_without_dask_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(SettingsError, match=r"pip install 'streamlearn\[dask\]'"):
         connect("tcp://127.0.0.1:8786")
+
+
+def test_a_scheduler_that_is_not_there_is_named():
+    with socket.socket() as unused, dask.config.set({"distributed.comm.timeouts.connect": 0.2}):
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(SettingsError, match="cannot reach a Dask scheduler"):
+            connect(f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_lost_connection_is_named(client, tmp_path):
+    write(path := tmp_path / "rows.vw")
+    other = connect(client.scheduler.address)
+    with cluster_source(other, path, n_shards=2) as source:
+        source.crew.map(bool)
+        other.close()
+        with pytest.raises(ClusterError, match="connection to the Dask scheduler is closed"):
+            source.crew.map(bool)
+
+
+def test_workers_of_another_version_are_refused(client, monkeypatch):
+    monkeypatch.setattr("streamlearn.__version__", "9.9")
+    with pytest.raises(ClusterError, match=r"has streamlearn \d.*==9\.9"):
+        cluster_source(client, "rows.csv")

@@ -17,8 +17,8 @@ from streamlearn.models.exact.design import Floats, Problem, Sums
 from streamlearn.models.linear_cluster.design import SpreadDesign
 from streamlearn.training.loop import MIN_GAIN
 
-FIRST_STRENGTH, STEP, MOST_STEPS = 3.0, 3.0, 8  # a strength is the penalty times the rows' weight
-TOLERANCE, WINDOW, MOST_PASSES = 3e-4, 4, 100  # for each penalty
+FIRST_STRENGTH, STEP, MOST_STEPS = 4.0, 4.0, 7  # a strength is the penalty times the number of rows
+TOLERANCE, WINDOW, MOST_PASSES = 3e-4, 3, 100  # for each penalty
 
 
 class Trial(NamedTuple):
@@ -32,7 +32,7 @@ class Finish:
     design: SpreadDesign
     problems: list[Problem]
     centre: Floats  # to which the penalty pulls
-    weight: float  # of all the rows, on a scale on which the mean row has 1
+    rows: int
     passed: Callable[[], None]
 
     def minimised(self, start: Floats, l1: float, l2: float, held: int) -> Floats:
@@ -55,13 +55,16 @@ class Finish:
         return self.centre + point.weights
 
     def best(self, start: Floats, held: int, test: Callable[[Floats], float]) -> Trial:
-        """Weaken the penalty while the held-out loss falls; or else, strengthen it."""
+        """Strengthen the penalty while the held-out loss falls; or else, weaken it."""
 
         def trial(strength: float, start: Floats) -> Trial:
-            weights = self.minimised(start, 0, strength / self.weight, held)
+            weights = self.minimised(start, 0, strength / self.rows, held)
             return Trial(test(weights), strength, weights)
 
         best = first = trial(FIRST_STRENGTH, start)
+        offsets = first.weights - self.centre
+        if STEP * FIRST_STRENGTH / self.rows * (offsets @ offsets) / 2 < MIN_GAIN * first.loss:
+            return first  # among so many rows, the penalty hardly counts
         for step in STEP, 1 / STEP:
             for _ in range(MOST_STEPS):
                 other = trial(best.strength * step, best.weights)

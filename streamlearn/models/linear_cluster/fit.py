@@ -1,6 +1,7 @@
 """The client's side of a linear fit: it orders the rounds, and holds nothing but weights."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -78,15 +79,19 @@ def _check(params: Params, defaults: Params, earlier: LinearState | None) -> Non
 
 def _on_one_worker(model: Any, source: ClusterSource, job: Job, watcher: Watcher) -> Summary:
     """Rounds would take longer than the whole fit."""
-    fitted, summary, skipped = source.on_sample(_fitted_alone, model, job)
+    fitted, summary, skipped, advice = source.on_sample(_fitted_alone, model, job)
+    for warning in advice:
+        warnings.warn(warning, stacklevel=2)
     source.count_skipped([skipped])
     model._take(fitted._fitted)
     watcher.started(model._schema)
     return summary  # type: ignore[no-any-return]
 
 
-def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, Summary, Skipped]:
-    return model, model._fit_source(source, job), Skipped.of(source)
+def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, ...]:
+    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
+        summary = model._fit_source(source, job)
+    return model, summary, Skipped.of(source), [warning.message for warning in caught or ()]
 
 
 def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Plan]:

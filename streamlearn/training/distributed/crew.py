@@ -25,13 +25,18 @@ from streamlearn.training.distributed import tasks
 from streamlearn.training.distributed.tasks import Answer, Failure, LostError, Order, guarded
 
 FAN_IN = 4  # of the tree
-INLINE_BYTES = 1 << 20  # over all hands; more is sent once, and passed on from worker to worker
+INLINE_BYTES = 8 << 20  # over all hands; more is sent once, and passed on from worker to worker
 POLL_SECONDS, WORKER_PATIENCE = 0.5, 60
 MOST_ATTEMPTS = 4  # at a round
+_CUT_OFF = "the connection to the Dask scheduler is closed; connect, and run again"
+_DYING = (
+    "workers keep dying at one piece of work. See their logs; "
+    "if they ran out of memory, give them more, or use fewer threads or bits"
+)
 
 
 class ClusterError(StreamlearnError, RuntimeError):
-    """The cluster has no workers, or keeps losing them."""
+    """The cluster cannot do the work: it lacks workers or software, or keeps losing them."""
 
 
 class Round(NamedTuple):
@@ -46,6 +51,8 @@ class Round(NamedTuple):
 
 def threads_of(client: Any) -> dict[str, int]:
     """By worker, once there is one."""
+    if client.status != "running":
+        raise ClusterError(_CUT_OFF)
     if not client.nthreads():
         try:
             client.wait_for_workers(1, WORKER_PATIENCE)
@@ -56,9 +63,33 @@ def threads_of(client: Any) -> dict[str, int]:
     return dict(sorted(client.nthreads().items())) or threads_of(client)
 
 
+def require_same_version(client: Any) -> None:
+    def version() -> str | None:  # nested, so that it is sent whole, and not by its name
+        try:
+            from streamlearn import __version__
+        except ImportError:
+            return None
+        return __version__
+
+    found = {
+        "the scheduler": client.run_on_scheduler(version),
+        **client.run(version, on_error="ignore"),
+    }
+    for place, theirs in found.items():
+        if theirs != version():
+            raise ClusterError(
+                f"{place} has {f'streamlearn {theirs}' if theirs else 'no streamlearn'}; "
+                f"install it there: pip install 'streamlearn[dask]=={version()}'"
+            )
+
+
 def result_of(future: Any) -> Any:
     """Of a task that was `guarded`."""
-    if isinstance(result := future.result(), Failure):
+    try:
+        result = future.result()
+    except (KilledWorker, CancelledError) as error:
+        raise ClusterError(_DYING if isinstance(error, KilledWorker) else _CUT_OFF) from None
+    if isinstance(result, Failure):
         raise result.error
     return result
 
@@ -118,13 +149,10 @@ class Crew:
                 self.rounds.append(Round(name, time.perf_counter() - began, busy, down, up))
                 return values
             self._recover()
-        raise ClusterError(
-            f"workers were lost {MOST_ATTEMPTS} times in one round of work. See their logs; "
-            "if they ran out of memory, give them more, or use fewer threads or bits"
-        )
+        raise ClusterError(_DYING)
 
     def _attempt(self, name: str, call: bytes | None, combine: Any, anew: bool) -> list[Answer]:
-        if anew:
+        if anew or self._client.status != "running":
             self._rehouse()
         steps = self._steps if anew else self._steps[-1:] if call is None else []
         shared = [self._shared(data) for data in (call, *steps)]
@@ -165,7 +193,7 @@ class Crew:
             with suppress(TimeoutError):
                 answer: Answer | Failure = future.result(POLL_SECONDS)
                 break
-            if not self._client.nthreads().keys() >= set(self._homes):
+            if not threads_of(self._client).keys() >= set(self._homes):
                 raise LostError
         if isinstance(answer, Failure):
             raise answer.error

@@ -12,7 +12,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.shards import FilePart
 from streamlearn.data.source import Source, sampled_parts
 from streamlearn.errors import BadRowError, SettingsError
-from streamlearn.training.distributed.crew import Crew, result_of, threads_of
+from streamlearn.training.distributed.crew import Crew, require_same_version, result_of, threads_of
 from streamlearn.training.distributed.tasks import guarded
 
 FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
@@ -47,6 +47,7 @@ class ClusterSource:
         # Each thread of a worker has shards of its own.
         self.client, self.options = client, replace(options, threads=options.threads or 1)
         self.n_threads = sum(threads_of(client).values())
+        require_same_version(client)
         self.n_skipped = 0
         self.first_skipped: BadRowError | None = None
         self.unknown_keys: set[str] = set()
