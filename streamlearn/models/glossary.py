@@ -63,13 +63,13 @@ class Glossary:
                 self.make_room(scorer)
 
     def _plan(self, block: Block) -> tuple[tuple[float, float], float]:
-        """The budget, and the rows to come. Where the end is in sight, an even share of twice the
-        budget is as precise as one that falls, and lists far fewer rows."""
+        """The budget, and the rows to come. Where the end is in sight, an even share of four
+        budgets names as many rare features as one that falls, and is more precise."""
         before, self._progress = self._progress % 1, block.progress
         if not before < block.progress or (not before and block.progress >= 1):
             return FOR_FITS, len(block) / 2
         ahead = len(block) * (1 - before) / (block.progress - before)
-        return (2 * FOR_FITS[0], FOR_FITS[1]), ahead
+        return (4 * FOR_FITS[0], FOR_FITS[1]), ahead
 
     def make_room(self, scorer: Callable[[], Scorer | None]) -> None:
         if self.lexicon.is_full:
