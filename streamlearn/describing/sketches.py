@@ -1,4 +1,8 @@
-"""Bounded summaries of a column, each fed an array at a time."""
+"""Bounded summaries of a column, each fed an array at a time.
+
+Quantiles come from Apache DataSketches. Its sketches of distinct and frequent values take one
+Python object a call, which costs more than reading the cell does, so those are arrays here.
+"""
 
 import math
 import sys
@@ -6,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from datasketches import tdigest_double
 
 from streamlearn.data.block import Floats
 
@@ -112,53 +117,12 @@ class Moments:
         return max(-1.0, min(float(xy / math.sqrt(xx * yy)), 1.0)) if xx * yy else None
 
 
-class Digest:
-    """A merging t-digest (Dunning and Ertl 2019): means of runs that are shorter at the ends."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._means, self._counts = size, np.zeros(0), np.zeros(0)
-        self._waiting: list[Floats] = []
-        self._n_waiting = 0
-
-    def add(self, values: Floats) -> None:
-        self._waiting += [values] * bool(len(values))
-        self._n_waiting += len(values)
-        if self._n_waiting > 4 * self._size:
-            self._merge()
-
-    def _merge(self) -> None:
-        new = np.sort(np.concatenate(self._waiting))
-        at = new.searchsorted(self._means)
-        means, counts = (
-            np.insert(new, at, self._means),
-            np.insert(np.ones(len(new)), at, self._counts),
-        )
-        ranks = np.cumsum(counts) - counts / 2
-        edges = (1 - np.cos(np.linspace(0, np.pi, self._size, endpoint=False))) / 2 * counts.sum()
-        starts = ranks.searchsorted(edges)
-        starts = starts[_run_starts(starts)]
-        starts = starts[starts < len(means)]
-        sizes = np.diff(starts, append=len(means))
-        self._counts = np.add.reduceat(counts, starts)
-        with np.errstate(over="ignore"):  # by rounding, which the clip undoes
-            merged = np.add.reduceat(means * (counts / self._counts.repeat(sizes)), starts)
-        self._means = np.clip(merged, means[starts], means[starts + sizes - 1])
-        self._waiting, self._n_waiting = [], 0
-
-    def quantiles(self, shares: Sequence[float]) -> Floats:
-        if self._waiting:
-            self._merge()
-        ranks = (np.cumsum(self._counts) - self._counts / 2) / self._counts.sum()
-        halves: Floats = np.interp(shares, ranks, self._means / 2)  # so that no gap overflows
-        return 2 * halves
-
-
 class Distribution:
     """Range, moments, quantiles and an exact histogram, whose bins double as the range grows."""
 
     def __init__(self, centroids: int) -> None:
         self.low, self.high, self.is_whole = math.inf, -math.inf, True
-        self.moments, self._digest, self._turn = Moments(1), Digest(centroids), 0
+        self.moments, self._digest, self._turn = Moments(1), tdigest_double(centroids), 0
         self.edges, self.counts, self._width = np.zeros(1), np.zeros(0, np.int64), 0.0
 
     def add(self, ordered: Floats) -> None:
@@ -166,7 +130,7 @@ class Distribution:
             return
         self.moments.add(ordered[None])
         self._turn = (self._turn + 3) % DIGEST_STRIDE
-        self._digest.add(ordered[self._turn :: DIGEST_STRIDE].copy())
+        self._digest.update(ordered[self._turn :: DIGEST_STRIDE].copy())
         self.is_whole = self.is_whole and bool((ordered == np.rint(ordered)).all())
         if ordered[0] < self.low or ordered[-1] > self.high:
             self.low, self.high = (
@@ -197,5 +161,5 @@ class Distribution:
         return [self.low + i for i in range(len(counts) + 1)], counts.astype(np.int64).tolist()
 
     def quantiles(self, shares: Sequence[float]) -> list[float]:
-        found = np.clip(self._digest.quantiles(shares), self.low, self.high)
+        found = np.clip([self._digest.get_quantile(s) for s in shares], self.low, self.high)
         return list(map(float, np.rint(found) if self.is_whole else found))
