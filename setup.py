@@ -18,6 +18,16 @@ C_FLAGS = [
 ]
 if os.environ.get("STREAMLEARN_WERROR"):
     C_FLAGS.append("-Werror")
+CYTHON_FLAGS, OPTIONS = ["-O2", "-g0"], {}
+
+# With a list such as "address,undefined", `setup.py build` makes a whole package in a folder of
+# its own, which .ci/sanitized runs. Less optimisation compiles much faster.
+if SANITIZERS := os.environ.get("STREAMLEARN_SANITIZE"):
+    checks = [f"-fsanitize={SANITIZERS}", "-fno-sanitize-recover=all"]
+    C_FLAGS += [*checks, "-O1", "-g1", "-w", "-fno-wrapv", "-fno-omit-frame-pointer"]
+    CYTHON_FLAGS = [*checks, "-O0", "-g1"]
+    folder = f"build/{SANITIZERS.replace(',', '-')}"
+    OPTIONS = {"build": {"build_base": folder, "build_lib": f"{folder}/lib"}}
 
 # Each file of csrc/kernels/ is compiled once per target; csrc/cpu.c chooses at run time.
 AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
@@ -58,9 +68,13 @@ class BuildWithCore(build_ext):
 
 
 modules = Extension(
-    "*", ["streamlearn/_core/*.pyx"], include_dirs=["csrc"], extra_compile_args=["-O2", "-g0"]
+    "*",
+    ["streamlearn/_core/*.pyx"],
+    include_dirs=["csrc"],
+    extra_compile_args=CYTHON_FLAGS,
 )
 setup(
     ext_modules=cythonize(modules, build_dir="build/cython", language_level=3),
     cmdclass={"build_ext": BuildWithCore},
+    options=OPTIONS,
 )
