@@ -38,8 +38,9 @@ SL_INLINE float sl_twice_atanh(float s) {
 
 /* ln x = n ln 2 + ln m with m within a factor sqrt(2) of 1, for a positive normal x. */
 SL_INLINE float sl_log(float x) {
-    const int32_t bits = (sl_float_bits){x}.bits, n = (bits - 0x3f3504f3) >> 23;
-    const float m = (sl_float_bits){.bits = bits - n * (1 << 23)}.value;
+    const uint32_t bits = (sl_float_bits){x}.bits; /* unsigned, so that any x is harmless */
+    const int32_t n = (int32_t)(bits - 0x3f3504f3) >> 23;
+    const float m = (sl_float_bits){.bits = bits - ((uint32_t)n << 23)}.value;
     return n * 0.693147181f + sl_twice_atanh((m - 1) / (m + 1));
 }
 

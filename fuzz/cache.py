@@ -47,6 +47,7 @@ def check(data):
 
 
 def seeds():
+    FILE.unlink(missing_ok=True)
     text = FILE.with_name("text")
     for choice, given in enumerate(RUNS):
         for lines in LINES, ["1 |a x y"]:

@@ -1,5 +1,6 @@
 """Our model file, of every kind: loads it, and then predicts, learns and saves."""
 
+import csv
 import json
 import math
 import pickle
@@ -9,43 +10,30 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-from scipy.sparse import csr_array
 from xxhash import xxh3_64_digest
 
 import streamlearn as sl
 from fuzz import vw_model
 from fuzz.common import FILE, refusals_allowed
-from streamlearn.models.arima.panel import Panel
+from streamlearn.errors import StreamlearnError
 
-ROWS = [
-    {
-        "x": i % 7 / 2,
-        "z": i,
-        "plan": "ab"[i % 2],
-        "note": f"so {i % 3} it",
-        "day": f"2024-01-1{i % 9}",
-    }
-    for i in range(30)
-]
-CUSTOMER = {"customer_id": 1, "joined": "2021-06-26", "plan": "plus", "monthly_bill": 45.6}
-ROW = ROWS[0] | CUSTOMER | {"visits": 0, "last_remark": "too high"}
-POINTS = np.arange(60.0).reshape(30, 2) ** 2 % 11
+SAVED = Path(__file__).parent.parent / "tests" / "models"
+with open(SAVED / "rows.csv") as table:
+    ROWS = list(csv.DictReader(table))
 NUMBERS = [0, 1, -1, 2, 3, 33, 256, 70_000, 2**31, 2**32, 2**64, 0.5, 1e-300, 1e300]
 ODD_VALUES = [*NUMBERS, math.inf, math.nan, None, True, "", "a", "\ud800", [], [0], [[]], {}]
 
 
-def use_predictor(model):
-    label = model.predict_one(ROW)
-    model.predict([ROW, ROW])
-    model.learn_one(ROW, label)
-    model.predict_one(ROW)
-
-
-def use_kmeans(model):
-    model.predict(POINTS)
-    model.learn_one(POINTS[0])
-    model.partial_fit(POINTS)
+def use_on_rows(model):
+    try:
+        model.predict(ROWS)
+    except StreamlearnError:
+        with suppress(StreamlearnError):
+            return model.predict(SAVED / "rows.svm")
+        return model.predict(SAVED / "rows.vw")
+    prediction = model.predict_one(ROWS[0])
+    model.learn_one(ROWS[0], *[prediction] * (model._kind != "kmeans"))
+    return model.predict_one(ROWS[1])
 
 
 def use_arima(model):
@@ -60,14 +48,14 @@ def use_panel(panel):
         use_arima(model)
 
 
-USES = {"vw": vw_model.use, "kmeans": use_kmeans, "arima": use_arima, "arima-panel": use_panel}
+USES = {"vw": vw_model.use, "arima": use_arima, "arima-panel": use_panel}
 
 
 def check(data):
     FILE.write_bytes(data[:-8] + xxh3_64_digest(data[:-8]))
     with refusals_allowed(), warnings.catch_warnings(action="ignore"):
         model = sl.load(FILE)
-        USES.get(model._kind, use_predictor)(model)
+        USES.get(model._kind, use_on_rows)(model)
         pickle.dumps(model)
 
 
@@ -114,27 +102,8 @@ def places(tree):
         yield from places(tree[key])
 
 
-def models():
-    labels, series = [i % 3 for i in range(30)], POINTS[:, 0]
-    kinds = {"text": ["note"], "date": ["day"]}
-    yield sl.LinearClassifier(bits=5, tfidf=False, cross=["x:plan"], **kinds).fit(ROWS, labels)
-    yield sl.LinearRegressor(bits=5, tfidf=False).fit(ROWS, series)
-    yield sl.NaiveBayes(half_life=9, **kinds).fit(ROWS, labels)
-    for model in sl.LinearClassifier(bits=5), sl.NaiveBayes():
-        for row, label in zip(ROWS[:4], "abca", strict=True):
-            model.learn_one(row, label)
-        yield model
-    yield sl.KMeans(2, standardize=True, threads=1).fit(POINTS)
-    yield sl.KMeans(3, half_life=9, threads=1).partial_fit(csr_array(POINTS))
-    yield sl.ARIMA((1, 0, 0)).partial_fit(series[:8])
-    panel = Panel(["shop"], {})
-    panel.models["a",] = sl.ARIMA((0, 1, 1)).fit(series)
-    yield panel
-    yield from map(vw_model.trained, vw_model.FLAGS)
-
-
 def seeds():
-    for model in models():
-        model.save(FILE)
+    yield from map(Path.read_bytes, sorted(SAVED.glob("*.sl")))
+    for flags in vw_model.FLAGS:
+        vw_model.trained(flags).save(FILE)
         yield FILE.read_bytes()
-    yield from map(Path.read_bytes, sorted(Path(__file__).parent.parent.glob("tests/models/*.sl")))

@@ -116,7 +116,13 @@ def seeds():
         b'{"a": -1e3, "B": "\\u00e9\\ud83d\\ude00\\n", "c": {"d": [1, "x", null]}, "e": true}\n'
     )
     values = ["-1.234,5 €", "(12%)", "2024-02-29T12:30:45.5+01:00", "3/4/24 1:05 PM", "5 Jan 2024"]
-    values += ["Élan's \uff21\uff22 漢字 words.", '[1.5, "a", null]', "3:1 7:-2e1", "TRUE", "1 000 kg"]
+    values += [
+        "Élan's \uff21\uff22 漢字 words.",
+        '[1.5, "a", null]',
+        "3:1 7:-2e1",
+        "TRUE",
+        "1 000 kg",
+    ]
     texts = {vw_lines: [lines], vw_columns: [lines], csv: [table], json_lines: [objects]}
     texts |= {libsvm: [b"# c\n+1 qid:2 1:0.5 9:1e2 # d\n"], one_cell: map(str.encode, values)}
     for reader, samples in texts.items():

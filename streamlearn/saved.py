@@ -48,6 +48,6 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
         return lambda value: any(test(value) for test in tests)
     if origin in (dict, Mapping):
         return lambda value: isinstance(value, Mapping) and all(map(tests[1], value.values()))
-    if origin in (list, tuple, Sequence):
+    if origin in (list, tuple, Sequence) and len(tests) == 1:
         return lambda value: isinstance(value, list | tuple) and all(map(tests[0], value))
     return lambda _: True

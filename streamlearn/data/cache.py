@@ -19,6 +19,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from streamlearn._core.batch import Batch
 from streamlearn.data.pipeline import ordered_map
 from streamlearn.errors import DataError
+from streamlearn.saved import check_type, refusing
 
 MAGIC = b"streamlearn cache 1\n"
 _CHECKSUM = struct.Struct("=Q")
@@ -88,9 +89,11 @@ class CacheReader:
         self._end = footer_start - length
         text = os.pread(descriptor, length, self._end)
         self._require(xxh3_64_intdigest(text) == checksum)
-        trailer = json.loads(text)
-        self._sources: list[str] = trailer["sources"]
-        self.about: Any = trailer["about"]
+        with refusing(self.error):
+            trailer = json.loads(text)
+            check_type(trailer["sources"], list[str])
+            self._sources: list[str] = trailer["sources"]
+            self.about: Any = trailer["about"]
 
     def batches(self, threads: int = 1) -> Iterator[Batch]:
         """In order. A damaged block raises DamagedCacheError in its place."""
@@ -124,4 +127,7 @@ class CacheReader:
 
     def _require(self, sound: bool) -> None:
         if not sound:
-            raise DamagedCacheError(f"{self.name}: this cache is damaged or from another version")
+            raise self.error()
+
+    def error(self, _cause: str = "") -> DamagedCacheError:
+        return DamagedCacheError(f"{self.name}: this cache is damaged or from another version")

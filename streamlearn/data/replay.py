@@ -5,7 +5,7 @@ import os
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -15,6 +15,7 @@ from streamlearn.data.cache import MAGIC, CacheReader, CacheWriter, DamagedCache
 from streamlearn.data.vw_text import TextReader
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import replacing, scratch_file
+from streamlearn.saved import check_records, refusing
 
 _SAMPLE_BYTES = 1 << 16
 
@@ -22,6 +23,13 @@ _SAMPLE_BYTES = 1 << 16
 def is_stream(path: str) -> bool:
     """Whether reading `path` again might give other data, or none."""
     return path in ("-", "/dev/stdin") or path.startswith("/dev/fd/") or not os.path.isfile(path)
+
+
+class _About(NamedTuple):
+    key: dict[str, Any]
+    counts: dict[str, int]
+    first_skipped: str
+    sample: str = ""
 
 
 class _NoInputError(Exception):
@@ -94,21 +102,22 @@ class Replay:
                 yield batch
             if cache_may_serve:
                 raise _NoInputError
-            notes = {"counts": self._reader.counts, "first_skipped": self._reader.first_skipped}
-            writer.finish({"key": key, "sample": self._reader.sample, **notes})
+            reader = self._reader
+            writer.finish(_About(key, reader.counts, reader.first_skipped, reader.sample)._asdict())
             # By descriptor, as another run may put its own cache under the same name.
             self._cache = CacheReader(self._until_cleanup(os.dup(file.fileno())), name)
 
     def _open(self, key: dict[str, Any]) -> None:
         assert self._path
         cache = CacheReader(self._until_cleanup(os.open(self._path, os.O_RDONLY)), self._path)
-        for part, value in key.items():
-            if cache.about["key"][part] != value:
-                raise DataError(f"{self._path}: this cache was made with different {part}")
+        with refusing(cache.error):
+            check_records(about := _About(**cache.about))
+            for part, value in key.items():
+                if about.key[part] != value:
+                    raise DataError(f"{self._path}: this cache was made with different {part}")
         self._say(f"using cache_file = {self._path}")
-        self._reader.counts.update(cache.about["counts"])
-        self._reader.first_skipped = cache.about["first_skipped"]
-        self._reader.sample = cache.about.get("sample", "")
+        self._reader.counts.update(about.counts)
+        self._reader.first_skipped, self._reader.sample = about.first_skipped, about.sample
         self._cache = cache
 
     def _key(self) -> Any:

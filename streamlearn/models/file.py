@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 from xxhash import xxh3_64
 
 from streamlearn.errors import ModelFileError
+from streamlearn.saved import check_type, refusing
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors
@@ -97,10 +98,14 @@ class ModelFile:
             version = int(about["streamlearn"])
             self.kind: str = about["kind"]
             self.meta: Any = json.loads(about["meta"])
-        except (ValueError, KeyError, TypeError):
+            check_type(self.kind, str)
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self.error("its header is not valid") from None
         if version > FORMAT_VERSION:
             raise self.error(f"its format is version {version}; upgrade streamlearn to read it")
+        with refusing(self.error):
+            for array in self._arrays:  # so that no shape can ask for more memory than the file has
+                self._locate(array)
 
     def error(self, cause: str) -> ModelFileError:
         return ModelFileError(f"{self.name}: cannot load this model: {cause}")
@@ -121,7 +126,8 @@ class ModelFile:
     def _locate(self, name: str) -> tuple[Any, int, int]:
         code, count = _CODES[self._arrays[name]["dtype"]], math.prod(self.shape(name))
         offset = self._arrays_start + self._arrays[name]["data_offsets"][0]
-        if offset + count * struct.calcsize(code) > self._size:
+        check_type([offset, *self.shape(name)], list[int])
+        if min(0, offset, *self.shape(name)) or offset + count * struct.calcsize(code) > self._size:
             raise self.error(f"its array {name!r} runs past the end of the file")
         return code, offset, count
 

@@ -7,7 +7,9 @@ from typing import Any, BinaryIO, NamedTuple
 from streamlearn.errors import SettingsError
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
+from streamlearn.saved import check_records, refusing
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
+from streamlearn.vw.kept import check_kept
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
 
 KIND = "vw"
@@ -73,15 +75,18 @@ class Model:
         """The model in `file`, going on with its own flags except where others are `given`."""
         if file.kind != KIND:
             raise file.error("`streamlearn vw` did not make it; use `streamlearn predict`")
-        if (state := file.meta["state"]) is None:
-            raise file.error("it has learnt nothing")
-        if not state["resumable"]:
-            return cls._from_weights(file, given, scoring_only)
-        engine = Engine.restored(state["engine"], file, scoring_only)
-        model = cls(engine, state["flags"], Counters(**state["counters"]))
-        model.apply(given, file.name)
-        model.start_run()
-        return model
+        with refusing(file.error):
+            if (state := file.meta["state"]) is None:
+                raise file.error("it has learnt nothing")
+            check_kept(state["flags"])
+            if not state["resumable"]:
+                return cls._from_weights(file, given, scoring_only)
+            check_records(counters := Counters(**state["counters"]))
+            engine = Engine.restored(state["engine"], file, scoring_only)
+            model = cls(engine, state["flags"], counters)
+            model.apply(given, file.name)
+            model.start_run()
+            return model
 
     @classmethod
     def _from_weights(cls, file: ModelFile, given: Flags, scoring_only: bool) -> "Model":

@@ -1,0 +1,27 @@
+"""The flags that a model file holds, checked as those of a command line are."""
+
+from typing import Any
+
+from streamlearn.saved import check_type
+from streamlearn.vw import values
+from streamlearn.vw.flags import KEPT, Flag, Flags
+
+_BY_NAME = {flag.name: flag for flags in KEPT.values() for flag in flags}
+
+
+def check_kept(flags: Flags) -> None:
+    """A run obeys its model's flags, so none may be one that names a file or opens a port."""
+    for name, value in flags.items():
+        flag = _BY_NAME[name]
+        check_type(value, list[str] if flag.repeats else str | float)
+        if not all(_is_valid(flag, one) for one in (value if flag.repeats else [value])):
+            raise ValueError(f"--{name}")
+
+
+def _is_valid(flag: Flag, value: Any) -> bool:
+    if not callable(flag.kind):
+        return value in (flag.kind or [True])
+    word = str(value)
+    if isinstance(value, str) and flag.kind not in (values.text, values.names):
+        word = "".join(f"\\x{byte:02x}" for byte in value.encode("latin-1"))
+    return bool(flag.kind(word) == value)
