@@ -36,17 +36,18 @@ SL_INLINE sl_cell sl_column_cell(const sl_column *column, size_t row) {
         double f64;
     } item;
     if (column->valid && !column->valid[row]) return (sl_cell){.kind = SL_MISSING};
-    const char *at = column->items + (ptrdiff_t)row * column->stride;
+    const char *items = column->items; /* NULL for SL_NULLS */
+    const ptrdiff_t at = (ptrdiff_t)row * column->stride;
     if (column->layout == SL_SPANS) {
-        memcpy(&item, at, 8);
+        memcpy(&item, items + at, 8);
         return sl_text_cell(column->text + item.span.start, item.span.end - item.span.start);
     }
     switch (column->layout) {
-    case SL_INT32S: return memcpy(&item, at, 4), sl_integer_cell(item.i32);
-    case SL_INT64S: return memcpy(&item, at, 8), sl_integer_cell(item.i64);
-    case SL_FLOAT32S: return memcpy(&item, at, 4), sl_real_cell(item.f32);
-    case SL_FLOAT64S: return memcpy(&item, at, 8), sl_real_cell(item.f64);
-    case SL_SECONDS: return memcpy(&item, at, 8), sl_time_cell(item.f64);
+    case SL_INT32S: return memcpy(&item, items + at, 4), sl_integer_cell(item.i32);
+    case SL_INT64S: return memcpy(&item, items + at, 8), sl_integer_cell(item.i64);
+    case SL_FLOAT32S: return memcpy(&item, items + at, 4), sl_real_cell(item.f32);
+    case SL_FLOAT64S: return memcpy(&item, items + at, 8), sl_real_cell(item.f64);
+    case SL_SECONDS: return memcpy(&item, items + at, 8), sl_time_cell(item.f64);
     default: return (sl_cell){.kind = SL_MISSING};
     }
 }

@@ -1,24 +1,23 @@
 """What the targets for files share."""
 
-import os
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 from streamlearn.errors import StreamlearnError
+from streamlearn.models import sgd
 
 _FOLDER = TemporaryDirectory(prefix="streamlearn-fuzz-")
 FILE, OUTPUT = (Path(_FOLDER.name, name) for name in ("input", "output"))
 LINES = ["1 2 'tag|a x:2 y |b z", "2 |a y:-1 w w |b 7", "1 |b z:.5 |c v"]
-_SMALL_MACHINE = {"SC_PHYS_PAGES": 4096, "SC_PAGE_SIZE": 4096}
 
 
 @contextmanager
 def refusals_allowed():
     """A sound model may ask for a table as large as the memory, so the machine seems small."""
     try:
-        with mock.patch.object(os, "sysconf", _SMALL_MACHINE.get):
+        with mock.patch.object(sgd, "machine_bytes", lambda: 16 << 20):
             yield
     except StreamlearnError:
         pass

@@ -10,8 +10,8 @@ import pytest
 from xxhash import xxh3_64_digest
 
 import streamlearn as sl
-from fuzz import cache
-from fuzz.model import SAVED
+from fuzz import cache, vw_model
+from fuzz.model import ROWS, SAVED
 from streamlearn.errors import DataError, ModelFileError
 from tests.command import run
 
@@ -55,6 +55,20 @@ def test_a_model_cannot_name_a_file_for_the_command_to_write(in_tmp):
         ("linear", "weight.shape.0", -1),
         ("linear", "weight.dtype", "F16"),
         ("linear", "params.unheard_of", 1),
+        ("linear", "state.classes.counts", [1]),
+        ("linear", "state.engine.settings.copies", None),
+        ("linear", "notes._labels", None),
+        ("regressor", "state.quantity.scale", None),
+        ("regressor-online", "state.label_moments", [1, 0]),
+        ("bayes", "state.columns.places.0.2.name", "other"),
+        ("kmeans", "state.capacity", 2**40),
+        ("kmeans", "state.batch_rows", 0),
+        ("kmeans", "state.layout.sparse", True),
+        ("kmeans-sparse", "state.layout.schema.fields", []),
+        ("arima", "state.names", []),
+        ("arima-young", "state.capacity", 3),
+        ("arima-young", "state.request.season", -1),
+        ("arima-panel", "state.0.state.memory", -1),
         ("vw", "state.flags.quadratic", "ab"),
         ("vw", "state.counters.rows", "many"),
     ],
@@ -62,6 +76,36 @@ def test_a_model_cannot_name_a_file_for_the_command_to_write(in_tmp):
 def test_a_model_whose_parts_do_not_fit_is_refused(name, place, value):
     with pytest.raises(ModelFileError, match=r"^forged: cannot load this model: "):
         sl.load(forged(name, place, value))
+
+
+@pytest.mark.parametrize("time", [-3.0, 1e300])
+def test_the_time_of_an_arima_filter_cannot_point_outside_it(time):
+    model = sl.load(SAVED / "arima-0.1.sl")
+    model._learner.settled.filter.array[0] = time
+    model.save("forged")
+    with pytest.raises(ModelFileError, match="totals are impossible"):
+        sl.load("forged")
+
+
+def test_a_width_that_no_columns_back_up_costs_nothing():
+    model = sl.load(forged("regressor", "notes._width", 2**40))
+    assert model.predict_one(ROWS[0]) == sl.load(SAVED / "regressor-0.1.sl").predict_one(ROWS[0])
+
+
+def vw_model_with(options):
+    data = next(vw_model.seeds()).replace(b"--quadratic ab", options)
+    vw_model.FILE.write_bytes(vw_model.repaired(data))
+    return sl.load(vw_model.FILE)
+
+
+def test_the_options_of_a_vw_model_cannot_ask_for_help():
+    with pytest.raises(ModelFileError, match="among its options"):
+        vw_model_with(b"-th")
+
+
+def test_the_options_of_a_vw_model_do_not_depend_on_the_files_at_hand(in_tmp):
+    (in_tmp / "cd").touch()
+    assert vw_model_with(b"--quadratic ab cd")._model.flags["quadratic"] == ["ab", "cd"]
 
 
 @pytest.mark.parametrize(

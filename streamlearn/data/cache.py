@@ -19,7 +19,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from streamlearn._core.batch import Batch
 from streamlearn.data.pipeline import ordered_map
 from streamlearn.errors import DataError
-from streamlearn.saved import check_type, refusing
+from streamlearn.saved import check_shape, refusing
 
 MAGIC = b"streamlearn cache 1\n"
 _CHECKSUM = struct.Struct("=Q")
@@ -91,7 +91,7 @@ class CacheReader:
         self._require(xxh3_64_intdigest(text) == checksum)
         with refusing(self.error):
             trailer = json.loads(text)
-            check_type(trailer["sources"], list[str])
+            check_shape(trailer["sources"], [str])
             self._sources: list[str] = trailer["sources"]
             self.about: Any = trailer["about"]
 

@@ -5,7 +5,7 @@ import os
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
@@ -15,21 +15,15 @@ from streamlearn.data.cache import MAGIC, CacheReader, CacheWriter, DamagedCache
 from streamlearn.data.vw_text import TextReader
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import replacing, scratch_file
-from streamlearn.saved import check_records, refusing
+from streamlearn.saved import COUNT, check_shape, refusing
 
 _SAMPLE_BYTES = 1 << 16
+_ABOUT = {"counts": {...: COUNT}, "first_skipped": str, "sample": str}
 
 
 def is_stream(path: str) -> bool:
     """Whether reading `path` again might give other data, or none."""
     return path in ("-", "/dev/stdin") or path.startswith("/dev/fd/") or not os.path.isfile(path)
-
-
-class _About(NamedTuple):
-    key: dict[str, Any]
-    counts: dict[str, int]
-    first_skipped: str
-    sample: str = ""
 
 
 class _NoInputError(Exception):
@@ -102,8 +96,8 @@ class Replay:
                 yield batch
             if cache_may_serve:
                 raise _NoInputError
-            reader = self._reader
-            writer.finish(_About(key, reader.counts, reader.first_skipped, reader.sample)._asdict())
+            notes = {"counts": self._reader.counts, "first_skipped": self._reader.first_skipped}
+            writer.finish({"key": key, "sample": self._reader.sample, **notes})
             # By descriptor, as another run may put its own cache under the same name.
             self._cache = CacheReader(self._until_cleanup(os.dup(file.fileno())), name)
 
@@ -111,13 +105,14 @@ class Replay:
         assert self._path
         cache = CacheReader(self._until_cleanup(os.open(self._path, os.O_RDONLY)), self._path)
         with refusing(cache.error):
-            check_records(about := _About(**cache.about))
+            check_shape(about := cache.about, _ABOUT)
             for part, value in key.items():
-                if about.key[part] != value:
+                if about["key"][part] != value:
                     raise DataError(f"{self._path}: this cache was made with different {part}")
+            self._reader.counts.update(about["counts"])
+            self._reader.first_skipped = about["first_skipped"]
+            self._reader.sample = about.get("sample", "")
         self._say(f"using cache_file = {self._path}")
-        self._reader.counts.update(about.counts)
-        self._reader.first_skipped, self._reader.sample = about.first_skipped, about.sample
         self._cache = cache
 
     def _key(self) -> Any:

@@ -10,6 +10,7 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath, replacing
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.foreign import is_vw_binary
+from streamlearn.models.shapes import check_contents
 from streamlearn.saved import refusing
 
 if TYPE_CHECKING:
@@ -102,7 +103,9 @@ def load(path: StrPath, mmap: bool = False) -> Any:
         file = ModelFile(opened, str(path))
         file.shares = mmap
         try:
-            return _from_file(file)
+            with refusing(file.error):
+                check_contents(file)
+                return _from_file(file)
         finally:
             file.confirm()
 
@@ -122,9 +125,8 @@ def _unpickle(saved: bytes, params: dict[str, Any], cls: Any = None) -> Estimato
 def _from_file(file: ModelFile, cls: Any = None) -> Estimator:
     if file.kind not in KINDS:
         raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
-    with refusing(file.error):
-        model: Estimator = (cls or _class_of(file.kind))(**file.meta["params"])
-        notes = file.meta.get("notes", {})
-        vars(model).update({name: notes[name] for name in model._notes() if name in notes})
-        model._restore(file.meta["state"], file)
+    model: Estimator = (cls or _class_of(file.kind))(**file.meta["params"])
+    notes = file.meta.get("notes", {})
+    vars(model).update({name: notes[name] for name in model._notes() if name in notes})
+    model._restore(file.meta["state"], file)
     return model

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 from xxhash import xxh3_64
 
 from streamlearn.errors import ModelFileError
-from streamlearn.saved import check_type, refusing
+from streamlearn.saved import COUNT, check_shape, refusing
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors
@@ -98,7 +98,7 @@ class ModelFile:
             version = int(about["streamlearn"])
             self.kind: str = about["kind"]
             self.meta: Any = json.loads(about["meta"])
-            check_type(self.kind, str)
+            check_shape(self.kind, str)
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self.error("its header is not valid") from None
         if version > FORMAT_VERSION:
@@ -126,8 +126,8 @@ class ModelFile:
     def _locate(self, name: str) -> tuple[Any, int, int]:
         code, count = _CODES[self._arrays[name]["dtype"]], math.prod(self.shape(name))
         offset = self._arrays_start + self._arrays[name]["data_offsets"][0]
-        check_type([offset, *self.shape(name)], list[int])
-        if min(0, offset, *self.shape(name)) or offset + count * struct.calcsize(code) > self._size:
+        check_shape([offset, *self.shape(name)], [COUNT], name)
+        if offset + count * struct.calcsize(code) > self._size:
             raise self.error(f"its array {name!r} runs past the end of the file")
         return code, offset, count
 

@@ -88,7 +88,7 @@ def matrix_layout(state: LinearState, width: int | None) -> tuple[Any, int] | No
     schema = state.encoding.schema
     if schema.names("hashed", "pairs"):
         return None, matrix_seed(schema)
-    names = list(map(str, range(width or 0)))
+    names = list(map(str, range(min(width or 0, len(schema.fields) + 1))))
     if not names or not set(names) <= set(schema.names("numeric")):
         return None
     places = {coding.name: place for place, coding in enumerate(state.encoding.codings)}

@@ -122,9 +122,7 @@ class _Reader:
                 if f"--{name}" in words:
                     at = words.index(f"--{name}")
                     penalties[name], words = float(words[at + 1]), words[:at] + words[at + 2 :]
-            if asking := {"-h", "--help", "--version"}.intersection(words):
-                raise SettingsError(f"{min(asking)} is not supported")
-            flags = parse(words)
+            flags = parse(words, is_typed=False)
         except ValueError as error:
             raise self.error(f"among its options, {str(error).splitlines()[0]}") from None
         if "data" in flags:

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from streamlearn import __version__
@@ -162,7 +163,14 @@ class _Parser(argparse.ArgumentParser):
         raise SettingsError(f"{message}\nSee `streamlearn vw --help`.")
 
 
-def parse(argv: Sequence[str]) -> Flags:
+def parse(argv: Sequence[str], is_typed: bool = True) -> Flags:
+    """Words that come from a model, and not from the user, name no file and ask for no help."""
+    given = vars(_parser(is_typed).parse_args(list(_spelled_out(argv, is_typed))))
+    return _with_full_names_apart({name: _value(name, found) for name, found in given.items()})
+
+
+@cache
+def _parser(helps: bool) -> _Parser:
     parser = _Parser(
         "streamlearn vw",
         usage="%(prog)s [FILE ...] [flags]",
@@ -171,14 +179,15 @@ def parse(argv: Sequence[str]) -> Flags:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
+        add_help=helps,
     )
-    parser.add_argument("--version", action="version", version=f"streamlearn {__version__}")
+    if helps:
+        parser.add_argument("--version", action="version", version=f"streamlearn {__version__}")
     for title, flags in (PER_RUN | KEPT).items():
         section = parser.add_argument_group(title)
         for flag in flags:
             section.add_argument(*flag.spellings.split(), help=flag.help, **_conversion(flag))
-    given = vars(parser.parse_args(list(_spelled_out(argv))))
-    return _with_full_names_apart({name: _value(name, found) for name, found in given.items()})
+    return parser
 
 
 def _value(name: str, found: Any) -> Any:
@@ -208,11 +217,11 @@ def _conversion(flag: Flag) -> dict[str, Any]:
     return {"dest": flag.name, "type": flag.kind, "metavar": metavar, "action": "append"}
 
 
-def _spelled_out(argv: Sequence[str]) -> Iterator[str]:
+def _spelled_out(argv: Sequence[str], is_typed: bool) -> Iterator[str]:
     """Every value as --name=value: as in VW, one may start with a dash, and a bare one is data."""
     words, flag = iter(argv), None
     for word in words:
-        if flag and _is_further_value(flag, word):
+        if flag and _is_further_value(flag, word) and not (is_typed and os.path.exists(word)):
             yield f"--{flag.name}={word}"
             continue
         flag = _BY_SPELLING.get(word)
@@ -230,8 +239,8 @@ def _spelled_out(argv: Sequence[str]) -> Iterator[str]:
 
 
 def _is_further_value(flag: Flag, word: str) -> bool:
-    """As in `-q ab cd`. A word that is or looks like a path stays one, so a typo is reported."""
-    is_path = os.path.exists(word) or "." in word or "/" in word
+    """As in `-q ab cd`. A word that looks like a path stays one, so a typo is reported."""
+    is_path = "." in word or "/" in word
     return flag.repeats and flag.name in KEPT_NAMES and not (is_path or word.startswith("-"))
 
 

@@ -7,7 +7,8 @@ from typing import Any, BinaryIO, NamedTuple
 from streamlearn.errors import SettingsError
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
-from streamlearn.saved import check_records, refusing
+from streamlearn.models.shapes import check_contents
+from streamlearn.saved import refusing
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.kept import check_kept
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
@@ -78,12 +79,12 @@ class Model:
         with refusing(file.error):
             if (state := file.meta["state"]) is None:
                 raise file.error("it has learnt nothing")
+            check_contents(file)
             check_kept(state["flags"])
             if not state["resumable"]:
                 return cls._from_weights(file, given, scoring_only)
-            check_records(counters := Counters(**state["counters"]))
             engine = Engine.restored(state["engine"], file, scoring_only)
-            model = cls(engine, state["flags"], counters)
+            model = cls(engine, state["flags"], Counters(**state["counters"]))
             model.apply(given, file.name)
             model.start_run()
             return model

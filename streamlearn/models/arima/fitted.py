@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -124,11 +125,17 @@ class Fitted:
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: dict[str, Floats]) -> Self:
         order = Order(*state["order"])
+        online = Filter(order, state["origin"], state["unit"], arrays["filter"])
+        totals = SimpleNamespace(**online.totals)
+        is_counted = 0 <= totals.n_scored <= totals.n_seen < 2**53  # the time indexes memory
+        is_summed = totals.squares >= 0 and (totals.weight > 0 or not totals.n_scored)
+        if not (is_counted and is_summed):
+            raise ValueError("the filter's totals are impossible")
         return cls(
             order,
-            Filter(order, state["origin"], state["unit"], arrays["filter"]),
-            arrays["x_origin"],
-            arrays["x_unit"],
+            online,
+            arrays["x_origin"].reshape(order.n_regressors),
+            arrays["x_unit"].reshape(order.n_regressors),
             arrays["x_recent"].reshape(order.n_lost, order.n_regressors),
             state["n_exact"],
             state["log_likelihood"],

@@ -3,12 +3,11 @@
 All that happens depends on how many values have come, and never on how they were batched.
 """
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.models.arima.order import Floats, Request
@@ -134,18 +133,19 @@ class Learner:
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: dict[str, Floats]) -> Self:
-        request = Request(**state["request"])
-        request = request._replace(
-            plain=_as_tuple(request.plain), seasonal=_as_tuple(request.seasonal)
-        )
+        plain, seasonal, season, trend = Request(**state["request"])
+        try:
+            request = Request.checked(plain, seasonal and [*seasonal, season], season, trend)
+        except SettingsError as error:  # the fault is the file's, not the user's
+            raise ValueError(str(error)) from None
         learner = cls(request, state["capacity"], state["memory"], state["names"])
         learner.n_dropped = state["n_dropped"]
         learner._rows = arrays["buffer"].reshape(-1, 1 + len(learner.names))
         if state["fitted"]:
             learner.settled = Fitted.restored(state["fitted"], arrays)
             learner.settled.filter.memory = learner.memory
+            if learner.settled.order.n_regressors != len(learner.names):
+                raise ValueError("the regressors do not match their names")
+        elif len(learner._rows) > learner.capacity:
+            raise ValueError("the buffer is over its capacity")
         return learner
-
-
-def _as_tuple(orders: Sequence[int] | None) -> Sequence[int] | None:
-    return orders and tuple(orders)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Tally
+from streamlearn.data.schema import Schema
 from streamlearn.models.file import ModelFile
+from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream
 
@@ -48,7 +50,11 @@ def restored(state: dict[str, Any], file: ModelFile) -> Stream:
 
         rows = csr_array(tuple(array(f"sample.{name}") for name in _CSR), shape=(n, d))
         rows.check_format()
-    if rows.shape != (n, d) or not ((labels >= 0) & (labels < k)).all():
+    layout = Layout(**state["layout"])
+    is_readable = not layout.schema or Schema.from_json(layout.schema).names()
+    if (layout.width, layout.sparse) != (d, "sample.rows" not in file) or not is_readable:
+        raise file.error("its columns do not match its centres")
+    if not k * d or rows.shape != (n, d) or not ((labels >= 0) & (labels < k)).all():
         raise file.error("its sample does not match its centres")
 
     stream = Stream(k, rows, 0, 0, state["tally"]["growth"], standardize=False)
