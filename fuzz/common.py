@@ -17,7 +17,7 @@ LINES = ["1 2 'tag|a x:2 y |b z", "2 |a y:-1 w w |b 7", "1 |b z:.5 |c v"]
 def refusals_allowed():
     """A sound model may ask for a table as large as the memory, so the machine seems small."""
     try:
-        with mock.patch.object(sgd, "machine_bytes", lambda: 16 << 20):
+        with mock.patch.object(sgd, "machine_bytes", lambda: 16 << 20):  # noqa: PT008  a mock is slow
             yield
     except StreamlearnError:
         pass

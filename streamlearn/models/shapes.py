@@ -45,7 +45,7 @@ _SCHEMA = {
     "fields": [dict.fromkeys(["name", "kind", "note", "unit", "date_order"], str)],
     **dict.fromkeys(["label", "weight"], str | None),
 }
-_ENGINE = {
+_ENGINE: dict[str, dict[Any, Any]] = {
     "settings": {
         **dict.fromkeys(["bits", "outputs", "first_class"], COUNT),
         **dict.fromkeys(["terms", "factors"], ([lambda term: term.encode("latin-1")],)),
@@ -62,7 +62,7 @@ _LINEAR = {
     "engine": _ENGINE,
     "classes": {"names": _NAMES, "counts": [_SIZE]},
     "quantity": {"centre": _NUMBER, "scale": _SIZE},
-    "label_moments": ([_NUMBER], _length(3), lambda moments: moments[2] >= 0),
+    "label_moments": ([_NUMBER], lambda moments: len(moments) in (3, 6) and moments[2] >= 0),
     "rows_learnt": COUNT,
     "curve": {"spans": [([_NUMBER], _length(3))], "repeats_after": (None, COUNT)},
 }
