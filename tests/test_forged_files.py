@@ -12,6 +12,7 @@ from xxhash import xxh3_64_digest
 import streamlearn as sl
 from fuzz import cache, vw_model
 from fuzz.model import ROWS, SAVED
+from streamlearn.data.cache import _PREFIX_BYTES, MAGIC
 from streamlearn.errors import DataError, ModelFileError
 from tests.command import run
 
@@ -116,3 +117,11 @@ def test_a_cache_whose_trailer_does_not_fit_is_refused(old, new):
     cache.FILE.write_bytes(cache.repaired(next(cache.seeds())[1:].replace(old, new)))
     with pytest.raises(DataError, match="this cache is damaged"):
         cache.run(cache.RUNS[0])
+
+
+def test_a_cached_label_that_has_no_name_is_shown_as_a_number():
+    choice, *data = next(seed for seed in cache.seeds() if "named_labels" in cache.RUNS[seed[0]])
+    struct.pack_into("f", data := bytearray(data), len(MAGIC) + _PREFIX_BYTES, 5)
+    cache.FILE.write_bytes(cache.repaired(data))
+    cache.run(cache.RUNS[choice])
+    assert len(cache.OUTPUT.read_text().splitlines()) == 6

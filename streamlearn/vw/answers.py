@@ -136,7 +136,7 @@ class Predictor:
             name = names[int(predicted)]
             if self.gives_probabilities:
                 name += f"({answers.each_class[row * len(names) + int(predicted)]:.0%})"
-            is_named = "named_labels" in self._model.flags and not math.isnan(label)
+            is_named = "named_labels" in self._model.flags and 0 <= label < len(names)
             columns = names[int(label)] if is_named else f"{label:.0f}", name
         shown_label = "unknown" if math.isnan(label) else columns[0]
         return shown_label, columns[1], answers.scores.n_features[row]
