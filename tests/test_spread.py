@@ -161,6 +161,19 @@ def test_a_folder_gets_a_part_for_each_shard_and_keeps_no_stale_one(client, file
         assert found["prediction"].tolist() == bayes.predict(rows).tolist()
 
 
+def test_a_frame_is_read_with_the_models_units_and_order_of_dates(client, tmp_path):
+    rows = classes(400).dropna().sort_values("day", key=lambda days: days.dt.day)
+    rows = rows.assign(day=rows["day"].dt.strftime("%d/%m/%Y"), x=rows["x"].map("${:.2f}".format))
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    frame = dd.from_pandas(rows.reset_index(drop=True), npartitions=4)
+    for model in sl.KMeans(2).fit(path), sl.LinearClassifier().fit(path, label="y"):
+        sl.predict(model, path, tmp_path / "one.csv")
+        sl.predict(model, frame, tmp_path / "many.csv", client=client)
+        assert (tmp_path / "many.csv").read_text() == (tmp_path / "one.csv").read_text()
+    expected = sl.evaluate(model, path)["log_loss"]
+    assert sl.evaluate(model, frame, client=client)["log_loss"] == pytest.approx(expected)
+
+
 def test_refusals(client, files, bayes, tmp_path):
     data = files / "mixed.csv"
     (empty := tmp_path / "empty.csv").write_text("x,flag,city,note,day\n")

@@ -81,6 +81,7 @@ class Predicting:
         if not isinstance(source, Source):
             from streamlearn.training.distributed.writing import write_on_workers
 
+            source.read_as(self.model._schema)
             return write_on_workers(source, self.write, output, "predictions")
         refuse_overlap(source.names, [output])
         with replacing(output, live=source.is_stream) as file:

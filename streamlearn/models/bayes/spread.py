@@ -29,6 +29,7 @@ def fit_cluster(model: NaiveBayes, source: ClusterSource, job: Job) -> Summary:
     earlier = _goes_on_from(model)
     roles = Job(job.label, job.weight)
     blank = source.on_sample(_blank, model.get_params(), earlier, roles)
+    source.read_as(blank._schema)
     before, model._learnt = model._learnt, blank._learnt  # for the watcher to describe
     job.watcher.started(blank._schema)
     job.watcher.progressed(Progress("learning", 0, None))

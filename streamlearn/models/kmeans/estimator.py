@@ -9,6 +9,7 @@ import numpy as np
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.data.block import Block
 from streamlearn.data.inputs import is_stream
+from streamlearn.data.schema import Schema
 from streamlearn.data.targets import as_weights
 from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
@@ -371,6 +372,10 @@ class KMeans(Estimator):
         self, X: Any, reading: dict[str, Any], measures: bool = False
     ) -> Iterator[tuple[Labels, Doubles]]:
         return labelled_pieces(*self._current(), X, reading, thread_count(self.threads), measures)
+
+    @property
+    def _schema(self) -> Schema:
+        return Reader(self._fitted()[1]).schema
 
     def _input_names(self) -> list[str]:
         return Reader(self._fitted()[1]).names

@@ -43,6 +43,7 @@ def fit_each(
         source = cluster_source(client, X, ReadOptions(**options), expected, shards)
     with source:
         layout = layout or source.on_sample(_layout, blank.columns, weight, ignore)
+        source.read_as(Reader(layout).schema)
         if progress:
             progress(Progress("clustering", 0, None))
         models, skipped = zip(

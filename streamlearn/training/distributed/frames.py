@@ -36,6 +36,9 @@ class Frames(ClusterSource):
         if not self._tops[-1]:
             raise DataError("X: it holds no rows")
 
+    def read_as(self, schema: Schema) -> None:
+        self._styled = schema
+
     def _each(self) -> Iterator[tuple[Any, int, int]]:
         """The partitions that have rows, each with its first row and its end."""
         each = zip(self._partitions, self._tops, self._tops[1:], strict=False)

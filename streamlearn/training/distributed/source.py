@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from streamlearn.data import shards
 from streamlearn.data.block import Block
 from streamlearn.data.options import ReadOptions
+from streamlearn.data.schema import Schema
 from streamlearn.data.shards import FilePart
 from streamlearn.data.source import Source, sampled_parts
 from streamlearn.errors import BadRowError, SettingsError
@@ -61,6 +62,9 @@ class ClusterSource:
         """`function(source, *args)` on a worker. That source has the name of this one, and the
         sample that one machine would draw. The first call must come before `crew`."""
         return self._on_sample(partial(_with_source, function, args, self.name, self.renamers))
+
+    def read_as(self, schema: Schema) -> None:
+        """Have a frame's cells read with a model's units and orders of dates, before `crew`."""
 
     def _on_sample(self, call: Callable[[Source], Any]) -> Any:
         raise NotImplementedError
