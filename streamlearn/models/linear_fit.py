@@ -235,14 +235,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
 def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary:
     schedule = replace(_schedule(state, params, source, job), solver=solver_for(state, job))
     encoding, target = state.encoding, state.target
-    thinned = None
-    if isinstance(target, Classes):
-        state.class_weight = class_weights(params["class_weight"], target, source)
-        if params["negative_rate"] < 1:
-            counts = source.sample().counts(encoding.schema.label or "")
-            common = class_name(max(counts, key=counts.__getitem__, default=""))
-            target.add([common] * bool(counts), source.name)
-            thinned = (target.names.index(common), params["negative_rate"]) if counts else None
+    thinned = weigh_classes(state, params, source)
     see = state.see if params["names"] else None
     examples = Examples(
         source,
@@ -270,6 +263,20 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
             "and with one class there is nothing to learn"
         )
     return summary
+
+
+def weigh_classes(state: LinearState, params: Params, source: Source) -> tuple[int, float] | None:
+    """Set the classes' weights. Returns the class to thin, if any, and the share of it to learn."""
+    encoding, target = state.encoding, state.target
+    thinned = None
+    if isinstance(target, Classes):
+        state.class_weight = class_weights(params["class_weight"], target, source)
+        if params["negative_rate"] < 1:
+            counts = source.sample().counts(encoding.schema.label or "")
+            common = class_name(max(counts, key=counts.__getitem__, default=""))
+            target.add([common] * bool(counts), source.name)
+            thinned = (target.names.index(common), params["negative_rate"]) if counts else None
+    return thinned
 
 
 def mark_first_pass(state: LinearState, last_row: int) -> None:

@@ -150,7 +150,7 @@ class Run:
             with watcher.changing(len(batch)):
                 predictions = self.learner.learn(batch)
                 watcher.predicted(block, predictions)
-            _record(self.learner, metrics, batch, predictions)
+            record(self.learner, metrics, batch, predictions)
             share = None if examples.source.is_stream else block.progress
             watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
         require_labels(examples)
@@ -288,7 +288,7 @@ class Run:
         metrics = self.learner.new_metrics(detailed=True)
         for _, answers in chosen:
             for batch, predictions in answers:
-                _record(self.learner, metrics, batch, predictions)
+                record(self.learner, metrics, batch, predictions)
         summary = _summary(self.examples, best, metrics, "held-out rows")
         return Tried(summary, lambda: self._refit(spool, best, solver, optimum))
 
@@ -316,7 +316,7 @@ class Run:
         lessons = self.schedule.in_parallel or self._in_order
         try:
             for batch, predictions in lessons(self._batches(spool, seed, held, held_out), watcher):
-                _record(self.learner, metrics, batch, predictions)
+                record(self.learner, metrics, batch, predictions)
                 share = min(metrics.rows / (len(spool) * (1 - held)), 1)
                 watcher.progressed(
                     Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
@@ -341,7 +341,7 @@ class Run:
             totals += self.learner.loss(batch, predictions)
             if self.on_test:
                 self.on_test(batch, predictions)
-            _record(self.learner, metrics, batch, predictions)
+            record(self.learner, metrics, batch, predictions)
         return totals[0] / (totals[1] or 1), metrics
 
     def _batches(
@@ -363,11 +363,11 @@ class Run:
 def tested(learner: Learner, examples: Examples) -> Metrics:
     metrics = learner.new_metrics(detailed=True)
     for _, batch in examples:
-        _record(learner, metrics, batch, learner.predict(batch))
+        record(learner, metrics, batch, learner.predict(batch))
     return metrics
 
 
-def _record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
+def record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
     rows = rows_of(batch)
     labels, weights = rows["label"].astype(float), rows["weight"].astype(float)
     if (unknown := np.isnan(labels)).any() or rows["held_out"].any():

@@ -22,7 +22,7 @@ from streamlearn.models.sgd import Engine
 from streamlearn.training.distributed.source import Skipped
 from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Job
-from streamlearn.training.loop import _record as record
+from streamlearn.training.loop import record
 from streamlearn.training.metrics import Metrics
 
 HELD_FOLD = 1

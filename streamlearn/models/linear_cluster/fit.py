@@ -99,16 +99,7 @@ def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Pl
     if not goes_on:
         model._take(model._new_state(params, source, job))
     state = model._fitted
-    thinned = None
-    if isinstance(target := state.target, Classes):
-        state.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
-        counts = source.sample().counts(model._schema.label) if params["negative_rate"] < 1 else {}
-        if counts:
-            target.add(common := [max(counts, key=counts.__getitem__)], source.name)
-            thinned = (
-                int(target.numbered(np.zeros(1, np.int32), common)[0]),
-                params["negative_rate"],
-            )
+    thinned = linear_fit.weigh_classes(state, params, source)
     if params["optimizer"] == "lbfgs" and linear_fit.is_plain(params) and not goes_on:
         exact.keep_apart(state, source)
     return model, Plan(int(params["seed"]), job.temp_dir, state.class_weight, thinned)
