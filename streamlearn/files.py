@@ -15,6 +15,7 @@ from streamlearn.errors import SettingsError
 
 StrPath = str | os.PathLike[str]
 DRAFT_SUFFIX = ".writing"
+_open_drafts: set[str] = set()
 
 
 class _NamedFile(io.FileIO):
@@ -69,6 +70,7 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
     def publish() -> None:
         os.replace(draft, target)
 
+    _open_drafts.add(draft)
     try:
         with _buffered(raw := _NamedFile(draft, "x+", name)) as file:
             if live:
@@ -82,8 +84,19 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
                 os.fsync(file)
             publish()
     finally:
-        with suppress(OSError):
-            os.unlink(draft)
+        _remove_draft(draft)
+
+
+def _remove_draft(draft: str) -> None:
+    with suppress(OSError):
+        os.unlink(draft)
+    _open_drafts.discard(draft)
+
+
+def remove_open_drafts() -> None:
+    """For a process that is ending: a signal may have cut short the clearing up itself."""
+    for draft in list(_open_drafts):
+        _remove_draft(draft)
 
 
 class _OnlyTestingError(Exception):
@@ -112,7 +125,7 @@ def scratch_file(folder: StrPath | None = None) -> BinaryIO:
 
 def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:
     """Raise if an output is also an input ("-" is standard input) or another output."""
-    taken = {_identity(0 if path == "-" else path): "an input" for path in inputs}
+    taken = {_identity(0 if path == "-" else _local(path)): "an input" for path in inputs}
     for path in outputs:
         identity = _identity(1 if path == "-" else path)
         role = taken.get(identity) if identity else None
@@ -120,6 +133,14 @@ def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> Non
             shown = "standard output" if path == "-" else path
             raise SettingsError(f"{shown} is also {role}; write to another file")
         taken[identity] = "another output"
+
+
+def _local(path: StrPath) -> StrPath:
+    if not str(path).startswith("file://"):
+        return path
+    from urllib.parse import unquote, urlsplit
+
+    return unquote(urlsplit(str(path)).path)
 
 
 def _identity(path: StrPath | int) -> object:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from streamlearn import __version__
 from streamlearn.errors import SettingsError, StreamlearnError
+from streamlearn.files import remove_open_drafts
 
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names from the data may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     status = _run(sys.argv[1:] if argv is None else argv)
+    remove_open_drafts()
     sys.stderr.flush()
     os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed
 
@@ -45,9 +47,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 def _run(argv: Sequence[str]) -> int:
     try:
         try:
-            _dispatch(argv)
-        finally:
-            sys.stdout.flush()
+            _dispatch_and_flush(argv)
+        finally:  # The outcome is settled, and a signal must not interrupt its report.
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda *_: None)
     except SystemExit as exit:
         return int(exit.code or 0)
     except KeyboardInterrupt:
@@ -61,6 +64,13 @@ def _run(argv: Sequence[str]) -> int:
     except MemoryError as error:
         return _fail(str(error) or "out of memory")
     return 0
+
+
+def _dispatch_and_flush(argv: Sequence[str]) -> None:
+    try:
+        _dispatch(argv)
+    finally:
+        sys.stdout.flush()
 
 
 def _dispatch(argv: Sequence[str]) -> None:

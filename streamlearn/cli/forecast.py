@@ -20,6 +20,7 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.data.block import listed, quoted
+from streamlearn.data.locations import locate
 from streamlearn.data.output import Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
@@ -81,7 +82,9 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--follow prints CSV as it goes, so it does not go with --json")
     check_request(1 if args.horizon is None else args.horizon, args.level)
     outputs = [path for path in (args.output, args.plot, args.save) if path]
-    refuse_overlap(args.data, outputs)
+    refuse_overlap(
+        [*args.data, *(file.name for path in args.data for file in locate(path))], outputs
+    )
     if args.resume:
         refuse_overlap([args.resume], [path for path in (args.output, args.plot) if path])
     if args.save == args.output == "-":
