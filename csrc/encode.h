@@ -32,6 +32,7 @@ enum {
     SL_MAX_NGRAMS = 4,
     SL_MAX_FOLDED = 128,    /* bytes; a longer name is taken as it is */
     SL_MAX_COMPOSED = 1024, /* likewise */
+    SL_LONG_TEXT = 1 << 16, /* bytes, from which it pays to count words before making room */
     SL_IDF_SLOTS = 1 << 18,
     SL_FIXED_FEATURES = 6, /* the most that a cell of the earlier kinds gives */
     /* What a feature's hash adds to its field's seed: */
@@ -120,11 +121,15 @@ bool sl_encode_item(const sl_field *field, sl_cell item, uint32_t position, sl_o
 /* Any cell of the later kinds. It needs room for sl_most_features(), all of which it may use. */
 bool sl_encode_many(const sl_field *field, sl_cell cell, const sl_style *style, sl_out *out);
 void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_out *out);
+size_t sl_most_words(const char *text, size_t length);
 
 SL_INLINE size_t sl_most_features(const sl_field *field, sl_cell cell) {
     const size_t length = cell.kind == SL_TEXT ? cell.length : SL_NAME_BYTES;
-    /* Words also need a table that counts them, of up to four slots for each. */
-    return field->kind == SL_WORDS ? 5 * field->ngrams * (length + 1) : length;
+    if (field->kind != SL_WORDS) return length;
+    const size_t words = length > SL_LONG_TEXT ? sl_most_words(cell.text, length) : length + 1;
+    /* Words also need a table that counts them, of up to four slots for each, and room for a
+     * composed copy of the text. */
+    return 5 * field->ngrams * words + length / sizeof(float);
 }
 
 /* Appends a cell's features to `batch`, which has room for SL_FIXED_FEATURES. After a cell of

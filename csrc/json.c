@@ -157,7 +157,7 @@ bool sl_split_json(char *text, size_t size, const char *key_text, const sl_span 
     for (char *start = text, *newline; start < text + size; start = newline + 1, line++) {
         newline = memchr(start, '\n', text + size - start);
         p.at = start + (memcmp(start, "\xef\xbb\xbf", 3) ? 0 : 3); /* files may have been joined */
-        if (next_mark(&p) == '\n') continue;
+        if (sl_grid_hole(grid, start, 0, line) || next_mark(&p) == '\n') continue;
         p.row = memset(grid->spans + grid->n_rows * p.width, 0, p.width * sizeof *p.row);
         p.last = p.width;
         if (*p.at != '{' || !read_object(&p, 0, 0) || next_mark(&p) != '\n') {

@@ -6,6 +6,10 @@ void sl_split_vw(const char *text, size_t size, char *features, sl_grid *grid) {
     uint32_t line = 0;
     for (const char *at = text; at < end; at = newline + 1, line++) {
         newline = memchr(at, '\n', end - at);
+        if (sl_grid_hole(grid, at, 0, line)) {
+            memset(features + (at - text), ' ', newline - at);
+            continue;
+        }
         const char *bar = memchr(at, '|', newline - at), *stop = bar ? bar : newline;
         sl_span *cells = memset(grid->spans + 3 * grid->n_rows, 0, 3 * sizeof *cells);
         memset(features + (at - text), ' ', stop - at);
@@ -32,6 +36,7 @@ void sl_split_libsvm(const char *text, size_t size, sl_grid *grid) {
     uint32_t line = 0;
     for (const char *at = text; at < end; at = newline + 1, line++) {
         newline = memchr(at, '\n', end - at);
+        if (sl_grid_hole(grid, at, 0, line)) continue;
         const char *comment = memchr(at, '#', newline - at), *stop = comment ? comment : newline;
         while (at < stop && (uint8_t)*at <= ' ') at++;
         if (at == stop) continue;

@@ -9,7 +9,7 @@
 
 enum { SL_SPLIT_PADDING = 64 };
 
-typedef enum { SL_WRONG_WIDTH = 1, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW } sl_fault;
+typedef enum { SL_WRONG_WIDTH = 1, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW, SL_HOLE } sl_fault;
 
 typedef struct {
     size_t width;
@@ -54,6 +54,14 @@ void sl_split_vw(const char *text, size_t size, char *features, sl_grid *grid);
 
 static inline void sl_grid_fault(sl_grid *grid, sl_fault fault, uint32_t line, size_t width) {
     if (!grid->n_faults++) grid->fault = fault, grid->fault_line = line, grid->fault_width = width;
+}
+
+/* Records a fault if the line starts with NULs, which a crash leaves where rows were. Those that
+ * end at `separator` only pad an empty cell. */
+static inline bool sl_grid_hole(sl_grid *grid, const char *at, char separator, uint32_t line) {
+    if (*at) return false;
+    while (!*at) at++;
+    return *at != separator && (sl_grid_fault(grid, SL_HOLE, line, 0), true);
 }
 
 #endif

@@ -100,6 +100,14 @@ SL_INLINE uint32_t ascii_letter(uint32_t code) {
     return (code | ' ') - 'a' < 26 || code - '0' < 10 ? code | ' ' : 0;
 }
 
+/* Any byte but an ASCII letter or digit may end a word, and a symbol is one more. */
+size_t sl_most_words(const char *text, size_t length) {
+    size_t count = 0;
+    for (const uint8_t *at = (const uint8_t *)text, *end = at + length; at < end; at++)
+        count += !ascii_letter(*at) + (*at == '$' || *at >= 0x80);
+    return 1 + (count < length ? count : length);
+}
+
 SL_INLINE uint32_t extended(uint32_t hash, uint32_t code) { return (hash ^ code) * SL_CROSS_PRIME; }
 
 SL_INLINE uint32_t finished(uint32_t hash) { return SL_MURMUR_FINISH(hash, 0); }

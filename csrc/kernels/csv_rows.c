@@ -92,6 +92,7 @@ SL_KERNEL(void, sl_split_csv,
                     width = grid->width;
             }
         }
+        if (sl_grid_hole(grid, text + start, dialect.separator, line)) continue;
         if (all_blank(text, start, next, dialect.separator)) continue;
         if (width != grid->width)
             sl_grid_fault(grid, SL_WRONG_WIDTH, line, width);

@@ -19,8 +19,10 @@ def count_lines(text: _Text) -> int: ...
 def cut_records(text: _Text, separator: str, quotes: bool) -> int:
     """The size of the whole records at the start of `text`."""
 
-def records(text: _Text, separator: str, quotes: bool, limit: int) -> list[tuple[int, list[str]]]:
-    """The offset and the cells of the first records, whatever their widths."""
+def records(
+    text: _Text, separator: str, quotes: bool, limit: int, most_cells: int
+) -> list[tuple[int, list[str]]]:
+    """The offset and the first cells of the first records, whatever their widths."""
 
 def split_csv(text: _Text, separator: str, quotes: bool, width: int, header: bytes) -> Grid: ...
 def split_json(text: _Text, key_text: bytes, keys: NDArray[np.uint32]) -> Grid: ...

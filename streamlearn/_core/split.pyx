@@ -11,7 +11,7 @@ import numpy as np
 cdef extern from "split.h" nogil:
     enum: SL_SPLIT_PADDING
     ctypedef enum sl_fault:
-        SL_WRONG_WIDTH, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW
+        SL_WRONG_WIDTH, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW, SL_HOLE
     ctypedef struct sl_grid:
         size_t width, n_rows, n_faults, new_keys_size, new_keys_room
         sl_span *spans
@@ -56,22 +56,23 @@ cdef bytearray padded(text):
     return bytearray().join([text, b"\n" * (1 + SL_SPLIT_PADDING)])
 
 
-def records(text, str separator, bint quotes, Py_ssize_t limit):
+def records(text, str separator, bint quotes, Py_ssize_t limit, size_t most_cells):
     cdef sl_dialect dialect = sl_dialect(ord(separator), quotes)
     cdef bytearray copy = padded(text)
     cdef size_t size = len(text), at = 0, length, width, cell
-    cdef uint32_t[:, ::1] spans = np.empty((copy.count(dialect.separator) + 1, 2), np.uint32)
+    cdef size_t room = min(<size_t>copy.count(dialect.separator) + 1, most_cells)
+    cdef uint32_t[:, ::1] spans = np.empty((room, 2), np.uint32)
     cdef char *start = copy
     found = []
     while at < size and len(found) < limit:
         width = sl_csv_record(
-            start + at, size + 1 - at, dialect, <sl_span *>&spans[0, 0], spans.shape[0], &length
+            start + at, size + 1 - at, dialect, <sl_span *>&spans[0, 0], room, &length
         )
         if not length:
             break
         cells = [
             start[at + spans[cell, 0] : at + spans[cell, 1]].decode("utf-8", "replace").strip()
-            for cell in range(width)
+            for cell in range(min(width, room))
         ]
         found.append((at, cells))
         at += length
@@ -107,6 +108,8 @@ cdef class Grid:
             return self.c.fault_line, f"expected {self.c.width} cells, found {self.c.fault_width}"
         if self.c.fault == SL_OPEN_QUOTE:
             return self.c.fault_line, "a quote opens here and never closes"
+        if self.c.fault == SL_HOLE:
+            return self.c.fault_line, "found NUL bytes, as a crash leaves where rows were lost"
         if self.c.fault == SL_NOT_VW:
             return self.c.fault_line, "expected at most a label, a weight and a tag, and then a bar"
         return self.c.fault_line, "expected one JSON object on the line"

@@ -95,7 +95,8 @@ class Sample:
         self.fields: dict[tuple[str, str | None], Field] = {}  # inferred, by name and given kind
         self.header = blocks[0].header
         headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
-        self.names = list(dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen))
+        self._spellings = dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen)
+        self.names = list(self._spellings)
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
@@ -107,7 +108,8 @@ class Sample:
 
     def resolve(self, name: str) -> str:
         """A user's name for a column, as the file spells it."""
-        return name if name in self.names else self.header.names[self.blocks[0].index(name)]
+        is_spelt_so = name in self._spellings or name in self.names  # which is slower, and may grow
+        return name if is_spelt_so else self.header.names[self.blocks[0].index(name)]
 
     def _holders(self, name: str) -> list[tuple[Block, int]]:
         found = [(block, block.header.find(name)) for block in self.blocks]

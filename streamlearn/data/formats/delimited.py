@@ -39,7 +39,8 @@ class Delimited(TextPart):
             start = text.start(HEAD_BYTES, lines=self.skipped_lines + 2)
         start = start.split(b"\n", self.skipped_lines)[-1]
         self.separator = options.separator or _separator(start) or usual_separator
-        rows = [(at, cells) for at, cells in self._records(start, _LOOKED_AT) if any(cells)]
+        found = records(start, self.separator, options.quotes, _LOOKED_AT, MAX_COLUMNS + 1)
+        rows = [(at, cells) for at, cells in found if any(cells) or len(cells) > MAX_COLUMNS]
         if not rows:
             raise DataError(f"{self.name}: it holds no rows")
         names = {folded(name) for name in expected if not name.isdecimal()}
@@ -69,9 +70,6 @@ class Delimited(TextPart):
                     f"If the lines above that are not data, pass --skip-lines {above}"
                 )
         self.skipped_lines += start.count(b"\n", 0, at)
-
-    def _records(self, text: bytes, limit: int) -> list[tuple[int, list[str]]]:
-        return records(text, self.separator, self._options.quotes, limit)
 
     def _cut(self, text: bytes) -> int:
         return cut_records(text, self.separator, self._options.quotes)
@@ -128,9 +126,13 @@ def _separator(start: bytes) -> str | None:
     text = start.decode(errors="replace")
     if declared := re.match(r'"?sep=(.)"?\r?\n', text):  # for Excel
         return declared[1]
-    lines = [line for line in _QUOTED.sub("q", text).splitlines() if line.strip()][:_LOOKED_AT]
+    unquoted = _QUOTED.sub("q", text) if '"' in text else text
+    lines = [line for line in unquoted.splitlines() if line.strip()][:_LOOKED_AT]
     # The sniffer counts every character of every line, so give it only those that matter.
-    marks = [re.sub(r"[^\t;|,]+", "", line) + "x" * (i + 1) for i, line in enumerate(lines)]
+    marks = [
+        "".join(mark * min(line.count(mark), MAX_COLUMNS) for mark in _SEPARATORS) + "x" * (i + 1)
+        for i, line in enumerate(lines)
+    ]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     for below_titles in (0, len(marks) // 2):
@@ -149,7 +151,8 @@ def _top(rows: list[list[str]], names: set[str]) -> int:
     if max(matches) and len(rows[matches.index(max(matches))]) >= len(rows[-1]) - 1:
         return matches.index(max(matches))
     [(width, _)] = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)
-    width = min(width, max(i + 1 for cells in rows for i, cell in enumerate(cells) if cell))
+    ends = (i + 1 for cells in rows for i, cell in enumerate(cells) if cell)
+    width = min(width, max(ends, default=width))
     filled = [sum(map(bool, cells)) for cells in rows]
     for index, cells in enumerate(rows[:-1]):
         is_note = len(cells) < width or (filled[index] <= 2 and 2 * filled[index] < max(filled))
@@ -159,6 +162,6 @@ def _top(rows: list[list[str]], names: set[str]) -> int:
             and not any(map(_NUMERIC.fullmatch, rows[index + 1]))
             and any(map(_NUMERIC.fullmatch, rows[-1]))
         )
-        if not is_note or _NUMERIC.fullmatch(next(filter(None, cells))):
+        if not is_note or _NUMERIC.fullmatch(next(filter(None, cells), "")):
             return index
     return 0

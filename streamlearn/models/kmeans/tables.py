@@ -87,7 +87,7 @@ class Reader:
         self._encodings = {
             f.name: Encoding(self.schema, [Coding(f.name, f.kind, 0)] * (f.kind != "hashed"))
             for f in self.schema.fields
-            if f.name in self.names and f.kind != "numeric"
+            if f.kind != "numeric" and f.kind in (*DENSE_KINDS, *SPARSE_KINDS)
         }
 
     def read(
