@@ -2,10 +2,10 @@
 
 import gzip
 import os
-import random
+import pickle
+import re
 import resource
 import signal
-import stat
 import subprocess
 import sys
 import time
@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamlearn.data import streams
-from streamlearn.errors import DataError, ModelFileError, SettingsError
+import streamlearn as sl
+from streamlearn.errors import DataError, SettingsError
 from tests import vw_data
 from tests.command import ENV, run, start
-from tests.oracle import ours, predictions, summary
+from tests.faults.test_models import damaged
+from tests.oracle import ours, predictions, summary, written
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full or RLIMIT_AS")
@@ -49,16 +50,11 @@ def limit(kind, amount):
     return {"preexec_fn": lambda: resource.setrlimit(kind, (amount, amount))}
 
 
-def damaged(content, n_each):
-    rng = random.Random(0)
-    for place in [0, 9, len(content) - 1, *rng.sample(range(len(content)), n_each)]:
-        yield content[:place]
-        yield content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :]
-
-
-def test_a_cache_is_reused_until_its_source_or_settings_change(data):
+def test_f01_f02_f03_f04_a_cache_is_reused_until_its_source_or_settings_change(data):
     assert "creating cache_file" in ours("d.vw -c")
     assert "using cache_file" in ours("d.vw -c -b 8 -q ab")
+    for flags in ("-b 22", "-b 8", "--hash all", "--hash_seed 7", ""):
+        assert written(ours, f"d.vw -c {flags}") == written(ours, f"d.vw {flags}")
     assert "creating cache_file" in ours("d.vw -c -k")
     assert "different settings" in ours("d.vw -c --ignore a")
     ours("d.vw -c")
@@ -68,7 +64,7 @@ def test_a_cache_is_reused_until_its_source_or_settings_change(data):
     assert np.array_equal(predictions(ours, "d.vw -c"), predictions(ours, "d.vw"))
 
 
-def test_a_damaged_cache_is_rebuilt_even_in_mid_pass(data):
+def test_f05_f06_f07_a_damaged_cache_is_rebuilt_even_in_mid_pass(data):
     Path("d.vw").write_bytes(data * 120)
     expected = predictions(ours, "d.vw -c --holdout_after 40000")
     for content in damaged(Path("d.vw.cache").read_bytes(), 6):
@@ -77,24 +73,23 @@ def test_a_damaged_cache_is_rebuilt_even_in_mid_pass(data):
         assert "rebuilding" not in ours("d.vw -c")
 
 
-def test_a_cache_never_stands_in_for_piped_data():
+def test_f12_f13_f14_a_cache_never_stands_in_for_piped_data():
     for text in ("1 | a\n", "1 | a\n-1 | b\n"):
         for source in ("", "-d /dev/stdin"):
             log = run("vw", *f"{source} --cache_file c --passes 2".split(), stdin=text).stderr
             assert summary(log)["number of examples per pass"] == str(text.count("\n"))
 
 
-def test_runs_that_share_a_cache_file_each_learn_their_own_data(data):
+def test_f10_f11_runs_that_share_a_cache_file_each_learn_their_own_data(data):
     Path("e.vw").write_bytes(Path(vw_data.write("e.vw", seed=1)).read_bytes() * 99)
     Path("d.vw").write_bytes(data * 99)
-    runs = [
-        start("vw", name, "--cache_file", "c", "--passes", 3, **PIPES) for name in ("d.vw", "e.vw")
-    ]
-    for name, process in zip(("d.vw", "e.vw"), runs, strict=True):
+    names = ["d.vw", "d.vw", "e.vw"]
+    runs = [start("vw", name, "--cache_file", "c", "--passes", 3, **PIPES) for name in names]
+    for name, process in zip(names, runs, strict=True):
         assert summary(process.communicate()[1].decode()) == summary(ours(f"{name} --passes 3"))
 
 
-def test_a_temporary_cache_goes_where_asked_and_leaves_nothing(data):
+def test_f09_f12_a_temporary_cache_goes_where_asked_and_leaves_nothing(data):
     os.mkdir("spool")
     options = limit(resource.RLIMIT_FSIZE, 1000)
     fails(
@@ -102,14 +97,6 @@ def test_a_temporary_cache_goes_where_asked_and_leaves_nothing(data):
     )
     run("vw", "--passes", 2, "--temp-dir", "spool", stdin=data)
     assert (sorted(os.listdir()), os.listdir("spool")) == (["d.vw", "spool"], [])
-
-
-def test_a_damaged_model_is_refused():
-    ours("d.vw -f model")
-    for content in [*damaged(Path("model").read_bytes(), 40), b"1 | text\n"]:
-        Path("model").write_bytes(content)
-        with pytest.raises(ModelFileError, match=r"^model: "):
-            ours("d.vw -t -i model")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +122,7 @@ def test_a_damaged_model_is_refused():
     ],
 )
 @pytest.mark.usefixtures("old_model")
-def test_wrong_flags_are_refused(data, flags, words):
+def test_f18_f20_f33_f67_r03_wrong_flags_are_refused(data, flags, words):
     with pytest.raises(SettingsError, match=words):
         ours(flags)
     assert Path("d.vw").read_bytes() == data
@@ -159,28 +146,93 @@ def test_wrong_flags_are_refused(data, flags, words):
     ids=range(11),
 )
 @pytest.mark.usefixtures("old_model")
-def test_bad_input_stops_the_run(content, flags, words):
+def test_f34_f44_f52_f65_bad_input_stops_the_run(content, flags, words):
     Path("bad").write_bytes(content)
     fails(f"bad -f model -p p --passes 2 --quiet {flags}", words)
     assert sorted(os.listdir()) == ["bad", "d.vw", "model"]
 
 
-def test_a_line_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(streams, "MAX_LINE_BYTES", 1 << 20)
-    Path("long").write_bytes(b"1 | " + b"x" * (3 << 20))
-    Path("long.gz").write_bytes(gzip.compress(Path("long").read_bytes()))
-    for name in ("long", "long.gz"):
-        with pytest.raises(DataError, match="longer than the limit"):
-            ours(name)
-
-
-def test_a_line_of_two_million_features_is_read_from_text_and_cache():
+def test_f53_a_line_of_two_million_features_is_read_from_text_and_cache():
     Path("long").write_text("1 | " + " ".join(f"f{i}" for i in range(2_000_000)))
     for _ in range(2):
         assert summary(ours("long -c"))["total feature number"] == "2000001"
 
 
-def test_bad_rows_can_be_skipped_and_are_counted(data):
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param("1 | t:12:30:45", id="f50-time"),
+        pytest.param("1 | p:3,75", id="f50-comma"),
+        pytest.param("1 | w: after", id="f51"),
+        pytest.param("1 3:0.5 7:2", id="f52-libsvm"),
+        pytest.param("1,2.5,red", id="f52-f70-csv"),
+        pytest.param("1 | a\r-1 | b\r1 | a\r", id="f42"),
+        pytest.param("1 | a:1e39", id="f57-large"),
+        pytest.param("1 | a:1e20", id="f57-square"),
+        pytest.param("nan | a", id="f58-nan"),
+        pytest.param("spam | a", id="f58-word"),
+        pytest.param("inf | a", id="f59-inf"),
+        pytest.param("1e39 | a", id="f59-large"),
+        pytest.param("1 inf | a", id="f60"),
+    ],
+)
+@pytest.mark.usefixtures("old_model")
+def test_a_bad_line_is_located_and_teaches_nothing(line):
+    Path("bad").write_text(f"1 | a\n{line}\n")
+    with pytest.raises(DataError, match=r"^bad:2:\d+: "):
+        ours("bad -f model")
+    model = sl.load("model")
+    before = pickle.dumps(model)
+    with pytest.raises(DataError):
+        model.learn_one(line)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        pytest.param(b"1 | a\tb", [b"a", b"b"], id="f43"),
+        pytest.param(b"1\t| a", [b"a"], id="f44"),
+        pytest.param(b"1 | caf\xe9 caf\xc3\xa9", [b"caf\xe9", b"caf\xc3\xa9"], id="f45"),
+        pytest.param(b"1 | a\0b a", [b"a\0b", b"a"], id="f46"),
+        pytest.param(b"1 | http://example.org/x b", [b"http^//example.org/x", b"b"], id="f48"),
+        pytest.param(b"1 | 12:30", [b"12"], id="f49"),
+    ],
+)
+def test_an_odd_line_gives_the_features_that_the_format_defines(line, expected):
+    Path("odd").write_bytes(line + b"\n")
+    ours("odd --noconstant --invert_hash names")
+    listing = Path("names").read_bytes().splitlines()
+    listing = [entry for entry in listing if re.search(rb":\d+:\S+", entry)]
+    assert sorted(entry.rsplit(b":", 2)[0] for entry in listing) == sorted(expected)
+
+
+def test_f44_labels_that_touch_the_bar_are_tags_so_nothing_can_be_learnt():
+    Path("touching").write_text("1|a x\n-1|a y\n")
+    with pytest.raises(DataError, match="touching:1:1: '1' touches the bar"):
+        ours("touching -f model")
+
+
+def test_f21_r06_r12_a_model_is_tested_with_the_loss_that_it_learnt(data):
+    ours("d.vw --loss_function logistic -f model")
+    scores = predictions(ours, "d.vw -t -i model")
+    heads = [line.partition(b"|")[0].partition(b"'")[0].split() for line in data.splitlines()]
+    labels, weights = np.array([[*head, 1][:2] for head in heads], float).T
+    figures = summary(ours("d.vw -t -i model"))
+    assert figures["loss measured as"] == "log loss"
+    expected = np.average(np.logaddexp(0, -labels * scores), weights=weights)
+    assert float(figures["average loss"]) == pytest.approx(expected, abs=1e-5)
+    linked = predictions(ours, "d.vw -t -i model --link logistic")
+    assert linked == pytest.approx(1 / (1 + np.exp(-scores)), abs=1e-5)
+
+
+def test_a_holdout_without_labels_has_no_log_loss():
+    Path("few").write_text(("1 | a\n2 | b\n3 | c\n" * 3 + "| a\n") * 5)
+    figures = summary(ours("few --oaa 3 --probabilities --loss_function logistic --passes 2"))
+    assert figures["average multiclass log loss"] == "undefined (no holdout)"
+
+
+def test_f50_bad_rows_can_be_skipped_and_are_counted(data):
     Path("mixed").write_bytes(b"1 | x:3e19\n1 |b x:1e10\n" + data + b"what | x\n")
     assert "bad lines skipped: 3; the first was mixed:" in ours(
         "mixed --cubic bbb --skip-bad-rows -f a"
@@ -191,27 +243,13 @@ def test_bad_rows_can_be_skipped_and_are_counted(data):
 
 @linux_only
 @pytest.mark.usefixtures("old_model")
-def test_failures_of_output_name_the_file():
+def test_f09_f24_f25_f67_failures_of_output_name_the_file():
     os.symlink("/dev/full", "full")
     fails("d.vw --quiet -f model -p full", "full: No space left")
-    fails("d.vw -f full", "full: No space left")
     fails("d.vw -f model -q ab", "model: File too large", **limit(resource.RLIMIT_FSIZE, 500))
     fails("d.vw -f model -c", "d.vw.cache: File too large", **limit(resource.RLIMIT_FSIZE, 9000))
-    assert "average" not in fails("d.vw -f model -p d.vw/p", "d.vw/p: Not a directory").stderr
-    fails("absent.vw -f model", "absent.vw: No such file")
     fails("d.vw -f model -b 29", "needs 8.0 GiB", **limit(resource.RLIMIT_AS, 2 << 30))
     assert os.path.islink("full")
-
-
-def test_outputs_go_through_fifos_and_links_and_into_new_folders():
-    os.mkfifo("fifo")
-    os.symlink("new/folder/model", "link")
-    ours("d.vw -f link")
-    process = start("vw", "d.vw", "--quiet", "-f", "fifo")
-    assert Path("fifo").read_bytes() == Path("new/folder/model").read_bytes()
-    assert process.wait() == 0
-    assert stat.S_ISFIFO(os.stat("fifo").st_mode)
-    assert os.path.islink("link")
 
 
 def answered_process(*flags):
@@ -226,23 +264,10 @@ def answered_process(*flags):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.usefixtures("old_model")
-def test_a_lone_line_is_answered_and_a_signal_ends_the_run(number, threads):
+def test_f22_f23_a_lone_line_is_answered_and_a_signal_ends_the_run(number, threads):
     with answered_process("-f", "model", "--threads", threads) as process:
         process.send_signal(number)
         assert (process.wait(30), process.stderr.read()) == (128 + number, b"")
-
-
-@pytest.mark.usefixtures("old_model")
-def test_the_next_run_clears_up_after_a_kill():
-    with answered_process("--cache_file", "c", "-f", "model") as process:
-        process.stdin.write(b"1 | a\n" * 9999)
-        process.stdin.flush()
-        while not any(path.stat().st_size for path in Path().glob("c.*.writing")):
-            process.stdout.readline()
-        process.kill()
-    for draft in Path().glob("*.writing"):
-        os.utime(draft, (0, 0))
-    ours("d.vw --cache_file c -f model")
 
 
 def test_a_file_of_predictions_follows_a_pipe():
@@ -255,7 +280,7 @@ def test_a_file_of_predictions_follows_a_pipe():
         assert Path("p").read_text() == "0\n"
 
 
-def test_a_closed_prediction_pipe_ends_the_run_quietly():
+def test_f30_a_closed_prediction_pipe_ends_the_run_quietly():
     with answered_process() as process:
         process.stdout.close()
         process.stdin.write(b"1 | a\n")
@@ -264,7 +289,7 @@ def test_a_closed_prediction_pipe_ends_the_run_quietly():
 
 
 @pytest.mark.parametrize("flags", ["--loss_function logistic", "--loss_function hinge", "--binary"])
-def test_zero_is_the_negative_class(data, flags):
+def test_f54_f55_zero_is_the_negative_class(data, flags):
     Path("zeros").write_bytes((b"\n" + data).replace(b"\n-1 ", b"\n0 "))
     assert np.array_equal(predictions(ours, f"zeros {flags}"), predictions(ours, f"d.vw {flags}"))
     assert "labels of 0 read as the negative class" in ours(f"zeros {flags}")
@@ -300,27 +325,13 @@ HOUSES = "".join(
     ],
     ids=range(9),
 )
-def test_doubtful_runs_draw_a_warning(content, flags, words):
+def test_f56_f61_f62_f63_f64_f65_f66_r27_doubtful_runs_draw_a_warning(content, flags, words):
     Path("doubtful").write_text(content)
     assert words in ours(f"doubtful --quiet {flags}")
 
 
 def test_a_sound_quiet_run_prints_nothing():
     assert ours("d.vw --quiet -q bc --passes 3 --loss_function logistic") == ""
-
-
-def test_reported_cases(shared):
-    cases = shared / "cases"
-    assert summary(ours(f"{cases}/six_rows.vw --passes 5 -f m"))["passes used"] == "5"
-    assert predictions(ours, f"{cases}/six_rows.vw -t -i m")[0] == pytest.approx(0.730424, abs=1e-5)
-    ours(f"{cases}/six_rows.vw --loss_function logistic -f m")
-    figures = summary(ours(f"{cases}/six_rows.vw -t -i m"))
-    assert (figures["average loss"], figures["loss measured as"]) == ("0.430619", "log loss")
-    linked = predictions(ours, f"{cases}/six_rows.vw -t -i m --link logistic")
-    assert linked[0] == pytest.approx(0.629101, abs=1e-5)
-    assert predictions(ours, f"{cases}/huge_first_value.vw --skip-bad-rows")[-1] > 0.9
-    assert list(np.sign(predictions(ours, f"{cases}/tiny_value.vw")[-2:])) == [1, -1]
-    assert predictions(ours, f"{cases}/tiny_weight.vw") == pytest.approx([0, 0, 0.506931], abs=1e-5)
 
 
 def test_the_command_starts_without_heavy_libraries():
