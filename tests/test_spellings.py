@@ -10,7 +10,7 @@ import pytest
 import streamlearn as sl
 from streamlearn.errors import DataError, SettingsError
 from tests.command import ROOT
-from tests.tables import evaluate, predict, read_rows, shoppers, train, write_rows
+from tests.tables import call, evaluate, predict, read_rows, shoppers, train, write_rows
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 TOWNS = ["Zürich", "Huế", "서울", "ながさき", "أبها", "Oslo"]
@@ -95,6 +95,13 @@ def test_relabelling_gives_the_model_of_the_clean_file(options):
         train("d.csv", *options.split())
     train("d.csv", *options.split(), *JOINED)
     assert predict("d.csv") == predict("d.csv", model="clean.sl")
+
+
+def test_tune_relabels_and_so_does_the_command_that_it_prints():
+    write_rows("d.csv", respelt(shoppers(300)))
+    printed = call("tune", "d.csv", "--label", "y", "--trials", 2, "-o", "m.sl", *JOINED)
+    assert " ".join(JOINED) in printed
+    assert sl.load("m.sl").classes_.tolist() == ["no", "yes"]
 
 
 def test_relabelling_in_python_and_on_resuming():

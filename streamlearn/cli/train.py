@@ -108,6 +108,7 @@ def main(argv: Sequence[str]) -> None:
         check_exact_options(args, model.get_params())
         table = args.coefficients and stack.enter_context(replacing(args.coefficients))
         valid = args.valid and open_beside(source, args.valid, expected, stack)
+        refuse_overlap(valid.names if valid else [], _outputs(args))
         if args.relabel:
             model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
@@ -147,10 +148,14 @@ def _like(path: str, params: dict[str, Any]) -> TableModel:
     return model
 
 
+def _outputs(args: argparse.Namespace) -> list[str]:
+    return [path for path in (args.output, args.predictions, args.coefficients) if path]
+
+
 def _check_outputs(args: argparse.Namespace, source: Source) -> None:
     """Fail now, and not after hours of learning."""
     inputs = [*args.data, *source.names, *filter(None, [args.valid, args.schema_from])]
-    refuse_overlap(inputs, filter(None, [args.output, args.predictions, args.coefficients]))
+    refuse_overlap(inputs, _outputs(args))
     if args.predictions:
         refuse_overlap(filter(None, [args.resume]), [args.predictions])
         if args.predictions == args.output == "-":

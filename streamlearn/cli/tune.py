@@ -24,7 +24,13 @@ from streamlearn.cli.parameters import (
     new_model,
 )
 from streamlearn.cli.progress import Display
-from streamlearn.cli.sources import Parser, add_source_options, open_source, report_skipped
+from streamlearn.cli.sources import (
+    Parser,
+    add_relabel_option,
+    add_source_options,
+    open_source,
+    report_skipped,
+)
 from streamlearn.cli.summary import report_summary
 from streamlearn.cli.watching import TrainingWatcher
 from streamlearn.data.options import ReadOptions
@@ -51,6 +57,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="the model to write")
     add("--label", metavar="COLUMN", help="what to predict")
+    add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
     add("--task", choices=["classify", "regress"], help="(as the labels suggest)")
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for the trials")
@@ -88,9 +95,14 @@ def _axis(text: str) -> tuple[str, list[Any]]:
 def main(argv: Sequence[str]) -> None:
     began = time.monotonic()
     args, params = _parse(argv)
+    args.task = args.task or ("classify" if args.relabel else None)
     expected = expected_columns(args)
     source = open_source(args, expected)
-    inputs = [*args.data, *source.names, *filter(None, [args.valid])]
+    inputs = [
+        *args.data,
+        *source.names,
+        *([args.valid, *Source(args.valid).names] if args.valid else []),
+    ]
     refuse_overlap(inputs, filter(None, [args.output, args.report]))
     check_writable(args.output)
     if args.temp_dir:
@@ -109,6 +121,8 @@ def main(argv: Sequence[str]) -> None:
         valid = args.valid and Source(
             args.valid, source.options, [*expected, *source.sample().names]
         )
+        if args.relabel:
+            model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
         job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
         grid = args.grid and dict(args.grid)
         trying = Watcher(display.show)
@@ -158,7 +172,8 @@ def _command(args: argparse.Namespace, params: Mapping[str, Any]) -> str:
     if args.data == ["-"] and "shuffle" not in params:  # a pipe would get one pass, in order
         params = {**params, "shuffle": True}
     options = _options({**given, **params, "output": args.output})
-    return " ".join(map(_shell_word, ["streamlearn", "train", *args.data, *options]))
+    renames = [word for pair in args.relabel or [] for word in ("--relabel", *pair)]
+    return " ".join(map(_shell_word, ["streamlearn", "train", *args.data, *renames, *options]))
 
 
 def _shell_word(text: str) -> str:

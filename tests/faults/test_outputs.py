@@ -73,6 +73,14 @@ def test_f29_an_output_that_is_also_an_input_is_refused(command, output):
             assert "also an input" in command.refusal(given, stdin=command.data), name
 
 
+@each_command(lambda command: command.name in ("linear", "tune"))
+def test_f29_a_folder_of_rows_to_test_on_is_an_input_too(command):
+    os.mkdir("later")
+    Path("later/rows.csv").write_bytes(SAMPLES["d.csv"])
+    words = [*command.renamed("out.sl", "later/rows.csv"), "--valid", "later"]
+    assert "also an input" in command.refusal(words)
+
+
 @each_command(lambda command: len(command.outputs) > 1)
 def test_f29_two_outputs_cannot_share_a_file(command):
     first, last = command.outputs[0], command.outputs[-1]
