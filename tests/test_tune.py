@@ -150,6 +150,20 @@ def test_noise_gives_no_cross_and_no_model_worse_than_the_default(seed):
     assert evaluate(test, model="best.sl")["log_loss"] < 1.01 * evaluate(test)["log_loss"]
 
 
+@pytest.mark.parametrize("count", [400, 12_000, 110_000])
+def test_the_exact_fit_that_train_finds_for_collinear_columns_is_not_lost(count):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(count + 2000, 1)) + 0.02 * rng.normal(size=(count + 2000, 4))
+    y = 50 * (X[:, 0] - X[:, 1]) + 0.2 * rng.normal(size=len(X))
+    grid = {"optimizer": ["ftrl"], "learning_rate": [0.2]}
+    best = sl.tune(sl.LinearRegressor(), X[:count], y[:count], grid=grid)
+    assert np.std(best.model.predict(X[count:]) - y[count:]) < 0.22
+    assert best.trials[0].loss < 0.23
+    best.model.save("tuned.sl")
+    sl.LinearRegressor(**best.changes).fit(X[:count], y[:count]).save("trained.sl")
+    assert Path("tuned.sl").read_bytes() == Path("trained.sl").read_bytes()
+
+
 def test_a_trials_loss_is_what_a_model_trained_alone_gets():
     data, test = write_rows("rows.csv", shoppers(5000)), write_rows("test.csv", shoppers(2000, 1))
     found = tune(data, "--valid", test, "--passes", 1, "--grid", "learning-rate=0.002,0.01")

@@ -95,6 +95,7 @@ class Tried(NamedTuple):
     """How the search for the number of passes ended."""
 
     summary: Summary
+    metrics: Metrics  # of the test that the summary reports
     finish: Callable[[], None]  # takes the learner to its best pass, with every row learnt
 
 
@@ -106,7 +107,8 @@ class Run:
     schedule: Schedule
     job: Job
     files: ExitStack
-    on_test: Callable[[Batch, Floats], None] | None = None  # sees each batch's predictions
+    # Sees each batch's predictions, with the metrics of the test that they belong to.
+    on_test: Callable[[Metrics, Batch, Floats], None] | None = None
     siblings: Sized = ()  # the runs that share the threads just now, this one included
 
     def summary(self) -> Summary:
@@ -221,7 +223,7 @@ class Run:
         if not held_out and not self.schedule.only_testing:
             best_metrics = progressive
             tested_on = "each row before it was learnt, in the first pass"
-        return Tried(_summary(self.examples, best, best_metrics, tested_on), finish)
+        return Tried(_summary(self.examples, best, best_metrics, tested_on), best_metrics, finish)
 
     def _trials(
         self, spool: Spool, held: float, tested_on: Spool
@@ -290,7 +292,7 @@ class Run:
             for batch, predictions in answers:
                 record(self.learner, metrics, batch, predictions)
         summary = _summary(self.examples, best, metrics, "held-out rows")
-        return Tried(summary, lambda: self._refit(spool, best, solver, optimum))
+        return Tried(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
 
     def _answers(self, spool: Spool) -> _Answers:
         pairs = [(batch, self.learner.predict(batch)) for batch in self._batches(spool)]
@@ -340,7 +342,7 @@ class Run:
             predictions = self.learner.predict(batch)
             totals += self.learner.loss(batch, predictions)
             if self.on_test:
-                self.on_test(batch, predictions)
+                self.on_test(metrics, batch, predictions)
             record(self.learner, metrics, batch, predictions)
         return totals[0] / (totals[1] or 1), metrics
 

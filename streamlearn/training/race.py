@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +20,20 @@ from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.training.job import Job, Progress
 from streamlearn.training.loop import (
     MOST_HELD_ROWS,
+    SMALL_BYTES,
     Learner,
     Run,
     Schedule,
+    Solver,
     Tried,
     passes_to_test,
     stopping_for,
 )
+from streamlearn.training.metrics import Metrics
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
+_Rows = Callable[[], Iterator[Batch]]
 
 
 class Split(NamedTuple):
@@ -40,6 +45,7 @@ class Split(NamedTuple):
 class Budget(NamedTuple):
     rows: float = math.inf  # to learn in each split, over all passes
     passes: int = 10**6
+    solves: bool = False  # whether exact fits are tried after the passes, as `train` tries them
 
 
 @dataclass
@@ -114,6 +120,7 @@ class Race:
     threads: int
     at_once: int  # learners whose memory is affordable
     job: Job
+    solver_for: Callable[[Any], Solver | None]  # of a learner
 
     @property
     def n_rows(self) -> int:
@@ -155,15 +162,15 @@ class Race:
         then only needs finishing to be the model that `train` would make.
         """
         ((spool,),) = (split.learnt for split in self.splits)
-        schedule, job = Schedule(seed=self.seed), Job(temp_dir=self.job.temp_dir)
-
-        running = set(map(id, learners))
+        job, running = Job(temp_dir=self.job.temp_dir), set(map(id, learners))
 
         def trained(learner: Learner) -> tuple[Result, Tried | None]:
-            tests: dict[int, list[Floats]] = {}  # by rows learnt
+            schedule = Schedule(seed=self.seed, solver=self.solver_for(learner))
+            tests: dict[Metrics, tuple[int, list[Floats]]] = {}  # rows learnt, and `_judged`
 
-            def judge(batch: Batch, predictions: Floats) -> None:
-                tests.setdefault(learner.rows_learnt, []).append(self._judged(batch, predictions))
+            def judge(metrics: Metrics, batch: Batch, predictions: Floats) -> None:
+                _, parts = tests.setdefault(metrics, (learner.rows_learnt, []))
+                parts.append(self._judged(batch, predictions))
 
             try:
                 with np.errstate(all="ignore"):
@@ -174,10 +181,11 @@ class Race:
                 return _diverged(), None
             finally:
                 running.remove(id(learner))
-            joined = {rows: np.concatenate(parts, axis=1) for rows, parts in tests.items()}
-            losses, weights = joined[min(tests) * tried.summary.passes]
-            curve = [(rows, _mean(*test)) for rows, test in joined.items()]
-            return Result([losses], [weights], curve, max(tests)), tried
+            curve: dict[int, float] = {}  # exact fits come last, and learn no more rows
+            for rows, parts in tests.values():
+                curve.setdefault(rows, _mean(*np.concatenate(parts, axis=1)))
+            losses, weights = np.concatenate(tests[tried.metrics][1], axis=1)
+            return Result([losses], [weights], list(curve.items()), max(curve)), tried
 
         # Nobody knows which will take longest, so none waits for another.
         threads, rows = len(learners) if self.threads > 1 else 1, 0
@@ -194,6 +202,7 @@ class Race:
         running, stops = dict(enumerate(learners)), [stopping_for(self.n_bytes) for _ in learners]
         most_rows, most_passes = learners[0].batch_rows, learners[0].most_passes
         n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MOST_HELD_ROWS / len(self.splits))
+        tests = partial(_batches, [split.tested], self.seed, most_rows, n_tested)
         rows = done = 0
         for passes in passes_to_test(self.n_bytes, min(most_passes, budget.passes)):
             for number in range(done + 1, (done := passes) + 1):
@@ -203,8 +212,7 @@ class Race:
                 ):
                     _each(running, lambda learner: learner.learn(batch))  # noqa: B023
                     rows += len(batch)
-            tests = _batches([split.tested], self.seed, most_rows, n_tested)
-            for k, (losses, weights) in self._tested(running, tests).items():
+            for k, (losses, weights) in self._tested(running, tests()).items():
                 result, loss = results[k], _mean(losses, weights)
                 if stops[k].record(loss):
                     result.losses, result.weights = [losses], [weights]
@@ -214,7 +222,21 @@ class Race:
                     del running[k]
             if not running or rows >= budget.rows:
                 break
+        if budget.solves and sum(spool.n_bytes for spool in split.learnt) <= SMALL_BYTES:
+            learnt = partial(_batches, split.learnt, self.seed, most_rows, math.inf, split.held)
+            for learner, result in zip(learners, results, strict=True):
+                self._solve(learner, result, learnt, tests)
         return results
+
+    def _solve(self, learner: Learner, result: Result, learnt: _Rows, tests: _Rows) -> None:
+        """Let the best exact fit stand for the learner, if it does better than the passes."""
+        solver = self.solver_for(learner)
+        if solver and math.isfinite(result.loss) and solver.suits(learnt()):
+            for take in solver.optima(learnt()):
+                take()
+                for losses, weights in self._tested({0: learner}, tests()).values():
+                    if _mean(losses, weights) < result.loss:
+                        result.losses, result.weights = [losses], [weights]
 
     def _judged(self, batch: Batch, predictions: Floats) -> Floats:
         """Losses and weights, as a copy: a view would keep the whole batch in memory."""

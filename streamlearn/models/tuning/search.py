@@ -83,7 +83,9 @@ def search(
     with ExitStack() as files:
         splits, tested_on = track.splits(folds, files)
         at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
-        race = Race(splits, track.all.row_losses, params["seed"], threads, at_once, trying)
+        solver_for = partial(linear_fit.solver_for, job=job)
+        judge = track.all.row_losses
+        race = Race(splits, judge, params["seed"], threads, at_once, trying, solver_for)
         board = _halved(race, track, field, files)
         winner = board[0].changes if board[0].lead > LEAST_LEAD else {}
         track.finalists = [each for each in track.finalists if each.changes == winner]
@@ -169,7 +171,9 @@ def _halved(race: Race, track: Track, field: list[Params], files: ExitStack) -> 
         elif track.can_train(race, field):
             results = track.train(race, field, files)
         else:
-            results = race.run(makers, Budget(passes=most_passes))
+            results = race.run(
+                makers, Budget(passes=most_passes, solves=not track.params["passes"])
+            )
         trials = [
             _trial(track, c, number, r, results[0]) for c, r in zip(field, results, strict=True)
         ]

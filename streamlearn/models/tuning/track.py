@@ -58,7 +58,9 @@ class Track:
         if isinstance(target := self.all.target, Classes):
             self.all.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
         see = self.all.see if params["names"] else None
-        self.examples = Examples(source, self.all.encoding, self.all.target, see=see)
+        self.examples = Examples(
+            source, self.all.encoding, self.all.target, see=see, sums=self.all.label_sums
+        )
         self.finalists: list[Finalist] = []
 
     def _crosses(self, changes: Params) -> list[str]:
@@ -104,7 +106,7 @@ class Track:
         states = [self.learner(changes) for changes in field]
         outcomes = list(race.train(states, self.examples, files))
         for changes, state, (_, tried) in zip(field, states, outcomes, strict=True):
-            state.glossary = self.all.glossary
+            state.glossary, state.label_sums = self.all.glossary, self.all.label_sums
             self.finalists += [Finalist(changes, state, tried)] if tried else []
         return [result for result, _ in outcomes]
 
