@@ -155,15 +155,20 @@ def open_files(client, folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks at /proc")
-def test_caches_are_rebuilt_after_a_death_and_removed_at_the_end(client, tmp_path):
+def test_caches_are_rebuilt_after_a_death_and_removed_at_the_end(client, tmp_path, monkeypatch):
+    # As on a large cluster: a tree of several levels, and messages that workers pass on.
+    real = client.nthreads
+    monkeypatch.setattr(client, "nthreads", lambda: dict.fromkeys(real(), 9))
+    monkeypatch.setattr("streamlearn.training.distributed.crew.INLINE_BYTES", 0)
+    client.wait_for_workers(2)
     (fuse := tmp_path / "fuse").touch()
-    frame = dd.from_pandas(pd.DataFrame({"label": range(N)}), npartitions=8)
-    with cluster_source(client, frame, n_shards=4) as source:
+    frame = dd.from_pandas(pd.DataFrame({"label": range(N)}), npartitions=20)
+    with cluster_source(client, frame, n_shards=20) as source:
         source.crew.prepare(keep_labels, tmp_path)
         assert source.crew.reduce(kept_labels, list.__add__, fuse) == list(range(N))
         assert not fuse.exists()
         client.wait_for_workers(2)
-        assert open_files(client, tmp_path) == 4
+        assert open_files(client, tmp_path) == 20
     assert open_files(client, tmp_path) == 0
 
 

@@ -150,18 +150,13 @@ class Learnt(NamedTuple):
         return Learnt(self.average + other.average, self.metrics.add(other.metrics))
 
 
-def online_pass(shard: Shard, model: Any, seed: int | None, only_held: bool = False) -> Learnt:
-    cache: Cache = shard.kept
-    state = _state(model, cache.plan)
+def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
+    state = _state(model, shard.kept.plan)
     metrics = state.new_metrics(detailed=False)
-    batches = (
-        (unpack()[0] for unpack in cache.held.batches(seed))
-        if only_held
-        else (learnt for learnt, _ in _batches(cache, state, seed))
-    )
     try:
-        for piece in (piece for batch in batches for piece in _pieces(batch, state)):
-            record(state, metrics, piece, state.learn(piece))
+        for batch, _ in _batches(shard.kept, state, seed):
+            for piece in _pieces(batch, state):
+                record(state, metrics, piece, state.learn(piece))
     except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
         raise type(error)(f"{shard.source.name}: {str(error).partition(': ')[2]}") from None
     return Learnt(Average.of(state.ready_engine(), metrics.rows), metrics)

@@ -48,6 +48,8 @@ def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
         linear_fit.resume(earlier, params, model._first_params, job)
     begun, plan = source.on_sample(_begun, model, goes_on, sent)
     model._take(begun._fitted)
+    if goes_on:
+        source.read_as(model._schema)
     try:
         job.watcher.started(model._schema)
         return _Run(model, source, plan, job).summary()
@@ -133,6 +135,7 @@ class _Run:
         self._rows = sum(shard.labelled for shard in shards)
         self._take_labels(shards)
         if self._valid:
+            self._valid.read_as(self._state.encoding.schema)
             self._read(self._valid, "tested")
         if is_exact:
             sizes = [shard.labelled + shard.unlabelled for shard in shards]
@@ -193,12 +196,10 @@ class _Run:
             state.engine = None  # which was made before all the classes were known
         state.ready_engine()
 
-    def _pass(self, number: int, is_last: bool, only_held: bool = False) -> Learnt:
+    def _pass(self, number: int, is_last: bool) -> Learnt:
         """Every shard learns from the model's weights, which then become their average."""
         seed = None if self._params["shuffle"] is False else self._plan.seed * 1_000_003 + number
-        learnt: Learnt = self._source.crew.reduce(
-            cache.online_pass, Learnt.plus, self._model, seed, only_held
-        )
+        learnt: Learnt = self._source.crew.reduce(cache.online_pass, Learnt.plus, self._model, seed)
         self._state.engine = learnt.average.engine(pooled=is_last and not self._before)
         metrics = learnt.metrics
         self._job.watcher.progressed(Progress(f"pass {number}", metrics.rows, 1, metrics.loss))

@@ -5,11 +5,12 @@ When that worker goes, another takes over the hand and repeats the steps that ma
 Results are combined in a fixed order, so they do not depend on who did the work.
 """
 
+import asyncio
 import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from functools import reduce
 from itertools import pairwise
@@ -173,7 +174,7 @@ class Crew:
                 for k in range(0, len(futures), FAN_IN)
             ]
             stride *= FAN_IN
-        return [self._awaited(future) for future in futures]
+        return self._answers(futures)
 
     def _submit(self, name: str, hand: int, *call: Any) -> Any:
         key, home = f"{name}-{uuid4().hex}", self._homes[hand]
@@ -187,17 +188,27 @@ class Crew:
         except (OSError, KeyError):  # the worker that was to take it has gone
             raise LostError from None
 
-    def _awaited(self, future: Any) -> Answer:
-        """Dask would wait for ever for a pinned task whose worker has gone."""
-        while True:
-            with suppress(TimeoutError):
-                answer: Answer | Failure = future.result(POLL_SECONDS)
-                break
-            if not threads_of(self._client).keys() >= set(self._homes):
-                raise LostError
-        if isinstance(answer, Failure):
-            raise answer.error
-        return answer
+    def _answers(self, futures: list[Any]) -> list[Answer]:
+        """Dask would wait for ever for a pinned task whose worker has gone, and a timeout of its
+        own would also cut short a long transfer. So the fetching goes on while we watch."""
+
+        async def fetched(future: Any) -> Any:
+            return await self._client.gather(future, asynchronous=True)
+
+        loop, answers = self._client.loop.asyncio_loop, []
+        fetches = [asyncio.run_coroutine_threadsafe(fetched(future), loop) for future in futures]
+        try:
+            for fetch in fetches:
+                while not wait([fetch], POLL_SECONDS).done:
+                    if not threads_of(self._client).keys() >= set(self._homes):
+                        raise LostError
+                if isinstance(answer := fetch.result(), Failure):
+                    raise answer.error
+                answers.append(answer)
+        finally:
+            for fetch in fetches:
+                fetch.cancel()
+        return answers
 
     def _rehouse(self) -> None:
         threads = threads_of(self._client)
