@@ -53,7 +53,7 @@ SL_INLINE const char *composed(const sl_field *field, const char *text, size_t *
                                char *buffer) {
     if (!field->compose || is_ascii(text, *length)) return text;
     for (const uint8_t *at = (const uint8_t *)text, *end = at + *length; at < end;) {
-        if (*at < 0xcc) {
+        if (*at < 0xcc) { /* kernels/encode_rows.c also knows how these characters start */
             at++;
         } else if (joins_the_previous(read_code(&at, end))) {
             const size_t size = field->compose(text, *length, buffer);

@@ -29,6 +29,9 @@ SL_INLINE uint32_t category_hash(const sl_field *field, const sl_column *column,
     return hash;
 }
 
+/* Not 0 if any of a lane's four bytes is. */
+#define ZERO_BYTES(word) (((word) - 0x01010101) & ~(word) & 0x80808080)
+
 /* MurmurHash3 of each lane's text. Names that may need respelling are hashed one by one. */
 static void encode_categories(const sl_field *field, const sl_column *column, tile t, slot *out) {
     static const char nothing[16];
@@ -58,21 +61,24 @@ static void encode_categories(const sl_field *field, const sl_column *column, ti
             const vuint partial = (SL_SPLAT(vuint, 1) << ((vuint)left << 3 & 24)) - 1;
             vuint word = words[j] & (partial | (vuint)(left > 3)) & (vuint)(left > 0);
             bits |= word;
+            /* The letters' parts that words.c joins start with CC, CD, D9, E1 or E3. */
+            if (sl_lane_bits((word & 0x80808080) != 0))
+                marks |= ZERO_BYTES((word | 0x01010101) ^ 0xcdcdcdcd) |
+                         ZERO_BYTES(word ^ 0xd9d9d9d9) |
+                         ZERO_BYTES((word | 0x02020202) ^ 0xe3e3e3e3);
             if (field->folds) { /* the two sums differ in their top bit from 'A' to 'Z' */
-                marks |= (vuint)(length > SL_MAX_FOLDED);
+                marks |= (word & 0x80808080) | (vuint)(length > SL_MAX_FOLDED);
                 word |= (((word + 0x3f3f3f3f) ^ (word + 0x25252525)) & 0x80808080) >> 2;
             }
             h ^= SL_MURMUR_SCRAMBLE(word);
             h = SL_SELECT(left > 3, SL_MURMUR_STIR(h), h);
-            const vuint others = (word | 0x02020202) ^ 0x2e2e2e2e; /* '.' and ',' become zero */
-            marks |= (others - 0x01010101) & ~others & 0x80808080;
+            marks |= ZERO_BYTES((word | 0x02020202) ^ 0x2e2e2e2e); /* '.' and ',' */
         }
     }
     SL_AT(vuint, out->hash) = SL_MURMUR_FINISH(h, (vuint)length);
     SL_AT(vfloat, out->value) = SL_SPLAT(vfloat, 1.0f);
     const vint is_padded = starts_with_zero & ((bits & 0x40404040) == 0); /* it has no letter */
-    const vint is_odd =
-        (length == 0) | maybe_boolean | is_padded | ((marks | (bits & 0x80808080)) != 0);
+    const vint is_odd = (length == 0) | maybe_boolean | is_padded | (marks != 0);
     for (unsigned odd = sl_lane_bits(is_odd); odd; odd &= odd - 1)
         out->hash[__builtin_ctz(odd)] = category_hash(field, column, t.rows[__builtin_ctz(odd)]);
 }
