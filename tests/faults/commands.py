@@ -21,7 +21,7 @@ LINES = {
     "linear": "train d.csv --label y -o out.sl --passes 1 --no-shuffle --bits 10",
     "regression": "train d.csv --label price -o out.sl --bits 10",
     "newton": "train d.csv --label y --optimizer newton -o out.sl --coefficients out.csv",
-    "bayes": "train d.csv --label y --model bayes --half-life 999 -o out.sl",
+    "bayes": "train d.csv --label y --model bayes --half-life=999 -o out.sl",
     "resume": "train d.csv --resume linear.sl -o out.sl",
     "predict": "predict linear.sl d.csv --keep price",
     "predict-bayes": "predict bayes.sl d.csv -o out.csv",

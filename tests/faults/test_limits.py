@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 
+import streamlearn as sl
+from streamlearn.errors import ModelFileError
 from streamlearn.models.file import MAX_HEADER_BYTES
-from tests.faults.commands import each_command
+from tests.faults.commands import each_command, files
 from tests.faults.process import run
 
 pytestmark = [
@@ -83,6 +85,14 @@ def test_past_a_limit_the_message_names_it(limit):
     done = run(line.split(), **capped(4, 3000 if "newton" in line else 1024))
     assert done.status in (1, 2)
     assert message in done.stderr
+
+
+def test_a_header_past_the_limit_is_not_written(monkeypatch):
+    before, model = files(), sl.load("linear.sl")
+    monkeypatch.setattr("streamlearn.models.file.MAX_HEADER_BYTES", 500)
+    with pytest.raises(ModelFileError, match="over 500 bytes"):
+        model.save("linear.sl")
+    assert files() == before
 
 
 def test_a_model_that_claims_a_vast_header_is_refused():
