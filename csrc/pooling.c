@@ -40,19 +40,28 @@ static float joined(float *const *copies, size_t n_copies, size_t at, sl_role ro
     return role == SL_MEAN ? total / n_copies : largest;
 }
 
+/* The mean of the weights at `at`, each shrunk from its own scale to the largest. */
+static float rescaled(float *const *copies, size_t n_copies, size_t at, size_t scale_at,
+                      float largest) {
+    double total = 0;
+    for (size_t c = 0; c < n_copies; c++) {
+        const float own = copies[c][scale_at];
+        total += 0 < own && own < largest ? copies[c][at] * (own / largest) : copies[c][at];
+    }
+    return total / n_copies;
+}
+
 void sl_pool(const sl_table *t, float *const *copies, size_t n_copies, const uint8_t *roles,
              size_t first, size_t stop) {
     for (size_t end; first < stop; first = end) {
         end = piece_end(t, first, stop);
-        for (size_t p = t->n_planes; p--;) { /* the weights last, once they have been rescaled */
+        for (size_t p = 0; p < t->n_planes; p++) {
             const size_t offset = sl_plane_offset(t, p);
             EACH_WEIGHT(at) {
                 const float value = joined(copies, n_copies, at + offset, roles[p]);
                 t->floats[at + offset] = value;
-                for (size_t c = 0; roles[p] == SL_SCALE && c < n_copies; c++) {
-                    const float own = copies[c][at + offset];
-                    if (0 < own && own < value) copies[c][at] *= own / value;
-                }
+                if (roles[p] == SL_SCALE)
+                    t->floats[at] = rescaled(copies, n_copies, at, at + offset, value);
             }
         }
     }

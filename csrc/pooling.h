@@ -14,7 +14,7 @@ typedef enum {
 
 /* Makes `copy` equal to `whole`, but for the sums, of which it gets one part in `n_copies`. */
 void sl_hand_out(const sl_table *whole, float *copy, size_t n_copies, const uint8_t *roles);
-/* The inverse, for the slots [first, stop). */
+/* The inverse, for the slots [first, stop). The copies stay as they are. */
 void sl_pool(const sl_table *whole, float *const *copies, size_t n_copies, const uint8_t *roles,
              size_t first, size_t stop);
 

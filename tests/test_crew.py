@@ -140,7 +140,7 @@ def test_fit_with_learners_is_repeatable_and_about_as_good():
     assert log_loss(unseen["y"], two) < 1.01 * log_loss(unseen["y"], one)
 
 
-def test_a_checkpoint_holds_what_the_learners_have_been_given(tmp_path):
+def test_a_checkpoint_holds_what_the_learners_have_been_given_and_changes_nothing(tmp_path):
     rows = table(150_000)
     model, seen = sl.LinearClassifier(cross=["a:b"], bits=14, learners=2, passes=1), []
 
@@ -154,6 +154,8 @@ def test_a_checkpoint_holds_what_the_learners_have_been_given(tmp_path):
     model._fit_source(Source(tmp_path / "rows.csv", ReadOptions()), Job("y", watcher=Saver()))
     assert seen[0] < len(rows)
     assert sl.load(tmp_path / "early.sl").score(rows.drop(columns="y"), rows["y"].astype(int)) > 0.6
+    undisturbed = type(model)(**model.get_params()).fit(tmp_path / "rows.csv", label="y")
+    assert (model.predict_proba(rows[:100]) == undisturbed.predict_proba(rows[:100])).all()
 
 
 def test_a_short_input_is_learnt_as_by_one_learner():

@@ -31,7 +31,7 @@ class Crew:
             raise SettingsError(f"learners must be at most {MOST_LEARNERS}")
         self._threads = [ThreadPoolExecutor(1) for _ in range(size)]  # each keeps its tasks' order
         self._copies: list[Engine] = []
-        self._rows = 0  # given out since the last pooling
+        self._rows = 0  # given out since the copies were made equal
 
     def map(
         self,
@@ -45,7 +45,7 @@ class Crew:
         At the end `engine` holds all that was learnt; to get it sooner, or after a failure, call
         `pool`. `changing(rows)` surrounds each stretch of work in which that is not allowed.
         """
-        self._engine, size = engine, len(self._threads)
+        self._engine, self._rows, size = engine, 0, len(self._threads)
         start = list(islice(batches := iter(batches), 2 * size))
         if len(start) < 2 * size:  # an idle copy would hold the mean back
             for batch in start:
@@ -64,7 +64,7 @@ class Crew:
             for number, batch in enumerate(chain(start, batches)):
                 with changing(len(batch)):
                     if self._rows >= rows_between_poolings:
-                        self.pool()
+                        self._gather()
                     if not self._rows:
                         self._hand_out()
                     self._rows += len(batch)
@@ -78,10 +78,18 @@ class Crew:
             for unwanted in reversed(pending):
                 unwanted.cancel()
         with changing(0):
-            self.pool()
+            self._gather()
+
+    def _gather(self) -> None:
+        self.pool()
+        self._rows = 0
 
     def pool(self) -> None:
-        """Bring the engine up to date with every batch that has been drawn."""
+        """Bring the engine up to date with every batch that has been drawn.
+
+        The copies go on as they were, so that a checkpoint does not change the run. They only
+        apply their pending penalties sooner.
+        """
         if not self._rows:
             return
         engine, learners = self._engine, [copy.learner for copy in self._copies]
@@ -95,7 +103,6 @@ class Crew:
         )
         for index in range(len(engine.learner.norms)):
             engine.learner.norms[index] = sum(learner.norms[index] for learner in learners)
-        self._rows = 0
 
     def _hand_out(self) -> None:
         engine, size = self._engine, len(self._threads)
