@@ -2,8 +2,7 @@
 
 #include <stdio.h>
 
-/* As "%.*g" does, to within the last digit, for up to 15 digits. */
-static char *print_real(char *out, double value, int digits) {
+char *sl_print_real(char *out, double value, int digits) {
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
                                     1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19};
     const double size = fabs(value);
@@ -70,7 +69,7 @@ static char *print_cell(char *out, const sl_column *column, size_t row, bool ver
     }
     const sl_cell cell = sl_column_cell(column, row);
     if (cell.kind == SL_REAL)
-        return print_real(out, cell.real, column->layout == SL_FLOAT32S ? 7 : 15);
+        return sl_print_real(out, cell.real, column->layout == SL_FLOAT32S ? 7 : 15);
     return out + sl_cell_name(cell, &column->style, out).length;
 }
 

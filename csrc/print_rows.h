@@ -9,6 +9,9 @@ typedef struct {
     const uint32_t *rows; /* which of its cells to write */
 } sl_printed;
 
+/* As "%.*g" does, to within the last digit, for up to 15 digits. Returns the end. */
+char *sl_print_real(char *out, double value, int digits);
+
 /* At least the size of what sl_print_rows() writes. */
 size_t sl_printed_size(const sl_printed *columns, size_t width, size_t n_rows);
 /* Returns the end. Unless `verbatim`, text that a spreadsheet would run gets an apostrophe. */

@@ -6,11 +6,13 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.data.options import FORMATS, ReadOptions
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamlearn.data.source import Source
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,13 +69,15 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
 
 
-def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> Source:
+def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Source":
+    from streamlearn.data.source import Source  # which loads NumPy
+
     # Arrow's own allocator holds on to tens of megabytes a thread.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     return Source(args.data, read_options(args), expected)
 
 
-def report_skipped(source: Source) -> None:
+def report_skipped(source: "Source") -> None:
     if source.n_skipped:
         count = f"{source.n_skipped:,} bad row{'s' * (source.n_skipped > 1)}"
         print(f"skipped {count}, such as {source.first_skipped}", file=sys.stderr)

@@ -1,17 +1,17 @@
 """Any number of files of any format, as one stream of blocks."""
 
 import os
-import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
 from streamlearn.data.block import Block
-from streamlearn.data.formats.decoding import HEAD_BYTES, Text
+from streamlearn.data.formats.decoding import Text
 from streamlearn.data.formats.delimited import Delimited
 from streamlearn.data.formats.lines import JsonLines, Libsvm, VwText
 from streamlearn.data.formats.part import SAMPLE_BYTES, OrderNeededError, Part
+from streamlearn.data.formats.telling import format_of
 from streamlearn.data.formats.text import TextPart
 from streamlearn.data.locations import Location, locate
 from streamlearn.data.options import ReadOptions
@@ -22,14 +22,6 @@ from streamlearn.errors import BadRowError, DataError
 Result = TypeVar("Result")
 SAMPLED_PARTS = 16
 BLOCK_ROWS = 1 << 15
-_SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "vw": "vw", "parquet": "parquet"}
-_SUFFIXES |= dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl")
-_SUFFIXES |= dict.fromkeys(["libsvm", "svm", "svmlight"], "libsvm")
-_FIRST_LINES = {
-    "jsonl": rb'\s*\{\s*"',
-    "libsvm": rb"(#.*\n)*[^\s,;]* *(qid:\d+ +)?\d+:[-+.\de]+( |\r?$)",
-    "vw": rb"([-+.\d]+( [^\s,;|]+){0,3} ?|[^\s,;|]+ [^\s,;|]*)?\|[^\s,;|]* +[^\s|]",
-}
 
 
 class Source:
@@ -176,27 +168,16 @@ def sampled_parts(n_parts: int) -> tuple[list[int], int]:
     return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)], SAMPLE_BYTES // count
 
 
-def opened_part(location: Location, options: ReadOptions, expected: Sequence[str]) -> Part:
-    stem = re.sub(r"\.(gz|zst|zstd|bz2|xz)$", "", location.name.lower())
-    format = options.format or _SUFFIXES.get(os.path.splitext(stem)[1][1:])
-    text = Text(location, options.charset)
-    if text.magic.startswith(b"PAR1") or format == "parquet":
+def opened_part(
+    location: Location, options: ReadOptions, expected: Sequence[str], text: Text | None = None
+) -> Part:
+    """Give the `text` of a stream whose start has been looked at."""
+    text = text or Text(location, options.charset)
+    format = format_of(text, options)
+    if format == "parquet":
         from streamlearn.data.formats.arrow import Parquet
 
         return Parquet(location, options)
-    if text.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{location.name}: this is a workbook or a zip archive; save it as CSV")
-    start = text.start(HEAD_BYTES)
-    if not start.strip():
-        raise DataError(f"{location.name}: it holds no rows")
-    if start.count(b"\0") > len(start) // 8:
-        raise DataError(
-            f"{location.name}: this is not text or Parquet. If it is UTF-16 with no byte-order "
-            "mark, pass --charset utf-16-le"
-        )
-    if format is None:
-        shown = [name for name, line in _FIRST_LINES.items() if re.match(line, start, re.MULTILINE)]
-        format = shown[0] if shown and not options.separator else "csv"
     if format == "jsonl":
         return JsonLines(text, options, expected)
     if format == "vw":

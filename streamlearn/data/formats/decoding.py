@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, Queue
 
-from streamlearn._core.split import count_lines
 from streamlearn.data.locations import Location
 from streamlearn.data.streams import decompressed
 from streamlearn.errors import DataError
@@ -142,7 +141,7 @@ class Text:
                 except UnicodeError as error:
                     before = data.count(b"\n", 0, getattr(error, "start", 0))
                     raise self._not_encoded(n_lines + before) from None
-                n_lines += count_lines(data)
+                n_lines += data.count(b"\n")
             if index == 0:
                 data = data.removeprefix(codecs.BOM_UTF8)
             yield data.replace(b"\r", b"\n") if self._bare_returns else data
