@@ -189,7 +189,7 @@ def measure(case, rows, shows_rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["clicks"], help=", ".join(CASES))
-    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rows", type=int, default=6_000_000)
     parser.add_argument("--rounds", action="store_true", help="show what each kind of round cost")
     args = parser.parse_args()
     for case in args.cases:

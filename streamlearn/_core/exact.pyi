@@ -22,7 +22,7 @@ class PagePacker:
         """A buffer of each column's slot."""
 
 def sum_pages(
-    pages: Iterable[bytes],
+    pages: Iterable[bytes | memoryview],
     loss: str,
     positive: int,
     held: int,

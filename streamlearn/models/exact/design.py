@@ -3,9 +3,10 @@
 import operator
 import os
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import reduce
+from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ class Design:
 
     def sums(self, problem: Problem, weights: Floats, curvature: int = 0) -> Sums:
         """One pass. `curvature` is 1 for the Hessian's diagonal too, and 2 for all of it."""
-        n, bounds, file = len(self.slots), self._bounds, self._file.fileno()
+        n, bounds = len(self.slots), self._bounds
         if len(weights) != n:
             raise ValueError("there must be a weight for each column")
         self.passes += 1
@@ -103,9 +104,7 @@ class Design:
 
         def shard(k: int) -> Sums:
             first, end = ((len(bounds) - 1) * i // count for i in (k, k + 1))
-            pages = (
-                os.pread(file, bounds[i + 1] - bounds[i], bounds[i]) for i in range(first, end)
-            )
+            pages = _pages(self._file.fileno(), bounds[first : end + 1])
             gradient, second = np.zeros(n), np.zeros((n,) * curvature or 0)
             diagonal, hessian = (second if curvature == order else None for order in (1, 2))
             totals = sum_pages(pages, *problem, weights, gradient, diagonal, hessian)
@@ -113,3 +112,11 @@ class Design:
 
         with closing(ordered_map(shard, range(count), min(self._threads, count))) as shards:
             return reduce(Sums.plus, shards)
+
+
+def _pages(file: int, bounds: Sequence[int]) -> Iterator[memoryview]:
+    """Each overwrites the last. Where malloc gives memory straight back to the system, as it does
+    in Dask's workers, a new buffer for each page would triple the time of a pass."""
+    buffer = memoryview(bytearray(max(end - start for start, end in pairwise(bounds))))
+    for start, end in pairwise(bounds):
+        yield buffer[: os.preadv(file, [buffer[: end - start]], start)]

@@ -14,6 +14,7 @@ from distributed import get_worker
 
 from streamlearn.data.source import Source
 from streamlearn.errors import StreamlearnError
+from streamlearn.training.distributed.allocator import keep_freed_memory
 
 LEASE_SECONDS = 3.0  # between checks that the client is still there
 
@@ -112,6 +113,7 @@ def _held(order: Order) -> _Held:
         return _RUNS[order.run][key]
     if order.run not in _RUNS:
         _RUNS.setdefault(order.run, {})
+        keep_freed_memory(True)
         worker.loop.add_callback(_expire, worker, order.run)
     shards = [Shard(index, source) for index, source in pickle.loads(order.sources).items()]
     return _RUNS.setdefault(order.run, {}).setdefault(key, _Held(shards))
@@ -133,6 +135,7 @@ def release(run: str) -> None:
             threading.Thread(target=_close, args=[held]).start()
         else:
             _close(held)
+    keep_freed_memory(bool(_RUNS))
 
 
 def _close(held: _Held) -> None:
