@@ -104,6 +104,10 @@ class Progress:
             if loss is not None:
                 mean = f"{mean} h" if total.held_weight > 0 else loss
             lines["average multiclass log loss"] = mean
+            if total.held_weight > 0:  # VW's line divides the holdout's sum by the other rows
+                lines["log loss per held-out row"] = (
+                    f"{self._log_losses[1] / total.held_weight:.6f}"
+                )
         constant, its_loss = best_constant(total, settings)
         if constant is not None:
             lines["best constant"] = f"{constant:.6f}"

@@ -226,6 +226,13 @@ def test_f21_r06_r12_a_model_is_tested_with_the_loss_that_it_learnt(data):
     assert linked == pytest.approx(1 / (1 + np.exp(-scores)), abs=1e-5)
 
 
+def test_the_holdouts_log_loss_is_a_mean():
+    Path("few").write_text("1 | a\n2 | b\n3 | c\n" * 10)
+    flags = "--oaa 3 --probabilities --loss_function logistic --passes 2 -l 0"
+    shown = summary(ours(f"few {flags}"))["log loss per held-out row"]
+    assert shown == f"{np.log(3):.6f}"  # with no learning, each class has a third
+
+
 def test_a_holdout_without_labels_has_no_log_loss():
     Path("few").write_text(("1 | a\n2 | b\n3 | c\n" * 3 + "| a\n") * 5)
     figures = summary(ours("few --oaa 3 --probabilities --loss_function logistic --passes 2"))
