@@ -187,7 +187,7 @@ def test_caches_go_when_their_client_does(client, tmp_path):
 
 def test_without_dask_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(SettingsError, match=r"pip install 'streamlearn\[dask\]'"):
+    with pytest.raises(SettingsError, match=r"pip install 'dask\[distributed\]'"):
         connect("tcp://127.0.0.1:8786")
 
 

@@ -39,7 +39,7 @@ def drawing(path: StrPath, size: tuple[float, float] = (8, 4.5)) -> Iterator["Fi
         from matplotlib import style
         from matplotlib.figure import Figure
     except ImportError:
-        raise SettingsError("--plot needs Matplotlib: pip install 'streamlearn[plot]'") from None
+        raise SettingsError("--plot needs Matplotlib: pip install matplotlib") from None
     with replacing(path) as file, style.context(STYLE):
         figure = Figure(figsize=size, dpi=120, layout="constrained")
         yield figure

@@ -10,7 +10,7 @@ def connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise SettingsError("--scheduler needs Dask: pip install 'streamlearn[dask]'") from None
+        raise SettingsError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -80,7 +80,7 @@ def require_same_version(client: Any) -> None:
         if theirs != version():
             raise ClusterError(
                 f"{place} has {f'streamlearn {theirs}' if theirs else 'no streamlearn'}; "
-                f"install it there: pip install 'streamlearn[dask]=={version()}'"
+                f"install streamlearn {version()} there, with its dask extra"
             )
 
 
