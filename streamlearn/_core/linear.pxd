@@ -85,14 +85,22 @@ cdef class Scores:
     cdef readonly object raw, clamped, shown, n_features
 
 
-cdef class Learner:
-    cdef sl_learner c
-    cdef const unsigned char[::1] memory
+cdef class RowLearner:
+    cdef size_t n_outputs
     cdef bint writable
-    cdef readonly double[::1] norms
-    cdef public uint64_t turns
+    cdef sl_status run(
+        self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
+        const sl_scores *scores, bint learning,
+    ) noexcept nogil
     cpdef advance(self, Crossing crossing, Scores scores, size_t stop, bint learning)
     cdef process(self, Crossing crossing, Scores scores, bint learning)
+
+
+cdef class Learner(RowLearner):
+    cdef sl_learner c
+    cdef const unsigned char[::1] memory
+    cdef readonly double[::1] norms
+    cdef public uint64_t turns
 
 
 cdef raise_for_status(sl_status status, str where, size_t max_features)

@@ -42,18 +42,20 @@ class Scores:
     def skip_row(self) -> None:
         """Go past the row at fault, and mark it by the largest count of features."""
 
-class Learner:
+class RowLearner:
+    def learn(self, crossing: Crossing, scores: Scores) -> None:
+        """Go on from row `scores.n_done` to the end of the batch."""
+    def score(self, crossing: Crossing, scores: Scores) -> None: ...
+    def advance(self, crossing: Crossing, scores: Scores, stop: int, learning: bool) -> None:
+        """Go on towards row `stop`, for a bounded amount of work."""
+
+class Learner(RowLearner):
     state: dict[str, float]
     turns: int  # added to a row's line number, it decides which factors are learnt first
     @property
     def norms(self) -> Any: ...
     def __init__(self, memory: Any, n_slots: int, n_outputs: int, n_planes: int) -> None: ...
     def configure(self, *, rule: str, loss: str, link: str, **numbers: float) -> None: ...
-    def learn(self, crossing: Crossing, scores: Scores) -> None:
-        """Go on from row `scores.n_done` to the end of the batch."""
-    def score(self, crossing: Crossing, scores: Scores) -> None: ...
-    def advance(self, crossing: Crossing, scores: Scores, stop: int, learning: bool) -> None:
-        """Go on towards row `stop`, for a bounded amount of work."""
     def losses(self, scores: Scores) -> memoryview[float]: ...
     def settle(self) -> None: ...
     def hand_out(self, copy: Learner, n_copies: int, roles: list[str]) -> None: ...

@@ -87,10 +87,51 @@ cdef class Scores:
         self.n_done += 1
 
 
-cdef class Learner:
+cdef class RowLearner:
+    """Scores and learns hashed rows, by the `run` of a subclass."""
+
+    cdef sl_status run(
+        self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
+        const sl_scores *scores, bint learning,
+    ) noexcept nogil:
+        pass
+
+    def learn(self, Crossing crossing not None, Scores scores not None):
+        self.process(crossing, scores, True)
+
+    def score(self, Crossing crossing not None, Scores scores not None):
+        self.process(crossing, scores, False)
+
+    cdef process(self, Crossing crossing, Scores scores, bint learning):
+        self.advance(crossing, scores, scores.batch.c.size.rows, learning)
+        while scores.n_done < scores.batch.c.size.rows:
+            PyErr_CheckSignals()
+            self.advance(crossing, scores, scores.batch.c.size.rows, learning)
+
+    cpdef advance(self, Crossing crossing, Scores scores, size_t stop, bint learning):
+        cdef sl_batch batch = scores.batch.c
+        cdef uint64_t lines_before = scores.batch.lines_before
+        cdef sl_status status
+        if scores.n_outputs != self.n_outputs or <size_t>len(scores.n_features) != batch.size.rows:
+            raise ValueError("the scores do not fit this learner and batch")
+        if learning:
+            self._require_writable()
+        batch.size.rows = min(stop, batch.size.rows)
+        with nogil:
+            status = self.run(crossing, lines_before, &batch, &scores.n_done, &scores.c, learning)
+        if status:
+            raise_for_status(status, scores.batch.locate(scores.n_done), crossing.c.max_features)
+
+    def _require_writable(self):
+        if not self.writable:
+            raise ValueError("this model's weights are mapped read-only")
+
+
+cdef class Learner(RowLearner):
     def __init__(self, memory, size_t n_slots, size_t n_outputs, size_t n_planes):
         cdef double *norms
         self.c.table = sl_table_shape(n_slots, n_outputs, n_planes)
+        self.n_outputs = n_outputs
         self.memory, self.writable = memory, not memoryview(memory).readonly
         cdef size_t n_spares = SL_SPARE_SLOTS if self.writable else 0
         if <size_t>self.memory.shape[0] < (n_slots + n_spares) * self.c.table.slot_floats * 4:
@@ -111,39 +152,18 @@ cdef class Learner:
     def state(self, state):
         self.c.state = state
 
-    def learn(self, Crossing crossing not None, Scores scores not None):
-        self.process(crossing, scores, True)
-
-    def score(self, Crossing crossing not None, Scores scores not None):
-        self.process(crossing, scores, False)
-
-    cdef process(self, Crossing crossing, Scores scores, bint learning):
-        self.advance(crossing, scores, scores.batch.c.size.rows, learning)
-        while scores.n_done < scores.batch.c.size.rows:
-            PyErr_CheckSignals()
-            self.advance(crossing, scores, scores.batch.c.size.rows, learning)
-
-    cpdef advance(self, Crossing crossing, Scores scores, size_t stop, bint learning):
-        cdef sl_batch batch = scores.batch.c
-        cdef uint64_t turn = self.turns + scores.batch.lines_before
-        cdef sl_status status
-        if scores.n_outputs != self.c.table.n_outputs or <size_t>len(scores.n_features) != batch.size.rows:
-            raise ValueError("the scores do not fit this learner and batch")
+    cdef sl_status run(
+        self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
+        const sl_scores *scores, bint learning,
+    ) noexcept nogil:
+        if crossing.factors.n_pairs:
+            return sl_process_factors(
+                &self.c, learning, &crossing.c, &crossing.factors, self.turns + lines_before, batch,
+                next, scores,
+            )
         if learning:
-            self._require_writable()
-        batch.size.rows = min(stop, batch.size.rows)
-        with nogil:
-            if crossing.factors.n_pairs:
-                status = sl_process_factors(
-                    &self.c, learning, &crossing.c, &crossing.factors, turn, &batch,
-                    &scores.n_done, &scores.c,
-                )
-            elif learning:
-                status = sl_learn(&self.c, &crossing.c, &batch, &scores.n_done, &scores.c)
-            else:
-                status = sl_score(&self.c, &crossing.c, &batch, &scores.n_done, &scores.c)
-        if status:
-            raise_for_status(status, scores.batch.locate(scores.n_done), crossing.c.max_features)
+            return sl_learn(&self.c, &crossing.c, batch, next, scores)
+        return sl_score(&self.c, &crossing.c, batch, next, scores)
 
     def losses(self, Scores scores not None):
         cdef float *losses
@@ -213,10 +233,6 @@ cdef class Learner:
         if (a.n_slots, a.n_outputs, a.n_planes, len(roles)) != (b.n_slots, b.n_outputs, b.n_planes, a.n_planes):
             raise ValueError("the tables differ in shape")
         return bytes([ROLES.index(role) for role in roles])
-
-    def _require_writable(self):
-        if not self.writable:
-            raise ValueError("this model's weights are mapped read-only")
 
 
 cdef copy_plane(Learner learner, size_t plane, const uint32_t[::1] slots, float[::1] values, bint into):

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from streamlearn._core.batch import Batch
 from streamlearn._core.guard import Gate
 from streamlearn._core.lexicon import Survey
-from streamlearn._core.linear import Crossing, Learner
+from streamlearn._core.linear import Crossing, RowLearner
 from streamlearn._core.matrix import MatrixRows
 from streamlearn._core.row_encoder import RowEncoder
 
@@ -30,7 +30,7 @@ class Server:
         self,
         gate: Gate,
         state: Any,
-        learner: Learner,
+        learner: RowLearner,
         crossing: Crossing,
         encoder: RowEncoder | None,
         target: Target,

@@ -12,8 +12,7 @@ from streamlearn._core.lexicon cimport (
     Survey, sl_field_cell, sl_list_batch, sl_list_cells, sl_listing_rule,
 )
 from streamlearn._core.linear cimport (
-    Crossing, Learner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_learn, sl_score,
-    sl_scores, sl_status,
+    Crossing, RowLearner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_scores, sl_status,
 )
 from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
 from streamlearn._core.names cimport NamedBatch
@@ -145,7 +144,7 @@ cdef class Server:
     """
 
     cdef Gate gate
-    cdef Learner learner
+    cdef RowLearner learner
     cdef Crossing crossing
     cdef RowEncoder encoder
     cdef readonly Target target
@@ -168,14 +167,14 @@ cdef class Server:
     cdef bytes terms
     cdef sl_listing_rule rule
 
-    def __init__(self, Gate gate, state, Learner learner, Crossing crossing, RowEncoder encoder,
+    def __init__(self, Gate gate, state, RowLearner learner, Crossing crossing, RowEncoder encoder,
                  Target target, order, list labels):
         self.gate, self.state, self.learner, self.crossing = gate, state, learner, crossing
         self.encoder, self.target, self.labels = encoder, target, labels
         self.order, self.numbers = np.array(order, np.uintp), dict(zip(labels, order))
         self.batch, self.shares = Batch(), np.empty(len(labels) + 1)
         self.batch.resize(1, 0, 0, 0)
-        self.scores, self.places = Scores(self.batch, learner.c.table.n_outputs), None
+        self.scores, self.places = Scores(self.batch, learner.n_outputs), None
 
     def keep_names(self, Survey survey not None, bytes terms not None):
         self.survey, self.terms, self.rule = survey, terms, survey.rule(terms, 0)
@@ -254,7 +253,7 @@ cdef class Server:
         cdef size_t done = 0
         if not batch:
             return 0
-        check(sl_score(&self.learner.c, &self.crossing.c, batch, &done, &self.scores.c))
+        check(self.learner.run(self.crossing, 0, batch, &done, &self.scores.c, False))
         if self.target.n_classes:
             sl_probabilities(self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, &self.shares[0])
         return 1
@@ -302,7 +301,7 @@ cdef class Server:
             moments = (<sl_moments *>&self.target.moments[0])[0]
         cdef double count = self.target.counts[<size_t>label] if self.target.n_classes else 0
         self.target.label(batch, 0, label, importance)
-        cdef sl_status status = sl_learn(&self.learner.c, &self.crossing.c, batch, &done, &self.scores.c)
+        cdef sl_status status = self.learner.run(self.crossing, 0, batch, &done, &self.scores.c, True)
         if status and self.target.is_running:
             (<sl_moments *>&self.target.moments[0])[0] = moments
         elif status and self.target.n_classes:
@@ -366,10 +365,7 @@ cdef class Server:
                     self.target.label(&batch.c, r, labels[first + r], weights[first + r] if is_weighted else 1)
                 scores.raw = &raw[0 if learning else first, 0]
                 while done < batch.c.size.rows and not status:
-                    if learning:
-                        status = sl_learn(&self.learner.c, &self.crossing.c, &batch.c, &done, &scores)
-                    else:
-                        status = sl_score(&self.learner.c, &self.crossing.c, &batch.c, &done, &scores)
+                    status = self.learner.run(self.crossing, 0, &batch.c, &done, &scores, learning)
                 first += done
             for r in range(first if is_named else 0):
                 if not self.survey.has_no_room() and self.survey.wants_row(self.survey.for_matrices):

@@ -15,13 +15,14 @@ from streamlearn.models.declared import named_columns
 from streamlearn.models.explaining import Explained, Explainer
 from streamlearn.models.file import ModelFile
 from streamlearn.models.linear_explaining import LinearExplainer
-from streamlearn.models.linear_online import bits_for_width
+from streamlearn.models.linear_online import bits_for_width, open_state
 from streamlearn.models.linear_state import LinearState
 from streamlearn.training.job import Job, Summary
 
 
 class LinearModel(Explained):
     _classifies: ClassVar[bool]
+    _state_class: ClassVar[type[LinearState]] = LinearState
     _learnt: LinearState | None = None
     _first_params: dict[str, Any]  # those that made `_learnt`
 
@@ -40,18 +41,25 @@ class LinearModel(Explained):
         target = self._fitted.target
         return target if isinstance(target, Classes) else None
 
+    def _params(self) -> dict[str, Any]:
+        """All that `linear_fit` reads, of which a subclass may offer only some."""
+        return self.get_params()
+
+    def _check(self, params: dict[str, Any]) -> None:
+        linear_fit.check(params, self._classifies)
+
     def _explainer(self) -> Explainer:
         return LinearExplainer(self._fitted)
 
     def _expected(self) -> list[str]:
-        return named_columns(self.get_params())
+        return named_columns(self._params())
 
     def _is_open(self) -> bool:
         return not self._learnt or isinstance(self._learnt.encoding, OpenEncoding)
 
     def _fit_source(self, source: Source, job: Job) -> Summary:
-        params, earlier = self.get_params(), self._learnt
-        linear_fit.check(params, self._classifies)
+        params, earlier = self._params(), self._learnt
+        self._check(params)
         if earlier and (params["warm_start"] or not earlier.rows_learnt):
             linear_fit.resume(state := earlier, params, self._first_params, job)
             if isinstance(state.encoding, OpenEncoding):
@@ -77,20 +85,26 @@ class LinearModel(Explained):
             return matrix_state(params, self._classifies, source, job, self._width)
         return linear_fit.new_state(params, self._classifies, source, job)
 
+    def _open_state(self, params: dict[str, Any], schema: Schema, bits: int) -> LinearState:
+        return open_state(params, self._classifies, schema, bits)
+
     def _take(self, state: LinearState) -> None:
         self._changed()
-        self._learnt, self._first_params = state, self.get_params()
+        self._learnt, self._first_params = state, self._params()
 
     def _predictions(self, block: Block) -> Floats:
         state = self._fitted
         return state.predict(state.encoding.encode(block))
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
-        return self._learnt.saved(self.get_params()["names"]) if self._learnt else (None, {})
+        return self._learnt.saved(self._params()["names"]) if self._learnt else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
         if state is not None:
-            self._learnt, self._first_params = LinearState.restored(state, file), self.get_params()
+            self._learnt, self._first_params = (
+                self._state_class.restored(state, file),
+                self._params(),
+            )
 
 
 def matrix_state(

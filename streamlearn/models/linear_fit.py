@@ -39,7 +39,7 @@ ROOMY_BYTES = 256 << 20  # past this, fewer collisions are not worth the memory
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
 MOST_SOLVED_TRIAL_ROWS = 5_000  # a larger sample may stand for data too large to solve
 FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
-FIXED_AT_FIRST += ("encoding",)
+FIXED_AT_FIRST += ("encoding", "rank", "user", "item")
 EXACT, ENCODINGS = ("lbfgs", "newton"), ("auto", "plain")
 OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adaptive": {"rate": 0.5},
@@ -206,7 +206,7 @@ def solver_for(state: LinearState, job: Job) -> Solver | None:
     """Only for the default rule on squared loss: other rules and penalties are the user's wish."""
     chosen = state.settings
     is_default = chosen.rule == "gradient" and chosen.normalized and not (chosen.l1 or chosen.l2)
-    if chosen.loss != "squared" or not is_default or chosen.factors:
+    if chosen.loss != "squared" or not is_default or chosen.factors or not state.is_linear:
         return None
     from streamlearn.models.exact.ridge import Ridge
 
@@ -216,7 +216,7 @@ def solver_for(state: LinearState, job: Job) -> Solver | None:
 def resume(state: LinearState, params: Params, first_params: Params, job: Job) -> None:
     """Take on the parameters that can change in a trained model."""
     for name in FIXED_AT_FIRST:
-        if params[name] != first_params[name]:
+        if params.get(name) != first_params.get(name):
             raise SettingsError(f"{name} cannot change in a model that is resumed")
     old = state.encoding
     schema = replace(
@@ -227,9 +227,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
     changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
     if params["learning_rate"] != first_params["learning_rate"]:
         changes |= {"rate": new.rate, "alpha": new.alpha}
-    state.settings = state.settings._replace(**changes)
-    state.ready_engine().configure(state.settings)
-    state.ready_engine().update_state(rate=state.settings.rate)
+    state.configure(state.settings._replace(**changes))
 
 
 def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary:

@@ -23,7 +23,6 @@ from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models import explaining, linear_fit
 from streamlearn.models import linear_online as online
 from streamlearn.models.feed import Feed, free_name
-from streamlearn.models.glossary import terms_of
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Row
@@ -43,14 +42,14 @@ class ServingModel(LinearModel):
     def _serving(self) -> Server:
         """The caller holds the guard."""
         if (server := self._server) is None:
-            params = self.get_params()
+            params = self._params()
             server = online.server_of(
                 self._fitted, self._guard, params.get("class_weight"), self._ranking()
             )
             if layout := online.matrix_layout(self._fitted, self._width):
                 server.take_matrices(*layout)
             if params["names"]:
-                server.keep_names(self._fitted.glossary.lexicon, terms_of(self._fitted.encoding))
+                self._fitted.follow(server)
             if repr(params) != repr(self._first_params) or params["optimizer"] in linear_fit.EXACT:
                 server.retire()
             self._server = server
@@ -71,7 +70,7 @@ class ServingModel(LinearModel):
     def _learning(self, first: Any) -> Iterator[LinearState]:
         """The state, which `first()` makes if there is none. A failure leaves no trace of a new
         state or of new columns."""
-        params, earlier = self.get_params(), self._learnt
+        params, earlier = self._params(), self._learnt
         if params["optimizer"] in linear_fit.EXACT:
             raise SettingsError(f"{params['optimizer']} needs all the rows at once; call fit")
         if earlier is None:
@@ -79,7 +78,7 @@ class ServingModel(LinearModel):
         elif earlier.is_shared:
             raise SettingsError("this model was loaded with mmap=True, so it cannot learn")
         elif repr(params) != repr(self._first_params):
-            linear_fit.check(params, self._classifies)
+            self._check(params)
             linear_fit.resume(earlier, params, self._first_params, Job())
             self._first_params = params
             self._changed()
@@ -132,7 +131,7 @@ class ServingModel(LinearModel):
             is_hashed = isinstance(x, Batch)
             label = free_name("label", [] if is_hashed else list(map(str, x.keys())))
             schema = online.first_schema(label, None, is_hashed)
-            return online.open_state(params, self._classifies, schema, online.bits_for(x))
+            return self._open_state(params, schema, online.bits_for(x))
 
         with self._guard.changing(), self._learning(first) as state:
             if not isinstance(x, Batch):
@@ -257,7 +256,7 @@ class ServingModel(LinearModel):
         with self._guard.reading():
             state = self._learnt and online.stand_in(self._learnt)
         for block in source.map(lambda block: block, size):
-            state = state or self._first_state(block, job, self.get_params())
+            state = state or self._first_state(block, job, self._params())
             online.name_roles(state, job)
             online.checked(state, block, job.weight)
 
@@ -273,7 +272,7 @@ class ServingModel(LinearModel):
         label, weight = label_of(Sample([block]), job.label), job.weight or roles.get("weight")
         schema = online.first_schema(label, weight, block.batch is not None, block.header.named)
         bits = online.bits_for_width(self._width) if self._width else linear_fit.MOST_BITS
-        return online.open_state(params, self._classifies, schema, bits)
+        return self._open_state(params, schema, bits)
 
     def _learn_block(self, state: LinearState, block: Block, job: Job) -> None:
         batch, labels, weights = online.checked(state, block, job.weight)
@@ -289,7 +288,7 @@ class ServingModel(LinearModel):
             batch = state.encoding.encode(block, learning=True)
         self._serving().learn_batch(batch, labels, weights)
         if self.names:
-            state.glossary.see(block, state.encoding, state.weights, is_online=True)
+            state.see(block, is_online=True)
 
     def _learn_matrix(self, source: Any, rows: Any, job: Job) -> bool:
         """False if the matrix must be learnt as a table."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores, table_bytes
-from streamlearn._core.serving import probabilities
+from streamlearn._core.serving import Server, probabilities
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity, rows_per_block
@@ -19,7 +19,7 @@ from streamlearn.data.rows import rows_of
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.models.crew import Crew
 from streamlearn.models.file import ModelFile, write_model
-from streamlearn.models.glossary import Glossary
+from streamlearn.models.glossary import Glossary, terms_of
 from streamlearn.models.linear_weights import Weights
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
@@ -33,6 +33,8 @@ LATE_CLASS_SCORE = -4.0  # a class that has not been seen so far starts as an un
 
 class LinearState:
     """The `Learner` of training/loop.py. Two classes share one output; more get one each."""
+
+    is_linear = True  # whether the score is, in a batch's features
 
     def __init__(
         self,
@@ -67,9 +69,13 @@ class LinearState:
     def batch_rows(self) -> int:
         return rows_per_block(self.target)
 
-    def see(self, block: Block) -> None:
+    def see(self, block: Block, is_online: bool = False) -> None:
         """Note the names of features, from a block that is to be learnt."""
-        self.glossary.see(block, self.encoding, self.weights)
+        self.glossary.see(block, self.encoding, self.weights, is_online)
+
+    def follow(self, server: Server) -> None:
+        """Likewise, from the rows that the server learns."""
+        server.keep_names(self.glossary.lexicon, terms_of(self.encoding))
 
     def weights(self) -> Weights | None:
         return Weights(self.engine) if self.engine else None
@@ -180,6 +186,12 @@ class LinearState:
             )
         return self.engine
 
+    def configure(self, settings: Settings) -> None:
+        """Go on with another rate or other penalties."""
+        self.settings = settings
+        self.ready_engine().configure(self.settings)
+        self.ready_engine().update_state(rate=settings.rate)
+
     def forget(self) -> None:
         self.engine, self.rows_learnt, self.curve = None, 0, Curve()
 
@@ -190,7 +202,11 @@ class LinearState:
     def go_back(self, file: BinaryIO) -> None:
         kept = ModelFile(file, "the best pass")
         self.engine = None  # so that two tables never take up memory at once
-        self.engine = Engine.restored(kept.meta, kept)
+        self.engine = self._restored_engine(kept.meta, kept)
+
+    @staticmethod
+    def _restored_engine(meta: dict[str, Any], file: ModelFile) -> Engine:
+        return (shared_engine if file.shares else Engine.restored)(meta, file)
 
     def saved(self, names: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
         if self._crew:
@@ -224,7 +240,7 @@ class LinearState:
         target = (
             Classes(**about["classes"]) if "classes" in about else Quantity(**about["quantity"])
         )
-        engine = (shared_engine if file.shares else Engine.restored)(about["engine"], file)
+        engine = cls._restored_engine(about["engine"], file)
         state = cls(encoding, target, engine.settings, about["fixed_bits"])
         state.engine, state.rows_learnt = engine, about["rows_learnt"]
         state.is_shared, state.curve = file.shares, Curve(**about.get("curve", {}))
