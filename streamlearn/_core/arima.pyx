@@ -49,6 +49,7 @@ MAX_SEASONAL_ORDER = SL_ARMA_MAX_SEASONAL_ORDER
 MAX_REGRESSORS = SL_ARMA_MAX_REGRESSORS
 MAX_LAGS = SL_ARMA_MAX_LAGS
 cdef double MAX_SIZE = 1e100  # in the filter's unit; sums of squares must stay finite
+cdef double NO_REGRESSORS = 0  # something to point at, as C may not add even 0 to NULL
 
 
 cdef sl_arma_order checked(order) except *:
@@ -71,7 +72,7 @@ cdef int require(Py_ssize_t size, Py_ssize_t expected) except -1:
 cdef const double *rows_of(const double[:, ::1] x, Py_ssize_t n, int width) except? NULL:
     require(0 if x is None else x.shape[1], width)
     if not width:
-        return NULL
+        return &NO_REGRESSORS
     require(x.shape[0], n)
     return &x[0, 0]
 
