@@ -57,7 +57,7 @@ def require_sound(batch):
 def csv(text, choice):
     separator, quotes, width = ",; \t"[choice % 4], choice & 4 == 0, 1 + (choice >> 3) % 3
     assert split.cut_records(text, separator, quotes) <= len(text)
-    split.records(text, separator, quotes, 5)
+    split.records(text, separator, quotes, 5, 4)
     cells(split.split_csv(text, separator, quotes, width, b"a\1" * width), width, choice)
 
 
