@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamlearn.association.calls import rules as rules
     from streamlearn.data.reading import read as read
     from streamlearn.describing.calls import describe as describe
     from streamlearn.models.arima import ARIMA as ARIMA
@@ -34,6 +35,7 @@ _EXPORTS = {
     "LinearRegressor": "streamlearn.models.linear",
     "merge": "streamlearn.models.merging",
     "predict": "streamlearn.models.predicting",
+    "rules": "streamlearn.association.calls",
     "tune": "streamlearn.models.tuning",
 }
 __all__ = list(_EXPORTS)

@@ -22,6 +22,7 @@ COMMANDS = {
     "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
     "forecast": "forecast time series with seasonal ARIMA",
+    "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }

@@ -12,6 +12,7 @@ from streamlearn.data.options import FORMATS, ReadOptions
 from streamlearn.errors import SettingsError
 
 if TYPE_CHECKING:
+    from streamlearn.association.baskets import Baskets
     from streamlearn.data.source import Source
 
 
@@ -77,7 +78,7 @@ def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Sour
     return Source(args.data, read_options(args), expected)
 
 
-def report_skipped(source: "Source") -> None:
+def report_skipped(source: "Source | Baskets") -> None:
     if source.n_skipped:
         count = f"{source.n_skipped:,} bad row{'s' * (source.n_skipped > 1)}"
         print(f"skipped {count}, such as {source.first_skipped}", file=sys.stderr)

@@ -12,7 +12,17 @@ import numpy as np
 
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
 from streamlearn.data.block import Block, Header, Style, folded, listed, quoted
-from streamlearn.data.held import Chosen, Dicts, Held, Matrix, Texts, is_sparse, table_of, take
+from streamlearn.data.held import (
+    Chosen,
+    Dicts,
+    Held,
+    Matrix,
+    Texts,
+    held,
+    is_sparse,
+    table_of,
+    take,
+)
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Sample, Schema
 from streamlearn.data.source import Source
@@ -191,6 +201,20 @@ class MemorySource(Source):
 
     def _new_sample(self) -> Sample:
         return Sample(self.part.sample_blocks(), self.is_stream)
+
+
+def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
+    """Files, or rows in memory, as plain columns that no model has a say in."""
+
+    def chunk(piece: Any) -> Chunk:
+        if isinstance(rows := held(piece), Matrix):
+            rows.set_wide(False)
+        return Chunk(rows, {})
+
+    if is_files(X[0] if isinstance(X, list | tuple) and X else X):
+        return Source(X, options, expected)
+    chunks = map(chunk, pieces_of(X)) if is_stream(X) else chunk(X)
+    return MemorySource(chunks, options, Known(expected=expected))
 
 
 def block_rows(rows: Held) -> int:

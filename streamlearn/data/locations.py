@@ -23,6 +23,8 @@ class Location(NamedTuple):
 
 
 def locate(source: Any) -> list[Location]:
+    if isinstance(source, Location):
+        return [source]
     if hasattr(source, "read"):
         if isinstance(source, io.TextIOBase):
             raise DataError("expected a binary file; open it with mode 'rb'")

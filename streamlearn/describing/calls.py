@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamlearn.data import inputs
-from streamlearn.data.held import Matrix, held
+from streamlearn.data.inputs import table_source
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.source import Source
 from streamlearn.describing.description import Description
 from streamlearn.describing.page import description_page
 from streamlearn.describing.scan import scan
@@ -49,21 +47,9 @@ def describe(
     }
     label = None if label is None else str(label)
     expected = [*filter(None, [label]), *(name for names in kinds.values() for name in names)]
-    source = _source(X, ReadOptions(**reading), expected)
+    source = table_source(X, ReadOptions(**reading), expected)
     with report_file(report, source.names) as file:
         found = scan(source, label, task, kinds, Watcher(progress))
         if file:
             file.write(description_page(found))
     return found
-
-
-def _source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
-    def chunk(piece: Any) -> inputs.Chunk:
-        if isinstance(rows := held(piece), Matrix):
-            rows.set_wide(False)
-        return inputs.Chunk(rows, {})
-
-    if inputs.is_files(X[0] if isinstance(X, list | tuple) and X else X):
-        return Source(X, options, expected)
-    chunks = map(chunk, inputs.pieces_of(X)) if inputs.is_stream(X) else chunk(X)
-    return inputs.MemorySource(chunks, options, inputs.Known(expected=expected))

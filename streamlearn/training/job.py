@@ -1,14 +1,17 @@
 """What a run of training is given apart from a model's parameters, and what it gives back."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.schema import Schema
-from streamlearn.data.source import Source
-from streamlearn.files import StrPath
+if TYPE_CHECKING:  # progress is shown without NumPy
+    from streamlearn.data.block import Block, Floats
+    from streamlearn.data.schema import Schema
+    from streamlearn.data.source import Source
+    from streamlearn.files import StrPath
 
 
 class Progress(NamedTuple):

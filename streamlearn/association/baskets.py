@@ -1,0 +1,83 @@
+"""What mining needs from an input, and the simplest kind: baskets that a program holds."""
+
+import math
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise
+from typing import Any
+
+from streamlearn._core.itemsets import Items
+from streamlearn.errors import BadRowError, DataError
+
+PIECE_BASKETS = 1 << 15
+SLOT = re.compile(r"(?i)(item|product|article)[ _.-]*\d+")  # names a column of anonymous items
+
+
+class Baskets:
+    names: Sequence[str] = ("X",)
+    description = "a list of baskets"  # of how the input is understood
+    progress: float | None = None
+    threads = 1
+    n_skipped = 0
+    first_skipped: BadRowError | None = None
+
+    def pieces(self) -> Generator[Items, None, None]:
+        """One pass, some thousands of baskets at a time."""
+        raise NotImplementedError
+
+
+class Listed(Baskets):
+    def __init__(self, baskets: Iterator[Any]) -> None:
+        self._baskets = baskets
+
+    def pieces(self) -> Generator[Items, None, None]:
+        done = 0
+        while True:
+            piece = Items()
+            for basket in islice(self._baskets, PIECE_BASKETS):
+                try:
+                    if type(basket) is not list and not is_basket(basket):
+                        raise DataError(f"expected a list of items, found {basket!r:.60}")
+                    piece.add_basket(basket, item_name)
+                except (DataError, UnicodeError) as error:
+                    row = done + piece.n_baskets + 1
+                    raise BadRowError(f"{self.names[0]}:row {row}: {error}") from None
+            if not piece.n_baskets:
+                return
+            done += piece.n_baskets
+            yield piece
+
+
+def is_basket(row: Any) -> bool:
+    """Whether it is a collection of items, and not a text, a row of a table or a whole table."""
+    is_table = hasattr(row, "_asdict") or hasattr(row, "columns") or getattr(row, "ndim", 1) != 1
+    return isinstance(row, Iterable) and not (is_table or isinstance(row, str | bytes | Mapping))
+
+
+def are_padded(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether some rows of cells stop short, and none has a gap."""
+    has_gap = any(after and not cell for row in rows for cell, after in pairwise(row))
+    return not has_gap and not all(map(all, rows))
+
+
+def often_repeat(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether most rows have equal cells, as a table's answers do and a basket's items do not."""
+    filled = (list(filter(None, row)) for row in rows)
+    return 2 * sum(len(set(cells)) < len(cells) for cells in filled) > len(rows)
+
+
+def is_bracketed(text: str) -> bool:
+    return text[:1] + text[-1:] in ("[]", "{}")
+
+
+def item_name(item: Any) -> str:
+    """As in a table, 3 and 3.0 are one item, and None and NaN are none."""
+    if type(item) is int:
+        return str(item)
+    if isinstance(item, float):
+        return "" if math.isnan(item) else str(int(item) if item.is_integer() else item)
+    if isinstance(item, list | dict | set):
+        raise DataError(f"expected an item, found {item!r:.60}")
+    if isinstance(item, bytes):
+        return item.decode()
+    return "" if item is None or type(item).__name__ in ("NAType", "NaTType") else str(item)

@@ -1,0 +1,161 @@
+"""The items that each column of a table gives."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.association.baskets import SLOT, are_padded, often_repeat
+from streamlearn.association.cells import listed_items
+from streamlearn.association.settings import Layout
+from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.schema import Field, Sample, infer_schema
+from streamlearn.errors import DataError
+
+FEW = 10  # different numbers, which stay as they are
+_LOOKED_AT = 300  # rows
+_FLAGS = {"0", "1", "false", "true"}
+_WORDS = dict.fromkeys(["true", "t", "yes", "y", "x"], True)
+_WORDS |= dict.fromkeys(["false", "f", "no", "n"], False)
+
+
+class Cells(NamedTuple):
+    """Row `rows[i]` holds the item `names[codes[i]]`."""
+
+    rows: NDArray[Any]
+    codes: NDArray[Any]
+    names: list[str]
+
+
+Column = Callable[[Block], Cells]
+
+
+def row_columns(sample: Sample, layout: Layout, source: str) -> tuple[list[Column], str]:
+    """How to read each column that gives items, and that in words."""
+    if layout.item:
+        names = list(map(sample.resolve, layout.item))
+        split = listed_items if len(names) == 1 else None
+        return [partial(_named, n, "", split) for n in names], f"the items in {listed(names)}"
+    kinds = {"numeric": layout.numeric, "categorical": layout.categorical, "ignored": layout.ignore}
+    fields = infer_schema(sample, kinds=kinds).fields
+    used = [f for f in fields if f.kind not in ("ignored", "vector") or f.note == "empty"]
+    if not used:
+        raise DataError(f"{source}: no column gives items; name those that do with --item")
+    left_out = [field.name for field in fields if field not in used]
+    without = f"; without {listed(left_out)}" if left_out else ""
+    is_open = not (layout.kind or layout.numeric or layout.categorical)
+    if layout.kind == "one-hot" or (is_open and all(_is_flag(sample, field) for field in used)):
+        return [partial(_present, field.name) for field in used], "a one-hot table" + without
+    ignored = set(map(sample.resolve, layout.ignore))
+    if is_open and (slots := _slots(sample, [f for f in fields if f.name not in ignored])):
+        return [partial(_named, name, "", None) for name in slots], f"the items in {listed(slots)}"
+    forced = set(map(sample.resolve, layout.numeric))
+    columns: list[Column] = []
+    binned = []
+    for field in used:
+        name, prefix = field.name, f"{field.name}="
+        if field.kind in ("numeric", "mixed"):
+            numbers = sample.numbers(name)
+            numbers = numbers[np.isfinite(numbers)]
+            if len(np.unique(numbers)) > (0 if name in forced else FEW):
+                columns.append(partial(_binned, field, _edges(numbers, layout.bins)))
+                binned.append(name)
+                continue
+        split = {"list": listed_items, "pairs": _indices}.get(field.kind)
+        columns.append(partial(_named, name, "" if split and len(used) == 1 else prefix, split))
+    ranges = f", with ranges for {listed(binned)}" if binned else ""
+    return columns, f"a table of column=value items{ranges}{without}"
+
+
+def _is_flag(sample: Sample, field: Field) -> bool:
+    return set(sample.counts(field.name)) <= _FLAGS
+
+
+def _slots(sample: Sample, fields: list[Field]) -> list[str]:
+    """The columns, if any, that hold each basket's n-th item. Pandas numbers them from 0."""
+    names = [field.name for field in fields if SLOT.fullmatch(field.name)]
+    are_words = bool(names) and all(f.kind != "numeric" for f in fields if f.name in names)
+    if not names and "0" in sample.names:
+        names = [field.name for field in fields if field.name.isdecimal()]
+    block = sample.blocks[0].part(0, _LOOKED_AT)
+    if len(names) < 2 or block.header.sparse:
+        return []
+    rows = list(zip(*map(block.strings, names), strict=True))
+    return names if (are_words or are_padded(rows)) and not often_repeat(rows) else []
+
+
+def _edges(numbers: Floats, bins: int) -> Floats:
+    """The upper ends of all ranges but the last. Each is a value of the column."""
+    edges = np.unique(np.quantile(numbers, np.arange(1, bins) / bins, method="lower"))
+    below_top = numbers[numbers < numbers.max()]
+    return np.unique(np.minimum(edges, below_top.max())) if len(below_top) else edges
+
+
+def _categories(block: Block, name: str) -> tuple[NDArray[np.int32], list[str]]:
+    if block.header.sparse and block.header.find(name) is None:
+        return np.full(len(block), -1, np.int32), []
+    return block.categories(name)
+
+
+def _named(name: str, prefix: str, split: Callable[[str], list[str]] | None, block: Block) -> Cells:
+    if split:
+        lists = [[prefix + item for item in split(cell) if item] for cell in block.strings(name)]
+        names = [item for items in lists for item in items]
+        rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+        return Cells(rows, np.arange(len(names)), names)
+    codes, values = _categories(block, name)
+    rows = np.flatnonzero(codes >= 0)
+    return Cells(rows, codes[rows], [prefix + value for value in values])
+
+
+def _indices(cell: str) -> list[str]:
+    """Those of libsvm's index:value pairs whose value is not zero."""
+    return re.findall(r"(?<!\S)(\d+):[-+0.]*[1-9]", cell)
+
+
+def _binned(field: Field, edges: Floats, block: Block) -> Cells:
+    name, ends = field.name, [f"{edge:.15g}" for edge in edges]
+    names = [f"{name}<={end}" for end in ends[:1]]
+    names += [f"{low}<{name}<={high}" for low, high in pairwise(ends)]
+    names.append(f"{name}>{ends[-1]}" if ends else name)
+    if block.header.sparse and block.header.find(name) is None:
+        return _named(name, "", None, block)
+    if field.kind == "numeric":
+        numbers = block.numbers(name)
+    else:
+        numbers = block.table.numbers(np.array([block.index(name)], np.uint32), block.rows)[0][:, 0]
+    rows = np.flatnonzero(~np.isnan(numbers))
+    codes = np.searchsorted(edges, numbers[rows])
+    if (is_word := np.isinf(numbers[rows])).any():
+        words, values = block.categories(name)
+        codes[is_word] = len(names) + words[rows[is_word]]
+        names += [f"{name}={value}" for value in values]
+    return Cells(rows, codes, names)
+
+
+def _present(name: str, block: Block) -> Cells:
+    codes, values = _categories(block, name)
+    meanings = [_WORDS.get(value.lower(), _is_positive(value)) for value in values]
+    if None in meanings:
+        is_bad = np.array([*(meaning is None for meaning in meanings), False])[codes]
+
+        def why(row: int) -> str:
+            return (
+                f"expected a count, true or false in column {quoted(name)} of a one-hot table, "
+                f"found {quoted(values[codes[row]])}\nCorrect the cell, pass --layout table"
+            )
+
+        codes = codes[block.reject(is_bad, why)]
+    rows = np.flatnonzero(np.array([*meanings, False], bool)[codes])
+    return Cells(rows, np.zeros(len(rows), np.intp), [name])
+
+
+def _is_positive(value: str) -> bool | None:
+    try:
+        return float(value) > 0
+    except ValueError:
+        return None

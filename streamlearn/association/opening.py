@@ -1,0 +1,67 @@
+"""Whatever a user gives, as baskets. Only a table loads NumPy."""
+
+import os
+from itertools import chain, islice
+from typing import Any
+
+from streamlearn.association.baskets import Baskets, Listed, is_basket
+from streamlearn.association.lines import BasketFiles, Lines
+from streamlearn.association.settings import Layout
+from streamlearn.data.formats.decoding import Text
+from streamlearn.data.formats.telling import format_of
+from streamlearn.data.locations import locate
+from streamlearn.data.options import ReadOptions
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.files import StrPath
+
+
+def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath | None) -> Baskets:
+    several = list(X) if isinstance(X, list | tuple) and X and _is_file(X[0]) else [X]
+    if _is_file(several[0]):
+        return _from_files(several, layout, options, temp_dir)
+    if layout.kind == "baskets" and getattr(X, "ndim", 0) == 2:
+        X = X.to_numpy() if hasattr(X, "to_numpy") else X
+        return Listed(row.tolist() for row in X)
+    if getattr(X, "ndim", 1) == 1 and is_basket(X) and not hasattr(X, "read_next_batch"):
+        first = list(islice(rows := iter(X), 1))
+        rows = chain(first, rows)
+        if not first or (is_basket(first[0]) and layout.kind in (None, "baskets")):
+            if layout.columns:
+                raise SettingsError('lists have no named columns; for rows, pass layout="table"')
+            return Listed(rows)
+        X = X if hasattr(X, "__getitem__") else rows
+    from streamlearn.association.tables import table_baskets
+    from streamlearn.data.inputs import table_source
+
+    return table_baskets(table_source(X, options, layout.columns), layout, temp_dir)
+
+
+def _is_file(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike) or hasattr(type(X), "readable")
+
+
+def _from_files(
+    sources: list[Any], layout: Layout, options: ReadOptions, temp_dir: StrPath | None
+) -> Baskets:
+    found = [location for source in sources for location in locate(source)]
+    first, *others = [location for location in found if location.size != 0] or found
+    text = Text(first, options.charset)
+    format = format_of(text, options)
+    is_plain = format in ("csv", "tsv") or (format == "jsonl" and text.magic.startswith(b"["))
+    is_plain |= layout.kind == "baskets" and format != "parquet"
+    if is_plain and layout.kind in (None, "baskets") and not layout.columns:
+        lines = Lines(text, options)
+        if layout.kind or not lines.is_table():
+            return BasketFiles(lines, others, options)
+    elif layout.kind == "baskets":
+        raise SettingsError(f"{first.name}: it has columns; name those that hold items with --item")
+    if format == "vw":
+        raise DataError(
+            f"{first.name}: VW text has no items to find rules among\n"
+            "If its lines are baskets, pass --layout baskets"
+        )
+    from streamlearn.association.tables import table_baskets
+    from streamlearn.data.source import Source, opened_part
+
+    parts = [opened_part(first, options, layout.columns, text), *others]
+    return table_baskets(Source(parts, options, layout.columns), layout, temp_dir)
