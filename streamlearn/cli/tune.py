@@ -48,7 +48,8 @@ streamlearn tune clicks.csv --label click -o best.sl
 streamlearn tune houses.csv --label price --folds 10 --report tuning.html -o best.sl
 streamlearn tune clicks.csv --label click --grid l2=0,1e-6 --grid cross=none,user:ad -o best.sl"""
 MOST_CURVES, MOST_FEATURES, LONGEST_SETTINGS = 6, 20, 200
-_GRID_TYPES = {"learning_rate": float, "l1": float, "l2": float, "bits": int}
+_GRID_TYPES: dict[str, type] = dict.fromkeys(["learning_rate", "l1", "l2", "gamma"], float)
+_GRID_TYPES |= dict.fromkeys(["bits", "landmarks"], int)
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -232,7 +233,8 @@ def _page(found: Search, command: str, model: LinearModel) -> bytes:
         card("Learning curves", line_chart(curves, "rows learnt", found.loss, log_x=True)),
         card("Leaderboard", table(header, rows)),
     ]
-    if model.get_params()["names"] and (features := model.explain(MOST_FEATURES).features):
+    has_names = model.get_params()["names"] and not model._fitted.kernel
+    if has_names and (features := model.explain(MOST_FEATURES).features):
         features = sorted(features, key=lambda feature: -feature.importance)[:MOST_FEATURES]
         most = features[0].importance or 1
         rows = [

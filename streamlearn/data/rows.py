@@ -22,6 +22,15 @@ def hashes_of(batch: Batch) -> NDArray[np.uint32]:
     return np.frombuffer(batch.arrays()[3], np.uint32)
 
 
+def compressed(batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.uint32], NDArray[np.intp]]:
+    """The values, their hashes, and where each row starts and the last ends: a CSR matrix."""
+    _, sections, _, _, values = batch.arrays()
+    hashes = hashes_of(batch)
+    starts = np.append(np.frombuffer(sections, np.uint32)[::2], len(hashes))
+    starts = np.append(starts[rows_of(batch)["section"]], len(hashes))
+    return np.frombuffer(values, np.float32), hashes, starts.astype(np.intp)
+
+
 def taken(batch: Batch, rows: Any) -> Batch:
     part = Batch()
     part.source, part.first_line = batch.source, batch.first_line

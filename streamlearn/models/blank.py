@@ -1,18 +1,20 @@
 """`schema_from`: a model that has learnt nothing, but reads rows just as another does."""
 
 import os
+from numbers import Real
 from typing import Any
 
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.errors import SettingsError
-from streamlearn.models import linear_fit
+from streamlearn.models import linear_fit, rbf
 from streamlearn.models.base import Estimator, load
 from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
 
 # The parameters that shape a schema. It is settled, so they can only repeat what it was made with.
 SHAPING = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "encoding", "likelihood", "columns")
+SHAPING += rbf.PARAMETERS
 _OF_ONE_RUN = ("passes", "shuffle", "warm_start", "threads")
 
 
@@ -54,8 +56,8 @@ def _require_agreement(model: Any, origin: Any, name: str) -> None:
     if "bits" in theirs:
         theirs["bits"] = origin._fitted.settings.bits
     for key in ours.keys() & SHAPING:
-        # The likelihood and the encoding also decide the prior and the penalties.
-        is_given = ours[key] != defaults[key] or key in ("likelihood", "encoding")
+        # These three also decide the prior, the penalties, and which optimizers will do.
+        is_given = ours[key] != defaults[key] or key in ("likelihood", "encoding", "kernel")
         if is_given and as_names(_listed(ours[key])) != as_names(_listed(theirs[key])):
             raise SettingsError(
                 f"{name}: its schema was made with {key}={theirs[key]!r}, not {ours[key]!r}"
@@ -63,7 +65,7 @@ def _require_agreement(model: Any, origin: Any, name: str) -> None:
 
 
 def _listed(value: Any) -> Any:
-    return str(value) if isinstance(value, int) else value
+    return str(value) if isinstance(value, Real) else value
 
 
 def _linear(model: Any, origin: Any, name: str) -> None:
@@ -86,7 +88,7 @@ def _linear(model: Any, origin: Any, name: str) -> None:
     settings = linear_fit.settings_for(params)._replace(
         bits=old.settings.bits, terms=old.settings.terms
     )
-    model._learnt = LinearState(old.encoding, target, settings, fixed_bits=True)
+    model._learnt = LinearState(old.encoding, target, settings, fixed_bits=True, kernel=old.kernel)
     model._first_params = params
     model._width, model._labels = origin._width, origin._class_labels()
 

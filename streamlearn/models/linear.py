@@ -33,6 +33,13 @@ class LinearClassifier(ReadableModel, Classifier):
     bits : int, optional
         Features hash into ``2**bits`` weights. One more bit doubles the memory and about halves
         the collisions. By default 18 to 22, from the sample.
+    kernel : {"rbf"}, optional
+        Learn from each row's nearness, ``exp(-gamma * distance**2)``, to some landmarks. With hinge
+        loss this is a kernel SVM. The landmarks are rows of the data, and the saved model has them.
+    gamma : float, optional
+        A larger one gives a more wiggly model. By default, one over the sample's total variance.
+    landmarks : int, optional
+        At most 512 by default. More come closer to the exact kernel; time grows as their square.
     loss : {"logistic", "hinge"}, default="logistic"
         Only logistic loss gives calibrated probabilities.
     optimizer : {"adaptive", "sgd", "ftrl", "coin", "lbfgs", "newton"}, default="adaptive"
@@ -86,6 +93,9 @@ class LinearClassifier(ReadableModel, Classifier):
         tfidf: bool = True,
         bins: bool | None = None,
         bits: int | None = None,
+        kernel: str | None = None,
+        gamma: float | None = None,
+        landmarks: int | None = None,
         loss: str = "logistic",
         optimizer: str = "adaptive",
         learning_rate: float | None = None,
@@ -168,6 +178,9 @@ class LinearRegressor(ReadableModel, Regressor):
         tfidf: bool = True,
         bins: bool | None = None,
         bits: int | None = None,
+        kernel: str | None = None,
+        gamma: float | None = None,
+        landmarks: int | None = None,
         loss: str = "squared",
         quantile: float = 0.5,
         optimizer: str = "adaptive",

@@ -9,7 +9,7 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import not_fitted
+from streamlearn.errors import SettingsError, not_fitted
 from streamlearn.models import linear_fit
 from streamlearn.models.declared import named_columns
 from streamlearn.models.explaining import Explained, Explainer
@@ -49,7 +49,15 @@ class LinearModel(Explained):
         linear_fit.check(params, self._classifies)
 
     def _explainer(self) -> Explainer:
+        self._require_additive()
         return LinearExplainer(self._fitted)
+
+    def _require_additive(self, error: type[Exception] = SettingsError) -> None:
+        if self._fitted.kernel:
+            raise error(
+                "this model has a kernel: its weights belong to landmarks, so its score does not "
+                "split into columns\nCompare its predictions for changed rows, or train without one"
+            )
 
     def _expected(self) -> list[str]:
         return named_columns(self._params())
@@ -114,7 +122,7 @@ def matrix_state(
     them: no bins, and no clipping."""
     state = linear_fit.new_state(params | {"bins": bool(params["bins"])}, classify, source, job)
     old = state.encoding
-    if not params["bins"]:
+    if not params["bins"] and not state.kernel:
         codings = [replace(coding, limit=0.0) for coding in old.codings]
         state.encoding = Encoding(old.schema, codings, old.crosses, old.idf)
     if not state.fixed_bits:

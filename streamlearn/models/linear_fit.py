@@ -24,6 +24,7 @@ from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models import rbf
 from streamlearn.models.crew import MOST_LEARNERS, Crew
 from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
@@ -39,7 +40,7 @@ ROOMY_BYTES = 256 << 20  # past this, fewer collisions are not worth the memory
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
 MOST_SOLVED_TRIAL_ROWS = 5_000  # a larger sample may stand for data too large to solve
 FIXED_AT_FIRST = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "loss", "optimizer")
-FIXED_AT_FIRST += ("encoding", "rank", "user", "item")
+FIXED_AT_FIRST += ("encoding", "rank", "user", "item", *rbf.PARAMETERS)
 EXACT, ENCODINGS = ("lbfgs", "newton"), ("auto", "plain")
 OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adaptive": {"rate": 0.5},
@@ -80,6 +81,7 @@ def check(params: Params, classify: bool) -> None:
         isinstance(weights, dict) and all(0 <= weight <= 1e9 for weight in weights.values())
     ):
         raise SettingsError("class_weight must be balanced, or a weight of 0 or more by class")
+    rbf.check(params, params["optimizer"] in EXACT)
     _check_exact(params)
     settings_for(params).check()
 
@@ -141,10 +143,15 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         else _quantity(sample, label, params)
     )
     tfidf = params["tfidf"] and not is_plain(params)
-    options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify}
-    bins = params["bins"] is not False and not is_plain(params)
+    has_kernel = bool(params.get("kernel"))  # it needs numbers tamed as for bins, but no bins
+    options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify or has_kernel}
+    bins = (params["bins"] is not False or has_kernel) and not is_plain(params)
     encoding = fit_encoding(sample, schema, as_names(params["cross"]), bins=bins, **options)
     encoding = encoding.plain() if is_plain(params) else encoding
+    kernel = None
+    if has_kernel:
+        points = rbf.Points.sampled(sample, encoding := encoding.without_bins(), params["seed"])
+        kernel = points.kernel(params["gamma"], params["landmarks"])
     terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
     bits = params["bits"] or _bits(sample, encoding, source.is_stream)
     outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
@@ -163,7 +170,7 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         rule: Params = {"adaptive": True, "normalized": True, "invariant": True}
         trial = settings._replace(**rule) if params["optimizer"] in EXACT else settings
         encoding = _with_bins_if_better(encoding, target, trial, sample, params["seed"], job)
-    return LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
+    return LinearState(encoding, target, settings, params["bits"] is not None, kernel=kernel)
 
 
 def _quantity(sample: Sample, label: str, params: Params) -> Quantity:
@@ -291,7 +298,9 @@ def _schedule(state: LinearState, params: Params, source: Source, job: Job) -> S
         passes = 1
     if shuffle is None:
         shuffle = not (job.watcher.wants_predictions or (source.is_stream and passes == 1))
-    schedule = Schedule(passes, bool(shuffle), int(params["seed"]))
+    schedule = Schedule(
+        passes, bool(shuffle), int(params["seed"]), added_row_bytes=state.added_row_bytes
+    )
     if params["learners"] == 1:
         return schedule
     if job.watcher.wants_predictions or (source.is_stream and passes == 1 and not shuffle):

@@ -38,6 +38,10 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
     linear_fit.check(params, classify)
     if linear_fit.is_plain(params):
         raise SettingsError("the plain encoding needs a sample; call fit on some rows first")
+    if params.get("kernel"):
+        raise SettingsError(
+            "a kernel takes its landmarks from a sample; call fit on some rows first"
+        )
     cross = as_names(params["cross"])
     if schema.fields:
         encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])
@@ -80,7 +84,8 @@ def server_of(
     engine, encoding, schema = state.ready_engine(), state.encoding, state.encoding.schema
     rows = None if schema.names("hashed") else encoding.rows
     crossing, target = engine.crossing(Batch()), target_of(state, class_weight)
-    return Server(guard, state, engine.learner, crossing, rows, target, *ranking)
+    learner = state.kernel.before(engine) if state.kernel else engine.learner
+    return Server(guard, state, learner, crossing, rows, target, *ranking)
 
 
 def matrix_layout(state: LinearState, width: int | None) -> tuple[Any, int] | None:

@@ -21,6 +21,7 @@ class ReadableModel(ServingModel):
         The score is that of `decision_function`, or a regressor's prediction (its logarithm, with
         Poisson loss). With more than two classes, each has a column.
         """
+        self._require_additive()
         if column not in self._schema.names():
             raise SettingsError(f"the model reads no column {column!r}")
         scores = self._decisions([{column: value} for value in [None, *values]])
@@ -29,6 +30,7 @@ class ReadableModel(ServingModel):
     def _slopes(self) -> tuple[Floats, Any]:
         """The slope for each column, and the intercept. A column's slope is taken from one
         deviation below its centre to one above, and is NaN if it holds no numbers."""
+        self._require_additive(AttributeError)
         if self._schema.names("hashed", "pairs"):
             if not self._width:
                 raise AttributeError("this model's features are not the columns of a matrix")

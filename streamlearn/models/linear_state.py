@@ -21,6 +21,7 @@ from streamlearn.models.crew import Crew
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary, terms_of
 from streamlearn.models.linear_weights import Weights
+from streamlearn.models.rbf import Kernel
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
@@ -43,7 +44,9 @@ class LinearState:
         settings: Settings,
         fixed_bits: bool = False,
         class_weight: Mapping[str, float] | str | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
+        self.kernel = kernel  # between the batches and the engine
         self.encoding, self._target, self.settings = encoding, target, settings
         self.label_moments: Floats | None = None  # as in csrc/moments.h, if there is no sample
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the quantities that `fit` has read
@@ -69,13 +72,19 @@ class LinearState:
     def batch_rows(self) -> int:
         return rows_per_block(self.target)
 
+    @property
+    def added_row_bytes(self) -> int:
+        return self.kernel.row_bytes if self.kernel else 0
+
     def see(self, block: Block, is_online: bool = False) -> None:
         """Note the names of features, from a block that is to be learnt."""
-        self.glossary.see(block, self.encoding, self.weights, is_online)
+        if not self.kernel:
+            self.glossary.see(block, self.encoding, self.weights, is_online)
 
     def follow(self, server: Server) -> None:
         """Likewise, from the rows that the server learns."""
-        server.keep_names(self.glossary.lexicon, terms_of(self.encoding))
+        if not self.kernel:
+            server.keep_names(self.glossary.lexicon, terms_of(self.encoding))
 
     def weights(self) -> Weights | None:
         return Weights(self.engine) if self.engine else None
@@ -101,7 +110,7 @@ class LinearState:
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
         try:
-            return batch, self._predictions(engine.learn(batch))
+            return batch, self._predictions(self._process(engine, batch, learning=True))
         except (BadRowError, DivergedError):
             self.rows_learnt += len(batch)  # of which the first few have changed the model
             raise
@@ -116,11 +125,16 @@ class LinearState:
         return predictions
 
     def predict(self, batch: Batch) -> Floats:
-        return self._predictions((self.engine or self.ready_engine()).score(batch))
+        return self._predictions(self._process(self.engine or self.ready_engine(), batch))
 
     def scores(self, batch: Batch) -> Any:
         """A raw score for each row and output."""
-        return _matrix((self.engine or self.ready_engine()).score(batch))
+        return _matrix(self._process(self.engine or self.ready_engine(), batch))
+
+    def _process(self, engine: Engine, batch: Batch, learning: bool = False) -> Scores:
+        if self.kernel:
+            return self.kernel.process(engine, batch, learning)
+        return engine.learn(batch) if learning else engine.score(batch)
 
     def _predictions(self, scores: Scores) -> Floats:
         return self.predictions(_matrix(scores))
@@ -227,6 +241,9 @@ class LinearState:
             about["quantity"], about["label_sums"] = target._asdict(), self.label_sums.tolist()
         if self.label_moments is not None:
             about["label_moments"] = self.label_moments.tolist()
+        if self.kernel:
+            about["kernel"], landmarks = self.kernel.saved()
+            arrays |= landmarks
         if names and self.glossary.rows:
             about["glossary"], listed = self.glossary.saved(Weights(self.ready_engine()))
             arrays |= listed
@@ -247,6 +264,8 @@ class LinearState:
         state.label_sums += about.get("label_sums", 0)
         if "label_moments" in about:
             state.label_moments = restored_moments(about["label_moments"])
+        if "kernel" in about:
+            state.kernel = Kernel.restored(about["kernel"], file)
         if "glossary" in about:
             state.glossary = Glossary.restored(about["glossary"], file)
         return state

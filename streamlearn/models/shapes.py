@@ -63,6 +63,7 @@ _LINEAR = {
     "classes": {"names": _NAMES, "counts": [_SIZE]},
     "quantity": {"centre": _NUMBER, "scale": _SIZE},
     "label_moments": ([_NUMBER], lambda moments: len(moments) in (3, 6) and moments[2] >= 0),
+    "kernel": {"gamma": _within(0, 1e30), "landmarks": range(1, 2**16)},
     "rows_learnt": COUNT,
     "curve": {"spans": [([_NUMBER], _length(3))], "repeats_after": (None, COUNT)},
 }

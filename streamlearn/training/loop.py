@@ -82,6 +82,7 @@ class Schedule:
     only_testing: bool = False  # stop once the held-out figures are known
     solver: Solver | None = None
     in_parallel: Lessons | None = None  # takes the place of `learn`, for rows that are spooled
+    added_row_bytes: int = 0  # of features that the learner makes, which cost time but no room
 
 
 def train(
@@ -183,7 +184,7 @@ class Run:
             share = 0
         for _, batch in self.valid or ():
             held_out.append(batch)
-        refit = spool.n_bytes <= SMALL_BYTES and not learner.rows_learnt
+        refit = self._pass_bytes(spool) <= SMALL_BYTES and not learner.rows_learnt
         # A few large errors rule a regression's loss. For classes, folds gained nothing.
         is_regression = isinstance(learner.new_metrics(detailed=False), ErrorMetrics)
         solver = self.schedule.solver
@@ -225,6 +226,9 @@ class Run:
             tested_on = "each row before it was learnt, in the first pass"
         return Tried(_summary(self.examples, best, best_metrics, tested_on), best_metrics, finish)
 
+    def _pass_bytes(self, spool: Spool) -> int:
+        return spool.n_bytes + len(spool) * self.schedule.added_row_bytes
+
     def _trials(
         self, spool: Spool, held: float, tested_on: Spool
     ) -> Iterator[tuple[int, bool, float, Metrics]]:
@@ -232,8 +236,8 @@ class Run:
 
         Gives each test's passes, whether it is the best so far, its loss and its metrics.
         """
-        done, stopping = 1, stopping_for(spool.n_bytes)
-        for passes in passes_to_test(spool.n_bytes, self.learner.most_passes):
+        done, stopping = 1, stopping_for(self._pass_bytes(spool))
+        for passes in passes_to_test(self._pass_bytes(spool), self.learner.most_passes):
             for number in range(done + 1, passes + 1):
                 self._pass(spool, number, held)
             done = passes

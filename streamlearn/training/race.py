@@ -121,6 +121,7 @@ class Race:
     at_once: int  # learners whose memory is affordable
     job: Job
     solver_for: Callable[[Any], Solver | None]  # of a learner
+    added_row_bytes: int = 0  # see `Schedule`
 
     @property
     def n_rows(self) -> int:
@@ -129,7 +130,8 @@ class Race:
     @property
     def n_bytes(self) -> int:
         split = self.splits[0]
-        return round(sum(spool.n_bytes for spool in split.learnt) * (1 - split.held))
+        spooled = round(sum(spool.n_bytes for spool in split.learnt) * (1 - split.held))
+        return spooled + self.n_rows * self.added_row_bytes
 
     def run(self, makers: Sequence[Callable[[], Learner]], budget: Budget) -> list[Result]:
         """Teach new learners until the budget is spent, or more passes no longer help."""
@@ -165,7 +167,11 @@ class Race:
         job, running = Job(temp_dir=self.job.temp_dir), set(map(id, learners))
 
         def trained(learner: Learner) -> tuple[Result, Tried | None]:
-            schedule = Schedule(seed=self.seed, solver=self.solver_for(learner))
+            schedule = Schedule(
+                seed=self.seed,
+                solver=self.solver_for(learner),
+                added_row_bytes=self.added_row_bytes,
+            )
             tests: dict[Metrics, tuple[int, list[Floats]]] = {}  # rows learnt, and `_judged`
 
             def judge(metrics: Metrics, batch: Batch, predictions: Floats) -> None:

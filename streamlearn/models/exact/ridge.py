@@ -32,13 +32,20 @@ class Ridge:
         with scratch_file(self._temp_dir) as file:
             yield Design(self._state.ready_engine().settings.bits, file, threads=1)
 
+    def _append(self, design: Design, batch: Batch) -> None:
+        if kernel := self._state.kernel:
+            batch = kernel.features.of(batch)
+        design.append(batch, self._state.ready_engine().crossing(batch))
+
     def suits(self, batches: Iterable[Batch]) -> bool:
-        engine, products = self._state.ready_engine(), 0.0
+        products, n_landmarks = 0.0, len(self._state.kernel or ())
         with self._design() as design:
             for batch in batches:
-                design.append(batch, engine.crossing(batch))
-                products += len(hashes_of(batch)) ** 2 / max(len(batch), 1)
-                if design.width > NARROW or products > MOST_PRODUCTS:
+                n_features = len(hashes_of(batch)) + n_landmarks * len(batch)
+                if (products := products + n_features**2 / max(len(batch), 1)) > MOST_PRODUCTS:
+                    return False
+                self._append(design, batch)
+                if design.width > NARROW + n_landmarks:
                     return False
             return design.width > 0
 
@@ -46,7 +53,7 @@ class Ridge:
         engine = self._state.ready_engine()
         with self._design() as design:
             for batch in batches:
-                design.append(batch, engine.crossing(batch))
+                self._append(design, batch)
             design.finish()
             if not design.n_rows:
                 return [lambda: None] * len(PENALTIES)

@@ -13,7 +13,7 @@ from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.inputs import is_files
 from streamlearn.data.labels import row_weights
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.rows import hashes_of, rows_of
+from streamlearn.data.rows import compressed
 from streamlearn.data.schema import Field, Sample, Schema, infer_schema, require
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
@@ -146,14 +146,12 @@ class Reader:
         from scipy.sparse import csr_array
 
         batch = self._encodings[name].encode(block)
-        _, sections, _, _, values = batch.arrays()
-        columns = hashes_of(batch).astype(np.int64)
+        values, hashes, starts = compressed(batch)
+        columns = hashes.astype(np.int64)
         if block.batch is not None:
             columns %= HASHED_COLUMNS
-        starts = np.append(np.frombuffer(sections, np.uint32)[::2], len(columns))
-        starts = np.append(starts[rows_of(batch)["section"]], len(columns))
         matrix = csr_array(
-            (np.frombuffer(values, np.float32).astype(np.float64), columns, starts),
+            (values.astype(np.float64), columns, starts),
             shape=(len(batch), int(columns.max(initial=0)) + 1),
         )
         matrix.sum_duplicates()

@@ -31,7 +31,9 @@ class LinearMerger(PredictorMerger):
         super().__init__(first, name)
         state: LinearState = first._fitted
         target = Classes() if isinstance(state.target, Classes) else state.target
-        self._state = LinearState(state.encoding, target, state.settings, state.fixed_bits)
+        self._state = LinearState(
+            state.encoding, target, state.settings, state.fixed_bits, kernel=state.kernel
+        )
         self._mix = ClassMix() if isinstance(target, Classes) else QuantityMix()
         self._average: Average | None = None
 
@@ -71,6 +73,9 @@ class LinearMerger(PredictorMerger):
             raise MergeError(f"{self._name}: it was loaded with mmap=True; give its path instead")
         ours = self._state
         self._require_same(columns_of(state.encoding.schema), columns_of(ours.encoding.schema))
+        if state.kernel != ours.kernel:
+            both = state.kernel and ours.kernel
+            self._refuse("its kernel has other landmarks" if both else "only one has a kernel")
         if cause := _difference(state.encoding, ours.encoding):
             self._refuse(cause)
         if not isinstance(ours.target, Classes) and state.target != ours.target:

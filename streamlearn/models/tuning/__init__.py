@@ -43,8 +43,9 @@ def tune(
     Parameters
     ----------
     grid : dict, optional
-        Lists of values for optimizer, learning_rate, l1, l2, loss, bits or cross. Without it,
-        the search covers those that the model leaves at their defaults, and finds crosses.
+        Lists of values for optimizer, learning_rate, l1, l2, loss, bits or cross; with a kernel,
+        also gamma or landmarks. Without it, the search covers those that the model leaves at their
+        defaults, and finds crosses or the kernel's gamma.
     trials : int, default=32
         How many settings to try, without a grid.
     folds : int, optional

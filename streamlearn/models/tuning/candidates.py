@@ -2,16 +2,19 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from streamlearn._core.records import uniform
 from streamlearn.errors import SettingsError
 from streamlearn.models.linear_fit import OPTIMIZERS, Params
+from streamlearn.models.rbf import LEAST_GAMMA, MOST_GAMMA
 
-TUNABLE = ("optimizer", "learning_rate", "l1", "l2", "loss", "bits", "cross")
+TUNABLE = ("optimizer", "learning_rate", "l1", "l2", "loss", "bits", "cross", "gamma", "landmarks")
 MOST_SETTINGS = 1000
 OTHER_LOSS = {"logistic": "hinge", "squared": "quantile"}
+GAMMA_FACTORS = (2, 1 / 2, 4, 1 / 4, 8, 1 / 10, 20)
 # Powers of ten. FTRL and coin betting weigh a penalty against all rows, the others against each.
 _RATES: dict[str, tuple[float, float]] = {
     "adaptive": (-1.5, 0.7),
@@ -46,13 +49,21 @@ def _crosses(value: str | Sequence[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or ())
 
 
-def around(base: Params, fixed: set[str], crosses: list[str]) -> Iterator[Params]:
-    """The likeliest changes first, and then random ones. None changes what is `fixed`."""
+def around(
+    base: Params, fixed: set[str], crosses: list[str], gamma: float | None = None
+) -> Iterator[Params]:
+    """The likeliest changes first, and then random ones. None changes what is `fixed`.
+
+    `gamma` is that of the model's kernel, if it has one.
+    """
     if fixed & {"learning_rate", "l1", "l2"}:  # which mean other things to another optimizer
         fixed = fixed | {"optimizer"}
     optimizers = [base["optimizer"]] if "optimizer" in fixed else list(_RATES)
     likely: list[Params] = [{"cross": [cross]} for cross in crosses]
     likely += [{"cross": crosses}] * bool(crosses)
+    gammas = [float(f"{gamma * factor:.2g}") for factor in GAMMA_FACTORS] if gamma else []
+    widths = [{"gamma": each} for each in gammas if LEAST_GAMMA <= each <= MOST_GAMMA]
+    likely += widths
     for factor in 1, 0.4, 2, 0.2, 4, 0.1:
         for name in optimizers[:2]:
             usual = OPTIMIZERS[name].get("rate") or OPTIMIZERS[name]["alpha"]
@@ -60,7 +71,8 @@ def around(base: Params, fixed: set[str], crosses: list[str]) -> Iterator[Params
             likely.append({"optimizer": name, "learning_rate": rate})
     likely += [{"optimizer": name} for name in optimizers[2:]]
     likely += [{"loss": OTHER_LOSS.get(base["loss"], base["loss"])}]
-    for changes in itertools.chain(likely, _random(optimizers, base["seed"])):
+    others = map(operator.or_, _random(optimizers, base["seed"]), itertools.cycle(widths or [{}]))
+    for changes in itertools.chain(likely, others):
         yield {name: value for name, value in changes.items() if name not in fixed}
 
 

@@ -73,8 +73,10 @@ def search(
         field = _distinct(params, candidates.from_grid(grid), math.inf)
     else:
         sample, seed = source.sample(), params["seed"]
-        crosses = [] if "cross" in fixed else promising(base, sample, seed, threads)
-        field = _distinct(params, candidates.around(params, set(fixed), crosses), trials or TRIALS)
+        crosses = [] if "cross" in fixed or base.kernel else promising(base, sample, seed, threads)
+        gamma = base.kernel.gamma if base.kernel else None
+        offers = candidates.around(params, set(fixed), crosses, gamma)
+        field = _distinct(params, offers, trials or TRIALS)
     for changes in field:
         _check_trial(params, changes, classify)
     pinned = {"bins": any(c.coarse or c.fine for c in base.encoding.codings)}
@@ -85,20 +87,33 @@ def search(
         at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
         solver_for = partial(linear_fit.solver_for, job=job)
         judge = track.all.row_losses
-        race = Race(splits, judge, params["seed"], threads, at_once, trying, solver_for)
+        race = Race(
+            splits,
+            judge,
+            params["seed"],
+            threads,
+            at_once,
+            trying,
+            solver_for,
+            base.added_row_bytes,
+        )
         board = _halved(race, track, field, files)
         winner = board[0].changes if board[0].lead > LEAST_LEAD else {}
         track.finalists = [each for each in track.finalists if each.changes == winner]
-        if winner and not classify and params["bins"] is None:
+        if winner and not (classify or base.kernel) and params["bins"] is None:
             winner = winner | pinned  # or other settings might settle it otherwise
         found = Search(winner, board, _LOSS_NAMES[params["loss"]], tested_on)
         model.set_params(**winner)
-        if track.finalists and (summary := _finished(model, track.finalists.pop(), source, job)):
+        if track.finalists and (
+            summary := _finished(model, track.finalists.pop(), source, job, race.added_row_bytes)
+        ):
             return found, summary
     return found, model._fit_source(source, job)
 
 
-def _finished(model: LinearModel, winner: Finalist, source: Source, job: Job) -> Summary | None:
+def _finished(
+    model: LinearModel, winner: Finalist, source: Source, job: Job, added_row_bytes: int
+) -> Summary | None:
     """Make the winner the model, if it began as `train` would begin.
 
     It did not if its rows were encoded for crosses that it lacks, which orders their features
@@ -107,6 +122,8 @@ def _finished(model: LinearModel, winner: Finalist, source: Source, job: Job) ->
     fresh, state = model._new_state(model.get_params(), source, job), winner.state
     settings = fresh.settings._replace(outputs=state.settings.outputs)
     if (fresh.encoding.state()[0], settings) != (state.encoding.state()[0], state.settings):
+        return None
+    if fresh.added_row_bytes != added_row_bytes:  # which shaped its passes
         return None
     model._take(fresh)  # whose classes are those of the sample, as the watcher expects
     job.watcher.started(fresh.encoding.schema)

@@ -11,7 +11,7 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.source import Source
 from streamlearn.data.spool import Spool
 from streamlearn.errors import DataError
-from streamlearn.models import linear_fit
+from streamlearn.models import linear_fit, rbf
 from streamlearn.models.declared import as_names
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
@@ -62,6 +62,13 @@ class Track:
             source, self.all.encoding, self.all.target, see=see, sums=self.all.label_sums
         )
         self.finalists: list[Finalist] = []
+        self._kernels = {self._kernel_key({}): base.kernel}
+        for changes in field:
+            if (key := self._kernel_key(changes)) not in self._kernels:
+                self._kernels[key] = new_state(params | changes).kernel
+
+    def _kernel_key(self, changes: Params) -> tuple[object, ...]:
+        return tuple(map((self.params | changes).get, rbf.PARAMETERS))
 
     def _crosses(self, changes: Params) -> list[str]:
         return as_names((self.params | changes)["cross"])
@@ -115,8 +122,10 @@ class Track:
         terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
         bits = params["bits"] or (shared if terms else self.base).settings.bits
         settings = linear_fit.settings_for(params)._replace(bits=int(bits), terms=terms)
-        is_fixed = params["bits"] is not None
-        return LinearState(shared.encoding, shared.target, settings, is_fixed, shared.class_weight)
+        is_fixed, kernel = params["bits"] is not None, self._kernels[self._kernel_key(changes)]
+        return LinearState(
+            shared.encoding, shared.target, settings, is_fixed, shared.class_weight, kernel
+        )
 
     def table_bytes(self, changes: Params) -> int:
         settings, target = self.learner(changes).settings, self.all.target
