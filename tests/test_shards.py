@@ -210,5 +210,5 @@ def test_a_lost_connection_is_named(client, tmp_path):
 
 def test_workers_of_another_version_are_refused(client, monkeypatch):
     monkeypatch.setattr("streamlearn.__version__", "9.9")
-    with pytest.raises(ClusterError, match=r"has streamlearn \d.*==9\.9"):
+    with pytest.raises(ClusterError, match=r"has streamlearn \d.*install streamlearn 9\.9"):
         cluster_source(client, "rows.csv")
