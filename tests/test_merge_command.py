@@ -44,6 +44,16 @@ def test_bayes(parts):
     assert_allclose(model.predict_proba(CUSTOMERS), whole.predict_proba(CUSTOMERS), atol=1e-9)
 
 
+@pytest.mark.parametrize("option", ["--schema-from", "--resume"])
+@pytest.mark.parametrize("kind", ["linear", "bayes"])
+def test_an_input_cannot_become_the_label(parts, tmp_path, kind, option):
+    first, second = tmp_path / "first.sl", tmp_path / "second.sl"
+    run("train", parts / "0.csv", "--label", "left", "--model", kind, "-o", first)
+    result = run("train", parts / "1.csv", option, first, "--label", "Plan", "-o", second, status=2)
+    assert "one of this model's inputs" in result.stderr
+    assert not second.exists()
+
+
 def test_kmeans(parts):
     model = sl.load(merged(parts, "cluster", "centres", "-k", 3, "--standardize"))
     whole = sl.KMeans(3, standardize=True).fit(CUSTOMERS)

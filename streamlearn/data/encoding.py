@@ -96,6 +96,7 @@ class Encoding:
         return rows
 
     def with_schema(self, schema: Schema) -> "Encoding":
+        schema.check_label(schema.label)
         return Encoding(schema, self.codings, self.crosses, self.idf)
 
     def without_bins(self) -> "Encoding":

@@ -10,7 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, Header, Style, listed, quoted, strings_table
+from streamlearn.data.block import (
+    Block,
+    Floats,
+    Header,
+    Style,
+    folded,
+    listed,
+    quoted,
+    strings_table,
+)
 from streamlearn.errors import DataError, SettingsError
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
@@ -47,6 +56,14 @@ class Schema:
     def names(self, *kinds: str) -> list[str]:
         """The columns of these kinds; with none given, all that are not ignored."""
         return [f.name for f in self.fields if f.kind in (kinds or KINDS)]
+
+    def check_label(self, label: str | None) -> None:
+        """A model that read its own label would look perfect, and have learnt nothing."""
+        if label and folded(label) in map(folded, self.names()):
+            raise SettingsError(
+                f"column {quoted(label)} is one of this model's inputs, so it cannot be its label\n"
+                "Train a new model to predict it"
+            )
 
     def align(self, block: Block) -> None:
         """Without a header, columns are known by position, and rows may lack the label's."""

@@ -46,6 +46,7 @@ def learn(
 
     If they go to `kept`, testing and learning them is left to the caller.
     """
+    state.columns.layout.schema.check_label(job.label)
     watcher, testing = job.watcher, testing and not job.valid
     in_order = source.is_stream or state.settings.growth > 1 or state.columns.is_open
     in_order = watcher.wants_predictions or (testing and in_order)
