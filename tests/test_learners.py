@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
 
 import streamlearn as sl
 from streamlearn.errors import DataError, NotFittedError
@@ -66,12 +67,38 @@ def test_every_kind_of_model_is_checked():
     assert {entry.model._kind for entry in LEARNERS.values()} | NOT_LEARNERS == set(KINDS)
 
 
-@each("partial_fit", "learn_one", where=lambda entry: entry.batching is not None)
+@each("partial_fit", "learn_one")
 def test_any_batching_gives_the_same_model(entry, method):
     whole, model = learn(new(entry), "partial_fit", rows(entry)), new(entry)
     for first, end in pairwise([0, 1, 2, 9, 99, 101, 250, N_ROWS]):
         learn(model, method, rows(entry, first, end))
-    assert_allclose(answers(entry, model), answers(entry, whole), entry.batching, entry.batching)
+    assert_allclose(answers(entry, model), answers(entry, whole), 0, 0)
+
+
+def test_classes_named_ahead_are_those_of_equal_labels():
+    model = sl.LinearClassifier().partial_fit([[1.0], [2.0]], [0, 1], classes=[False, True])
+    assert model.classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("ahead", [None, [9, 3, 5]])
+@pytest.mark.parametrize("form", ["matrix", "sparse", "dicts", "some of weight 0"])
+def test_classes_that_come_late_join_at_their_own_row(form, ahead):
+    rng = np.random.default_rng(0)
+    y = 7 - rng.integers(1 + np.arange(N_ROWS) // 50)
+    X = rng.normal(size=(N_ROWS, 300 if form == "sparse" else 3)) + y[:, None] / 7
+    w = rng.integers(form != "some of weight 0", 3, size=N_ROWS)
+    if form != "matrix":
+        X = csr_matrix(X) if form == "sparse" else [dict(zip("abc", x, strict=True)) for x in X]
+    found = []
+    for size in N_ROWS, 70, 1:
+        model = sl.LinearClassifier(bits=12, class_weight="balanced")
+        for first in range(0, N_ROWS, size):
+            some = slice(first, first + size)
+            model.partial_fit(X[some], y[some], ahead, w[some])
+        assert model.classes_.tolist() == sorted({*y, *(ahead or ())})
+        found.append(model.predict_proba(X))
+    assert_array_equal(found[0], found[1])
+    assert_array_equal(found[0], found[2])
 
 
 @each("predict_one", where=lambda entry: entry.has("predict"))

@@ -15,6 +15,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 
 MAX_CLASSES = 10_000
+MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each
 MOST_NUMBERED_CLASSES = 20
 MAX_WEIGHT = 1e18
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|category|id|code)$")
@@ -125,6 +126,14 @@ class Classes:
         """Each row's class, given `Block.categories`: NaN for no label, -1 for an unknown one."""
         numbers = [self._numbers.get(class_name(name), -1) for name in names]
         return np.array([*numbers, np.nan])[codes]
+
+    def arrivals(self, codes: NDArray[np.int32], names: list[str]) -> dict[int, list[str]]:
+        """The new classes by the row at which they join: their first, as they would one row at a
+        time. Too many for that all join at the start."""
+        new = [code for code, name in enumerate(names) if class_name(name) not in self._numbers]
+        if new and len(self) + len(new) > MOST_SINGLE_ARRIVALS:
+            return {0: names}
+        return {int((codes == code).argmax()): [names[code]] for code in new}
 
     def known(self, block: Block, label: str) -> Floats:
         """Each row's class. A label that is not among the classes makes its row bad."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -101,6 +102,27 @@ class ServingModel(LinearModel):
         classes.add(names, "y")
         if len(classes) > count:
             self._changed()
+
+    def _take_ahead(self, labels: tuple[Any, ...]) -> None:
+        if labels:
+            names = {label: name for name, label in self._labels.items()}  # so True finds y's 1
+            ahead = {names.get(y) or self._class_name(y): targets.unboxed(y) for y in labels}
+            self._labels = ahead | {**self._labels}
+            self._take_classes(list(ahead))
+
+    def _stretches(self, labels: Any, n_rows: int, job: Job) -> Iterator[tuple[int, int, Floats]]:
+        """Stretches of rows, each with the labels of all rows, once its new classes have joined.
+
+        Classes come as codes and names. The caller holds the guard as it draws a stretch.
+        """
+        if (classes := self._classes) is None:
+            yield 0, n_rows, labels
+            return
+        self._take_ahead(job.classes)
+        joining = classes.arrivals(*labels)
+        for first, end in pairwise(sorted({0, *joining, n_rows})):
+            self._take_classes(joining.get(first, []))
+            yield first, end, classes.numbered(*labels)
 
     def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
         """Learn one row: a dict, a line of VW text, a text, or a row of a matrix.
@@ -227,17 +249,13 @@ class ServingModel(LinearModel):
 
         X and `options` are as for `fit`. `classes` is never needed, but may name some ahead.
         """
-        is_one_row = _is_one_row(X, self._width) and np.shape(y) == (1,)
-        if is_one_row and sample_weight is None and not options:
-            self.learn_one(X, np.asarray(y).item())
-        else:
-            super().partial_fit(X, y, None, sample_weight, **options)
         known = server.numbers if (server := self._server) else {}
-        if classes is not None and not all(label in known for label in classes):
-            with self._guard.changing():
-                for label in classes if self._classes else ():
-                    self._known_label(label)
-        return self
+        ahead = [] if classes is None else [label for label in classes if label not in known]
+        is_one_row = _is_one_row(X, self._width) and np.shape(y) == (1,)
+        if is_one_row and sample_weight is None and not (options or ahead):
+            self.learn_one(X, np.asarray(y).item())
+            return self
+        return super().partial_fit(X, y, ahead, sample_weight, **options)
 
     def _learn_source(self, source: Source, job: Job) -> None:
         rows = source.first if isinstance(source, MemorySource) and not source.is_stream else None
@@ -276,17 +294,18 @@ class ServingModel(LinearModel):
 
     def _learn_block(self, state: LinearState, block: Block, job: Job) -> None:
         batch, labels, weights = online.checked(state, block, job.weight)
-        if isinstance(state.target, Classes):
-            self._take_classes(labels[1])
-            labels = state.target.numbered(*labels)
-        if np.isnan(labels).all() and not state.rows_learnt:
+        is_unlabelled = labels[0] < 0 if isinstance(state.target, Classes) else np.isnan(labels)
+        if is_unlabelled.all() and not state.rows_learnt:
             raise DataError(f"{block.source}: it has no row with a label")
-        if not (counts := weights > 0).all():  # they must stay out of the running moments too
-            block.rows, labels, weights = block.rows[counts], labels[counts], weights[counts]
-            batch = taken(batch, np.flatnonzero(counts))
+        counted = np.flatnonzero(weights > 0)
+        if len(counted) < len(weights):  # the others must stay out of the running moments too
+            block.rows, batch = block.rows[counted], taken(batch, counted)
         if isinstance(state.encoding, OpenEncoding):
             batch = state.encoding.encode(block, learning=True)
-        self._serving().learn_batch(batch, labels, weights)
+        for first, end, numbers in self._stretches(labels, len(weights), job):
+            some = np.arange(*counted.searchsorted([first, end]))
+            part = batch if len(some) == len(batch) else taken(batch, some)
+            self._serving().learn_batch(part, numbers[counted[some]], weights[counted[some]])
         if self.names:
             state.see(block, is_online=True)
 
@@ -310,22 +329,26 @@ class ServingModel(LinearModel):
                     return False
                 if isinstance(state.target, Classes):
                     codes, found = targets.class_codes(labels)
-                    self._take_classes(names := list(map(str, found)))
-                    labels = state.target.numbered(codes, names)
+                    labels = codes, list(map(str, found))
                 else:
                     online.check_labels(online.target_of(state), labels)
-                step = min(step, self._block_rows())
-                self._learn_rows(rows, 0, step, labels, weights)
-        for first in range(step, rows.n_rows, step):
+                steps = self._steps(rows, labels, weights, job)
+                rows_left = next(steps)
+        while rows_left:
             with self._guard.changing():
-                if self._learnt is state:  # or else `fit` has replaced it meanwhile
-                    self._learn_rows(rows, first, first + step, labels, weights)
+                rows_left = self._learnt is state and next(steps)  # `fit` may have replaced it
         return True
 
-    def _learn_rows(self, rows: Matrix, first: int, end: int, labels: Any, weights: Any) -> None:
-        weights = None if weights is None else weights[first:end]
-        self._process(rows, first, end, labels[first:end], weights)
-        self._fitted.glossary.make_room(self._fitted.weights)
+    def _steps(self, rows: Matrix, labels: Any, weights: Any, job: Job) -> Iterator[int]:
+        """Learn some rows for each item, which is the number that are left."""
+        for start, stop, numbers in self._stretches(labels, rows.n_rows, job):
+            step = min(block_rows(rows), self._block_rows())
+            for first in range(start, stop, step):
+                end = min(first + step, stop)
+                some_weights = None if weights is None else weights[first:end]
+                self._process(rows, first, end, numbers[first:end], some_weights)
+                self._fitted.glossary.make_room(self._fitted.weights)
+                yield rows.n_rows - end
 
     def _process(self, rows: Matrix, first: int, end: int, *labelled: Any) -> Any:
         if rows.is_wide or isinstance(rows.matrix, np.ndarray):

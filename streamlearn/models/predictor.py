@@ -164,7 +164,8 @@ class Predictor(TableModel):
         feed = Feed(self, label, weight, ReadOptions(**reading))
         try:
             source = feed.source(X, y, sample_weight)
-            self._learn_source(source, Job(feed.label, feed.weight))
+            ahead = () if classes is None else tuple(classes)
+            self._learn_source(source, Job(feed.label, feed.weight, classes=ahead))
         finally:
             if not self.__sklearn_is_fitted__():
                 self._width, self._labels = None, {}

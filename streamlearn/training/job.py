@@ -54,6 +54,7 @@ class Job:
     valid: Source | None = None
     temp_dir: StrPath | None = None
     watcher: Watcher = field(default_factory=Watcher)
+    classes: tuple[object, ...] = ()  # labels that `partial_fit` was told of ahead
 
 
 class ExactFit(NamedTuple):
