@@ -145,3 +145,23 @@ def our_describing(data):
 def pandas_describing(data):
     frame = data.frame()
     return lambda: frame.describe(include="all")
+
+
+def baskets(data):
+    source = data.source()
+    text = Path(source).read_text() if isinstance(source, str) else source.getvalue().decode()
+    return [line.split(",") for line in text.splitlines()]
+
+
+def our_rules(data):
+    from streamlearn import rules
+
+    given = baskets(data)
+    return lambda: list(rules(given, 0.005, 0.5))
+
+
+def pyfim(data):
+    from fim import eclat
+
+    given = baskets(data)
+    return lambda: eclat(given, "r", supp=0.5, conf=50, zmax=10, report="scl", mode="o")

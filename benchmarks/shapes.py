@@ -44,12 +44,41 @@ def series(rng, rows):
     return pl.DataFrame({"y": simulate(rows, seed=rng.integers(2**32), **process).round(4)})
 
 
+def baskets(rng, rows):
+    """Popular and rare products, and in most baskets part of a bundle."""
+    size, n_bundles = rng.integers(500, 3000), rng.integers(100, 300)
+    bundles = rng.integers(size, size=(n_bundles, 6))[zipf(rng, n_bundles, rows)]
+    items = np.hstack(
+        [np.where(rng.random((rows, 6)) < 0.6, bundles, -1), zipf(rng, size, (rows, 12))]
+    )
+    items[:, 7:][np.arange(11) >= rng.integers(12, size=(rows, 1))] = -1
+    return pl.DataFrame(items).select(
+        pl.when(pl.all() >= 0).then("product " + pl.all().cast(pl.String)).name.keep()
+    )
+
+
+def answers(rng, rows):
+    """A dense survey, whose answers depend on the kind of person."""
+    kinds, columns = rng.integers(5, size=rows), {}
+    for c in range(rng.integers(12, 16)):
+        usual = rng.integers(4, size=5)[kinds]
+        given = np.where(rng.random(rows) < 0.7, usual, zipf(rng, 8, rows))
+        columns[f"q{c}"] = f"q{c}=" + pl.Series(given).cast(pl.String)
+    return pl.DataFrame(columns)
+
+
+def write_lines(frame, path):
+    """Each row's cells that are not null, as a basket."""
+    lines = frame.select(pl.concat_str(pl.all(), separator=",", ignore_nulls=True))
+    lines.write_csv(path, include_header=False, quote_style="never")
+
+
 def write(shape, rows, seed, folder):
     """The table as CSV, and beside it as VW text if it holds clicks."""
     path = folder / f"{shape}-{rows}.csv"
     if not path.exists():
         frame = globals()[shape](np.random.default_rng(seed), rows)
-        frame.write_csv(path)
+        (write_lines if shape == "baskets" else pl.DataFrame.write_csv)(frame, path)
         if shape == "clicks":
             write_vw(frame, path.with_suffix(".vw"))
     return path

@@ -54,6 +54,7 @@ SAVED = {
     "repeats": text(baskets=[basket + basket[:1] for basket in BASKETS]),
     "notes and a title": "# March\nsep=,\nItems\n" + text(),
     "numbered": "TID,Items\n" + text(baskets=[[at, *each] for at, each in enumerate(BASKETS)]),
+    "joined": "".join(f"items\n{text(baskets=half)}" for half in (BASKETS[:99], BASKETS[99:])),
     "accents apart": unicodedata.normalize("NFD", text()),
     "padded": PADDED,
     "padded, with a header": "Item 1,Item 2,Item 3,Item 4,Item 5\n" + PADDED,

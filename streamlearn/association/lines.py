@@ -52,6 +52,7 @@ class Lines:
         is_titled = all(re.fullmatch(_TITLES, cell) for cell in titles)
         is_titled |= _is_numbered(top) and are_padded(below)
         self.has_header = is_titled if options.header is None else options.header
+        self._header = lines[0].encode()
         # Under "id,items", each line starts with something that is no item.
         self._has_ids = self.has_header and is_titled and len(top) > 1
         self._has_ids &= top[0] != "0" and top[0] in titles
@@ -133,6 +134,8 @@ class Lines:
         if (at := text.find(b"\0")) >= 0:
             line = first_line + text.count(b"\n", 0, at) + 1
             raise DataError(f"{self.name}:{line}: this line has a NUL byte; the file is damaged")
+        if self.has_header and self._header in text:  # again, where files were joined
+            text = re.sub(rb"(?m)^(\xef\xbb\xbf)?%b\r?$" % re.escape(self._header), b"", text)
         if self._is_listed:
             return self._parse_lists(text, first_line), 0, ""
         if self._has_ids:
