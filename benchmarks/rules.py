@@ -1,7 +1,7 @@
 """`rules` beside pyfim and mlxtend, as whole processes, from a file to the rules.
 
-We write every rule as CSV. The peers only hold theirs in memory, which favours them. pyfim gets
-the faster of its FP-growth and Eclat, and mlxtend the cases that it can do in seconds.
+We write every rule as CSV. The peers only hold theirs in memory, but for the column "with CSV".
+pyfim gets the faster of its FP-growth and Eclat, and mlxtend the cases that it can do in seconds.
 
 python -m benchmarks.rules [--rounds N] [case ...]
 """
@@ -36,7 +36,12 @@ baskets = [line[:-1].split(separator) for line in opened(path, "rt")]
 PYFIM = """
 import fim
 given = dict(supp=100 * support, conf=100 * confidence, zmax=10, report="scl", mode="o")
-print(len(getattr(fim, sys.argv[5])(baskets, "r", **given)), file=sys.stderr)
+rules = getattr(fim, sys.argv[5])(baskets, "r", **given)
+print(len(rules), file=sys.stderr)
+"""
+WRITING = """
+import csv
+csv.writer(sys.stdout).writerows((", ".join(left), right, *rest) for right, left, *rest in rules)
 """
 MLXTEND = """
 import pandas
@@ -64,7 +69,7 @@ CASES = {
     "Adult, support 0.1": Case("adult_baskets.txt.gz", 0.1, 0.6, True),
     "shop, small": Case((shapes.baskets, 2000), 0.005, 0.5, True),
     "shop": Case((shapes.baskets, 100_000), 0.001, 0.5, True),
-    "shop, large": Case((shapes.baskets, 2_000_000), 0.001, 0.5),
+    "shop, large": Case((shapes.baskets, 1_000_000), 0.001, 0.5),
     "answers": Case((shapes.answers, 50_000), 0.02, 0.8),
     "answers, large": Case((shapes.answers, 500_000), 0.02, 0.8),
 }
@@ -81,22 +86,24 @@ def path_of(source):
 
 
 def compare(name, case, path, rounds):
-    given = [path, case.separator, case.support, case.confidence]
-    ours = [*STREAMLEARN, "rules", path, "--support", case.support, "--confidence", case.confidence]
-    commands = {"ours": ours}
-    for method in "fpgrowth", "eclat":
-        commands[method] = [sys.executable, "-c", READING + PYFIM, *given, method]
-    runs = alternate({key: partial(run_process, each) for key, each in commands.items()}, rounds)
-    ours, pyfim = runs["ours"], min(runs["fpgrowth"], runs["eclat"])
+    def peer(code, *more):
+        given = [path, case.separator, case.support, case.confidence, *more]
+        return partial(run_process, [sys.executable, "-c", READING + code, *given])
+
+    flags = ["--support", case.support, "--confidence", case.confidence]
+    contenders = {"ours": partial(run_process, [*STREAMLEARN, "rules", path, *flags])}
+    contenders |= {method: peer(PYFIM, method) for method in ("fpgrowth", "eclat")}
+    runs = alternate(contenders, rounds)
+    ours, best = runs.pop("ours"), min(runs, key=runs.get)
     n_rules, _, _, n_sets, _, _, n_baskets, *_ = ours.log.splitlines()[-1].split()
-    assert int(n_rules.replace(",", "")) == int(pyfim.log), (ours.log, pyfim.log)
-    peers = [pyfim]
-    if case.with_mlxtend:
-        peers.append(run_process([sys.executable, "-c", READING + MLXTEND, *given]))
-        assert int(n_sets.replace(",", "")) == int(peers[1].log.split()[-1])
-    cells = [f"{run.seconds:.3f} s, {run.peak_mb:.0f} MB" for run in (ours, *peers)]
-    ratios = [f"{run.seconds / ours.seconds:.1f}x" for run in peers]
-    print_row(name, n_baskets, n_rules, *[*cells, ""][:3], *[*ratios, ""][:2])
+    assert int(n_rules.replace(",", "")) == int(runs[best].log), (ours.log, runs[best].log)
+    writing = None if name.endswith("large") else peer(PYFIM + WRITING, best)()
+    mlxtend = peer(MLXTEND)() if case.with_mlxtend else None
+    assert not mlxtend or int(n_sets.replace(",", "")) == int(mlxtend.log.split()[-1])
+    peers = [runs[best], writing, mlxtend]
+    ratios = [f"{run.seconds / ours.seconds:.1f}x" if run else "" for run in peers]
+    peaks = " / ".join(f"{run.peak_mb:,.0f}" for run in (ours, runs[best], mlxtend) if run)
+    print_row(name, n_baskets, n_rules, f"{ours.seconds:.3f} s", *ratios, peaks)
 
 
 def main():
@@ -104,9 +111,8 @@ def main():
     parser.add_argument("cases", nargs="*", help=f"any of: {'; '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    print_header(
-        *("input", "baskets", "rules", "ours", "pyfim", "mlxtend", "pyfim / ours", "mlxtend / ours")
-    )
+    ratios = "pyfim / ours", "with CSV", "mlxtend / ours"
+    print_header("input", "baskets", "rules", "ours", *ratios, "peak MB, ours / pyfim / mlxtend")
     for name in args.cases or CASES:
         if (path := path_of(CASES[name].source)).exists():
             compare(name, CASES[name], path, 1 if name.endswith("large") else args.rounds)

@@ -170,8 +170,18 @@ def test_equal_cells_of_a_table_without_a_header_stay_apart():
     assert counts(io.BytesIO(text(baskets=rows).encode()), max_length=1)[1] == expected
 
 
-@pytest.mark.parametrize("content", [b"1 2\n3 4\n3 5\n", b"a,b\nb,c\nc,a\n", b"7,9\n1,2\n1,3\n"])
-def test_baskets_of_one_size_are_not_a_table(content):
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"1 2\n3 4\n3 5\n",
+        b"a,b\nb,c\nc,a\n",
+        b"7,9\n1,2\n1,3\n",
+        b"a,b\na,b\nc,d\n",
+        b"item1,item2\nitem2\nitem3\n",
+        b"item7\nitem1,item2\n",
+    ],
+)
+def test_a_first_basket_is_not_taken_for_a_header(content):
     expected = [line.replace(",", " ").split() for line in content.decode().splitlines()]
     assert counts(io.BytesIO(content)) == counts(expected)
 
@@ -193,6 +203,7 @@ def test_bad_rows_stop_the_run_or_are_counted():
     [
         (b"1 2 3\n" * 30 + b"1 2,5 3\n", "cannot tell whether spaces or commas"),
         (b"a,b\n" * 9 + b"\0\0a\n", "input:10: this line has a NUL"),
+        (b"a,b\n" + b"".join(b"w%d,w%d\n" % (i, i + 1) for i in range(20)), "header or a basket"),
         (b",,\n,,\n", "holds no baskets"),
         (b"1 |f a b\n", "VW text has no items"),
         ([], "holds no baskets"),

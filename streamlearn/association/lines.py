@@ -22,7 +22,7 @@ _SEPARATORS = {
     "|": "bars",
     ",": "commas",
 }  # the earlier wins a tie
-_LOOKED_AT = 300  # lines
+_AWAITED, _LOOKED_AT, _SEARCHED = 50, 300, 2000  # lines
 _TITLES = r"(?i)(items?|products?|baskets?|transactions?|orders?)?[ _]?(id|list)?|tid|item\(s\)"
 
 
@@ -32,12 +32,12 @@ class Lines:
     def __init__(self, text: Text, options: ReadOptions) -> None:
         self.text, self.name, self._options = text, text.location.name, options
         self.skipped = options.skip_lines or 0
-        start = text.start(HEAD_BYTES, lines=self.skipped + _LOOKED_AT).decode(errors="replace")
+        start = text.start(HEAD_BYTES, lines=self.skipped + _AWAITED).decode(errors="replace")
         lines = start.split("\n")[self.skipped :]
         while lines and re.match(r'[\s,;]*$|#( |#|\r?$)|"?sep=."?\r?$', lines[0]):
             self.skipped += 1
             del lines[0]
-        lines = [line.strip(" \r") for line in lines if line.strip()] or [""]
+        lines = [line.strip(" \r") for line in lines[:_SEARCHED] if line.strip()] or [""]
         bare = [re.sub('"[^"]*"', "q", line) if '"' in line else line for line in lines]
         # A spreadsheet with a whole basket in each cell of its one column saves it in quotes.
         self._is_wrapped = '"' in start and not any(map(_has_separator, bare))
@@ -47,12 +47,14 @@ class Lines:
         self._is_listed = all(map(is_bracketed, lines)) and not options.separator
         self.separator = options.separator or ("," if self._is_listed else self._separator(bare))
         self._rows = [self._cells(line) for line in lines[:_LOOKED_AT]]
+        self._lines, self._header = lines, lines[0].encode()
         top, *below = self._rows
         titles = [cell for cell in top if not SLOT.fullmatch(cell)]
         is_titled = all(re.fullmatch(_TITLES, cell) for cell in titles)
-        is_titled |= _is_numbered(top) and are_padded(below)
+        is_titled = is_titled and _count_up([cell for cell in top if cell not in titles])
+        is_titled = is_titled and self._stands_alone(top)
+        self._is_titled = is_titled = is_titled or (_is_numbered(top) and are_padded(below))
         self.has_header = is_titled if options.header is None else options.header
-        self._header = lines[0].encode()
         # Under "id,items", each line starts with something that is no item.
         self._has_ids = self.has_header and is_titled and len(top) > 1
         self._has_ids &= top[0] != "0" and top[0] in titles
@@ -102,8 +104,20 @@ class Lines:
         top, below = rows[full[0]], rows[full[0] + 1 :]
         if all(map(str.isdecimal, filter(None, top))):
             return _is_numbered(top) and not are_padded(below)
-        cells = {cell for row in below if row != top for cell in row if cell}
-        return bool(cells) and cells.isdisjoint(top)
+        if not self._stands_alone(top):
+            return False
+        if not self._is_titled and _share_words(below):
+            raise DataError(
+                f"{self.name}: cannot tell whether the first line is a header or a basket\n"
+                "Pass --layout table or --layout baskets"
+            )
+        return True
+
+    def _stands_alone(self, top: list[str]) -> bool:
+        """Whether these cells never recur, but for a few times together, as in joined files."""
+        rows = list(map(self._cells, self._lines))
+        others = {cell for row in rows if row != top for cell in row if cell}
+        return 20 * (rows.count(top) - 1) < len(rows) and bool(others) and others.isdisjoint(top)
 
     def chunks(self) -> Iterator["_Chunk"]:
         """Whole lines. A slow pipe is waited for, as all items of a tiny piece are candidates."""
@@ -174,6 +188,21 @@ def _is_numbered(header: list[str]) -> bool:
     """Whether it is what pandas writes for columns with no names, perhaps after an index."""
     names = header[1:] if header[:1] == [""] else header
     return len(names) > 2 and names == list(map(str, range(len(names))))
+
+
+def _count_up(slots: list[str]) -> bool:
+    numbers = [re.sub(r"\D", "", slot).lstrip("0") or "0" for slot in slots]
+    return any(numbers == list(map(str, range(first, first + len(slots)))) for first in (0, 1))
+
+
+def _share_words(rows: list[list[str]]) -> bool:
+    """Whether all cells are words, and most that recur do so in several columns, as items do."""
+    counts = Counter(cell for row in rows for cell in row if cell)
+    if any(re.fullmatch(r"[-+.,\d]+", cell) for cell in counts):
+        return False
+    spread = Counter(cell for column in zip(*rows, strict=True) for cell in set(column) if cell)
+    recurring = [cell for cell, count in counts.items() if count > 1]
+    return 2 * sum(spread[cell] > 1 for cell in recurring) > len(recurring) > 10
 
 
 def _has_separator(line: str) -> bool:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from streamlearn.data.streams import open_binary
@@ -50,7 +49,7 @@ def _raise(error: OSError) -> None:
 
 def _data_files(folder: str, paths: list[str]) -> list[str]:
     """Leaves out notes, and the markers and checksums that Spark and Hadoop write."""
-    chosen = [p for p in paths if not _NOT_DATA.search(str(PurePath(p).relative_to(folder)))]
+    chosen = [p for p in paths if not _NOT_DATA.search(os.path.relpath(p, folder))]
     if not chosen:
         raise DataError(f"{folder}: the folder holds no data files")
     return sorted(chosen)
