@@ -39,6 +39,41 @@ def messages(rng, rows):
     return pl.DataFrame({"_label": labels(rng, 0.3 * effect(words).sum(axis=1)), "body": body})
 
 
+def _tastes(users, items):
+    """A low-rank score, with an effect of each side."""
+    pairs = sum(effect(users + k / 7) * effect(items + k / 11) for k in range(1, 5))
+    return 0.7 * pairs + 0.5 * (effect(users) + effect(items + 0.5))
+
+
+def ratings(rng, rows):
+    """Half stars, by users who have some hundreds each."""
+    users = rng.integers(rows // rng.integers(100, 300) + 1, size=rows)
+    items = zipf(rng, rng.integers(5_000, 30_000), rows)
+    stars = np.clip(np.rint(2 * rng.normal(3.2 + _tastes(users, items), 0.6)) / 2, 0.5, 5)
+    return pl.DataFrame({"_label": stars, "user": users, "item": items})
+
+
+def impressions(rng, rows):
+    """Clicks on an ad by a user, each known by five tokens."""
+    sizes = 20_000, 1000, 200, 30, 7
+    users, ads = ([zipf(rng, size, rows) for size in sizes] for _ in range(2))
+    scores = sum(0.5 * _tastes(*pair) for pair in zip(users, ads, strict=True))
+    sides = {"u": users, "i": ads}
+    columns = {f"{side}{c}_id": each[c] for side, each in sides.items() for c in range(5)}
+    return pl.DataFrame({"_label": labels(rng, scores - 1), **columns})
+
+
+def write_two_sides(frame, path):
+    """VW text with the namespaces u and i, by the first letter of each column."""
+    parts = [pl.col("_label")]
+    for side in "ui":
+        names = [name for name in frame.columns if name[0] == side]
+        parts.append(pl.lit(f"|{side}"))
+        parts += [pl.concat_str(pl.lit(name[:2]), pl.lit("_"), name) for name in names]
+    lines = frame.select(pl.concat_str(parts, separator=" "))
+    lines.write_csv(path, include_header=False, quote_style="never")
+
+
 def series(rng, rows):
     process = {"ar": [rng.uniform(0.2, 0.7), -0.2], "ma": [rng.uniform(0.2, 0.6)]}
     return pl.DataFrame({"y": simulate(rows, seed=rng.integers(2**32), **process).round(4)})
@@ -74,11 +109,13 @@ def write_lines(frame, path):
 
 
 def write(shape, rows, seed, folder):
-    """The table as CSV, and beside it as VW text if it holds clicks."""
+    """The table as CSV, and beside it as VW text if it holds clicks or ratings."""
     path = folder / f"{shape}-{rows}.csv"
     if not path.exists():
         frame = globals()[shape](np.random.default_rng(seed), rows)
         (write_lines if shape == "baskets" else pl.DataFrame.write_csv)(frame, path)
         if shape == "clicks":
             write_vw(frame, path.with_suffix(".vw"))
+        if shape == "ratings":
+            write_two_sides(frame, path.with_suffix(".vw"))
     return path

@@ -1,6 +1,6 @@
 """Blocks to batches: a fixed function, whose constants are taken from a sample once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -94,6 +94,11 @@ class Encoding:
         rows = RowEncoder(Walker(places_of(names), folded, is_closed=True))
         rows.set_fields(0, self._encoder, names, packed_styles(self._fields))
         return rows
+
+    def only(self, names: Sequence[str]) -> Callable[[Block], Batch]:
+        """As `encode`, for these columns alone."""
+        codings = [coding for coding in self.codings if coding.name in names]
+        return Encoding(self.schema, codings, (), self.idf).encode
 
     def with_schema(self, schema: Schema) -> "Encoding":
         schema.check_label(schema.label)

@@ -2,8 +2,9 @@
 running statistics. csrc/moments.h has the arithmetic."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -141,10 +142,14 @@ class OpenEncoding(Encoding):
             table = table_of(list(new), [[value] for value in new.values()], 1)
             self.take_columns(Block(Header(new), table, "the row"))
 
-    def encode(self, block: Block, learning: bool = False) -> Batch:
+    def only(self, names: Sequence[str]) -> Callable[[Block], Batch]:
+        return partial(self.encode, among=set(map(self._place, names)))
+
+    def encode(self, block: Block, learning: bool = False, among: Any = None) -> Batch:
         if block.batch is not None or (self.schema.named and not block.header.named):
             raise DataError(f"{block.source}: this model takes columns that have names")
         places = [self._place(name) for name in block.header.names]
+        places = places if among is None else [place if place in among else -1 for place in places]
         chosen = [
             (column, -1, name_seed(folded(name))) if place is None else (column, place, 0)
             for column, (name, place) in enumerate(zip(block.header.names, places, strict=True))

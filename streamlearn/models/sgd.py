@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from streamlearn._core import linear
 from streamlearn._core.batch import Batch
-from streamlearn._core.linear import Crossing, Learner, Scores
+from streamlearn._core.linear import Crossing, Learner, RowLearner, Scores
 from streamlearn.data.machine import machine_bytes
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models.file import ModelFile, Pieces
@@ -96,11 +96,52 @@ class Settings(NamedTuple):
                 raise SettingsError(f"{term!r}: a cross takes 2 to {MAX_TERM_LENGTH} groups")
 
 
-class Engine:
-    """A table of weights that learns from batches.
+class BatchEngine:
+    """Puts batches through a learner.
 
     One thread may learn at a time. Scoring writes nothing, so any number of threads may score.
     """
+
+    settings: Settings
+    learner: RowLearner
+    _has_wildcard = False
+
+    def learn(
+        self, batch: Batch, on_bad_row: Callable[[BadRowError], None] | None = None
+    ) -> Scores:
+        """Score each row, and then learn it if it is labelled and not held out."""
+        return self._process(self.learner.learn, batch, on_bad_row)
+
+    def score(
+        self, batch: Batch, on_bad_row: Callable[[BadRowError], None] | None = None
+    ) -> Scores:
+        return self._process(self.learner.score, batch, on_bad_row)
+
+    def crossing(self, batch: Batch, max_features: int = linear.MAX_ROW_FEATURES) -> Crossing:
+        return _crossing(self.settings, batch.groups() if self._has_wildcard else b"", max_features)
+
+    def _process(
+        self,
+        process: Callable[[Crossing, Scores], None],
+        batch: Batch,
+        on_bad_row: Callable[[BadRowError], None] | None,
+    ) -> Scores:
+        crossing, scores = self.crossing(batch), Scores(batch, self.settings.outputs)
+        while scores.n_done < len(batch):
+            try:
+                process(crossing, scores)
+            except BadRowError as error:
+                if on_bad_row is None:
+                    raise
+                on_bad_row(error)
+                scores.skip_row()
+        return scores
+
+
+class Engine(BatchEngine):
+    """A table of weights."""
+
+    learner: Learner
 
     def __init__(self, settings: Settings, scoring_only: bool = False, memory: Any = None) -> None:
         """`memory` holds the table; by default it is new, and the engine's own."""
@@ -138,35 +179,9 @@ class Engine:
     def learn(
         self, batch: Batch, on_bad_row: Callable[[BadRowError], None] | None = None
     ) -> Scores:
-        """Score each row, and then learn it if it is labelled and not held out."""
         if self.planes != self.settings.planes:
             raise SettingsError("this model was loaded for scoring only, so it cannot learn")
-        return self._process(self.learner.learn, batch, on_bad_row)
-
-    def score(
-        self, batch: Batch, on_bad_row: Callable[[BadRowError], None] | None = None
-    ) -> Scores:
-        return self._process(self.learner.score, batch, on_bad_row)
-
-    def crossing(self, batch: Batch, max_features: int = linear.MAX_ROW_FEATURES) -> Crossing:
-        return _crossing(self.settings, batch.groups() if self._has_wildcard else b"", max_features)
-
-    def _process(
-        self,
-        process: Callable[[Crossing, Scores], None],
-        batch: Batch,
-        on_bad_row: Callable[[BadRowError], None] | None,
-    ) -> Scores:
-        crossing, scores = self.crossing(batch), Scores(batch, self.settings.outputs)
-        while scores.n_done < len(batch):
-            try:
-                process(crossing, scores)
-            except BadRowError as error:
-                if on_bad_row is None:
-                    raise
-                on_bad_row(error)
-                scores.skip_row()
-        return scores
+        return super().learn(batch, on_bad_row)
 
     def used_slots(self) -> tuple[int, Callable[[], Iterator[memoryview]]]:
         """How many slots have learnt something, and a function that lists them in pieces."""
@@ -243,7 +258,7 @@ class Engine:
     def _allocate(self) -> mmap.mmap:
         if (size := self.n_bytes) <= machine_bytes():
             with suppress(OSError):
-                return _zeroed_pages(size)
+                return zeroed_pages(size)
         raise MemoryError(
             f"a table of 2^{self.settings.bits} slots needs {size / 2**30:.1f} GiB of memory, "
             "more than is available; use fewer bits"
@@ -257,7 +272,7 @@ _LEARNER_SETTINGS = (
 _HUGE_PAGE = 2 << 20
 
 
-def _zeroed_pages(size: int) -> mmap.mmap:
+def zeroed_pages(size: int) -> mmap.mmap:
     """Huge pages where the system has them: with small ones, most features miss the TLB."""
     if size < _HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
         return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)

@@ -58,7 +58,7 @@ def tune(
     >>> best.model.classes_.tolist()
     ['no', 'yes']
     """
-    if not isinstance(model, LinearModel):
+    if not isinstance(model, LinearModel) or not model._state_class.is_linear:
         raise SettingsError("tune takes a LinearClassifier or a LinearRegressor, and then the data")
     params, defaults = model.get_params(), model._defaults()
     new = type(model)(**params)
