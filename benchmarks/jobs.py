@@ -57,6 +57,7 @@ GAUSSIAN = fitting("sklearn.naive_bayes.GaussianNB", c.matrix)
 MINI_BATCH = fitting("sklearn.cluster.MiniBatchKMeans", c.points, 16)
 EXACT_ARIMA = fitting("statsforecast.models.ARIMA", c.values, (2, 0, 1))
 PANDAS = Peer("pandas", c.pandas_describing)
+EXACT_SVM = fitting("sklearn.svm.SVC", c.matrix)
 EXACT = {"optimizer": "lbfgs", "encoding": "plain", "l2": 1e-6}
 
 JOBS = {
@@ -87,6 +88,10 @@ JOBS = {
     "exact fit": Job(
         *("numbers", 1_000_000, f"{TRAIN} --optimizer lbfgs --encoding plain --l2 1e-6", LOGISTIC),
         (ours("LinearClassifier", "fit", c.matrix, **EXACT), LOGISTIC),
+    ),
+    "kernel SVM": Job(
+        *("numbers", 10_000, f"{TRAIN} --kernel rbf --loss hinge", EXACT_SVM),
+        (ours("LinearClassifier", "fit", c.matrix, kernel="rbf", loss="hinge"), EXACT_SVM),
     ),
     "Bayes, text": Job(
         *("messages", 200_000, f"{TRAIN} --model bayes", MULTINOMIAL),

@@ -39,7 +39,7 @@ def main():
         "streamlearn": (ours(), 3),
         "streamlearn, 1,024 landmarks": (ours(landmarks=1024), 1),
         "streamlearn, no kernel": (ours(kernel=None), 1),
-        "Nystroem + SGDClassifier": (make_pipeline(StandardScaler(), *nystroem), 3),
+        "Nystroem + SGDClassifier": (make_pipeline(StandardScaler(), *nystroem), 1),
         "SVC": (make_pipeline(StandardScaler(), SVC()), 1),
     }
     print_header(f"{len(rows[1]):,} rows", "Fit, s", "Ratio", "Predict, µs a row", "Accuracy")

@@ -243,6 +243,7 @@ def test_tune_finds_a_narrower_kernel_by_default_and_in_a_grid(in_tmp, capfd):
         *[({"landmarks": value}, "landmarks must be") for value in (0, 2.5, 10**6)],
         ({"cross": ["a:b"]}, "already combines"),
         ({"bins": True}, "already fits curves"),
+        ({"names": False}, "would still hold data"),
         ({"bits": 8}, "a weight of its own"),
         *[({"optimizer": name, "loss": "logistic"}, "to disk") for name in ("lbfgs", "newton")],
     ],
@@ -263,6 +264,7 @@ def test_calls_that_have_no_meaning_are_refused(fitted, tmp_path):
         (lambda: svm().partial_fit(X, y), "call fit"),
         (lambda: svm().learn_one(row, "in"), "call fit"),
         (lambda: sl.load(path).set_params(gamma=3).partial_fit(X, y), "cannot change"),
+        (lambda: sl.load(path).set_params(names=False).save(path), "would still hold data"),
         (lambda: sl.load(path, mmap=True).partial_fit(X, y), "cannot learn"),
         (lambda: sl.LinearClassifier().fit(X, y, schema_from=fitted), "kernel='rbf'"),
     ]:

@@ -16,12 +16,12 @@ from streamlearn.data.examples import Quantity, rows_per_block
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding, restored_moments
 from streamlearn.data.rows import rows_of
-from streamlearn.errors import BadRowError, DivergedError
+from streamlearn.errors import BadRowError, DivergedError, SettingsError
 from streamlearn.models.crew import Crew
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary, terms_of
 from streamlearn.models.linear_weights import Weights
-from streamlearn.models.rbf import Kernel
+from streamlearn.models.rbf import HOLDS_ROWS, Kernel
 from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
@@ -223,6 +223,8 @@ class LinearState:
         return (shared_engine if file.shares else Engine.restored)(meta, file)
 
     def saved(self, names: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.kernel and not names:
+            raise SettingsError(f"a model with a kernel cannot go without names: {HOLDS_ROWS}")
         if self._crew:
             self._crew.pool()
         encoding, arrays = self.encoding.state()

@@ -35,6 +35,7 @@ RIDGE = 1e-5  # on the diagonal of k(L, L); it bounds W, and so the effect of ro
 LEAST_NOVELTY = 3 * RIDGE  # the landmarks already span a row with less; a repeated one has 2
 TRIES_PER_LANDMARK = 2
 FARTHEST = 1e15  # as in csrc/kernels/rbf_rows.c
+HOLDS_ROWS = "its landmarks are rows of the data, so the saved model would still hold data"
 _ARRAYS = ("hashes", "centres", "landmarks", "whitening")
 
 
@@ -55,6 +56,7 @@ def check(params: dict[str, Any], is_exact: bool) -> None:
         raise SettingsError(f"landmarks must be a whole number from 1 to {MOST_LANDMARKS:,}")
     for name, reason in {
         "cross": params["cross"] and "it already combines all the columns",
+        "names switched off": not params["names"] and HOLDS_ROWS,
         "bins": params["bins"] and "it already fits curves",
         f"optimizer {params['optimizer']}": is_exact and "that would write its features to disk",
         f"{params['bits']} bits": 2 ** (params["bits"] or 31) <= int(count)
@@ -181,15 +183,14 @@ class Points(NamedTuple):
 
 
 def _some_rows(sample: Sample, encoding: Encoding, seed: int) -> Batch:
-    """Each is drawn by its place in the sample, however that is cut into blocks."""
-    draws = uniform(seed + 5, 0, len(sample))
+    """Each is drawn by its place among the good rows, however they are cut into blocks."""
+    parts = [encoding.encode(block.part(0, len(block))) for block in sample.blocks]
+    draws = uniform(seed + 5, 0, sum(map(len, parts)))
     is_chosen = draws <= np.sort(draws)[:SAMPLED_ROWS].max(initial=0)
     batch, first = Batch(), 0
-    for block in sample.blocks:
-        chosen = block.part(0, len(block))
-        chosen.rows = chosen.rows[is_chosen[first : (first := first + len(block))]]
-        encoded = encoding.encode(chosen)
-        batch.extend(encoded, np.arange(len(encoded), dtype=np.uint32))
+    for part in parts:
+        chosen = np.flatnonzero(is_chosen[first : (first := first + len(part))])
+        batch.extend(part, chosen.astype(np.uint32))
     return batch
 
 
