@@ -19,7 +19,7 @@ import polars as pl
 import streamlearn as sl
 from benchmarks.tables import effect, labels, zipf
 from benchmarks.timing import generated, print_header, print_row, warm
-from streamlearn.training.distributed.crew import FAN_IN
+from streamlearn.training.distributed.dispatcher import FAN_IN
 from streamlearn.training.distributed.source import cluster_source
 from streamlearn.training.job import Job, Watcher
 from tests.cluster import local_cluster
@@ -75,10 +75,10 @@ def fitted(client, path):
         model.summary_ = model._fit(
             source, Job("label", watcher=Watcher(lambda _: stamps.append(time.perf_counter())))
         )
-        seconds, rounds = time.perf_counter() - began, source.crew.rounds.copy()
+        seconds, rounds = time.perf_counter() - began, source.dispatcher.rounds.copy()
         for _ in range(9):
-            source.crew.map(bool)
-        latency = np.median([each.seconds for each in source.crew.rounds[-9:]])
+            source.dispatcher.map(bool)
+        latency = np.median([each.seconds for each in source.dispatcher.rounds[-9:]])
     return Run(model, workers, path.stat().st_size, seconds, stamps[0] - began, latency, rounds)
 
 

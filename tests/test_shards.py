@@ -21,7 +21,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.training.distributed import connect
-from streamlearn.training.distributed.crew import ClusterError
+from streamlearn.training.distributed.dispatcher import ClusterError
 from streamlearn.training.distributed.source import cluster_source
 
 N = 3000
@@ -38,7 +38,7 @@ def shard_places(shard, column):
 
 def by_shard(client, X, n_shards, column="label", **options):
     with cluster_source(client, X, ReadOptions(**options), n_shards=n_shards) as source:
-        return source.crew.map(shard_places, column)
+        return source.dispatcher.map(shard_places, column)
 
 
 def write(path):
@@ -159,13 +159,13 @@ def test_caches_are_rebuilt_after_a_death_and_removed_at_the_end(client, tmp_pat
     # As on a large cluster: a tree of several levels, and messages that workers pass on.
     real = client.nthreads
     monkeypatch.setattr(client, "nthreads", lambda: dict.fromkeys(real(), 9))
-    monkeypatch.setattr("streamlearn.training.distributed.crew.INLINE_BYTES", 0)
+    monkeypatch.setattr("streamlearn.training.distributed.dispatcher.INLINE_BYTES", 0)
     client.wait_for_workers(2)
     (fuse := tmp_path / "fuse").touch()
     frame = dd.from_pandas(pd.DataFrame({"label": range(N)}), npartitions=20)
     with cluster_source(client, frame, n_shards=20) as source:
-        source.crew.prepare(keep_labels, tmp_path)
-        assert source.crew.reduce(kept_labels, list.__add__, fuse) == list(range(N))
+        source.dispatcher.prepare(keep_labels, tmp_path)
+        assert source.dispatcher.reduce(kept_labels, list.__add__, fuse) == list(range(N))
         assert not fuse.exists()
         client.wait_for_workers(2)
         assert open_files(client, tmp_path) == 20
@@ -177,7 +177,7 @@ def test_caches_go_when_their_client_does(client, tmp_path):
     write(path := tmp_path / "rows.vw")
     with connect(client.scheduler.address) as other:
         source = cluster_source(other, path, n_shards=2)
-        source.crew.prepare(keep_labels, tmp_path)
+        source.dispatcher.prepare(keep_labels, tmp_path)
         assert open_files(client, tmp_path) == 2
     deadline = time.monotonic() + 30
     while open_files(client, tmp_path):
@@ -202,10 +202,10 @@ def test_a_lost_connection_is_named(client, tmp_path):
     write(path := tmp_path / "rows.vw")
     other = connect(client.scheduler.address)
     with cluster_source(other, path, n_shards=2) as source:
-        source.crew.map(bool)
+        source.dispatcher.map(bool)
         other.close()
         with pytest.raises(ClusterError, match="connection to the Dask scheduler is closed"):
-            source.crew.map(bool)
+            source.dispatcher.map(bool)
 
 
 def test_workers_of_another_version_are_refused(client, monkeypatch):

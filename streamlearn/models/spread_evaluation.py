@@ -16,7 +16,7 @@ class _Measured(NamedTuple):
 def score_shards(model: Any, source: ClusterSource, metrics: Metrics, *roles: str | None) -> int:
     """As `TableModel._score_rows`. `metrics` must be new."""
     source.read_as(model._schema)
-    found = source.crew.reduce(_measure, _joined, model, metrics, *roles)
+    found = source.dispatcher.reduce(_measure, _joined, model, metrics, *roles)
     metrics.add(found.metrics)
     source.count_skipped(found.skipped)
     return int(found.n_unlabelled)

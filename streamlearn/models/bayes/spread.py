@@ -36,15 +36,17 @@ def fit_cluster(model: NaiveBayes, source: ClusterSource, job: Job) -> Summary:
     model._learnt = before if before and before.has_learnt else None
 
     held_share = 0 if job.valid else 1 / source.n_threads
-    summaries, skipped = zip(*source.crew.prepare(_learn, blank, roles, held_share), strict=True)
+    summaries, skipped = zip(
+        *source.dispatcher.prepare(_learn, blank, roles, held_share), strict=True
+    )
     source.count_skipped(skipped)
-    merged = source.crew.reduce(_learnt, _merged)
+    merged = source.dispatcher.reduce(_learnt, _merged)
     if earlier and earlier._fitted.has_learnt:
         earlier._fitted.columns.rename_roles(job.label, job.weight)
         merged = _merged(earlier, merged)
     metrics, tested_on = ClassMetrics(), "held-out rows"
     if held_share:
-        metrics, held = source.crew.reduce(_test_and_learn, _both, merged, blank)
+        metrics, held = source.dispatcher.reduce(_test_and_learn, _both, merged, blank)
         merged = _merged(merged, held)
     rows, unlabelled = (sum(summary[k] for summary in summaries) for k in range(2))
     fit.require_rows(merged._fitted, source, Summary(rows, unlabelled, 1, None, ""))  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ def fit_each(
         if progress:
             progress(Progress("clustering", 0, None))
         models, skipped = zip(
-            *source.crew.map(_cluster, blank.get_params(), layout, weight), strict=True
+            *source.dispatcher.map(_cluster, blank.get_params(), layout, weight), strict=True
         )
     source.count_skipped(skipped)
     if not any(models):

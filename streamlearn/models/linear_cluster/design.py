@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.models.exact.design import Design, Floats, Problem, Sums
-from streamlearn.training.distributed.crew import Crew
+from streamlearn.training.distributed.dispatcher import Dispatcher
 from streamlearn.training.distributed.tasks import Shard
 
 
 class SpreadDesign(Design):
     """Over the finished designs in `shard.kept.design`. A pass is one round on the cluster."""
 
-    def __init__(self, crew: Crew, bits: int) -> None:
-        self._crew, self.bits, self.passes = crew, bits, 0
-        self.slots, self._n_rows, self._n_bytes = crew.reduce(_extent, _joined)
-        crew.prepare(_align, self.slots)
+    def __init__(self, dispatcher: Dispatcher, bits: int) -> None:
+        self._dispatcher, self.bits, self.passes = dispatcher, bits, 0
+        self.slots, self._n_rows, self._n_bytes = dispatcher.reduce(_extent, _joined)
+        dispatcher.prepare(_align, self.slots)
 
     @property
     def n_rows(self) -> int:
@@ -42,7 +42,7 @@ class SpreadDesign(Design):
     def stacked_sums(self, problems: Sequence[Problem], weights: Floats, curvature: int) -> Sums:
         """Of several problems as one, in one round: their weights follow one another."""
         self.passes += 1
-        sums: Sums = self._crew.reduce(_gradient, Sums.plus, problems, weights, curvature)
+        sums: Sums = self._dispatcher.reduce(_gradient, Sums.plus, problems, weights, curvature)
         return sums
 
 

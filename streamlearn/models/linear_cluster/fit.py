@@ -140,8 +140,8 @@ class _Run:
         if is_exact:
             sizes = [shard.labelled + shard.unlabelled for shard in shards]
             firsts = np.cumsum([0, *sizes]).tolist()
-            self._source.crew.prepare(cache.design_from_source, self._model, firsts)
-            design = SpreadDesign(self._source.crew, self._state.settings.bits)
+            self._source.dispatcher.prepare(cache.design_from_source, self._model, firsts)
+            design = SpreadDesign(self._source.dispatcher, self._state.settings.bits)
             exactly = _Exactly(
                 self, self._state, design, self._params, self._rows, self._source.name, self._job
             )
@@ -166,7 +166,7 @@ class _Run:
         return metrics  # type: ignore[no-any-return]
 
     def _read(self, source: ClusterSource, role: str) -> list[Census]:
-        shards: list[Census] = source.crew.prepare(cache.read, self._model, self._plan, role)
+        shards: list[Census] = source.dispatcher.prepare(cache.read, self._model, self._plan, role)
         source.count_skipped([shard.skipped for shard in shards])
         if not any(shard.labelled for shard in shards):
             skipped = source.first_skipped
@@ -199,7 +199,9 @@ class _Run:
     def _pass(self, number: int, is_last: bool) -> Learnt:
         """Every shard learns from the model's weights, which then become their average."""
         seed = None if self._params["shuffle"] is False else self._plan.seed * 1_000_003 + number
-        learnt: Learnt = self._source.crew.reduce(cache.online_pass, Learnt.plus, self._model, seed)
+        learnt: Learnt = self._source.dispatcher.reduce(
+            cache.online_pass, Learnt.plus, self._model, seed
+        )
         self._state.engine = learnt.average.engine(pooled=is_last and not self._before)
         metrics = learnt.metrics
         self._job.watcher.progressed(Progress(f"pass {number}", metrics.rows, 1, metrics.loss))
@@ -224,17 +226,21 @@ class _Run:
         return passes, metrics, tested_on
 
     def _test(self, detailed: bool = False) -> Tested:
-        crew = (self._valid or self._source).crew
-        result: Tested = crew.reduce(cache.holdout_test, Tested.plus, self._model, detailed)
+        dispatcher = (self._valid or self._source).dispatcher
+        result: Tested = dispatcher.reduce(cache.holdout_test, Tested.plus, self._model, detailed)
         return result
 
     def _finished(self, shards: list[Census]) -> tuple[int, Metrics, str]:
         """One averaged pass, then L-BFGS; at last the held-out rows are learnt too."""
-        state, crew, rows = self._state, self._source.crew, sum(shard.spooled for shard in shards)
+        state, dispatcher, rows = (
+            self._state,
+            self._source.dispatcher,
+            sum(shard.spooled for shard in shards),
+        )
         share = held_share(rows)
         share = 0 if self._valid or share * rows < FEWEST_HELD_ROWS else share
-        crew.prepare(cache.design_from_spool, self._model, share)
-        design = SpreadDesign(crew, state.settings.bits)
+        dispatcher.prepare(cache.design_from_spool, self._model, share)
+        design = SpreadDesign(dispatcher, state.settings.bits)
         problems = exact.problems_of(state, design, self._source.name)
         l1, l2 = self._params["l1"], self._params["l2"]
         # A model that is resumed is pulled towards what it knew, and not towards zero.

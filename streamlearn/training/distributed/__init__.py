@@ -1,4 +1,4 @@
-"""Work on a Dask cluster. Only `crew`, `tasks` and `frames` talk to Dask."""
+"""Work on a Dask cluster. Only `dispatcher`, `tasks` and `frames` talk to Dask."""
 
 from typing import Any
 

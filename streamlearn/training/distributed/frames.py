@@ -19,7 +19,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.training.distributed.crew import result_of
+from streamlearn.training.distributed.dispatcher import result_of
 from streamlearn.training.distributed.source import ClusterSource
 from streamlearn.training.distributed.tasks import LostError
 

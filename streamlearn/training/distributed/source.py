@@ -13,7 +13,12 @@ from streamlearn.data.schema import Schema
 from streamlearn.data.shards import FilePart
 from streamlearn.data.source import Source, sampled_parts
 from streamlearn.errors import BadRowError, SettingsError
-from streamlearn.training.distributed.crew import Crew, require_same_version, result_of, threads_of
+from streamlearn.training.distributed.dispatcher import (
+    Dispatcher,
+    require_same_version,
+    result_of,
+    threads_of,
+)
 from streamlearn.training.distributed.tasks import guarded
 
 FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
@@ -60,11 +65,11 @@ class ClusterSource:
 
     def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(source, *args)` on a worker. That source has the name of this one, and the
-        sample that one machine would draw. The first call must come before `crew`."""
+        sample that one machine would draw. The first call must come before `dispatcher`."""
         return self._on_sample(partial(_with_source, function, args, self.name, self.renamers))
 
     def read_as(self, schema: Schema) -> None:
-        """Have a frame's cells read with a model's units and orders of dates, before `crew`."""
+        """Read a frame's cells with a model's units and orders of dates. Call it before a round."""
 
     def _on_sample(self, call: Callable[[Source], Any]) -> Any:
         raise NotImplementedError
@@ -76,12 +81,12 @@ class ClusterSource:
         """Wait until the rows can be read again, after the loss of a worker."""
 
     @cached_property
-    def crew(self) -> Crew:
+    def dispatcher(self) -> Dispatcher:
         """It has the shards, which hold each row once, and in order."""
         sources = self._shards()
         for source in sources:
             source.renamers = self.renamers
-        return Crew(self.client, sources, self._recover)
+        return Dispatcher(self.client, sources, self._recover)
 
     def count_skipped(self, each: Sequence[Skipped]) -> None:
         self.n_skipped = sum(skipped.rows for skipped in each)
@@ -95,8 +100,8 @@ class ClusterSource:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if "crew" in vars(self):
-            self.crew.close()
+        if "dispatcher" in vars(self):
+            self.dispatcher.close()
 
 
 def _with_source(

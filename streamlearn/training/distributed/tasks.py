@@ -45,7 +45,7 @@ class Shard:
 
     index: int
     source: Source
-    kept: Any = None  # by the steps of `Crew.prepare`
+    kept: Any = None  # by the steps of `Dispatcher.prepare`
     files: ExitStack = field(default_factory=ExitStack)  # closed when the run ends
 
 

@@ -15,7 +15,7 @@ from uuid import uuid4
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import DRAFT_SUFFIX, StrPath, check_writable, refuse_overlap, replacing
-from streamlearn.training.distributed.crew import result_of
+from streamlearn.training.distributed.dispatcher import result_of
 from streamlearn.training.distributed.source import ClusterSource, Skipped
 from streamlearn.training.distributed.tasks import Shard
 
@@ -37,7 +37,7 @@ def write_on_workers(source: ClusterSource, write: Write, output: StrPath, stem:
     is_folder = name.endswith(os.sep)
     target = on_worker(_Target, Path(name).absolute(), is_folder, stem, source.names)
     try:
-        parts = source.crew.map(_write_part, write, target)
+        parts = source.dispatcher.map(_write_part, write, target)
         source.count_skipped([skipped for *_, skipped in parts])
         if not (headers := {index: size for index, _, size, _ in parts if size}):
             raise DataError(f"{source.name}: it holds no rows")

@@ -95,7 +95,7 @@ def result_of(future: Any) -> Any:
     return result
 
 
-class Crew:
+class Dispatcher:
     """Functions are called as `function(shard, *args)`, and must give the same result each time."""
 
     def __init__(
