@@ -18,16 +18,21 @@ class Guard(Gate):
 
     def __init__(self) -> None:
         self.turn = threading.RLock()  # held by whoever changes the model, or keeps it steady
-        self._state = threading.Condition(threading.Lock())  # guards the rest
+        self._new_locks()
         self._readers: set[object] = set()
         self._changer: int | None = None
         self._is_steady = self.is_changing = False
         self._changes = self.users = 0
         _GUARDS.add(self)
 
+    def _new_locks(self) -> None:
+        self._lock = threading.Lock()  # guards all but `turn`
+        self._state = threading.Condition(self._lock)
+
     def _recount(self) -> None:
         self.users = len(self._readers) + self._is_steady
-        self._state.notify_all()
+        if self._readers or self._changer is not None:  # only they wait
+            self._state.notify_all()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -36,14 +41,15 @@ class Guard(Gate):
             return
         token = object()
         try:
-            with self._state:
+            with self._lock:
                 self._readers.add(token)  # so the next change waits for this reader
                 self.users += 1
                 changes = self._changes
-                self._state.wait_for(lambda: self._changer is None or self._changes != changes)
+                while self._changer is not None and self._changes == changes:
+                    self._state.wait()
             yield
         finally:
-            with self._state:
+            with self._lock:
                 self._readers.discard(token)
                 self._recount()
 
@@ -53,12 +59,12 @@ class Guard(Gate):
         with self.turn:
             was_steady = self._is_steady
             try:
-                with self._state:
+                with self._lock:
                     self._is_steady = True
                     self._recount()
                 yield
             finally:
-                with self._state:
+                with self._lock:
                     self._is_steady = was_steady
                     self._recount()
 
@@ -67,17 +73,22 @@ class Guard(Gate):
         if self._changer == threading.get_ident():
             yield
             return
-        with self.steady():
+        with self.turn:
+            was_steady = self._is_steady
             try:
-                with self._state:
-                    self._changer, earlier = threading.get_ident(), set(self._readers)
-                    self._state.wait_for(lambda: earlier.isdisjoint(self._readers))
+                with self._lock:
+                    self._changer, self._is_steady = threading.get_ident(), True
+                    self.users = len(self._readers) + 1
+                    earlier = set(self._readers)
+                    while not earlier.isdisjoint(self._readers):
+                        self._state.wait()
                     self.is_changing = True
                 yield
             finally:
-                with self._state:
-                    self._changer, self.is_changing = None, False
+                with self._lock:
+                    self._changer, self.is_changing, self._is_steady = None, False, was_steady
                     self._changes += 1
+                    self._recount()
 
 
 _GUARDS: WeakSet[Guard] = WeakSet()
@@ -97,7 +108,8 @@ def _after_fork(is_child: bool) -> None:
     while _forking.held:
         guard, steady = _forking.held.pop()
         if is_child:  # whose other threads are gone, with whatever they held
-            guard._state, guard._readers = threading.Condition(threading.Lock()), set()
+            guard._new_locks()
+            guard._readers = set()
         steady.__exit__(None, None, None)
 
 

@@ -104,7 +104,12 @@ class VWModel(Estimator):
 
     def learn_one(self, line: Line) -> None:
         """The line holds the label."""
-        self.partial_fit([line])
+        with self._guard.changing():
+            if self._model and (batch := self._plain_row(line, learning=True)):
+                self._model.engine.learn(batch)
+                self._model.engine.learner.turns += 1
+            else:
+                self.partial_fit([line])
 
     def partial_fit(self, lines: Lines) -> Self:
         """Learn the labelled lines in order. If one is bad, those before it stay learnt."""
@@ -123,6 +128,11 @@ class VWModel(Estimator):
 
     def predict_one(self, line: Line) -> Any:
         """What `-p` would write: a number, a sign under --binary, or a class under --oaa."""
+        with self._guard.reading():
+            batch = self._plain_row(line, learning=False)
+            answers = next(self._predictor.answers(batch, False)) if batch else None
+        if answers and not answers.error:
+            return answers.predictions[0]
         return self.predict([line]).item()
 
     def predict(self, lines: Lines) -> NDArray[Any]:
@@ -131,6 +141,11 @@ class VWModel(Estimator):
         return self.classes_[values.astype(int)] if self._predictor.classes else values
 
     def predict_proba_one(self, line: Line) -> dict[Any, float]:
+        with self._guard.reading():
+            engine = self._started().engine
+            if engine.settings.loss == "logistic" and (batch := self._plain_row(line, False)):
+                [positive] = linked("logistic", engine.score(batch).shown)
+                return {-1: 1 - positive, 1: positive}
         return dict(
             zip(self.classes_.tolist(), self.predict_proba([line])[0].tolist(), strict=True)
         )
@@ -169,6 +184,15 @@ class VWModel(Estimator):
             for answers in self._answers(lines, False, reader):
                 classes = list(map(str, self.classes_)) if self._predictor.classes else []
                 yield from contributions(model, classes, answers, top, label)
+
+    def _plain_row(self, line: Line, learning: bool) -> Batch | None:
+        """A line that is one good row, for a model with one output. It can go a shorter way."""
+        if "oaa" in self._started().flags:
+            return None
+        parsed = self._readers[learning].parse(_with_line_end(line))
+        parsed.batch.source = "lines"
+        is_plain = len(parsed.batch) == parsed.batch.n_lines == 1 and not parsed.report["status"]
+        return parsed.batch if is_plain else None
 
     def _scored(self, lines: Lines) -> Iterator[Answers]:
         with self._guard.reading():
