@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from streamlearn.models.linear import LinearRegressor as LinearRegressor
     from streamlearn.models.merging import merge as merge
     from streamlearn.models.predicting import predict as predict
+    from streamlearn.models.trees import BoostingClassifier as BoostingClassifier
+    from streamlearn.models.trees import BoostingRegressor as BoostingRegressor
+    from streamlearn.models.trees import ForestClassifier as ForestClassifier
+    from streamlearn.models.trees import ForestRegressor as ForestRegressor
+    from streamlearn.models.trees import TreeClassifier as TreeClassifier
+    from streamlearn.models.trees import TreeRegressor as TreeRegressor
     from streamlearn.models.tuning import tune as tune
     from streamlearn.reports.evaluation import evaluate as evaluate
 
@@ -33,6 +39,12 @@ _EXPORTS = {
     "evaluate": "streamlearn.reports.evaluation",
     "LinearClassifier": "streamlearn.models.linear",
     "LinearRegressor": "streamlearn.models.linear",
+    "BoostingClassifier": "streamlearn.models.trees",
+    "BoostingRegressor": "streamlearn.models.trees",
+    "ForestClassifier": "streamlearn.models.trees",
+    "ForestRegressor": "streamlearn.models.trees",
+    "TreeClassifier": "streamlearn.models.trees",
+    "TreeRegressor": "streamlearn.models.trees",
     "merge": "streamlearn.models.merging",
     "predict": "streamlearn.models.predicting",
     "rules": "streamlearn.association.calls",

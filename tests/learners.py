@@ -105,6 +105,10 @@ def vw(task, flags):
     return Entry(VWModel(f"-b 12 {flags}"), task, keeps_rows_before_a_bad_one=True)
 
 
+def trees(kind, task, **params):
+    return Entry(kind(max_leaves=8, **params), task)
+
+
 LEARNERS = {
     **{f"classifier-{name}": classifier(optimizer=name) for name in ONLINE + EXACT},
     **{f"regressor-{name}": regressor(optimizer=name) for name in ("adaptive", *EXACT)},
@@ -118,6 +122,12 @@ LEARNERS = {
     "vw-oaa": vw(CLASS_LINES, "--oaa 3 --loss_function logistic --coin"),
     "bayes": Entry(sl.NaiveBayes(), CLASSES),
     "bayes-forgetting": Entry(sl.NaiveBayes(half_life=50), TWO_CLASSES),
+    "tree-classifier": trees(sl.TreeClassifier, CLASSES),
+    "tree-regressor": trees(sl.TreeRegressor, QUANTITIES),
+    "forest-classifier": trees(sl.ForestClassifier, TWO_CLASSES, trees=5),
+    "forest-regressor": trees(sl.ForestRegressor, QUANTITIES, trees=5),
+    "boosting-classifier": trees(sl.BoostingClassifier, CLASSES, trees=8),
+    "boosting-regressor": trees(sl.BoostingRegressor, QUANTITIES, trees=8),
     # Its file holds the means of groups of rows, in place of the rows.
     "kmeans": Entry(sl.KMeans(3, sample_size=200), POINTS, resuming=0.05),
     "kmeans-forgetting": Entry(

@@ -45,8 +45,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--class", dest="label", metavar="NAME", help="the class whose score to explain")
     add = parser.add_argument_group("without rows").add_argument
     add("--by", choices=explaining.ORDERS, help="over all rows (the default), or where present")
+    add("--depth", type=int, metavar="N", help="print a tree's rules only so far down")
     add("--json", action="store_true", help="write one object")
-    add("--csv", action="store_true", help="write the features as CSV")
+    add("--csv", action="store_true", help="write the features (for trees, the columns) as CSV")
     add("--without-names", metavar="FILE", help="only save a copy of the model that has none")
     group = parser.add_argument_group("with rows")
     add_columns_option(group, "--keep", "input columns to write before each part")
@@ -54,8 +55,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     args = parser.parse_intermixed_args(argv)
     if args.top is not None and args.top < 1:
         parser.error("--top must be 1 or more")
-    if args.data and (args.by or args.json or args.without_names):
-        parser.error("--by, --json and --without-names take no rows")
+    if args.data and (args.by or args.depth or args.json or args.without_names):
+        parser.error("--by, --depth, --json and --without-names take no rows")
     if args.keep and not args.data:
         parser.error("--keep needs rows")
     return args
@@ -80,16 +81,24 @@ def main(argv: Sequence[str]) -> None:
 
 def _explain_model(model: Explained, args: argparse.Namespace) -> None:
     features, columns = model.explain(args.top or 20, args.by or "importance", args.label)
+    rules = {"rules": model.rules(args.depth)} if hasattr(model, "rules") else {}
+    if args.depth is not None and not rules:
+        raise SettingsError("--depth is for the rules of a single tree, as --model tree makes")
+    is_csv = args.csv or args.output.lower().endswith(".csv")
     with replacing(args.output) as file:
         if args.json:
-            listed = [feature._asdict() for feature in features]
-            file.write(json.dumps({"features": listed, "columns": columns}).encode() + b"\n")
-        elif args.csv or args.output.lower().endswith(".csv"):
+            found = {"features": [feature._asdict() for feature in features], "columns": columns}
+            file.write(json.dumps(found | rules).encode() + b"\n")
+        elif is_csv and not model._has_weights:
+            writer = CsvWriter(file, ["column", "importance"], args.verbatim)
+            writer.write([list(columns), np.array(list(columns.values()), np.float32)])
+        elif is_csv:
             cells: list[Column] = [[f[k] or "" for f in features] for k in range(3)]  # type: ignore[misc]
             cells += [np.array([f[k] for f in features], np.float32) for k in range(3, 6)]
             CsvWriter(file, explaining.Feature._fields, args.verbatim).write(cells)
         else:
-            file.write("\n".join(_lines(model._schema.label, features, columns)).encode())
+            tables = "\n".join(_lines(model._schema.label, features, columns))
+            file.write("\n\n".join([*rules.values(), tables]).encode())
 
 
 def _lines(

@@ -19,6 +19,13 @@ MODELS = {
         "regress": "streamlearn.models.linear:LinearRegressor",
     },
     "bayes": {"classify": "streamlearn.models.bayes:NaiveBayes"},
+    **{
+        family: {
+            "classify": f"streamlearn.models.trees:{family.title()}Classifier",
+            "regress": f"streamlearn.models.trees:{family.title()}Regressor",
+        }
+        for family in ("tree", "forest", "boosting")
+    },
 }
 COLUMN_OPTIONS = ("numeric", "categorical", "mixed", "text", "date", "lists", "ignore")
 
@@ -75,6 +82,16 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add("--class-prior", type=_by_class("uniform"), metavar="SPEC", help="uniform, or as a=1,b=3")
     add("--half-life", type=float, metavar="N", help="rows until one's weight halves (never)")
     add("--memory-mb", type=float, metavar="MB", help="for the counts of words and names (256)")
+    group = parser.add_argument_group(
+        "trees (--model tree, forest or boosting; the last also takes --learning-rate and --l2)"
+    )
+    add("--trees", type=int, metavar="N", help="of a forest; the most rounds of boosting (100)")
+    add("--max-leaves", type=int, metavar="N", help="(tree: 4096; forest: 8192; boosting: 32)")
+    add("--max-depth", type=int, metavar="N", help="conditions from the root to a leaf (any)")
+    add("--min-leaf-rows", type=int, metavar="N", help="(1; boosting: 20)")
+    add("--max-features", type=float, metavar="SHARE", help="of the columns, drawn for each split")
+    add("--prune", action=switch, help="cut a single tree back, by held-out rows (yes)")
+    add("--patience", type=int, metavar="N", help="stop after N rounds with no gain; 0 never (20)")
     return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
 
 

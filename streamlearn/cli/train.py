@@ -46,6 +46,7 @@ from streamlearn.training.job import Job
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
 streamlearn train mail.tsv --label spam --text body --model bayes -o mail.sl
+streamlearn train houses.csv --label price --model boosting --trees 500 -o houses.sl
 streamlearn train '/data/day-*.csv' --label click --scheduler tcp://10.0.0.1:8786 -o model.sl
 tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
 
@@ -106,6 +107,10 @@ def main(argv: Sequence[str]) -> None:
         model = model or source.on_sample(partial(new_model, args.model or "linear", args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())
+        if model._why_all_at_once and (args.checkpoint_every or args.predictions):
+            raise SettingsError(
+                f"{model._why_all_at_once}, so no --checkpoint-every or --predictions"
+            )
         table = args.coefficients and stack.enter_context(replacing(args.coefficients))
         valid = args.valid and open_beside(source, args.valid, expected, stack)
         refuse_overlap(valid.names if valid else [], _outputs(args))
@@ -134,7 +139,9 @@ def main(argv: Sequence[str]) -> None:
 def _resumed(args: argparse.Namespace) -> TableModel:
     model = load(args.resume)
     if not isinstance(model, TableModel) or "warm_start" not in model.get_params():
-        raise SettingsError(f"{args.resume}: train cannot go on from a {type(model).__name__}")
+        why = getattr(model, "_why_all_at_once", "")
+        what = f"train cannot go on from a {type(model).__name__}"
+        raise SettingsError(f"{args.resume}: {what}{why and ', since ' + why}")
     if args.task or args.model:
         raise SettingsError("--task and --model come from the model that is resumed")
     return model.set_params(warm_start=True)

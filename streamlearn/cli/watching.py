@@ -59,7 +59,7 @@ class TrainingWatcher(Watcher):
         task = f"classes {listed(in_order(classes.names))}" if classes else "a quantity"
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
         self._n_classes = len(classes or ())
-        if classes and not self._model.get_params()["warm_start"]:
+        if classes and not self._model.get_params().get("warm_start"):
             self._refuse_twins(classes.names, 0)
 
     def _refuse_twins(self, names: list[str], n_accepted: int) -> None:

@@ -21,7 +21,7 @@ from streamlearn.errors import DataError, SettingsError
 Records = NDArray[Any]  # of ENTRY or USE
 ONE_BIN = [-3e38]  # edges under which every number has the same token
 _PART = struct.Struct("=3I")
-_DATE_PARTS = ("year", "month", "day", "weekday", "hour")
+DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 WITH_NAMES = TextReader(TextOptions(feature_names=True))
 
 
@@ -129,8 +129,8 @@ class Speller:
 
 def _date_part(name: str, key: bytes) -> str:
     value, part = divmod(struct.unpack("=i", key)[0], 8)
-    shown = calendar.day_name[value] if _DATE_PARTS[part] == "weekday" else value
-    return f"{name} {_DATE_PARTS[part]}={shown}"
+    shown = calendar.day_name[value] if DATE_PARTS[part] == "weekday" else value
+    return f"{name} {DATE_PARTS[part]}={shown}"
 
 
 def _bin(coding: Coding, at: int) -> str:

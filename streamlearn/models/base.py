@@ -25,6 +25,12 @@ KINDS = {
     "linear-regressor": "streamlearn.models.linear:LinearRegressor",
     "vw": "streamlearn.vw.estimator:VWModel",
     "naive-bayes": "streamlearn.models.bayes:NaiveBayes",
+    "tree-classifier": "streamlearn.models.trees:TreeClassifier",
+    "tree-regressor": "streamlearn.models.trees:TreeRegressor",
+    "forest-classifier": "streamlearn.models.trees:ForestClassifier",
+    "forest-regressor": "streamlearn.models.trees:ForestRegressor",
+    "boosting-classifier": "streamlearn.models.trees:BoostingClassifier",
+    "boosting-regressor": "streamlearn.models.trees:BoostingRegressor",
 }
 
 

@@ -84,6 +84,8 @@ class Explainer(Protocol):
 
 
 class Explained(Predictor):
+    _has_weights = True  # or else only its columns have an importance
+
     @property
     def _fitted(self) -> Any:
         """What it has learnt, with the `curve` of its training."""

@@ -21,6 +21,10 @@ def _length(count: int) -> Callable[[Any], bool]:
     return lambda value: len(value) == count
 
 
+def _has(target: str) -> Callable[[Any], bool]:
+    return lambda state: state.keys() & {"classes", "quantity"} == {target}
+
+
 def _are_distinct(names: list[str]) -> bool:
     return len(set(names)) == len(names)
 
@@ -89,7 +93,26 @@ _ARIMA = {
     "n_dropped": COUNT,
     "fitted": (None, {"n_exact": COUNT, "log_likelihood": _NUMBER}),
 }
+_TREES = {
+    "encoding": {"schema": _SCHEMA},
+    "columns": [
+        dict.fromkeys(["name", "source", "kind"], str)
+        | {"categories": [str], "centre": _within(-1e308, 1e308), "scale": _SIZE}
+    ],
+    "classes": {"names": (*_NAMES, len), "counts": [_SIZE]},
+    "quantity": {"centre": _NUMBER, "scale": _SIZE},
+    "are_logits": bool,
+    "base": [_within(-1e308, 1e308)],
+    "factor": _within(0, 1),
+    "importance": {...: _SIZE},
+    "curve": {"spans": _length(0), "descent": _length(0), "rounds": [_NUMBER]},
+}
 _SHAPES = {
+    **{
+        f"{family}-{task}": _OF_A_TABLE | {"state": (_TREES, _has(target))}
+        for family in ("tree", "forest", "boosting")
+        for task, target in (("classifier", "classes"), ("regressor", "quantity"))
+    },
     "arima": {"state": _ARIMA},
     "arima-panel": {"state": [{"key": [str], "state": (None, _ARIMA)}]},
     "kmeans": {"state": _KMEANS},

@@ -13,7 +13,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
-from streamlearn.models.explaining import Explained, Explanation
+from streamlearn.models.explaining import Explained, Explanation, Feature
 from streamlearn.models.feed import feed_for
 from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
@@ -97,7 +97,7 @@ def measure(
     if isinstance(model, Explained):
         cards += _learning(model._fitted.curve, "log loss" if model._classes else "RMSE")
         with suppress(SettingsError):  # it kept no names
-            wide += _features(model._explanation(model._explainer(), TOP_FEATURES))
+            wide += _importance(model._explanation(model._explainer(), TOP_FEATURES))
     about = f"{type(model).__name__} for {quoted(model._schema.label or '')}: "
     about += rows_measured(figures)
     about += f"; {source.n_skipped:,} bad rows were skipped" * bool(source.n_skipped)
@@ -192,6 +192,10 @@ def _learning(curve: Curve, loss: str) -> Iterator[Html]:
         line = {"objective": (np.arange(len(curve.descent)) + 1, np.array(curve.descent))}
         note = paragraph("From training: the mean loss and the penalties, after each pass.")
         yield card("Learning curve", line_chart(line, "passes", "objective", log_x=True), note)
+    if len(curve.rounds) > 1:
+        line = {"held-out rows": (np.arange(len(curve.rounds)) + 1, np.array(curve.rounds))}
+        note = paragraph("From training: the loss after each round of boosting.")
+        yield card("Learning curve", line_chart(line, "rounds", loss), note)
     if not curve.spans:
         return
     rows, sums, weights = np.array(curve.spans).T
@@ -204,9 +208,17 @@ def _learning(curve: Curve, loss: str) -> Iterator[Html]:
     yield card("Learning curve", line_chart(lines, "rows learnt", loss, log_x=True), note)
 
 
-def _features(explanation: Explanation) -> Iterator[Html]:
-    if not (features := explanation.features):
-        return
+def _importance(explanation: Explanation) -> Iterator[Html]:
+    note = "Importance is the standard deviation of what a feature or a column adds to the score."
+    if explanation.features:
+        yield card("Top features", _features(explanation.features), paragraph(note))
+    if columns := list(explanation.columns.items())[:TOP_FEATURES]:
+        rows = [[name, f"{v:.4g}", bar(v / (columns[0][1] or 1))] for name, v in columns]
+        shown = table(["column", "importance", ""], rows)
+        yield card("Top columns", shown, paragraph(note * (not explanation.features)))
+
+
+def _features(features: list[Feature]) -> Html:
     features = sorted(features, key=lambda feature: -feature.importance)[:TOP_FEATURES]
     most, has_classes = features[0].importance or 1, features[0].label is not None
     rows = [
@@ -220,8 +232,4 @@ def _features(explanation: Explanation) -> Iterator[Html]:
         for f in features
     ]
     header = ["feature", *["class"] * has_classes, "weight", "importance", ""]
-    note = "Importance is the standard deviation of what a feature or a column adds to the score."
-    yield card("Top features", table(header, rows), paragraph(note))
-    columns = list(explanation.columns.items())[:TOP_FEATURES]
-    rows = [[name, f"{value:.4g}", bar(value / (columns[0][1] or 1))] for name, value in columns]
-    yield card("Top columns", table(["column", "importance", ""], rows))
+    return table(header, rows)

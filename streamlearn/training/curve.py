@@ -18,6 +18,7 @@ class Curve:
     spans: list[list[float]] = field(default_factory=list)
     repeats_after: int | None = None  # the row that ended the first of several passes
     descent: list[float] = field(default_factory=list)  # an exact fit's objective, by pass
+    rounds: list[float] = field(default_factory=list)  # boosting's held-out loss
 
     def add(
         self, before: int, labels: Floats, predictions: Floats, weights: Any, step: int = 1

@@ -1,0 +1,68 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+
+_Bytes = NDArray[np.uint8]
+_Words = NDArray[np.uint32]
+_Singles = NDArray[np.float32]
+_Floats = NDArray[np.float64]
+
+BINS: int
+LEAF: int
+MISSING_RIGHT: int
+BY_VALUE: int
+AMOUNTS: int
+VALID: int
+FIXED_SETS: _Bytes
+
+def features_of(batch: Batch) -> tuple[_Words, _Words, _Singles]:
+    """Where each row starts, and views of the hashes and the values."""
+
+class Binner:
+    def __init__(self, keys: _Words, edges: _Singles, defaults: _Bytes) -> None: ...
+    def bins(self, starts: _Words, hashes: _Words, values: _Singles) -> _Bytes: ...
+
+class Trees:
+    roots: _Words
+    nodes: _Words
+    sets: _Bytes  # the fixed ones, and then those that were given
+    values: _Singles
+    def __init__(
+        self,
+        roots: _Words,
+        nodes: _Words,
+        sets: _Bytes,
+        values: _Singles,
+        n_columns: int,
+        n_outputs: int,
+    ) -> None: ...
+    def leaves(self, tree: int, bins: _Bytes) -> _Words: ...
+    def sums(self, bins: _Bytes) -> _Floats: ...
+    def parts(self, bins: _Bytes, outputs: _Words) -> _Floats: ...
+
+def label_amounts(aim: Any, facts: _Singles, amounts: _Singles, seed: int, first_row: int) -> None:
+    """`facts` has a run of labels, one of weights and one of folds."""
+
+def gradient_amounts(
+    aim: Any, facts: _Singles, amounts: _Singles, scores: _Singles, output: int
+) -> float: ...
+def left_out(seed: int, rows: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Whether the bootstrap sample of this seed lacks each row."""
+
+class Grower:
+    """It trusts the bins, the labels and the nodes of its chunks to be in range."""
+
+    def __init__(self, growth: Any, n_threads: int, n_slots: int) -> None: ...
+    def start(self, seed: int) -> None: ...
+    def scan(
+        self, bins: _Bytes, facts: _Singles, amounts: _Singles, nodes: _Words, thread: int
+    ) -> None: ...
+    def advance(self) -> bool:
+        """End a pass. Whether another is needed."""
+
+    def add(self, bins: _Bytes, nodes: _Words, values: _Singles, scores: _Singles) -> None: ...
+    def grown(self) -> tuple[_Words, _Bytes, _Floats]:
+        """By node: its `sl_node`, its set if it has one, and its sums."""

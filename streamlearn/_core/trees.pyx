@@ -1,0 +1,279 @@
+# cython: show_performance_hints=False, boundscheck=False, wraparound=False
+"""The binner and the trees of csrc/trees.h, and the grower of csrc/grower.h.
+
+A `Binner` and `Trees` may come from a file, so they check all that C will rely on.
+"""
+
+from libc.stdint cimport UINT32_MAX, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from streamlearn._core.batch cimport Batch
+
+import numpy as np
+
+
+cdef extern from "grower.h" nogil:
+    enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_AMOUNTS, SL_VALID
+    ctypedef struct sl_bin_set:
+        pass
+    ctypedef struct sl_node:
+        pass
+    ctypedef struct sl_bin_key:
+        uint32_t hash, column, bin
+    ctypedef struct sl_binner:
+        size_t n_columns
+        uint32_t mask
+        const sl_bin_key *keys
+        const float *edges
+        const uint8_t *defaults
+    ctypedef struct sl_trees:
+        size_t n_trees, n_columns, n_outputs, width
+        const uint32_t *roots
+        const sl_node *nodes
+        const sl_bin_set *sets
+        const float *values
+    ctypedef struct sl_chunk:
+        size_t n_rows
+        const uint8_t *bins
+        const float *labels
+        const float *weights
+        const float *folds
+        float *amounts
+        uint32_t *nodes
+    ctypedef struct sl_growth:
+        uint32_t n_columns, n_outputs, n_tried, max_leaves, max_depth, n_threads, n_slots
+        const uint32_t *offsets
+        const uint8_t *is_unordered
+        bint has_classes
+        double min_rows, l2, caution
+        double rounding[SL_AMOUNTS]
+    ctypedef struct sl_grower:
+        sl_growth how
+        size_t stride
+        uint32_t n_nodes
+        sl_node *nodes
+        sl_bin_set *sets
+        double *totals
+    ctypedef struct sl_aim:
+        float weight_scale
+        int held_fold
+        size_t n_outputs
+        bint has_classes
+    uint32_t sl_key_slot(const sl_binner *, uint32_t)
+    uint32_t sl_row_start(const void *, size_t)
+    void sl_bin_rows(const sl_binner *, const uint32_t *, const uint32_t *, const float *, size_t, uint8_t *)
+    void sl_tree_leaves(const sl_trees *, size_t, const uint8_t *, size_t, uint32_t *)
+    void sl_tree_sums(const sl_trees *, const uint8_t *, size_t, double *)
+    void sl_tree_parts(const sl_trees *, const uint8_t *, size_t, const uint32_t *, double *)
+    bint sl_grower_init(sl_grower *, const sl_growth *)
+    void sl_grower_free(sl_grower *)
+    void sl_grower_start(sl_grower *, uint64_t)
+    bint sl_grower_plan(sl_grower *)
+    void sl_grower_scan(const sl_grower *, const sl_chunk *, size_t)
+    void sl_grower_settle(sl_grower *)
+    void sl_grower_add(const sl_grower *, const sl_chunk *, const float *, float *)
+    int sl_times_drawn(uint64_t, uint64_t)
+    void sl_label_amounts(const sl_aim *, const sl_chunk *, uint64_t, uint64_t)
+    double sl_gradient_amounts(const sl_aim *, const sl_chunk *, const float *, size_t)
+
+BINS, LEAF, MISSING_RIGHT, BY_VALUE = SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_BY_VALUE
+AMOUNTS, VALID = SL_AMOUNTS, SL_VALID
+
+
+def _fixed_sets():
+    tests, bins = np.ogrid[:SL_FIXED_SETS, :SL_BINS]
+    goes_right = (bins > tests % SL_BINS) | ((bins == 0) & (tests >= SL_MISSING_RIGHT))
+    return np.packbits(goes_right, axis=1, bitorder="little")
+
+
+FIXED_SETS = _fixed_sets()
+
+
+cdef int require(condition, str what) except -1:
+    if not condition:
+        raise ValueError(f"{what} not valid")
+    return 0
+
+
+def features_of(Batch batch not None):
+    cdef size_t r, n_rows = batch.c.size.rows
+    cdef uint32_t[::1] starts = np.zeros(n_rows + 1, np.uint32)
+    for r in range(n_rows):
+        starts[r + 1] = sl_row_start(&batch.c, r + 1)
+    if not starts[n_rows]:
+        return starts.base, np.zeros(0, np.uint32), np.zeros(0, np.float32)
+    hashes, values = batch.arrays()[3:5]
+    return starts.base, np.frombuffer(hashes, np.uint32), np.frombuffer(values, np.float32)
+
+
+cdef class Binner:
+    cdef sl_binner c
+    cdef uint32_t[:, ::1] slots
+    cdef const float[:, ::1] edges
+    cdef const uint8_t[::1] defaults
+
+    def __init__(self, const uint32_t[:, ::1] keys, const float[:, ::1] edges, const uint8_t[::1] defaults):
+        cdef size_t k, slot, n_columns = len(defaults), size = 8 << int(len(keys)).bit_length()
+        require(n_columns and (edges.shape[0], edges.shape[1]) == (n_columns, SL_BINS), "the edges are")
+        require(keys.shape[1] == 3 and size <= UINT32_MAX, "the keys are")
+        self.slots, self.edges, self.defaults = np.full((size, 3), UINT32_MAX, np.uint32), edges, defaults
+        self.c = sl_binner(n_columns, size - 1, <sl_bin_key *>&self.slots[0, 0], &edges[0, 0], &defaults[0])
+        for k in range(<size_t>len(keys)):
+            require(keys[k, 1] < n_columns and keys[k, 2] <= SL_BY_VALUE, "a key is")
+            slot = sl_key_slot(&self.c, keys[k, 0])
+            memcpy(&self.slots[slot, 0], &keys[k, 0], sizeof(sl_bin_key))
+
+    def bins(self, const uint32_t[::1] starts, const uint32_t[::1] hashes, const float[::1] values):
+        cdef size_t n_rows = len(starts) - 1
+        require(starts[n_rows] <= min(hashes.shape[0], values.shape[0]), "the features are")
+        cdef uint8_t[:, ::1] bins = np.empty((n_rows, self.c.n_columns), np.uint8)
+        with nogil:
+            sl_bin_rows(&self.c, &starts[0], &hashes[0], &values[0], n_rows, &bins[0, 0])
+        return bins.base
+
+
+cdef class Trees:
+    cdef sl_trees c
+    cdef readonly object roots, nodes, sets, values
+
+    def __init__(self, roots, nodes, sets, values, size_t n_columns, size_t n_outputs):
+        cdef const uint32_t[::1] root_view = roots
+        cdef const uint32_t[:, ::1] node_view = nodes
+        cdef const float[:, ::1] value_view = values
+        self.roots, self.nodes, self.values = roots, nodes, values
+        self.sets = np.concatenate([FIXED_SETS, sets])
+        cdef const uint8_t[:, ::1] set_view = self.sets
+        cdef size_t i, n_nodes = len(nodes), n_sets = len(self.sets), width = values.shape[1]
+        require(nodes.shape[1] == 3 and (roots < n_nodes).all(), "the roots are")
+        require(len(values) == len(nodes) and width in (1, n_outputs) and n_outputs, "the values are")
+        require(np.isfinite(values).all(), "the values are")
+        cdef bint fits = True
+        for i in range(n_nodes):
+            fits &= node_view[i, 1] < n_columns and node_view[i, 2] < n_sets
+            fits &= node_view[i, 0] == i if node_view[i, 2] == SL_LEAF else i < node_view[i, 0] < n_nodes - 1
+        require(fits, "a node is")
+        self.c = sl_trees(
+            len(roots), n_columns, n_outputs, width, &root_view[0], <const sl_node *>&node_view[0, 0],
+            <const sl_bin_set *>&set_view[0, 0], &value_view[0, 0],
+        )
+
+    def leaves(self, size_t tree, const uint8_t[:, ::1] bins):
+        require(tree < self.c.n_trees and <size_t>bins.shape[1] == self.c.n_columns, "the rows are")
+        cdef uint32_t[::1] leaves = np.empty(len(bins), np.uint32)
+        with nogil:
+            sl_tree_leaves(&self.c, tree, &bins[0, 0], bins.shape[0], &leaves[0])
+        return leaves.base
+
+    def sums(self, const uint8_t[:, ::1] bins):
+        require(<size_t>bins.shape[1] == self.c.n_columns, "the rows are")
+        cdef double[:, ::1] sums = np.zeros((len(bins), self.c.n_outputs))
+        with nogil:
+            sl_tree_sums(&self.c, &bins[0, 0], bins.shape[0], &sums[0, 0])
+        return sums.base
+
+    def parts(self, const uint8_t[:, ::1] bins, const uint32_t[::1] outputs):
+        require(<size_t>bins.shape[1] == self.c.n_columns and len(outputs) == len(bins), "the rows are")
+        cdef double[:, ::1] parts = np.zeros((len(bins), self.c.n_columns))
+        with nogil:
+            sl_tree_parts(&self.c, &bins[0, 0], bins.shape[0], &outputs[0], &parts[0, 0])
+        return parts.base
+
+
+cdef sl_chunk chunk_of(const float[:, ::1] facts, float[:, ::1] amounts) except *:
+    require(facts.shape[0] == 3 and amounts.shape[1] == SL_AMOUNTS, "the chunk is")
+    require(len(amounts) == facts.shape[1], "the chunk is")
+    return sl_chunk(len(amounts), NULL, &facts[0, 0], &facts[1, 0], &facts[2, 0], &amounts[0, 0], NULL)
+
+
+cdef sl_aim aim_of(aim) except *:
+    return sl_aim(aim.weight_scale, aim.held_fold, aim.n_outputs, aim.has_classes)
+
+
+def label_amounts(aim, facts, amounts, uint64_t seed, uint64_t first_row):
+    cdef sl_chunk chunk = chunk_of(facts, amounts)
+    cdef sl_aim c = aim_of(aim)
+    with nogil:
+        sl_label_amounts(&c, &chunk, seed, first_row)
+
+
+def gradient_amounts(aim, facts, amounts, const float[:, ::1] scores, size_t output):
+    cdef sl_chunk chunk = chunk_of(facts, amounts)
+    cdef sl_aim c = aim_of(aim)
+    cdef double loss
+    require(output < c.n_outputs == <size_t>len(scores) and scores.shape[1] == len(amounts), "the scores are")
+    with nogil:
+        loss = sl_gradient_amounts(&c, &chunk, &scores[0, 0], output)
+    return loss
+
+
+def left_out(uint64_t seed, const uint64_t[::1] rows):
+    cdef uint8_t[::1] marks = np.empty(len(rows), np.uint8)
+    cdef Py_ssize_t i
+    for i in range(len(rows)):
+        marks[i] = sl_times_drawn(seed, rows[i]) == 0
+    return marks.base.view(bool)
+
+
+cdef class Grower:
+    cdef sl_grower c
+    cdef const uint32_t[::1] offsets
+    cdef const uint8_t[::1] is_unordered
+
+    def __cinit__(self, growth, uint32_t n_threads, uint32_t n_slots):
+        cdef sl_growth how
+        self.offsets = np.cumsum([0, *growth.n_bins], dtype=np.uint32)
+        self.is_unordered = np.array(growth.is_unordered, np.uint8)
+        how.offsets, how.is_unordered = &self.offsets[0], &self.is_unordered[0]
+        how.n_columns, how.n_outputs, how.n_tried = len(growth.n_bins), growth.n_outputs, growth.n_tried
+        how.max_leaves, how.max_depth, how.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
+        how.has_classes, how.l2, how.caution = growth.has_classes, growth.l2, growth.caution
+        how.rounding, how.n_threads, how.n_slots = growth.rounding, n_threads, n_slots
+        require(0 < how.n_tried <= how.n_columns and how.max_leaves and how.n_outputs, "the growth is")
+        require((how.n_outputs, how.n_tried) == (1, how.n_columns) if n_threads else n_slots, "the growth is")
+        if not sl_grower_init(&self.c, &how):
+            raise MemoryError
+        cdef const uint8_t[:, ::1] fixed = FIXED_SETS
+        memcpy(self.c.sets, &fixed[0, 0], SL_FIXED_SETS * sizeof(sl_bin_set))
+
+    def __dealloc__(self):
+        sl_grower_free(&self.c)
+
+    def start(self, uint64_t seed):
+        sl_grower_start(&self.c, seed)
+        sl_grower_plan(&self.c)
+
+    def advance(self):
+        cdef bint goes_on
+        with nogil:
+            sl_grower_settle(&self.c)
+            goes_on = sl_grower_plan(&self.c)
+        return goes_on
+
+    cdef int place(self, sl_chunk *chunk, const uint8_t[:, ::1] bins, uint32_t[::1] nodes) except -1:
+        require(bins.shape[1] == self.c.how.n_columns, "the chunk is")
+        require(chunk.n_rows == <size_t>bins.shape[0] == <size_t>nodes.shape[0], "the chunk is")
+        chunk.bins, chunk.nodes = &bins[0, 0], &nodes[0]
+        return 0
+
+    def scan(self, bins, facts, amounts, nodes, size_t thread):
+        cdef sl_chunk chunk = chunk_of(facts, amounts)
+        self.place(&chunk, bins, nodes)
+        require(not thread or thread < self.c.how.n_threads, "the thread is")
+        with nogil:
+            sl_grower_scan(&self.c, &chunk, thread)
+
+    def add(self, bins, nodes, const float[::1] values, float[::1] scores):
+        cdef sl_chunk chunk
+        chunk.n_rows = len(scores)
+        self.place(&chunk, bins, nodes)
+        require(len(values) == self.c.n_nodes, "the values are")
+        with nogil:
+            sl_grower_add(&self.c, &chunk, &values[0], &scores[0])
+
+    def grown(self):
+        cdef Py_ssize_t n = self.c.n_nodes
+        return (
+            np.array(<uint32_t[:n, :3]><uint32_t *>self.c.nodes),
+            np.array(<uint8_t[:n, :SL_BINS // 8]><uint8_t *>(self.c.sets + SL_FIXED_SETS)),
+            np.array(<double[:n, :self.c.stride]>self.c.totals),
+        )

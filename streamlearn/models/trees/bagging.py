@@ -1,0 +1,147 @@
+"""Trees of the labels' means, each grown by one thread: a pruned tree, and a random forest."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.trees import LEAF, VALID, left_out
+from streamlearn.data.block import Floats
+from streamlearn.models.trees.builder import COUNT, Builder, G, Growth, H, Part, Tree
+from streamlearn.models.trees.cache import NO_FOLD, Rows
+from streamlearn.models.trees.settings import Task
+from streamlearn.training.job import Progress
+
+PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 20_000, 20_000, 16 << 20
+PRICES = np.r_[np.geomspace(0.5, 1e-9, 60), 0]  # of a leaf, as shares of a tree's whole gain
+# In rows. These keep a pure leaf from claiming that another class is impossible.
+TREE_SHRINKAGE, FOREST_SHRINKAGE = 1.0, 0.05
+
+
+@contextmanager
+def _growing(
+    task: Task, growth: Growth, grow: Callable[[Builder, int], Any], items: Iterable[int]
+) -> Iterator[Iterator[Any]]:
+    """The results in order, from a builder for each thread."""
+    items, idle = list(items), SimpleQueue[Builder]()
+    builders = [Builder(task.cache, growth) for _ in items[: task.threads]]
+    for builder in builders:
+        idle.put(builder)
+
+    def work(item: int) -> Any:
+        try:
+            return grow(builder := idle.get(), item)
+        finally:
+            idle.put(builder)
+
+    def results(grown: Iterator[Any]) -> Iterator[Any]:
+        for done, result in enumerate(grown, 1):
+            rows = done * task.cache.n_rows
+            task.watcher.progressed(Progress("growing", rows, done / len(items)))
+            yield result
+
+    pool = ThreadPoolExecutor(len(builders))
+    try:
+        yield results(pool.map(work, items))
+    finally:
+        for builder in builders:
+            builder.close()
+        pool.shutdown(cancel_futures=True)
+
+
+def fit_forest(task: Task) -> None:
+    """Some rows are tested on the trees whose samples lack them."""
+    state, cache, n_trees = task.state, task.cache, task.params["trees"]
+    growth = task.growth(1, task.n_columns**-0.5 if task.has_classes else 1 / 3)
+    numbers, rows = cache.some(min(OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES // task.n_columns))
+
+    def grow(builder: Builder, index: int) -> tuple[Part, Any, Floats]:
+        tree = builder.grow_on_labels(task.aim(), task.seed(index), bootstrap=True)
+        part = tree.part(tree.means(FOREST_SHRINKAGE * task.has_classes))
+        unseen = left_out(task.seed(index), numbers)
+        return part, unseen, task.joined([part]).sums(rows.bins[unseen])
+
+    parts, votes, sums = [], np.zeros(len(numbers)), np.zeros((len(numbers), state.n_outputs))
+    with _growing(task, growth, grow, range(n_trees)) as results:
+        for part, unseen, scores in results:
+            parts.append(part)
+            votes += unseen
+            sums[unseen] += scores
+    state.trees, state.factor = task.joined(parts), 1 / n_trees
+    for held in cache.fold(VALID) if cache.counts[VALID] else ():
+        task.record(held, state.trees.sums(held.bins) / n_trees)
+    if not cache.counts[VALID] and cache.n_rows > 1:
+        tested, task.tested_on = votes > 0, "out-of-bag rows"
+        out_of_bag = Rows._make(part[tested] for part in rows)
+        task.record(out_of_bag, sums[tested] / votes[tested, None])
+
+
+def fit_tree(task: Task) -> None:
+    """Cost-complexity pruning (Breiman et al. 1984), at the price that held-out rows favour."""
+    state, cache, shrinkage = task.state, task.cache, TREE_SHRINKAGE * task.has_classes
+    folds = cache.test_folds(PRUNING_ROWS, 10)
+    folds = folds if task.params["prune"] or folds == [VALID] else []
+    grown = folds if folds == [VALID] else [*folds, NO_FOLD]
+
+    def grow(builder: Builder, fold: int) -> tuple[Tree, Floats]:
+        tree = builder.grow_on_labels(task.aim(fold), task.seed(0))
+        return tree, _held_errors(task, tree, tree.means(shrinkage), fold)
+
+    with _growing(task, task.growth(1), grow, grown) as results:
+        trees, errors = zip(*results, strict=True)
+    best = int(np.sum(errors, axis=0).argmin()) if folds and task.params["prune"] else -1
+    pruned = [_pruned(tree, PRICES[best]) for tree in trees]
+    for fold, tree in zip(folds, pruned, strict=False):
+        tested = task.joined([tree.part(tree.means(shrinkage))])
+        for rows in cache.fold(fold):
+            task.record(rows, tested.sums(rows.bins))
+    state.trees = task.joined([pruned[-1].part(pruned[-1].means(shrinkage))])
+    state.node_rows = pruned[-1].sums[:, COUNT].astype(np.int64)
+    task.watcher.note(f"leaves: {(len(state.node_rows) + 1) // 2:,}")
+
+
+def _worth_splitting(tree: Tree, prices: Floats) -> Any:
+    """By node and price, whether the node's best subtree gains more than its leaves cost."""
+    own = np.square(tree.sums[:, G:]).sum(axis=1) / np.maximum(tree.sums[:, H], 1e-300)
+    prices = prices * (own[tree.nodes[:, 2] == LEAF].sum() - own[0])
+    scores, worth = np.tile(own[:, None], len(prices)), np.zeros((len(own), len(prices)), bool)
+    for splits, left in reversed(list(tree.levels())):
+        below = scores[left] + scores[left + 1] - prices
+        worth[splits] = (below > scores[splits]) | (prices == 0)
+        scores[splits] = np.maximum(below, scores[splits])
+    return worth
+
+
+def _held_errors(task: Task, tree: Tree, values: Floats, fold: int) -> Floats:
+    """The fold's squared error at each price, less a constant."""
+    if fold == NO_FOLD:
+        return np.zeros(len(PRICES))
+    walker, width = task.joined([tree.part(values)]), values.shape[1]
+    weights, targets = np.zeros(len(values)), np.zeros(values.shape)
+    for bins, y, w in task.cache.fold(fold):
+        np.add.at(weights, leaves := walker.leaves(0, bins), w)
+        outputs, amounts = (y.astype(np.intp), w) if width > 1 else (0, w * y)
+        np.add.at(targets.ravel(), leaves * width + outputs, amounts)
+    levels = list(tree.levels())[::-1]
+    for splits, left in levels:
+        for sums in weights, targets:
+            sums[splits] = sums[left] + sums[left + 1]
+    own = (values * (weights[:, None] * values - 2 * targets)).sum(axis=1)
+    errors, worth = np.tile(own[:, None], len(PRICES)), _worth_splitting(tree, PRICES)
+    for splits, left in levels:
+        errors[splits] = np.where(worth[splits], errors[left] + errors[left + 1], errors[splits])
+    return errors[0].copy()  # type: ignore[no-any-return]
+
+
+def _pruned(tree: Tree, price: float) -> Tree:
+    is_split = _worth_splitting(tree, np.array([price]))[:, 0]
+    kept = np.arange(len(is_split)) == 0
+    for splits, left in tree.levels():
+        kept[left] = kept[left + 1] = kept[splits] & is_split[splits]
+    nodes = tree.nodes.copy()
+    nodes[~is_split] = [[node, 0, LEAF] for node in np.flatnonzero(~is_split)]
+    nodes[:, 0] = (np.cumsum(kept) - 1)[nodes[:, 0]]
+    return Tree(nodes[kept], tree.sets[kept], tree.sums[kept])

@@ -1,0 +1,66 @@
+"""From a table's hashed features to a byte for each of the columns that trees split."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.trees import BINS, Binner, features_of
+from streamlearn.data.encoding import Encoding
+from streamlearn.models.file import ModelFile
+
+Bins = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    source: str  # the table's column, which may give several
+    kind: str  # number, date, flag (present or not) or category
+    n_bins: int
+    categories: tuple[str, ...] = ()  # of the bins from 1
+    centre: float = 0.0  # an edge stands for centre + scale * edge
+    scale: float = 1.0
+
+
+class Binning:
+    """`keys`, `edges` and `defaults` are those of `sl_binner` in csrc/trees.h."""
+
+    def __init__(
+        self, encoding: Encoding, columns: list[Column], keys: Any, edges: Any, defaults: Any
+    ) -> None:
+        if len(columns) != len(defaults):
+            raise ValueError("the columns are not valid")
+        self.encoding, self.columns, self.edges = encoding, columns, edges
+        self._keys, self._defaults = keys, defaults
+        self.binner = Binner(keys, edges, defaults)
+
+    def bins(self, batch: Batch) -> Bins:
+        return self.binner.bins(*features_of(batch))
+
+    def saved(self, names: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        about, _ = self.encoding.state()
+        columns = self.columns if names else map(_nameless, self.columns, range(len(self.columns)))
+        arrays = {"keys": self._keys, "edges": self.edges[np.isfinite(self.edges)]}
+        arrays |= {"n_edges": np.isfinite(self.edges).sum(axis=1), "defaults": self._defaults}
+        return {"encoding": about, "columns": list(map(vars, columns))}, arrays
+
+    @classmethod
+    def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
+        columns = [Column(**c | {"categories": tuple(c["categories"])}) for c in about["columns"]]
+        keys, given, counts, defaults = (
+            np.asarray(file.read(name)) for name in ("keys", "edges", "n_edges", "defaults")
+        )
+        edges = np.full((len(columns), BINS), np.inf, np.float32)
+        edges[np.arange(BINS) < counts[:, None]] = given
+        encoding = Encoding.from_state(about["encoding"], None)
+        return cls(encoding, columns, keys.reshape(-1, 3), edges, defaults)
+
+
+def _nameless(column: Column, index: int) -> Column:
+    """Without the words and cells of the training rows."""
+    categories = tuple(f"#{index}.{number}" for number in range(len(column.categories)))
+    name = f"{column.source} #{index}" if column.kind == "flag" else column.name
+    return replace(column, name=name, categories=categories)

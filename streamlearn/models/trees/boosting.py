@@ -1,0 +1,108 @@
+"""Gradient boosting by Newton steps (Friedman 2001; Chen and Guestrin 2016)."""
+
+import math
+from contextlib import closing
+
+import numpy as np
+
+from streamlearn._core.trees import VALID, gradient_amounts
+from streamlearn.data.block import Floats
+from streamlearn.data.labels import Classes
+from streamlearn.models.trees.builder import Builder, Part
+from streamlearn.models.trees.cache import NO_FOLD
+from streamlearn.models.trees.settings import Task
+from streamlearn.training.early_stopping import EarlyStopping
+from streamlearn.training.job import Progress
+
+STOPPING_ROWS, MOST_FOLDS = 2000, 3
+MOST_REFITTED_ROWS = 20_000  # with more, the held-out tenth adds too little to pay for a second run
+CAUTION = 10
+LARGEST_STEP = 10  # in a logit, where a leaf has next to no curvature
+
+
+def fit_boosting(task: Task) -> None:
+    state, cache, n_rounds = task.state, task.cache, task.params["trees"]
+    state.base = _base(task)
+    folds = cache.test_folds(STOPPING_ROWS, MOST_FOLDS)
+    folds = folds if task.params["patience"] or folds == [VALID] else []
+    growth = task.growth(min(20, cache.n_rows // 20 + 1), caution=CAUTION)
+    with closing(Builder(cache, growth, task.threads)) as builder:
+        booster, lengths = _Booster(task, builder), []
+        for fold in folds:
+            state.trees = task.joined(booster.run(n_rounds, fold))
+            lengths.append(len(state.trees.roots) // state.n_outputs)
+            for rows in cache.fold(fold):
+                task.record(rows, state.base + state.trees.sums(rows.bins))
+        chosen = math.ceil(np.mean(lengths or n_rounds))
+        if not folds or (folds != [VALID] and cache.n_rows <= MOST_REFITTED_ROWS):
+            state.trees = task.joined(booster.run(chosen, NO_FOLD))
+    if folds:
+        hint = "; the held-out loss was still falling, so more --trees may help"
+        task.watcher.note(f"rounds: {chosen:,}{hint * (chosen == n_rounds)}")
+
+
+def _base(task: Task) -> Floats:
+    """The scores of the best constant."""
+    if not isinstance(target := task.state.target, Classes):
+        return np.array([task.cache.label_sums[1] / task.cache.label_sums[0]])
+    logs: Floats = np.log(np.maximum(np.append(target.counts, 0) / target.counts.sum(), 1e-12))
+    return logs[:-1] if task.state.n_outputs > 1 else logs[1:2] - logs[0]
+
+
+class _Booster:
+    def __init__(self, task: Task, builder: Builder) -> None:
+        self._task, self._builder, self._store = task, builder, task.cache.store
+        self._scores = task.cache.new_state(np.float32, task.state.n_outputs, -1)
+
+    def run(self, n_rounds: int, fold: int) -> list[Part]:
+        """A round adds a tree for each output. Those after the fold's best round are dropped."""
+        task, n_outputs, parts = self._task, self._task.state.n_outputs, list[Part]()
+        stopping, losses = EarlyStopping(task.params["patience"]), []
+        self._update(fold, -1, None)
+        for done in range(1, n_rounds + 1):
+            for output in range(n_outputs):
+                tree = self._builder.grow(task.seed(len(parts)))
+                steps = tree.means(l2=task.params["l2"])
+                steps = steps.clip(-LARGEST_STEP, LARGEST_STEP) if task.has_classes else steps
+                parts.append(tree.part(task.params["learning_rate"] * steps))
+                total = self._update(fold, output, parts[-1])
+            loss = None if fold == NO_FOLD else self._reported(total, fold)
+            task.watcher.progressed(
+                Progress("boosting", done * task.cache.n_rows, done / n_rounds, loss)
+            )
+            stopping.record(loss)
+            losses += [] if loss is None else [loss]
+            if stopping.should_stop:
+                break
+        task.state.curve.rounds = task.state.curve.rounds or losses
+        return parts[: n_outputs * stopping.best_pass] if losses and stopping.patience else parts
+
+    def _reported(self, total: float, fold: int) -> float:
+        """Log loss, or root mean squared error."""
+        task, target = self._task, self._task.state.target
+        mean = float(total / (task.cache.weights[fold] * task.aim().weight_scale))
+        return mean if isinstance(target, Classes) else target.scale * math.sqrt(mean)
+
+    def _update(self, fold: int, output: int, part: Part | None) -> float:
+        """Add the new tree to the scores, or start them; then set the next output's amounts.
+
+        Returns the fold's summed loss.
+        """
+        task, builder, store = self._task, self._builder, self._store
+        aim, losses = task.aim(fold), np.zeros(len(task.cache.chunks))
+        following = (output + 1) % aim.n_outputs
+
+        def visit(index: int, _: int) -> None:
+            chunk, scores = task.cache.chunks[index], store.read(self._scores[index])
+            if part is None:
+                scores[:] = task.state.base[:, None]
+            else:
+                bins, nodes = store.read(chunk.bins), store.read(builder.nodes[index])
+                builder.grower.add(bins, nodes, part.values[:, 0], scores[output])
+            facts, amounts = store.read(chunk.facts), store.read(builder.amounts[index])
+            losses[index] = gradient_amounts(aim, facts, amounts, scores, following)
+            store.write(self._scores[index], scores)
+            store.write(builder.amounts[index], amounts)
+
+        builder.each_chunk(visit)
+        return float(losses.sum())

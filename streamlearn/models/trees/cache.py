@@ -1,0 +1,158 @@
+"""The binned rows and their state: in a bounded amount of memory, and beyond it on disk."""
+
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from streamlearn._core.records import uniform
+from streamlearn._core.trees import VALID
+from streamlearn.data.block import Floats
+from streamlearn.files import StrPath, scratch_file
+from streamlearn.models.trees.binning import Bins
+
+RESIDENT_BYTES = 128 << 20
+CHUNK_ROWS, CHUNK_BYTES = 1 << 14, 1 << 20
+N_FOLDS, NO_FOLD = VALID, -1
+LEAST_WEIGHT = 1e-30
+
+
+class Store:
+    """Keeps arrays. Several threads may use it, each with arrays of its own."""
+
+    def __init__(self, folder: StrPath | None) -> None:
+        self._folder, self._room = folder, RESIDENT_BYTES
+        self._file: BinaryIO | None = None
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def keep(self, array: Any) -> "Kept":
+        with self._lock:
+            if array.nbytes <= self._room or not array.size:
+                self._room -= array.nbytes
+                return Kept(array.shape, array.dtype, array, 0)
+            self._file = self._file or scratch_file(self._folder)
+            kept = Kept(array.shape, array.dtype, None, self._size)
+            self._size += array.nbytes
+        self.write(kept, array)
+        return kept
+
+    def read(self, kept: "Kept") -> Any:
+        if kept.resident is not None:
+            return kept.resident
+        assert self._file
+        array = np.empty(kept.shape, kept.dtype)
+        if os.preadv(self._file.fileno(), [array.data], kept.offset) != array.nbytes:
+            raise OSError("a temporary file was cut short")
+        return array
+
+    def write(self, kept: "Kept", array: Any) -> None:
+        """`array` is what `read` gave, changed in place."""
+        if kept.resident is None:
+            assert self._file
+            with self._lock:
+                self._file.seek(kept.offset)
+                self._file.write(array.data)
+                self._file.flush()
+
+
+class Kept(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+    resident: Any
+    offset: int
+
+
+class Chunk(NamedTuple):
+    first_row: int
+    n_rows: int
+    bins: Kept
+    facts: Kept  # a run of labels, one of weights and one of folds
+
+
+class Rows(NamedTuple):
+    bins: Bins
+    labels: Floats
+    weights: Floats
+
+
+class Cache:
+    """Each row to learn is in one of ten folds, at random. Rows to test on have the fold VALID."""
+
+    def __init__(self, store: Store, n_columns: int, seed: int) -> None:
+        self.store, self._seed = store, seed
+        self.chunks: list[Chunk] = []
+        self.counts, self.weights = np.zeros(VALID + 1, np.int64), np.zeros(VALID + 1)  # by fold
+        self.label_sums = np.zeros(3)  # of w, w y and w y², over the rows to learn
+        self._size = min(CHUNK_ROWS, CHUNK_BYTES // n_columns)
+        self._bins, self._facts = (
+            np.empty((self._size, n_columns), np.uint8),
+            np.empty((3, self._size)),
+        )
+        self._n_open = self._n_closed = 0
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts[:VALID].sum())
+
+    def add(self, bins: Bins, labels: Any, weights: Any, is_valid: bool = False) -> None:
+        """Rows that lack a label or a weight are left out."""
+        if not (useful := ~np.isnan(labels) & (weights >= LEAST_WEIGHT)).all():
+            bins, labels, weights = bins[useful], labels[useful], weights[useful]
+        draws = uniform(self._seed, self._n_closed + self._n_open, len(bins))
+        facts = np.array([labels, weights, np.maximum(draws * N_FOLDS // 1, VALID * is_valid)])
+        while count := min(len(bins), self._size - self._n_open):
+            room = slice(self._n_open, self._n_open + count)
+            self._bins[room], self._facts[:, room] = bins[:count], facts[:, :count]
+            bins, facts, self._n_open = bins[count:], facts[:, count:], room.stop
+            if self._n_open == self._size:
+                self.seal()
+
+    def seal(self) -> None:
+        if not (count := self._n_open):
+            return
+        y, w, folds = facts = self._facts[:, :count]
+        self.counts += np.bincount(folds := folds.astype(np.intp), minlength=VALID + 1)
+        self.weights += np.bincount(folds, w, VALID + 1)
+        w = w * (folds != VALID)
+        self.label_sums += w.sum(), (w * y).sum(), (w * y * y).sum()
+        kept = map(self.store.keep, [self._bins[:count].copy(), facts.astype(np.float32)])
+        self.chunks.append(Chunk(self._n_closed, count, *kept))
+        self._n_open, self._n_closed = 0, self._n_closed + count
+
+    def new_state(self, dtype: Any, *shape: int) -> list[Kept]:
+        """An array for each chunk, whose dimension -1 is its rows."""
+        shapes = ([chunk.n_rows if n < 0 else n for n in shape] for chunk in self.chunks)
+        return [self.store.keep(np.zeros(each, dtype)) for each in shapes]
+
+    def fold(self, fold: int) -> Iterator[Rows]:
+        for chunk in self.chunks:
+            facts = self.store.read(chunk.facts)
+            if len(chosen := np.flatnonzero(facts[2] == fold)):
+                yield Rows(self.store.read(chunk.bins)[chosen], *facts[:2, chosen].astype(float))
+
+    def some(self, most: int) -> tuple[Any, Rows]:
+        """Random rows of those to learn, and their numbers."""
+        count = min(most, self.n_rows)
+        bounds = np.arange(count + 1) * self.n_rows // count
+        numbers = np.random.default_rng(self._seed).integers(bounds[:-1], bounds[1:])
+        parts = []
+        for first, count, bins, facts in self.chunks:
+            start, end = numbers.searchsorted([first, first + count])
+            if len(chosen := numbers[start:end] - first):
+                labels, weights = self.store.read(facts)[:2, chosen].astype(float)
+                parts.append((self.store.read(bins)[chosen], labels, weights))
+        return numbers.astype(np.uint64), Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def test_folds(self, wanted_rows: int, most: int) -> list[int]:
+        """The folds to hold out in turn, so as to test about so many rows."""
+        if self.counts[VALID]:
+            return [VALID]
+        count = min(-(-wanted_rows * N_FOLDS // self.n_rows), most) * (self.n_rows >= 100)
+        return [fold for fold in range(count) if self.counts[fold]]

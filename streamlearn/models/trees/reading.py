@@ -1,0 +1,109 @@
+"""The one pass over the source, which fills the cache."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from streamlearn._core.trees import VALID, features_of
+from streamlearn.data.block import quoted
+from streamlearn.data.encoding import centre_and_scale
+from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.labels import Classes, label_of, sampled_classes, weighty
+from streamlearn.data.rows import rows_of
+from streamlearn.data.schema import Sample, infer_schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError
+from streamlearn.models.declared import KINDS, as_names
+from streamlearn.models.trees.cache import Cache, Store
+from streamlearn.models.trees.state import TreeState
+from streamlearn.models.trees.survey import Survey, raw_encoding
+from streamlearn.training.job import Job, Progress
+
+MOST_CLASSES = 256
+SURVEYED_AT_A_TIME = 4096
+
+
+def new_state(
+    params: dict[str, Any], source: Source, job: Job, classify: bool, are_logits: bool
+) -> TreeState:
+    sample = source.sample()
+    label = label_of(sample, job.label)
+    kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+    schema = infer_schema(sample, label, job.weight, kinds)
+    if not schema.names():
+        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
+        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    sample = weighty(sample, schema.weight)
+    target = sampled_classes(sample, label, source.name) if classify else _quantity(sample, label)
+    return TreeState(raw_encoding(sample, schema, params["ngrams"]), target, are_logits)
+
+
+def _quantity(sample: Sample, label: str) -> Quantity:
+    """About the median, and by a power of two, so that few digits are lost."""
+    values = sample.numbers(label)
+    if not len(values := np.sort(values[np.isfinite(values)])):
+        return Quantity(0.0, 1.0)
+    centre, scale = centre_and_scale(values, values[len(values) // 2])
+    return Quantity(centre, 2.0 ** (math.frexp(scale)[1] - 1))
+
+
+def fill_cache(
+    state: TreeState, source: Source, job: Job, store: Store, seed: int
+) -> tuple[Cache, Examples]:
+    """Also gives the state its binning. A stream's start may be unlike the rest, so its features
+    wait on disk until all have been surveyed."""
+    survey, encoding = Survey(state.encoding), state.encoding
+    examples = Examples(
+        source, encoding, state.target, see=survey.see if source.is_stream else None
+    )
+    with closing(Store(job.temp_dir)) as waiting:
+        parts = _parts(examples, state, job)
+        if source.is_stream:
+            kept = [[waiting.keep(array.copy()) for array in part] for part in parts]
+            parts = (list(map(waiting.read, part)) for part in kept)
+        else:
+            sample = weighty(source.sample(), encoding.schema.weight)
+            for make in sample.pieces(SURVEYED_AT_A_TIME):
+                encoding.schema.align(block := make())
+                encoding.encode(block)
+                survey.see(block)
+        state.binning = survey.binning(source.name)
+        cache = Cache(store, len(state.binning.columns), seed)
+        for *features, labels, weights in parts:
+            cache.add(state.binning.binner.bins(*features), labels, weights)
+    cache.seal()
+    if not cache.n_rows:
+        _refuse_empty(examples)
+    if job.valid:
+        tests = Examples(job.valid, encoding, state.target, frozen=True)
+        for *features, labels, weights in _parts(tests, state, job):
+            cache.add(state.binning.binner.bins(*features), labels, weights, is_valid=True)
+        cache.seal()
+        if not cache.counts[VALID]:
+            _refuse_empty(tests)
+    return cache, examples
+
+
+def _parts(examples: Examples, state: TreeState, job: Job) -> Iterator[list[Any]]:
+    """Features, labels and weights, which last until the next are asked for."""
+    source, target, n_rows = examples.source, state.target, 0
+    for block, batch in examples:
+        if isinstance(target, Classes) and len(target) > MOST_CLASSES:
+            raise DataError(
+                f"{source.name}: trees take at most {MOST_CLASSES} classes, and the label has more"
+                "\nUse the linear model or, if it is a quantity, pass --task regress"
+            )
+        rows, n_rows = rows_of(batch), n_rows + len(block)
+        yield [*features_of(batch), rows["label"], rows["weight"]]
+        share = None if source.is_stream else block.progress
+        job.watcher.progressed(Progress("reading", n_rows, share))
+
+
+def _refuse_empty(examples: Examples) -> None:
+    skipped = examples.source.first_skipped
+    cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+    lack = "a label and a weight" if examples.n_labelled else "a label"
+    raise DataError(f"{examples.source.name}: it has no row with {lack}{cause}")
