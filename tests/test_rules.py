@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -53,6 +54,7 @@ def test_results_equal_brute_force_however_the_input_is_cut(seed, chunk_bytes, m
     max_length = rng.choice([1, 2, 3, 10, 10])
     in_one = sl.rules(baskets, float(support), float(confidence), max_length=max_length)
     monkeypatch.setattr(mining, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(mining, "MOST_GROWTH", 1)
     monkeypatch.setattr(mining, "HELD_BYTES", chunk_bytes)
     monkeypatch.setattr(listed, "PIECE_BASKETS", chunk_bytes // 10)
     shuffled = iter(rng.sample(baskets, len(baskets)))
@@ -113,6 +115,7 @@ def test_the_command_prints_the_farming_rules_to_every_digit(shared):
 )
 def test_counts_equal_arules(shared, monkeypatch, name, support, confidence, counts, chunk_bytes):
     monkeypatch.setattr(mining, "CHUNK_BYTES", chunk_bytes * (1 + 7 * name.startswith("retail")))
+    monkeypatch.setattr(mining, "MOST_GROWTH", 1)
     found = sl.rules(shared / "data" / name, support, confidence)
     assert (len(found), len(found.itemsets)) == counts
 
@@ -134,6 +137,13 @@ def test_sorted_input_does_not_make_a_chunk_explode(monkeypatch):
     monkeypatch.setattr(mining, "CHUNK_BYTES", 100_000)
     baskets = [list(range(30))] * 900 + [[i % 30, (i + 1) % 30] for i in range(99_100)]
     assert len(sl.rules(baskets, 0.02, max_results=1000).itemsets) == 60
+
+
+def test_a_low_count_is_not_sought_in_many_small_chunks(monkeypatch):
+    monkeypatch.setattr(mining, "CHUNK_BYTES", 10_000)
+    rng = random.Random(0)
+    baskets = [rng.sample(range(500), 6) for _ in range(4000)]
+    assert len(sl.rules(baskets, 0.002, max_results=1000).itemsets) >= 500
 
 
 @pytest.mark.parametrize("n_baskets", [2, 50_000])
@@ -211,6 +221,45 @@ def test_the_command_writes_itemsets_and_says_how_it_read(in_tmp):
         '"a, b",0.666666666666667,2',
     ]
     assert "3 baskets, read as a basket a line, split at spaces" in done.stderr
+
+
+def test_a_signal_stops_a_long_search():
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def start_timer(progress):
+        if progress.stage == "searching":
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+
+    before = signal.signal(signal.SIGVTALRM, stop)
+    try:
+        with pytest.raises(KeyboardInterrupt):  # left alone, it would end in a refusal
+            sl.rules([list(range(40))] * 900, 1, progress=start_timer)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("flags", [[], ["--basket", "order", "--item", "product"]])
+def test_memory_does_not_grow_with_rows(flags, in_tmp):
+    code = """
+import sys
+from streamlearn.association import mining, tables
+from streamlearn.cli.rules import main
+mining.CHUNK_BYTES = mining.HELD_BYTES = tables.GROUPED_BYTES = 1 << 20
+main(sys.argv[1:])
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    peaks = []
+    for n_rows in 200_000, 1_000_000:
+        with open("d.csv", "w") as file:
+            file.write("order,product\n" * bool(flags))
+            end = "\n" if flags else ",a,b,c\n"
+            file.writelines(f"order number {row // 2},p{row % 7}{end}" for row in range(n_rows))
+        layout = flags or ["--layout", "baskets"]
+        command = [sys.executable, "-c", code, "d.csv", "--threads", "1", *layout]
+        peaks.append(int(subprocess.check_output(command, env=ENV).split()[-1]))
+    assert peaks[1] - peaks[0] < 8000  # KB; the added rows take about 20 MB
 
 
 def test_basket_lines_need_no_numpy(in_tmp):

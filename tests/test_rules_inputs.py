@@ -65,6 +65,7 @@ SAVED = {
     "Windows-1252": text().encode("cp1252"),
     "gzip": gzip.compress(text().encode()),
     "one-hot": ONE_HOT.to_csv(),
+    "one-hot, under a title": "March\n\n" + ONE_HOT.to_csv(lineterminator=",\n"),
     "one-hot digits": ONE_HOT.astype(int).to_csv(index=False, sep=";"),
     "JSON objects": "".join(json.dumps({"items": basket}) + "\n" for basket in BASKETS),
     "JSON lists": "".join(json.dumps(basket) + "\n" for basket in BASKETS),
@@ -83,6 +84,10 @@ def test_baskets_as_people_save_them(content, is_piped, tmp_path):
 
 HELD = {
     "sets": lambda: (map(set, BASKETS), {}),
+    "accents apart": lambda: (
+        [[unicodedata.normalize("NFD", i).replace(" ", "\xa0") for i in b] for b in BASKETS],
+        {},
+    ),
     "a series": lambda: (pd.Series(BASKETS), {}),
     "a Polars series": lambda: (pl.Series(BASKETS), {}),
     "padded": lambda: (PADDED_FRAME, {}),
@@ -157,6 +162,18 @@ def test_a_table_gives_values_and_ranges(tmp_path):
     assert counts(frame) == counts(path)
     chosen = counts(frame, bins=2, categorical="gain", ignore=["town", "kids"])[1]
     assert (chosen["age>50",], chosen["gain=20",], ("kids=0",) in chosen) == (50, 1, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "item"),
+    [
+        (b"town,pet\nOslo,cat,\nLima,dog,\nOslo,dog,\nRome,cat,\nRome,dog,\n", "town=Oslo"),
+        (b"town,,pet\nOslo,x,cat\nLima,y,dog\n", "pet=cat"),
+        (b"5.1,3.5,setosa\n4.9,3.5,setosa\n5.1,2.2,other\n", "3=setosa"),
+    ],
+)
+def test_an_untidy_table_is_not_taken_for_baskets(content, item):
+    assert (item,) in counts(io.BytesIO(content))[1]
 
 
 def test_answers_to_numbered_questions_keep_their_columns():

@@ -4,6 +4,9 @@ from typing import Any
 
 HANDS: int
 
+def one_spelling(text: str) -> str:
+    """With accents joined to their letters, and plain spaces for no-break ones."""
+
 class Items:
     """Names with their numbers and counts, and a stream of baskets in those numbers."""
 

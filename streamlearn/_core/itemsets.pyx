@@ -7,9 +7,12 @@ from libc.stdlib cimport free
 
 from streamlearn._core.buffer cimport empty_buffer, sl_buffer, taken
 
+from unicodedata import normalize
+
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()  # its exception stays set until C has returned
+    bint PyUnicode_IS_ASCII(object)
 
 
 cdef extern from "itemsets.h" nogil:
@@ -80,6 +83,12 @@ cdef enum:
 HANDS = N_HANDS
 
 
+cpdef str one_spelling(str text):
+    if PyUnicode_IS_ASCII(text):
+        return text
+    return normalize("NFC", text).replace("\xa0", " ")
+
+
 cdef class Items:
     cdef sl_items c
 
@@ -99,6 +108,7 @@ cdef class Items:
 
     cpdef int32_t number(self, str name) except? -1:
         cdef Py_ssize_t length
+        name = one_spelling(name)
         cdef const char *text = PyUnicode_AsUTF8AndSize(name, &length)
         return <int32_t>sl_items_number(&self.c, text, length)
 
@@ -180,6 +190,7 @@ def purchases(list baskets, list items):
     cdef Py_ssize_t basket_length, item_length
     try:
         for basket, item in zip(baskets, items, strict=True):
+            basket, item = one_spelling(basket), one_spelling(item)
             basket_text = PyUnicode_AsUTF8AndSize(basket, &basket_length)
             item_text = PyUnicode_AsUTF8AndSize(item, &item_length)
             sl_add_purchase(&out, basket_text, basket_length, item_text, item_length)
@@ -240,7 +251,8 @@ cdef class Itemsets:
         return sets
 
 
-cdef int reraise(sl_mining status) except? -1:
+cdef int reraise(sl_mining status) except -1:
+    """Lets out the exception of the signal that stopped a search."""
     return -1 if status == SL_MINING_STOPPED else 0
 
 

@@ -138,6 +138,14 @@ def _binned(field: Field, edges: Floats, block: Block) -> Cells:
 
 
 def _present(name: str, block: Block) -> Cells:
+    index = block.header.find(name)
+    if index is not None:
+        numbers, misfits = block.table.numbers(np.array([index], np.uint32), block.rows)
+    rows = np.flatnonzero(_by_words(name, block) if index is None or misfits else numbers > 0)
+    return Cells(rows, np.zeros(len(rows), np.intp), [name])
+
+
+def _by_words(name: str, block: Block) -> NDArray[np.bool_]:
     codes, values = _categories(block, name)
     meanings = [_WORDS.get(value.lower(), _is_positive(value)) for value in values]
     if None in meanings:
@@ -150,8 +158,7 @@ def _present(name: str, block: Block) -> Cells:
             )
 
         codes = codes[block.reject(is_bad, why)]
-    rows = np.flatnonzero(np.array([*meanings, False], bool)[codes])
-    return Cells(rows, np.zeros(len(rows), np.intp), [name])
+    return np.array([*meanings, False], bool)[codes]
 
 
 def _is_positive(value: str) -> bool | None:

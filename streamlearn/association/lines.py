@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from streamlearn._core.itemsets import Items
+from streamlearn._core.itemsets import Items, one_spelling
 from streamlearn.association.baskets import SLOT, Baskets, are_padded, is_bracketed, often_repeat
 from streamlearn.data.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
 from streamlearn.data.formats.telling import format_of
@@ -23,6 +23,7 @@ _SEPARATORS = {
     ",": "commas",
 }  # the earlier wins a tie
 _AWAITED, _LOOKED_AT, _SEARCHED = 50, 300, 2000  # lines
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _TITLES = r"(?i)(items?|products?|baskets?|transactions?|orders?)?[ _]?(id|list)?|tid|item\(s\)"
 
 
@@ -96,12 +97,17 @@ class Lines:
         rows = [row for row in self._rows if len(row) == width and any(row)]
         if self._options.header or (len(rows) > 2 and often_repeat(rows)):
             return True
-        if self._options.header is False or self.separator == " " or len(rows) < 2:
+        if self.separator == " " or len(rows) < 2:
             return False
-        full = [index for index, row in enumerate(rows[:4]) if all(row[1:])]
-        if not full:
+        columns = [column for column in zip(*rows, strict=True) if any(column)]
+        if any(2 * sum(map(bool, map(_DECIMAL.fullmatch, c))) > len(rows) for c in columns):
+            return True
+        # Titles may lie above a header, and a few of its names may be missing.
+        least = len(columns) - max(len(columns) // 4, len(columns) > 2)
+        top = next((row for row in self._rows[:6] if sum(map(bool, row)) >= least), None)
+        if top is None or self._options.header is False:
             return False
-        top, below = rows[full[0]], rows[full[0] + 1 :]
+        below = [row for row in rows if row != top]
         if all(map(str.isdecimal, filter(None, top))):
             return _is_numbered(top) and not are_padded(below)
         if not self._stands_alone(top):
@@ -142,9 +148,7 @@ class Lines:
     def parse(self, text: bytes, first_line: int) -> tuple[Items, int, str]:
         """The baskets, the count of bad lines, and what is wrong with the first."""
         if not text.isascii():
-            from unicodedata import normalize
-
-            text = normalize("NFC", self.text.checked(text, first_line).decode()).encode()
+            text = one_spelling(self.text.checked(text, first_line).decode()).encode()
         if (at := text.find(b"\0")) >= 0:
             line = first_line + text.count(b"\n", 0, at) + 1
             raise DataError(f"{self.name}:{line}: this line has a NUL byte; the file is damaged")

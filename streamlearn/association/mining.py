@@ -21,6 +21,8 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.training.job import Progress
 
 CHUNK_BYTES = 16 << 20  # of numbered baskets, mined at a time
+# With a low count to reach in each chunk, chance alone makes many candidates. So chunks may grow.
+ENOUGH, MOST_GROWTH = 30, 16
 STRETCHES = 512  # in a chunk, from all over the input, so that sorted input gives like chunks
 HELD_BYTES = 4 << 20  # by a shelf
 MAX_CANDIDATE_ITEMS = 5_000_000
@@ -93,9 +95,11 @@ def _count_items(
 
 
 def _search(stretches: Shelf, counts: "array[int]", settings: Settings, report: Report) -> Itemsets:
-    n_baskets, n_chunks = counts[0], max(math.ceil(stretches.size / CHUNK_BYTES), 1)
+    n_baskets, overall = counts[0], least_count(settings.support, counts[0])
+    usual = stretches.size / CHUNK_BYTES
+    n_chunks = math.ceil(max(min(usual, overall // ENOUGH), usual / MOST_GROWTH, 1))
     # A set that falls short of this in every chunk falls short of the whole.
-    least = math.ceil(least_count(settings.support, n_baskets) / n_chunks)
+    least = math.ceil(overall / n_chunks)
 
     def chunks(stage: str) -> Iterator[bytearray]:
         for first in range(n_chunks):
@@ -115,7 +119,7 @@ def _search(stretches: Shelf, counts: "array[int]", settings: Settings, report: 
             chunk, TRIAL_LEAST, TRIAL_EXPECTED / least
         )
         if fails_trial or not sets.search(chunk, least):
-            raise _too_many("itemsets" if n_chunks == 1 else "candidates", settings, n_baskets)
+            raise _too_many("candidate " * (n_chunks > 1) + "itemsets", settings, n_baskets)
     if n_chunks > 1:
         sets.forget_counts()
         for chunk in chunks("counting"):
