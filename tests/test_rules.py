@@ -70,11 +70,23 @@ def test_results_equal_brute_force_however_the_input_is_cut(seed, chunk_bytes, m
     assert order == sorted(order)
 
 
+@pytest.mark.parametrize("cpu", ["baseline", "avx2", "avx512"])
+def test_dense_baskets_equal_brute_force_on_every_cpu_path(cpu):
+    """Here the search shortens its bitmaps."""
+    rng = random.Random(0)
+    baskets = [rng.sample("abcdefghijklmnopqrst", 7) for _ in range(1500)]
+    flags = "--support", 0.004, "--itemsets", "-"
+    text = "\n".join(map(" ".join, baskets))
+    lines = run("rules", "-", *flags, stdin=text, env={"STREAMLEARN_CPU": cpu}).stdout.splitlines()
+    found = {tuple(items.split(", ")): int(count) for items, _, count in csv.reader(lines[1:])}
+    assert found == brute_force(baskets, "0.004", 1, 7)[0]
+
+
 def test_sparse_long_baskets_equal_brute_force():
     """Here the search stays with lists of baskets for more than one step."""
     rng = random.Random(0)
     baskets = [["rarest", *map(str, rng.sample(range(150), 3))] for _ in range(150)] * 2
-    baskets += [[str(item)] for item in range(150)] * 301 + [list(map(str, range(70)))] * 2
+    baskets += [[str(item)] for item in range(150)] * 301 + [list(map(str, range(66)))]
     found = sl.rules(baskets, 2 / len(baskets), 0.5, max_length=3)
     itemsets, _ = brute_force(baskets, Fraction(2, len(baskets)), 1, 3)
     assert {each.items: each.baskets for each in found.itemsets} == itemsets

@@ -6,8 +6,13 @@
  * most of its subsets, and `max_results` bounds the depth too. */
 #include "itemsets.h"
 
+#ifdef __BMI2__
+#include <immintrin.h>
+#endif
+
 enum {
     DENSE = 24,        /* bitmaps win once they have no more bits than this for each one set */
+    MANY = 8,          /* extensions, whose pairs repay shorter bitmaps */
     PATIENCE = 1 << 24 /* steps between looks at `is_stopped` */
 };
 
@@ -57,6 +62,34 @@ static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
     return *slot;
 }
 
+/* The bits of `word` where `mask` has one, side by side. It has no others. */
+SL_INLINE uint64_t extract(uint64_t word, uint64_t mask) {
+#ifdef __BMI2__
+    return _pext_u64(word, mask);
+#else
+    uint64_t bits = 0;
+    for (; word; word &= word - 1) bits |= 1ull << __builtin_popcountll(mask & ~word & (word - 1));
+    return bits;
+#endif
+}
+
+/* Drops the baskets that `mask` lacks from `n` bitmaps within it, and returns their new length. */
+static size_t shorten(uint64_t *maps, size_t n, size_t words, const uint64_t *mask) {
+    uint64_t *out = maps;
+    for (const uint64_t *map = maps; map < maps + n * words; map += words) {
+        uint64_t pending = 0, used = 0;
+        for (size_t w = 0; w < words; w++) {
+            const uint64_t bits = extract(map[w], mask[w]);
+            const uint64_t total = used + __builtin_popcountll(mask[w]);
+            *out = pending |= bits << used;
+            pending = total < 64 ? pending : bits >> 1 >> (63 - used);
+            out += total / 64, used = total % 64;
+        }
+        if (used) *out++ = pending;
+    }
+    return (out - maps) / n;
+}
+
 /* Extends each of `n` siblings by those before it. `maps` has a bitmap of `words` for each. */
 static void search_bitmaps(miner *m, const extension *siblings, size_t n, const uint64_t *maps,
                            size_t words) {
@@ -76,7 +109,10 @@ static void search_bitmaps(miner *m, const extension *siblings, size_t n, const 
             const uint32_t set = note(m, parent, item, count);
             if (set) children[n_children++] = (extension){item, set, count};
         }
-        if (n_children > 1 && !is_last) search_bitmaps(m, children, n_children, shared, words);
+        if (n_children < 2 || is_last) continue;
+        const bool is_sparse = n_children >= MANY && words > 4 && siblings[i].count < 40 * words;
+        search_bitmaps(m, children, n_children, shared,
+                       is_sparse ? shorten(shared, n_children, words, maps + i * words) : words);
     }
     free(children), free(shared);
 }
@@ -124,7 +160,7 @@ static void search_lists(miner *m, uint32_t set, const uint32_t *ends, size_t n)
     }
     uint32_t *places = m->by_item; /* other items keep place 0, which takes what is not wanted */
     for (size_t i = 0; i < n_found; i++) total += found[i].count;
-    if (set && n_found * n <= DENSE * total) {
+    if (n_found * n <= DENSE * total) {
         const size_t words = (n + 63) / 64;
         uint64_t *maps = zeroed(m, (n_found + 1) * words, sizeof *maps);
         for (size_t i = 0; i < n_found; i++) places[found[i].item] = (i + 1) * words;
