@@ -58,6 +58,7 @@ MINI_BATCH = fitting("sklearn.cluster.MiniBatchKMeans", c.points, 16)
 EXACT_ARIMA = fitting("statsforecast.models.ARIMA", c.values, (2, 0, 1))
 PANDAS = Peer("pandas", c.pandas_describing)
 EXACT_SVM = fitting("sklearn.svm.SVC", c.matrix)
+PYFIM = Peer("pyfim", c.pyfim)
 EXACT = {"optimizer": "lbfgs", "encoding": "plain", "l2": 1e-6}
 
 JOBS = {
@@ -118,6 +119,10 @@ JOBS = {
             ours("ARIMA", "learn_one", c.value_list, (2, 0, 1)),
             river("time_series.SNARIMAX", c.value_list, 2, 0, 1),
         ),
+    ),
+    "rules": Job(
+        *("baskets", 300_000, "rules {path} --support 0.005 --confidence 0.5", PYFIM),
+        (c.our_rules, PYFIM),
     ),
     "describe": Job("clicks", 1_000_000, "describe {path}", PANDAS, (c.our_describing, PANDAS)),
 }
