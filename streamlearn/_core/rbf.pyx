@@ -1,7 +1,7 @@
 # cython: show_performance_hints=False
 """The kernel features of csrc/rbf.h, and a learner with them in front."""
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
 
 from streamlearn._core.batch cimport Batch, sl_batch
 from streamlearn._core.linear cimport (
@@ -51,11 +51,14 @@ cdef class Features:
             self.c.hashes, self.c.centres = &hashes[0], &centres[0]
             self.c.landmarks = &landmarks[0, 0]
 
-    def of(self, Batch batch not None):
+    def of(self, Batch batch not None, size_t first=0, size_t count=SIZE_MAX):
         cdef Batch mapped = Batch()
+        mapped.source, mapped.first_line = batch.source, batch.first_line
+        first = min(first, batch.c.size.rows)
+        count = min(count, batch.c.size.rows - first)
         cdef bint has_room
         with nogil:
-            has_room = sl_rbf_rows(&self.c, &batch.c, 0, batch.c.size.rows, &mapped.c)
+            has_room = sl_rbf_rows(&self.c, &batch.c, first, first + count, &mapped.c)
         if not has_room:
             raise MemoryError
         return mapped

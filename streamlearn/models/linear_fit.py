@@ -20,6 +20,7 @@ from streamlearn.data.labels import (
     sampled_classes,
     weighty,
 )
+from streamlearn.data.pipeline import default_threads
 from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
@@ -259,7 +260,12 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
         encoded = {"encoding": "plain"} if is_plain(params) else {}
         return exact.fit(state, params | encoded, examples, valid, job)
     is_new = not (before := state.rows_learnt)
-    summary = train(state, examples, valid, schedule, job)
+    if not schedule.in_parallel:
+        state.kernel_threads = source.options.threads or default_threads()
+    try:
+        summary = train(state, examples, valid, schedule, job)
+    finally:
+        state.kernel_threads = 1
     mark_first_pass(state, before + summary.rows)
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.linear import Scores, table_bytes
+from streamlearn._core.linear import table_bytes
 from streamlearn._core.serving import Server, probabilities
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
@@ -47,6 +47,7 @@ class LinearState:
         kernel: Kernel | None = None,
     ) -> None:
         self.kernel = kernel  # between the batches and the engine
+        self.kernel_threads = 1  # more only within a fit that has no other use for them
         self.encoding, self._target, self.settings = encoding, target, settings
         self.label_moments: Floats | None = None  # as in csrc/moments.h, if there is no sample
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the quantities that `fit` has read
@@ -110,7 +111,7 @@ class LinearState:
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
         try:
-            return batch, self._predictions(self._process(engine, batch, learning=True))
+            return batch, self.predictions(self._scores(engine, batch, learning=True))
         except (BadRowError, DivergedError):
             self.rows_learnt += len(batch)  # of which the first few have changed the model
             raise
@@ -125,19 +126,18 @@ class LinearState:
         return predictions
 
     def predict(self, batch: Batch) -> Floats:
-        return self._predictions(self._process(self.engine or self.ready_engine(), batch))
+        return self.predictions(self.scores(batch))
 
     def scores(self, batch: Batch) -> Any:
         """A raw score for each row and output."""
-        return _matrix(self._process(self.engine or self.ready_engine(), batch))
+        return self._scores(self.engine or self.ready_engine(), batch)
 
-    def _process(self, engine: Engine, batch: Batch, learning: bool = False) -> Scores:
+    def _scores(self, engine: Engine, batch: Batch, learning: bool = False) -> Any:
         if self.kernel:
-            return self.kernel.process(engine, batch, learning)
-        return engine.learn(batch) if learning else engine.score(batch)
-
-    def _predictions(self, scores: Scores) -> Floats:
-        return self.predictions(_matrix(scores))
+            raw = self.kernel.scores(engine, batch, learning, self.kernel_threads)
+        else:
+            raw = (engine.learn(batch) if learning else engine.score(batch)).raw
+        return np.asarray(raw).reshape(-1, engine.settings.outputs)
 
     def predictions(self, raw: Any) -> Floats:
         if isinstance(target := self.target, Classes):
@@ -271,10 +271,6 @@ class LinearState:
         if "glossary" in about:
             state.glossary = Glossary.restored(about["glossary"], file)
         return state
-
-
-def _matrix(scores: Scores) -> Any:
-    return np.asarray(scores.raw).reshape(-1, scores.n_outputs)
 
 
 def _grown(old: Engine, settings: Settings) -> Engine:

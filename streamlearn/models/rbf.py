@@ -4,6 +4,7 @@ csrc/rbf.h defines the features. Nothing here uses BLAS, whose sums depend on it
 """
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -18,6 +19,7 @@ from streamlearn._core.rbf import BLOCK, MOST_INPUTS, PANEL, Features, KernelLea
 from streamlearn._core.records import uniform
 from streamlearn.data.block import Floats
 from streamlearn.data.encoding import Encoding
+from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.rows import compressed
 from streamlearn.data.schema import Sample
 from streamlearn.errors import SettingsError
@@ -29,6 +31,7 @@ Singles = NDArray[np.float32]
 PARAMETERS = ("kernel", "gamma", "landmarks")
 LANDMARKS, MOST_LANDMARKS = 512, 2048
 LEAST_GAMMA, MOST_GAMMA = 1e-40, 1e30
+FEATURES_PER_PART = 1 << 18  # two megabytes for each thread at a time
 SAMPLED_ROWS = 4096
 LEAST_SHARE = 1e-3  # of the rows; a rarer feature would be in no landmark, so it stays linear
 RIDGE = 1e-5  # on the diagonal of k(L, L); it bounds W, and so the effect of rounding
@@ -100,11 +103,20 @@ class Kernel:
     def before(self, engine: Engine) -> KernelLearner:
         return KernelLearner(self.features, engine.learner)
 
-    def process(self, engine: Engine, batch: Batch, learning: bool) -> Scores:
-        """As `Engine.learn` or `Engine.score`, on the kernel's features."""
-        learner, scores = self.before(engine), Scores(batch, engine.settings.outputs)
-        (learner.learn if learning else learner.score)(engine.crossing(batch), scores)
-        return scores
+    def scores(self, engine: Engine, batch: Batch, learning: bool, threads: int) -> Any:
+        """The raw scores of `Engine.learn` or `Engine.score`, on the kernel's features.
+
+        Making those is most of the work, so any thread may, while the caller's learns in order.
+        """
+        firsts = range(0, len(batch), step := FEATURES_PER_PART // len(self))
+        if threads == 1 or len(firsts) < 2:
+            learner, scores = self.before(engine), Scores(batch, engine.settings.outputs)
+            (learner.learn if learning else learner.score)(engine.crossing(batch), scores)
+            return scores.raw
+        process, features = engine.learn if learning else engine.score, self.features
+        parts = ordered_map(lambda first: features.of(batch, first, step), firsts, threads)
+        with closing(parts):
+            return np.concatenate([process(part).raw for part in parts])
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {f"kernel.{name}": getattr(self, name).ravel() for name in _ARRAYS}
