@@ -125,10 +125,13 @@ class ModelFile:
 
     def _locate(self, name: str) -> tuple[Any, int, int]:
         code, count = _CODES[self._arrays[name]["dtype"]], math.prod(self.shape(name))
-        offset = self._arrays_start + self._arrays[name]["data_offsets"][0]
+        start, end = self._arrays[name]["data_offsets"]
+        offset = self._arrays_start + start
         check_shape([offset, *self.shape(name)], [COUNT], name)
         if offset + count * struct.calcsize(code) > self._size:
             raise self.error(f"its array {name!r} runs past the end of the file")
+        if end - start != count * struct.calcsize(code):
+            raise self.error(f"its array {name!r} does not have the size of its shape")
         return code, offset, count
 
     def _read(self, offset: int, size: int) -> bytearray:

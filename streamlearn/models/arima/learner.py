@@ -140,7 +140,7 @@ class Learner:
             raise ValueError(str(error)) from None
         learner = cls(request, state["capacity"], state["memory"], state["names"])
         learner.n_dropped = state["n_dropped"]
-        learner._rows = arrays["buffer"].reshape(-1, 1 + len(learner.names))
+        learner._rows = arrays["buffer"].astype(float).reshape(-1, 1 + len(learner.names))
         if state["fitted"]:
             learner.settled = Fitted.restored(state["fitted"], arrays)
             learner.settled.filter.memory = learner.memory
