@@ -24,7 +24,6 @@ class Entry:
 
     model: object  # not fitted, and small enough to stop growing within 4,000 rows
     task: Task
-    batching: float | None = 0  # how far answers depend on the cuts; None if nothing is promised
     resuming: float = 0  # how far they move when it is saved and loaded on the way
     fits_one_class: bool = True  # else `fit` refuses it
     keeps_rows_before_a_bad_one: bool = False
@@ -91,9 +90,9 @@ SERIES = Task(series, lambda model, _: model.forecast(3).mean, (np.inf,))
 ONLINE, EXACT = ("adaptive", "sgd", "ftrl", "coin"), ("lbfgs", "newton")
 
 
-def classifier(task=TWO_CLASSES, batching=0, **params):
+def classifier(task=TWO_CLASSES, **params):
     model = sl.LinearClassifier(bits=12, **params)
-    return Entry(model, task, batching, fits_one_class=False, only_fits=model.optimizer in EXACT)
+    return Entry(model, task, fits_one_class=False, only_fits=model.optimizer in EXACT)
 
 
 def regressor(task=QUANTITIES, **params):
@@ -114,7 +113,7 @@ LEARNERS = {
     **{f"regressor-{name}": regressor(optimizer=name) for name in ("adaptive", *EXACT)},
     **{f"regressor-{name}": regressor(optimizer=name, passes=20) for name in ONLINE[1:]},
     "classifier-balanced": classifier(class_weight="balanced", cross=["c:a"]),
-    "multiclass": classifier(CLASSES, batching=None),  # a class joins at the start of its call
+    "multiclass": classifier(CLASSES),
     "regressor-penalised": regressor(l1=1e-4, l2=1e-4, passes=3),
     "regressor-poisson": regressor(COUNTS, loss="poisson", passes=20),
     "vw": vw(LINES, "-q nc"),

@@ -290,3 +290,10 @@ def test_mistakes_are_named(trained):
         sl.LinearClassifier().fit(X, [0, 1])
     with pytest.raises(SettingsError, match="bits cannot change"):
         sl.LinearRegressor().partial_fit(X, X[:, 0]).set_params(bits=9).learn_one(X[0], 1)
+
+
+def test_fit_warns_of_a_model_that_is_worse_than_a_constant():
+    X = np.random.default_rng(0).normal(size=(20_000, 5))
+    X = X[(X @ np.arange(5)).argsort()]
+    with pytest.warns(UserWarning, match="worse than a constant"):
+        sl.LinearRegressor(optimizer="sgd", shuffle=False, passes=1).fit(X, X @ np.arange(5))

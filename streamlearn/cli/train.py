@@ -32,7 +32,7 @@ from streamlearn.cli.sources import (
     add_source_options,
     report_skipped,
 )
-from streamlearn.cli.summary import doubts, report_summary
+from streamlearn.cli.summary import report_summary
 from streamlearn.cli.watching import TrainingWatcher, interval
 from streamlearn.data.block import listed
 from streamlearn.data.output import CsvWriter
@@ -40,6 +40,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.models.base import load
+from streamlearn.models.doubts import doubts
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Job
 

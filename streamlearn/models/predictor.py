@@ -1,5 +1,6 @@
 """scikit-learn's and river's interfaces, for any model that learns a label from a table."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
@@ -16,6 +17,7 @@ from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
+from streamlearn.models.doubts import WORSE, doubts
 from streamlearn.models.feed import Feed, feed_for
 from streamlearn.models.predicting import refuse_client
 from streamlearn.models.supervised import TableModel
@@ -140,6 +142,9 @@ class Predictor(TableModel):
                     self._become(new)
                 raise
         self._become(new)
+        for doubt in doubts(self, self.summary_):
+            if WORSE in doubt:  # the others are common, and plain from the figures
+                warnings.warn(doubt, stacklevel=2)
         return self
 
     def _become(self, new: Self) -> None:
