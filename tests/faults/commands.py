@@ -40,6 +40,7 @@ LINES = {
     "merge": "merge linear.sl resume.sl -o out.sl",
     "cluster": "cluster d.csv -k 2 -o out.sl --centres out.csv --json",
     "cluster-resume": "cluster d.csv --resume cluster.sl --json",
+    "rules": "rules d.csv --support 0.1 -o out.csv --itemsets out.txt",
     "forecast": "forecast d.csv --column price --order 1,0,0 --season 1 --save out.sl",
     "forecast-plot": "forecast --resume forecast.sl -o out.csv --plot out.png",
 }
@@ -53,6 +54,7 @@ CALLS = {
     "forecast": lambda path: sl.ARIMA((1, 0, 0), season=1).fit(path, column="price"),
     "predict": lambda path: sl.load("linear.sl").predict_proba(path).tolist(),
     "evaluate": lambda path: sl.evaluate(sl.load("linear.sl"), path)["confusion"],
+    "rules": lambda path: list(sl.rules(path)),
     "read": lambda path: [price for batch in sl.read(path) for price in batch["price"].tolist()],
 }
 
