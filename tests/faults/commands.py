@@ -34,7 +34,7 @@ LINES = {
     "describe": "describe d.csv --json --report out.html",
     "explain": "explain linear.sl --without-names out.sl",
     "explain-tree": "explain tree.sl -o out.txt",
-    "explain-forest": "explain forest.sl d.csv",
+    "explain-boosting": "explain boosting.sl d.csv",
     "explain-rows": "explain linear.sl d.csv -o out.csv",
     "tune": "tune d.csv --label y --grid l2=0,0.1 --folds 2 --bits 10 -o out.sl",
     "merge": "merge linear.sl resume.sl -o out.sl",
