@@ -142,6 +142,7 @@ def test_a_share_equal_to_the_threshold_counts(count, n):
         return (("a",), "b") in [rule[:2] for rule in sl.rules(baskets, support, confidence)]
 
     assert has_rule(count / n, count / n)
+    assert has_rule(Fraction(count, n), Fraction(count, n))
     assert has_rule(above, 0) == has_rule(1e-9, above) == (count == n)
 
 

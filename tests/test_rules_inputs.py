@@ -92,6 +92,7 @@ HELD = {
     "a Polars series": lambda: (pl.Series(BASKETS), {}),
     "padded": lambda: (PADDED_FRAME, {}),
     "padded, said so": lambda: (PADDED_FRAME, {"layout": "baskets"}),
+    "padded Polars, said so": lambda: (pl.from_pandas(PADDED_FRAME), {"layout": "baskets"}),
     "one-hot": lambda: (ONE_HOT, {}),
     "one-hot Polars": lambda: (pl.from_pandas(ONE_HOT), {}),
     "one-hot reader": lambda: (pa.table(ONE_HOT).to_reader(30), {}),
@@ -120,9 +121,9 @@ def test_a_matrix_of_flags_names_items_by_position(kind):
     assert counts(kind(ONE_HOT.to_numpy())) == counts(numbered)
 
 
-def test_libsvm_items_are_the_indices_that_are_not_zero(tmp_path):
+def test_libsvm_items_are_the_label_and_the_indices_that_are_not_zero(tmp_path):
     (path := tmp_path / "d.libsvm").write_text("1 3:1 7:0.5 9:0\n0 3:2\n")
-    assert counts(path) == counts([[3, 7], [3]])
+    assert counts(path) == counts([["label=1", 3, 7], ["label=0", 3]])
 
 
 @pytest.mark.parametrize("grouped_bytes", [1 << 24, 300, 20])
@@ -174,6 +175,18 @@ def test_a_table_gives_values_and_ranges(tmp_path):
 )
 def test_an_untidy_table_is_not_taken_for_baskets(content, item):
     assert (item,) in counts(io.BytesIO(content))[1]
+
+
+@pytest.mark.parametrize(("value", "item"), [(True, "late"), ("x", "late=x")])
+def test_a_key_that_comes_late_is_counted(value, item):
+    rows = [{"early": value}] * 30_000 + [{"late": value}] * 5000
+    assert counts(iter(rows))[1][item,] == 5000
+
+
+def test_a_late_key_on_a_pipe_is_not_lost_in_silence():
+    content = b'{"early": 1, "%b": 0}\n' % (b"x" * 200) * 50_000 + b'{"late": 1}\n' * 5000
+    with pytest.raises(DataError, match="'late' first came after"):
+        sl.rules(io.BytesIO(content))
 
 
 def test_answers_to_numbered_questions_keep_their_columns():

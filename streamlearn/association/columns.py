@@ -31,15 +31,13 @@ class Cells(NamedTuple):
     names: list[str]
 
 
-Column = Callable[[Block], Cells]
+Reader = Callable[[Block], list[Cells]]
 
 
-def row_columns(sample: Sample, layout: Layout, source: str) -> tuple[list[Column], str]:
-    """How to read each column that gives items, and that in words."""
-    if layout.item:
-        names = list(map(sample.resolve, layout.item))
-        split = listed_items if len(names) == 1 else None
-        return [partial(_named, n, "", split) for n in names], f"the items in {listed(names)}"
+def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str]:
+    """How to find the items of each row, and that in words."""
+    if layout.item or layout.kind == "baskets":
+        return _bare(list(map(sample.resolve, layout.item or sample.names)))
     kinds = {"numeric": layout.numeric, "categorical": layout.categorical, "ignored": layout.ignore}
     fields = infer_schema(sample, kinds=kinds).fields
     used = [f for f in fields if f.kind not in ("ignored", "vector") or f.note == "empty"]
@@ -49,12 +47,12 @@ def row_columns(sample: Sample, layout: Layout, source: str) -> tuple[list[Colum
     without = f"; without {listed(left_out)}" if left_out else ""
     is_open = not (layout.kind or layout.numeric or layout.categorical)
     if layout.kind == "one-hot" or (is_open and all(_is_flag(sample, field) for field in used)):
-        return [partial(_present, field.name) for field in used], "a one-hot table" + without
+        return lambda block: [_flags(set(left_out), block)], "a one-hot table" + without
     ignored = set(map(sample.resolve, layout.ignore))
     if is_open and (slots := _slots(sample, [f for f in fields if f.name not in ignored])):
-        return [partial(_named, name, "", None) for name in slots], f"the items in {listed(slots)}"
+        return _bare(slots)
     forced = set(map(sample.resolve, layout.numeric))
-    columns: list[Column] = []
+    columns: list[Callable[[Block], Cells]] = []
     binned = []
     for field in used:
         name, prefix = field.name, f"{field.name}="
@@ -67,8 +65,26 @@ def row_columns(sample: Sample, layout: Layout, source: str) -> tuple[list[Colum
                 continue
         split = {"list": listed_items, "pairs": _indices}.get(field.kind)
         columns.append(partial(_named, name, "" if split and len(used) == 1 else prefix, split))
+
+    def read(block: Block) -> list[Cells]:
+        late = _columns_but({field.name for field in fields}, block)
+        return [each(block) for each in columns] + [_named(n, f"{n}=", None, block) for n in late]
+
     ranges = f", with ranges for {listed(binned)}" if binned else ""
-    return columns, f"a table of column=value items{ranges}{without}"
+    return read, f"a table of column=value items{ranges}{without}"
+
+
+def _bare(names: list[str]) -> tuple[Reader, str]:
+    split = listed_items if len(names) == 1 else None
+    return lambda block: [
+        _named(n, "", split, block) for n in names
+    ], f"the items in {listed(names)}"
+
+
+def _columns_but(others: set[str], block: Block) -> list[str]:
+    """A block may have columns that the schema has not: late ones, and libsvm's label."""
+    taken = set(map(block.header.find, others))
+    return [name for index, name in enumerate(block.header.names) if index not in taken]
 
 
 def _is_flag(sample: Sample, field: Field) -> bool:
@@ -95,19 +111,20 @@ def _edges(numbers: Floats, bins: int) -> Floats:
     return np.unique(np.minimum(edges, below_top.max())) if len(below_top) else edges
 
 
-def _categories(block: Block, name: str) -> tuple[NDArray[np.int32], list[str]]:
-    if block.header.sparse and block.header.find(name) is None:
-        return np.full(len(block), -1, np.int32), []
-    return block.categories(name)
+def _is_absent(name: str, block: Block) -> bool:
+    header = block.header
+    return header.sparse and (header.find(name) is None or name in header.unseen)
 
 
 def _named(name: str, prefix: str, split: Callable[[str], list[str]] | None, block: Block) -> Cells:
+    if _is_absent(name, block):
+        return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), [])
     if split:
         lists = [[prefix + item for item in split(cell) if item] for cell in block.strings(name)]
         names = [item for items in lists for item in items]
         rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
         return Cells(rows, np.arange(len(names)), names)
-    codes, values = _categories(block, name)
+    codes, values = block.categories(name)
     rows = np.flatnonzero(codes >= 0)
     return Cells(rows, codes[rows], [prefix + value for value in values])
 
@@ -122,7 +139,7 @@ def _binned(field: Field, edges: Floats, block: Block) -> Cells:
     names = [f"{name}<={end}" for end in ends[:1]]
     names += [f"{low}<{name}<={high}" for low, high in pairwise(ends)]
     names.append(f"{name}>{ends[-1]}" if ends else name)
-    if block.header.sparse and block.header.find(name) is None:
+    if _is_absent(name, block):
         return _named(name, "", None, block)
     if field.kind == "numeric":
         numbers = block.numbers(name)
@@ -137,16 +154,23 @@ def _binned(field: Field, edges: Floats, block: Block) -> Cells:
     return Cells(rows, codes, names)
 
 
-def _present(name: str, block: Block) -> Cells:
-    index = block.header.find(name)
-    if index is not None:
-        numbers, misfits = block.table.numbers(np.array([index], np.uint32), block.rows)
-    rows = np.flatnonzero(_by_words(name, block) if index is None or misfits else numbers > 0)
-    return Cells(rows, np.zeros(len(rows), np.intp), [name])
+def _flags(left_out: set[str], block: Block) -> Cells:
+    """All columns at once, as there may be thousands."""
+    names = _columns_but(left_out, block)
+    chosen = np.array(list(map(block.header.find, names)), np.uint32)
+    numbers, misfits = block.table.numbers(chosen, block.rows)
+    present = numbers > 0
+    for column in np.flatnonzero(np.isinf(numbers).any(axis=0)) if misfits else ():
+        flags = _by_words(names[column], block)
+        if len(flags) < len(present):  # bad rows have left the block
+            return _flags(left_out, block)
+        present[:, column] = flags
+    rows, codes = np.nonzero(present)
+    return Cells(rows, codes, names)
 
 
 def _by_words(name: str, block: Block) -> NDArray[np.bool_]:
-    codes, values = _categories(block, name)
+    codes, values = block.categories(name)
     meanings = [_WORDS.get(value.lower(), _is_positive(value)) for value in values]
     if None in meanings:
         is_bad = np.array([*(meaning is None for meaning in meanings), False])[codes]

@@ -65,7 +65,7 @@ def mine(baskets: Baskets, settings: Settings, report: Report) -> Rules:
 def least_count(support: float, n_baskets: int) -> int:
     """The first count whose share reaches `support`. The product alone may round either way."""
     near = max(math.floor(support * n_baskets), 1)
-    return near if near / max(n_baskets, 1) >= support else near + 1
+    return near if near / n_baskets >= float(support) else near + 1
 
 
 def _count_items(

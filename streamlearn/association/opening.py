@@ -1,7 +1,7 @@
 """Whatever a user gives, as baskets. Only a table loads NumPy."""
 
 import os
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from streamlearn.association.baskets import Baskets, Listed, is_basket
@@ -19,9 +19,9 @@ def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath
     several = list(X) if isinstance(X, list | tuple) and X and _is_file(X[0]) else [X]
     if _is_file(several[0]):
         return _from_files(several, layout, options, temp_dir)
-    if layout.kind == "baskets" and getattr(X, "ndim", 0) == 2:
-        X = X.to_numpy() if hasattr(X, "to_numpy") else X
-        return Listed(row.tolist() for row in X)
+    if hasattr(type(X), "tocsr") and layout.kind in (None, "one-hot") and not layout.columns:
+        flags = (X > 0).tocsr()
+        return Listed(flags.indices[start:end].tolist() for start, end in pairwise(flags.indptr))
     if getattr(X, "ndim", 1) == 1 and is_basket(X) and not hasattr(X, "read_next_batch"):
         first = list(islice(rows := iter(X), 1))
         rows = chain(first, rows)
@@ -53,8 +53,6 @@ def _from_files(
         lines = Lines(text, options)
         if layout.kind or not lines.is_table():
             return BasketFiles(lines, others, options)
-    elif layout.kind == "baskets":
-        raise SettingsError(f"{first.name}: it has columns; name those that hold items with --item")
     if format == "vw":
         raise DataError(
             f"{first.name}: VW text has no items to find rules among\n"

@@ -10,14 +10,14 @@ import numpy as np
 
 from streamlearn._core.itemsets import HANDS, Items, dealt, purchases
 from streamlearn.association.baskets import Baskets
-from streamlearn.association.columns import Column, row_columns
+from streamlearn.association.columns import Reader, row_reader
 from streamlearn.association.settings import Layout
 from streamlearn.association.shelf import Shelf
 from streamlearn.data.block import Block, listed, quoted
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
-from streamlearn.errors import SettingsError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath
 
 Result = TypeVar("Result")
@@ -34,7 +34,7 @@ def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> B
         return _Purchases(source, layout, temp_dir)
     if not (layout.kind or layout.item):
         _refuse_purchases(sample, source.name, layout)
-    return _Rows(source, *row_columns(sample, layout, source.name))
+    return _Rows(source, *row_reader(sample, layout, source.name), is_open=not layout.item)
 
 
 def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
@@ -67,17 +67,24 @@ class _Table(Baskets):
 
 
 class _Rows(_Table):
-    def __init__(self, source: Source, columns: list[Column], description: str) -> None:
+    def __init__(self, source: Source, read: Reader, description: str, is_open: bool) -> None:
         super().__init__(source, description)
-        self._columns = columns
+        self._read, self._is_open = read, is_open
 
     def pieces(self) -> Generator[Items, None, None]:
-        return self._map(self._piece)
+        yield from self._map(self._piece)
+        if self._is_open and (keys := listed(sorted(self._source.unknown_keys), 5)):
+            if self._source.is_stream:  # whose start says nothing of how common they are
+                raise DataError(
+                    f"{self._source.name}: {keys} first came after the columns were fixed\n"
+                    "Read it from a file, or put each row's items in a list"
+                )
+            self.description += f"; without {keys}, too rare to be in the sample"
 
     def _piece(self, block: Block) -> Items:
         while True:
             n_rows = len(block)
-            found = [column(block) for column in self._columns]
+            found = self._read(block)
             if len(block) == n_rows:  # or else bad rows have left, and the columns do not line up
                 break
         piece = Items()
