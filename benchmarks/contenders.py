@@ -12,6 +12,7 @@ from pathlib import Path
 
 LABEL, SMALL = "_label", 2000
 VW_FLAGS = "-b 22 --loss_function logistic"
+RANK_FLAGS = "-q ui --rank 16 -l 0.05 --power_t 0.2 -b 18"
 
 
 class Data:
@@ -46,6 +47,11 @@ def matrix(data):
 def dicts(data):
     X, y = table(data)
     return X.to_dict("records"), (y > 0).tolist()
+
+
+def rated_dicts(data):
+    X, y = table(data)
+    return X.to_dict("records"), y.tolist()
 
 
 def points(data):
@@ -92,10 +98,10 @@ def our_vw(method):
     return calling("streamlearn.vw.estimator.VWModel", method, lambda d: [d.lines()], VW_FLAGS)
 
 
-def workspace(data):
+def workspace(data, flags=VW_FLAGS):
     from vowpalwabbit import Workspace
 
-    return each(Workspace(f"--quiet {VW_FLAGS}").learn, data.lines())
+    return each(Workspace(f"--quiet {flags}").learn, data.lines())
 
 
 def ftrl(data, predicts=False):

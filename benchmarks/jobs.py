@@ -50,6 +50,7 @@ def river(where, reading, *args):
 TRAIN = f"train {{path}} --label {LABEL} -o {{model}}"
 VW_RUN = Peer("VW", f"-d {{vw}} {VW_FLAGS} -f {{peer_model}}")
 WORKSPACE, FTRL = Peer("VW", c.workspace), Peer("datatable", c.ftrl)
+RANKED = Peer("VW", partial(c.workspace, flags=c.RANK_FLAGS))
 SCORING = Peer("datatable", partial(c.ftrl, predicts=True))
 LOGISTIC = fitting("sklearn.linear_model.LogisticRegression", c.matrix)
 MULTINOMIAL = Peer("scikit-learn", c.hashed_bayes)
@@ -93,6 +94,12 @@ JOBS = {
     "kernel SVM": Job(
         *("numbers", 10_000, f"{TRAIN} --kernel rbf --loss hinge", EXACT_SVM),
         (ours("LinearClassifier", "fit", c.matrix, kernel="rbf", loss="hinge"), EXACT_SVM),
+    ),
+    "factorisation": Job(
+        *("ratings", 500_000, f"{TRAIN} --model factor --passes 1"),
+        Peer("VW", f"-d {{vw}} {c.RANK_FLAGS} -f {{peer_model}}"),
+        (ours("FactorRegressor", "fit", c.table, passes=1), RANKED),
+        (ours("FactorRegressor", "learn_one", c.rated_dicts), RANKED),
     ),
     "Bayes, text": Job(
         *("messages", 200_000, f"{TRAIN} --model bayes", MULTINOMIAL),

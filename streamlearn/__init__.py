@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base import load as load
     from streamlearn.models.bayes import NaiveBayes as NaiveBayes
+    from streamlearn.models.factor import FactorClassifier as FactorClassifier
+    from streamlearn.models.factor import FactorRegressor as FactorRegressor
     from streamlearn.models.follower import Follower as Follower
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear import LinearClassifier as LinearClassifier
@@ -32,6 +34,8 @@ _EXPORTS = {
     "NaiveBayes": "streamlearn.models.bayes",
     "KMeans": "streamlearn.models.kmeans",
     "ARIMA": "streamlearn.models.arima",
+    "FactorClassifier": "streamlearn.models.factor",
+    "FactorRegressor": "streamlearn.models.factor",
     "Follower": "streamlearn.models.follower",
     "read": "streamlearn.data.reading",
     "load": "streamlearn.models.base",

@@ -119,6 +119,8 @@ LEARNERS = {
     "vw": vw(LINES, "-q nc"),
     "vw-penalised": vw(LINES, "--sgd --l1 1e-4 --l2 1e-4"),
     "vw-oaa": vw(CLASS_LINES, "--oaa 3 --loss_function logistic --coin"),
+    "factor-classifier": Entry(sl.FactorClassifier(rank=4), TWO_CLASSES, fits_one_class=False),
+    "factor-regressor": Entry(sl.FactorRegressor(rank=20), QUANTITIES),
     "bayes": Entry(sl.NaiveBayes(), CLASSES),
     "bayes-forgetting": Entry(sl.NaiveBayes(half_life=50), TWO_CLASSES),
     "tree-classifier": trees(sl.TreeClassifier, CLASSES),

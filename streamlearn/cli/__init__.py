@@ -16,6 +16,7 @@ from streamlearn.files import remove_open_drafts
 COMMANDS = {
     "train": "learn to predict a column of a table",
     "predict": "write a model's prediction for each row",
+    "recommend": "write each user's best items, by a factorisation machine",
     "evaluate": "measure a model on labelled rows",
     "describe": "summarise each column of a table",
     "explain": "name a model's strongest features, or the parts of each row's score",
@@ -82,7 +83,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(__version__)
     elif command in ("-h", "--help"):
         print("usage: streamlearn COMMAND [options]\n")
-        print(*(f"  {name:10}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:11}{summary}" for name, summary in COMMANDS.items()), sep="\n")
         print("\nFor a command's options and an example: streamlearn COMMAND --help")
     else:
         raise SettingsError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")

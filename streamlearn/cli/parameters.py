@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from streamlearn.cli.exact import penalty
 from streamlearn.cli.sources import Parser, add_columns_option
 from streamlearn.data.labels import label_of, suggests_classes
@@ -17,6 +19,10 @@ MODELS = {
     "linear": {
         "classify": "streamlearn.models.linear:LinearClassifier",
         "regress": "streamlearn.models.linear:LinearRegressor",
+    },
+    "factor": {
+        "classify": "streamlearn.models.factor:FactorClassifier",
+        "regress": "streamlearn.models.factor:FactorRegressor",
     },
     "bayes": {"classify": "streamlearn.models.bayes:NaiveBayes"},
     **{
@@ -75,6 +81,10 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
     if only_linear:
         return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
+    group = parser.add_argument_group("factorisation machines (--model factor)")
+    add("--rank", type=int, metavar="N", help="factors of each feature (16)")
+    add("--user", metavar="COLUMN", help="the users, for recommend (by its title)")
+    add("--item", metavar="COLUMN", help="the items, whose names the model keeps (by its title)")
     group = parser.add_argument_group("naive Bayes (--model bayes)")
     add("--likelihood", help="gaussian, multinomial, bernoulli, complement or categorical (auto)")
     add("--alpha", type=float, help="added to each count (0.1)")
@@ -126,7 +136,8 @@ def given_parameters(args: argparse.Namespace, names: Iterable[str]) -> dict[str
 def expected_columns(args: argparse.Namespace) -> list[str]:
     """The columns that the options mention, which the input must have."""
     names = [name for option in COLUMN_OPTIONS for name in getattr(args, option) or []]
-    return [*names, *filter(None, [args.label, args.weight])]
+    roles = [getattr(args, role, None) for role in ("label", "weight", "user", "item")]
+    return [*names, *filter(None, roles)]
 
 
 def new_model(family: str, args: argparse.Namespace, source: Source) -> TableModel:
@@ -135,7 +146,11 @@ def new_model(family: str, args: argparse.Namespace, source: Source) -> TableMod
     sample = source.sample()
     label = label_of(sample, args.label)
     named = len(tasks) == 1 or args.label in (args.categorical or [])
-    task = args.task or ("classify" if named or suggests_classes(sample, label) else "regress")
+    are_classes = suggests_classes(sample, label)
+    if family == "factor":  # it takes two classes at most, so whole stars are ratings
+        numbers = sample.numbers(label)
+        are_classes &= len(set(numbers[np.isfinite(numbers)].tolist())) <= 2
+    task = args.task or ("classify" if named or are_classes else "regress")
     if task not in tasks:
         raise SettingsError(f"--model {family} cannot {task}")
     module, name = tasks[task].split(":")
@@ -146,5 +161,8 @@ def new_model(family: str, args: argparse.Namespace, source: Source) -> TableMod
 def configured(model: TableModel, params: dict[str, Any]) -> TableModel:
     for name in sorted(params.keys() - model.get_params().keys()):
         option = "--" + name.replace("_", "-")
-        raise SettingsError(f"{option} is not for a {type(model).__name__}; see --task and --model")
+        why = (
+            f": {model._refusals[name]}" if name in model._refusals else "; see --task and --model"
+        )
+        raise SettingsError(f"{option} is not for a {type(model).__name__}{why}")
     return model.set_params(**params)

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+from collections.abc import Mapping
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 KINDS = {
     "arima": "streamlearn.models.arima:ARIMA",
     "arima-panel": "streamlearn.models.arima.panel:Panel",
+    "factor-classifier": "streamlearn.models.factor:FactorClassifier",
+    "factor-regressor": "streamlearn.models.factor:FactorRegressor",
     "kmeans": "streamlearn.models.kmeans:KMeans",
     "linear-classifier": "streamlearn.models.linear:LinearClassifier",
     "linear-regressor": "streamlearn.models.linear:LinearRegressor",
@@ -38,6 +41,7 @@ class Estimator:
     """A learner whose constructor only stores its parameters, as in scikit-learn."""
 
     _kind: ClassVar[str]
+    _refusals: ClassVar[Mapping[str, str]] = {}  # why it lacks a parameter, or "merge"
 
     @cached_property
     def _guard(self) -> "Guard":

@@ -1,0 +1,81 @@
+"""`streamlearn recommend`: each user's best items."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
+from streamlearn.data.output import Coded, CsvWriter
+from streamlearn.data.source import Source
+from streamlearn.errors import SettingsError
+from streamlearn.files import refuse_overlap, replacing
+from streamlearn.models.base import load
+from streamlearn.models.factor.base import FactorModel
+from streamlearn.models.factor.recommending import NO_KEYS, joined
+
+EXAMPLES = """\
+streamlearn recommend model.sl --user 42 --seen ratings.csv
+streamlearn recommend model.sl users.csv --items in_stock.csv --top 5 -o offers.csv"""
+ABOUT = "Write the best items for each user of --user or of a table, or else of --seen, as CSV."
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = Parser("recommend", ABOUT, EXAMPLES)
+    add = parser.add_argument
+    add("model")
+    add_source_options(parser, optional=True)
+    add("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
+    add("--user", action="append", default=[], metavar="NAME", help="may be repeated")
+    add("--top", type=int, default=10, metavar="N", help="items for each user (10)")
+    add("--seen", action="append", metavar="FILE", help="pairs of user and item to leave out")
+    add("--exclude", action="append", default=[], metavar="ITEM", help="for all; may be repeated")
+    add("--items", metavar="FILE", help="a table of those to choose from (all that it has met)")
+    add("--verbatim", action="store_true", help="put no apostrophe before formulas")
+    args = parser.parse_intermixed_args(argv)
+    if args.top < 1:
+        parser.error("--top must be 1 or more")
+    if not (args.user or args.data or args.seen):
+        parser.error("say who it is for, with --user, a table of users, or --seen")
+    return args
+
+
+def main(argv: Sequence[str]) -> None:
+    args = _parse(argv)
+    if not isinstance(model := load(args.model), FactorModel):
+        raise SettingsError(
+            f"{args.model}: a {type(model).__name__} cannot recommend; train with --model factor"
+        )
+    view, options = model._recommender(), read_options(args)
+    asked, pairs, offered = (
+        Source(paths, options, expected) if paths else None
+        for paths, expected in [
+            (args.data, [view.user]),
+            (args.seen, [view.user, view.item]),
+            (args.items, [view.item]),
+        ]
+    )
+    sources = list(filter(None, [asked, pairs, offered]))
+    refuse_overlap([args.model, *(name for each in sources for name in each.names)], [args.output])
+    if not (asked or args.user) and (asked := pairs) and asked.is_stream:
+        raise SettingsError("--seen is a pipe, so it cannot also list the users; add --user")
+    items = view.items(view.read(offered, view.item)) if offered else view.kept_items()
+    named = [view.named(view.user, args.user)] if args.user else []
+    users = joined([*named, *([joined(view.read(asked, view.user, alone=True))] if asked else [])])
+    seen = view.seen(pairs, users) if pairs else NO_KEYS
+    barred, item_names = view.named(view.item, args.exclude).keys, items.names
+
+    with replacing(args.output) as file:
+        writer = CsvWriter(file, [view.user, "rank", view.item, "prediction"], args.verbatim)
+        for found in view.best(users, items, args.top, barred, seen):
+            who, codes = np.unique(found.users, return_inverse=True)
+            names = Coded(codes, users.names[who].tolist()), item_names[found.items].tolist()
+            writer.write([names[0], found.ranks, names[1], found.predictions.astype(np.float32)])
+    for source in sources:
+        report_skipped(source)
+    if n_new := np.count_nonzero(~users.factors.any(axis=1)):
+        print(
+            f"users who are new to the model, so get the usual favourites: {n_new:,}",
+            file=sys.stderr,
+        )

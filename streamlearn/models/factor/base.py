@@ -1,0 +1,192 @@
+"""What the two factorisation estimators share: their defaults, their refusals and `recommend`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, cast
+
+from streamlearn._core.fm import MAX_RANK
+from streamlearn.data.block import folded, quoted
+from streamlearn.data.labels import label_of
+from streamlearn.data.schema import Schema, infer_schema
+from streamlearn.data.source import Source
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.declared import KINDS, as_names, named_columns
+from streamlearn.models.explaining import Explainer
+from streamlearn.models.factor.columns import ITEM_NAMES, USER_NAMES, taken_for_names
+from streamlearn.models.factor.recommending import NO_KEYS, Recommender, block_of
+from streamlearn.models.factor.state import FactorState
+from streamlearn.models.linear_fit import FEWEST_BITS
+from streamlearn.models.linear_serving import ServingModel
+from streamlearn.models.linear_state import LinearState
+from streamlearn.models.predictor import Row
+from streamlearn.training.job import Job, Summary
+
+Params = dict[str, Any]
+
+DEFAULT_BITS, MAX_BITS, DEFAULT_RATE = 22, 30, 0.25
+_NOT_OFFERED = {
+    "cross": None,
+    "encoding": "auto",
+    "optimizer": "adaptive",
+    "l1": 0.0,
+    "learners": 1,
+}
+_NO_AVERAGE = "factors that are learnt apart point in unrelated directions, so cannot be averaged"
+
+
+class Recommendation(NamedTuple):
+    item: Any
+    prediction: float  # the rating, or the probability of the positive class
+
+
+class FactorModel(ServingModel):
+    __slots__ = ("_view",)  # a cache, as the server is
+    _view: tuple[Any, Recommender] | None
+    _state_class = FactorState
+    _refusals: ClassVar[Mapping[str, str]] = {
+        "merge": _NO_AVERAGE,
+        "learners": _NO_AVERAGE,
+        "optimizer": "its loss is not convex, so it has no exact fit, and one rule of its own",
+        "cross": "it crosses every pair of columns already",
+    }
+    user: str | None
+    item: str | None
+
+    @property
+    def _factors(self) -> FactorState:
+        return cast(FactorState, self._fitted)
+
+    def _params(self) -> Params:
+        params = self.get_params() | _NOT_OFFERED
+        defaults = {"bits": DEFAULT_BITS, "learning_rate": DEFAULT_RATE}
+        return params | {name: value for name, value in defaults.items() if params[name] is None}
+
+    def _check(self, params: Params) -> None:
+        for name, most in {"rank": MAX_RANK, "bits": MAX_BITS}.items():
+            if not (isinstance(params[name], Integral) and 1 <= int(params[name]) <= most):
+                raise SettingsError(f"{name} must be a whole number from 1 to {most}")
+        if isinstance(params["l2"], str):
+            raise SettingsError("a factorisation machine has no exact fit, so l2 must be a number")
+        if self.user is not None and folded(str(self.user)) == folded(str(self.item)):
+            raise SettingsError("user and item must be two different columns")
+        for name in self._roles():
+            if folded(name) in map(folded, named_columns(params | {"categorical": None})):
+                raise SettingsError(f"column {quoted(name)} holds users or items, which are names")
+        super()._check(params)
+
+    def _roles(self) -> list[str]:
+        return [str(name) for name in (self.user, self.item) if name is not None]
+
+    def _expected(self) -> list[str]:
+        return [*super()._expected(), *self._roles()]
+
+    def _with_names(self, params: Params, columns: Iterable[str]) -> Params:
+        """Declare the users, the items, and these columns unless the user has, to be names."""
+        declared = set(map(folded, named_columns(params)))
+        more = [*self._roles(), *(name for name in columns if folded(name) not in declared)]
+        return params | {"categorical": [*as_names(params["categorical"]), *more]}
+
+    def _new_state(self, params: Params, source: Source, job: Job) -> LinearState:
+        sample = source.sample()
+        kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+        schema = infer_schema(sample, label := label_of(sample, job.label), job.weight, kinds)
+        names = taken_for_names(sample, schema, label)
+        # The linear model that tries out the bins has its own rate, and needs a smaller table.
+        trial = self._with_names(params, names) | {"learning_rate": None, "bits": FEWEST_BITS}
+        blank = super()._new_state(trial, source, job)
+        return FactorState.like(blank, params)
+
+    def _open_state(self, params: Params, schema: Schema, bits: int) -> LinearState:
+        self._check(params)
+        declared = self._with_names(params, [*USER_NAMES, *ITEM_NAMES])
+        return FactorState.like(super()._open_state(declared, schema, bits), params)
+
+    def _fit_source(self, source: Source, job: Job) -> Summary:
+        summary = super()._fit_source(source, job)
+        if self.names and (items := self._factors.catalogue) and items.names:
+            job.watcher.note(
+                f"the model holds the names of {len(items.names):,} items of "
+                f"{quoted(items.column)}, to recommend them; --no-names leaves them out"
+            )
+        if self._factors.ready_engine().is_full:
+            job.watcher.note("the table is full, so late features share slots; try more --bits")
+        return summary
+
+    def _fit_cluster(self, source: Any, job: Job) -> Summary:
+        raise SettingsError(f"a factorisation machine cannot learn on a cluster: {_NO_AVERAGE}")
+
+    def _explainer(self) -> Explainer:
+        raise SettingsError(
+            "a factorisation machine's score comes from pairs of features, so it has no weight "
+            "for each to show\nTrain a linear model, with --cross for the pairs that matter"
+        )
+
+    def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
+        """Learn one row: a dict, a line of VW text, a text, or a row of a matrix.
+
+        `w` is its weight. A bad row raises `BadRowError`, and changes nothing.
+        """
+        super().learn_one(x, y, w)
+        if self.names and w and (items := self._factors.items()) and items.is_whole:
+            row = x if isinstance(x, dict) else self._as_row(x)
+            if (name := row.get(items.column)) is None:
+                wanted = folded(items.column)
+                name = next((v for key, v in row.items() if folded(str(key)) == wanted), None)
+            if type(name) in (str, int):
+                items.add([str(name)])
+            elif str(name) not in items.names:
+                items.add(block_of({"item": [name]}, "the row").categories("item")[1])
+
+    def _changed(self) -> None:
+        super()._changed()
+        self._view = None
+
+    def _recommender(self) -> Recommender:
+        """The caller holds the guard."""
+        state = self._factors
+        now = (
+            state,
+            state.engine,
+            state.rows_learnt,
+            len(state.catalogue.names if state.catalogue else ()),
+        )
+        if (view := getattr(self, "_view", None)) is None or view[0] != now:
+            view = self._view = now, Recommender(state, self.user)
+        return view[1]
+
+    def recommend(
+        self, user: Any, top: int = 10, *, exclude: Any = (), items: Any = None
+    ) -> list[Recommendation]:
+        """The `top` items for a user, the best first, each with its prediction.
+
+        `user` is a name, or a dict of that and other columns that are known, such as the time.
+        `exclude` lists items to leave out, or is the path of a table of seen users and items.
+        `items` lists those to choose from, or is the path of a table of them, whose other columns
+        count too. By default they are all that the model has met.
+
+        A user or an item that the model has not met adds nothing, which leaves the other's bias.
+        """
+        if not (isinstance(top, Integral) and top >= 1):
+            raise SettingsError("top must be a whole number, 1 or more")
+        with self._guard.reading():
+            view = self._recommender()
+            row = user if isinstance(user, Mapping) else {view.user: user}
+            asked = view.side(block_of({k: [v] for k, v in row.items()}, "user"), view.user)
+            if not len(asked.keys):
+                raise DataError("user: it is missing; give a name, even one that is new")
+            if items is None:
+                choice = view.kept_items()
+            elif isinstance(items, str | os.PathLike):
+                choice = view.items(view.read(Source(items, None, [view.item]), view.item))
+            else:
+                choice = view.items([view.named(view.item, items)])
+            barred = seen = NO_KEYS
+            if isinstance(exclude, str | os.PathLike):
+                seen = view.seen(Source(exclude, None, [view.user, view.item]), asked)
+            else:
+                barred = view.named(view.item, exclude).keys
+            [found] = view.best(asked, choice, int(top), barred, seen)
+            names = choice.names[found.items].tolist()
+            names = list(map(int, names)) if view.are_whole(choice) else names
+        return list(map(Recommendation, names, found.predictions.tolist()))
