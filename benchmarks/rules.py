@@ -109,7 +109,7 @@ def compare(name, case, path, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of: {'; '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     ratios = "pyfim / ours", "with CSV", "mlxtend / ours"
     print_header("input", "baskets", "rules", "ours", *ratios, "peak MB, ours / pyfim / mlxtend")
