@@ -90,14 +90,18 @@ SERIES = Task(series, lambda model, _: model.forecast(3).mean, (np.inf,))
 ONLINE, EXACT = ("adaptive", "sgd", "ftrl", "coin"), ("lbfgs", "newton")
 
 
+def needs_sample(model):
+    return model.optimizer in EXACT or bool(model.kernel)
+
+
 def classifier(task=TWO_CLASSES, **params):
     model = sl.LinearClassifier(bits=12, **params)
-    return Entry(model, task, fits_one_class=False, only_fits=model.optimizer in EXACT)
+    return Entry(model, task, fits_one_class=False, only_fits=needs_sample(model))
 
 
 def regressor(task=QUANTITIES, **params):
     model = sl.LinearRegressor(bits=12, **params)
-    return Entry(model, task, only_fits=model.optimizer in EXACT)
+    return Entry(model, task, only_fits=needs_sample(model))
 
 
 def vw(task, flags):
@@ -116,6 +120,8 @@ LEARNERS = {
     "multiclass": classifier(CLASSES),
     "regressor-penalised": regressor(l1=1e-4, l2=1e-4, passes=3),
     "regressor-poisson": regressor(COUNTS, loss="poisson", passes=20),
+    "classifier-kernel": classifier(CLASSES, kernel="rbf", loss="hinge", landmarks=70),
+    "regressor-kernel": regressor(kernel="rbf", landmarks=70),
     "vw": vw(LINES, "-q nc"),
     "vw-penalised": vw(LINES, "--sgd --l1 1e-4 --l2 1e-4"),
     "vw-oaa": vw(CLASS_LINES, "--oaa 3 --loss_function logistic --coin"),

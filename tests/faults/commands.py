@@ -20,6 +20,7 @@ LINES = {
     "vw-bfgs": "vw d.vw --bfgs --passes 3 -b 10 --l2 1 --holdout_off -f out.sl",
     "linear": "train d.csv --label y -o out.sl --passes 1 --no-shuffle --bits 10",
     "regression": "train d.csv --label price -o out.sl --bits 10",
+    "kernel": "train d.csv --label y --kernel rbf --landmarks 20 -o out.sl --passes 2 --bits 10",
     "newton": "train d.csv --label y --optimizer newton -o out.sl --coefficients out.csv",
     "bayes": "train d.csv --label y --model bayes --half-life=999 -o out.sl",
     "tree": "train d.csv --label y --model tree -o out.sl",
