@@ -10,7 +10,7 @@ from streamlearn.cli.sources import Parser, add_source_options, read_options, re
 from streamlearn.data.output import Coded, CsvWriter
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
-from streamlearn.files import refuse_overlap, replacing
+from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.models.base import load
 from streamlearn.models.factor.base import FactorModel
 from streamlearn.models.factor.recommending import NO_KEYS, joined
@@ -57,7 +57,9 @@ def main(argv: Sequence[str]) -> None:
         ]
     )
     sources = list(filter(None, [asked, pairs, offered]))
-    refuse_overlap([args.model, *(name for each in sources for name in each.names)], [args.output])
+    inputs = [args.model, *args.data, *(args.seen or []), *filter(None, [args.items])]
+    refuse_overlap([*inputs, *(name for each in sources for name in each.names)], [args.output])
+    check_writable(args.output)
     if not (asked or args.user) and (asked := pairs) and asked.is_stream:
         raise SettingsError("--seen is a pipe, so it cannot also list the users; add --user")
     items = view.items(view.read(offered, view.item)) if offered else view.kept_items()

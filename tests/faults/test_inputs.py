@@ -132,9 +132,11 @@ def test_a_damaged_file_is_refused(command, way):
 def test_a_bad_row_is_located(command, way):
     line = BAD_ROWS[way][command.data == "d.csv"]
     Path(command.data).write_bytes(with_line(line)(SAMPLES[command.data]))
-    # A description's job is to show stray cells.
-    if command.name == "describe" and line.startswith((b"west,12kg", b"west,inf")):
+    is_stray_price = line.startswith((b"west,12kg", b"west,inf"))
+    if command.name == "describe" and is_stray_price:  # its job is to show stray cells
         assert b"d.csv:61" in command.result()[0]
+    elif command.words[0] == "recommend" and is_stray_price:  # it reads only users and items
+        assert b"visits,rank,shop,prediction" in b"".join(command.result())
     else:
         assert f"{command.data}:61:" in command.refusal()
 
