@@ -18,6 +18,7 @@ enum {
     SL_MISSING_RIGHT = SL_BINS,
     SL_FIXED_SETS = 2 * SL_BINS,
     SL_BY_VALUE = SL_BINS,
+    SL_EDGE_RUN = 16,
 };
 
 typedef struct {
@@ -44,6 +45,7 @@ typedef struct {
     uint32_t mask;
     const sl_bin_key *keys; /* mask + 1 slots, by linear probing, of which one at least is empty */
     const float *edges;     /* SL_BINS for each column, ascending; the last two at least infinite */
+    const float *coarse;    /* the last edge of each run of SL_EDGE_RUN */
     const uint8_t *defaults; /* the bins of a row that has no features */
 } sl_binner;
 

@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 import streamlearn as sl
@@ -320,6 +321,16 @@ def test_a_model_without_names_holds_none_and_predicts_the_same(tmp_path):
     sl.TreeClassifier(names=False).fit(X, [0, 1] * 20).save(tmp_path / "tree.sl")
     assert b"ngrid" not in (tmp_path / "tree.sl").read_bytes()
     assert sl.load(tmp_path / "tree.sl").predict(X).tolist() == [0, 1] * 20
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [sl.TreeClassifier(), sl.BoostingRegressor(trees=20)], ids=repr)
+def test_scikit_learns_estimator_checks(model):
+    failed = {
+        r["check_name"] for r in check_estimator(model, on_fail=None) if r["status"] == "failed"
+    }
+    # A weight is no repeated row where rows are counted or drawn, as in its own forests.
+    assert failed <= {f"check_sample_weight_equivalence_on_{k}_data" for k in ("dense", "sparse")}
 
 
 def test_what_cannot_be_done_is_refused():

@@ -1,6 +1,14 @@
 #include <string.h>
 
+#include "simd.h"
 #include "trees.h"
+
+SL_INLINE unsigned n_below(const float *edges, float value) {
+    unsigned count = 0;
+    for (int i = 0; i < SL_EDGE_RUN; i += SL_LANES)
+        count += __builtin_ctz(~sl_lane_bits(SL_AT(vfloat, edges + i) < SL_SPLAT(vfloat, value)));
+    return count;
+}
 
 SL_KERNEL(void, sl_bin_rows,
           (const sl_binner *binner, const uint32_t *starts, const uint32_t *hashes,
@@ -13,11 +21,10 @@ SL_KERNEL(void, sl_bin_rows,
             const sl_bin_key key = b.keys[sl_key_slot(&b, hashes[i])];
             if (key.column == UINT32_MAX) continue;
             if (key.bin == SL_BY_VALUE) {
-                const float *edges = b.edges + (size_t)key.column * SL_BINS, value = values[i];
-                unsigned below = 0;
-                for (unsigned step = SL_BINS / 2; step; step /= 2)
-                    below += step * (edges[below + step - 1] < value);
-                bins[key.column] = below + 1;
+                const size_t first = (size_t)key.column * SL_BINS;
+                const size_t run = n_below(b.coarse + first / SL_EDGE_RUN, values[i]);
+                const size_t start = run * SL_EDGE_RUN % SL_BINS;
+                bins[key.column] = 1 + start + n_below(b.edges + first + start, values[i]);
             } else if (bins[key.column] == b.defaults[key.column]) {
                 bins[key.column] = key.bin;
             }

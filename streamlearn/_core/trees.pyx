@@ -13,7 +13,7 @@ import numpy as np
 
 
 cdef extern from "grower.h" nogil:
-    enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_AMOUNTS, SL_VALID
+    enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_EDGE_RUN, SL_AMOUNTS, SL_VALID
     ctypedef struct sl_bin_set:
         pass
     ctypedef struct sl_node:
@@ -25,6 +25,7 @@ cdef extern from "grower.h" nogil:
         uint32_t mask
         const sl_bin_key *keys
         const float *edges
+        const float *coarse
         const uint8_t *defaults
     ctypedef struct sl_trees:
         size_t n_trees, n_columns, n_outputs, width
@@ -109,7 +110,7 @@ def features_of(Batch batch not None):
 cdef class Binner:
     cdef sl_binner c
     cdef uint32_t[:, ::1] slots
-    cdef const float[:, ::1] edges
+    cdef const float[:, ::1] edges, coarse
     cdef const uint8_t[::1] defaults
 
     def __init__(self, const uint32_t[:, ::1] keys, const float[:, ::1] edges, const uint8_t[::1] defaults):
@@ -117,7 +118,10 @@ cdef class Binner:
         require(n_columns and (edges.shape[0], edges.shape[1]) == (n_columns, SL_BINS), "the edges are")
         require(keys.shape[1] == 3 and size <= UINT32_MAX, "the keys are")
         self.slots, self.edges, self.defaults = np.full((size, 3), UINT32_MAX, np.uint32), edges, defaults
-        self.c = sl_binner(n_columns, size - 1, <sl_bin_key *>&self.slots[0, 0], &edges[0, 0], &defaults[0])
+        self.coarse = np.asarray(edges)[:, SL_EDGE_RUN - 1 :: SL_EDGE_RUN].copy()
+        self.c = sl_binner(
+            n_columns, size - 1, <sl_bin_key *>&self.slots[0, 0], &edges[0, 0], &self.coarse[0, 0], &defaults[0]
+        )
         for k in range(<size_t>len(keys)):
             require(keys[k, 1] < n_columns and keys[k, 2] <= SL_BY_VALUE, "a key is")
             slot = sl_key_slot(&self.c, keys[k, 0])

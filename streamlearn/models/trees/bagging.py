@@ -15,7 +15,7 @@ from streamlearn.models.trees.cache import NO_FOLD, Rows
 from streamlearn.models.trees.settings import Task
 from streamlearn.training.job import Progress
 
-PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 20_000, 20_000, 16 << 20
+PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 5000, 20_000, 16 << 20
 PRICES = np.r_[np.geomspace(0.5, 1e-9, 60), 0]  # of a leaf, as shares of a tree's whole gain
 # In rows. These keep a pure leaf from claiming that another class is impossible.
 TREE_SHRINKAGE, FOREST_SHRINKAGE = 1.0, 0.05

@@ -14,7 +14,7 @@ from streamlearn.models.trees.settings import Task
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.job import Progress
 
-STOPPING_ROWS, MOST_FOLDS = 2000, 3
+STOPPING_ROWS, MOST_FOLDS = 1000, 3
 MOST_REFITTED_ROWS = 20_000  # with more, the held-out tenth adds too little to pay for a second run
 CAUTION = 10
 LARGEST_STEP = 10  # in a logit, where a leaf has next to no curvature
