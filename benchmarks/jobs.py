@@ -60,6 +60,8 @@ EXACT_ARIMA = fitting("statsforecast.models.ARIMA", c.values, (2, 0, 1))
 PANDAS = Peer("pandas", c.pandas_describing)
 EXACT_SVM = fitting("sklearn.svm.SVC", c.matrix)
 PYFIM = Peer("pyfim", c.pyfim)
+FOREST = fitting("sklearn.ensemble.RandomForestClassifier", c.matrix, 20, n_jobs=-1)
+BOOSTING = fitting("sklearn.ensemble.HistGradientBoostingClassifier", c.matrix)
 EXACT = {"optimizer": "lbfgs", "encoding": "plain", "l2": 1e-6}
 
 JOBS = {
@@ -110,6 +112,14 @@ JOBS = {
         *("numbers", 1_000_000, f"{TRAIN} --model bayes", GAUSSIAN),
         (ours("NaiveBayes", "fit", c.matrix), GAUSSIAN),
         (ours("NaiveBayes", "learn_one", c.dicts), river("naive_bayes.GaussianNB", c.dicts)),
+    ),
+    "forest, 20 trees": Job(
+        *("numbers", 30_000, f"{TRAIN} --model forest --trees 20", FOREST),
+        (ours("ForestClassifier", "fit", c.matrix, trees=20), FOREST),
+    ),
+    "boosting": Job(
+        *("numbers", 200_000, f"{TRAIN} --model boosting", BOOSTING),
+        (ours("BoostingClassifier", "fit", c.matrix), BOOSTING),
     ),
     "k-means": Job(
         *("numbers", 1_000_000, f"cluster {{path}} -k 16 --ignore {LABEL}", MINI_BATCH),

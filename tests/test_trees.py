@@ -137,7 +137,7 @@ def test_threads_chunks_passes_and_disk_leave_the_model_as_it_is(new, monkeypatc
 
 def test_the_seed_chooses_a_forests_samples():
     X, y, _ = grid(200)
-    first, again, other = (sl.ForestRegressor(trees=2, seed=s).fit(X, y) for s in (1, 1, 2))
+    first, again, other = (sl.ForestRegressor(trees=20, seed=s).fit(X, y) for s in (1, 1, 2))
     assert first.predict(X).tolist() == again.predict(X).tolist() != other.predict(X).tolist()
 
 
@@ -196,6 +196,7 @@ KINDS = {
     "text": ([f"we all {'won' if i % 2 else 'met'} on day {i}" for i in range(200)], None, "x:"),
     "list": ([["a", "b"] if i % 2 else ["a"] for i in range(200)], None, "x=b is present"),
     "mixed": ([0 if i % 2 else [i + 1, "none"][i % 8 == 0] for i in range(200)], None, "x <= "),
+    "category": (["b,c", "b,d"] * 100, None, "x in {'b,"),
     "missing": ([None if i % 2 else i for i in range(200)], None, "x is missing"),
     "large": (1e15 + np.arange(200), np.arange(200) > 70, "x > 1000000000000070.5"),
     "small": (1e-200 * np.arange(200), np.arange(200) > 70, "x > 7.05e-199"),

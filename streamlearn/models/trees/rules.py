@@ -41,7 +41,7 @@ def _sides(state: TreeState, index: int, test: int) -> list[str]:
         goes_right = np.unpackbits(state.trees.sets[test], bitorder="little")
         pairs = zip(column.categories, goes_right[1:], strict=False)
         listed = sorted(category for category, side in pairs if side != goes_right[0])
-        shown = f"{{{', '.join(listed)}}}"
+        shown = f"{{{', '.join(map(_item, listed))}}}"
         sides = [f"{name} not in {shown}", f"{name} in {shown}"]
         return sides[::-1] if goes_right[0] else sides
     if column.kind == "flag":
@@ -53,6 +53,10 @@ def _sides(state: TreeState, index: int, test: int) -> list[str]:
     if any(f.optional and f.name == column.source for f in state.encoding.schema.fields):
         sides[test >= MISSING_RIGHT] += " or missing"
     return sides
+
+
+def _item(category: str) -> str:
+    return category if set(category).isdisjoint(",{}'\"") else repr(category)
 
 
 def _shown(column: Column, edges: np.ndarray, index: int) -> str:
