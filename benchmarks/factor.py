@@ -3,8 +3,8 @@
 python -m benchmarks.factor [--rounds N] [--scale X] [CASE ...]
 
 Each learns the same rows once, in order, with 16 factors. We parse VW text or CSV, and save a
-model. VW reads a cache that is made beforehand, and saves nothing. The ratios are to the faster of
-its two, and the losses are of each row before it was learnt.
+model. VW reads a cache that is made beforehand, and saves nothing. Of its two flags, the one that
+is faster on the smaller input is timed. The losses are of each row before it was learnt.
 """
 
 import argparse
@@ -27,10 +27,8 @@ from benchmarks.timing import (
     run_process,
 )
 
-CASES = {
-    "ratings": (shapes.ratings, 1_000_000, "squared"),
-    "impressions": (shapes.impressions, 300_000, "logistic"),
-}
+CASES = {"ratings": (shapes.ratings, "squared"), "impressions": (shapes.impressions, "logistic")}
+SIZES = 300_000, 1_500_000
 PEERS = {  # --rank multiplies the table by its factors, and --lrq divides it among them
     "--rank": RANK_FLAGS,
     "--lrq": "--lrq ui16 -l 0.05 -b 22",
@@ -70,20 +68,21 @@ def loss_of(run):
 
 
 def compare(name, args):
-    shape, rows, loss = CASES[name]
-    table, text = inputs(shape, rows := int(rows * args.scale))
-    theirs(text, "-b 22")()
-    peers = {flag: theirs(text, f"{flags} --loss_function {loss}") for flag, flags in PEERS.items()}
-    runs = alternate({"text": ours(text), "table": ours(table), **peers}, args.rounds)
-    fastest = min(PEERS, key=lambda flag: runs[flag].seconds)
-    if loss_of(runs["text"]) > 1.01 * loss_of(runs[fastest]):
-        raise SystemExit(f"{name}: our loss is the higher")
-    times = {key: run.seconds for key, run in runs.items()}
-    print_row(
-        *(name, f"{rows:,}", *(f"{seconds:.2f}" for seconds in times.values())),
-        *(f"{times[fastest] / times[key]:.1f}x" for key in ("text", "table")),
-        " / ".join(f"{loss_of(runs[key]):.4f}" for key in ("text", *PEERS)),
-    )
+    (shape, loss), flag = CASES[name], None
+    for rows in (int(size * args.scale) for size in SIZES):
+        table, text = inputs(shape, rows)
+        theirs(text, "-b 22")()
+        peers = {key: theirs(text, f"{PEERS[key]} --loss_function {loss}") for key in PEERS}
+        flag = flag or min(peers, key=lambda key: peers[key]().seconds)
+        contenders = {"text": ours(text), "table": ours(table), "peer": peers[flag]}
+        *our_runs, peer = runs = list(alternate(contenders, args.rounds).values())
+        if max(map(loss_of, our_runs)) > 1.01 * loss_of(peer):
+            raise SystemExit(f"{name}: our loss is the higher")
+        print_row(
+            *(name, f"{rows:,}", f"`{flag}`", *(f"{run.seconds:.2f}" for run in runs)),
+            *(f"{peer.seconds / run.seconds:.1f}x" for run in our_runs),
+            f"{loss_of(our_runs[0]):.4f} / {loss_of(peer):.4f}",
+        )
 
 
 def main():
@@ -92,8 +91,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="of the inputs")
     args = parser.parse_args()
-    times = "Ours, VW text, s", "Ours, CSV", "VW --rank", "VW --lrq"
-    print_header("Input", "Rows", *times, "Ratio", "Ratio, CSV", "Loss: ours / rank / lrq")
+    times = "Ours, VW text, s", "Ours, CSV, s", "VW, s"
+    print_header("Input", "Rows", "VW's flag", *times, "Ratio", "Ratio, CSV", "Loss: ours / VW")
     for name in args.cases or CASES:
         compare(name, args)
 

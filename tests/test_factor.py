@@ -234,3 +234,13 @@ def test_what_does_not_apply_is_refused_with_the_reason(in_tmp):
             main(command.split())
     with pytest.raises(SettingsError, match="tune takes a LinearClassifier"):
         sl.tune(sl.FactorRegressor(), X, scores)
+
+
+def test_a_cluster_predicts_but_does_not_learn(client, in_tmp):
+    X, scores, _ = planted(200, 5, 5)
+    X.assign(y=scores).to_csv(path := in_tmp / "d.csv", index=False)
+    with pytest.raises(SettingsError, match="cannot be averaged"):
+        sl.FactorRegressor().fit(path, label="y", client=client)
+    model = sl.FactorRegressor().fit(path, label="y")
+    expected = sl.evaluate(model, path)["rmse"]
+    assert sl.evaluate(model, path, client=client)["rmse"] == pytest.approx(expected)

@@ -147,9 +147,9 @@ def new_model(family: str, args: argparse.Namespace, source: Source) -> TableMod
     label = label_of(sample, args.label)
     named = len(tasks) == 1 or args.label in (args.categorical or [])
     are_classes = suggests_classes(sample, label)
-    if family == "factor":  # it takes two classes at most, so whole stars are ratings
+    if are_classes and family == "factor":  # it takes two at most, so whole stars are ratings
         numbers = sample.numbers(label)
-        are_classes &= len(set(numbers[np.isfinite(numbers)].tolist())) <= 2
+        are_classes = len(set(numbers[np.isfinite(numbers)].tolist())) <= 2
     task = args.task or ("classify" if named or are_classes else "regress")
     if task not in tasks:
         raise SettingsError(f"--model {family} cannot {task}")

@@ -156,7 +156,7 @@ class FactorModel(ServingModel):
         return view[1]
 
     def recommend(
-        self, user: Any, top: int = 10, *, exclude: Any = (), items: Any = None
+        self, user: Any, top: int = 10, *, exclude: Any = None, items: Any = None
     ) -> list[Recommendation]:
         """The `top` items for a user, the best first, each with its prediction.
 
@@ -184,7 +184,7 @@ class FactorModel(ServingModel):
             barred = seen = NO_KEYS
             if isinstance(exclude, str | os.PathLike):
                 seen = view.seen(Source(exclude, None, [view.user, view.item]), asked)
-            else:
+            elif exclude is not None:
                 barred = view.named(view.item, exclude).keys
             [found] = view.best(asked, choice, int(top), barred, seen)
             names = choice.names[found.items].tolist()

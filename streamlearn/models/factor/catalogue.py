@@ -15,17 +15,16 @@ class Catalogue:
     """Past a limit it gives up, since a choice among some of the items would pass for the best."""
 
     def __init__(self, column: str) -> None:
-        self.column, self.names = column, dict[str, None]()
+        self.column, self.names = column, set[str]()
         self.is_whole, self._characters = True, 0
 
     def add(self, names: Iterable[str]) -> None:
-        new = [name for name in names if name not in self.names] if self.is_whole else []
-        if not new:
+        if not (self.is_whole and (new := set(names) - self.names)):
             return
-        self.names.update(dict.fromkeys(new))
+        self.names |= new
         self._characters += sum(map(len, new))
         if len(self.names) > MAX_ITEMS or self._characters > MAX_CHARACTERS:
-            self.names, self.is_whole = {}, False
+            self.names, self.is_whole = set(), False
             warnings.warn(
                 f"column {quoted(self.column)} has over {MAX_ITEMS:,} items, or "
                 f"{MAX_CHARACTERS:,} characters of their names, so the model keeps none; "

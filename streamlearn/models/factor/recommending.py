@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.block import Block, Floats, Header
+from streamlearn.data.block import Block, Floats, Header, quoted
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import Classes
 from streamlearn.data.rows import hashes_of
@@ -108,7 +108,12 @@ class Recommender:
             self._state.encoding.schema.align(block)
             return self.side(block, column, alone)
 
-        return source.map(side)
+        is_empty = True
+        for found in source.map(side):
+            is_empty &= not len(found.keys)
+            yield found
+        if is_empty:
+            raise DataError(f"{source.name}: it has no names in column {quoted(column)}")
 
     def named(self, column: str, names: Any) -> Side:
         return self.side(block_of({column: names}, column), column)
@@ -187,7 +192,7 @@ def joined(sides: Iterable[Side], most: int | None = None) -> Side:
         if sum(len(part.keys) for part in parts) > 2 * len(parts[0].keys):
             parts = [distinct()]
     if not any(len(part.keys) for part in parts):
-        raise DataError("no names were found to recommend, or to recommend to")
+        raise DataError("the list of users or of items has no names")
     return distinct()
 
 
