@@ -14,7 +14,6 @@ from streamlearn.association.columns import Reader, row_reader
 from streamlearn.association.settings import Layout
 from streamlearn.association.shelf import Shelf
 from streamlearn.data.block import Block, listed, quoted
-from streamlearn.data.pipeline import default_threads
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
@@ -55,7 +54,7 @@ def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
 class _Table(Baskets):
     def __init__(self, source: Source, description: str) -> None:
         self._source, self.names, self.description = source, source.names, description
-        self.threads = source.options.threads or default_threads()
+        self.threads = source.threads
 
     def _map(self, function: Callable[[Block], Result]) -> Generator[Result, None, None]:
         source = self._source

@@ -62,6 +62,11 @@ class Encoding:
         self._fields = [fields[coding.name] for coding in codings]
         self._encoder = Encoder(self.codings, idf)
 
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The crosses as the engine's settings spell them: a character for each group."""
+        return tuple("".join(map(chr, groups)) for groups in self.crosses)
+
     def encode(self, block: Block) -> Batch:
         """The features of the block's rows, unlabelled. Bad rows leave the block."""
         if (block.batch is None) == bool(self.schema.names("hashed")):

@@ -10,7 +10,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.records import uniform
 from streamlearn.data.block import Block, Floats, quoted
 from streamlearn.data.encoding import Encoding
-from streamlearn.data.labels import Classes, row_weights
+from streamlearn.data.labels import Classes, outputs_for, table_weights
 from streamlearn.data.rows import rows_of
 from streamlearn.data.source import BLOCK_ROWS, Source
 
@@ -31,6 +31,10 @@ class Quantity(NamedTuple):
         bad = (np.abs(scaled) > MAX_LABEL) | ((labels < 0) & self.is_count)
         why = f"in column {quoted(label)} is out of range for this model\nCorrect the cell"
         return scaled[block.reject(bad, lambda row: f"the label {labels[row]:g} {why}")]
+
+
+def outputs_of(target: Classes | Quantity) -> int:
+    return outputs_for(len(target)) if isinstance(target, Classes) else 1
 
 
 def rows_per_block(target: Classes | Quantity | None) -> int:
@@ -96,10 +100,8 @@ class Examples:
         assert schema.label is not None
         schema.align(block)
         # Each step may remove bad rows, so results are kept by their row of the table.
-        labels, weights = np.empty(block.table.height), np.ones(block.table.height)
-        if schema.weight and not (self._frozen and block.header.find(schema.weight) is None):
-            found = row_weights(block, schema.weight)
-            weights[block.rows] = found
+        labels = np.empty(block.table.height)
+        weights = table_weights(block, schema.weight, required=not self._frozen)
         if isinstance(target, Quantity):
             found = target.read(block, schema.label)
             labels[block.rows] = found

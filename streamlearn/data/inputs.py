@@ -110,6 +110,11 @@ def is_files(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or is_file
 
 
+def first_or_only(X: Any) -> Any:
+    """The first of a list, such as one of paths, or else X itself."""
+    return X[0] if isinstance(X, list | tuple) and X else X
+
+
 def is_empty(X: Any) -> bool:
     """Whether X is a list or a table of no rows."""
     return (
@@ -211,7 +216,7 @@ def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
             rows.set_wide(False)
         return Chunk(rows, {})
 
-    if is_files(X[0] if isinstance(X, list | tuple) and X else X):
+    if is_files(first_or_only(X)):
         return Source(X, options, expected)
     chunks = map(chunk, pieces_of(X)) if is_stream(X) else chunk(X)
     return MemorySource(chunks, options, Known(expected=expected))

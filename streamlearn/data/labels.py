@@ -160,6 +160,18 @@ def row_weights(block: Block, weight: str) -> Floats:
     return weights[block.reject(bad, lambda row: f"{why} {weights[row]:g}\nCorrect the cell")]
 
 
+def table_weights(block: Block, weight: str | None, required: bool) -> Floats:
+    """As `row_weights`, but by row of the block's table, so that they hold while bad rows leave.
+
+    Unless the column is `required`, a block that lacks it has weights of 1.
+    """
+    weights = np.ones(block.table.height)
+    if weight and (required or block.header.find(weight) is not None):
+        found = row_weights(block, weight)
+        weights[block.rows] = found
+    return weights
+
+
 def sampled_classes(sample: Sample, label: str, source: str) -> Classes:
     counts = sample.counts(label)
     if len(counts) > max(0.9 * counts.total(), 100):
@@ -182,3 +194,16 @@ def weighty(sample: Sample, weight: str | None) -> Sample:
     if not 0 < sum(map(len, blocks)) < len(sample):
         return sample
     return Sample([block for block in blocks if len(block)], sample.is_start)
+
+
+def outputs_for(n_classes: int) -> int:
+    """Two classes share one output; more get one each."""
+    return n_classes if n_classes > 2 else 1
+
+
+def no_labelled_rows(source: Source, has_labels: bool = False) -> DataError:
+    """With `has_labels`, it was their weights that left nothing to learn."""
+    skipped = source.first_skipped
+    cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
+    lack = "a label and a weight" if has_labels else "a label"
+    return DataError(f"{source.name}: it has no row with {lack}{cause}")

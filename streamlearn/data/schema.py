@@ -65,6 +65,12 @@ class Schema:
                 "Train a new model to predict it"
             )
 
+    def require_inputs(self, source: str) -> None:
+        if not self.names():
+            why = "; ".join(self.summary()) or "it has one column; is --separator needed?"
+            label = quoted(self.label or "")
+            raise DataError(f"{source}: there is nothing to predict {label} from: {why}")
+
     def align(self, block: Block) -> None:
         """Without a header, columns are known by position, and rows may lack the label's."""
         if self.named or block.header.named:

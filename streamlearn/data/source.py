@@ -52,6 +52,14 @@ class Source:
         self.n_skipped = 0  # bad rows in the latest pass
         self.first_skipped: BadRowError | None = None
 
+    @property
+    def threads(self) -> int:
+        return self.options.threads or default_threads()
+
+    def share_read(self, block: Block) -> float | None:
+        """How far a pass has come with this block, unless the end is unknown."""
+        return None if self.is_stream else block.progress
+
     def sample(self) -> Sample:
         """A bounded number of rows from all over the files, or from the start of a stream."""
         self._sample = self._sample or self._new_sample()
@@ -89,7 +97,7 @@ class Source:
             return block, function(block)
 
         self.n_skipped, self.first_skipped = 0, None
-        threads = self.options.threads or default_threads()
+        threads = self.threads
         threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
         with closing(ordered_map(work, self._pieces(max_rows), threads, self.is_stream)) as results:
             for block, result in results:

@@ -73,7 +73,7 @@ class _Scan:
             if len(reads) == STRETCH_BLOCKS or rows - done >= most_rows:
                 self._add(reads)
                 reads, done = [], rows
-            share = None if self.source.is_stream else read.block.progress
+            share = self.source.share_read(read.block)
             watcher.progressed(Progress("reading", rows, share))
         if rows > done:
             self._add(reads)

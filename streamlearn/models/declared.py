@@ -1,8 +1,9 @@
 """The parameters in which a user names columns, for any model of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+Names = Sequence[str] | None
 KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
 KINDS |= {"lists": "list", "ignore": "ignored"}
 
@@ -15,3 +16,8 @@ def as_names(value: Any) -> list[str]:
 
 def named_columns(params: Mapping[str, Any]) -> list[str]:
     return [name for option in KINDS for name in as_names(params[option])]
+
+
+def declared_kinds(params: Mapping[str, Any]) -> dict[str, list[str]]:
+    """As `infer_schema` takes them."""
+    return {kind: as_names(params[option]) for option, kind in KINDS.items()}

@@ -1,15 +1,14 @@
 """Hashed linear models for classes and for quantities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from streamlearn.data.block import Floats
+from streamlearn.models.declared import Names
 from streamlearn.models.linear_slopes import ReadableModel
 from streamlearn.models.predictor import Classifier, Regressor, Row
-
-Names = Sequence[str] | None
 
 
 class LinearClassifier(ReadableModel, Classifier):
@@ -110,8 +109,7 @@ class LinearClassifier(ReadableModel, Classifier):
         names: bool = True,
         warm_start: bool = False,
     ) -> None:
-        given = locals()
-        vars(self).update({name: given[name] for name in self._defaults()})
+        self._store(locals())
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """The probability of each class for one row; empty until something has been learnt."""
@@ -194,8 +192,7 @@ class LinearRegressor(ReadableModel, Regressor):
         names: bool = True,
         warm_start: bool = False,
     ) -> None:
-        given = locals()
-        vars(self).update({name: given[name] for name in self._defaults()})
+        self._store(locals())
 
     def _decisions(self, X: Any) -> Floats:
         predictions = self.predict(X)

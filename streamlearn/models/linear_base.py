@@ -9,7 +9,7 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import SettingsError, not_fitted
+from streamlearn.errors import SettingsError
 from streamlearn.models import linear_fit
 from streamlearn.models.declared import named_columns
 from streamlearn.models.explaining import Explained, Explainer
@@ -29,7 +29,7 @@ class LinearModel(Explained):
     @property
     def _fitted(self) -> LinearState:
         if self._learnt is None:
-            raise not_fitted(f"this {type(self).__name__} has not learnt anything yet")
+            raise self._not_fitted()
         return self._learnt
 
     @property

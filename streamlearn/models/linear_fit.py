@@ -10,9 +10,9 @@ import numpy as np
 
 from streamlearn._core.encoder import MAX_NGRAMS
 from streamlearn._core.linear import table_bytes
-from streamlearn.data.block import listed, quoted
+from streamlearn.data.block import listed
 from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
-from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.examples import Examples, Quantity, outputs_of
 from streamlearn.data.labels import (
     Classes,
     class_name,
@@ -20,14 +20,13 @@ from streamlearn.data.labels import (
     sampled_classes,
     weighty,
 )
-from streamlearn.data.pipeline import default_threads
 from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import rbf
 from streamlearn.models.crew import MOST_LEARNERS, Crew
-from streamlearn.models.declared import KINDS, as_names
+from streamlearn.models.declared import KINDS, as_names, declared_kinds
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
 from streamlearn.training.job import Job, Summary
@@ -132,12 +131,10 @@ def settings_for(params: Params) -> Settings:
 def new_state(params: Params, classify: bool, source: Source, job: Job) -> LinearState:
     sample = source.sample()
     label = label_of(sample, job.label)
-    kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+    kinds = declared_kinds(params)
     schema = infer_schema(sample, label, job.weight, kinds)
     sample = weighty(sample, schema.weight)
-    if not schema.names():
-        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
-        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    schema.require_inputs(source.name)
     target = (
         sampled_classes(sample, label, source.name)
         if classify
@@ -153,16 +150,15 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
     if has_kernel:
         points = rbf.Points.sampled(sample, encoding := encoding.without_bins(), params["seed"])
         kernel = points.kernel(params["gamma"], params["landmarks"])
-    terms = tuple("".join(map(chr, groups)) for groups in encoding.crosses)
     bits = params["bits"] or _bits(sample, encoding, source.is_stream)
-    outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
+    outputs = outputs_of(target)
     while (
         not params["bits"]
         and bits > FEWEST_BITS
         and table_bytes(1 << bits, outputs, 3) > ROOMY_BYTES
     ):
         bits -= 1
-    settings = settings_for(params)._replace(bits=int(bits), terms=terms)
+    settings = settings_for(params)._replace(bits=int(bits), terms=encoding.terms)
     if (
         params["bins"] is None
         and not classify
@@ -261,7 +257,7 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
         return exact.fit(state, params | encoded, examples, valid, job)
     is_new = not (before := state.rows_learnt)
     if not schedule.in_parallel:
-        state.kernel_threads = source.options.threads or default_threads()
+        state.kernel_threads = source.threads
     try:
         summary = train(state, examples, valid, schedule, job)
     finally:

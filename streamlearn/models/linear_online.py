@@ -13,14 +13,14 @@ from streamlearn._core.serving import Server, Target
 from streamlearn.data.block import Block, Floats, folded, quoted
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity
-from streamlearn.data.labels import Classes, class_name, row_weights
+from streamlearn.data.labels import Classes, class_name, table_weights
 from streamlearn.data.naming import WITH_NAMES
 from streamlearn.data.open_encoding import N_MOMENTS, OpenEncoding
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.models import linear_fit
-from streamlearn.models.declared import KINDS, as_names
+from streamlearn.models.declared import as_names, declared_kinds
 from streamlearn.models.guard import Guard
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
@@ -46,13 +46,13 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
     if schema.fields:
         encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])
     else:
-        kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+        kinds = declared_kinds(params)
         encoding = OpenEncoding(schema, kinds, cross, int(params["ngrams"]), classify)
     if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
         params = params | {"learning_rate": ONLINE_RATE}
     settings = linear_fit.settings_for(params)._replace(
         bits=int(params["bits"] or (linear_fit.MOST_BITS if cross else bits)),
-        terms=tuple("".join(map(chr, groups)) for groups in encoding.crosses),
+        terms=encoding.terms,
     )
     target = Classes() if classify else Quantity(0.0, 1.0, params["loss"] == "poisson")
     state = LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
@@ -117,10 +117,8 @@ def checked(state: LinearState, block: Block, job_weight: str | None) -> tuple[B
     schema.align(block)
     block.index(schema.label)
     # Each step may remove bad rows, so results are kept by their row of the table.
-    labels, weights = np.empty(block.table.height), np.ones(block.table.height)
-    if schema.weight and (job_weight or block.header.find(schema.weight) is not None):
-        found = row_weights(block, schema.weight)
-        weights[block.rows] = found
+    labels = np.empty(block.table.height)
+    weights = table_weights(block, schema.weight, required=bool(job_weight))
     if isinstance(state.target, Quantity):
         found = block.numbers(schema.label)
         labels[block.rows] = found

@@ -12,7 +12,7 @@ from streamlearn._core.linear import table_bytes
 from streamlearn._core.serving import Server, probabilities
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
-from streamlearn.data.examples import Quantity, rows_per_block
+from streamlearn.data.examples import Quantity, outputs_of, rows_per_block
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding, restored_moments
 from streamlearn.data.rows import rows_of
@@ -186,8 +186,7 @@ class LinearState:
 
     def ready_engine(self) -> Engine:
         """The engine, with room for every class so far."""
-        classes = len(self.target) if isinstance(self.target, Classes) else 1
-        outputs = classes if classes > 2 else 1
+        outputs = outputs_of(self.target)
         if self.engine is None or self.engine.settings.outputs != outputs:
             bits, planes = self.settings.bits, len(self.settings.planes)
             while (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.data.block import Block, quoted
-from streamlearn.data.inputs import is_files
+from streamlearn.data.inputs import first_or_only, is_files
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.output import Column, CsvWriter, Kept
 from streamlearn.data.source import BLOCK_ROWS, Source
@@ -42,7 +42,7 @@ def predict(
             return job.save(spread, output)
     if shards is not None:
         raise SettingsError("shards needs a client")
-    if not is_files(X[0] if isinstance(X, list | tuple) and X else X):
+    if not is_files(first_or_only(X)):
         raise SettingsError("without a client, X must be files; for other rows, call model.predict")
     return job.save(Source(X, options, job.expected()), output)
 

@@ -15,7 +15,7 @@ from streamlearn.data.held import Matrix, batch_of_one
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError, SettingsError, not_fitted
+from streamlearn.errors import DataError, NotFittedError, SettingsError, not_fitted
 from streamlearn.files import StrPath
 from streamlearn.models.doubts import WORSE, doubts
 from streamlearn.models.feed import Feed, feed_for
@@ -37,6 +37,10 @@ class Predictor(TableModel):
     _supervised = True  # for river
     _width: int | None = None  # of the matrix that it learnt from
     _labels: Mapping[str, Any] = {}  # by class name, as the user gave them
+
+    def _store(self, given: dict[str, Any]) -> None:
+        """Keep the parameters among a constructor's `locals()`."""
+        vars(self).update({name: given[name] for name in self._defaults()})
 
     def _learn_source(self, source: Source, job: Job) -> None:
         """One more pass, in order. Make each change within `self._guard.changing()`."""
@@ -210,9 +214,12 @@ class Predictor(TableModel):
             vars(twin).update(vars(self))
         return twin
 
+    def _not_fitted(self) -> NotFittedError:
+        return not_fitted(f"this {type(self).__name__} has not learnt anything yet")
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            raise not_fitted(f"this {type(self).__name__} has not learnt anything yet")
+            raise self._not_fitted()
 
     @property
     def schema_(self) -> Schema:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.training.metrics import MIN_PROBABILITY, Floats
+from streamlearn.data.block import Floats
+from streamlearn.training.metrics import MIN_PROBABILITY
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2
 WINDOW, WINDOWS_PER_DOUBLING = 4096, 32  # in a long run, these rows stand for the rest

@@ -1,6 +1,5 @@
 """Passes, shuffling and stopping on a holdout, for any learner of batches."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,14 +11,15 @@ from streamlearn._core.batch import Batch
 from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
 from streamlearn.data.formats.part import OrderNeededError
-from streamlearn.data.pipeline import default_threads, ordered_map
+from streamlearn.data.labels import no_labelled_rows
+from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
-from streamlearn.errors import BadRowError, DataError, DivergedError
+from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.files import scratch_file
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.job import Job, Progress, Summary, Watcher
-from streamlearn.training.metrics import ErrorMetrics, Metrics
+from streamlearn.training.metrics import ErrorMetrics, Metrics, figures_of
 
 HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
@@ -154,7 +154,7 @@ class Run:
                 predictions = self.learner.learn(batch)
                 watcher.predicted(block, predictions)
             record(self.learner, metrics, batch, predictions)
-            share = None if examples.source.is_stream else block.progress
+            share = examples.source.share_read(block)
             watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
         require_labels(examples)
         return metrics
@@ -169,7 +169,7 @@ class Run:
                 spool.append(batch)
                 if not is_stream and block.progress and spool.n_bytes > 1 << 20:
                     spool.check_room(block.progress)
-                share = None if is_stream else block.progress
+                share = self.examples.source.share_read(block)
                 self.job.watcher.progressed(Progress("reading", self.examples.n_labelled, share))
         except BadRowError:
             self._pass(spool, 1, stage="learning the rows before a bad one")
@@ -353,7 +353,7 @@ class Run:
     def _batches(
         self, spool: Spool, seed: int | None = None, held: float = 0, held_out: Spool | None = None
     ) -> Iterator[Batch]:
-        threads = self.examples.source.options.threads or default_threads()
+        threads = self.examples.source.threads
         threads = max(threads // max(len(self.siblings), 1), 1)
         threads = min(threads, 2 if spool.n_bytes > 4 << 20 else 1)  # one reader keeps up
         most = self.learner.batch_rows
@@ -383,7 +383,7 @@ def record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Floats
 
 
 def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
-    figures = None if math.isnan(metrics.loss) else metrics.report()
+    figures = figures_of(metrics)
     return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
 
 
@@ -412,6 +412,4 @@ def passes_to_test(n_bytes: int, most: int) -> Iterator[int]:
 
 def require_labels(examples: Examples) -> None:
     if not examples.n_labelled:
-        skipped = examples.source.first_skipped
-        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
-        raise DataError(f"{examples.source.name}: it has no row with a label{cause}")
+        raise no_labelled_rows(examples.source)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from streamlearn.data.block import Floats
+
 MIN_PROBABILITY = 1e-15
 RANKED_SCORES = 1 << 19  # kept exactly, over all classes, before close ones are merged
 MOST_RANKED_CLASSES = 100
@@ -252,3 +253,8 @@ class ErrorMetrics:
             "r2": 1 - self._squared / self._spread if self._spread else None,
             "baseline": {"rmse": self._scale * math.sqrt(self._spread / self._weight)},
         }
+
+
+def figures_of(metrics: Metrics) -> dict[str, Any] | None:
+    """Its report, unless no row with a weight was measured."""
+    return None if math.isnan(metrics.loss) else metrics.report()

@@ -7,11 +7,12 @@ from itertools import islice
 
 import numpy as np
 
+from streamlearn.data.block import Floats
 from streamlearn.data.rows import rows_of
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.models.exact import lbfgs
-from streamlearn.models.exact.design import Design, Floats, Problem
+from streamlearn.models.exact.design import Design, Problem
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.vw.passes import Passes
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
+from streamlearn.data.block import Floats
 from streamlearn.data.inputs import is_files
 from streamlearn.errors import SettingsError, not_fitted
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import as_regressors, as_series
 from streamlearn.models.arima.learner import Learner
-from streamlearn.models.arima.order import Floats, Request, whole_number
+from streamlearn.models.arima.order import Request, whole_number
 from streamlearn.models.base import Estimator
 from streamlearn.models.file import ModelFile
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.arima import Likelihood
-from streamlearn.models.arima.order import Floats, Order
+from streamlearn.data.block import Floats
+from streamlearn.models.arima.order import Order
 
 ROUNDING = 1e-14  # an error below this is a perfect fit
 JACOBIAN_STEP = 1e-6

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import listed
+from streamlearn.data.block import Floats, listed
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.arima.estimator import ARIMA
-from streamlearn.models.arima.order import Floats
 from streamlearn.models.arima.table import TIME, VALUE, Key, SeriesReader, with_gaps
 from streamlearn.models.arima.timeline import Timeline
 

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
+from streamlearn.data.block import Floats
 from streamlearn.errors import DataError
-from streamlearn.models.arima.order import Floats, Order, Request
+from streamlearn.models.arima.order import Order, Request
 from streamlearn.models.arima.search import estimate
 
 FEW_VALUES = 30  # below this, Student's t is much wider than the normal distribution

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.arima import MAX_REGRESSORS
+from streamlearn.data.block import Floats
 from streamlearn.data.floats import as_floats
 from streamlearn.data.held import held
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.models.arima.order import Floats
 
 MAX_VALUE = 1e300  # the difference of any two must be finite
 

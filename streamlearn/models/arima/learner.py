@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamlearn.data.block import Floats
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import MAX_VALUE
-from streamlearn.models.arima.order import Floats, Request
+from streamlearn.models.arima.order import Request
 
 JUMP = 1e6  # times the range so far: a fit to the values before it says nothing of what follows
 ANY_ORDER = Request.checked(None, None, None, "auto")  # stands in for one that needs more values

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamlearn._core.arima import MAX_LAGS, MAX_ORDER, MAX_SEASONAL_ORDER
+from streamlearn.data.block import Floats
 from streamlearn.errors import SettingsError
 
-Floats = NDArray[np.float64]
 TRENDS = ("auto", "none", "mean", "drift")
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.arima import MAX_LAGS
+from streamlearn.data.block import Floats
 from streamlearn.models.arima.exact import ROUNDING, Estimate, Problem
-from streamlearn.models.arima.order import Floats, Order, Request
+from streamlearn.models.arima.order import Order, Request
 
 MAX_PLAIN, MAX_SEASONAL, MAX_DIFFERENCES = 5, 2, 2
 KPSS_LIMIT = 0.463  # the 5% point

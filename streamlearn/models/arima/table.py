@@ -7,12 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from streamlearn.data.block import Block, listed, quoted
+from streamlearn.data.block import Block, Floats, listed, quoted
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.arima.inputs import MAX_VALUE
-from streamlearn.models.arima.order import Floats
 
 Key = tuple[str, ...]
 VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives

@@ -1,6 +1,6 @@
 """The public face of naive Bayes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -15,20 +15,17 @@ from streamlearn.data.inputs import MemorySource
 from streamlearn.data.labels import Classes
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import not_fitted
 from streamlearn.models.bayes import fit, matrix
 from streamlearn.models.bayes.columns import COUNTED
 from streamlearn.models.bayes.explaining import BayesExplainer
 from streamlearn.models.bayes.meeting import meet_keys, new_state
 from streamlearn.models.bayes.state import BayesState
-from streamlearn.models.declared import named_columns
+from streamlearn.models.declared import Names, named_columns
 from streamlearn.models.explaining import Explained, Explainer
 from streamlearn.models.file import ModelFile
 from streamlearn.models.guard import Guard
 from streamlearn.models.predictor import Classifier, Row
 from streamlearn.training.job import Job, Summary, Watcher
-
-Names = Sequence[str] | None
 
 
 class NaiveBayes(Explained, Classifier):
@@ -100,8 +97,7 @@ class NaiveBayes(Explained, Classifier):
         names: bool = True,
         warm_start: bool = False,
     ) -> None:
-        given = locals()
-        vars(self).update({name: given[name] for name in self._defaults()})
+        self._store(locals())
 
     @property
     def likelihoods_(self) -> dict[str, str]:
@@ -202,7 +198,7 @@ class NaiveBayes(Explained, Classifier):
     @property
     def _fitted(self) -> BayesState:
         if self._learnt is None:
-            raise not_fitted("this NaiveBayes has not learnt anything yet")
+            raise self._not_fitted()
         return self._learnt
 
     @property

@@ -1,6 +1,5 @@
 """One pass over a source, and figures for the model that it gives."""
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -9,14 +8,13 @@ from numpy.typing import NDArray
 
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.examples import rows_per_block
-from streamlearn.data.labels import row_weights
+from streamlearn.data.labels import no_labelled_rows, table_weights
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError
 from streamlearn.models.bayes.columns import Layout, Rows
 from streamlearn.models.bayes.meeting import meet_columns, stand_in
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.training.job import Job, Progress, Summary
-from streamlearn.training.metrics import ClassMetrics
+from streamlearn.training.metrics import ClassMetrics, figures_of
 
 HELD_EVERY, MOST_HELD_ROWS, MOST_HELD_VALUES = 10, 10_000, 1 << 21
 CURVE_ROWS = 1024  # about as many are scored each time that the rows double
@@ -73,7 +71,7 @@ def learn(
             if every:
                 _record(metrics, labels[::every], predictions, part.weights[::every])
             n_rows, n_labelled = n_rows + len(block), n_labelled + int((part.labels >= 0).sum())
-            share = None if source.is_stream else block.progress
+            share = source.share_read(block)
             watcher.progressed(Progress("learning", n_rows, share, metrics.loss if every else None))
         for part in due if state.has_learnt else ():
             test(metrics, state, part)
@@ -87,7 +85,7 @@ def learn(
         metrics, tested_on = ClassMetrics(), job.valid.name
         for read in job.valid.map(partial(_read, state, job, testing=True)):
             test(metrics, state, _labelled(state, job, read))
-    figures = None if math.isnan(metrics.loss) else metrics.report()
+    figures = figures_of(metrics)
     return Summary(n_labelled, n_rows - n_labelled, 1, figures, tested_on)
 
 
@@ -101,20 +99,14 @@ def check(state: BayesState, source: Source, job: Job) -> None:
 
 def require_rows(state: BayesState, source: Source, summary: Summary) -> None:
     if not (summary.rows and state.has_learnt):
-        skipped = source.first_skipped
-        cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
-        lack = "a label and a weight" if summary.rows else "a label"
-        raise DataError(f"{source.name}: it has no row with {lack}{cause}")
+        raise no_labelled_rows(source, has_labels=bool(summary.rows))
 
 
 def _read(state: BayesState, job: Job, block: Block, testing: bool = False) -> _Read:
     layout = state.columns.layout
     layout.schema.align(block)
     label, weight = job.label or layout.schema.label or "", job.weight or layout.schema.weight
-    weights = np.ones(block.table.height)
-    if weight and not (testing and block.header.find(weight) is None):
-        found = row_weights(block, weight)
-        weights[block.rows] = found
+    weights = table_weights(block, weight, required=not testing)
     if testing:
         state.classes.known(block, label)
     return _Read(block, layout, layout.read(block), weights, block.categories(label))

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from streamlearn._core.matrix import MAX_VALUE
-from streamlearn.data.block import Block, Header, folded, quoted
+from streamlearn.data.block import Block, Header, folded
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import label_of, sampled_classes
 from streamlearn.data.schema import Field, Sample, infer_schema
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError
 from streamlearn.models.bayes.columns import COUNTED, Columns
 from streamlearn.models.bayes.settings import checked
 from streamlearn.models.bayes.state import BayesState
@@ -23,9 +22,8 @@ def new_state(params: dict[str, Any], source: Source, job: Job, is_open: bool) -
     checked(params)
     label = label_of(sample := source.sample(), job.label)
     schema = infer_schema(sample, label, job.weight, _kinds(params, sample if is_open else None))
-    if not schema.names() and not is_open:
-        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
-        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    if not is_open:
+        schema.require_inputs(source.name)
     columns = Columns(schema, params["likelihood"], params["ngrams"], is_open)
     columns.add_sampled(sample, list(_seen(schema.fields, sample) if is_open else schema.fields))
     state = BayesState(columns, params)

@@ -3,7 +3,6 @@
 As on one machine, some rows are held out, test the model of all the others, and are learnt last.
 """
 
-import math
 from copy import deepcopy
 from typing import Any
 
@@ -22,7 +21,7 @@ from streamlearn.models.spread_evaluation import score_shards
 from streamlearn.training.distributed.source import ClusterSource, Skipped
 from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Job, Progress, Summary
-from streamlearn.training.metrics import ClassMetrics
+from streamlearn.training.metrics import ClassMetrics, figures_of
 
 
 def fit_cluster(model: NaiveBayes, source: ClusterSource, job: Job) -> Summary:
@@ -56,7 +55,7 @@ def fit_cluster(model: NaiveBayes, source: ClusterSource, job: Job) -> Summary:
     with job.watcher.changing(rows):
         model._learnt = merged._learnt
         model._changed()
-    figures = None if math.isnan(metrics.loss) else metrics.report()
+    figures = figures_of(metrics)
     return Summary(rows, unlabelled, 1, figures, tested_on)
 
 

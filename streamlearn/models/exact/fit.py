@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
 from streamlearn.data.labels import Classes
-from streamlearn.data.pipeline import default_threads
 from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.models.exact import lbfgs, newton, path
-from streamlearn.models.exact.design import Design, Floats, Problem, Sums
-from streamlearn.models.exact.terms import INTERCEPT, Terms, Units, in_file_order, number_terms
+from streamlearn.models.exact.design import Design, Problem, Sums
+from streamlearn.models.exact.terms import Terms, Units, in_file_order, number_terms
+from streamlearn.models.explaining import INTERCEPT
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import CONSTANT_HASH, Engine
 from streamlearn.models.terms import resolve_terms
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested
+from streamlearn.training.metrics import figures_of
 
 TOLERANCE, FOLD_TOLERANCE = 1e-8, 1e-3  # see lbfgs.minimise
 SMALL_TOLERANCE, SMALL_BYTES = 1e-12, 1 << 20  # for a design on which passes cost nothing
@@ -41,7 +43,7 @@ def fit(
         keep_apart(state, source)
     bits = state.ready_engine().settings.bits
     with scratch_file(job.temp_dir) as file:
-        threads = source.options.threads or default_threads()
+        threads = source.threads
         design = Design(NEWTON_BITS if is_newton else bits, file, threads)
         fill(design, examples, state, params["seed"], job, terms)
         require_labels(examples)
@@ -50,7 +52,7 @@ def fit(
     tests = valid or Examples(Source(source.sample()), state.encoding, state.target, frozen=True)
     metrics = tested(state, tests)
     require_labels(valid or examples)
-    figures = None if np.isnan(metrics.loss) else metrics.report()
+    figures = figures_of(metrics)
     tested_on = valid.source.name if valid else "rows that were learnt"
     counts = examples.n_labelled, examples.n_unlabelled, design.passes
     return Summary(*counts, figures, tested_on, result)
@@ -92,7 +94,7 @@ def fill(
         design.append(batch, engine.crossing(batch))
         if terms:
             terms.see(block, design.width)
-        share = None if source.is_stream else block.progress
+        share = source.share_read(block)
         job.watcher.progressed(Progress("reading", examples.n_labelled, share))
     design.finish()
 

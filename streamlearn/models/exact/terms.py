@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Block, quoted
+from streamlearn.data.block import Block, Floats, quoted
 from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, in_order
 from streamlearn.data.rows import hashes_of
 from streamlearn.errors import SettingsError
-from streamlearn.models.exact.design import Design, Floats
+from streamlearn.models.exact.design import Design
 from streamlearn.models.exact.newton import collinear
+from streamlearn.models.explaining import INTERCEPT
 from streamlearn.models.sgd import CONSTANT_HASH
 
-INTERCEPT = "(intercept)"
 MOST_TERMS = 1000
 _CROSS_PRIME = 16777619  # SL_CROSS_PRIME
 _USE_LBFGS = "Leave such columns out with --ignore, or use --optimizer lbfgs"

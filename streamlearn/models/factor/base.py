@@ -11,7 +11,7 @@ from streamlearn.data.labels import label_of
 from streamlearn.data.schema import Schema, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.declared import KINDS, as_names, named_columns
+from streamlearn.models.declared import as_names, declared_kinds, named_columns
 from streamlearn.models.explaining import Explainer
 from streamlearn.models.factor.columns import ITEM_NAMES, USER_NAMES, taken_for_names
 from streamlearn.models.factor.recommending import NO_KEYS, Recommender, block_of
@@ -89,7 +89,7 @@ class FactorModel(ServingModel):
 
     def _new_state(self, params: Params, source: Source, job: Job) -> LinearState:
         sample = source.sample()
-        kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+        kinds = declared_kinds(params)
         schema = infer_schema(sample, label := label_of(sample, job.label), job.weight, kinds)
         names = taken_for_names(sample, schema, label)
         # The linear model that tries out the bins has its own rate, and needs a smaller table.

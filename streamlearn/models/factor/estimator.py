@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from streamlearn.models.declared import Names
 from streamlearn.models.factor.base import FactorModel
-from streamlearn.models.linear import Names
 from streamlearn.models.predictor import Classifier, Regressor, Row
 
 
@@ -69,8 +69,7 @@ class FactorClassifier(FactorModel, Classifier):
         names: bool = True,
         warm_start: bool = False,
     ) -> None:
-        given = locals()
-        vars(self).update({name: given[name] for name in self._defaults()})
+        self._store(locals())
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """The probability of each class for one row; empty until something has been learnt."""
@@ -123,5 +122,4 @@ class FactorRegressor(FactorModel, Regressor):
         names: bool = True,
         warm_start: bool = False,
     ) -> None:
-        given = locals()
-        vars(self).update({name: given[name] for name in self._defaults()})
+        self._store(locals())

@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn._core.kmeans import MAX_VALUE, Points
 from streamlearn.data.block import Block, listed, quoted
 from streamlearn.data.encoding import Coding, Encoding
-from streamlearn.data.inputs import is_files
+from streamlearn.data.inputs import first_or_only, is_files
 from streamlearn.data.labels import row_weights
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.rows import compressed
@@ -26,7 +26,7 @@ HASHED_COLUMNS = 2**18  # for the features of VW text, as in VW
 
 
 def is_source(X: Any) -> bool:
-    first = X[0] if isinstance(X, list | tuple) and X else X
+    first = first_or_only(X)
     return isinstance(first, Source) or is_files(first)
 
 

@@ -1,6 +1,5 @@
 """What the estimators of trees share."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, ClassVar, NoReturn
@@ -14,7 +13,7 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
-from streamlearn.errors import SettingsError, not_fitted
+from streamlearn.errors import SettingsError
 from streamlearn.models.declared import named_columns
 from streamlearn.models.explaining import Explained, Explanation
 from streamlearn.models.file import ModelFile
@@ -24,6 +23,7 @@ from streamlearn.models.trees.cache import Store
 from streamlearn.models.trees.explaining import TreeExplainer
 from streamlearn.models.trees.state import TreeState
 from streamlearn.training.job import Job, Summary
+from streamlearn.training.metrics import figures_of
 
 MEASURED_ROWS = 2000  # for the importance of columns, shared among the classes
 WHY_ALL_AT_ONCE = "trees choose each split from all the rows at once"
@@ -38,9 +38,6 @@ class TreeModel(Explained):
     _learnt: TreeState | None = None
     names: bool
 
-    def _store(self, given: dict[str, Any]) -> None:
-        vars(self).update({name: given[name] for name in self._defaults()})
-
     @property
     def partial_fit(self) -> NoReturn:
         """Not a method, since scikit-learn calls any that it finds."""
@@ -51,7 +48,7 @@ class TreeModel(Explained):
     @property
     def _fitted(self) -> TreeState:
         if self._learnt is None:
-            raise not_fitted(f"this {type(self).__name__} has not learnt anything yet")
+            raise self._not_fitted()
         return self._learnt
 
     @property
@@ -102,7 +99,7 @@ class TreeModel(Explained):
         except BaseException:
             self._learnt = None
             raise
-        figures = None if math.isnan(task.metrics.loss) else task.metrics.report()
+        figures = figures_of(task.metrics)
         tested_on = job.valid.name if job.valid else task.tested_on
         return Summary(examples.n_labelled, examples.n_unlabelled, 1, figures, tested_on)
 

@@ -1,14 +1,11 @@
 """The public face of trees."""
 
-from collections.abc import Sequence
-
 from streamlearn.errors import SettingsError
+from streamlearn.models.declared import Names
 from streamlearn.models.trees.bagging import fit_forest, fit_tree
 from streamlearn.models.trees.base import TreeModel, TreeModelClassifier, TreeModelRegressor
 from streamlearn.models.trees.boosting import fit_boosting
 from streamlearn.models.trees.rules import rule_lines
-
-Names = Sequence[str] | None
 
 
 class SingleTree(TreeModel):

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.trees import VALID, features_of
-from streamlearn.data.block import quoted
 from streamlearn.data.encoding import centre_and_scale
 from streamlearn.data.examples import Examples, Quantity
-from streamlearn.data.labels import Classes, label_of, sampled_classes, weighty
+from streamlearn.data.labels import Classes, label_of, no_labelled_rows, sampled_classes, weighty
 from streamlearn.data.rows import rows_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.models.declared import KINDS, as_names
+from streamlearn.models.declared import declared_kinds
 from streamlearn.models.trees.cache import Cache, Store
 from streamlearn.models.trees.state import TreeState
 from streamlearn.models.trees.survey import Survey, raw_encoding
@@ -31,11 +30,9 @@ def new_state(
 ) -> TreeState:
     sample = source.sample()
     label = label_of(sample, job.label)
-    kinds = {kind: as_names(params[option]) for option, kind in KINDS.items()}
+    kinds = declared_kinds(params)
     schema = infer_schema(sample, label, job.weight, kinds)
-    if not schema.names():
-        why = "; ".join(schema.summary()) or "it has one column; is --separator needed?"
-        raise DataError(f"{source.name}: there is nothing to predict {quoted(label)} from: {why}")
+    schema.require_inputs(source.name)
     sample = weighty(sample, schema.weight)
     target = sampled_classes(sample, label, source.name) if classify else _quantity(sample, label)
     return TreeState(raw_encoding(sample, schema, params["ngrams"]), target, are_logits)
@@ -98,12 +95,9 @@ def _parts(examples: Examples, state: TreeState, job: Job) -> Iterator[list[Any]
             )
         rows, n_rows = rows_of(batch), n_rows + len(block)
         yield [*features_of(batch), rows["label"], rows["weight"]]
-        share = None if source.is_stream else block.progress
+        share = source.share_read(block)
         job.watcher.progressed(Progress("reading", n_rows, share))
 
 
 def _refuse_empty(examples: Examples) -> None:
-    skipped = examples.source.first_skipped
-    cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
-    lack = "a label and a weight" if examples.n_labelled else "a label"
-    raise DataError(f"{examples.source.name}: it has no row with {lack}{cause}")
+    raise no_labelled_rows(examples.source, has_labels=bool(examples.n_labelled))

@@ -8,7 +8,7 @@ import numpy as np
 from streamlearn._core.trees import FIXED_SETS, Trees
 from streamlearn.data.block import Floats
 from streamlearn.data.encoding import Encoding
-from streamlearn.data.examples import Quantity
+from streamlearn.data.examples import Quantity, outputs_of
 from streamlearn.data.labels import Classes
 from streamlearn.models.file import ModelFile
 from streamlearn.models.trees.binning import Binning, Bins
@@ -33,7 +33,7 @@ class TreeState:
 
     @property
     def n_outputs(self) -> int:
-        return len(self.target) if isinstance(self.target, Classes) and len(self.target) > 2 else 1
+        return outputs_of(self.target)
 
     def predictions(self, bins: Bins) -> Floats:
         return self.answers(self.base + self.factor * self.trees.sums(bins))

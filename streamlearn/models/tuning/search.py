@@ -8,7 +8,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from streamlearn.data.pipeline import default_threads
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models import linear_fit
@@ -68,7 +67,7 @@ def search(
     def new_state(params: Params) -> LinearState:
         return model._new_state(params, source, trying)
 
-    base, threads = new_state(params), source.options.threads or default_threads()
+    base, threads = new_state(params), source.threads
     if grid is not None:
         field = _distinct(params, candidates.from_grid(grid), math.inf)
     else:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from streamlearn._core.linear import table_bytes
-from streamlearn.data.examples import Examples, Quantity
+from streamlearn.data.examples import Examples, Quantity, outputs_of
 from streamlearn.data.labels import Classes
 from streamlearn.data.source import Source
 from streamlearn.data.spool import Spool
@@ -129,7 +129,7 @@ class Track:
 
     def table_bytes(self, changes: Params) -> int:
         settings, target = self.learner(changes).settings, self.all.target
-        outputs = len(target) if isinstance(target, Classes) and len(target) > 2 else 1
+        outputs = outputs_of(target)
         return table_bytes(1 << settings.bits, outputs, len(settings.planes))
 
     def shown(self, loss: float) -> float:
