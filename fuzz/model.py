@@ -32,7 +32,10 @@ def use_on_rows(model):
             return model.predict(SAVED / "rows.svm")
         return model.predict(SAVED / "rows.vw")
     prediction = model.predict_one(ROWS[0])
-    model.learn_one(ROWS[0], *[prediction] * (model._kind != "kmeans"))
+    if hasattr(model, "learn_one"):
+        model.learn_one(ROWS[0], *[prediction] * (model._kind != "kmeans"))
+    else:
+        model.explain_one(ROWS[0])
     return model.predict_one(ROWS[1])
 
 

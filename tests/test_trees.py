@@ -176,6 +176,14 @@ def test_a_sorted_stream_gets_bins_and_categories_from_all_its_rows():
     assert sl.TreeRegressor().fit(batches).score(frame, y) > 0.9999
 
 
+def test_a_file_that_is_sorted_by_a_category_loses_none(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamlearn.data.source.SAMPLE_BYTES", 20_000)
+    shop = np.arange(100_000) // 200
+    frame = pd.DataFrame({"shop": [f"s{k}" for k in shop], "label": shop % 2})
+    frame.to_csv(tmp_path / "sorted.csv", index=False)
+    assert sl.TreeClassifier().fit(tmp_path / "sorted.csv").score(frame, shop % 2) == 1
+
+
 @each_family
 def test_many_categories_are_told_apart_and_noise_among_them_is_not_learnt(new):
     rng = np.random.default_rng(0)
@@ -247,7 +255,7 @@ def test_sparse_and_wide_matrices_are_learnt():
     y = X[:, [377]].toarray()[:, 0] > 0.4
     for given in X, X.toarray():
         assert (model := sl.TreeClassifier().fit(given, y)).score(given, y) == 1
-    assert model.feature_importances_.argmax() == 377
+        assert model.feature_importances_.argmax() == 377
 
 
 @each_family

@@ -50,7 +50,6 @@ def gathered(models: Iterable[Any]) -> Merger:
         if model._kind not in MERGERS:
             cause = f"{type(model).__name__} models cannot be merged"
             cause += f": {model._refusals['merge']}" if "merge" in model._refusals else ""
-            cause += f", since {why}" if (why := getattr(model, "_why_all_at_once", "")) else ""
             raise MergeError(f"{name}: {_VW_CAUSE if model._kind == 'vw' else cause}")
         with model._guard.steady():
             if not model.__sklearn_is_fitted__():

@@ -34,7 +34,7 @@ class TreeModel(Explained):
 
     _grow: ClassVar[Callable[[settings.Task], None]]
     _is_boosted = _has_weights = False
-    _why_all_at_once = WHY_ALL_AT_ONCE
+    _refusals = dict.fromkeys(["merge", "resume"], WHY_ALL_AT_ONCE)
     _learnt: TreeState | None = None
     names: bool
 
@@ -66,10 +66,12 @@ class TreeModel(Explained):
     @property
     def feature_importances_(self) -> Floats:
         """Each input column's share of the importance that `explain` gives."""
-        state = self._fitted
-        if self._width and state.encoding.schema.names("hashed"):
-            raise AttributeError("a sparse matrix counts as one column; see explain")
-        found = np.array([state.importance.get(field.name, 0.0) for field in self._schema.fields])
+        names = [field.name for field in self._schema.fields]
+        if self._schema.names("hashed", "pairs"):
+            if not self._width:
+                raise AttributeError("these features have no positions; see explain")
+            names = list(map(str, range(self._width)))
+        found = np.array([self._fitted.importance.get(name, 0.0) for name in names])
         return found / (found.sum() or 1)  # type: ignore[no-any-return]
 
     def _expected(self) -> list[str]:

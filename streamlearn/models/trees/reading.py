@@ -1,8 +1,9 @@
-"""The one pass over the source, which fills the cache."""
+"""Reads the source into the cache."""
 
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from streamlearn.models.trees.survey import Survey, raw_encoding
 from streamlearn.training.job import Job, Progress
 
 MOST_CLASSES = 256
-SURVEYED_AT_A_TIME = 4096
 
 
 def new_state(
@@ -50,23 +50,16 @@ def _quantity(sample: Sample, label: str) -> Quantity:
 def fill_cache(
     state: TreeState, source: Source, job: Job, store: Store, seed: int
 ) -> tuple[Cache, Examples]:
-    """Also gives the state its binning. A stream's start may be unlike the rest, so its features
-    wait on disk until all have been surveyed."""
+    """Also gives the state its binning. A stream's features wait on disk until that is known."""
     survey, encoding = Survey(state.encoding), state.encoding
-    examples = Examples(
-        source, encoding, state.target, see=survey.see if source.is_stream else None
-    )
+    examples = Examples(source, encoding, state.target)
     with closing(Store(job.temp_dir)) as waiting:
-        parts = _parts(examples, state, job)
+        parts = _parts(examples, state, job, survey if source.is_stream else None)
         if source.is_stream:
             kept = [[waiting.keep(array.copy()) for array in part] for part in parts]
             parts = (list(map(waiting.read, part)) for part in kept)
         else:
-            sample = weighty(source.sample(), encoding.schema.weight)
-            for make in sample.pieces(SURVEYED_AT_A_TIME):
-                encoding.schema.align(block := make())
-                encoding.encode(block)
-                survey.see(block)
+            _survey_ahead(survey, state, source, job)
         state.binning = survey.binning(source.name)
         cache = Cache(store, len(state.binning.columns), seed)
         for *features, labels, weights in parts:
@@ -84,7 +77,19 @@ def fill_cache(
     return cache, examples
 
 
-def _parts(examples: Examples, state: TreeState, job: Job) -> Iterator[list[Any]]:
+def _survey_ahead(survey: Survey, state: TreeState, source: Source, job: Job) -> None:
+    """A sample gives the quantiles of numbers, but misses most names where a file is sorted."""
+    schema = state.encoding.schema
+    only_numbers = schema.names() == schema.names("numeric")
+    surveyed = Source(source.sample(), source.options) if only_numbers else source
+    surveyed.renamers = source.renamers
+    for _ in _parts(Examples(surveyed, state.encoding, deepcopy(state.target)), state, job, survey):
+        pass
+
+
+def _parts(
+    examples: Examples, state: TreeState, job: Job, survey: Survey | None = None
+) -> Iterator[list[Any]]:
     """Features, labels and weights, which last until the next are asked for."""
     source, target, n_rows = examples.source, state.target, 0
     for block, batch in examples:
@@ -94,9 +99,11 @@ def _parts(examples: Examples, state: TreeState, job: Job) -> Iterator[list[Any]
                 "\nUse the linear model or, if it is a quantity, pass --task regress"
             )
         rows, n_rows = rows_of(batch), n_rows + len(block)
+        if survey:
+            survey.see(block, block.rows[rows["weight"] > 0])
         yield [*features_of(batch), rows["label"], rows["weight"]]
-        share = source.share_read(block)
-        job.watcher.progressed(Progress("reading", n_rows, share))
+        stage = "sampling" if survey and not source.is_stream else "reading"
+        job.watcher.progressed(Progress(stage, n_rows, source.share_read(block)))
 
 
 def _refuse_empty(examples: Examples) -> None:

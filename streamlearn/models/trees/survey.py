@@ -60,10 +60,10 @@ class Survey:
         self._uses: list[tuple[Any, Any, Any]] = []  # each one's draw, entry and value
         self._n_uses = 0
 
-    def see(self, block: Block) -> None:
-        """The block has been encoded, so it has no bad rows."""
-        draws = self._random.random(len(block))
-        rows, draws = block.rows[draws < self._share], draws[draws < self._share]
+    def see(self, block: Block, rows: Any) -> None:
+        """These rows of the block's table have been encoded, so none is bad."""
+        draws = self._random.random(len(rows))
+        rows, draws = rows[draws < self._share], draws[draws < self._share]
         _, uses = list_features(self._lexicon, self._encoding, b"", block, rows)
         self._uses.append((draws[uses["row"]], uses["entry"].copy(), uses["value"].copy()))
         self._draws, self._n_uses = np.append(self._draws, draws), self._n_uses + len(uses)
@@ -74,6 +74,8 @@ class Survey:
             self._n_uses = sum(len(part[0]) for part in self._uses)
 
     def binning(self, source: str) -> Binning:
+        if not len(self._draws):
+            raise DataError(f"{source}: it has no row with a label and a weight")
         entries, values = (np.concatenate([part[k] for part in self._uses]) for k in (1, 2))
         layout = _Layout(self._encoding, self._lexicon, entries, values, len(self._draws))
         if not 0 < len(layout.columns) <= MOST_COLUMNS:
@@ -98,6 +100,7 @@ class _Layout:
         self.edges: list[Any] = []
         self.defaults: list[int] = []
         self._speller, self._text, self._n_rows = Speller(encoding, lexicon), lexicon.text(), n_rows
+        self._of_indices = {"(features)", *encoding.schema.names("pairs")}  # each is a column
         self._entries = entries = self._speller.entries
         self._counts = counts = np.bincount(uses, minlength=len(entries))
         ranked = np.lexsort((entries["hash"], -counts))[: np.count_nonzero(counts)]
@@ -178,7 +181,10 @@ class _Layout:
         for entry, name, source in zip(entries.tolist(), names, sources, strict=True):
             is_flag = (self._values[entry] == 1).all()
             edges = np.array([0.5]) if is_flag else _edges(self._values[entry], self._n_rows)
-            column = Column(name, source, "flag" if is_flag else "number", len(edges) + 2)
+            is_index = source in self._of_indices and not self._spelling(entry)
+            column = Column(
+                name, name if is_index else source, "flag" if is_flag else "number", len(edges) + 2
+            )
             index = self._add(column, edges, _bin_of_zero(edges))
             self.keys.append((int(self._entries["hash"][entry]), index, BY_VALUE))
 
