@@ -16,7 +16,7 @@ from streamlearn.models.trees.settings import Task
 from streamlearn.training.job import Progress
 
 PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 5000, 20_000, 16 << 20
-PRICES = np.r_[np.geomspace(0.5, 1e-9, 60), 0]  # of a leaf, as shares of a tree's whole gain
+PRICES = np.r_[np.geomspace(1, 1e-9, 62), 0]  # of a leaf, as shares of a tree's whole gain
 # In rows. These keep a pure leaf from claiming that another class is impossible.
 TREE_SHRINKAGE, FOREST_SHRINKAGE = 1.0, 0.05
 
@@ -92,7 +92,9 @@ def fit_tree(task: Task) -> None:
 
     with _growing(task, task.growth(1), grow, grown) as results:
         trees, errors = zip(*results, strict=True)
-    best = int(np.sum(errors, axis=0).argmin()) if folds and task.params["prune"] else -1
+    # The middle of the best prices, as at their ends the last tree may fall on the other side.
+    tied = np.flatnonzero((total := np.sum(errors, axis=0)) == total.min())
+    best = tied[len(tied) // 2] if folds and task.params["prune"] else -1
     pruned = [_pruned(tree, PRICES[best]) for tree in trees]
     for fold, tree in zip(folds, pruned, strict=False):
         tested = task.joined([tree.part(tree.means(shrinkage))])
