@@ -41,7 +41,7 @@ class Estimator:
     """A learner whose constructor only stores its parameters, as in scikit-learn."""
 
     _kind: ClassVar[str]
-    _refusals: ClassVar[Mapping[str, str]] = {}  # why it lacks a parameter, "merge" or "resume"
+    _refusals: ClassVar[Mapping[str, str]] = {}  # why it lacks a parameter, or "merge"
 
     @cached_property
     def _guard(self) -> "Guard":

@@ -1,6 +1,6 @@
 """What the estimators of trees share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any, ClassVar, NoReturn
 
@@ -34,7 +34,8 @@ class TreeModel(Explained):
 
     _grow: ClassVar[Callable[[settings.Task], None]]
     _is_boosted = _has_weights = False
-    _refusals = dict.fromkeys(["merge", "resume"], WHY_ALL_AT_ONCE)
+    _why_all_at_once = WHY_ALL_AT_ONCE
+    _refusals: ClassVar[Mapping[str, str]] = {"merge": WHY_ALL_AT_ONCE}
     _learnt: TreeState | None = None
     names: bool
 
