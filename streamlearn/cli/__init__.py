@@ -27,6 +27,10 @@ COMMANDS = {
     "merge": "join models that have learnt different rows into one",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }
+EXAMPLES = """\
+examples:
+  streamlearn train customers.csv --label left -o model.sl
+  streamlearn predict model.sl new_customers.csv --keep customer_id"""
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -84,7 +88,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     elif command in ("-h", "--help"):
         print("usage: streamlearn COMMAND [options]\n")
         print(*(f"  {name:11}{summary}" for name, summary in COMMANDS.items()), sep="\n")
-        print("\nFor a command's options and an example: streamlearn COMMAND --help")
+        print(f"\nFor a command's options: streamlearn COMMAND --help\n\n{EXAMPLES}")
     else:
         raise SettingsError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
 

@@ -34,7 +34,7 @@ _SETTINGS = ("standardize", "half_life", "columns", "sample_size", "seed")
 
 
 def _parser() -> Parser:
-    parser = Parser("cluster", "Group rows by k-means, in one pass.", EXAMPLES)
+    parser = Parser("cluster", "DATA...", "Group rows by k-means, in one pass.", EXAMPLES)
     add = parser.add_argument
     add("-k", "--n-clusters", type=_counts, metavar="K", help="a number, or a range to try (2..12)")
     add("--standardize", action="store_true", default=None, help="give all columns equal spread")
@@ -46,7 +46,11 @@ def _parser() -> Parser:
     add("--sample-size", type=int, metavar="N", help="the most rows held in memory (131072)")
     add("--seed", type=int, metavar="N", help="for another search (0)")
     add("--resume", metavar="FILE", help="go on from a saved model")
-    add("--schema-from", metavar="MODEL", help="start anew with its columns and settings, to merge")
+    add(
+        "--schema-from",
+        metavar="MODEL",
+        help="start anew with this model's columns and settings, so that the two can be merged",
+    )
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", help="write the model; of a range, the suggested one")
     add("--centres", metavar="FILE", help="write sizes and centres as CSV; - for standard output")

@@ -23,8 +23,9 @@ KINDS = ("numeric", "categorical", "text", "date")
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = Parser("describe", "Summarise each column, in one pass and bounded memory.", EXAMPLES)
-    add_source_options(parser)
+    parser = Parser(
+        "describe", "DATA...", "Summarise each column, in one pass and bounded memory.", EXAMPLES
+    )
     add = parser.add_argument
     add("--label", metavar="COLUMN", help="measure the others against it, and look for leaks")
     add("--task", choices=["classify", "regress"], help="if the labels suggest the wrong one")
@@ -34,6 +35,7 @@ def main(argv: Sequence[str]) -> None:
     for kind in KINDS:
         add_columns_option(group, f"--{kind}", f"read these as {kind}")
     add_columns_option(group, "--ignore", "leave these out")
+    add_source_options(parser)
     args = parser.parse_intermixed_args(argv)
 
     kinds = {kind: getattr(args, kind) for kind in KINDS} | {"ignored": args.ignore}

@@ -25,8 +25,8 @@ streamlearn evaluate model.sl test.csv --relabel Y yes --relabel N no --json"""
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = Parser("evaluate", "Measure a model on labelled rows.", EXAMPLES)
-    parser.add_argument("model")
+    parser = Parser("evaluate", "MODEL DATA...", "Measure a model on labelled rows.", EXAMPLES)
+    parser.add_argument("model", metavar="MODEL", help="a saved classifier or regressor")
     add_source_options(parser)
     add = parser.add_argument
     add("--label", metavar="COLUMN", help="if it is not named as in training")

@@ -36,22 +36,30 @@ BLOCK_ROWS = 4096
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     about = "Name a model's strongest features or, given rows, the parts of each row's score."
-    parser = Parser("explain", about, EXAMPLES)
+    parser = Parser("explain", "MODEL [DATA...]", about, EXAMPLES)
     add = parser.add_argument
-    add("model")
-    add_source_options(parser, optional=True)
+    add("model", metavar="MODEL", help="a saved model")
     add("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
     add("--top", type=int, metavar="N", help="features to list (20); parts of each row (10)")
     add("--class", dest="label", metavar="NAME", help="the class whose score to explain")
     add = parser.add_argument_group("without rows").add_argument
-    add("--by", choices=explaining.ORDERS, help="over all rows (the default), or where present")
+    add(
+        "--by",
+        choices=explaining.ORDERS,
+        help="rank by effect on all rows (importance), or on those with the feature",
+    )
     add("--depth", type=int, metavar="N", help="print a tree's rules only so far down")
     add("--json", action="store_true", help="write one object")
     add("--csv", action="store_true", help="write the features (for trees, the columns) as CSV")
-    add("--without-names", metavar="FILE", help="only save a copy of the model that has none")
+    add(
+        "--without-names",
+        metavar="FILE",
+        help="just save a copy of the model without its features' names",
+    )
     group = parser.add_argument_group("with rows")
     add_columns_option(group, "--keep", "input columns to write before each part")
     group.add_argument("--verbatim", action="store_true", help="put no apostrophe before formulas")
+    add_source_options(parser, optional=True)
     args = parser.parse_intermixed_args(argv)
     if args.top is not None and args.top < 1:
         parser.error("--top must be 1 or more")

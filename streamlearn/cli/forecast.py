@@ -41,7 +41,7 @@ SERIES_REPORTED = 20
 
 
 def _parser() -> Parser:
-    parser = Parser("forecast", "Forecast time series with seasonal ARIMA.", EXAMPLES)
+    parser = Parser("forecast", "[DATA...]", "Forecast time series with seasonal ARIMA.", EXAMPLES)
     add = parser.add_argument
     add("--column", metavar="NAME", help="the values, if there are several columns of numbers")
     add("--time", metavar="NAME", help="the times, which the output continues")
@@ -60,7 +60,7 @@ def _parser() -> Parser:
     add("--season", type=int, metavar="N", help="steps in a cycle, such as 12; 1 for no cycle")
     add("--order", type=whole_numbers, metavar="p,d,q", help="AR lags, differences, MA lags")
     add("--seasonal-order", type=whole_numbers, metavar="P,D,Q[,N]", help="the same, in seasons")
-    add("--trend", choices=TRENDS)
+    add("--trend", choices=TRENDS, help="the constant term (auto)")
     add("--half-life", type=float, metavar="N", help="values until one's weight halves (never)")
     add("--buffer-size", type=int, metavar="N", help="values fitted exactly, not online (10000)")
     add_source_options(parser)

@@ -14,8 +14,15 @@ streamlearn merge part*.sl -o model.sl"""
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = Parser("merge", "Join models that have learnt different rows into one.", EXAMPLES)
-    parser.add_argument("models", nargs="+", help="linear, naive Bayes or k-means; all of one kind")
+    parser = Parser(
+        "merge",
+        "MODEL... -o FILE",
+        "Join models that have learnt different rows into one.",
+        EXAMPLES,
+    )
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help="linear, naive Bayes or k-means; all of one kind"
+    )
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the model to write")
     parser.add_argument("--quiet", action="store_true", help="print only errors")
     args = parser.parse_intermixed_args(argv)

@@ -51,7 +51,7 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add(
         "--cross", action="append", metavar="A:B", help="a feature per combination; may be repeated"
     )
-    add("--encoding", metavar="KIND", help="plain takes columns as they are (auto)")
+    add("--encoding", metavar="KIND", help="auto, or plain for no bins, clipping or tf-idf (auto)")
     add("--ngrams", type=int, metavar="N", help="runs of up to N words (1)")
     add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
     add("--bins", action=switch, help="bin numbers too (yes; for regression, if it helps)")
@@ -62,12 +62,22 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add("--gamma", type=float, help="of exp(-gamma * distance^2) (1 / the sample's variance)")
     add("--landmarks", type=int, metavar="N", help="rows that each row is compared with (512)")
     group = parser.add_argument_group("learning")
-    add("--passes", type=int, metavar="N", help="(files: while held-out loss falls; pipes: 1)")
-    add("--shuffle", action=switch, help="(files: yes; pipes: no)")
-    add("--loss", help="logistic or hinge; squared, quantile or poisson (the first of each)")
+    add(
+        "--passes",
+        type=int,
+        metavar="N",
+        help="over the rows (while held-out loss falls; pipes: 1)",
+    )
+    add("--shuffle", action=switch, help="learn the rows in random order (yes; pipes: no)")
+    add("--loss", help="logistic, hinge, squared, quantile or poisson (logistic or squared)")
     add("--quantile", type=float, metavar="Q", help="for quantile loss (0.5)")
     add("--optimizer", help="adaptive, sgd, ftrl, coin; or exact: lbfgs, newton (adaptive)")
-    add("--learning-rate", type=float, metavar="RATE")
+    add(
+        "--learning-rate",
+        type=float,
+        metavar="RATE",
+        help="the size of the steps (0.5 for a default linear model)",
+    )
     add("--l1", type=penalty, help="penalty that makes weights zero; cv, for lbfgs, picks it (0)")
     add("--l2", type=penalty, help="penalty that keeps weights small, or cv (0; for lbfgs, cv)")
     add("--class-weight", type=_by_class("balanced"), metavar="SPEC", help="balanced, or as yes=10")
@@ -96,9 +106,9 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
         "trees (--model tree, forest or boosting; the last also takes --learning-rate and --l2)"
     )
     add("--trees", type=int, metavar="N", help="of a forest; the most rounds of boosting (100)")
-    add("--max-leaves", type=int, metavar="N", help="(tree: 4096; forest: 8192; boosting: 32)")
+    add("--max-leaves", type=int, metavar="N", help="of a tree (4096; forest: 8192; boosting: 32)")
     add("--max-depth", type=int, metavar="N", help="conditions from the root to a leaf (any)")
-    add("--min-leaf-rows", type=int, metavar="N", help="(1; boosting: 20)")
+    add("--min-leaf-rows", type=int, metavar="N", help="the fewest in a leaf (1; boosting: 20)")
     add("--max-features", type=float, metavar="SHARE", help="of the columns, drawn for each split")
     add("--prune", action=switch, help="cut a single tree back, by held-out rows (yes)")
     add("--patience", type=int, metavar="N", help="stop after N rounds with no gain; 0 never (20)")

@@ -18,8 +18,10 @@ tail -f events.jsonl | streamlearn predict model.sl -"""
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = Parser("predict", "Write a model's prediction for each row, as CSV.", EXAMPLES)
-    parser.add_argument("model")
+    parser = Parser(
+        "predict", "MODEL DATA...", "Write a model's prediction for each row, as CSV.", EXAMPLES
+    )
+    parser.add_argument("model", metavar="MODEL", help="a saved model")
     add_source_options(parser)
     parser.add_argument("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
     add_columns_option(parser, "--keep", "input columns to write before the prediction")

@@ -18,20 +18,36 @@ from streamlearn.models.factor.recommending import NO_KEYS, joined
 EXAMPLES = """\
 streamlearn recommend model.sl --user 42 --seen ratings.csv
 streamlearn recommend model.sl users.csv --items in_stock.csv --top 5 -o offers.csv"""
-ABOUT = "Write the best items for each user of --user or of a table, or else of --seen, as CSV."
+ABOUT = """\
+Write each user's best items, as CSV.
+The users are those of --user or of DATA, or else all those of --seen."""
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = Parser("recommend", ABOUT, EXAMPLES)
+    parser = Parser("recommend", "MODEL [DATA...]", ABOUT, EXAMPLES)
     add = parser.add_argument
-    add("model")
+    add("model", metavar="MODEL", help="one that train made with --model factor")
     add_source_options(parser, optional=True)
     add("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
-    add("--user", action="append", default=[], metavar="NAME", help="may be repeated")
+    add(
+        "--user",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a user to recommend for; may be repeated",
+    )
     add("--top", type=int, default=10, metavar="N", help="items for each user (10)")
     add("--seen", action="append", metavar="FILE", help="pairs of user and item to leave out")
-    add("--exclude", action="append", default=[], metavar="ITEM", help="for all; may be repeated")
-    add("--items", metavar="FILE", help="a table of those to choose from (all that it has met)")
+    add(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="ITEM",
+        help="an item that nobody gets; may be repeated",
+    )
+    add(
+        "--items", metavar="FILE", help="a table of items to choose from (all that the model knows)"
+    )
     add("--verbatim", action="store_true", help="put no apostrophe before formulas")
     args = parser.parse_intermixed_args(argv)
     if args.top < 1:

@@ -26,8 +26,9 @@ streamlearn rules survey.csv --ignore name --max-length 3 --itemsets itemsets.cs
 
 
 def _parser() -> Parser:
-    parser = Parser("rules", "Find all association rules, and write them as CSV.", EXAMPLES)
-    add_source_options(parser)
+    parser = Parser(
+        "rules", "DATA...", "Find all association rules, and write them as CSV.", EXAMPLES
+    )
     add = parser.add_argument
     add("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
     add("--itemsets", metavar="FILE", help="also write the frequent itemsets; - for only those")
@@ -53,6 +54,7 @@ def _parser() -> Parser:
     add_columns_option(group, "--ignore", "leave these out")
     help = f"ranges for a numeric column ({defaults.BINS})"
     group.add_argument("--bins", type=int, default=defaults.BINS, metavar="N", help=help)
+    add_source_options(parser)
     return parser
 
 

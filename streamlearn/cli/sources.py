@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
+from textwrap import indent
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.data.options import FORMATS, ReadOptions
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str, example: str) -> None:
+    def __init__(self, command: str, operands: str, description: str, example: str) -> None:
         super().__init__(
             f"streamlearn {command}",
+            usage=f"%(prog)s {operands} [options]",
             description=description,
-            epilog="examples:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
+            epilog=f"Defaults are in parentheses.\n\nexamples:\n{indent(example, '  ')}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
@@ -47,10 +49,13 @@ def _names(text: str) -> list[str]:
 def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add the inputs, as `data`, and an option for each field of `ReadOptions`."""
     parser.add_argument(
-        "data", nargs="*" if optional else "+", help="files, folders or URIs; - for standard input"
+        "data",
+        nargs="*" if optional else "+",
+        metavar="DATA",
+        help="files, folders or URIs; - for standard input",
     )
     add = parser.add_argument_group("reading (worked out from the file unless given)").add_argument
-    add("--format", choices=FORMATS)
+    add("--format", choices=FORMATS, help="of the rows")
     add("--separator", type=_separator, metavar="CHAR", help="between cells, such as ';' or tab")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skip-lines", type=int, metavar="N", help="lines above the table")

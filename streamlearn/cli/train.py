@@ -53,7 +53,12 @@ tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m 
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
-    parser = Parser("train", "Learn to predict one column of a table from the others.", EXAMPLES)
+    parser = Parser(
+        "train",
+        "DATA... -o FILE",
+        "Learn to predict one column of a table from the others.",
+        EXAMPLES,
+    )
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="the model to write")
     add(
@@ -61,11 +66,19 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     )
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
-    add("--task", choices=["classify", "regress"], help="(as the labels suggest)")
-    add("--model", choices=MODELS, help="(linear)")
+    add(
+        "--task",
+        choices=["classify", "regress"],
+        help="classes, or a quantity (as the labels suggest)",
+    )
+    add("--model", choices=MODELS, help="the kind of learner (linear)")
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
-    add("--schema-from", metavar="MODEL", help="start anew with its columns and settings, to merge")
+    add(
+        "--schema-from",
+        metavar="MODEL",
+        help="start anew with this model's columns and settings, so that the two can be merged",
+    )
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for shuffling and later passes")
     add("--coefficients", metavar="FILE", help="write an exact fit's table as CSV, not to stdout")
     add("--quiet", action="store_true", help="print only warnings and errors")

@@ -54,13 +54,19 @@ _GRID_TYPES |= dict.fromkeys(["bits", "landmarks"], int)
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     about = "Compare many settings on one reading of the data, and save a model with the best."
-    parser = Parser("tune", f"{about}\nThe settings that you give are kept.", EXAMPLES)
+    parser = Parser(
+        "tune", "DATA... -o FILE", f"{about}\nThe settings that you give are kept.", EXAMPLES
+    )
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE", help="the model to write")
     add("--label", metavar="COLUMN", help="what to predict")
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
-    add("--task", choices=["classify", "regress"], help="(as the labels suggest)")
+    add(
+        "--task",
+        choices=["classify", "regress"],
+        help="classes, or a quantity (as the labels suggest)",
+    )
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for the trials")
     add("--json", action="store_true", help="print the leaderboard as one object")
     add("--report", metavar="FILE", help="also write it as an HTML page")

@@ -68,8 +68,8 @@ class TrainingWatcher(Watcher):
             one, other = map(quoted, pair)
             raise DataError(
                 f"the labels {one}, {other} look like two spellings of one class\n"
-                f"Join them with --relabel {other} {one}, or pass --categorical {quoted(label)} "
-                "to keep them apart"
+                f"Join them with --relabel {other} {one}, or train a new model with "
+                f"--categorical {quoted(label)} to keep them apart"
             )
 
     def progressed(self, progress: Progress) -> None:

@@ -33,7 +33,7 @@ KEPT = {
     "features": [
         Flag("-b --bit_precision", positive, "hash into 2^N slots (18)"),
         Flag("--hash", ("strings", "all"), "'all' hashes names that are numbers too (strings)"),
-        Flag("--hash_seed", values.seed, "(0)"),
+        Flag("--hash_seed", values.seed, "start the hash of each name from this number (0)"),
         Flag("-q --quadratic", values.term(2), "cross two namespaces: ab, a:, 'user|item'", True),
         Flag("--cubic", values.term(3), "cross three namespaces", True),
         Flag("--interactions", groups, "cross two or more namespaces", True),
@@ -69,7 +69,7 @@ KEPT = {
         Flag("-C --constant", real, "the initial weight of the constant feature"),
     ],
     "loss and prediction": [
-        Flag("--loss_function", LOSSES, "(squared)"),
+        Flag("--loss_function", LOSSES, "what learning minimises (squared)"),
         Flag("--quantile_tau", real, "the quantile to predict (0.5)"),
         Flag("--link", LINKS, "applied to each prediction (identity)"),
         Flag("--binary", None, "predict -1 or 1, and report the error rate"),
@@ -153,7 +153,7 @@ _BY_SPELLING = {
     for spelling in flag.spellings.split()
 }
 
-_EXAMPLE = """example:
+_EXAMPLE = """examples:
   streamlearn vw train.vw --loss_function logistic -q ff --passes 5 -f model.vw
   streamlearn vw test.vw -t -i model.vw --link logistic -p predictions.txt"""
 
@@ -174,7 +174,8 @@ def _parser(helps: bool) -> _Parser:
     parser = _Parser(
         "streamlearn vw",
         usage="%(prog)s [FILE ...] [flags]",
-        description="Train or predict with Vowpal Wabbit's flags, text format and numbers.",
+        description="Train or predict with Vowpal Wabbit's flags, text format and numbers.\n"
+        "Defaults are in parentheses.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
@@ -213,7 +214,8 @@ def _conversion(flag: Flag) -> dict[str, Any]:
         return {"dest": flag.name, "action": "store_true"}
     if isinstance(flag.kind, tuple):
         return {"dest": flag.name, "choices": flag.kind, "action": "append"}
-    metavar = {real: "X", count: "N", positive: "N", str: "PATH"}.get(flag.kind, "TEXT")
+    is_whole = flag.kind in (count, positive, values.seed, values.port)
+    metavar = "N" if is_whole else {real: "X", str: "PATH"}.get(flag.kind, "TEXT")
     return {"dest": flag.name, "type": flag.kind, "metavar": metavar, "action": "append"}
 
 
