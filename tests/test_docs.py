@@ -155,6 +155,34 @@ def test_every_exception_is_still_needed():
     assert [pattern for pattern in STAND_INS if not re.search(pattern, code)] == []
 
 
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    """Return the anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def links(page):
+    """Yield the file and the anchor of each link within the repository."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_links_to_every_page():
+    readme, *manual = PAGES
+    assert set(manual) <= {target for target, _ in links(readme)}
+
+
 def parser_of(command, monkeypatch):
     shown = []
     monkeypatch.setattr(argparse.ArgumentParser, "print_help", lambda parser: shown.append(parser))
@@ -164,9 +192,16 @@ def parser_of(command, monkeypatch):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+def test_help_describes_every_option(command, monkeypatch):
+    assert [
+        action.dest for action in parser_of(command, monkeypatch)._actions if not action.help
+    ] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_examples_whose_options_parse(command, monkeypatch):
     text = parser_of(command, monkeypatch).format_help()
-    _, examples = re.split(r"^examples?:$", text, flags=re.MULTILINE)
+    _, examples = re.split(r"^examples:$", text, flags=re.MULTILINE)
     calls = [shlex.split(call) for call in re.findall(r"streamlearn ([^|>\n]+)", examples)]
     assert command in [name for name, *_ in calls]
     for name, *words in calls:
