@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from streamlearn.models.tuning import tune as tune
     from streamlearn.reports.evaluation import evaluate as evaluate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
