@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import random
 import signal
 import subprocess
@@ -281,3 +282,12 @@ def test_basket_lines_need_no_numpy(in_tmp):
     modules = subprocess.check_output([sys.executable, "-c", code], env=ENV, text=True).split()
     assert "streamlearn._core.itemsets" in modules
     assert "numpy" not in modules
+
+
+def test_the_limit_is_exact_where_sets_are_counted_before_they_are_stored():
+    baskets, n_sets = [range(19)] * 3, sum(math.comb(19, length) for length in range(1, 11))
+    assert len(sl.rules(baskets, min_length=10, max_results=10**6).itemsets) == n_sets
+    with pytest.raises(SettingsError, match=r"rules\n"):
+        sl.rules(baskets, max_results=n_sets)
+    with pytest.raises(SettingsError, match=r"itemsets\n"):
+        sl.rules(baskets, max_results=n_sets - 1)

@@ -11,8 +11,12 @@
 #endif
 
 enum {
-    DENSE = 24,        /* bitmaps win once they have no more bits than this for each one set */
-    MANY = 8,          /* extensions, whose pairs repay shorter bitmaps */
+    DENSE = 24, /* bitmaps win once they have no more bits than this for each one set */
+    MANY = 8,   /* extensions, whose pairs repay shorter bitmaps */
+    /* Where few baskets hold a set, storing it takes far longer than finding it. So a search that
+     * has stored LARGE sets first counts them all, to refuse too many without storing more. */
+    FEW_BASKETS = 100,
+    LARGE = 1 << 17,
     PATIENCE = 1 << 24 /* steps between looks at `is_stopped` */
 };
 
@@ -27,7 +31,15 @@ typedef struct {
     uint32_t *seen;    /* scratch for a list of items */
     size_t steps;
     sl_mining status;
+    bool only_counts; /* if so nothing is stored, and a set is known by its length alone */
+    size_t n_counted;
 } miner;
+
+static sl_mining mine(miner m);
+
+SL_INLINE bool has_last_children(const miner *m, uint32_t set) {
+    return (m->only_counts ? set : m->all->sets[set].length) + 1 == m->all->max_length;
+}
 
 static bool goes_on(miner *m, size_t steps) {
     if (!m->status && (m->steps += steps) > PATIENCE) {
@@ -47,11 +59,19 @@ static void *zeroed(miner *m, size_t count, size_t size) {
 static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
     sl_itemsets *all = m->all;
     if (!count || count < m->search->least || m->status) return 0;
+    if (m->only_counts) {
+        if (++m->n_counted > all->max_results) m->status = SL_TOO_MANY;
+        return parent + 1;
+    }
     if (!parent) return item + 1;
     if (!sl_itemsets_reserve(all)) return m->status = SL_MINING_NO_MEMORY, 0;
     uint32_t *slot = sl_itemset_slot(all, parent, item);
     if (!*slot) {
         if (!m->search->least) return 0;
+        if (all->n_sets == LARGE && m->search->least < FEW_BASKETS) {
+            m->status = mine((miner){.all = all, .search = m->search, .only_counts = true});
+            if (m->status) return 0;
+        }
         const sl_itemset above = all->sets[parent];
         if (all->n_sets > all->max_results || above.length + 1 == SL_LONGEST_ITEMSET)
             return m->status = SL_TOO_MANY, 0;
@@ -93,7 +113,7 @@ static size_t shorten(uint64_t *maps, size_t n, size_t words, const uint64_t *ma
 /* Extends each of `n` siblings by those before it. `maps` has a bitmap of `words` for each. */
 static void search_bitmaps(miner *m, const extension *siblings, size_t n, const uint64_t *maps,
                            size_t words) {
-    const bool is_last = m->all->sets[siblings->set].length + 1 == m->all->max_length;
+    const bool is_last = has_last_children(m, siblings->set);
     extension *children = zeroed(m, n, sizeof *children);
     uint64_t *shared = malloc(n * words * sizeof *shared);
     if (!shared && !m->status) m->status = SL_MINING_NO_MEMORY;
@@ -154,7 +174,7 @@ static void clear_places(miner *m, const extension *found, size_t n_found) {
 static void search_lists(miner *m, uint32_t set, const uint32_t *ends, size_t n) {
     size_t n_found = 0, total = 0;
     extension *found = extensions(m, set, ends, n, &n_found);
-    if (n_found < 2 || m->all->sets[set].length + 1 == m->all->max_length) {
+    if (n_found < 2 || has_last_children(m, set)) {
         free(found);
         return;
     }
@@ -184,9 +204,9 @@ static void search_lists(miner *m, uint32_t set, const uint32_t *ends, size_t n)
     free(found);
 }
 
-SL_KERNEL(sl_mining, sl_itemsets_search, (sl_itemsets * all, const sl_search *search),
-          (all, search)) {
-    miner m = {.all = all, .search = search};
+static sl_mining mine(miner m) {
+    const sl_itemsets *all = m.all;
+    const sl_search *search = m.search;
     m.by_item = zeroed(&m, all->n_items, sizeof *m.by_item);
     m.seen = zeroed(&m, all->n_items, sizeof *m.seen);
     uint32_t *ends = zeroed(&m, search->length / 3, sizeof *ends);
@@ -199,4 +219,9 @@ SL_KERNEL(sl_mining, sl_itemsets_search, (sl_itemsets * all, const sl_search *se
     if (!m.status && all->max_length > 1) search_lists(&m, 0, ends, n);
     free(m.by_item), free(m.seen), free(ends);
     return m.status;
+}
+
+SL_KERNEL(sl_mining, sl_itemsets_search, (sl_itemsets * all, const sl_search *search),
+          (all, search)) {
+    return mine((miner){.all = all, .search = search});
 }
