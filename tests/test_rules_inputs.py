@@ -54,6 +54,11 @@ SAVED = {
     "repeats": text(baskets=[basket + basket[:1] for basket in BASKETS]),
     "notes and a title": "# March\nsep=,\nItems\n" + text(),
     "numbered": "TID,Items\n" + text(baskets=[[at, *each] for at, each in enumerate(BASKETS)]),
+    **{
+        f"an id, and a list parted by {mark}": f"TID,{name}\n"
+        + text(baskets=[[at, f'"{mark.join(each)}"'] for at, each in enumerate(BASKETS)])
+        for name, mark in [("Items", ","), ("goods", "; "), ("genres", "|")]
+    },
     "joined": "".join(f"items\n{text(baskets=half)}" for half in (BASKETS[:99], BASKETS[99:])),
     "accents apart": unicodedata.normalize("NFD", text()),
     "padded": PADDED,
@@ -244,3 +249,54 @@ def test_bad_rows_stop_the_run_or_are_counted():
 def test_what_cannot_be_baskets_is_refused(X, message):
     with pytest.raises((DataError, SettingsError), match=message):
         sl.rules(io.BytesIO(X) if isinstance(X, bytes) else X)
+
+
+@pytest.mark.parametrize("mark", [",", ";", "|", " "])
+def test_a_named_column_of_lists_is_split_at_its_own_mark(mark):
+    baskets = [[item.replace(" ", "_") for item in basket] for basket in BASKETS]
+    frame = pd.DataFrame({"size": list(map(len, baskets)), "goods": list(map(mark.join, baskets))})
+    assert counts(frame, item="goods") == counts(baskets)
+
+
+def test_lists_that_all_differ_are_not_taken_for_keys():
+    baskets = [[f"p{3 * at + k}" for k in range(1 + at % 3)] + ["tea"] for at in range(200)]
+    frame = pd.DataFrame({"TID": range(200), "Items": list(map(",".join, baskets))})
+    assert counts(frame) == counts(baskets)
+
+
+def test_a_table_splits_answers_with_several_choices_but_not_places():
+    places = [f"town{at % 9}, land{at % 2}" for at in range(len(BASKETS))]
+    frame = pd.DataFrame({"place": places, "likes": list(map(";".join, BASKETS))})
+    found = counts(frame)[1]
+    assert found["likes=tea",] == sum("tea" in basket for basket in BASKETS)
+    assert found["place=town0, land0",] == places.count("town0, land0")
+    assert counts(frame, categorical="likes")[1]["likes=tea",] == BASKETS.count(["tea"])
+
+
+def test_ids_with_no_header_are_refused_with_advice_that_works():
+    in_runs = text(baskets=sorted(PURCHASES)).encode()
+    with pytest.raises(DataError, match="--no-header --basket 1 --item 2"):
+        counts(io.BytesIO(in_runs))
+    assert counts(io.BytesIO(in_runs), header=False, basket="1", item="2") == counts(BASKETS)
+    listed = text("\t", baskets=[(f"T{at}", ",".join(each)) for at, each in enumerate(BASKETS)])
+    with pytest.raises(DataError, match="--no-header --item 2"):
+        counts(io.BytesIO(listed.encode()))
+    assert counts(io.BytesIO(listed.encode()), header=False, item="2") == counts(BASKETS)
+
+
+@pytest.mark.parametrize("names", [("user", "item"), ("Member_number", "itemDescription")])
+def test_a_buyer_who_recurs_beside_products_is_refused(names):
+    with pytest.raises(SettingsError, match=f"--basket '{names[0]}'"):
+        counts(pd.DataFrame(PURCHASES, columns=names))
+
+
+def test_a_rare_first_basket_is_not_taken_for_a_header():
+    pairs = [basket[:2] for basket in BASKETS if basket[1:]]
+    with pytest.raises(DataError, match="header or a basket"):
+        counts(io.BytesIO(text(baskets=[["caviar", "truffles"], *pairs]).encode()))
+    assert counts(np.array(pairs)) == counts(pairs)
+
+
+def test_lists_of_flags_and_of_narrow_floats_read_as_their_matrices_do():
+    assert counts(ONE_HOT.to_numpy().tolist()) == counts(ONE_HOT.to_numpy())
+    assert counts([np.float32([1, 2, np.nan])]) == counts([[1, 2]])

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
+from numbers import Integral, Real
 from typing import Any
 
 from streamlearn._core.itemsets import Items
@@ -66,6 +68,35 @@ def often_repeat(rows: Sequence[Sequence[str]]) -> bool:
     return 2 * sum(len(set(cells)) < len(cells) for cells in filled) > len(rows)
 
 
+def share_words(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether all cells are words, and most that recur do so in several columns, as items do.
+
+    Answers on one scale do too, but they are few, and soon meet in a row.
+    """
+    counts = Counter(cell for row in rows for cell in row if cell)
+    if any(re.fullmatch(r"[-+.,\d]+", cell) for cell in counts):
+        return False
+    spread = Counter(cell for column in zip(*rows, strict=True) for cell in set(column) if cell)
+    recurring = [cell for cell, count in counts.items() if count > 1]
+    never_meet = len(rows) >= 20 and not any(often_repeat([row]) for row in rows)
+    are_many = len(recurring) > 10 or never_meet
+    return are_many and 2 * sum(spread[cell] > 1 for cell in recurring) > len(recurring)
+
+
+def joining_mark(cells: Iterable[str], marks: str) -> str | None:
+    """The first of `marks` that cuts these cells into lists: of varied lengths, and of members
+    that are fewer than the cells. "Paris, France" and "Smith, Jo" are neither."""
+    different = set(cells)
+    for mark in filter("".join(different).__contains__, marks):
+        lists = [cell.split(mark) for cell in different]
+        members = [member.strip() for each in lists for member in each]
+        lengths = Counter(map(len, lists))
+        is_varied = 5 * max(lengths.values()) <= 4 * len(lists)
+        if is_varied and len(set(members)) < len(lists):
+            return mark
+    return None
+
+
 def is_bracketed(text: str) -> bool:
     return text[:1] + text[-1:] in ("[]", "{}")
 
@@ -74,8 +105,9 @@ def item_name(item: Any) -> str:
     """As in a table, 3 and 3.0 are one item, and None and NaN are none."""
     if type(item) is int:
         return str(item)
-    if isinstance(item, float):
-        return "" if math.isnan(item) else str(int(item) if item.is_integer() else item)
+    if isinstance(item, Real) and not isinstance(item, Integral):
+        number = float(item)
+        return "" if math.isnan(number) else str(int(number) if number.is_integer() else item)
     if isinstance(item, list | dict | set):
         raise DataError(f"expected an item, found {item!r:.60}")
     if isinstance(item, bytes):

@@ -1,7 +1,7 @@
 """The items that each column of a table gives."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.association.baskets import SLOT, are_padded, often_repeat
+from streamlearn.association.baskets import (
+    SLOT,
+    are_padded,
+    is_bracketed,
+    joining_mark,
+    often_repeat,
+    share_words,
+)
 from streamlearn.association.cells import listed_items
 from streamlearn.association.settings import Layout
 from streamlearn.data.block import Block, Floats, listed, quoted
@@ -18,6 +25,7 @@ from streamlearn.errors import DataError
 
 FEW = 10  # different numbers, which stay as they are
 _LOOKED_AT = 300  # rows
+_LIST_NAME = re.compile(r"(?i)items|products|itemset|basket|(item|product)[ _]?list")
 _FLAGS = {"0", "1", "false", "true"}
 _WORDS = dict.fromkeys(["true", "t", "yes", "y", "x"], True)
 _WORDS |= dict.fromkeys(["false", "f", "no", "n"], False)
@@ -32,14 +40,19 @@ class Cells(NamedTuple):
 
 
 Reader = Callable[[Block], list[Cells]]
+Split = Callable[[str], list[str]]
 
 
 def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str]:
     """How to find the items of each row, and that in words."""
     if layout.item or layout.kind == "baskets":
-        return _bare(list(map(sample.resolve, layout.item or sample.names)))
+        return _bare(sample, list(map(sample.resolve, layout.item or sample.names)))
     kinds = {"numeric": layout.numeric, "categorical": layout.categorical, "ignored": layout.ignore}
     fields = infer_schema(sample, kinds=kinds).fields
+    joined = _joined(sample, fields, set(map(sample.resolve, layout.columns)))
+    if any(field.kind == "ignored" for field in fields if field.name in joined):  # all different
+        kinds["categorical"] = [*layout.categorical, *joined]
+        fields = infer_schema(sample, kinds=kinds).fields
     used = [f for f in fields if f.kind not in ("ignored", "vector") or f.note == "empty"]
     if not used:
         raise DataError(f"{source}: no column gives items; name those that do with --item")
@@ -50,7 +63,7 @@ def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str
         return lambda block: [_flags(set(left_out), block)], "a one-hot table" + without
     ignored = set(map(sample.resolve, layout.ignore))
     if is_open and (slots := _slots(sample, [f for f in fields if f.name not in ignored])):
-        return _bare(slots)
+        return _bare(sample, slots)
     forced = set(map(sample.resolve, layout.numeric))
     columns: list[Callable[[Block], Cells]] = []
     binned = []
@@ -63,7 +76,9 @@ def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str
                 columns.append(partial(_binned, field, _edges(numbers, layout.bins)))
                 binned.append(name)
                 continue
-        split = {"list": listed_items, "pairs": _indices}.get(field.kind)
+        split: Split | None = {"list": listed_items, "pairs": _indices}.get(field.kind)
+        if name in joined:
+            split = partial(listed_items, mark=joined[name])
         columns.append(partial(_named, name, "" if split and len(used) == 1 else prefix, split))
 
     def read(block: Block) -> list[Cells]:
@@ -71,14 +86,38 @@ def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str
         return [each(block) for each in columns] + [_named(n, f"{n}=", None, block) for n in late]
 
     ranges = f", with ranges for {listed(binned)}" if binned else ""
-    return read, f"a table of column=value items{ranges}{without}"
+    lists = f", with lists in {listed(joined)}" if joined else ""
+    return read, f"a table of column=value items{ranges}{lists}{without}"
 
 
-def _bare(names: list[str]) -> tuple[Reader, str]:
-    split = listed_items if len(names) == 1 else None
+def _bare(sample: Sample, names: list[str]) -> tuple[Reader, str]:
+    split = partial(listed_items, mark=_mark(sample, names[0])) if len(names) == 1 else None
     return lambda block: [
         _named(n, "", split, block) for n in names
     ], f"the items in {listed(names)}"
+
+
+def _joined(sample: Sample, fields: Sequence[Field], named: set[str]) -> dict[str, str]:
+    """The columns whose cells are lists without brackets, and the mark between their members."""
+    is_alone = sum(field.kind != "ignored" for field in fields) < 2
+    marks = {}
+    for field in fields:
+        if field.kind in ("categorical", "text", "ignored") and field.name not in named:
+            cells = sample.counts(field.name)
+            mark = joining_mark(cells, ",;|" + " " * (is_alone and field.kind != "ignored"))
+            if not mark and _LIST_NAME.fullmatch(field.name):
+                mark = _mark(sample, field.name)
+            if mark and any(mark in cell for cell in cells):
+                marks[field.name] = mark
+    return marks
+
+
+def _mark(sample: Sample, name: str) -> str:
+    """What parts the members of a column of lists. As for lines, it is what most cells have."""
+    cells = [re.sub('"[^"]*"', "q", cell) for cell in sample.counts(name) if not is_bracketed(cell)]
+    counts = {mark: sum(mark in cell for cell in cells) for mark in ";|,"}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] else joining_mark(cells, " ") or ","
 
 
 def _columns_but(others: set[str], block: Block) -> list[str]:
@@ -101,7 +140,8 @@ def _slots(sample: Sample, fields: list[Field]) -> list[str]:
     if len(names) < 2 or block.header.sparse:
         return []
     rows = list(zip(*map(block.strings, names), strict=True))
-    return names if (are_words or are_padded(rows)) and not often_repeat(rows) else []
+    are_items = are_words or are_padded(rows) or share_words(rows)
+    return names if are_items and not often_repeat(rows) else []
 
 
 def _edges(numbers: Floats, bins: int) -> Floats:
@@ -116,7 +156,7 @@ def _is_absent(name: str, block: Block) -> bool:
     return header.sparse and (header.find(name) is None or name in header.unseen)
 
 
-def _named(name: str, prefix: str, split: Callable[[str], list[str]] | None, block: Block) -> Cells:
+def _named(name: str, prefix: str, split: Split | None, block: Block) -> Cells:
     if _is_absent(name, block):
         return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), [])
     if split:

@@ -5,10 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import groupby
 from typing import NamedTuple
 
 from streamlearn._core.itemsets import Items, one_spelling
-from streamlearn.association.baskets import SLOT, Baskets, are_padded, is_bracketed, often_repeat
+from streamlearn.association.baskets import (
+    SLOT,
+    Baskets,
+    are_padded,
+    is_bracketed,
+    joining_mark,
+    often_repeat,
+    share_words,
+)
 from streamlearn.data.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
 from streamlearn.data.formats.telling import format_of
 from streamlearn.data.locations import Location
@@ -112,12 +121,33 @@ class Lines:
             return _is_numbered(top) and not are_padded(below)
         if not self._stands_alone(top):
             return False
-        if not self._is_titled and _share_words(below):
+        if not self._is_titled and share_words(below):
             raise DataError(
                 f"{self.name}: cannot tell whether the first line is a header or a basket\n"
                 "Pass --layout table or --layout baskets"
             )
         return True
+
+    def refuse_ids(self) -> None:
+        """Two cells on every line may be an id and its items, with no header to say so."""
+        rows = [row for row in self._rows if any(row)]
+        if self.has_header or any(len(row) != 2 for row in rows) or not rows:
+            return
+        firsts, seconds = zip(*rows, strict=True)
+        mark = joining_mark(seconds, ",;| ") if len(set(firsts)) == len(rows) else None
+        top, *below = ({item.strip() for item in cell.split(mark or "\n")} for cell in seconds)
+        if all(map(top.isdisjoint, below)) and firsts[0] not in firsts[1:]:
+            return  # the first line may well be a header
+        if mark:
+            advice = "--no-header --item 2"
+        elif _are_runs(firsts) and not set(seconds) <= set(firsts):
+            advice = "--no-header --basket 1 --item 2"
+        else:
+            return
+        raise DataError(
+            f"{self.name}: each line seems to start with the id of a basket\n"
+            f"If so, pass {advice}. If that is an item too, pass --layout baskets"
+        )
 
     def _stands_alone(self, top: list[str]) -> bool:
         """Whether these cells never recur, but for a few times together, as in joined files."""
@@ -199,14 +229,10 @@ def _count_up(slots: list[str]) -> bool:
     return any(numbers == list(map(str, range(first, first + len(slots)))) for first in (0, 1))
 
 
-def _share_words(rows: list[list[str]]) -> bool:
-    """Whether all cells are words, and most that recur do so in several columns, as items do."""
-    counts = Counter(cell for row in rows for cell in row if cell)
-    if any(re.fullmatch(r"[-+.,\d]+", cell) for cell in counts):
-        return False
-    spread = Counter(cell for column in zip(*rows, strict=True) for cell in set(column) if cell)
-    recurring = [cell for cell, count in counts.items() if count > 1]
-    return 2 * sum(spread[cell] > 1 for cell in recurring) > len(recurring) > 10
+def _are_runs(cells: Sequence[str]) -> bool:
+    """Whether many values come, each in one run and often more than once, as an order's id does."""
+    n_runs = sum(1 for _ in groupby(cells))
+    return 10 < n_runs == len(set(cells)) < 0.8 * len(cells)
 
 
 def _has_separator(line: str) -> bool:

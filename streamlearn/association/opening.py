@@ -25,7 +25,8 @@ def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath
     if getattr(X, "ndim", 1) == 1 and is_basket(X) and not hasattr(X, "read_next_batch"):
         first = list(islice(rows := iter(X), 1))
         rows = chain(first, rows)
-        if not first or (is_basket(first[0]) and layout.kind in (None, "baskets")):
+        is_listed = layout.kind == "baskets" or not (layout.kind or _is_one_hot(X))
+        if not first or (is_basket(first[0]) and is_listed):
             if layout.columns:
                 raise SettingsError('lists have no named columns; for rows, pass layout="table"')
             return Listed(rows)
@@ -34,6 +35,18 @@ def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath
     from streamlearn.data.inputs import table_source
 
     return table_baskets(table_source(X, options, layout.columns), layout, temp_dir)
+
+
+def _is_one_hot(X: Any) -> bool:
+    """Whether it is a list of equally long lists of flags, which are too many to be items."""
+    rows = X[:50] if isinstance(X, list | tuple) else []
+    if not all(isinstance(row, list | tuple) or hasattr(row, "dtype") for row in rows):
+        return False
+    if not all(map(is_basket, rows)) or len(widths := set(map(len, rows))) != 1 or min(widths) < 3:
+        return False
+    return all(
+        str(cell) in ("0", "1", "0.0", "1.0", "False", "True") for row in rows for cell in row
+    )
 
 
 def _is_file(X: Any) -> bool:
@@ -51,6 +64,8 @@ def _from_files(
     is_plain |= layout.kind == "baskets" and format != "parquet"
     if is_plain and layout.kind in (None, "baskets") and not layout.columns:
         lines = Lines(text, options)
+        if not layout.kind:
+            lines.refuse_ids()
         if layout.kind or not lines.is_table():
             return BasketFiles(lines, others, options)
     if format == "vw":

@@ -25,6 +25,9 @@ _BASKET_NAME = re.compile(
     r"(?i)(order|transaction|trans|invoice|basket|cart|receipt|bill|session|t)[ _.-]?"
     r"(id|no\.?|nr|num|number|#)|order|transaction|invoice|basket|receipt"
 )
+# A customer who recurs is a basket only beside a column of products.
+_BUYER_NAME = re.compile(r"(?i)(customer|client|user|member)?[ _.-]?(id|no\.?|nr|num|number|#)?")
+_ITEM_NAME = re.compile(r"(?i)(item|product|article|sku)[ _.-]?(id|name|code|description)?")
 
 
 def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> Baskets:
@@ -39,8 +42,11 @@ def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> B
 def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
     """With a row for each item of an order, rules between columns are hardly what is wanted."""
     named = set(map(sample.resolve, layout.columns))
-    for name in sample.names:
-        if _BASKET_NAME.fullmatch(name) and name not in named and len(sample.names) > 1:
+    keys = list(filter(_BASKET_NAME.fullmatch, sample.names))
+    if not keys and any(map(_ITEM_NAME.fullmatch, sample.names)):
+        keys = [name for name in sample.names if name and _BUYER_NAME.fullmatch(name)]
+    for name in keys:
+        if name not in named and len(sample.names) > 1:
             counts = sample.counts(name)
             if len(counts) < counts.total():
                 raise SettingsError(
