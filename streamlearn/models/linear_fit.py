@@ -30,7 +30,8 @@ from streamlearn.models.declared import KINDS, as_names, declared_kinds
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.loop import Schedule, Solver, train
+from streamlearn.training.learner import Schedule, Solver
+from streamlearn.training.loop import train
 
 Params = dict[str, Any]
 

@@ -33,7 +33,7 @@ LATE_CLASS_SCORE = -4.0  # a class that has not been seen so far starts as an un
 
 
 class LinearState:
-    """The `Learner` of training/loop.py. Two classes share one output; more get one each."""
+    """The `Learner` of training/learner.py. Two classes share one output; more get one each."""
 
     is_linear = True  # whether the score is, in a batch's features
 

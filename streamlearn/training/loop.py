@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.files import scratch_file
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.job import Job, Progress, Summary, Watcher
+from streamlearn.training.learner import Learner, Schedule, Solver
 from streamlearn.training.metrics import ErrorMetrics, Metrics, figures_of
 
 HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
@@ -28,61 +29,6 @@ MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their 
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 
 _Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
-
-
-class Learner(Protocol):
-    rows_learnt: int
-    most_passes: int  # however small the data
-
-    @property
-    def batch_rows(self) -> int:
-        """How many rows it should be given at once, at most."""
-
-    def learn(self, batch: Batch) -> Floats:
-        """Learn the labelled rows that are not held out; give each row's earlier prediction."""
-
-    def predict(self, batch: Batch) -> Floats: ...
-
-    def truth(self, labels: Floats) -> Floats:
-        """A batch's labels as metrics take them."""
-
-    def new_metrics(self, detailed: bool) -> Metrics: ...
-
-    def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
-        """The weighted sum of what it minimises, and the sum of the weights."""
-
-    def forget(self) -> None: ...
-    def keep(self, file: BinaryIO) -> None: ...
-    def go_back(self, file: BinaryIO) -> None:
-        """Return to the state that `keep` wrote."""
-
-
-# Learns the batches, within `Watcher.changing`, and gives each back with what `learn` would give.
-Lessons = Callable[[Iterable[Batch], Watcher], Iterator[tuple[Batch, Floats]]]
-
-
-class Solver(Protocol):
-    """Exact fits, which take the place of the passes' result if they do better on held-out rows."""
-
-    def suits(self, batches: Iterable[Batch]) -> bool:
-        """Whether these rows are cheap to solve."""
-
-    def optima(self, batches: Iterable[Batch]) -> list[Callable[[], None]]:
-        """For each of a fixed list of penalties, a call that gives the learner those weights.
-
-        The learner has just learnt these rows, and keeps the rest of its state to go on from.
-        """
-
-
-@dataclass(frozen=True)
-class Schedule:
-    passes: int | None = None  # None: as many as help on held-out rows
-    shuffle: bool = True
-    seed: int = 0
-    only_testing: bool = False  # stop once the held-out figures are known
-    solver: Solver | None = None
-    in_parallel: Lessons | None = None  # takes the place of `learn`, for rows that are spooled
-    added_row_bytes: int = 0  # of features that the learner makes, which cost time but no room
 
 
 def train(

@@ -18,13 +18,11 @@ from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.training.job import Job, Progress
+from streamlearn.training.learner import Learner, Schedule, Solver
 from streamlearn.training.loop import (
     MOST_HELD_ROWS,
     SMALL_BYTES,
-    Learner,
     Run,
-    Schedule,
-    Solver,
     Tried,
     passes_to_test,
     stopping_for,

@@ -22,7 +22,7 @@ INTERCEPT_UNIT = 100  # which all but frees it from the penalty
 
 
 class Ridge:
-    """The `Solver` of training/loop.py, for a state with squared loss."""
+    """The `Solver` of training/learner.py, for a state with squared loss."""
 
     def __init__(self, state: LinearState, temp_dir: StrPath | None) -> None:
         self._state, self._temp_dir = state, temp_dir
