@@ -105,8 +105,7 @@ def _bayes(model: Any, origin: Any, name: str) -> None:
 
 
 def _kmeans(model: Any, origin: Any, name: str) -> None:
-    from streamlearn.models.kmeans.estimator import FIT_SAMPLE_FACTOR
-    from streamlearn.models.kmeans.settings import Settings
+    from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
 
     stream, layout = origin._fitted()
     settings, empty = Settings.checked(vars(model)), stream.pieces[0][:0].copy()

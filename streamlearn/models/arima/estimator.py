@@ -153,7 +153,7 @@ class ARIMA(Estimator):
 
         if X is not None or not _is_table(paths):
             raise SettingsError("fit takes either values and X, or a file and options to read it")
-        model = fit_table(self.get_params(), paths, **options)
+        model = fit_table(ARIMA(**self.get_params()), paths, **options)
         assert model._learner
         with self._guard.turn:
             self._timeline = model._timeline

@@ -1,8 +1,10 @@
 """Feeds a table's rows to one model for each series, in the order of their times."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from streamlearn.data.block import Floats, listed
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.arima.estimator import ARIMA
 from streamlearn.models.arima.table import TIME, VALUE, Key, SeriesReader, with_gaps
 from streamlearn.models.arima.timeline import Timeline
+
+if TYPE_CHECKING:
+    from streamlearn.models.arima.estimator import ARIMA
 
 MAX_SERIES = 100_000
 LIVE_ROWS_TO_INFER = 32  # a live series begins again at each of these, as its step becomes clear
@@ -75,7 +79,7 @@ class Feed:
             params[name] for name in ("order", "seasonal_order", "season")
         ):
             params = {**params, "season": self.timeline.season}
-        self.model = ARIMA(**params)
+        self.model = type(self.model)(**params)
         # One value has a forecast too, and a series that starts late is still to come.
         is_fit &= self._n_held < self.model.buffer_size or not np.isnan(values).all()
         self._learn(values, is_fit and (len(values) > 1 or bool(params["order"])))
@@ -169,15 +173,13 @@ class Feeds(dict[Key, Feed]):
             yield None
 
 
-def fit_table(params: dict[str, Any], paths: Any, **options: Any) -> ARIMA:
+def fit_table(template: ARIMA, paths: Any, **options: Any) -> ARIMA:
     """`options` are those of SeriesReader and ReadOptions."""
     chosen = {name: options.pop(name, None) for name in ("column", "time", "blank_lines")}
     if unknown := options.keys() - {field.name for field in fields(ReadOptions)}:
         raise SettingsError(f"fit has no option {min(unknown)!r}")
     expected = [chosen[name] for name in ("column", "time") if chosen[name]]
-    feeds = Feeds(
-        ARIMA(**params), SeriesReader(Source(paths, ReadOptions(**options), expected), **chosen)
-    )
+    feeds = Feeds(template, SeriesReader(Source(paths, ReadOptions(**options), expected), **chosen))
     feeds.read()
     feeds.finish()
     return feeds[()].model

@@ -3,15 +3,16 @@
 As on one machine, some rows are held out, test the model of all the others, and are learnt last.
 """
 
+from __future__ import annotations
+
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.models.bayes import fit
-from streamlearn.models.bayes.estimator import NaiveBayes
 from streamlearn.models.bayes.meeting import new_state
 from streamlearn.models.bayes.settings import checked
 from streamlearn.models.blank import take_schema
@@ -23,11 +24,14 @@ from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import ClassMetrics, figures_of
 
+if TYPE_CHECKING:
+    from streamlearn.models.bayes.estimator import NaiveBayes
+
 
 def fit_cluster(model: NaiveBayes, source: ClusterSource, job: Job) -> Summary:
     earlier = _goes_on_from(model)
     roles = Job(job.label, job.weight)
-    blank = source.on_sample(_blank, model.get_params(), earlier, roles)
+    blank = source.on_sample(_blank, type(model), model.get_params(), earlier, roles)
     source.read_as(blank._schema)
     before, model._learnt = model._learnt, blank._learnt  # for the watcher to describe
     job.watcher.started(blank._schema)
@@ -73,8 +77,10 @@ def _goes_on_from(model: NaiveBayes) -> NaiveBayes | None:
     return deepcopy(model)
 
 
-def _blank(source: Source, params: dict[str, Any], earlier: Any, roles: Job) -> NaiveBayes:
-    blank = NaiveBayes(**params)
+def _blank(
+    source: Source, cls: type[NaiveBayes], params: dict[str, Any], earlier: Any, roles: Job
+) -> NaiveBayes:
+    blank = cls(**params)
     if earlier:
         take_schema(blank, earlier)
     else:

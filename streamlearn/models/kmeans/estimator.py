@@ -27,11 +27,15 @@ from streamlearn.models.kmeans.inputs import (
 )
 from streamlearn.models.kmeans.labelling import labelled, labelled_pieces
 from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, are_blank
-from streamlearn.models.kmeans.settings import Settings, check_size, cluster_count, thread_count
+from streamlearn.models.kmeans.settings import (
+    FIT_SAMPLE_FACTOR,
+    Settings,
+    check_size,
+    cluster_count,
+    thread_count,
+)
 from streamlearn.models.kmeans.stream import Stream
 from streamlearn.models.kmeans.tables import Reader, Table, is_source, refuse_reading_options
-
-FIT_SAMPLE_FACTOR = 8  # `fit` puts accuracy before speed
 
 
 class KMeans(Estimator):

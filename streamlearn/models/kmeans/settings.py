@@ -14,6 +14,7 @@ MAX_CENTRE_VALUES = 2**27  # clusters times columns: 1 GB for each of the few ar
 SAMPLE_ROWS = 16_384
 SAMPLE_ROWS_PER_CENTRE = 64
 LEAST_ROWS_PER_CENTRE = 16
+FIT_SAMPLE_FACTOR = 8  # `fit` puts accuracy before speed
 MAX_SAMPLE_VALUES = 2**23
 SPARSE_VALUES_PER_ROW = 256  # assumed, as the sample's size must not depend on the first batch
 

@@ -1,19 +1,23 @@
 """K-means on a cluster: one pass in which each shard is clustered, and then a merge."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.kmeans.estimator import FIT_SAMPLE_FACTOR, KMeans
 from streamlearn.models.kmeans.inputs import Layout
-from streamlearn.models.kmeans.settings import Settings
+from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
 from streamlearn.models.kmeans.tables import Reader, Table
 from streamlearn.models.merging import gathered
 from streamlearn.training.distributed.source import ClusterSource, Skipped, cluster_source
 from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Progress
+
+if TYPE_CHECKING:
+    from streamlearn.models.kmeans.estimator import KMeans
 
 
 def fit_each(
@@ -47,7 +51,8 @@ def fit_each(
         if progress:
             progress(Progress("clustering", 0, None))
         models, skipped = zip(
-            *source.dispatcher.map(_cluster, blank.get_params(), layout, weight), strict=True
+            *source.dispatcher.map(_cluster, type(blank), blank.get_params(), layout, weight),
+            strict=True,
         )
     source.count_skipped(skipped)
     if not any(models):
@@ -61,10 +66,10 @@ def _layout(source: Source, columns: Any, weight: str | None, ignore: Sequence[s
 
 
 def _cluster(
-    shard: Shard, params: dict[str, Any], layout: Layout, weight: str | None
+    shard: Shard, cls: type[KMeans], params: dict[str, Any], layout: Layout, weight: str | None
 ) -> tuple[KMeans | None, Skipped]:
     """The model holds the means of groups of rows, and not the rows."""
-    model = KMeans(**params).set_params(threads=shard.source.options.threads)
+    model = cls(**params).set_params(threads=shard.source.options.threads)
     for points, weights in Table(shard.source, layout, weight=weight).points(learning=True):
         model._absorb(points, weights, layout, FIT_SAMPLE_FACTOR)
     if not (model._learnt and model._learnt[0].tally.weight):

@@ -12,10 +12,10 @@ import numpy as np
 
 from streamlearn._core.kmeans import Points
 from streamlearn.data.block import quoted
-from streamlearn.models.kmeans.estimator import FIT_SAMPLE_FACTOR, KMeans
+from streamlearn.models.kmeans.estimator import KMeans
 from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import Doubles, Sample
-from streamlearn.models.kmeans.settings import Settings
+from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
 from streamlearn.models.kmeans.stream import Stream
 from streamlearn.models.kmeans.tables import Reader
 from streamlearn.models.merging.base import Merger, columns_of
