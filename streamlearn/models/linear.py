@@ -7,11 +7,12 @@ import numpy as np
 
 from streamlearn.data.block import Floats
 from streamlearn.models.declared import Names
+from streamlearn.models.linear_serving import ServingClassifier
 from streamlearn.models.linear_slopes import ReadableModel
-from streamlearn.models.predictor import Classifier, Regressor, Row
+from streamlearn.models.predictor import Regressor
 
 
-class LinearClassifier(ReadableModel, Classifier):
+class LinearClassifier(ReadableModel, ServingClassifier):
     """Logistic regression on hashed columns, in memory that does not grow with the data.
 
     Parameters
@@ -110,12 +111,6 @@ class LinearClassifier(ReadableModel, Classifier):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
-
-    def predict_proba_one(self, x: Row) -> dict[Any, float]:
-        """The probability of each class for one row; empty until something has been learnt."""
-        if (server := self._server) is None or (found := server.predict_proba(x)) is NotImplemented:
-            found = self._one("predict_proba", x, {})
-        return found  # type: ignore[no-any-return]
 
     def decision_function(self, X: Any, **reading: Any) -> Floats:
         """The log odds of the second of two classes, or else each class's against the rest."""

@@ -26,7 +26,7 @@ from streamlearn.models import linear_online as online
 from streamlearn.models.feed import Feed, free_name
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.linear_state import LinearState
-from streamlearn.models.predictor import Row
+from streamlearn.models.predictor import Classifier, Row
 from streamlearn.training.job import Job
 
 
@@ -382,6 +382,14 @@ class ServingModel(LinearModel):
 
     def _predicted(self, X: Any, **reading: Any) -> Iterator[Floats]:
         return (self._fitted.predictions(scores) for scores in self._scores(X, **reading))
+
+
+class ServingClassifier(ServingModel, Classifier):
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """The probability of each class for one row; empty until something has been learnt."""
+        if (server := self._server) is None or (found := server.predict_proba(x)) is NotImplemented:
+            found = self._one("predict_proba", x, {})
+        return found  # type: ignore[no-any-return]
 
 
 def _is_one_row(X: Any, width: int | None) -> bool:

@@ -5,10 +5,11 @@ from typing import Any
 
 from streamlearn.models.declared import Names
 from streamlearn.models.factor.base import FactorModel
-from streamlearn.models.predictor import Classifier, Regressor, Row
+from streamlearn.models.linear_serving import ServingClassifier
+from streamlearn.models.predictor import Regressor
 
 
-class FactorClassifier(FactorModel, Classifier):
+class FactorClassifier(FactorModel, ServingClassifier):
     """Logistic regression for two classes, plus a low-rank weight for every pair of features.
 
     The columns, text, loss, class weights and passes are given as for `LinearClassifier`.
@@ -70,12 +71,6 @@ class FactorClassifier(FactorModel, Classifier):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
-
-    def predict_proba_one(self, x: Row) -> dict[Any, float]:
-        """The probability of each class for one row; empty until something has been learnt."""
-        if (server := self._server) is None or (found := server.predict_proba(x)) is NotImplemented:
-            found = self._one("predict_proba", x, {})
-        return found  # type: ignore[no-any-return]
 
 
 class FactorRegressor(FactorModel, Regressor):
