@@ -34,9 +34,23 @@ def use_on_rows(model):
     prediction = model.predict_one(ROWS[0])
     if hasattr(model, "learn_one"):
         model.learn_one(ROWS[0], *[prediction] * (model._kind != "kmeans"))
-    else:
-        model.explain_one(ROWS[0])
     return model.predict_one(ROWS[1])
+
+
+def use_factors(model):
+    with suppress(StreamlearnError):
+        model.recommend("new", exclude=[1])
+        model.recommend(1, items=[1, 2, "new"])
+        model.learn_one(pair := {"userId": 1, "movieId": 2}, model.predict([pair])[0])
+    use_on_rows(model)
+
+
+def use_trees(model):
+    use_on_rows(model)
+    model.explain()
+    model.explain_one(ROWS[0])
+    if hasattr(model, "rules"):
+        model.rules()
 
 
 def use_arima(model):
@@ -52,6 +66,9 @@ def use_panel(panel):
 
 
 USES = {"vw": vw_model.use, "arima": use_arima, "arima-panel": use_panel}
+for task in ("classifier", "regressor"):
+    USES[f"factor-{task}"] = use_factors
+    USES |= {f"{kind}-{task}": use_trees for kind in ("tree", "forest", "boosting")}
 
 
 def check(data):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 
 def forged(name, place, value):
     """A copy of a saved model, with `value` at the dotted `place` of its header or its settings."""
-    data = (SAVED / f"{name}-0.1.sl").read_bytes()
+    data = min(SAVED.glob(f"{name}-[0-9]*.sl")).read_bytes()
     end = 8 + int.from_bytes(data[:8], "little")
     header = json.loads(data[8:end])
     meta = json.loads(header["__metadata__"]["meta"])
@@ -70,6 +70,13 @@ def test_a_model_cannot_name_a_file_for_the_command_to_write(in_tmp):
         ("arima-young", "state.capacity", 3),
         ("arima-young", "state.request.season", -1),
         ("arima-panel", "state.0.state.memory", -1),
+        ("factor", "state.classes.names", []),
+        ("factor", "state.engine.state.n_owned", 3),
+        ("factor", "state.engine.state.intercept", float("nan")),
+        ("factor-ratings", "state.quantity.scale", None),
+        ("factor-ratings", "state.catalogue.column", 7),
+        ("linear-kernel", "state.kernel.landmarks", 3),
+        ("tree", "state.base", []),
         ("vw", "state.flags.quadratic", "ab"),
         ("vw", "state.counters.rows", "many"),
     ],

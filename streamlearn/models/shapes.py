@@ -71,6 +71,12 @@ _LINEAR = {
     "rows_learnt": COUNT,
     "curve": {"spans": [([_NUMBER], _length(3))], "repeats_after": (None, COUNT)},
 }
+_FACTORS = _LINEAR | {
+    "engine": _ENGINE | {"seed": range(2**32), "state": {...: _within(-1e38, 1e308)}},
+    "kernel": (None, lambda _: False),
+    "item": str | int | None,
+    "catalogue": {"column": str, "is_whole": bool},
+}
 _BAYES = {"columns": ({"schema": _SCHEMA}, _has_a_place_for_each_field), "classes": _NAMES}
 _KMEANS = {
     "k": range(1, 2**16 + 1),
@@ -111,6 +117,11 @@ _SHAPES = {
     **{
         f"{family}-{task}": _OF_A_TABLE | {"state": (_TREES, _has(target))}
         for family in ("tree", "forest", "boosting")
+        for task, target in (("classifier", "classes"), ("regressor", "quantity"))
+    },
+    **{
+        f"factor-{task}": _OF_A_TABLE
+        | {"state": (_FACTORS, _has(target), _has_an_output_for_each_class)}
         for task, target in (("classifier", "classes"), ("regressor", "quantity"))
     },
     "arima": {"state": _ARIMA},

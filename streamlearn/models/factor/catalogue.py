@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from streamlearn.data.block import quoted
 from streamlearn.models.file import ModelFile
+from streamlearn.saved import check_shape
 
 MAX_ITEMS, MAX_CHARACTERS = 1_000_000, 64_000_000
 
@@ -40,6 +41,7 @@ class Catalogue:
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
         catalogue = cls(about["column"])
-        catalogue.add(json.loads(bytes(file.read("items"))))
+        check_shape(names := json.loads(bytes(file.read("items"))), [str.encode], "items")
+        catalogue.add(names)
         catalogue.is_whole = about["is_whole"]
         return catalogue

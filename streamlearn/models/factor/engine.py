@@ -36,14 +36,17 @@ class FactorEngine(BatchEngine):
     def is_full(self) -> bool:
         return bool(self.learner.state["n_owned"] == self._most_owned)
 
+    @property
+    def _n_used(self) -> int:
+        return int(self.learner.state["n_owned"]) + self._n_shared * self.is_full
+
     def _pieces(self, count: int) -> Iterator[tuple[int, Any]]:
         """The first `count` slots after the empty one, and where each piece of them starts."""
         slots = self.learner.slots[1 : 1 + count]
         return ((i, slots[i : i + _PIECE_SLOTS]) for i in range(0, count, _PIECE_SLOTS))
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Pieces]]:
-        state = self.learner.state
-        count = state["n_owned"] + self._n_shared * self.is_full
+        state, count = self.learner.state, self._n_used
 
         def columns(chosen: int | slice) -> Iterator[Any]:
             return (slots[:, chosen].tobytes() for _, slots in self._pieces(count))
@@ -66,6 +69,8 @@ class FactorEngine(BatchEngine):
             factors = np.asarray(file.read("factors", first * rank, end * rank))
             slots[:, HEAD : HEAD + rank] = factors.reshape(-1, rank)
         engine.learner.state = meta["state"]
+        if count != engine._n_used:
+            raise ValueError("the slots are not those in use")
         return engine
 
 
