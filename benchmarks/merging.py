@@ -18,7 +18,8 @@ from benchmarks.timing import (
     run_process,
 )
 
-BITS, ROWS, FIELDS, TOKENS, ROUNDS = 22, 30_000, 20, 200_000, 3
+BITS = 18  # VW merges into a table of this size, whatever its inputs have
+ROWS, FIELDS, TOKENS, ROUNDS = 30_000, 20, 200_000, 3
 VW_SCRIPT = """
 import sys, vowpalwabbit as vw
 flags = "--quiet --preserve_performance_counters --loss_function logistic -i "
@@ -52,7 +53,7 @@ def vw_shard(seed, path):
 
 
 def shard(train, seed):
-    return generated(f"merge-{train.__name__}-{seed}.model", partial(train, seed))
+    return generated(f"merge-{train.__name__}-{BITS}-{seed}.model", partial(train, seed))
 
 
 def vw_loss(model, test):
