@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -21,8 +22,9 @@ from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.training.distributed import connect
-from streamlearn.training.distributed.dispatcher import ClusterError
+from streamlearn.training.distributed.dispatcher import ClusterError, result_of
 from streamlearn.training.distributed.source import cluster_source
+from streamlearn.training.distributed.writing import write_on_workers
 
 N = 3000
 
@@ -183,6 +185,39 @@ def test_caches_go_when_their_client_does(client, tmp_path):
     while open_files(client, tmp_path):
         assert time.monotonic() < deadline
         time.sleep(0.3)
+
+
+def write_for_ever(client_pid, source, file):
+    """Presses Ctrl-C on the client once both workers are writing."""
+    draft = os.path.dirname(file.name)
+    while len(os.listdir(draft)) < 2:
+        time.sleep(0.05)
+    if file.name.endswith("1.csv"):
+        os.kill(client_pid, signal.SIGINT)
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        list(source.blocks())
+        time.sleep(0.05)
+    open(f"{draft}/../never stopped", "w").close()
+
+
+def test_ctrl_c_stops_the_workers_and_leaves_no_file(client, tmp_path):
+    write(path := tmp_path / "rows.vw")
+    client.wait_for_workers(2)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), cluster_source(client, path, n_shards=2) as source:
+        write_on_workers(source, partial(write_for_ever, os.getpid()), tmp_path / "out.csv", "p")
+    signal.signal(signal.SIGINT, earlier)
+    with cluster_source(client, path, n_shards=2) as source:
+        source.dispatcher.map(bool)  # which waits for both threads
+    assert os.listdir(tmp_path) == ["rows.vw"]
+
+
+def test_a_task_that_no_worker_is_left_for_is_given_up(client, monkeypatch):
+    monkeypatch.setattr("streamlearn.training.distributed.dispatcher.WORKER_PATIENCE", 0.1)
+    monkeypatch.setattr(client, "nthreads", dict)
+    with pytest.raises(ClusterError, match="has had no workers"):
+        result_of(client.submit(int, pure=False, workers=["gone"]))
 
 
 def test_without_dask_the_message_says_what_to_install(monkeypatch):

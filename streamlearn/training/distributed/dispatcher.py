@@ -20,7 +20,6 @@ from uuid import uuid4
 import cloudpickle
 from distributed import KilledWorker
 
-from streamlearn.data.source import Source
 from streamlearn.errors import StreamlearnError
 from streamlearn.training.distributed import tasks
 from streamlearn.training.distributed.tasks import Answer, Failure, LostError, Order, guarded
@@ -50,18 +49,23 @@ class Round(NamedTuple):
     bytes_up: int  # over all the edges of the tree
 
 
-def threads_of(client: Any) -> dict[str, int]:
-    """By worker, once there is one."""
+def _require_connection(client: Any) -> None:
     if client.status != "running":
         raise ClusterError(_CUT_OFF)
-    if not client.nthreads():
+
+
+def threads_of(client: Any) -> dict[str, int]:
+    """By worker, once there is one."""
+    deadline = time.monotonic() + WORKER_PATIENCE
+    while time.monotonic() < deadline:
+        _require_connection(client)
         try:
-            client.wait_for_workers(1, WORKER_PATIENCE)
-        except TimeoutError:
-            raise ClusterError(
-                f"the cluster has had no workers for {WORKER_PATIENCE} seconds; start some"
-            ) from None
-    return dict(sorted(client.nthreads().items())) or threads_of(client)
+            if threads := client.nthreads():
+                return dict(sorted(threads.items()))
+        except OSError:
+            raise ClusterError(_CUT_OFF) from None
+        time.sleep(POLL_SECONDS)
+    raise ClusterError(f"the cluster has had no workers for {WORKER_PATIENCE} seconds; start some")
 
 
 def require_same_version(client: Any) -> None:
@@ -84,22 +88,51 @@ def require_same_version(client: Any) -> None:
             )
 
 
-def result_of(future: Any) -> Any:
-    """Of a task that was `guarded`."""
+def results_of(futures: Sequence[Any]) -> list[Any]:
+    """Of tasks that any worker may run."""
     try:
-        result = future.result()
+        return _awaited(futures)
     except (KilledWorker, CancelledError) as error:
         raise ClusterError(_DYING if isinstance(error, KilledWorker) else _CUT_OFF) from None
-    if isinstance(result, Failure):
-        raise result.error
-    return result
+
+
+def result_of(future: Any) -> Any:
+    return results_of([future])[0]
+
+
+def _awaited(futures: Sequence[Any], homes: Sequence[str | None] = ()) -> list[Any]:
+    """Dask would wait for ever for a task that has no worker left to run it, and a timeout of its
+    own would also cut short a long transfer. So the fetching goes on while we watch."""
+    client, results = futures[0].client, []
+    _require_connection(client)
+
+    async def fetched(future: Any) -> Any:
+        return await client.gather(future, asynchronous=True)
+
+    loop = client.loop.asyncio_loop
+    fetches = [asyncio.run_coroutine_threadsafe(fetched(future), loop) for future in futures]
+    try:
+        for fetch in fetches:
+            while not wait([fetch], POLL_SECONDS).done:
+                if not threads_of(client).keys() >= set(homes):
+                    raise LostError
+            if isinstance(result := fetch.result(), Failure):
+                raise result.error
+            results.append(result)
+    finally:
+        for fetch in fetches:
+            fetch.cancel()
+    return results
 
 
 class Dispatcher:
     """Functions are called as `function(shard, *args)`, and must give the same result each time."""
 
     def __init__(
-        self, client: Any, sources: Sequence[Source], recover: Callable[[], object] = tuple
+        self,
+        client: Any,
+        sources: Sequence[tasks.ShardSource],
+        recover: Callable[[], object] = tuple,
     ) -> None:
         """`recover` waits until whatever the sources read is there again, after a loss."""
         self.rounds: list[Round] = []
@@ -174,7 +207,7 @@ class Dispatcher:
                 for k in range(0, len(futures), FAN_IN)
             ]
             stride *= FAN_IN
-        return self._answers(futures)
+        return _awaited(futures, self._homes)
 
     def _submit(self, name: str, hand: int, *call: Any) -> Any:
         key, home = f"{name}-{uuid4().hex}", self._homes[hand]
@@ -187,28 +220,6 @@ class Dispatcher:
             return self._client.scatter([data], hash=False)[0]
         except (OSError, KeyError):  # the worker that was to take it has gone
             raise LostError from None
-
-    def _answers(self, futures: list[Any]) -> list[Answer]:
-        """Dask would wait for ever for a pinned task whose worker has gone, and a timeout of its
-        own would also cut short a long transfer. So the fetching goes on while we watch."""
-
-        async def fetched(future: Any) -> Any:
-            return await self._client.gather(future, asynchronous=True)
-
-        loop, answers = self._client.loop.asyncio_loop, []
-        fetches = [asyncio.run_coroutine_threadsafe(fetched(future), loop) for future in futures]
-        try:
-            for fetch in fetches:
-                while not wait([fetch], POLL_SECONDS).done:
-                    if not threads_of(self._client).keys() >= set(self._homes):
-                        raise LostError
-                if isinstance(answer := fetch.result(), Failure):
-                    raise answer.error
-                answers.append(answer)
-        finally:
-            for fetch in fetches:
-                fetch.cancel()
-        return answers
 
     def _rehouse(self) -> None:
         threads = threads_of(self._client)

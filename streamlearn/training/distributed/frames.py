@@ -19,9 +19,9 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.training.distributed.dispatcher import result_of
+from streamlearn.training.distributed.dispatcher import result_of, results_of
 from streamlearn.training.distributed.source import ClusterSource
-from streamlearn.training.distributed.tasks import LostError
+from streamlearn.training.distributed.tasks import LostError, ShardSource
 
 
 class Frames(ClusterSource):
@@ -44,12 +44,12 @@ class Frames(ClusterSource):
         each = zip(self._partitions, self._tops, self._tops[1:], strict=False)
         return ((partition, top, end) for partition, top, end in each if end > top)
 
-    def _shards(self) -> list[Source]:
+    def _shards(self) -> list[ShardSource]:
         parts = defaultdict(list)
         for partition, top, end in self._each():
             part = _Partition(partition.key, top, end - top, self.options, self._styled)
             parts[(top + end) * self._n_shards // (2 * self._tops[-1])].append(part)
-        sources = [Source(own, self.options) for own in parts.values()]
+        sources = [ShardSource(own, self.options) for own in parts.values()]
         for source in sources:
             source.name = self.name
         return sources
@@ -58,7 +58,7 @@ class Frames(ClusterSource):
         self._lengths()
 
     def _lengths(self) -> list[int]:
-        return list(self.client.gather(self.client.map(len, self._partitions, pure=False)))
+        return results_of(self.client.map(len, self._partitions, pure=False))
 
     @cached_property
     def _draws(self) -> list[Any]:

@@ -19,7 +19,7 @@ from streamlearn.training.distributed.dispatcher import (
     result_of,
     threads_of,
 )
-from streamlearn.training.distributed.tasks import guarded
+from streamlearn.training.distributed.tasks import ShardSource, guarded
 
 FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
 
@@ -74,7 +74,7 @@ class ClusterSource:
     def _on_sample(self, call: Callable[[Source], Any]) -> Any:
         raise NotImplementedError
 
-    def _shards(self) -> list[Source]:
+    def _shards(self) -> list[ShardSource]:
         raise NotImplementedError
 
     def _recover(self) -> None:
@@ -159,14 +159,14 @@ class _Files(ClusterSource):
     def _scan(self, file: FilePart, cut: shards.Cut, start: int | None = None) -> Any:
         return self._submit(partial(shards.scanned, file, cut, start))
 
-    def _shards(self) -> list[Source]:
+    def _shards(self) -> list[ShardSource]:
         parts = defaultdict(list)
         for file, cuts, scans in zip(self._files, self._plan, self._scans, strict=True):
             spans = list(map(result_of, scans)) or [None]
             again = partial(self._scan_again, file)
             for shard, span in shards.joined(cuts, spans, again):
                 parts[shard].append(replace(file, span=span))
-        return [Source(own, self.options) for own in parts.values() or [self._files]]
+        return [ShardSource(own, self.options) for own in parts.values() or [self._files]]
 
     def _scan_again(self, file: FilePart, cut: shards.Cut, start: int) -> Any:
         return result_of(self._scan(file, cut, start))

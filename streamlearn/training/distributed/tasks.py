@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
+from streamlearn.data.block import Block
 from streamlearn.data.source import Source
 from streamlearn.errors import StreamlearnError
 from streamlearn.training.distributed.allocator import keep_freed_memory
@@ -39,12 +40,24 @@ def guarded(function: Callable[..., Any], *args: Any) -> Any:
         return Failure(error.with_traceback(None))
 
 
+class ShardSource(Source):
+    """A run that has ended, as by Ctrl-C, must not keep a worker reading to the end."""
+
+    is_abandoned = False
+
+    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        for make in super()._pieces(max_rows):
+            if self.is_abandoned:
+                raise LostError
+            yield make
+
+
 @dataclass
 class Shard:
     """A share of the rows, as a worker holds it for the length of a run."""
 
     index: int
-    source: Source
+    source: ShardSource
     kept: Any = None  # by the steps of `Dispatcher.prepare`
     files: ExitStack = field(default_factory=ExitStack)  # closed when the run ends
 
@@ -131,6 +144,8 @@ async def _expire(worker: Any, run: str) -> None:
 def release(run: str) -> None:
     """This runs on the worker's event loop, which must not wait for a task to end."""
     for held in _RUNS.pop(run, {}).values():
+        for shard in held.shards:
+            shard.source.is_abandoned = True
         if held.lock.locked():
             threading.Thread(target=_close, args=[held]).start()
         else:

@@ -3,6 +3,7 @@
 Parts go to a hidden folder, and take the place of the output only when all are complete.
 """
 
+import asyncio
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -43,8 +44,13 @@ def write_on_workers(source: ClusterSource, write: Write, output: StrPath, stem:
             raise DataError(f"{source.name}: it holds no rows")
         on_worker(target.publish, headers)
     finally:
+        # A task would have to wait for a thread, and after Ctrl-C they are all still writing.
         with suppress(Exception):  # the cluster may be what has failed
-            source._submit(partial(shutil.rmtree, target.draft, True)).result(10)
+            if source.client.status == "running":
+                workers = list(source.client.nthreads())[:1]
+                source.client.run(
+                    asyncio.to_thread, shutil.rmtree, target.draft, True, workers=workers
+                )
     return sum(rows for _, rows, _, _ in parts)
 
 
