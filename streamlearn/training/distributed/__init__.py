@@ -1,5 +1,6 @@
-"""Work on a Dask cluster. Only `dispatcher`, `tasks` and `frames` talk to Dask."""
+"""Work on a Dask cluster. Nothing outside this package talks to Dask."""
 
+import logging
 from typing import Any
 
 from streamlearn.errors import SettingsError
@@ -11,6 +12,8 @@ def connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise SettingsError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    # Dask logs a traceback when its scheduler goes, which our own error then reports.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

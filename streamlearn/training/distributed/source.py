@@ -1,5 +1,6 @@
 """Files or a Dask DataFrame as shards on a cluster. No row passes through the client."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -94,7 +95,10 @@ class ClusterSource:
         self.unknown_keys = set().union(*(skipped.unknown_keys for skipped in each))
 
     def _submit(self, function: Callable[..., Any], *args: Any) -> Any:
-        return self.client.submit(partial(guarded, function), *args, pure=False)
+        with warnings.catch_warnings():
+            # A wide model goes once. Scattered, as Dask advises, it would die with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(partial(guarded, function), *args, pure=False)
 
     def __enter__(self) -> Self:
         return self
