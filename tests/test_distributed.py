@@ -64,6 +64,17 @@ def test_the_default_fit_is_within_half_a_percent_of_one_machine(client, task, o
     assert log_loss(test.y, model.predict_proba(test)) <= 1.005 * alone
 
 
+def test_nearly_separable_text_loses_nothing_either(client, shared):
+    rows = pd.read_csv(shared / "data/sms_spam.tsv", sep="\t", names=["y", "text"], quoting=3)
+    rows, test = rows.drop(rows.index[4::5]), rows[4::5]
+    rows.sort_values("y", kind="stable").to_csv("sorted.csv", index=False)
+    alone = sl.LinearClassifier().fit(rows, label="y")
+    model = sl.LinearClassifier().fit("sorted.csv", label="y", client=client, shards=8)
+    ours, theirs = (log_loss(test.y, each.predict_proba(test)) for each in (model, alone))
+    assert ours <= 1.005 * theirs
+    assert model.summary_.passes < 80  # a walk through every penalty takes over 120
+
+
 def shop_file(n=3000, path="shops.csv", **columns):
     (frame := pd.DataFrame(shoppers(n)).assign(**columns)).to_csv(path, index=False)
     return frame

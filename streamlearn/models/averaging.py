@@ -57,7 +57,7 @@ class Average:
         return self.slots.nbytes + sum(plane.nbytes for plane in self.planes.values())
 
     def __add__(self, other: Self) -> Self:
-        slots, my_places, their_places = _union(self.slots, other.slots)
+        slots, my_places, their_places = union(self.slots, other.slots)
         mine, theirs = self._placed(my_places, len(slots)), other._placed(their_places, len(slots))
         my_say, their_say = self._say(mine), other._say(theirs)
         share = (their_say / (my_say + their_say)).astype(np.float32)
@@ -76,7 +76,7 @@ class Average:
 
     def over(self, slots: NDArray[np.uint32]) -> Self:
         """With room for those slots too, which are in rising order."""
-        slots, places, _ = _union(self.slots, slots)
+        slots, places, _ = union(self.slots, slots)
         return replace(self, slots=slots, planes=self._placed(places, len(slots)))
 
     def _placed(self, at: NDArray[np.intp], n_slots: int) -> dict[str, Plane]:
@@ -148,7 +148,7 @@ class Average:
         return engine
 
 
-def _union(a: NDArray[np.uint32], b: NDArray[np.uint32]) -> tuple[Any, Any, Any]:
+def union(a: NDArray[np.uint32], b: NDArray[np.uint32]) -> tuple[Any, Any, Any]:
     """The slots of both, and the places of each one's among them."""
     if np.array_equal(a, b):
         return a, np.arange(len(a)), np.arange(len(b))

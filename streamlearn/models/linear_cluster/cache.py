@@ -1,10 +1,12 @@
 """What a worker does with a shard of a linear fit. A model comes with each call, as a copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn.data.block import Floats
@@ -46,6 +48,7 @@ class Cache:
     held_share: float = 0
     design: Design | None = None
     columns: Any = None  # of the design, among those of all shards
+    tester: Any = None  # see `ready_trials`
 
 
 class Census(NamedTuple):
@@ -162,25 +165,35 @@ def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
     return Learnt(Average.of(state.ready_engine(), metrics.rows), metrics)
 
 
-class Tested(NamedTuple):
-    totals: Floats  # of the loss that is minimised, and of the weights
-    metrics: Metrics
-
-    @property
-    def loss(self) -> float:
-        return float(self.totals[0] / (self.totals[1] or 1))
-
-    def plus(self, other: "Tested") -> "Tested":
-        return Tested(self.totals + other.totals, self.metrics.add(other.metrics))
+def _held_rows(cache: Cache, state: LinearState) -> Iterator[Batch]:
+    return (piece for unpack in cache.held.batches(None) for piece in _pieces(unpack()[0], state))
 
 
-def holdout_test(shard: Shard, model: Any, detailed: bool) -> Tested:
-    cache: Cache = shard.kept
-    state = _state(model, cache.plan)
-    totals, metrics = np.zeros(2), state.new_metrics(detailed)
-    for unpack in cache.held.batches(None):
-        for piece in _pieces(unpack()[0], state):
-            predictions = state.predict(piece)
-            totals += state.loss(piece, predictions)
-            record(state, metrics, piece, predictions)
-    return Tested(totals, metrics)
+def holdout_test(shard: Shard, model: Any) -> Metrics:
+    state = _state(model, shard.kept.plan)
+    metrics = state.new_metrics(detailed=True)
+    for batch in _held_rows(shard.kept, state):
+        record(state, metrics, batch, state.predict(batch))
+    return metrics
+
+
+def ready_trials(shard: Shard, model: Any, slots: NDArray[np.uint32]) -> None:
+    """So that `holdout_losses` needs nothing but weights, for those slots."""
+    state = _state(model, shard.kept.plan)
+    progress, state.engine = state.ready_engine().learner.state, None
+    shard.kept.tester = state, slots, {name: progress[name] for name in ("low", "high")}
+
+
+def holdout_losses(shard: Shard, trials: list[Any], scales: Sequence[float]) -> Floats:
+    """For each trial's weights times each scale: the sums of the loss, the weight and the rows."""
+    state, slots, bounds = shard.kept.tester
+    state, totals = copy(state), np.zeros((len(trials), len(scales), 3))
+    state.engine = Engine(state.settings)
+    state.engine.update_state(**bounds)
+    for weights, sums in zip(trials, totals, strict=True):
+        state.engine.learner.write_plane(0, slots, weights)
+        for batch in _held_rows(shard.kept, state):
+            scores = state.scores(batch)
+            for total, scale in zip(sums, scales, strict=True):
+                total += *state.loss(batch, state.predictions(scores * scale)), len(batch)
+    return totals

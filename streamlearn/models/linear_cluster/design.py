@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn.models.averaging import union
 from streamlearn.models.exact.design import Design, Floats, Problem, Sums
 from streamlearn.training.distributed.dispatcher import Dispatcher
 from streamlearn.training.distributed.tasks import Shard
@@ -52,7 +53,7 @@ def _extent(shard: Shard) -> tuple[Any, int, int]:
 
 
 def _joined(a: Any, b: Any) -> tuple[Any, int, int]:
-    return np.union1d(a[0], b[0]), a[1] + b[1], a[2] + b[2]
+    return union(a[0], b[0])[0], a[1] + b[1], a[2] + b[2]
 
 
 def _align(shard: Shard, slots: NDArray[np.uint32]) -> None:

@@ -19,9 +19,10 @@ from streamlearn.models.declared import KINDS
 from streamlearn.models.exact import fit as exact
 from streamlearn.models.exact.design import LOSSES
 from streamlearn.models.linear_cluster import cache
-from streamlearn.models.linear_cluster.cache import HELD_FOLD, Census, Learnt, Plan, Tested
+from streamlearn.models.linear_cluster.cache import HELD_FOLD, Census, Learnt, Plan
 from streamlearn.models.linear_cluster.design import SpreadDesign
 from streamlearn.models.linear_cluster.finish import FIRST_STRENGTH, Finish
+from streamlearn.models.linear_cluster.judge import Judge
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.merging.mix import ClassMix, QuantityMix
@@ -155,7 +156,7 @@ class _Run:
                 if self._params["names"]:
                     self.name_features()
         if self._valid:
-            metrics, tested_on = self._test(detailed=True).metrics, self._valid.name
+            metrics, tested_on = self._test(), self._valid.name
         figures = None if math.isnan(metrics.loss) else metrics.report()
         unlabelled = sum(shard.unlabelled for shard in shards)
         return Summary(self._rows, unlabelled, passes, figures, tested_on, result)
@@ -225,10 +226,10 @@ class _Run:
         tested_on = "each row before its shard learnt it" + ", in the first pass" * (passes > 1)
         return passes, metrics, tested_on
 
-    def _test(self, detailed: bool = False) -> Tested:
+    def _test(self) -> Metrics:
         dispatcher = (self._valid or self._source).dispatcher
-        result: Tested = dispatcher.reduce(cache.holdout_test, Tested.plus, self._model, detailed)
-        return result
+        metrics: Metrics = dispatcher.reduce(cache.holdout_test, _added, self._model)
+        return metrics
 
     def _finished(self, shards: list[Census]) -> tuple[int, Metrics, str]:
         """One averaged pass, then L-BFGS; at last the held-out rows are learnt too."""
@@ -254,24 +255,21 @@ class _Run:
         def take(weights: Floats) -> None:
             state.engine = _with_weights(average, design, weights).engine(not self._before)
 
-        def test(weights: Floats) -> float:
-            take(weights)
-            loss = self._test().loss
-            self._job.watcher.note(f"pass {design.passes + 1}: held-out loss {loss:.5g}")
-            return loss
-
-        finish = Finish(design, problems, centre, self._rows, passed)
-        if l1 or l2 is not None or not (share or self._valid):
-            l2 = FIRST_STRENGTH / self._rows if l2 is None and not l1 else l2 or 0
-            weights = finish.minimised(start, l1, l2, HELD_FOLD)
+        finish, is_given = Finish(design, problems, centre, passed), l1 or l2 is not None
+        l1 = finish.uniform(l1)
+        l2 = finish.uniform(l2 or 0 if is_given else FIRST_STRENGTH / self._rows)
+        if is_given or not (share or self._valid):
+            optimum, aim, scale = finish.minimised(start, l1, l2, HELD_FOLD), l2, 1.0
         else:
-            _, strength, weights = finish.best(start, HELD_FOLD, test)
-            l2 = strength / self._rows
+            tester = (self._valid or self._source).dispatcher
+            # New rows cannot tell how far to trust what a resumed model knew.
+            judge = Judge(tester, self._model, design, self._job.watcher, not centre.any())
+            (_, scale, _), optimum, aim = finish.best(start, l2, HELD_FOLD, judge.verdicts)
         if share:
-            take(weights)
-            metrics, tested_on = self._test(detailed=True).metrics, "held-out rows"
-            weights = finish.minimised(weights, l1, l2, -1)
-        take(weights)
+            take(scale * finish.shifted(optimum, aim))
+            metrics, tested_on = self._test(), "held-out rows"
+            optimum = finish.minimised(optimum.weights, l1, optimum.l2, -1)
+        take(scale * finish.shifted(optimum, aim))
         return design.passes + 1, metrics, tested_on
 
 
@@ -284,6 +282,10 @@ class _Exactly(exact.Fit):
         """The table of coefficients, which comes next, needs their names."""
         super()._publish(bits, slots, weights)
         self.metrics = self._run.name_features()
+
+
+def _added(a: Metrics, b: Metrics) -> Metrics:
+    return a.add(b)
 
 
 def _weights(state: LinearState, design: SpreadDesign) -> Floats:
