@@ -301,3 +301,11 @@ def test_a_plain_file_is_shuffled_in_place_and_every_row_comes_once(
 def test_valid_utf8_is_never_taken_for_another_character_set(tmp_path, cell):
     text = "a,b\n" + f"1,{cell}\n2,plain words\n" * 100
     assert column(source(tmp_path, text), "b")[0] == cell
+
+
+def test_a_quote_that_never_closes_costs_only_its_own_row(tmp_path):
+    rows = [f"{n},Oslo\n" if n != 300 else '300,"Oslo\n' for n in range(600)]
+    read = source(tmp_path, "n,city\n" + "".join(rows), skip_bad_rows=True)
+    found = np.concatenate(list(read.map(lambda block: block.numbers("n"))))
+    assert found.tolist() == [n for n in range(600) if n != 300]
+    assert read.n_skipped == 1

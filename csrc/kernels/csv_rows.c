@@ -79,7 +79,11 @@ SL_KERNEL(void, sl_split_csv,
                            : split_plain(text, start, dialect, cells, grid->width, &next);
         if (!width) {
             width = sl_csv_record(text + start, size - start, dialect, cells, grid->width, &next);
-            if (!next) return sl_grid_fault(grid, SL_OPEN_QUOTE, line, 0);
+            if (!next) { /* only this line is bad, not all that the quote would swallow */
+                sl_grid_fault(grid, SL_OPEN_QUOTE, line, 0);
+                next = (char *)memchr(text + start, '\n', size - start) + 1 - text;
+                continue;
+            }
             for (size_t c = 0; c < width && c < grid->width; c++)
                 cells[c].start += start, cells[c].end += start;
             next_line += sl_count_lines(text + start, next - 1);
