@@ -300,3 +300,10 @@ def test_a_rare_first_basket_is_not_taken_for_a_header():
 def test_lists_of_flags_and_of_narrow_floats_read_as_their_matrices_do():
     assert counts(ONE_HOT.to_numpy().tolist()) == counts(ONE_HOT.to_numpy())
     assert counts([np.float32([1, 2, np.nan])]) == counts([[1, 2]])
+
+
+def test_an_empty_column_changes_no_item_and_a_header_alone_is_no_basket():
+    rows = [[at, f'"{",".join(basket)}"', ""] for at, basket in enumerate(BASKETS)]
+    assert counts(io.BytesIO(f"TID,Items,\n{text(baskets=rows)}".encode())) == counts(BASKETS)
+    with pytest.raises(DataError, match="no baskets"):
+        counts(io.BytesIO(b"TID,Items\n"))

@@ -66,7 +66,7 @@ def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str
         return _bare(sample, slots)
     forced = set(map(sample.resolve, layout.numeric))
     columns: list[Callable[[Block], Cells]] = []
-    binned = []
+    binned, is_alone = [], sum(field.note != "empty" for field in used) == 1
     for field in used:
         name, prefix = field.name, f"{field.name}="
         if field.kind in ("numeric", "mixed"):
@@ -79,7 +79,7 @@ def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str
         split: Split | None = {"list": listed_items, "pairs": _indices}.get(field.kind)
         if name in joined:
             split = partial(listed_items, mark=joined[name])
-        columns.append(partial(_named, name, "" if split and len(used) == 1 else prefix, split))
+        columns.append(partial(_named, name, "" if split and is_alone else prefix, split))
 
     def read(block: Block) -> list[Cells]:
         late = _columns_but({field.name for field in fields}, block)

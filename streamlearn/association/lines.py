@@ -62,7 +62,7 @@ class Lines:
         titles = [cell for cell in top if not SLOT.fullmatch(cell)]
         is_titled = all(re.fullmatch(_TITLES, cell) for cell in titles)
         is_titled = is_titled and _count_up([cell for cell in top if cell not in titles])
-        is_titled = is_titled and self._stands_alone(top)
+        is_titled = is_titled and (self._stands_alone(top) if below else any(top))
         self._is_titled = is_titled = is_titled or (_is_numbered(top) and are_padded(below))
         self.has_header = is_titled if options.header is None else options.header
         # Under "id,items", each line starts with something that is no item.
