@@ -281,7 +281,7 @@ def test_basket_lines_need_no_numpy(in_tmp):
     code = "import sys, streamlearn.cli.rules as r; r.main(['b.csv']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], env=ENV, text=True).split()
     assert "streamlearn._core.itemsets" in modules
-    assert "numpy" not in modules
+    assert not {"numpy", "dataclasses", "inspect", "shutil"} & set(modules)
 
 
 def test_the_limit_is_exact_where_sets_are_counted_before_they_are_stored():

@@ -5,8 +5,7 @@ import csv
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
-from textwrap import indent
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.data.options import FORMATS, ReadOptions
@@ -19,14 +18,20 @@ if TYPE_CHECKING:
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, operands: str, description: str, example: str) -> None:
+        examples = example.replace("\n", "\n  ")
         super().__init__(
             f"streamlearn {command}",
             usage=f"%(prog)s {operands} [options]",
             description=description,
-            epilog=f"Defaults are in parentheses.\n\nexamples:\n{indent(example, '  ')}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            epilog=f"Defaults are in parentheses.\n\nexamples:\n  {examples}",
+            # Asking for the terminal's width loads several modules, so that waits for --help.
+            formatter_class=partial(argparse.HelpFormatter, width=80),
             allow_abbrev=False,
         )
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(f"{message}; see {self.prog} --help")
@@ -72,7 +77,7 @@ def _separator(text: str) -> str:
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+    return ReadOptions(*(getattr(args, name) for name in ReadOptions._fields))
 
 
 def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Source":

@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -173,8 +172,8 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _command(args: argparse.Namespace, params: Mapping[str, Any]) -> str:
-    names = ["label", "weight", "task", "valid", *(field.name for field in fields(ReadOptions))]
-    usual = vars(ReadOptions())
+    names = ["label", "weight", "task", "valid", *ReadOptions._fields]
+    usual = ReadOptions()._asdict()
     given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
     if args.data == ["-"] and "shuffle" not in params:  # a pipe would get one pass, in order
         params = {**params, "shuffle": True}

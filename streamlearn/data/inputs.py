@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -172,7 +172,7 @@ def is_row(item: Any) -> bool:
 
 
 def vw_source(lines: Iterable[str], options: ReadOptions) -> Source:
-    return Source(io.BufferedReader(_Lines(lines)), replace(options, format="vw"))
+    return Source(io.BufferedReader(_Lines(lines)), options._replace(format="vw"))
 
 
 class _Lines(io.RawIOBase):
@@ -201,7 +201,7 @@ class MemorySource(Source):
         self.part = _Chunks(chunks, options, known)
         self.first = self.part.head[0].rows
         if self.part.size and self.first.n_rows <= block_rows(self.first):
-            options = replace(options, threads=1)
+            options = options._replace(threads=1)
         super().__init__(self.part, options)
 
     def _new_sample(self) -> Sample:
@@ -286,7 +286,7 @@ class _Chunks:
                 rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
             blocks.append(self._block(chunk, rows, 0))
         if not self._styles and blocks[0].table.width and not self.head[0].rows.kind:
-            settle_styles(blocks[0], replace(self._options, decimal=self._options.decimal or "."))
+            settle_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
             self._styles = dict(zip(blocks[0].header.names, blocks[0].header.styles, strict=True))
             self._header = None
             blocks[1:] = [self._restyled(block) for block in blocks[1:]]

@@ -1,15 +1,14 @@
 """What a user can say about how files are to be read. None means: work it out."""
 
 import codecs
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamlearn.errors import SettingsError
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "libsvm", "vw")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class _Fields(NamedTuple):
     format: str | None = None
     separator: str | None = None
     header: bool | None = None
@@ -21,7 +20,11 @@ class ReadOptions:
     skip_bad_rows: bool = False
     threads: int | None = None
 
-    def __post_init__(self) -> None:
+
+class ReadOptions(_Fields):
+    """Not a dataclass, as importing that module takes longer than a small command's work."""
+
+    def __init__(self, *_: object, **__: object) -> None:
         choices = {"format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):

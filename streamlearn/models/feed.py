@@ -1,7 +1,6 @@
 """Tells what kind of input a model has been given, and makes a source of it."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +60,7 @@ class Feed:
             chunks = (self._chunk(piece, learning=learning) for piece in pieces)
             return MemorySource(chunks, options, known)
         if not learning:  # the caller's own threads are usually the ones that should be busy
-            options = replace(options, threads=options.threads or 1)
+            options = options._replace(threads=options.threads or 1)
         return MemorySource(self._chunk(X, y, weights, learning), options, known)
 
     def _are_lines(self, X: Any, y: Any, learning: bool) -> bool:

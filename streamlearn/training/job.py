@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # progress is shown without NumPy
@@ -47,13 +46,12 @@ class Watcher:
         """What the model said of each row before it learnt that row."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     label: str | None = None
     weight: str | None = None
     valid: Source | None = None
     temp_dir: StrPath | None = None
-    watcher: Watcher = field(default_factory=Watcher)
+    watcher: Watcher = Watcher()
     classes: tuple[object, ...] = ()  # labels that `partial_fit` was told of ahead
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -176,7 +176,7 @@ class Feeds(dict[Key, Feed]):
 def fit_table(template: ARIMA, paths: Any, **options: Any) -> ARIMA:
     """`options` are those of SeriesReader and ReadOptions."""
     chosen = {name: options.pop(name, None) for name in ("column", "time", "blank_lines")}
-    if unknown := options.keys() - {field.name for field in fields(ReadOptions)}:
+    if unknown := options.keys() - set(ReadOptions._fields):
         raise SettingsError(f"fit has no option {min(unknown)!r}")
     expected = [chosen[name] for name in ("column", "time") if chosen[name]]
     feeds = Feeds(template, SeriesReader(Source(paths, ReadOptions(**options), expected), **chosen))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -242,7 +241,7 @@ class NaiveBayes(Explained, Classifier):
 
     def _learn_source(self, source: Source, job: Job) -> None:
         with self._learning(source, job, is_partial=True) as state:
-            job = replace(job, watcher=_Guarding(self._guard))
+            job = job._replace(watcher=_Guarding(self._guard))
             rows = source.first if isinstance(source, MemorySource) else None
             if (
                 rows

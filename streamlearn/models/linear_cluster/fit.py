@@ -42,7 +42,7 @@ def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
     linear_fit.check(params, model._classifies)
     goes_on = earlier is not None and (params["warm_start"] or not earlier.rows_learnt)
     _check(params, model._defaults(), earlier if goes_on else None)
-    sent = replace(job, valid=None, watcher=Watcher())
+    sent = job._replace(valid=None, watcher=Watcher())
     if source.is_small and not job.valid:
         return _on_one_worker(model, source, sent, job.watcher)
     if goes_on:

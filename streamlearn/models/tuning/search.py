@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -58,7 +57,7 @@ def search(
 
     Without a grid, the `fixed` ones stay. The trials are shown to `watcher`, if there is one.
     """
-    trying = replace(job, watcher=watcher or job.watcher)
+    trying = job._replace(watcher=watcher or job.watcher)
     params, classify = model.get_params(), model._classifies
     _check(params, classify, grid, trials, folds, job)
     if source.is_stream or (job.valid and job.valid.is_stream):

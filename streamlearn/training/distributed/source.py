@@ -52,7 +52,7 @@ class ClusterSource:
         if n_shards is not None and not (isinstance(n_shards, int) and 0 < n_shards <= MOST_SHARDS):
             raise SettingsError(f"shards must be a whole number from 1 to {MOST_SHARDS:,}")
         # Each thread of a worker has shards of its own.
-        self.client, self.options = client, replace(options, threads=options.threads or 1)
+        self.client, self.options = client, options._replace(threads=options.threads or 1)
         self.n_threads = sum(threads_of(client).values())
         require_same_version(client)
         self.n_skipped = 0
