@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     sl_loss loss;
     float tau, rate, l2;
+    float usual_weight; /* a row of this weight has an importance of 1 */
     uint32_t seed;
 } sl_fm_settings;
 

@@ -244,3 +244,43 @@ def test_a_cluster_predicts_but_does_not_learn(client, in_tmp):
     model = sl.FactorRegressor().fit(path, label="y")
     expected = sl.evaluate(model, path)["rmse"]
     assert sl.evaluate(model, path, client=client)["rmse"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_a_time_that_tells_the_user_is_left_out(as_dates):
+    X, y, rng = planted(4000, 60, 60)
+    sittings, releases = rng.integers(10**9, 15 * 10**8, (2, 60))
+    X = X.set_axis(["user", "film"], axis=1)
+    X["timestamp"] = sittings[X["user"]] + rng.integers(10**6, size=len(X))
+    X["release_date"] = pd.to_datetime(releases[X["film"]], unit="s")
+    if as_dates:
+        X["timestamp"] = pd.to_datetime(X["timestamp"], unit="s")
+    model = sl.FactorRegressor(passes=1).fit(X, y)
+    assert model.schema_.names("ignored") == ["timestamp"]
+    model.set_params(**{"date" if as_dates else "numeric": ["timestamp"]}).fit(X, y)
+    assert not model.schema_.names("ignored")
+
+
+def test_a_trend_stops_where_the_training_times_do():
+    X, scores, _ = planted(4000, 60, 60)
+    X["timestamp"], trend = np.arange(len(X)) + 17 * 10**8, np.linspace(-1, 1, len(X))
+    model = sl.FactorRegressor().fit(X, scores + trend)
+    for now in X["timestamp"].max(), 18 * 10**8:
+        assert np.mean(model.predict(X.assign(timestamp=now)) - scores) == pytest.approx(1, abs=0.1)
+
+
+def test_users_whom_the_sample_shows_once_are_still_names():
+    X, y, _ = planted(200, 5, 5)
+    X = pd.DataFrame({"user": [f"u{k}x" for k in range(200)], "film": X["b"]})
+    assert sl.FactorRegressor(passes=1).fit(X, y).schema_.names("categorical") == ["user", "film"]
+
+
+@pytest.mark.parametrize("unit", [2.0**-20, 2.0**20])
+def test_the_unit_of_the_weights_does_not_matter(unit, in_tmp):
+    X, y, rng = planted(2000, 30, 30)
+    weights, found = rng.integers(1, 4, len(X)), []
+    for scale in 1, unit:
+        sl.FactorRegressor(passes=3).fit(X, y, sample_weight=scale * weights).save("m.sl")
+        (model := sl.load("m.sl")).learn_one({"a": 1, "b": 2}, 3, scale)
+        found.append(model.predict(X))
+    assert_allclose(*found, atol=1e-4)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import streamlearn as sl
 from streamlearn.cli import _dispatch as main
-from streamlearn.errors import SettingsError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.factor import catalogue
 from tests.test_factor import planted
 
@@ -127,3 +127,49 @@ def test_past_the_limit_no_items_are_kept(monkeypatch):
     with pytest.raises(SettingsError, match="no names of items"):
         model.recommend("person3")
     assert len(model.recommend("person3", items=[1, 2])) == 2
+
+
+def test_frames_and_earlier_recommendations_can_be_excluded(model):
+    X, top = ratings()[0], model.recommend("person3", 4)
+    seen = X["film"][X["user"] == "person3"]
+    assert model.recommend("person3", exclude=X) == model.recommend("person3", exclude=seen)
+    assert model.recommend("person3", 4, exclude=X[:0]) == top
+    assert model.recommend("person3", 2, exclude=top[:2]) == top[2:]
+    assert model.recommend(pd.Series({"user": "person3"}), 4, items=X[["film"]]) == top
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"user": ["person3", "person4"]}, {"user": 3, "exclude": [("person3", 7)]}]
+)
+def test_a_list_is_not_taken_for_a_name(model, arguments):
+    with pytest.raises(DataError, match="expected a name or a number"):
+        model.recommend(**arguments)
+
+
+def test_a_table_of_users_gives_its_columns_and_a_log_does_not(in_tmp, capfd):
+    X, y = ratings()
+    X["device"] = np.random.default_rng(0).choice(["tv", "phone"], len(X))
+    (model := sl.FactorRegressor().fit(X, y + (X["device"] == "tv"))).save("m.sl")
+    assert model.recommend("person3", items=X) == model.recommend("person3")
+    with pytest.raises(DataError, match="both the users and the items give 'device'"):
+        model.recommend({"user": "person3", "device": "tv"}, items=X[["film", "device"]])
+
+    Path("users.csv").write_text("user,device\nnobody,tv\n")
+    main(["recommend", "m.sl", "users.csv", "--top", "5", "--exclude", "1,2"])
+    out, err = capfd.readouterr()
+    found = pd.read_csv(io.StringIO(out))[["film", "prediction"]].itertuples(index=False)
+    assert list(map(tuple, found)) == best(
+        model, {"user": "nobody", "device": "tv"}, range(N_ITEMS)
+    )
+    assert "favourites: 1" in err
+    assert "not among the items: '1,2'" in err
+    X.to_csv("log.csv", index=False)
+    main(["recommend", "m.sl", "--user", "nobody", "--seen", "log.csv"])
+    assert "left nothing out\nnot given with the users" in capfd.readouterr().err
+
+
+def test_a_genre_is_not_taken_for_the_user():
+    X, y = ratings()
+    X = X.assign(genre=np.where(X["film"] % 2, "comedy", "war"), user=y.round(2))
+    with pytest.raises(SettingsError, match="--user COLUMN"):
+        sl.FactorRegressor(passes=1).fit(X, y).recommend(3)

@@ -15,9 +15,8 @@
 #include "simd.h"
 
 #define PRIOR_ROWS 10.f
-#define FIRST_LENGTH                                                                               \
-    0.15f /* shared among a row's features, so that a wide row starts no noisier                   \
-           */
+/* Shared among a row's features, so that a wide row starts no noisier. */
+#define FIRST_LENGTH 0.15f
 #define BOOST 10.f
 #define NOISE_PENALTY 0.025f
 
@@ -64,7 +63,7 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
                               const forward *f) {
     const sl_fm_settings s = m->settings;
     const sl_miss miss = sl_miss_of(s.loss, s.tau, f->score, row->label);
-    const float e = row->weight, squared = e * miss.slope * miss.slope;
+    const float e = row->weight / s.usual_weight, squared = e * miss.slope * miss.slope;
     if (!isfinite(squared)) return SL_DIVERGED;
     if (!miss.is_off) return SL_OK;
     m->squares += squared, m->count += e;

@@ -19,7 +19,7 @@ cdef extern from "fm.h" nogil:
         pass
     ctypedef struct sl_fm_settings:
         sl_loss loss
-        float tau, rate, l2
+        float tau, rate, l2, usual_weight
         uint32_t seed
     ctypedef struct sl_fm:
         sl_fm_settings settings

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
+from streamlearn.data.block import listed
 from streamlearn.data.output import Coded, CsvWriter
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
@@ -80,20 +81,25 @@ def main(argv: Sequence[str]) -> None:
         raise SettingsError("--seen is a pipe, so it cannot also list the users; add --user")
     items = view.items(view.read(offered, view.item)) if offered else view.kept_items()
     named = [view.named(view.user, args.user)] if args.user else []
-    users = joined([*named, *([joined(view.read(asked, view.user, alone=True))] if asked else [])])
+    users = joined([*named, *([joined(view.read(asked, view.user))] if asked else [])])
     seen = view.seen(pairs, users) if pairs else NO_KEYS
-    barred, item_names = view.named(view.item, args.exclude).keys, items.names
+    excluded, item_names = view.named(view.item, args.exclude), items.names
 
     with replacing(args.output) as file:
         writer = CsvWriter(file, [view.user, "rank", view.item, "prediction"], args.verbatim)
-        for found in view.best(users, items, args.top, barred, seen):
+        for found in view.best(users, items, args.top, excluded.keys, seen):
             who, codes = np.unique(found.users, return_inverse=True)
             names = Coded(codes, users.names[who].tolist()), item_names[found.items].tolist()
             writer.write([names[0], found.ranks, names[1], found.predictions.astype(np.float32)])
     for source in sources:
         report_skipped(source)
-    if n_new := np.count_nonzero(~users.factors.any(axis=1)):
-        print(
-            f"users who are new to the model, so get the usual favourites: {n_new:,}",
-            file=sys.stderr,
-        )
+    notes = []
+    if n_new := view.count_new(users):
+        notes.append(f"users who are new to the model, so get the usual favourites: {n_new:,}")
+    if strangers := excluded.names[~np.isin(excluded.keys, items.keys)].tolist():
+        notes.append(f"--exclude names what is not among the items: {listed(strangers)}")
+    if pairs and not np.isin(seen.astype(np.uint32), items.keys).any():
+        notes.append("--seen has no pair of these users and items, so it left nothing out")
+    if absent := [n for n in model.schema_.names() if n not in users.columns | items.columns]:
+        notes.append(f"not given with the users or in --items, so left out: {listed(absent)}")
+    sys.stderr.writelines(f"{note}\n" for note in notes)

@@ -72,7 +72,12 @@ _LINEAR = {
     "curve": {"spans": [([_NUMBER], _length(3))], "repeats_after": (None, COUNT)},
 }
 _FACTORS = _LINEAR | {
-    "engine": _ENGINE | {"seed": range(2**32), "state": {...: _within(-1e38, 1e308)}},
+    "engine": _ENGINE
+    | {
+        "seed": range(2**32),
+        "usual_weight": _within(1e-30, 1e30),
+        "state": {...: _within(-1e38, 1e308)},
+    },
     "kernel": (None, lambda _: False),
     "item": str | int | None,
     "catalogue": {"column": str, "is_whole": bool},

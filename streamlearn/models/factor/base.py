@@ -1,19 +1,29 @@
 """What the two factorisation estimators share: their defaults, their refusals and `recommend`."""
 
-import os
 from collections.abc import Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, cast
+
+import numpy as np
 
 from streamlearn._core.fm import MAX_RANK
 from streamlearn.data.block import folded, quoted
+from streamlearn.data.inputs import is_empty, is_files, table_source
 from streamlearn.data.labels import label_of
-from streamlearn.data.schema import Schema, infer_schema
+from streamlearn.data.options import ReadOptions
+from streamlearn.data.schema import Sample, Schema, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.declared import as_names, declared_kinds, named_columns
 from streamlearn.models.explaining import Explainer
-from streamlearn.models.factor.columns import ITEM_NAMES, USER_NAMES, taken_for_names
+from streamlearn.models.factor.columns import (
+    ITEM_NAMES,
+    USER_NAMES,
+    stands_for,
+    taken_for_names,
+    times_of,
+    with_times_held,
+)
 from streamlearn.models.factor.recommending import NO_KEYS, Recommender, block_of
 from streamlearn.models.factor.state import FactorState
 from streamlearn.models.linear_fit import FEWEST_BITS
@@ -91,11 +101,30 @@ class FactorModel(ServingModel):
         sample = source.sample()
         kinds = declared_kinds(params)
         schema = infer_schema(sample, label := label_of(sample, job.label), job.weight, kinds)
-        names = taken_for_names(sample, schema, label)
+        declared = set(map(folded, named_columns(params)))
+        times = {k: v for k, v in times_of(sample, schema).items() if folded(k) not in declared}
+        names = [name for name in taken_for_names(sample, schema, label) if name not in times]
+        roles = [*names, *schema.names("categorical")]
+        roles = [name for name in roles if folded(name) in (*USER_NAMES, *ITEM_NAMES)]
+        proxies = {
+            time: role
+            for time, values in times.items()
+            for role in map(sample.resolve, [*roles, *self._roles()])
+            if stands_for(sample, time, values, role)
+        }
+        for time, role in proxies.items():
+            option = "--date" if time in schema.names("date") else "--numeric"
+            job.watcher.note(
+                f"column {quoted(time)} is ignored: it mostly tells the {quoted(role)}, so later "
+                f"times would spoil predictions; {option} keeps it"
+            )
         # The linear model that tries out the bins has its own rate, and needs a smaller table.
         trial = self._with_names(params, names) | {"learning_rate": None, "bits": FEWEST_BITS}
-        blank = super()._new_state(trial, source, job)
-        return FactorState.like(blank, params)
+        trial["ignore"] = [*as_names(params["ignore"]), *proxies]
+        state = FactorState.like(super()._new_state(trial, source, job), params)
+        state.encoding = with_times_held(state.encoding, times)
+        state.usual_weight = _usual_weight(sample, schema.weight)
+        return state
 
     def _open_state(self, params: Params, schema: Schema, bits: int) -> LinearState:
         self._check(params)
@@ -161,9 +190,9 @@ class FactorModel(ServingModel):
         """The `top` items for a user, the best first, each with its prediction.
 
         `user` is a name, or a dict of that and other columns that are known, such as the time.
-        `exclude` lists items to leave out, or is the path of a table of seen users and items.
-        `items` lists those to choose from, or is the path of a table of them, whose other columns
-        count too. By default they are all that the model has met.
+        `exclude` lists items to leave out, or is a file or a frame of seen users and items.
+        `items` lists those to choose from, or is a table of them, whose other columns count too.
+        By default they are all that the model has met.
 
         A user or an item that the model has not met adds nothing, which leaves the other's bias.
         """
@@ -171,22 +200,51 @@ class FactorModel(ServingModel):
             raise SettingsError("top must be a whole number, 1 or more")
         with self._guard.reading():
             view = self._recommender()
-            row = user if isinstance(user, Mapping) else {view.user: user}
+            row = dict(user) if hasattr(user, "keys") else {view.user: user}
+            _require_names([row.get(view.user)], "user")
             asked = view.side(block_of({k: [v] for k, v in row.items()}, "user"), view.user)
             if not len(asked.keys):
                 raise DataError("user: it is missing; give a name, even one that is new")
             if items is None:
                 choice = view.kept_items()
-            elif isinstance(items, str | os.PathLike):
-                choice = view.items(view.read(Source(items, None, [view.item]), view.item))
+            elif _is_table(items):
+                offered = table_source(items, ReadOptions(), [view.item])
+                choice = view.items(view.read(offered, view.item))
             else:
-                choice = view.items([view.named(view.item, items)])
+                choice = view.items([view.named(view.item, _listed(items, "items"))])
             barred = seen = NO_KEYS
-            if isinstance(exclude, str | os.PathLike):
-                seen = view.seen(Source(exclude, None, [view.user, view.item]), asked)
-            elif exclude is not None:
-                barred = view.named(view.item, exclude).keys
+            if exclude is not None and not _is_table(exclude):
+                barred = view.named(view.item, _listed(exclude, "exclude")).keys
+            elif exclude is not None and not is_empty(exclude):
+                pairs = table_source(exclude, ReadOptions(), [view.user, view.item])
+                seen = view.seen(pairs, asked)
             [found] = view.best(asked, choice, int(top), barred, seen)
             names = choice.names[found.items].tolist()
             names = list(map(int, names)) if view.are_whole(choice) else names
         return list(map(Recommendation, names, found.predictions.tolist()))
+
+
+def _usual_weight(sample: Sample, column: str | None) -> float:
+    """The rule counts rows, so weights in any unit must come to about one a row."""
+    weights = sample.numbers(column) if column else np.zeros(0)
+    weights = weights[np.isfinite(weights) & (weights > 0)]
+    return float(np.clip(np.median(weights), 1e-30, 1e30)) if len(weights) else 1.0
+
+
+def _is_table(given: Any) -> bool:
+    return is_files(given) or hasattr(given, "columns") or hasattr(given, "column_names")
+
+
+def _listed(given: Any, what: str) -> list[Any]:
+    """A lone number stands for a list of one, and a recommendation for its item."""
+    names = [given] if isinstance(given, Real | Recommendation) else given
+    names = [name.item if isinstance(name, Recommendation) else name for name in names]
+    _require_names(names, what)
+    return names
+
+
+def _require_names(names: list[Any], what: str) -> None:
+    """A pair or a list would be spelt out as one new name, which matches nothing."""
+    for kind in set(map(type, names)):
+        if issubclass(kind, Iterable) and not issubclass(kind, str | bytes):
+            raise DataError(f"{what}: expected a name or a number, found a {kind.__name__}")

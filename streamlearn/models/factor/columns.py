@@ -1,10 +1,13 @@
-"""Which columns of whole numbers are names, and which columns hold the users and the items."""
+"""Which columns are names, which hold the users and the items, and which are times."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streamlearn.data.block import Floats, folded
+from streamlearn.data.encoding import Encoding
 from streamlearn.data.schema import Sample, Schema
 
 _USERS = "user|customer|member|visitor|reader|listener|viewer|player|client|reviewer"
@@ -16,6 +19,8 @@ ITEM_NAMES += ["iid", "sku", "isbn", "asin"]
 
 RUNS = 10  # of neighbouring values, as in the encoding's coarse bins
 SIGNIFICANT = 4.0  # standard deviations
+_TIME_NAME = re.compile(r"time|date|epoch|(^|_)(ts|at|created|updated)$")
+_EPOCH_RANGE = 1e8, 4e18  # since 1970, in seconds or finer
 
 
 def column_for(given: str | None, usual: Sequence[str], schema: Schema) -> str | None:
@@ -33,7 +38,54 @@ def taken_for_names(sample: Sample, schema: Schema, label: str) -> list[str]:
             numbers = sample.numbers(name)
             is_prose = name in schema.names("text") and sample.distinct_share(name) > 0.5
             found += [] if is_prose or (numbers[np.isfinite(numbers)] % 1).any() else [name]
+    # A sample of a long log may show no user twice. In a table of customers, none comes twice.
+    titles = {folded(field.name) for field in schema.fields}
+    if titles & set(USER_NAMES) and titles & set(ITEM_NAMES):
+        distinct = [f.name for f in schema.fields if f.note in ("all different", "row numbers")]
+        found += [name for name in distinct if folded(name) in (*USER_NAMES, *ITEM_NAMES)]
     return found
+
+
+def times_of(sample: Sample, schema: Schema) -> dict[str, Floats]:
+    """The columns of dates and of timestamps, with their sampled values."""
+    times = {name: sample.times(name) for name in schema.names("date")}
+    for name in filter(lambda name: _TIME_NAME.search(folded(name)), schema.names("numeric")):
+        numbers, (first, last) = sample.numbers(name), _EPOCH_RANGE
+        if 2 * ((first < numbers) & (numbers < last)).sum() > np.isfinite(numbers).sum():
+            times[name] = numbers
+    return times
+
+
+def stands_for(sample: Sample, time: str, times: Floats, column: str) -> bool:
+    """Whether a time mostly tells the name in `column`, as when users rate in a few sittings.
+
+    The model would then credit the time with part of each name's effect, which is lost when the
+    name comes back later. A time that is fixed for each name, as a release date is, does no harm.
+    """
+    if any(block.header.find(name) is None for block in sample.blocks for name in (time, column)):
+        return False
+    numbers, each = dict[str, int](), []
+    for codes, names in (block.categories(column) for block in sample.blocks):
+        each.append(np.array([*(numbers.setdefault(n, len(numbers)) for n in names), -1])[codes])
+    known = ((groups := np.concatenate(each)) >= 0) & np.isfinite(times)
+    ranks = np.sort(times[known]).searchsorted(times[known])  # which wild times cannot rule
+    order = np.argsort(groups := groups[known], kind="stable")
+    firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    ranks, counts = ranks[order], np.diff(firsts, append=len(order))
+    within = np.square(ranks - np.repeat(np.add.reduceat(ranks, firsts) / counts, counts)).sum()
+    return bool(within and within / (len(ranks) - len(firsts)) < ranks.var() / 2)
+
+
+def with_times_held(encoding: Encoding, times: dict[str, Floats]) -> Encoding:
+    """Time always runs on past the training rows, and a trend must not run on with it."""
+    codings = list(encoding.codings)
+    for place, coding in enumerate(codings):
+        if coding.name in times and np.isfinite(values := times[coding.name]).any():
+            reach = np.abs(values[np.isfinite(values)] - coding.centre).max() / coding.scale
+            codings[place] = replace(
+                coding, limit=float(np.clip(reach, 1e-6, coding.limit or 1e18))
+            )
+    return Encoding(encoding.schema, codings, encoding.crosses, encoding.idf)
 
 
 def _numbered_names(sample: Sample, candidates: Sequence[str], label: str) -> list[str]:

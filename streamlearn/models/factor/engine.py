@@ -20,7 +20,8 @@ class FactorEngine(BatchEngine):
 
     learner: Machine
 
-    def __init__(self, settings: Settings, rank: int, seed: int) -> None:
+    def __init__(self, settings: Settings, rank: int, seed: int, usual_weight: float = 1) -> None:
+        self.usual_weight = usual_weight
         self.rank, self.seed, n_slots = rank, seed, 1 << settings.bits
         self._n_shared = max(n_slots // SHARED_SHARE, 1)
         self._most_owned = n_slots - self._n_shared
@@ -30,6 +31,7 @@ class FactorEngine(BatchEngine):
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         numbers = {name: getattr(settings, name) for name in ("tau", "rate", "l2")}
+        numbers["usual_weight"] = self.usual_weight
         self.learner.configure(loss=settings.loss, seed=self.seed, **numbers)
 
     @property
@@ -56,12 +58,14 @@ class FactorEngine(BatchEngine):
             for place, name in enumerate(PLANES)
         }
         arrays["factors"] = Pieces("f", (count, self.rank), columns(slice(HEAD, HEAD + self.rank)))
-        return {"settings": self.settings._asdict(), "seed": self.seed, "state": state}, arrays
+        meta = {"settings": self.settings._asdict(), "seed": self.seed, "state": state}
+        return meta | {"usual_weight": self.usual_weight}, arrays
 
     @classmethod
     def restored(cls, meta: dict[str, Any], file: ModelFile) -> Self:
         count, rank = file.shape("factors")
-        engine = cls(Settings.from_json(meta["settings"]), rank, meta["seed"])
+        settings = Settings.from_json(meta["settings"])
+        engine = cls(settings, rank, meta["seed"], meta.get("usual_weight", 1))
         for first, slots in engine._pieces(count):
             end = first + len(slots)
             for place, name in enumerate(PLANES):

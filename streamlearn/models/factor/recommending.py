@@ -6,14 +6,13 @@ intercept, plus the product of their summed factors. So each side is put through
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.block import Block, Floats, Header, quoted
+from streamlearn.data.block import Block, Floats, Header, listed, quoted
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import Classes
 from streamlearn.data.rows import hashes_of
@@ -36,9 +35,10 @@ class Side(NamedTuple):
     keys: Keys
     scores: NDArray[np.float32]
     factors: NDArray[np.float32]
+    columns: frozenset[str]  # those that count in the scores
 
     def taken(self, places: NDArray[np.intp]) -> "Side":
-        return Side._make(part[places] for part in self)
+        return Side._make([*(part[places] for part in self[:-1]), self.columns])
 
 
 class Choices(NamedTuple):
@@ -51,9 +51,8 @@ class Choices(NamedTuple):
 
 
 def block_of(columns: Mapping[Any, Any], what: str) -> Block:
-    """A lone number stands for a list of one."""
     names = list(map(str, columns))
-    cells = [[each] if isinstance(each, Integral) else list(each) for each in columns.values()]
+    cells = list(map(list, columns.values()))
     return Block(Header(names), table_of(names, cells, len(cells[0])), what)
 
 
@@ -63,8 +62,8 @@ class Recommender:
     def __init__(self, state: FactorState, user: str | None) -> None:
         self._state, schema = state, state.encoding.schema
         item = column_for(state.item, ITEM_NAMES, schema)
-        others = [name for name in schema.names("categorical") if name != item]
-        user = others[0] if len(others) == 1 else column_for(user, USER_NAMES, schema)
+        others = [name for name in schema.names() if name != item]
+        user = column_for(others[0] if len(others) == 1 else user, USER_NAMES, schema)
         if item is None or user is None:
             raise SettingsError(
                 "this model does not know which columns of a table hold the users and the items\n"
@@ -92,21 +91,27 @@ class Recommender:
         other = self.item if column == self.user else self.user
         found = [n for n in self._state.encoding.schema.names() if block.header.find(n) is not None]
         self.keys(block, column)
-        batch = self._encoded(block, [column] if alone else [n for n in found if n != other])
+        batch = self._encoded(
+            block, used := [column] if alone else [n for n in found if n != other]
+        )
         names = block.table.strings(block.index(column), block.rows, as_names=True)
         scores, factors = self._state.ready_engine().learner.embed(batch)
-        return Side(np.array(names, object), self.keys(block, column)[0], scores, factors)
+        [keys] = self.keys(block, column)
+        return Side(np.array(names, object), keys, scores, factors, frozenset(used))
 
     def items(self, sides: Iterable[Side]) -> Side:
         items = joined(sides, MAX_ITEMS)
         return items.taken(np.argsort(items.keys))
 
-    def read(self, source: Source, column: str, alone: bool = False) -> Iterator[Side]:
+    def read(self, source: Source, column: str) -> Iterator[Side]:
+        """In a log of users and items, other columns may be about either, so they do not count."""
+
         def side(block: Block) -> Side:
             if not block.header.named and len(block.header.names) == 1:  # a bare list of names
                 block.header = Header([column])
             self._state.encoding.schema.align(block)
-            return self.side(block, column, alone)
+            is_log = all(block.header.find(name) is not None for name in (self.user, self.item))
+            return self.side(block, column, is_log)
 
         is_empty = True
         for found in source.map(side):
@@ -117,6 +122,12 @@ class Recommender:
 
     def named(self, column: str, names: Any) -> Side:
         return self.side(block_of({column: names}, column), column)
+
+    def count_new(self, users: Side) -> int:
+        """Those that the model has not met."""
+        if len(users.columns) > 1:
+            users = self.named(self.user, users.names)
+        return int(np.count_nonzero(~users.factors.any(axis=1)))
 
     def are_whole(self, items: Side) -> bool:
         """Whether all their names are whole numbers, and so are best given back as such."""
@@ -150,6 +161,11 @@ class Recommender:
         self, users: Side, items: Side, top: int, barred: Keys, seen: Keys
     ) -> Iterator[Choices]:
         """Without the `barred` items, and the `seen` pairs."""
+        if twice := users.columns & items.columns:
+            raise DataError(
+                f"both the users and the items give {listed(sorted(twice))}; "
+                "leave each such column out of one of them"
+            )
         state, n_items = self._state, len(items.keys)
         classes = state.target if isinstance(state.target, Classes) else None
         positive = classes.order()[-1] if classes else 1
@@ -181,7 +197,8 @@ def joined(sides: Iterable[Side], most: int | None = None) -> Side:
     parts: list[Side] = []
 
     def distinct() -> Side:
-        whole = Side(*map(np.concatenate, zip(*parts, strict=True)))
+        *arrays, columns = zip(*parts, strict=True)
+        whole = Side._make([*map(np.concatenate, arrays), frozenset().union(*columns)])
         firsts = np.sort(np.unique(whole.keys, return_index=True)[1])
         if most and len(firsts) > most:
             raise DataError(f"there are over {most:,} items to choose from, which is the limit")

@@ -36,6 +36,7 @@ class FactorState(LinearState):
     engine: Any
     rank: int
     seed: int
+    usual_weight = 1.0
     item: str | None = None  # the parameter
     catalogue: Catalogue | None = None
 
@@ -56,7 +57,7 @@ class FactorState(LinearState):
 
     def ready_engine(self) -> Any:
         if self.engine is None:
-            self.engine = FactorEngine(self.settings, self.rank, self.seed)
+            self.engine = FactorEngine(self.settings, self.rank, self.seed, self.usual_weight)
         return self.engine
 
     def configure(self, settings: Settings) -> None:
