@@ -160,7 +160,7 @@ static void cross(walk *w, uint32_t column, const uint8_t *group, const uint8_t 
 
 /* Adds the crosses of the row whose uses start at `first`. False if they are too many. */
 static bool end_row(walk *w, size_t first) {
-    const uint8_t *term = w->rule->terms, *end = term + w->rule->terms_length;
+    const uint8_t *term = w->rule->terms, *end = term ? term + w->rule->terms_length : NULL;
     double total = 0;
     empty_queue(w);
     if (w->lexicon->uses.failed) return false;
