@@ -136,7 +136,7 @@ static void sum_root(sl_grower *g, const double *histogram, size_t n_bins) {
 /* A leaf whose columns were of no use may draw others. */
 static void file_leaf(sl_grower *g, uint32_t node) {
     sl_bud *bud = &g->buds[node];
-    if (bud->gain > 0)
+    if (bud->gain > sl_least_gain(g, node))
         g->ripe[g->n_ripe++] = (sl_ranked){bud->gain, node};
     else if (g->how.n_tried < g->how.n_columns && ++bud->n_tries < MOST_TRIES)
         g->waiting[g->n_waiting++] = node;
@@ -146,6 +146,7 @@ static void settle_marked(sl_grower *g, size_t slot) {
     const uint32_t node = g->planned[slot];
     if (g->is_at_root) sum_root(g, g->slots, g->widest);
     const bool searches = may_split(g, node);
+    g->buds[node].gain = sl_least_gain(g, node);
     for (size_t i = slot * g->how.n_tried; i < (slot + 1) * g->how.n_tried; i++) {
         double *histogram = g->slots + i * g->widest * g->stride;
         if (searches) sl_try_column(g, node, g->tried[i], histogram, g->marks[i]);
@@ -163,6 +164,7 @@ static double *kept_by(const sl_grower *g, uint32_t node) {
 
 static void search_kept(sl_grower *g, uint32_t node) {
     if (!may_split(g, node)) return;
+    g->buds[node].gain = sl_least_gain(g, node);
     for (uint32_t c = 0; c < g->how.n_columns; c++) {
         const double *histogram = kept_by(g, node) + g->how.offsets[c] * g->stride;
         sl_bin_set used = {0};

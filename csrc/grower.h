@@ -33,6 +33,7 @@ typedef struct {
     uint32_t n_tried; /* columns, drawn anew for each node */
     uint32_t max_leaves, max_depth;
     bool has_classes; /* then a target is 0 or 1 */
+    bool splits_ties; /* whether a leaf with mixed targets splits even where that gains nothing */
     double min_rows, l2;
     double caution;              /* rows of the node's mean that a category is ranked with */
     double rounding[SL_AMOUNTS]; /* 1.5 * 2^52 steps of each grid */
@@ -88,6 +89,8 @@ void sl_grower_settle(sl_grower *g);
 /* Moves the rows into the leaves of the grown tree, and adds values[leaf] to their scores. */
 void sl_grower_add(const sl_grower *g, const sl_chunk *chunk, const float *values, float *scores);
 
+/* The gain that a split of the node has to beat. */
+double sl_least_gain(const sl_grower *g, uint32_t node);
 /* Improves the node's bud, if it can, with a split of this column. `used` has its bins with rows.
  */
 void sl_try_column(sl_grower *g, uint32_t node, uint32_t column, const double *histogram,

@@ -12,6 +12,12 @@ static double score(const sl_grower *g, const double *sums) {
     return squares / (sums[SL_H] + g->how.l2);
 }
 
+/* In a balanced design, an interaction shows only below a split that gains nothing itself. */
+double sl_least_gain(const sl_grower *g, uint32_t node) {
+    const double *all = g->totals + node * g->stride, squares = all[SL_SQUARES];
+    return g->how.splits_ties && score(g, all) < 0.999 * squares ? -1e-9 * squares : 0;
+}
+
 /* Tries each run of the first bins of `order` on the left, at a `cost` to its gain. If one beats
  * the bud, that becomes the bud's, but for its test, and its length is returned. Otherwise 0 is. */
 SL_INLINE size_t best_cut(sl_grower *g, uint32_t node, const double *histogram,

@@ -132,3 +132,18 @@ def test_a_cached_label_that_has_no_name_is_shown_as_a_number():
     cache.FILE.write_bytes(cache.repaired(data))
     cache.run(cache.RUNS[choice])
     assert len(cache.OUTPUT.read_text().splitlines()) == 6
+
+
+def test_the_nodes_of_a_tree_cannot_share_children():
+    model = sl.load(SAVED / "tree-0.2.sl")
+    nodes = model._fitted.trees.nodes.copy()
+    nodes[1] = nodes[2] = [3, *nodes[0, 1:]]
+    about, arrays = model._state()
+    model._state = lambda: (about, arrays | {"nodes": nodes})
+    model.save("forged")
+    with pytest.raises(ModelFileError, match="parents"):
+        sl.load("forged")
+
+
+def test_a_date_beyond_the_calendar_is_still_printed():
+    assert "day <= " in sl.load(forged("tree", "state.columns.0.centre", 1e300)).rules()

@@ -379,3 +379,12 @@ def test_a_forged_model_is_refused(array, place, value, tmp_path):
         write_model(file, model._kind, {"params": {}, "state": state}, arrays)
     with pytest.raises(ModelFileError, match="not valid"):
         sl.load(tmp_path / "bad.sl")
+
+
+@pytest.mark.parametrize("repeats", [1, 100])
+@pytest.mark.parametrize("model", [sl.TreeClassifier, sl.TreeRegressor])
+def test_a_tree_finds_the_interaction_in_a_balanced_design(model, repeats):
+    X = np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (repeats, 1))
+    y = X[:, 0] ^ X[:, 1]
+    assert (fitted := model().fit(X, y)).predict(X).tolist() == y.tolist()
+    assert fitted.rules().count("row") == 4

@@ -45,7 +45,7 @@ cdef extern from "grower.h" nogil:
         uint32_t n_columns, n_outputs, n_tried, max_leaves, max_depth, n_threads, n_slots
         const uint32_t *offsets
         const uint8_t *is_unordered
-        bint has_classes
+        bint has_classes, splits_ties
         double min_rows, l2, caution
         double rounding[SL_AMOUNTS]
     ctypedef struct sl_grower:
@@ -156,6 +156,10 @@ cdef class Trees:
             fits &= node_view[i, 1] < n_columns and node_view[i, 2] < n_sets
             fits &= node_view[i, 0] == i if node_view[i, 2] == SL_LEAF else i < node_view[i, 0] < n_nodes - 1
         require(fits, "a node is")
+        # Shared children would let a small file have more paths than could ever be printed.
+        lefts = nodes[:, 0][nodes[:, 2] != SL_LEAF]
+        uses = np.bincount(np.concatenate([roots, lefts, lefts + 1]))
+        require(uses.max() == 1, "a node's parents are")
         self.c = sl_trees(
             len(roots), n_columns, n_outputs, width, &root_view[0], <const sl_node *>&node_view[0, 0],
             <const sl_bin_set *>&set_view[0, 0], &value_view[0, 0],
@@ -231,6 +235,7 @@ cdef class Grower:
         how.n_columns, how.n_outputs, how.n_tried = len(growth.n_bins), growth.n_outputs, growth.n_tried
         how.max_leaves, how.max_depth, how.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
         how.has_classes, how.l2, how.caution = growth.has_classes, growth.l2, growth.caution
+        how.splits_ties = growth.splits_ties
         how.rounding, how.n_threads, how.n_slots = growth.rounding, n_threads, n_slots
         require(0 < how.n_tried <= how.n_columns and how.max_leaves and how.n_outputs, "the growth is")
         require((how.n_outputs, how.n_tried) == (1, how.n_columns) if n_threads else n_slots, "the growth is")

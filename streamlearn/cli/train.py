@@ -121,10 +121,8 @@ def main(argv: Sequence[str]) -> None:
         model = model or source.on_sample(partial(new_model, args.model or "linear", args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())
-        if model._why_all_at_once and (args.checkpoint_every or args.predictions):
-            raise SettingsError(
-                f"{model._why_all_at_once}, so no --checkpoint-every or --predictions"
-            )
+        if (why := model._refusals.get("resume")) and (args.checkpoint_every or args.predictions):
+            raise SettingsError(f"{why}, so no --checkpoint-every or --predictions")
         table = args.coefficients and stack.enter_context(replacing(args.coefficients))
         valid = args.valid and open_beside(source, args.valid, expected, stack)
         refuse_overlap(valid.names if valid else [], _outputs(args))
@@ -153,7 +151,7 @@ def main(argv: Sequence[str]) -> None:
 def _resumed(args: argparse.Namespace) -> TableModel:
     model = load(args.resume)
     if not isinstance(model, TableModel) or "warm_start" not in model.get_params():
-        why = getattr(model, "_why_all_at_once", "")
+        why = model._refusals.get("resume", "") if isinstance(model, TableModel) else ""
         what = f"train cannot go on from a {type(model).__name__}"
         raise SettingsError(f"{args.resume}: {what}{why and ', since ' + why}")
     if args.task or args.model:

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 class TableModel(Estimator):
     """A subclass supplies the first four members, and gets the three commands."""
 
-    _why_all_at_once = ""  # for a model that cannot learn more rows later
-
     def _fit_source(self, source: Source, job: Job) -> Summary:
         """Learn from the source. Tell `job.watcher` of the schema and the progress."""
         raise NotImplementedError

@@ -90,7 +90,9 @@ def fit_tree(task: Task) -> None:
         tree = builder.grow_on_labels(task.aim(fold), task.seed(0))
         return tree, _held_errors(task, tree, tree.means(shrinkage), fold)
 
-    with _growing(task, task.growth(1), grow, grown) as results:
+    growth = task.growth(1)
+    growth = growth._replace(splits_ties=growth.n_tried == task.n_columns)
+    with _growing(task, growth, grow, grown) as results:
         trees, errors = zip(*results, strict=True)
     # The middle of the best prices, as at their ends the last tree may fall on the other side.
     tied = np.flatnonzero((total := np.sum(errors, axis=0)) == total.min())

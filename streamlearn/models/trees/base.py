@@ -34,8 +34,7 @@ class TreeModel(Explained):
 
     _grow: ClassVar[Callable[[settings.Task], None]]
     _is_boosted = _has_weights = False
-    _why_all_at_once = WHY_ALL_AT_ONCE
-    _refusals: ClassVar[Mapping[str, str]] = {"merge": WHY_ALL_AT_ONCE}
+    _refusals: ClassVar[Mapping[str, str]] = dict.fromkeys(["merge", "resume"], WHY_ALL_AT_ONCE)
     _learnt: TreeState | None = None
     names: bool
 

@@ -40,6 +40,7 @@ class Growth(NamedTuple):
     l2: float
     caution: float
     rounding: Sequence[float]
+    splits_ties: bool = False
 
 
 def rounding_for(cache: Cache, has_classes: bool) -> list[float]:

@@ -64,6 +64,9 @@ def _shown(column: Column, edges: np.ndarray, index: int) -> str:
     offset = column.scale * float(edges[index])
     value = column.centre + offset
     if column.kind == "date":
-        return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
-    more = int(np.log10(max(abs(value / (offset or column.scale)), 1))) if column.centre else 0
-    return repr(float(f"{value:.{min(7 + more, 17)}g}")).removesuffix(".0")
+        seconds = round(np.clip(value, -1e18, 1e18))
+        return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00")
+    ratio = abs(value / (offset or column.scale or 1)) if column.centre else 1
+    return repr(float(f"{value:.{7 + int(np.log10(min(1e10, max(1, ratio))))}g}")).removesuffix(
+        ".0"
+    )
