@@ -3,7 +3,6 @@ from typing import Any
 from streamlearn._core.bayes import Statistics
 from streamlearn._core.guard import Gate
 from streamlearn._core.lexicon import Survey
-from streamlearn.data.encoding import Coding
 
 class OneRow:
     """With a gate, a call gives up if another thread is in the way. Without, hold the guard."""
@@ -19,7 +18,7 @@ class OneRow:
 
     @property
     def n_places(self) -> int: ...
-    def add(self, name: str, number: int, bag: int, coding: Coding | None, style: bytes) -> None:
+    def add(self, name: str, number: int, bag: int, coding: Any, style: bytes) -> None:
         """Call it for each column, once the statistics have room for it."""
 
     def __contains__(self, name: str) -> bool: ...

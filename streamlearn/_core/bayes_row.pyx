@@ -4,7 +4,7 @@
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from libc.math cimport NAN, exp
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
 from streamlearn._core.bayes cimport *
@@ -15,8 +15,8 @@ from streamlearn._core.lexicon cimport Survey, sl_field_cell, sl_list_cells, sl_
 from streamlearn._core.table cimport sl_cell, sl_style
 
 from streamlearn._core.matrix import MAX_VALUE
-from streamlearn.data.block import Style, folded
-from streamlearn.data.labels import MAX_WEIGHT
+from streamlearn._core.values import MAX_WEIGHT
+from streamlearn.text import folded
 
 
 cdef extern from "encode.h" nogil:
@@ -36,7 +36,6 @@ ctypedef struct Place:
 
 cdef double max_weight = MAX_WEIGHT
 cdef object max_value = MAX_VALUE
-cdef bytes plain_style = Style().pack()
 
 
 cdef void *resized(void *memory, size_t size) except NULL:
@@ -88,7 +87,8 @@ cdef class OneRow:
         self.row.ranges = <sl_range *>resized(self.row.ranges, model.n_bags * sizeof(sl_range))
         if place.shares_bag and not self.counted.field:
             self.counted = place
-            memcpy(&self.counted.style, PyBytes_AS_STRING(plain_style), sizeof(sl_style))
+            memset(&self.counted.style, 0, sizeof(sl_style))
+            self.counted.style.decimal = b'.'
         self.append(place, name, folded(name))
         self.walker.forget_order()
 

@@ -1,7 +1,9 @@
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from streamlearn._core.bayes import Statistics
-from streamlearn.data.block import Floats
+
+Floats = NDArray[np.float64]
 
 def terms(statistics: Statistics, parts: ArrayLike, hashes: ArrayLike, values: ArrayLike) -> Floats:
     """What each value adds to each class's score: `sl_bayes_term` in csrc/bayes.h."""

@@ -8,7 +8,6 @@ from streamlearn._core.table import Table
 
 class Walker:
     places: dict[str, int]
-    def forget_order(self) -> None: ...
     def __init__(
         self, places: dict[str, int], place_of: Callable[[str], str], is_closed: bool = False
     ) -> None: ...

@@ -16,7 +16,7 @@ from streamlearn._core.table cimport (
 
 import numpy as np
 
-from streamlearn.data.values import plain_row, plain_value
+from streamlearn._core.values import plain_row, plain_value
 
 
 cdef extern from "Python.h":

@@ -23,7 +23,6 @@ def number_lines(scores: Scores, first: int, values: Any) -> bytes: ...
 
 class Classes:
     names: tuple[str, ...]
-    first_label: int
     def __init__(self, names: Iterable[str], first_label: int) -> None: ...
     def choose(
         self, scores: Scores, first: int, values: Any

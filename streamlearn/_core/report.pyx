@@ -97,10 +97,9 @@ cdef class Classes:
     cdef bytes text
     cdef uint32_t[::1] starts
     cdef readonly tuple names
-    cdef readonly int first_label
 
     def __init__(self, names, int first_label):
-        self.names, self.first_label = tuple(names), first_label
+        self.names = tuple(names)
         encoded = [name.encode(errors="surrogateescape") for name in self.names]
         self.text = b"".join(encoded)
         self.starts = memoryview(bytearray(4 * len(encoded) + 4)).cast("I")

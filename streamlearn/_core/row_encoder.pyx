@@ -10,8 +10,8 @@ from streamlearn._core.table cimport SL_INTEGER, SL_REAL, Table, sl_column, sl_c
 import numpy as np
 
 from streamlearn._core.encoder import name_seed
-from streamlearn.data.block import listed, quoted
 from streamlearn.errors import BadRowError
+from streamlearn.text import listed, quoted
 
 EXPECTED = {3: "a date", 6: "a list of numbers", 7: "a list of index:value"}  # by sl_field_kind
 

@@ -19,9 +19,10 @@ from streamlearn.association.baskets import (
 )
 from streamlearn.association.cells import listed_items
 from streamlearn.association.settings import Layout
-from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.schema import Field, Sample, infer_schema
 from streamlearn.errors import DataError
+from streamlearn.text import listed, quoted
 
 FEW = 10  # different numbers, which stay as they are
 _LOOKED_AT = 300  # rows

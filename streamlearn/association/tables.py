@@ -13,11 +13,12 @@ from streamlearn.association.baskets import Baskets
 from streamlearn.association.columns import Reader, row_reader
 from streamlearn.association.settings import Layout
 from streamlearn.association.shelf import Shelf
-from streamlearn.data.block import Block, listed, quoted
+from streamlearn.data.block import Block
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath
+from streamlearn.text import listed, quoted
 
 Result = TypeVar("Result")
 GROUPED_BYTES = 16 << 20  # of purchases, gathered into baskets at a time

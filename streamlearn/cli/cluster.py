@@ -22,6 +22,7 @@ from streamlearn.files import refuse_overlap, replacing
 from streamlearn.models.base import load
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import find_elbow
+from streamlearn.text import flag_of
 
 EXAMPLES = """\
 streamlearn cluster points.csv -k 8 -o centres.sl
@@ -158,6 +159,6 @@ def _resumed(args: argparse.Namespace, settings: dict[str, Any]) -> KMeans:
         settings = {**settings, "n_clusters": counts[0] if len(counts) == 1 else counts}
     for name, value in settings.items():
         if value != (saved := getattr(model, name)):
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             raise SettingsError(f"{args.resume} has {name}={saved!r}; leave out {flag} to go on")
     return model.set_params(threads=args.threads)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from streamlearn.data.block import listed, quoted
 from streamlearn.data.output import CsvWriter
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
 from streamlearn.models.kmeans.tables import Reader
 from streamlearn.reports.text import aligned
+from streamlearn.text import listed, quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

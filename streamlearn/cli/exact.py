@@ -4,10 +4,10 @@ import argparse
 from typing import Any, BinaryIO
 
 from streamlearn.cli.progress import Display
-from streamlearn.data.block import listed
 from streamlearn.data.output import CsvWriter
 from streamlearn.errors import SettingsError
 from streamlearn.reports.text import aligned
+from streamlearn.text import listed
 from streamlearn.training.job import ExactFit
 
 MOST_PRINTED = 200

@@ -23,8 +23,8 @@ from streamlearn.models import explaining
 from streamlearn.models.base import load
 from streamlearn.models.explaining import Explained
 from streamlearn.models.predicting import with_kept
-from streamlearn.reports.page import printable
 from streamlearn.reports.text import aligned
+from streamlearn.text import printable
 from streamlearn.vw.estimator import VWModel
 
 EXAMPLES = """\

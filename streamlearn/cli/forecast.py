@@ -19,7 +19,6 @@ from streamlearn.cli.sources import (
     open_source,
     report_skipped,
 )
-from streamlearn.data.block import listed, quoted
 from streamlearn.data.locations import locate
 from streamlearn.data.output import Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
@@ -30,6 +29,7 @@ from streamlearn.models.arima.order import TRENDS
 from streamlearn.models.arima.panel import Panel
 from streamlearn.models.arima.table import SeriesReader
 from streamlearn.models.base import load
+from streamlearn.text import flag_of, listed, quoted
 
 EXAMPLES = """\
 streamlearn forecast sales.csv --column y --season 12 --horizon 12
@@ -138,7 +138,7 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
 
 def _resumed(args: argparse.Namespace) -> Panel:
     if given := _given_settings(args):
-        flag = "--" + min(given).replace("_", "-")
+        flag = flag_of(min(given))
         raise SettingsError(f"a resumed model keeps its settings; leave out {flag}")
     saved = load(args.resume)
     if isinstance(saved, ARIMA):

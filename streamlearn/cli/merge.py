@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from streamlearn.cli.sources import Parser
 from streamlearn.files import check_writable, refuse_overlap
 from streamlearn.models.merging import merge
+from streamlearn.text import counted
 
 EXAMPLES = """\
 streamlearn train part1.csv --label click -o part1.sl
@@ -32,4 +33,4 @@ def main(argv: Sequence[str]) -> None:
     merge(args.models).save(args.output)
     if not args.quiet:
         count = len(args.models)
-        print(f"merged {count:,} model{'s' * (count > 1)}; saved {args.output}", file=sys.stderr)
+        print(f"merged {counted(count, 'model')}; saved {args.output}", file=sys.stderr)

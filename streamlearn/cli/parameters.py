@@ -13,6 +13,7 @@ from streamlearn.data.labels import label_of, suggests_classes
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.models.supervised import TableModel
+from streamlearn.text import flag_of
 
 # The class for each --model and task. Each is a TableModel, and is imported only when chosen.
 MODELS = {
@@ -170,7 +171,7 @@ def new_model(family: str, args: argparse.Namespace, source: Source) -> TableMod
 
 def configured(model: TableModel, params: dict[str, Any]) -> TableModel:
     for name in sorted(params.keys() - model.get_params().keys()):
-        option = "--" + name.replace("_", "-")
+        option = flag_of(name)
         why = (
             f": {model._refusals[name]}" if name in model._refusals else "; see --task and --model"
         )

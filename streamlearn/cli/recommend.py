@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
-from streamlearn.data.block import listed
 from streamlearn.data.output import Coded, CsvWriter
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
@@ -15,6 +14,7 @@ from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.models.base import load
 from streamlearn.models.factor.base import FactorModel
 from streamlearn.models.factor.recommending import NO_KEYS, joined
+from streamlearn.text import listed
 
 EXAMPLES = """\
 streamlearn recommend model.sl --user 42 --seen ratings.csv

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.data.options import FORMATS, ReadOptions
 from streamlearn.errors import SettingsError
+from streamlearn.text import counted
 
 if TYPE_CHECKING:
     from streamlearn.association.baskets import Baskets
@@ -90,5 +91,5 @@ def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Sour
 
 def report_skipped(source: "Source | Baskets") -> None:
     if source.n_skipped:
-        count = f"{source.n_skipped:,} bad row{'s' * (source.n_skipped > 1)}"
+        count = counted(source.n_skipped, "bad row")
         print(f"skipped {count}, such as {source.first_skipped}", file=sys.stderr)

@@ -34,7 +34,6 @@ from streamlearn.cli.sources import (
 )
 from streamlearn.cli.summary import report_summary
 from streamlearn.cli.watching import TrainingWatcher, interval
-from streamlearn.data.block import listed
 from streamlearn.data.output import CsvWriter
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
@@ -42,6 +41,7 @@ from streamlearn.files import check_writable, refuse_overlap, replacing, scratch
 from streamlearn.models.base import load
 from streamlearn.models.doubts import doubts
 from streamlearn.models.supervised import TableModel
+from streamlearn.text import listed
 from streamlearn.training.job import Job
 
 EXAMPLES = """\

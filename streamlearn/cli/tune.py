@@ -38,8 +38,9 @@ from streamlearn.files import check_writable, refuse_overlap, replacing, scratch
 from streamlearn.models.linear_base import LinearModel
 from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
 from streamlearn.reports.charts import line_chart
-from streamlearn.reports.page import bar, card, page, paragraph, printable, table
+from streamlearn.reports.page import bar, card, page, paragraph, table
 from streamlearn.reports.text import aligned
+from streamlearn.text import printable
 from streamlearn.training.job import Job, Watcher
 
 EXAMPLES = """\

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamlearn.cli.progress import Display
-from streamlearn.data.block import Block, Floats, folded, listed, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.formats.decoding import SAMPLE_PATIENCE
 from streamlearn.data.labels import in_order, twins
 from streamlearn.data.output import CsvWriter
@@ -16,6 +16,7 @@ from streamlearn.data.schema import Schema
 from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
 from streamlearn.models.predicting import with_kept
 from streamlearn.models.supervised import TableModel
+from streamlearn.text import folded, listed, quoted
 from streamlearn.training.job import Progress, Watcher
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGALRM, signal.SIGTERM, signal.SIGINT)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.table import Table
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.text import folded, listed, quoted
 
 if TYPE_CHECKING:
     from streamlearn._core.batch import Batch
@@ -30,21 +30,6 @@ class Style(NamedTuple):
     def pack(self) -> bytes:
         marks = (self.decimal or "\0") + (self.date_order[:1] or "\0")
         return (marks + self.unit).encode().ljust(16, b"\0")
-
-
-def folded(name: str) -> str:
-    return "_".join(normalize("NFKC", name).casefold().replace("-", " ").split())
-
-
-def quoted(text: str, limit: int = 60) -> str:
-    """A user's text for a message: short, and with no control characters."""
-    return repr(text if len(text) <= limit else text[: limit - 3] + "...")
-
-
-def listed(names: Iterable[str], limit: int = 12) -> str:
-    names = list(names)
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(map(quoted, names[:limit])) + more
 
 
 def strings_table(strings: Sequence[str]) -> Table:

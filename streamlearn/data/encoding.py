@@ -12,10 +12,11 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import IDF_SLOTS, Encoder, name_seed
 from streamlearn._core.row_encoder import RowEncoder
-from streamlearn.data.block import Block, Floats, Style, folded, listed, quoted
+from streamlearn.data.block import Block, Floats, Style
 from streamlearn.data.rows import hashes_of, rows_of, taken
 from streamlearn.data.schema import Field, Sample, Schema, require
 from streamlearn.errors import SettingsError
+from streamlearn.text import folded, listed, quoted
 
 COARSE_BINS, FINE_BINS = 10, 32
 ROWS_PER_BIN = 20

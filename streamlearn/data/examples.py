@@ -8,11 +8,12 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.records import uniform
-from streamlearn.data.block import Block, Floats, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.labels import Classes, outputs_for, table_weights
 from streamlearn.data.rows import rows_of
 from streamlearn.data.source import BLOCK_ROWS, Source
+from streamlearn.text import quoted
 
 MAX_LABEL = 1e15  # in units of the labels' spread
 SCORES_PER_BLOCK = 1 << 19

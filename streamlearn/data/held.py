@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamlearn._core.cells import columns_of, set_objects
 from streamlearn._core.table import Table
-from streamlearn.data.block import quoted
 from streamlearn.errors import DataError
+from streamlearn.text import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
 TABLE_WIDTH = 256  # a matrix that is no wider is a table of numbers, which are standardised

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
-from streamlearn.data.block import Block, Header, Style, folded, listed, quoted
+from streamlearn.data.block import Block, Header, Style
 from streamlearn.data.held import (
     Chosen,
     Dicts,
@@ -29,6 +29,7 @@ from streamlearn.data.source import Source
 from streamlearn.data.styles import settle_styles
 from streamlearn.data.targets import as_numbers
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.text import folded, listed, quoted
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
 ROWS_AT_A_TIME = 4096  # from an iterator of single rows

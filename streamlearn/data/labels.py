@@ -9,15 +9,16 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Block, Floats, folded, listed, quoted
+from streamlearn._core.values import MAX_WEIGHT
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.text import folded, listed, quoted
 
 MAX_CLASSES = 10_000
 MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each
 MOST_NUMBERED_CLASSES = 20
-MAX_WEIGHT = 1e18
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|category|id|code)$")
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.\d+)?")
 

@@ -13,7 +13,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import Encoder, name_seed
 from streamlearn._core.row_encoder import RowEncoder
-from streamlearn.data.block import Block, Floats, Header, folded, quoted
+from streamlearn.data.block import Block, Floats, Header
 from streamlearn.data.encoding import (
     FIRST_CROSSED_GROUP,
     MAX_CROSSED,
@@ -25,6 +25,7 @@ from streamlearn.data.held import MAX_KEYS, table_of
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.schema import Field, Sample, Schema, infer_schema
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.text import folded, quoted
 
 Kinds = Mapping[str, Sequence[str]]
 N_MOMENTS = 6  # as in `sl_moments`

@@ -10,17 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import (
-    Block,
-    Floats,
-    Header,
-    Style,
-    folded,
-    listed,
-    quoted,
-    strings_table,
-)
+from streamlearn.data.block import Block, Floats, Header, Style, strings_table
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.text import folded, listed, quoted
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
 # position, "pairs" is libsvm's index:value text, and "hashed" stands for the features of VW text.

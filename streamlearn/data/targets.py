@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.cells import factorized, is_missing
-from streamlearn.data.block import Floats, quoted
-from streamlearn.data.labels import MAX_WEIGHT, class_name
-from streamlearn.data.values import plain_value
+from streamlearn._core.values import MAX_WEIGHT, plain_value
+from streamlearn.data.block import Floats
+from streamlearn.data.labels import class_name
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.text import quoted
 
 
 def label_name(label: Any) -> str:

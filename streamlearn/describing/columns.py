@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.schema import Field
 from streamlearn.describing.description import QUANTILES, Column
 from streamlearn.describing.sketches import Distribution, Moments, Tally
+from streamlearn.text import quoted
 
 TOP_VALUES, LONGEST_VALUE = 10, 200
 

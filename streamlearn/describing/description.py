@@ -4,9 +4,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from streamlearn.data.block import quoted
-from streamlearn.reports.page import printable
 from streamlearn.reports.text import aligned, shortened
+from streamlearn.text import counted, printable, quoted
 
 QUANTILES = {"1%": 0.01, "5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "95%": 0.95, "99%": 0.99}
 BARS = " ▁▂▃▄▅▆▇█"
@@ -78,7 +77,7 @@ class Description:
 
     def title(self) -> str:
         rows, width = self.rows, len(self.columns)
-        return f"{rows:,} row{'s' * (rows != 1)}, {width:,} column{'s' * (width != 1)}"
+        return f"{counted(rows, 'row')}, {counted(width, 'column')}"
 
     def balance(self) -> list[tuple[str, int, float]]:
         """The commonest classes, with their rows and their shares."""
@@ -113,7 +112,7 @@ class Description:
                 parts.append(aligned([["column", *some[0][1].figures(), "histogram"], *rows], (8,)))
         if self.classes:
             rows = [[name, f"{count:,}", f"{share:.2%}"] for name, count, share in self.balance()]
-            title = f"{len(self.classes):,} class{'es' * (len(self.classes) > 1)}"
+            title = counted(len(self.classes), "class", "es")
             parts.append(aligned([[title, "rows", "share"], *rows]))
         if ranked := self.ranked():
             rows = [[name, *column.dependence()] for name, column in ranked]

@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
-from streamlearn.data.block import quoted
 from streamlearn.describing.description import Column, Description
 from streamlearn.reports.charts import histogram
 from streamlearn.reports.page import Html, bar, card, grid, page, paragraph, table
 from streamlearn.reports.text import shortened
+from streamlearn.text import quoted
 
 MOST_CARDS = 300
 DRAWN_RANGE = 1e-290, 1e300  # beyond which the ticks of an axis underflow or overflow

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.fingerprint import fingerprints
-from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.labels import Classes, suggests_classes
 from streamlearn.data.schema import Field, infer_schema, require
 from streamlearn.data.source import Source
@@ -15,6 +15,7 @@ from streamlearn.describing.columns import Stretch, Tracker
 from streamlearn.describing.dependence import LabelledSample
 from streamlearn.describing.description import Description
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.text import listed, quoted
 from streamlearn.training.job import Progress, Watcher
 
 # Blocks are gathered, so that the cost of a call is spread over many rows of a column.

@@ -11,6 +11,7 @@ from streamlearn.models import linear_fit, rbf
 from streamlearn.models.base import Estimator, load
 from streamlearn.models.declared import KINDS, as_names
 from streamlearn.models.linear_state import LinearState
+from streamlearn.text import flag_of
 
 # The parameters that shape a schema. It is settled, so they can only repeat what it was made with.
 SHAPING = (*KINDS, "cross", "ngrams", "tfidf", "bins", "bits", "encoding", "likelihood", "columns")
@@ -25,7 +26,7 @@ def like(path: str, given: dict[str, Any]) -> Any:
         raise SettingsError(f"{path}: a {type(origin).__name__} has no schema that can be shared")
     kept = {key: value for key, value in origin.get_params().items() if key not in _OF_ONE_RUN}
     for key in sorted(given.keys() - origin.get_params().keys()):
-        option = "--" + key.replace("_", "-")
+        option = flag_of(key)
         raise SettingsError(f"{option} is not for a {type(origin).__name__}, which {path} is")
     take_schema(model := type(origin)(**kept | given), origin, path)
     return model

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from streamlearn.data.block import listed
 from streamlearn.models.supervised import TableModel
+from streamlearn.text import listed
 from streamlearn.training.job import Summary
 
 WORSE = "is worse than a constant"

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.data.naming import Records
 from streamlearn.errors import SettingsError
 from streamlearn.models.glossary import Glossary
 from streamlearn.models.predictor import Predictor, Row
+from streamlearn.text import listed, quoted
 
 INTERCEPT, OTHERS = "(intercept)", "(others)"
 ORDERS = ("importance", "weight")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamlearn.data import inputs, targets
-from streamlearn.data.block import folded
 from streamlearn.data.held import Dicts, Held, Matrix, held
 from streamlearn.data.inputs import Chunk, Known, MemorySource
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.reading import Rows
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.text import folded
 
 if TYPE_CHECKING:
     from streamlearn.models.predictor import Predictor

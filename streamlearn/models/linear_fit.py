@@ -10,7 +10,6 @@ import numpy as np
 
 from streamlearn._core.encoder import MAX_NGRAMS
 from streamlearn._core.linear import table_bytes
-from streamlearn.data.block import listed
 from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
 from streamlearn.data.examples import Examples, Quantity, outputs_of
 from streamlearn.data.labels import (
@@ -29,6 +28,7 @@ from streamlearn.models.crew import MOST_LEARNERS, Crew
 from streamlearn.models.declared import KINDS, as_names, declared_kinds
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
+from streamlearn.text import listed
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Schedule, Solver
 from streamlearn.training.loop import train

@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import name_seed
 from streamlearn._core.serving import Server, Target
-from streamlearn.data.block import Block, Floats, folded, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, class_name, table_weights
@@ -24,6 +24,7 @@ from streamlearn.models.declared import as_names, declared_kinds
 from streamlearn.models.guard import Guard
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
+from streamlearn.text import folded, quoted
 from streamlearn.training.job import Job
 
 ONLINE_RATE = 2.0  # with no second pass, and data that drifts, larger steps pay

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
-from streamlearn.data.block import Block, quoted
+from streamlearn.data.block import Block
 from streamlearn.data.inputs import first_or_only, is_files
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.output import Column, CsvWriter, Kept
 from streamlearn.data.source import BLOCK_ROWS, Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath, refuse_overlap, replacing
+from streamlearn.text import quoted
 from streamlearn.training.job import Progress
 
 

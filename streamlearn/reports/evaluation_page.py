@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Floats, quoted
+from streamlearn.data.block import Floats
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.models.explaining import Explained, Explanation, Feature
@@ -29,6 +29,7 @@ from streamlearn.reports.page import (
     shaded,
     table,
 )
+from streamlearn.text import quoted
 from streamlearn.training.curve import Curve
 from streamlearn.training.metrics import ClassMetrics, ErrorMetrics, Metrics
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamlearn.data.block import quoted
+from streamlearn.text import quoted
 
 TITLES = {
     "accuracy": "accuracy",

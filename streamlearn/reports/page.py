@@ -6,6 +6,7 @@ from html import escape
 from typing import BinaryIO
 
 from streamlearn.files import StrPath, refuse_overlap, replacing
+from streamlearn.text import printable
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """
@@ -35,11 +36,6 @@ small { margin-right: 1em; display: inline-block }
 
 class Html(str):
     """Markup that `tag` made."""
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that it cannot move or hide other text."""
-    return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
 
 
 def tag(name: str, /, *children: str, **attributes: object) -> Html:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from unicodedata import combining, east_asian_width
 
-from streamlearn.reports.page import printable
+from streamlearn.text import printable
 
 LONGEST_NAME = 48
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from streamlearn._core.linear import Crossing
 from streamlearn._core.names import NamedBatch
-from streamlearn.data.block import listed, quoted
 from streamlearn.data.rows import rows_of
 from streamlearn.errors import SettingsError
 from streamlearn.models.explaining import Contributions, Parts, ranked
 from streamlearn.models.linear_weights import Weights
 from streamlearn.models.sgd import CONSTANT_HASH, Settings
 from streamlearn.models.terms import resolve_terms
+from streamlearn.text import listed, quoted
 from streamlearn.vw.answers import Answers
 from streamlearn.vw.model import Model
 

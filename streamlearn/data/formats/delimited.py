@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.split import Grid, cut_records, records, split_csv
-from streamlearn.data.block import MAX_COLUMNS, Block, Header, folded
+from streamlearn.data.block import MAX_COLUMNS, Block, Header
 from streamlearn.data.formats.decoding import HEAD_BYTES, Text
 from streamlearn.data.formats.text import TextPart
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.styles import settle_styles
 from streamlearn.errors import DataError
+from streamlearn.text import folded
 
 _SEPARATORS = "\t;|,"  # a file that has several in every row most likely means the earlier one
 _LOOKED_AT = 40  # rows

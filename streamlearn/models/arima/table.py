@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats, listed, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.arima.inputs import MAX_VALUE
+from streamlearn.text import listed, quoted
 
 Key = tuple[str, ...]
 VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives

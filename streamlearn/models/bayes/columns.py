@@ -8,11 +8,12 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.bayes import MAX_NUMBER, WHOLE, Statistics
-from streamlearn.data.block import Block, Floats, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Coding, Encoding, fit_encoding
 from streamlearn.data.rows import taken
 from streamlearn.data.schema import Field, Sample, Schema, require
 from streamlearn.errors import DataError
+from streamlearn.text import quoted
 
 COUNTED = ("multinomial", "complement", "bernoulli")
 # A column that gives one name is known by its position in the first group, and numbers that are

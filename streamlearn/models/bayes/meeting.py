@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamlearn._core.matrix import MAX_VALUE
-from streamlearn.data.block import Block, Header, folded
+from streamlearn.data.block import Block, Header
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import label_of, sampled_classes
 from streamlearn.data.schema import Field, Sample, infer_schema
@@ -14,6 +14,7 @@ from streamlearn.models.bayes.columns import COUNTED, Columns
 from streamlearn.models.bayes.settings import checked
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.models.declared import KINDS, as_names
+from streamlearn.text import folded
 from streamlearn.training.job import Job
 
 

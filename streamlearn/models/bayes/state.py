@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.bayes import Statistics
 from streamlearn._core.bayes_row import OneRow
-from streamlearn.data.block import Block, Floats, Style, listed
+from streamlearn.data.block import Block, Floats, Style
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import SettingsError
 from streamlearn.models.bayes.columns import Columns, Rows
@@ -18,6 +18,7 @@ from streamlearn.models.bayes.terms import Terms
 from streamlearn.models.declared import KINDS, as_names, named_columns
 from streamlearn.models.file import ModelFile
 from streamlearn.models.glossary import Glossary
+from streamlearn.text import listed
 from streamlearn.training.curve import Curve
 
 INDEX_BYTES = 24  # that a feature takes apart from its cells

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import listed
 from streamlearn.errors import DataError
 from streamlearn.models.exact.design import Floats, Sums
 from streamlearn.models.exact.lbfgs import Summing
+from streamlearn.text import listed
 
 MOST_STEPS = 100
 COLLINEAR = 1e-11  # the share of a term's mean square that the earlier ones do not explain

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Block, Floats, quoted
+from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, in_order
@@ -19,6 +19,7 @@ from streamlearn.models.exact.design import Design
 from streamlearn.models.exact.newton import collinear
 from streamlearn.models.explaining import INTERCEPT
 from streamlearn.models.sgd import CONSTANT_HASH
+from streamlearn.text import quoted
 
 MOST_TERMS = 1000
 _CROSS_PRIME = 16777619  # SL_CROSS_PRIME

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, cast
 import numpy as np
 
 from streamlearn._core.fm import MAX_RANK
-from streamlearn.data.block import folded, quoted
 from streamlearn.data.inputs import is_empty, is_files, table_source
 from streamlearn.data.labels import label_of
 from streamlearn.data.options import ReadOptions
@@ -30,6 +29,7 @@ from streamlearn.models.linear_fit import FEWEST_BITS
 from streamlearn.models.linear_serving import ServingModel
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.predictor import Row
+from streamlearn.text import folded, quoted
 from streamlearn.training.job import Job, Summary
 
 Params = dict[str, Any]

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
-from streamlearn.data.block import quoted
 from streamlearn.models.file import ModelFile
 from streamlearn.saved import check_shape
+from streamlearn.text import quoted
 
 MAX_ITEMS, MAX_CHARACTERS = 1_000_000, 64_000_000
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamlearn.data.block import Floats, folded
+from streamlearn.data.block import Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.schema import Sample, Schema
+from streamlearn.text import folded
 
 _USERS = "user|customer|member|visitor|reader|listener|viewer|player|client|reviewer"
 _ITEMS = "item|product|movie|film|book|song|track|article|video|game|recipe|ad"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.block import Block, Floats, Header, listed, quoted
+from streamlearn.data.block import Block, Floats, Header
 from streamlearn.data.held import table_of
 from streamlearn.data.labels import Classes
 from streamlearn.data.rows import hashes_of
@@ -21,6 +21,7 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.factor.catalogue import MAX_ITEMS
 from streamlearn.models.factor.columns import ITEM_NAMES, USER_NAMES, column_for
 from streamlearn.models.factor.state import FactorState
+from streamlearn.text import listed, quoted
 
 NO_KEYS = np.empty(0, np.uint64)
 SCORES_AT_ONCE = 1 << 20

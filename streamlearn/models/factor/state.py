@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from streamlearn._core.serving import Server
-from streamlearn.data.block import Block, listed
+from streamlearn.data.block import Block
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import DataError
 from streamlearn.models.factor.catalogue import Catalogue
@@ -14,6 +14,7 @@ from streamlearn.models.file import ModelFile
 from streamlearn.models.linear_fit import settings_for
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.sgd import Settings
+from streamlearn.text import listed
 
 MOST_PASSES = 50
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
-from streamlearn.data.block import listed, quoted
 from streamlearn.data.floats import as_float, as_floats
 from streamlearn.data.held import Dicts, Held, Matrix, held, is_sparse
 from streamlearn.data.inputs import pieces_of
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models.kmeans.sample import Doubles
+from streamlearn.text import listed, quoted
 
 DENSE_COLUMNS = 64  # sparse input that is no wider is quicker as a dense matrix
 STRAY_SHARE = 0.1  # with no more words than this among its numbers, a column is meant as numbers

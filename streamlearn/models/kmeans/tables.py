@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
-from streamlearn.data.block import Block, listed, quoted
+from streamlearn.data.block import Block
 from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.inputs import first_or_only, is_files
 from streamlearn.data.labels import row_weights
@@ -19,6 +19,7 @@ from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.kmeans.inputs import STRAY_SHARE, Layout, as_points
 from streamlearn.models.kmeans.sample import Doubles
+from streamlearn.text import listed, quoted
 from streamlearn.training.job import Progress
 
 DENSE_KINDS, SPARSE_KINDS = ("numeric", "vector"), ("pairs", "hashed")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import Floats, listed
+from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
@@ -26,6 +26,7 @@ from streamlearn.models.linear_cluster.judge import Judge
 from streamlearn.models.linear_fit import Params
 from streamlearn.models.linear_state import LinearState
 from streamlearn.models.merging.mix import ClassMix, QuantityMix
+from streamlearn.text import listed
 from streamlearn.training.distributed.source import ClusterSource, Skipped
 from streamlearn.training.job import Job, Progress, Summary, Watcher
 from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, tested

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streamlearn.data.block import quoted
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.data.schema import Field, Schema
 from streamlearn.errors import MergeError
+from streamlearn.text import quoted
 
 SHARE_SCHEMA = (
     "Train every shard with --schema-from (in Python, schema_from=) one and the same model"

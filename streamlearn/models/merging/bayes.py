@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import quoted
 from streamlearn.models.bayes.columns import ALL_BITS, COUNTS, Column, Columns
 from streamlearn.models.bayes.state import BayesState
 from streamlearn.models.glossary import Glossary
 from streamlearn.models.merging.base import PredictorMerger, class_numbers, columns_of, described
+from streamlearn.text import quoted
 
 
 class BayesMerger(PredictorMerger):

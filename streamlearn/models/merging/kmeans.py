@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import Points
-from streamlearn.data.block import quoted
 from streamlearn.models.kmeans.estimator import KMeans
 from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import Doubles, Sample
@@ -19,6 +18,7 @@ from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
 from streamlearn.models.kmeans.stream import Stream
 from streamlearn.models.kmeans.tables import Reader
 from streamlearn.models.merging.base import Merger, columns_of
+from streamlearn.text import quoted
 
 
 class KMeansMerger(Merger):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import quoted
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
@@ -20,6 +19,7 @@ from streamlearn.models.merging.base import (
     columns_of,
 )
 from streamlearn.models.merging.mix import ClassMix, QuantityMix
+from streamlearn.text import quoted
 
 _STATISTICS = ("centre", "scale", "limit", "sparse", "coarse", "fine")
 

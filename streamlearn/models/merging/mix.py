@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import Floats, quoted
+from streamlearn.data.block import Floats
 from streamlearn.errors import MergeError
+from streamlearn.text import quoted
 
 MOST_EXPLAINED = 0.05
 _REMEDY = (

@@ -8,7 +8,7 @@ from streamlearn._core.trees import BINS, LEAF, MISSING_RIGHT
 from streamlearn.data.labels import Classes
 from streamlearn.models.trees.binning import Column
 from streamlearn.models.trees.state import TreeState
-from streamlearn.reports.page import printable
+from streamlearn.text import counted, printable
 
 
 def rule_lines(state: TreeState, max_depth: int | None) -> Iterator[str]:
@@ -23,7 +23,7 @@ def rule_lines(state: TreeState, max_depth: int | None) -> Iterator[str]:
             answer = f"{state.target.names[answers[node].argmax()]} ({answers[node].max():.0%}, "
         else:
             answer = f"{answers[node]:.6g} ("
-        answer += f"{rows[node]:,} row{'s' * (rows[node] != 1)})"
+        answer += f"{counted(rows[node], 'row')})"
         is_cut = test != LEAF and depth == max_depth
         ending = f": {answer}{' ...' * is_cut}" if is_cut or test == LEAF else ""
         if depth or ending:

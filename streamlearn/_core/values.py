@@ -12,11 +12,12 @@ from uuid import UUID
 
 import numpy as np
 
-from streamlearn.data.block import quoted
 from streamlearn.errors import BadRowError
+from streamlearn.text import quoted
 
 Plain = str | int | float | None
 MAX_DEPTH = 32
+MAX_WEIGHT = 1e18  # of a row
 
 
 def plain_row(row: Any, prefix: str = "", depth: int = 0) -> dict[str, Plain]:
