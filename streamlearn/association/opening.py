@@ -32,7 +32,7 @@ def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath
             return Listed(rows)
         X = X if hasattr(X, "__getitem__") else rows
     from streamlearn.association.tables import table_baskets
-    from streamlearn.data.inputs import table_source
+    from streamlearn.data.memory import table_source
 
     return table_baskets(table_source(X, options, layout.columns), layout, temp_dir)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamlearn.data.inputs import table_source
+from streamlearn.data.memory import table_source
 from streamlearn.data.options import ReadOptions
 from streamlearn.describing.description import Description
 from streamlearn.describing.page import description_page

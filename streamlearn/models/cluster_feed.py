@@ -5,7 +5,6 @@ from typing import Any
 
 from streamlearn.errors import SettingsError
 from streamlearn.models.feed import Feed, free_name
-from streamlearn.training.distributed.source import cluster_source, is_frame
 
 
 class ClusterFeed(Feed):
@@ -16,6 +15,8 @@ class ClusterFeed(Feed):
         self._client, self._n_shards, self._stack = client, n_shards, stack
 
     def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Any:
+        from streamlearn.training.distributed.source import cluster_source, is_frame
+
         for column in y, weights:
             if column is not None and not (is_frame(X) and hasattr(type(column), "to_delayed")):
                 raise SettingsError(
@@ -32,3 +33,13 @@ class ClusterFeed(Feed):
         expected = [*self.known.expected, *read]
         source = cluster_source(self._client, X, self.options, expected, self._n_shards)
         return self._stack.enter_context(source)
+
+
+def feed_for(client: Any, shards: int | None, stack: ExitStack, *args: Any) -> Feed:
+    """A `Feed` of those `args`, whose sources are on the client's cluster if there is one."""
+    if client is None:
+        if shards is not None:
+            raise SettingsError("shards needs a client")
+        return Feed(*args)
+
+    return ClusterFeed(client, shards, stack, *args)

@@ -1,6 +1,5 @@
 """Tells what kind of input a model has been given, and makes a source of it."""
 
-from contextlib import ExitStack
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from streamlearn.data import inputs, targets
 from streamlearn.data.held import Dicts, Held, Matrix, held
-from streamlearn.data.inputs import Chunk, Known, MemorySource
+from streamlearn.data.known import Known
+from streamlearn.data.memory import Chunk, MemorySource
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.reading import Rows
 from streamlearn.data.source import Source
-from streamlearn.errors import DataError, SettingsError
+from streamlearn.errors import DataError
 from streamlearn.text import folded
 
 if TYPE_CHECKING:
@@ -107,17 +107,6 @@ class Feed:
         elif own_weight and not self.weight and own_weight not in _names(rows):
             extras[own_weight] = None
         return Chunk(rows, extras)
-
-
-def feed_for(client: Any, shards: int | None, stack: ExitStack, *args: Any) -> Feed:
-    """A `Feed` of those `args`, whose sources are on the client's cluster if there is one."""
-    if client is None:
-        if shards is not None:
-            raise SettingsError("shards needs a client")
-        return Feed(*args)
-    from streamlearn.models.cluster_feed import ClusterFeed
-
-    return ClusterFeed(client, shards, stack, *args)
 
 
 def _first_item(X: Any) -> Any:

@@ -14,8 +14,9 @@ from streamlearn.data import targets
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.examples import rows_per_block
 from streamlearn.data.held import Matrix, as_matrix, held, is_sparse, named
-from streamlearn.data.inputs import Known, MemorySource, block_rows, check_values
+from streamlearn.data.known import Known
 from streamlearn.data.labels import Classes, label_of
+from streamlearn.data.memory import MemorySource, block_rows, check_values
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.rows import taken
 from streamlearn.data.schema import Sample

@@ -17,8 +17,9 @@ from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, NotFittedError, SettingsError, not_fitted
 from streamlearn.files import StrPath
+from streamlearn.models.cluster_feed import feed_for
 from streamlearn.models.doubts import WORSE, doubts
-from streamlearn.models.feed import Feed, feed_for
+from streamlearn.models.feed import Feed
 from streamlearn.models.predicting import refuse_client
 from streamlearn.models.supervised import TableModel
 from streamlearn.training.job import Job, Progress, Summary, Watcher

@@ -9,7 +9,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
-from streamlearn.models.feed import feed_for
+from streamlearn.models.cluster_feed import feed_for
 from streamlearn.models.predictor import Predictor
 from streamlearn.models.supervised import TableModel
 from streamlearn.reports.evaluation_page import Residuals, evaluation_page

@@ -10,8 +10,8 @@ from streamlearn._core.bayes_row import OneRow
 from streamlearn.data import targets
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.held import Matrix, is_sparse
-from streamlearn.data.inputs import MemorySource
 from streamlearn.data.labels import Classes
+from streamlearn.data.memory import MemorySource
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.models.bayes import fit, matrix

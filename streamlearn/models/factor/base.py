@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple, cast
 import numpy as np
 
 from streamlearn._core.fm import MAX_RANK
-from streamlearn.data.inputs import is_empty, is_files, table_source
+from streamlearn.data.inputs import is_empty, is_files
 from streamlearn.data.labels import label_of
+from streamlearn.data.memory import table_source
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Sample, Schema, infer_schema
 from streamlearn.data.source import Source

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.held import Matrix, batch_of_one, is_sparse
-from streamlearn.data.inputs import MemorySource
 from streamlearn.data.labels import Classes
+from streamlearn.data.memory import MemorySource
 from streamlearn.data.pipeline import default_threads
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source

@@ -14,7 +14,8 @@ from distributed.utils_comm import gather_from_workers
 
 from streamlearn.data.block import Block
 from streamlearn.data.held import held
-from streamlearn.data.inputs import BLOCK_CELLS, SAMPLE_CELLS, Chunk, Known, MemorySource
+from streamlearn.data.known import Known
+from streamlearn.data.memory import BLOCK_CELLS, SAMPLE_CELLS, Chunk, MemorySource
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.source import Source
