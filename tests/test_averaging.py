@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamlearn as sl
-from streamlearn.models.averaging import Average
+from streamlearn.models.engine.averaging import Average
 
 OPTIMIZERS = ["adaptive", "sgd", "ftrl", "coin"]
 BITS = 10

@@ -10,8 +10,8 @@ import streamlearn as sl
 from streamlearn.data.machine import quotas
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
-from streamlearn.models.crew import Crew
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.engine.crew import Crew
+from streamlearn.models.engine.sgd import Engine, Settings
 from streamlearn.training.job import Job, Watcher
 from streamlearn.vw.translate import text_reader
 from tests.command import run

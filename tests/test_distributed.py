@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 
 import streamlearn as sl
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear.state import LinearState
 from tests.command import run
 from tests.tables import shoppers, train
 

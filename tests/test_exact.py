@@ -16,8 +16,8 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegresso
 import streamlearn as sl
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.engine.sgd import Engine, Settings
 from streamlearn.models.exact.design import Design, Problem
-from streamlearn.models.sgd import Engine, Settings
 from tests import oracle
 from tests.command import run
 

@@ -17,8 +17,8 @@ from streamlearn.cli import _dispatch as main
 from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.engine.sgd import Settings
 from streamlearn.models.factor.engine import FactorEngine
-from streamlearn.models.sgd import Settings
 from tests.command import run
 
 

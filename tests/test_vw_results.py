@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from streamlearn._core import cpu
 from streamlearn.data.vw_text import TextOptions, TextReader
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.engine.sgd import Engine, Settings
 from tests import vw_data
 from tests.command import run
 from tests.oracle import deviation, numbers, ours, predictions, summary, table, theirs

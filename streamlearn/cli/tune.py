@@ -35,7 +35,7 @@ from streamlearn.cli.watching import TrainingWatcher
 from streamlearn.data.options import ReadOptions
 from streamlearn.data.source import Source
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
-from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.linear.base import LinearModel
 from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
 from streamlearn.reports.charts import line_chart
 from streamlearn.reports.page import bar, card, page, paragraph, table

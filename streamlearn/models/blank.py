@@ -7,10 +7,11 @@ from typing import Any
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.errors import SettingsError
-from streamlearn.models import linear_fit, rbf
 from streamlearn.models.base import Estimator, load
 from streamlearn.models.declared import KINDS, as_names
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.engine import rbf
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.state import LinearState
 from streamlearn.text import flag_of
 
 # The parameters that shape a schema. It is settled, so they can only repeat what it was made with.

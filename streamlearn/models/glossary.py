@@ -10,8 +10,8 @@ from streamlearn._core.lexicon import ENTRY, Survey, numbered
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Encoding
 from streamlearn.data.naming import Records, Speller, list_features
+from streamlearn.models.engine.terms import resolve_terms
 from streamlearn.models.file import ModelFile
-from streamlearn.models.terms import resolve_terms
 
 # How many features to list, and the least share of rows. Online calls are quick, so spare less.
 FOR_FITS, FOR_ONLINE, FOR_MATRICES = (1 << 17, 1 / 512), (1 << 12, 1 / 128), (1 << 12, 1 / 512)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from streamlearn._core.batch import Batch
 from streamlearn.data.vw_text import TextReader
-from streamlearn.models.sgd import Settings
+from streamlearn.models.engine.sgd import Settings
 from streamlearn.vw.progress import best_constant, label_shares
 
 _ENOUGH_ROWS = 100  # to judge a model or the order of a file

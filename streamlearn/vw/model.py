@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
+from streamlearn.models.engine.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.file import ModelFile, write_model
-from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.shapes import check_contents
 from streamlearn.saved import refusing
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags

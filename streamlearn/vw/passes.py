@@ -11,8 +11,8 @@ from streamlearn.data.replay import Replay, is_stream
 from streamlearn.data.streams import source_name
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
+from streamlearn.models.engine.sgd import Engine
 from streamlearn.models.file import ModelFile
-from streamlearn.models.sgd import Engine
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.vw.answers import Answers
 from streamlearn.vw.checks import Checks, indexing_warnings, input_warnings
@@ -50,7 +50,7 @@ class Passes:
         self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
         self._crew = None
         if flags.get("learners", 1) > 1:
-            from streamlearn.models.crew import Crew  # whose thread pool is slow to import
+            from streamlearn.models.engine.crew import Crew  # whose thread pool is slow to import
 
             self._crew = Crew(flags["learners"])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 from streamlearn._core.report import Tally
-from streamlearn.models.sgd import Settings
+from streamlearn.models.engine.sgd import Settings
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Counters

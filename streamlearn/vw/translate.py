@@ -8,7 +8,7 @@ from streamlearn._core.text import hash_name
 from streamlearn.data.streams import CHUNK_BYTES
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import SettingsError
-from streamlearn.models.sgd import Settings
+from streamlearn.models.engine.sgd import Settings
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 
 RULE_PARTS = ("adaptive", "normalized", "invariant")

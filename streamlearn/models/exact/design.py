@@ -16,7 +16,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.exact import PagePacker, sum_pages
 from streamlearn._core.linear import Crossing
 from streamlearn.data.pipeline import ordered_map
-from streamlearn.models.sgd import CONSTANT_HASH
+from streamlearn.models.engine.sgd import CONSTANT_HASH
 
 Floats = NDArray[np.float64]
 LOSSES = ("squared", "logistic", "poisson")  # the smooth ones

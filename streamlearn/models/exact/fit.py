@@ -14,13 +14,13 @@ from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import scratch_file
+from streamlearn.models.engine.sgd import CONSTANT_HASH, Engine
+from streamlearn.models.engine.terms import resolve_terms
 from streamlearn.models.exact import lbfgs, newton, path
 from streamlearn.models.exact.design import Design, Problem, Sums
 from streamlearn.models.exact.terms import Terms, Units, in_file_order, number_terms
 from streamlearn.models.explaining import INTERCEPT
-from streamlearn.models.linear_state import LinearState
-from streamlearn.models.sgd import CONSTANT_HASH, Engine
-from streamlearn.models.terms import resolve_terms
+from streamlearn.models.linear.state import LinearState
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested

@@ -14,7 +14,7 @@ from streamlearn.data.rows import hashes_of
 from streamlearn.files import StrPath, scratch_file
 from streamlearn.models.exact.design import Design, Floats, Problem
 from streamlearn.models.exact.lbfgs import NARROW
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear.state import LinearState
 
 MOST_PRODUCTS = 5e8  # of two features in a row, over all rows: the work of the Hessian
 PENALTIES = 10 ** np.arange(2, -6.5, -0.5)  # in rows' worth of weight

@@ -26,9 +26,9 @@ from streamlearn.models.factor.columns import (
 )
 from streamlearn.models.factor.recommending import NO_KEYS, Recommender, block_of
 from streamlearn.models.factor.state import FactorState
-from streamlearn.models.linear_fit import FEWEST_BITS
-from streamlearn.models.linear_serving import ServingModel
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear.fit import FEWEST_BITS
+from streamlearn.models.linear.serving import ServingModel
+from streamlearn.models.linear.state import LinearState
 from streamlearn.models.predictor import Row
 from streamlearn.text import folded, quoted
 from streamlearn.training.job import Job, Summary

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamlearn._core.fm import HEAD, Machine
 from streamlearn.data.machine import machine_bytes
+from streamlearn.models.engine.sgd import BatchEngine, Settings, zeroed_pages
 from streamlearn.models.file import ModelFile, Pieces
-from streamlearn.models.sgd import BatchEngine, Settings, zeroed_pages
 
 PLANES = ("hash", "weight", "unit", "squares", "count")  # as in `sl_fm_slot`
 SHARED_SHARE = 4  # one slot in so many is for the features that come too late to own one

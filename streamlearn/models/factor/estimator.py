@@ -5,7 +5,7 @@ from typing import Any
 
 from streamlearn.models.declared import Names
 from streamlearn.models.factor.base import FactorModel
-from streamlearn.models.linear_serving import ServingClassifier
+from streamlearn.models.linear.serving import ServingClassifier
 from streamlearn.models.predictor import Regressor
 
 

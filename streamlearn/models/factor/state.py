@@ -7,13 +7,13 @@ from streamlearn._core.serving import Server
 from streamlearn.data.block import Block
 from streamlearn.data.labels import Classes, class_name
 from streamlearn.errors import DataError
+from streamlearn.models.engine.sgd import Settings
 from streamlearn.models.factor.catalogue import Catalogue
 from streamlearn.models.factor.columns import ITEM_NAMES, column_for
 from streamlearn.models.factor.engine import FactorEngine
 from streamlearn.models.file import ModelFile
-from streamlearn.models.linear_fit import settings_for
-from streamlearn.models.linear_state import LinearState
-from streamlearn.models.sgd import Settings
+from streamlearn.models.linear.fit import settings_for
+from streamlearn.models.linear.state import LinearState
 from streamlearn.text import listed
 
 MOST_PASSES = 50

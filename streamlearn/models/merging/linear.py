@@ -9,9 +9,9 @@ from streamlearn.data.encoding import Encoding
 from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.errors import MergeError
-from streamlearn.models.averaging import Average
+from streamlearn.models.engine.averaging import Average
 from streamlearn.models.glossary import Glossary
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear.state import LinearState
 from streamlearn.models.merging.base import (
     SHARE_SETTINGS,
     PredictorMerger,

@@ -8,7 +8,7 @@ from streamlearn.data.options import ReadOptions
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
 from streamlearn.models.feed import Feed
-from streamlearn.models.linear_base import LinearModel
+from streamlearn.models.linear.base import LinearModel
 from streamlearn.models.tuning.search import Trial, search
 from streamlearn.training.job import Job, Progress, Watcher
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from streamlearn._core.records import uniform
 from streamlearn.errors import SettingsError
-from streamlearn.models.linear_fit import OPTIMIZERS, Params
-from streamlearn.models.rbf import LEAST_GAMMA, MOST_GAMMA
+from streamlearn.models.engine.rbf import LEAST_GAMMA, MOST_GAMMA
+from streamlearn.models.linear.fit import OPTIMIZERS, Params
 
 TUNABLE = ("optimizer", "learning_rate", "l1", "l2", "loss", "bits", "cross", "gamma", "landmarks")
 MOST_SETTINGS = 1000

@@ -16,7 +16,7 @@ from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear.state import LinearState
 
 MOST_CROSSES, MOST_COLUMNS = 4, 128
 MOST_CELLS, MOST_ROWS = 20_000_000, 200_000  # the first is rows times pairs

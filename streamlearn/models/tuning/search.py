@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models import linear_fit
 from streamlearn.models.declared import as_names
-from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.linear_fit import Params
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.base import LinearModel
+from streamlearn.models.linear.fit import Params
+from streamlearn.models.linear.state import LinearState
 from streamlearn.models.tuning import candidates
 from streamlearn.models.tuning.crosses import promising
 from streamlearn.models.tuning.track import TABLES_BYTES, Finalist, Track

@@ -11,10 +11,11 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.source import Source
 from streamlearn.data.spool import Spool
 from streamlearn.errors import DataError
-from streamlearn.models import linear_fit, rbf
 from streamlearn.models.declared import as_names
-from streamlearn.models.linear_fit import Params
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.engine import rbf
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.fit import Params
+from streamlearn.models.linear.state import LinearState
 from streamlearn.training.job import Job
 from streamlearn.training.loop import Tried, held_share
 from streamlearn.training.race import (

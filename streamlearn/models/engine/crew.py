@@ -16,7 +16,7 @@ from typing import TypeVar
 from streamlearn._core.batch import Batch
 from streamlearn.data.machine import machine_bytes
 from streamlearn.errors import SettingsError
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.engine.sgd import Engine, Settings
 
 Result = TypeVar("Result")
 

@@ -10,13 +10,13 @@ from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
-from streamlearn.models import linear_fit
 from streamlearn.models.declared import named_columns
 from streamlearn.models.explaining import Explained, Explainer
 from streamlearn.models.file import ModelFile
-from streamlearn.models.linear_explaining import LinearExplainer
-from streamlearn.models.linear_online import bits_for_width, open_state
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.explaining import LinearExplainer
+from streamlearn.models.linear.online import bits_for_width, open_state
+from streamlearn.models.linear.state import LinearState
 from streamlearn.training.job import Job, Summary
 
 
@@ -84,7 +84,7 @@ class LinearModel(Explained):
                 self._learnt = None if earlier is state else earlier
 
     def _fit_cluster(self, source: Any, job: Job) -> Summary:
-        from streamlearn.models.linear_cluster.fit import fit
+        from streamlearn.models.linear.cluster.fit import fit
 
         return fit(self, source, job)
 

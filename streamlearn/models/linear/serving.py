@@ -22,11 +22,12 @@ from streamlearn.data.rows import taken
 from streamlearn.data.schema import Sample
 from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.models import explaining, linear_fit
-from streamlearn.models import linear_online as online
+from streamlearn.models import explaining
 from streamlearn.models.feed import Feed, free_name
-from streamlearn.models.linear_base import LinearModel
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear import online
+from streamlearn.models.linear.base import LinearModel
+from streamlearn.models.linear.state import LinearState
 from streamlearn.models.predictor import Classifier, Row
 from streamlearn.training.job import Job
 

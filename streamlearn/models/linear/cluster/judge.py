@@ -6,8 +6,8 @@ import numpy as np
 
 from streamlearn.data.block import Floats
 from streamlearn.data.labels import Classes
-from streamlearn.models.linear_cluster import cache
-from streamlearn.models.linear_cluster.design import SpreadDesign
+from streamlearn.models.linear.cluster import cache
+from streamlearn.models.linear.cluster.design import SpreadDesign
 from streamlearn.training.distributed.dispatcher import Dispatcher
 from streamlearn.training.job import Watcher
 from streamlearn.training.loop import MIN_GAIN

@@ -16,11 +16,11 @@ from streamlearn.data.rows import rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.files import StrPath, scratch_file
-from streamlearn.models.averaging import Average
+from streamlearn.models.engine.averaging import Average
+from streamlearn.models.engine.sgd import Engine
 from streamlearn.models.exact import fit as exact
 from streamlearn.models.exact.design import Design
-from streamlearn.models.linear_state import LinearState
-from streamlearn.models.sgd import Engine
+from streamlearn.models.linear.state import LinearState
 from streamlearn.training.distributed.source import Skipped
 from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Job

@@ -23,11 +23,11 @@ from streamlearn.data.rows import hashes_of
 from streamlearn.data.schema import Sample, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models import rbf
-from streamlearn.models.crew import MOST_LEARNERS, Crew
 from streamlearn.models.declared import KINDS, as_names, declared_kinds
-from streamlearn.models.linear_state import LinearState
-from streamlearn.models.sgd import Settings
+from streamlearn.models.engine import rbf
+from streamlearn.models.engine.crew import MOST_LEARNERS, Crew
+from streamlearn.models.engine.sgd import Settings
+from streamlearn.models.linear.state import LinearState
 from streamlearn.text import listed
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Schedule, Solver

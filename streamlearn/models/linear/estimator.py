@@ -7,8 +7,8 @@ import numpy as np
 
 from streamlearn.data.block import Floats
 from streamlearn.models.declared import Names
-from streamlearn.models.linear_serving import ServingClassifier
-from streamlearn.models.linear_slopes import ReadableModel
+from streamlearn.models.linear.serving import ServingClassifier
+from streamlearn.models.linear.slopes import ReadableModel
 from streamlearn.models.predictor import Regressor
 
 

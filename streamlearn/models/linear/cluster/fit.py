@@ -13,18 +13,18 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, MergeError, SettingsError
-from streamlearn.models import linear_fit
-from streamlearn.models.averaging import Average
 from streamlearn.models.declared import KINDS
+from streamlearn.models.engine.averaging import Average
 from streamlearn.models.exact import fit as exact
 from streamlearn.models.exact.design import LOSSES
-from streamlearn.models.linear_cluster import cache
-from streamlearn.models.linear_cluster.cache import HELD_FOLD, Census, Learnt, Plan
-from streamlearn.models.linear_cluster.design import SpreadDesign
-from streamlearn.models.linear_cluster.finish import FIRST_STRENGTH, Finish
-from streamlearn.models.linear_cluster.judge import Judge
-from streamlearn.models.linear_fit import Params
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.cluster import cache
+from streamlearn.models.linear.cluster.cache import HELD_FOLD, Census, Learnt, Plan
+from streamlearn.models.linear.cluster.design import SpreadDesign
+from streamlearn.models.linear.cluster.finish import FIRST_STRENGTH, Finish
+from streamlearn.models.linear.cluster.judge import Judge
+from streamlearn.models.linear.fit import Params
+from streamlearn.models.linear.state import LinearState
 from streamlearn.models.merging.mix import ClassMix, QuantityMix
 from streamlearn.text import listed
 from streamlearn.training.distributed.source import ClusterSource, Skipped

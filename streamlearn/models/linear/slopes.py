@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlearn.data.block import Floats
 from streamlearn.errors import SettingsError
-from streamlearn.models.linear_serving import ServingModel
+from streamlearn.models.linear.serving import ServingModel
 
 
 class ReadableModel(ServingModel):

@@ -10,7 +10,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Crossing, Scores
 from streamlearn.data.naming import Records
 from streamlearn.data.rows import hashes_of, rows_of
-from streamlearn.models.sgd import Engine
+from streamlearn.models.engine.sgd import Engine
 
 
 class Weights:

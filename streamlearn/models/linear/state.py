@@ -17,13 +17,13 @@ from streamlearn.data.labels import Classes
 from streamlearn.data.open_encoding import OpenEncoding, restored_moments
 from streamlearn.data.rows import rows_of
 from streamlearn.errors import BadRowError, DivergedError, SettingsError
-from streamlearn.models.crew import Crew
+from streamlearn.models.engine.crew import Crew
+from streamlearn.models.engine.rbf import HOLDS_ROWS, Kernel
+from streamlearn.models.engine.sgd import CONSTANT_HASH, Engine, Settings
+from streamlearn.models.engine.shared import shared_engine
+from streamlearn.models.engine.weights import Weights
 from streamlearn.models.file import ModelFile, write_model
 from streamlearn.models.glossary import Glossary, terms_of
-from streamlearn.models.linear_weights import Weights
-from streamlearn.models.rbf import HOLDS_ROWS, Kernel
-from streamlearn.models.sgd import CONSTANT_HASH, Engine, Settings
-from streamlearn.models.shared import shared_engine
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Watcher
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics

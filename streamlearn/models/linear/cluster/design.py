@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.models.averaging import union
+from streamlearn.models.engine.averaging import union
 from streamlearn.models.exact.design import Design, Floats, Problem, Sums
 from streamlearn.training.distributed.dispatcher import Dispatcher
 from streamlearn.training.distributed.tasks import Shard

@@ -12,8 +12,8 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Crossing, Learner, RowLearner, Scores
 from streamlearn.data.machine import machine_bytes
 from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.models.engine.terms import has_wildcard, resolve_terms
 from streamlearn.models.file import ModelFile, Pieces
-from streamlearn.models.terms import has_wildcard, resolve_terms
 
 CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 MAX_BITS = 31

@@ -23,8 +23,8 @@ from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.rows import compressed
 from streamlearn.data.schema import Sample
 from streamlearn.errors import SettingsError
+from streamlearn.models.engine.sgd import Engine
 from streamlearn.models.file import ModelFile
-from streamlearn.models.sgd import Engine
 
 Singles = NDArray[np.float32]
 

@@ -18,8 +18,8 @@ from typing import Any, BinaryIO
 
 from streamlearn._core.linear import table_bytes
 from streamlearn.errors import SettingsError
+from streamlearn.models.engine.sgd import Engine, Settings
 from streamlearn.models.file import ModelFile
-from streamlearn.models.sgd import Engine, Settings
 
 _PIECE_BYTES = 1 << 20
 

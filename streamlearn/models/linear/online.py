@@ -19,11 +19,11 @@ from streamlearn.data.open_encoding import N_MOMENTS, OpenEncoding
 from streamlearn.data.schema import Field, Schema
 from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import BadRowError, SettingsError
-from streamlearn.models import linear_fit
 from streamlearn.models.declared import as_names, declared_kinds
 from streamlearn.models.guard import Guard
-from streamlearn.models.linear_fit import Params
-from streamlearn.models.linear_state import LinearState
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.fit import Params
+from streamlearn.models.linear.state import LinearState
 from streamlearn.text import folded, quoted
 from streamlearn.training.job import Job
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.models.sgd import Engine, Settings
+from streamlearn.models.engine.sgd import Engine, Settings
 
 Plane = NDArray[np.float32]  # a row for each used slot, a column for each output
 GRADIENTS, LARGEST, SIGNED = ("G", "n"), ("s", "X", "L"), ("weight", "z")

@@ -15,8 +15,8 @@ import numpy as np
 from streamlearn._core.exact import dot
 from streamlearn.models.exact import lbfgs
 from streamlearn.models.exact.design import Floats, Problem, Sums
-from streamlearn.models.linear_cluster.design import SpreadDesign
-from streamlearn.models.linear_cluster.judge import Verdict
+from streamlearn.models.linear.cluster.design import SpreadDesign
+from streamlearn.models.linear.cluster.judge import Verdict
 from streamlearn.training.loop import MIN_GAIN
 
 FIRST_STRENGTH, STEP, MOST_TRIALS = 4.0, 4.0, 8  # a strength is the penalty times the rows

@@ -13,11 +13,11 @@ from streamlearn._core.lexicon import numbered
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.labels import Classes
 from streamlearn.data.naming import Speller, listings
+from streamlearn.models.engine.sgd import CONSTANT_HASH
+from streamlearn.models.engine.weights import Weights
 from streamlearn.models.explaining import Feature, Parts, best_weights
 from streamlearn.models.glossary import terms_of, typical_value
-from streamlearn.models.linear_state import LinearState
-from streamlearn.models.linear_weights import Weights
-from streamlearn.models.sgd import CONSTANT_HASH
+from streamlearn.models.linear.state import LinearState
 
 
 class LinearExplainer:

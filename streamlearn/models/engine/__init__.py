@@ -1,0 +1,1 @@
+"""The hashed linear engine, which the estimators and `streamlearn vw` share."""
