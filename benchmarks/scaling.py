@@ -20,7 +20,7 @@ import streamlearn as sl
 from benchmarks.tables import effect, labels, zipf
 from benchmarks.timing import generated, print_header, print_row, warm
 from streamlearn.training.distributed.dispatcher import FAN_IN
-from streamlearn.training.distributed.source import cluster_source
+from streamlearn.training.distributed.opening import cluster_source
 from streamlearn.training.job import Job, Watcher
 from tests.cluster import local_cluster
 

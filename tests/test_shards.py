@@ -23,7 +23,7 @@ from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.training.distributed import connect
 from streamlearn.training.distributed.dispatcher import ClusterError, result_of
-from streamlearn.training.distributed.source import cluster_source
+from streamlearn.training.distributed.opening import cluster_source
 from streamlearn.training.distributed.writing import write_on_workers
 
 N = 3000

@@ -241,7 +241,7 @@ def _has_separator(line: str) -> bool:
 
 class BasketFiles(Baskets):
     def __init__(self, first: Lines, others: Sequence[Location], options: ReadOptions) -> None:
-        self._first, self._others, self._options = first, others, options
+        self._first, self._options = first, options
         self._locations = [first.text.location, *others]
         self.names = [location.name for location in self._locations]
         self.threads = options.threads or default_threads()

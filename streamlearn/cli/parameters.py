@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable, Iterable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from streamlearn.cli.sources import Parser, add_columns_option
 from streamlearn.data.labels import label_of, suggests_classes
 from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
+from streamlearn.models.base import imported
 from streamlearn.models.supervised import TableModel
 from streamlearn.text import flag_of
 
@@ -164,8 +164,7 @@ def new_model(family: str, args: argparse.Namespace, source: Source) -> TableMod
     task = args.task or ("classify" if named or are_classes else "regress")
     if task not in tasks:
         raise SettingsError(f"--model {family} cannot {task}")
-    module, name = tasks[task].split(":")
-    model: TableModel = getattr(import_module(module), name)()
+    model: TableModel = imported(tasks[task])()
     return model
 
 

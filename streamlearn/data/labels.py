@@ -202,8 +202,8 @@ def outputs_for(n_classes: int) -> int:
     return n_classes if n_classes > 2 else 1
 
 
-def no_labelled_rows(source: Source, has_labels: bool = False) -> DataError:
-    """With `has_labels`, it was their weights that left nothing to learn."""
+def no_labelled_rows(source: Any, has_labels: bool = False) -> DataError:
+    """The source may be on a cluster. With `has_labels`, it was weights that its rows lacked."""
     skipped = source.first_skipped
     cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
     lack = "a label and a weight" if has_labels else "a label"

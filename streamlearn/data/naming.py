@@ -21,6 +21,7 @@ from streamlearn.errors import DataError, SettingsError
 Records = NDArray[Any]  # of ENTRY or USE
 ONE_BIN = [-3e38]  # edges under which every number has the same token
 _PART = struct.Struct("=3I")
+INTERCEPT = "(intercept)"
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 WITH_NAMES = TextReader(TextOptions(feature_names=True))
 

@@ -1,5 +1,6 @@
 """A batch's arrays, seen from NumPy."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,3 +37,9 @@ def taken(batch: Batch, rows: Any) -> Batch:
     part.source, part.first_line = batch.source, batch.first_line
     part.extend(batch, np.ascontiguousarray(rows, np.uint32))
     return part
+
+
+def in_pieces(batch: Batch, most_rows: int) -> Iterator[Batch]:
+    for first in range(0, len(batch), most_rows):
+        rows = np.arange(first, min(first + most_rows, len(batch)))
+        yield batch if len(rows) == len(batch) else taken(batch, rows)

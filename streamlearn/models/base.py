@@ -109,7 +109,7 @@ def load(path: StrPath, mmap: bool = False) -> Any:
     """
     with open(path, "rb") as opened:
         if is_vw_binary(opened):
-            return _class_of("vw")._from_vw(opened, str(path))
+            return imported(KINDS["vw"])._from_vw(opened, str(path))
         file = ModelFile(opened, str(path))
         file.shares = mmap
         try:
@@ -120,8 +120,9 @@ def load(path: StrPath, mmap: bool = False) -> Any:
             file.confirm()
 
 
-def _class_of(kind: str) -> Any:
-    module, name = KINDS[kind].split(":")
+def imported(place: str) -> Any:
+    """The class that a registry names as "module:Class"."""
+    module, name = place.split(":")
     return getattr(import_module(module), name)
 
 
@@ -135,7 +136,7 @@ def _unpickle(saved: bytes, params: dict[str, Any], cls: Any = None) -> Estimato
 def _from_file(file: ModelFile, cls: Any = None) -> Estimator:
     if file.kind not in KINDS:
         raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
-    model: Estimator = (cls or _class_of(file.kind))(**file.meta["params"])
+    model: Estimator = (cls or imported(KINDS[file.kind]))(**file.meta["params"])
     notes = file.meta.get("notes", {})
     vars(model).update({name: notes[name] for name in model._notes() if name in notes})
     model._restore(file.meta["state"], file)

@@ -15,7 +15,7 @@ class ClusterFeed(Feed):
         self._client, self._n_shards, self._stack = client, n_shards, stack
 
     def source(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Any:
-        from streamlearn.training.distributed.source import cluster_source, is_frame
+        from streamlearn.training.distributed.opening import cluster_source, is_frame
 
         for column in y, weights:
             if column is not None and not (is_frame(X) and hasattr(type(column), "to_delayed")):

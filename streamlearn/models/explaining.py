@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.labels import Classes, class_name
-from streamlearn.data.naming import Records
+from streamlearn.data.naming import INTERCEPT, Records
 from streamlearn.errors import SettingsError
 from streamlearn.models.glossary import Glossary
 from streamlearn.models.predictor import Predictor, Row
 from streamlearn.text import listed, quoted
 
-INTERCEPT, OTHERS = "(intercept)", "(others)"
+OTHERS = "(others)"
 ORDERS = ("importance", "weight")
 WEIGHTS_AT_ONCE = 1 << 22
 

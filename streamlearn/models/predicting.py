@@ -37,7 +37,7 @@ def predict(
     job = Predicting(model, [keep] if isinstance(keep, str) else list(keep), verbatim)
     options = ReadOptions(**reading)
     if client is not None:
-        from streamlearn.training.distributed.source import cluster_source
+        from streamlearn.training.distributed.opening import cluster_source
 
         with cluster_source(client, X, options, job.expected(), shards) as spread:
             return job.save(spread, output)

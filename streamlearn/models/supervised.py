@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlearn.data.block import Block, Floats
 from streamlearn.data.examples import rows_per_block
-from streamlearn.data.labels import Classes, label_of, rename_classes, row_weights
+from streamlearn.data.labels import Classes, label_of, rename_classes, table_weights
 from streamlearn.data.output import Coded, Column
 from streamlearn.data.schema import Schema
 from streamlearn.data.source import Source
@@ -112,10 +112,8 @@ class TableModel(Estimator):
         def scored(block: Block) -> tuple[Floats, Floats, Floats]:
             schema.align(block)
             # Each step may remove bad rows, so results are kept by their row of the table.
-            labels, weights = np.empty(block.table.height), np.ones(block.table.height)
-            if weight and block.header.find(weight) is not None:
-                found = row_weights(block, weight)
-                weights[block.rows] = found
+            labels = np.empty(block.table.height)
+            weights = table_weights(block, weight, required=False)
             found = classes.known(block, label) if classes else block.numbers(label)
             labels[block.rows] = (
                 ranks[np.nan_to_num(found, nan=-1).astype(int)] if classes else found

@@ -13,7 +13,7 @@ from streamlearn.data.examples import Examples
 from streamlearn.data.formats.part import OrderNeededError
 from streamlearn.data.labels import no_labelled_rows
 from streamlearn.data.pipeline import ordered_map
-from streamlearn.data.rows import rows_of, taken
+from streamlearn.data.rows import in_pieces, rows_of, taken
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.files import scratch_file
@@ -264,7 +264,7 @@ class Run:
         stage: str | None = None,
     ) -> Metrics:
         metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
-        seed = self.schedule.seed * 1_000_003 + number if self.schedule.shuffle else None
+        seed = pass_seed(self.schedule.seed, number) if self.schedule.shuffle else None
         lessons = self.schedule.in_parallel or self._in_order
         try:
             for batch, predictions in lessons(self._batches(spool, seed, held, held_out), watcher):
@@ -307,9 +307,7 @@ class Run:
             for batch, others in pairs:
                 if held_out is not None:
                     held_out.append(others)
-                for first in range(0, len(batch), most):
-                    rows = np.arange(first, min(first + most, len(batch)))
-                    yield batch if len(rows) == len(batch) else taken(batch, rows)
+                yield from in_pieces(batch, most)
 
 
 def tested(learner: Learner, examples: Examples) -> Metrics:
@@ -335,6 +333,10 @@ def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) 
 
 def _total(folds: list[_Answers]) -> float:
     return sum(loss for loss, _ in folds)
+
+
+def pass_seed(seed: int, number: int) -> int:
+    return seed * 1_000_003 + number
 
 
 def held_share(n_rows: int) -> float:

@@ -24,6 +24,7 @@ from streamlearn.training.loop import (
     SMALL_BYTES,
     Run,
     Tried,
+    pass_seed,
     passes_to_test,
     stopping_for,
 )
@@ -210,7 +211,7 @@ class Race:
         rows = done = 0
         for passes in passes_to_test(self.n_bytes, min(most_passes, budget.passes)):
             for number in range(done + 1, (done := passes) + 1):
-                seed = self.seed * 1_000_003 + number
+                seed = pass_seed(self.seed, number)
                 for batch in _batches(
                     split.learnt, seed, most_rows, budget.rows - rows, split.held
                 ):

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn.data.labels import outputs_for
 from streamlearn.models.engine.sgd import Engine, Settings
 
 Plane = NDArray[np.float32]  # a row for each used slot, a column for each output
@@ -97,7 +98,7 @@ class Average:
 
     def renumbered(self, numbers: Sequence[int], n_classes: int) -> Self:
         """With class k as class `numbers[k]` of `n_classes`. Two classes share one output."""
-        outputs = n_classes if n_classes > 2 else 1
+        outputs = outputs_for(n_classes)
         if outputs == self.settings.outputs and list(numbers) == list(range(len(numbers))):
             return self
         if outputs == 1:

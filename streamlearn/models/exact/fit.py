@@ -10,6 +10,7 @@ import numpy as np
 from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
 from streamlearn.data.labels import Classes
+from streamlearn.data.naming import INTERCEPT
 from streamlearn.data.rows import hashes_of, rows_of
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
@@ -19,7 +20,6 @@ from streamlearn.models.engine.terms import resolve_terms
 from streamlearn.models.exact import lbfgs, newton, path
 from streamlearn.models.exact.design import Design, Problem, Sums
 from streamlearn.models.exact.terms import Terms, Units, in_file_order, number_terms
-from streamlearn.models.explaining import INTERCEPT
 from streamlearn.models.linear.state import LinearState
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import ExactFit, Job, Progress, Summary

@@ -13,12 +13,12 @@ from streamlearn.data.block import Block, Floats
 from streamlearn.data.encoding import Coding, Encoding
 from streamlearn.data.examples import Quantity
 from streamlearn.data.labels import Classes, in_order
+from streamlearn.data.naming import INTERCEPT
 from streamlearn.data.rows import hashes_of
 from streamlearn.errors import SettingsError
 from streamlearn.models.engine.sgd import CONSTANT_HASH
 from streamlearn.models.exact.design import Design
 from streamlearn.models.exact.newton import collinear
-from streamlearn.models.explaining import INTERCEPT
 from streamlearn.text import quoted
 
 MOST_TERMS = 1000

@@ -12,7 +12,8 @@ from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
 from streamlearn.models.kmeans.tables import Reader, Table
 from streamlearn.models.merging import gathered
-from streamlearn.training.distributed.source import ClusterSource, Skipped, cluster_source
+from streamlearn.training.distributed.opening import cluster_source
+from streamlearn.training.distributed.source import ClusterSource, Skipped
 from streamlearn.training.distributed.tasks import Shard
 from streamlearn.training.job import Progress
 

@@ -3,14 +3,13 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_128
 
 from streamlearn.errors import MergeError
-from streamlearn.models.base import Estimator, load
+from streamlearn.models.base import Estimator, imported, load
 from streamlearn.models.merging.base import Merger
 
 MERGERS = {
@@ -55,8 +54,7 @@ def gathered(models: Iterable[Any]) -> Merger:
             if not model.__sklearn_is_fitted__():
                 raise MergeError(f"{name}: it has learnt nothing")
             if merger is None:
-                module, cls = MERGERS[model._kind].split(":")
-                merger = getattr(import_module(f"{__name__}.{module}"), cls)(model, name)
+                merger = imported(f"{__name__}.{MERGERS[model._kind]}")(model, name)
             merger.add(model, name)
         del model  # before the next is loaded
     if merger is None:

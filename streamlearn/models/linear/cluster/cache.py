@@ -12,7 +12,7 @@ from streamlearn._core.batch import Batch
 from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
 from streamlearn.data.labels import Classes
-from streamlearn.data.rows import rows_of, taken
+from streamlearn.data.rows import in_pieces, rows_of
 from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.files import StrPath, scratch_file
@@ -109,13 +109,6 @@ def _batches(
         yield pair
 
 
-def _pieces(batch: Batch, state: LinearState) -> Iterator[Batch]:
-    most = state.batch_rows
-    for first in range(0, len(batch), most):
-        rows = np.arange(first, min(first + most, len(batch)))
-        yield batch if len(rows) == len(batch) else taken(batch, rows)
-
-
 def _new_design(shard: Shard, bits: int) -> Design:
     file = shard.files.enter_context(scratch_file(shard.kept.plan.temp_dir))
     shard.kept.design = design = Design(bits, file, shard.source.options.threads or 1)
@@ -158,7 +151,7 @@ def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
     metrics = state.new_metrics(detailed=False)
     try:
         for batch, _ in _batches(shard.kept, state, seed):
-            for piece in _pieces(batch, state):
+            for piece in in_pieces(batch, state.batch_rows):
                 record(state, metrics, piece, state.learn(piece))
     except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
         raise type(error)(f"{shard.source.name}: {str(error).partition(': ')[2]}") from None
@@ -166,7 +159,11 @@ def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
 
 
 def _held_rows(cache: Cache, state: LinearState) -> Iterator[Batch]:
-    return (piece for unpack in cache.held.batches(None) for piece in _pieces(unpack()[0], state))
+    return (
+        piece
+        for unpack in cache.held.batches(None)
+        for piece in in_pieces(unpack()[0], state.batch_rows)
+    )
 
 
 def holdout_test(shard: Shard, model: Any) -> Metrics:

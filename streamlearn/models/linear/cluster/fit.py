@@ -1,6 +1,5 @@
 """The client's side of a linear fit: it orders the rounds, and holds nothing but weights."""
 
-import math
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from streamlearn.data.block import Floats
 from streamlearn.data.examples import Examples
-from streamlearn.data.labels import Classes
+from streamlearn.data.labels import Classes, no_labelled_rows
 from streamlearn.data.open_encoding import OpenEncoding
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, MergeError, SettingsError
@@ -29,8 +28,8 @@ from streamlearn.models.merging.mix import ClassMix, QuantityMix
 from streamlearn.text import listed
 from streamlearn.training.distributed.source import ClusterSource, Skipped
 from streamlearn.training.job import Job, Progress, Summary, Watcher
-from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, tested
-from streamlearn.training.metrics import Metrics
+from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, pass_seed, tested
+from streamlearn.training.metrics import Metrics, figures_of
 
 # Any other parameter must have its default, so that a new one is never ignored.
 HONOURED = {*KINDS, "cross", "encoding", "ngrams", "tfidf", "bins", "bits", "loss", "quantile"}
@@ -158,7 +157,7 @@ class _Run:
                     self.name_features()
         if self._valid:
             metrics, tested_on = self._test(), self._valid.name
-        figures = None if math.isnan(metrics.loss) else metrics.report()
+        figures = figures_of(metrics)
         unlabelled = sum(shard.unlabelled for shard in shards)
         return Summary(self._rows, unlabelled, passes, figures, tested_on, result)
 
@@ -171,9 +170,7 @@ class _Run:
         shards: list[Census] = source.dispatcher.prepare(cache.read, self._model, self._plan, role)
         source.count_skipped([shard.skipped for shard in shards])
         if not any(shard.labelled for shard in shards):
-            skipped = source.first_skipped
-            cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
-            raise DataError(f"{source.name}: it has no row with a label{cause}")
+            raise no_labelled_rows(source)
         return shards
 
     def _take_labels(self, shards: list[Census]) -> None:
@@ -200,7 +197,7 @@ class _Run:
 
     def _pass(self, number: int, is_last: bool) -> Learnt:
         """Every shard learns from the model's weights, which then become their average."""
-        seed = None if self._params["shuffle"] is False else self._plan.seed * 1_000_003 + number
+        seed = None if self._params["shuffle"] is False else pass_seed(self._plan.seed, number)
         learnt: Learnt = self._source.dispatcher.reduce(
             cache.online_pass, Learnt.plus, self._model, seed
         )
