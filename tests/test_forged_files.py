@@ -73,6 +73,8 @@ def test_a_model_cannot_name_a_file_for_the_command_to_write(in_tmp):
         ("factor", "state.classes.names", []),
         ("factor", "state.engine.state.n_owned", 3),
         ("factor", "state.engine.state.intercept", float("nan")),
+        ("factor", "state.encoding.schema.fields.0.date_order", "\ud800"),
+        ("factor-ratings", "state.engine.settings.outputs", True),
         ("factor-ratings", "state.quantity.scale", None),
         ("factor-ratings", "state.catalogue.column", 7),
         ("linear-kernel", "state.kernel.landmarks", 3),

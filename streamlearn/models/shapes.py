@@ -46,12 +46,15 @@ def _has_a_place_for_each_field(columns: dict[str, Any]) -> bool:
 _NUMBER, _SIZE = int | float, _within(0, math.inf)
 _NAMES = [str], _are_distinct
 _SCHEMA = {
-    "fields": [dict.fromkeys(["name", "kind", "note", "unit", "date_order"], str)],
+    "fields": [
+        dict.fromkeys(["name", "kind", "note"], str)
+        | dict.fromkeys(["unit", "date_order"], lambda text: text.encode() or True)
+    ],
     **dict.fromkeys(["label", "weight"], str | None),
 }
 _ENGINE: dict[str, dict[Any, Any]] = {
     "settings": {
-        **dict.fromkeys(["bits", "outputs", "first_class"], COUNT),
+        **dict.fromkeys(["bits", "outputs", "first_class"], (COUNT, lambda n: type(n) is int)),
         **dict.fromkeys(["terms", "factors"], ([lambda term: term.encode("latin-1")],)),
         **dict.fromkeys(["crossed_only", "copies"], lambda text: text.encode("latin-1") or True),
         ...: int | float | str,
