@@ -86,7 +86,7 @@ class Fitted:
     @property
     def sigma(self) -> float:
         totals = self.filter.totals
-        return self.filter.unit * math.sqrt(totals["squares"] / totals["weight"])
+        return self.filter.unit * math.sqrt(totals["squares"] / (totals["weight"] or math.nan))
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """The coefficients and their standard errors, in the units of the data."""
