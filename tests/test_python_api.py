@@ -297,3 +297,14 @@ def test_fit_warns_of_a_model_that_is_worse_than_a_constant():
     X = X[(X @ np.arange(5)).argsort()]
     with pytest.warns(UserWarning, match="worse than a constant"):
         sl.LinearRegressor(optimizer="sgd", shuffle=False, passes=1).fit(X, X @ np.arange(5))
+
+
+@pytest.mark.parametrize("optimizer", ["adaptive", "sgd", "ftrl", "coin"])
+@pytest.mark.parametrize("unit", [2.0**-20, 2.0**16])
+def test_the_unit_of_the_weights_does_not_matter(optimizer, unit):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(2000, 4)), rng.choice([0.5, 1, 2], 2000)
+    y = X @ [3, -2, 1, 0] + rng.logistic(size=2000) > 0
+    model = sl.LinearClassifier(optimizer=optimizer, l2=1e-5, passes=2)
+    expected = model.fit(X, y, weights).predict_proba(X)
+    assert model.fit(X, y, weights * unit).predict_proba(X) == pytest.approx(expected, abs=1e-3)

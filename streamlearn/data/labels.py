@@ -185,6 +185,13 @@ def sampled_classes(sample: Sample, label: str, source: str) -> Classes:
     return classes
 
 
+def usual_weight(sample: Sample, column: str | None) -> float:
+    """Learning rates suit weights of about 1, so other units are measured by this."""
+    weights = sample.numbers(column) if column else np.zeros(0)
+    weights = weights[np.isfinite(weights) & (weights > 0)]
+    return float(np.clip(np.median(weights), 1e-30, 1e30)) if len(weights) else 1.0
+
+
 def weighty(sample: Sample, weight: str | None) -> Sample:
     """Without the rows of weight 0, which must not set a scale."""
     blocks = [block.part(0, len(block)) for block in sample.blocks]

@@ -87,7 +87,7 @@ def _linear(model: Any, origin: Any, name: str) -> None:
                 f"{name}: {what} needs a schema of its own; use it for both or neither"
             )
     target = Classes(old.target.names) if isinstance(old.target, Classes) else old.target
-    settings = linear_fit.settings_for(params)._replace(
+    settings = linear_fit.settings_for(params, old.settings.weight_unit)._replace(
         bits=old.settings.bits, terms=old.settings.terms
     )
     model._learnt = LinearState(old.encoding, target, settings, fixed_bits=True, kernel=old.kernel)

@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     l2: float = 0.0
     alpha: float = 0.5  # these two belong to FTRL and coin betting
     beta: float = 1.0
+    weight_unit: float = 1.0  # of rows, for which the rate and the four above have been scaled
     initial_weight: float = 0.0
     low: float = -math.inf  # scores are clamped to this range
     high: float = math.inf

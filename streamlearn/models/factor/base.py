@@ -4,14 +4,12 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, cast
 
-import numpy as np
-
 from streamlearn._core.fm import MAX_RANK
 from streamlearn.data.inputs import is_empty, is_files
-from streamlearn.data.labels import label_of
+from streamlearn.data.labels import label_of, usual_weight
 from streamlearn.data.memory import table_source
 from streamlearn.data.options import ReadOptions
-from streamlearn.data.schema import Sample, Schema, infer_schema
+from streamlearn.data.schema import Schema, infer_schema
 from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.declared import as_names, declared_kinds, named_columns
@@ -124,7 +122,7 @@ class FactorModel(ServingModel):
         trial["ignore"] = [*as_names(params["ignore"]), *proxies]
         state = FactorState.like(super()._new_state(trial, source, job), params)
         state.encoding = with_times_held(state.encoding, times)
-        state.usual_weight = _usual_weight(sample, schema.weight)
+        state.usual_weight = usual_weight(sample, schema.weight)
         return state
 
     def _open_state(self, params: Params, schema: Schema, bits: int) -> LinearState:
@@ -223,13 +221,6 @@ class FactorModel(ServingModel):
             names = choice.names[found.items].tolist()
             names = list(map(int, names)) if view.are_whole(choice) else names
         return list(map(Recommendation, names, found.predictions.tolist()))
-
-
-def _usual_weight(sample: Sample, column: str | None) -> float:
-    """The rule counts rows, so weights in any unit must come to about one a row."""
-    weights = sample.numbers(column) if column else np.zeros(0)
-    weights = weights[np.isfinite(weights) & (weights > 0)]
-    return float(np.clip(np.median(weights), 1e-30, 1e30)) if len(weights) else 1.0
 
 
 def _is_table(given: Any) -> bool:

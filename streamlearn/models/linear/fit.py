@@ -17,6 +17,7 @@ from streamlearn.data.labels import (
     class_name,
     label_of,
     sampled_classes,
+    usual_weight,
     weighty,
 )
 from streamlearn.data.rows import hashes_of
@@ -48,6 +49,12 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "sgd": {"rate": 0.5, "adaptive": False, "normalized": False, "invariant": False},
     "ftrl": {"rule": "ftrl", "alpha": 0.1, "beta": 1.0},
     "coin": {"rule": "coin", "alpha": 4.0, "beta": 1.0},
+}
+_POWERS_OF_THE_WEIGHT: dict[str, dict[str, float]] = {
+    "adaptive": {"rate": -0.5, "l1": -0.5, "l2": -0.5},
+    "sgd": {"rate": -0.5},
+    "ftrl": {"beta": 1, "l1": 1, "l2": 1},
+    "coin": {"alpha": 1, "beta": 1},
 }
 LOSSES = {True: ("logistic", "hinge"), False: ("squared", "quantile", "poisson")}
 
@@ -116,17 +123,27 @@ def is_plain(params: Params) -> bool:
     return bool(params["encoding"] == "plain" or params["optimizer"] == "newton")
 
 
-def settings_for(params: Params) -> Settings:
-    """Those that do not depend on the data."""
+def settings_for(params: Params, weight_unit: float = 1) -> Settings:
+    """Those that the parameters give. A row whose weight is `weight_unit` counts as one row."""
     if params["optimizer"] in EXACT:  # which need no state beside the weights
-        return settings_for(params | {"optimizer": "sgd", "l1": 0.0, "l2": 0.0})
+        return settings_for(params | {"optimizer": "sgd", "l1": 0.0, "l2": 0.0}, weight_unit)
     chosen = dict(OPTIMIZERS[params["optimizer"]])
     if params["learning_rate"] is not None:
         chosen["rate" if "rate" in chosen else "alpha"] = params["learning_rate"]
     if params["loss"] in ("logistic", "poisson"):
         chosen |= {"low": -50, "high": 50}
     tau = params.get("quantile", 0.5)
-    return Settings(loss=params["loss"], tau=tau, l1=params["l1"], l2=params["l2"] or 0.0, **chosen)
+    chosen |= {"l1": params["l1"], "l2": params["l2"] or 0.0}
+    if weight_unit != 1:  # each setting is scaled as the sums that it stands beside are
+        powers = _POWERS_OF_THE_WEIGHT[params["optimizer"]]
+        chosen |= {name: chosen[name] * weight_unit**power for name, power in powers.items()}
+    return Settings(loss=params["loss"], tau=tau, weight_unit=weight_unit, **chosen)
+
+
+def _weight_unit(sample: Sample, column: str | None) -> float:
+    """Weights near 1 may be counts, so they stay as they are."""
+    usual = usual_weight(sample, column)
+    return 1.0 if 0.1 <= usual <= 10 else min(max(usual, 1e-12), 1e12)
 
 
 def new_state(params: Params, classify: bool, source: Source, job: Job) -> LinearState:
@@ -159,7 +176,8 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         and table_bytes(1 << bits, outputs, 3) > ROOMY_BYTES
     ):
         bits -= 1
-    settings = settings_for(params)._replace(bits=int(bits), terms=encoding.terms)
+    settings = settings_for(params, _weight_unit(sample, schema.weight))
+    settings = settings._replace(bits=int(bits), terms=encoding.terms)
     if (
         params["bins"] is None
         and not classify
@@ -228,7 +246,7 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
         old.schema, label=job.label or old.schema.label, weight=job.weight or old.schema.weight
     )
     state.encoding = old.with_schema(schema)
-    new = settings_for(params)
+    new = settings_for(params, state.settings.weight_unit)
     changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
     if params["learning_rate"] != first_params["learning_rate"]:
         changes |= {"rate": new.rate, "alpha": new.alpha}

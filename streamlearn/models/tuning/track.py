@@ -122,7 +122,8 @@ class Track:
         params, crosses, shared = self.params | changes, self._crosses(changes), self.all
         terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
         bits = params["bits"] or (shared if terms else self.base).settings.bits
-        settings = linear_fit.settings_for(params)._replace(bits=int(bits), terms=terms)
+        settings = linear_fit.settings_for(params, shared.settings.weight_unit)
+        settings = settings._replace(bits=int(bits), terms=terms)
         is_fixed, kernel = params["bits"] is not None, self._kernels[self._kernel_key(changes)]
         return LinearState(
             shared.encoding, shared.target, settings, is_fixed, shared.class_weight, kernel
