@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,8 @@ def client(tmp_path_factory):
 
     with local_cluster(2, tmp_path_factory.mktemp("workers")) as client:
         yield client
+
+
+def pytest_configure():
+    # A shell starts background jobs deaf to Ctrl-C, and the tests that send it would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
