@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 MOST_LEARNERS = 256
 _BATCHES_AHEAD = 6  # for each thread, so that none waits while the caller reads or reports
-_FEWEST_ROWS = 1 << 18  # for each thread between poolings; with more slots, a row for each
+_FEWEST_ROWS = 1 << 21  # for each thread between poolings; with more slots, a row for each
 
 
 class Crew:
