@@ -2,7 +2,7 @@
 
 python -m benchmarks [--write] [NAME ...]
 
-With --write, each table goes into docs/performance.md, below the next mark <!-- NAME -->.
+With --write, each table goes into the manual, below the next mark <!-- NAME -->.
 """
 
 import argparse
@@ -11,7 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = DOCS / "performance.md", DOCS / "scaling.md"
 TABLE = r"(?:\|.*\n)+"
 
 
@@ -34,17 +35,19 @@ def with_tables(page, name, output):
 
 
 def main():
-    names = list(dict.fromkeys(re.findall(r"<!-- (\w+) -->", PAGE.read_text())))
+    names = {
+        name: page for page in PAGES for name in re.findall(r"<!-- (\w+) -->", page.read_text())
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
     for name in args.names or names:
         print(f"\n## {name}")
-        chart = ["--chart", PAGE.with_name("speed.svg")] * (args.write and name == "overview")
+        chart = ["--chart", DOCS / "speed.svg"] * (args.write and name == "overview")
         output = output_of(name, chart)
         if args.write:
-            PAGE.write_text(with_tables(PAGE.read_text(), name, output))
+            names[name].write_text(with_tables(names[name].read_text(), name, output))
 
 
 main()
