@@ -6,10 +6,12 @@ import io
 import lzma
 import os
 import random
+import threading
 from pathlib import Path
 
 import pytest
 
+from streamlearn import cli
 from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.streams import decompressed, line_chunks
 from streamlearn.errors import DataError, SettingsError
@@ -78,3 +80,14 @@ def test_standard_output_is_not_appended_to_the_input(in_tmp):
     with open("d.vw", "a") as same:
         assert start("vw", "d.vw", "-p", "stdout", stdout=same).wait() == 2
     assert Path("d.vw").read_text() == "1 | a\n"
+
+
+def test_a_signal_that_leaves_a_lock_released_is_still_a_signal(monkeypatch):
+    def interrupted_in_a_wait(argv):
+        with (lock := threading.Lock()):
+            lock.release()
+            raise SystemExit(143)
+
+    monkeypatch.setattr(cli, "_dispatch", interrupted_in_a_wait)
+    with pytest.raises(SystemExit, match="143"):
+        cli._dispatch_and_flush([])

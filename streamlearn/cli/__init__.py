@@ -75,6 +75,14 @@ def _run(argv: Sequence[str]) -> int:
 def _dispatch_and_flush(argv: Sequence[str]) -> None:
     try:
         _dispatch(argv)
+    except RuntimeError as error:
+        # A signal within Condition.wait can leave its lock released, which fails on the way out.
+        cause = error.__context__
+        while isinstance(cause, RuntimeError):
+            cause = cause.__context__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise
     finally:
         sys.stdout.flush()
 
