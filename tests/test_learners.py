@@ -203,7 +203,9 @@ def test_memory_is_flat(entry, method):
         )
 
     before = sizes_after(4)
-    saved, objects, resident = sizes_after(12) - before
+    saved, objects, resident = (after := sizes_after(12)) - before
+    if resident >= 2 << 20:  # a leak goes on; one huge page for the heap does not
+        resident = (sizes_after(12) - after)[2]
     assert saved < before[0] / 2  # samples and curves fill up, and are halved
     assert objects < 2000
     assert resident < 2 << 20
