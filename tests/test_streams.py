@@ -6,6 +6,8 @@ import io
 import lzma
 import os
 import random
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from streamlearn.data.pipeline import ordered_map
 from streamlearn.data.streams import decompressed, line_chunks
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import replacing
-from tests.command import start
+from tests.command import ENV, start
 
 PARTS = [random.Random(seed).randbytes(300) * 9 for seed in range(3)]
 
@@ -91,3 +93,17 @@ def test_a_signal_that_leaves_a_lock_released_is_still_a_signal(monkeypatch):
     monkeypatch.setattr(cli, "_dispatch", interrupted_in_a_wait)
     with pytest.raises(SystemExit, match="143"):
         cli._dispatch_and_flush([])
+
+
+def test_a_signal_within_a_finaliser_still_ends_the_run():
+    script = """
+import signal, time
+from streamlearn import cli
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+cli._dispatch = lambda argv: (Doomed() and None, time.sleep(20))
+cli.main([])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=ENV)
+    assert (done.returncode, done.stderr) == (143, b"")

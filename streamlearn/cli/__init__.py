@@ -1,5 +1,6 @@
 """The `streamlearn` command: picks a subcommand, and turns failures into messages."""
 
+import _thread
 import io
 import os
 import signal
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_a_lost_signal
     if sys.stderr is None:  # closed; print() would fall back on standard output
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # names from the data may not fit the locale
@@ -48,6 +50,17 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     remove_open_drafts()
     sys.stderr.flush()
     os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed
+
+
+def _repeat_a_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that a signal raises within a finaliser."""
+    error = lost.exc_value
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        number = int(getattr(error, "code", 128 + signal.SIGINT)) - 128
+        # From another thread, or it would be raised and dropped again, here.
+        _thread.start_new_thread(signal.pthread_kill, (_thread.get_ident(), number))
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -11,6 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 256
+LONGEST_WAIT = 0.25  # seconds; a signal that comes just before a wait does not end it
 MAX_DEFAULT_THREADS = 8  # one learner cannot keep up with more parsers than this
 
 
@@ -82,9 +83,8 @@ class _Work(Generic[Item, Result]):
     def _result(self, index: int, helping: bool) -> Result | Exception:
         while True:
             with self._changed:
-                self._changed.wait_for(
-                    lambda: index in self._done or (helping and self._has_room())
-                )
+                while not (index in self._done or (helping and self._has_room())):
+                    self._changed.wait(LONGEST_WAIT)
                 if index in self._done:
                     result, weight = self._done.pop(index)
                     self._in_flight -= weight

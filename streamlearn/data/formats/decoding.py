@@ -10,6 +10,7 @@ from contextlib import suppress
 from queue import Empty, Queue
 
 from streamlearn.data.locations import Location
+from streamlearn.data.pipeline import LONGEST_WAIT
 from streamlearn.data.streams import decompressed
 from streamlearn.errors import DataError
 
@@ -47,7 +48,7 @@ class _Arrivals:
         with suppress(Empty):
             while held < size and not self._ended:
                 left = max(self._began + patience - time.monotonic(), 0)
-                data = self._queue.get(timeout=left if held and lines <= 0 else None)
+                data = self._queue.get(timeout=left) if held and lines <= 0 else self._next()
                 self._began = min(self._began, time.monotonic())
                 if isinstance(data, Exception):
                     raise data
@@ -55,6 +56,11 @@ class _Arrivals:
                 self._ended, held = not data, held + len(data)
                 lines -= data.count(b"\n") if lines > 0 else 0
         return b"".join(self._ahead)
+
+    def _next(self) -> bytes | Exception:
+        while True:
+            with suppress(Empty):
+                return self._queue.get(timeout=LONGEST_WAIT)
 
     def __iter__(self) -> Iterator[bytes]:
         while data := self.peek(CHUNK_BYTES, 0):
