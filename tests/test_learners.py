@@ -1,6 +1,7 @@
 """The promises that every learner keeps. tests/learners.py lists the learners."""
 
 import copy
+import ctypes
 import gc
 import pickle
 import sys
@@ -189,6 +190,16 @@ def test_a_failed_call_changes_nothing(entry, method, n_learnt):
     assert pickle.dumps(model) == before
 
 
+@pytest.fixture
+def small_pages():
+    """A huge page behind the heap would look like 2 MB of growth."""
+    prctl, set_thp_disable = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0), 41
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+@pytest.mark.usefixtures("small_pages")
 @each("partial_fit", "learn_one")
 def test_memory_is_flat(entry, method):
     model, process = new(entry), psutil.Process()
@@ -203,9 +214,7 @@ def test_memory_is_flat(entry, method):
         )
 
     before = sizes_after(4)
-    saved, objects, resident = (after := sizes_after(12)) - before
-    if resident >= 2 << 20:  # a leak goes on; one huge page for the heap does not
-        resident = (sizes_after(12) - after)[2]
+    saved, objects, resident = sizes_after(12) - before
     assert saved < before[0] / 2  # samples and curves fill up, and are halved
     assert objects < 2000
     assert resident < 2 << 20
