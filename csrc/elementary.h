@@ -29,6 +29,14 @@ SL_INLINE float sl_exp(float x) {
     return series * (sl_float_bits){.bits = ((int32_t)n + 127) << 23}.value;
 }
 
+/* e^x - 1, without the cancellation near 0. Within 1e-6, relative. */
+SL_INLINE float sl_expm1(float x) {
+    if (fabsf(x) > 0.5f) return sl_exp(x) - 1;
+    const float x2 = x * x;
+    const float tail = (1.f / 24 + x * (1.f / 120)) + x2 * (1.f / 720 + x * (1.f / 5040));
+    return x + x2 * ((0.5f + x * (1.f / 6)) + x2 * tail);
+}
+
 /* 2 atanh(s) = ln((1 + s) / (1 - s)), for |s| <= 1/3. */
 SL_INLINE float sl_twice_atanh(float s) {
     const float z = s * s, z2 = z * z; /* in pairs, which shortens the chain of operations */

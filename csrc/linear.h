@@ -17,6 +17,7 @@ enum {
 typedef struct {
     sl_rule rule;
     bool adaptive, normalized, invariant; /* the parts of SL_GRADIENT */
+    bool approximate_step; /* VW's own step and rounding, which are biased on long runs */
     sl_loss loss;
     sl_link link; /* with several outputs, the gradient is taken at the linked score */
     bool fixed_range;

@@ -23,6 +23,11 @@ def ours(flags):
     return log.getvalue()
 
 
+def as_vw(flags):
+    """`ours` with VW's own step, for comparing digits."""
+    return ours([*split(flags), "--approximate_step"])
+
+
 def theirs(flags):
     """Returns the progress table and summary. The data must be given with -d."""
     workspace = vowpalwabbit.Workspace(arg_list=split(flags), enable_logging=True)
@@ -70,7 +75,7 @@ def written(program, flags, option="-p"):
 def assert_same_run(flags, their_flags=None):
     """The same predictions, average loss and number of features."""
     logs = (
-        ours([*split(flags), "-p", "ours.txt"]),
+        as_vw([*split(flags), "-p", "ours.txt"]),
         theirs([*split(their_flags or flags), "-p", "vw.txt"]),
     )
     assert_same_text(Path("ours.txt").read_text(), Path("vw.txt").read_text())

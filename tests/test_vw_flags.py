@@ -16,6 +16,7 @@ from streamlearn.vw.flags import KEPT, PER_RUN
 from tests import vw_data
 from tests.command import ROOT, run
 from tests.oracle import (
+    as_vw,
     assert_same_run,
     assert_same_text,
     ours,
@@ -92,12 +93,12 @@ def test_one_against_all(classes, flags, rule):
 )
 def test_table_summary_and_raw_scores(labels, flags):
     flags = f"-d {vw_data.write('d.vw', labels=labels)} {flags}"
-    found, expected = ours(flags), theirs(flags)
+    found, expected = as_vw(flags), theirs(flags)
     assert_same_text("\n".join(table(found)), "\n".join(table(expected)))
     for name, value in summary(expected).items():
         assert_same_text(summary(found)[name], value)
     if "--probabilities" not in flags:
-        assert_same_text(written(ours, flags, "-r"), written(theirs, flags, "-r"))
+        assert_same_text(written(as_vw, flags, "-r"), written(theirs, flags, "-r"))
 
 
 @pytest.mark.parametrize("option", ["--invert_hash", "--readable_model"])
@@ -116,12 +117,12 @@ def test_text_models(labels, flags, saved, option):
     flags = (
         f"-d {vw_data.write('d.vw', 60, labels=labels)} --loss_function logistic {flags} {saved}"
     )
-    assert_same_text(written(ours, flags, option), written(theirs, flags, option))
+    assert_same_text(written(as_vw, flags, option), written(theirs, flags, option))
 
 
 def test_factors_are_named_after_their_feature():
     Path("d.vw").write_text("1 |u ann |i pen\n")
-    listed = written(ours, "d.vw --lrq ui2 --predict_only_model", "--invert_hash")
+    listed = written(as_vw, "d.vw --lrq ui2 --predict_only_model", "--invert_hash")
     assert_same_text(
         listed, written(theirs, "-d d.vw --lrq ui2 --predict_only_model", "--invert_hash")
     )
@@ -273,8 +274,8 @@ def test_an_unknown_class_stops_the_run_or_is_skipped(content, flags, words):
 
 def test_a_model_remembers_that_its_classes_start_at_zero():
     Path("d.vw").write_text("0 | a\n1 | b\n2 | c\n" * 9)
-    ours("d.vw --oaa 3 -f m --export_vw exported")
-    assert list(predictions(ours, "d.vw -t -i m")[:3]) == [0, 1, 2]
+    as_vw("d.vw --oaa 3 -f m --export_vw exported")
+    assert list(predictions(as_vw, "d.vw -t -i m")[:3]) == [0, 1, 2]
     assert list(predictions(theirs, "-d d.vw -t -i exported")[:3]) == [0, 1, 2]
 
 
@@ -352,12 +353,12 @@ def test_two_values_of_one_flag_are_refused(flags):
 
 
 def test_no_stdin_writes_an_untrained_model_but_not_over_another():
-    ours("--no_stdin -q ab -f model --export_vw exported")
+    as_vw("--no_stdin -q ab -f model --export_vw exported")
     expected = written(theirs, f"-d {vw_data.write('d.vw')} -q ab")
-    assert_same_text(written(ours, "d.vw -i model"), expected)
+    assert_same_text(written(as_vw, "d.vw -i model"), expected)
     assert_same_text(written(theirs, "-d d.vw -i exported"), expected)
     with pytest.raises(DataError, match="no rows"):
-        ours("--no_stdin -f model")
+        as_vw("--no_stdin -f model")
 
 
 def test_many_classes_on_short_lines_take_little_memory():

@@ -11,6 +11,7 @@ from streamlearn.errors import BadRowError, ModelFileError, SettingsError
 from tests import vw_data
 from tests.command import run
 from tests.oracle import (
+    as_vw,
     assert_same_run,
     assert_same_text,
     deviation,
@@ -55,14 +56,14 @@ def write_data(labels="signs"):
 def test_a_model_predicts_the_same_in_either_program(labels, flags, saved):
     write_data(labels)
     theirs(f"-d a.vw {flags} {saved} -f theirs")
-    ours(f"-d a.vw {flags} {saved} -f own --export_vw exported")
+    as_vw(f"-d a.vw {flags} {saved} -f own --export_vw exported")
     test = "-d b.vw -t" + " --scores" * ("--oaa" in flags)
     expected = written(theirs, f"{test} -i theirs")
     for program, model in [
-        (ours, "theirs"),
+        (as_vw, "theirs"),
         (theirs, "exported"),
-        (ours, "exported"),
-        (ours, "own"),
+        (as_vw, "exported"),
+        (as_vw, "own"),
     ]:
         assert_same_text(written(program, f"{test} -i {model}"), expected)
 
@@ -72,10 +73,10 @@ def test_a_model_predicts_the_same_in_either_program(labels, flags, saved):
 def test_a_model_resumes_the_same_in_either_program(flags, saved):
     write_data()
     theirs(f"-d a.vw {flags} {saved} -f theirs")
-    ours(f"-d a.vw {flags} {saved} -f own --export_vw exported")
+    as_vw(f"-d a.vw {flags} {saved} -f own --export_vw exported")
     again = f"-d b.vw {flags.replace('--ngram a3 --skips a1', '')}"  # VW would add them twice
     expected = written(theirs, f"{again} -i theirs")
-    for program, model in [(ours, "theirs"), (theirs, "exported"), (ours, "own")]:
+    for program, model in [(as_vw, "theirs"), (theirs, "exported"), (as_vw, "own")]:
         assert_same_text(written(program, f"{again} -i {model}"), expected)
 
 
@@ -104,9 +105,9 @@ def test_training_goes_on_with_the_loss_that_vw_forgot():
 @pytest.mark.parametrize("model", ["theirs", "own"])
 def test_counters_can_be_preserved(model):
     write_data()
-    theirs("-d a.vw -f theirs"), ours("a.vw -f own")
+    theirs("-d a.vw -f theirs"), as_vw("a.vw -f own")
     flags = "-d b.vw --preserve_performance_counters"
-    found, expected = ours(f"{flags} -i {model}"), theirs(f"{flags} -i theirs")
+    found, expected = as_vw(f"{flags} -i {model}"), theirs(f"{flags} -i theirs")
     if model == "theirs":  # ours do not keep their place in the table
         assert_same_text("\n".join(table(found)), "\n".join(table(expected)))
     for name, value in summary(expected).items():
@@ -125,7 +126,7 @@ def test_a_model_can_come_through_a_pipe():
     piped = run(
         "vw", "b.vw", "-t", "-i", "/dev/stdin", "-p", "stdout", stdin=Path("theirs").read_bytes()
     )
-    assert piped.stdout == written(ours, "b.vw -t -i theirs")
+    assert piped.stdout == written(as_vw, "b.vw -t -i theirs")
 
 
 def test_a_vw_model_is_refused_wherever_its_format_shows_damage():
@@ -138,7 +139,7 @@ def test_a_vw_model_is_refused_wherever_its_format_shows_damage():
     for damaged in [*(content[:n] for n in range(len(content))), *flipped, wrong_slot, not_finite]:
         Path("damaged").write_bytes(damaged)
         with pytest.raises(ModelFileError, match=r"^damaged: "):
-            ours("a.vw -t -i damaged")
+            as_vw("a.vw -t -i damaged")
 
 
 @pytest.mark.parametrize("learner", ["--nn 2", "--csoaa 3", "--pistol", "--spelling a", "--lda 2"])
@@ -152,10 +153,10 @@ def test_a_learner_that_we_lack_is_refused_by_name(learner):
 @pytest.mark.parametrize("flags", ["--oaa 3", "--hash all", "--hash_seed 1", "--lrq ab1", "-b 9"])
 def test_flags_that_would_change_what_the_weights_mean_are_refused(flags):
     write_data()
-    theirs("-d a.vw -f theirs"), ours("a.vw -f own")
+    theirs("-d a.vw -f theirs"), as_vw("a.vw -f own")
     for model in ("theirs", "own"):
         with pytest.raises(SettingsError, match=f"{model} was trained with"):
-            ours(f"b.vw -i {model} {flags}")
+            as_vw(f"b.vw -i {model} {flags}")
 
 
 @pytest.mark.parametrize("maker", [ours, theirs])

@@ -15,7 +15,7 @@ from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.models.engine.sgd import Engine, Settings
 from tests import vw_data
 from tests.command import run
-from tests.oracle import deviation, numbers, ours, predictions, summary, table, theirs
+from tests.oracle import as_vw, deviation, numbers, ours, predictions, summary, table, theirs
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 
@@ -77,7 +77,7 @@ TITANIC = (
 
 
 def assert_same_as_vw(flags):
-    assert deviation(predictions(ours, flags), predictions(theirs, flags)) < 1e-4
+    assert deviation(predictions(as_vw, flags), predictions(theirs, flags)) < 1e-4
 
 
 @pytest.mark.parametrize("bits", [4, 18])
@@ -133,7 +133,7 @@ def test_rows_of_many_blocks_with_repeats(rule):
 )
 def test_table_summary_and_raw_scores(flags):
     flags = f"-d {vw_data.write('d.vw')} {flags}"
-    found, expected = ours(f"{flags} -r ours.txt"), theirs(f"{flags} -r theirs.txt")
+    found, expected = as_vw(f"{flags} -r ours.txt"), theirs(f"{flags} -r theirs.txt")
     assert deviation(numbers("ours.txt"), numbers("theirs.txt")) < 1e-4
     lines = [*table(found), *(summary(found)[name] for name in summary(expected))]
     expected_lines = [*table(expected), *summary(expected).values()]
@@ -148,14 +148,14 @@ def test_table_summary_and_raw_scores(flags):
 
 def test_prediction_lines_have_vws_form():
     Path("d.vw").write_text("1 'ab| x\n-1 | y\n 'only| x\n3 | x:0.25\n| x:-40\n")
-    ours("-d d.vw -p ours.txt")
+    as_vw("-d d.vw -p ours.txt")
     theirs("-d d.vw -p theirs.txt")
     assert Path("ours.txt").read_text() == Path("theirs.txt").read_text()
 
 
 def test_readable_model_lists_vws_weights():
     flags = f"-d {vw_data.write('d.vw')} -q ab --l1 1e-4 --readable_model"
-    ours(f"{flags} ours.txt")
+    as_vw(f"{flags} ours.txt")
     theirs(f"{flags} theirs.txt")
     found, expected = (
         np.loadtxt(Path(name).read_text().split("l2_state 1\n")[1].replace(":", " ").splitlines())
@@ -167,13 +167,13 @@ def test_readable_model_lists_vws_weights():
 def test_titanic(shared):
     for name in ("train_titanic.vw", "test_titanic.vw"):
         shutil.copy(shared / "data" / name, name)
-    log = ours(TITANIC)
+    log = as_vw(TITANIC)
     assert summary(log)["number of examples per pass"] == "802"
     assert table(log)[0].split()[-1] == "36"
-    ours("-d test_titanic.vw -t -i model.vw -p predictions.txt")
+    as_vw("-d test_titanic.vw -t -i model.vw -p predictions.txt")
     assert list(numbers("predictions.txt")[:6]) == [-1, 1, -1, -1, 1, -1]
 
-    rows = [row.split() for row in table(ours(f"{TITANIC} --permutations"))]
+    rows = [row.split() for row in table(as_vw(f"{TITANIC} --permutations"))]
     assert rows[0][-1] == "57"
     published = {"64": "0.468750", "128": "0.375000", "256": "0.351562", "512": "0.359375"}
     assert {row[2]: row[0] for row in rows if row[2] in published} == published
@@ -252,7 +252,7 @@ def test_resuming_equals_one_unbroken_run(flags, repeat_flags):
 def test_a_saved_model_predicts_as_vws_does(flags):
     vw_data.write("train.vw"), vw_data.write("test.vw", seed=1)
     results = []
-    for program in (ours, theirs):
+    for program in (as_vw, theirs):
         program(f"-d train.vw --loss_function logistic {flags} -f model")
         results.append(predictions(program, "-d test.vw -t -i model"))
     assert deviation(*results) < 1e-4

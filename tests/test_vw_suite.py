@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from streamlearn.errors import BadRowError, SettingsError
-from tests.oracle import assert_same_text, ours, split, summary, theirs
+from tests.oracle import as_vw, assert_same_text, split, summary, theirs
 
 # Where streamlearn stops on purpose, and VW goes on.
 REFUSED = {
@@ -53,9 +53,9 @@ def test_case(name, shared, in_tmp):
     case, suite = CASES[name], shared / "vw-suite"
     if name in REFUSED:
         with pytest.raises(REFUSED[name][0], match=REFUSED[name][1]):
-            outcome(ours, case, in_tmp / "ours", suite)
+            outcome(as_vw, case, in_tmp / "ours", suite)
         return
-    found, figures = outcome(ours, case, in_tmp / "ours", suite)
+    found, figures = outcome(as_vw, case, in_tmp / "ours", suite)
     expected, their_figures = outcome(theirs, case, in_tmp / "theirs", suite)
     assert_same_text(found, expected)
     assert_same_text(figures["average loss"], their_figures["average loss"])

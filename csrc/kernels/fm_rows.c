@@ -12,6 +12,7 @@
 
 #include "fm.h"
 #include "loss.h"
+#include "rounding.h"
 #include "simd.h"
 
 #define PRIOR_ROWS 10.f
@@ -68,6 +69,7 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
     if (!miss.is_off) return SL_OK;
     m->squares += squared, m->count += e;
     const float noise = (float)(m->squares / m->count), prior = PRIOR_ROWS * noise + 1e-20f;
+    const float dither = sl_dither(m->count);
     float size = 1, q = 0;
     for (size_t i = 0; i < n; i++) {
         use *u = &uses[i];
@@ -76,7 +78,8 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
         if (fabsf(values[i]) * slot->unit > 1) slot->unit = 1 / fabsf(values[i]);
         u->z = values[i] * slot->unit;
         const float zz = u->z * u->z;
-        slot->squares += squared * zz, slot->count += e;
+        slot->squares = sl_add(slot->squares, squared * zz, dither);
+        slot->count = sl_add(slot->count, e, dither);
         u->rate = 1 / sqrtf(slot->squares + prior);
         size += zz, q += u->rate * zz;
     }
@@ -85,16 +88,17 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
     q = q * (1 + boost * f->reach) + own;
     const float step = rate * sl_invariant_step(s.loss, miss, e, rate * q);
     const float penalty = (s.l2 + NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
-    m->intercept += step * own;
+    m->intercept = sl_add(m->intercept, step * own, dither);
     for (size_t i = 0; i < n; i++) {
         const use u = uses[i];
         const float move = step * u.rate * u.z, pull = boost * move;
         const float age = u.slot->count + 2 * PRIOR_ROWS;
-        const float keep = age / (age * (1 + penalty * u.rate * u.z * u.z) + e / 2) - pull * u.z;
-        u.slot->weight += move;
+        const float decay = age * (penalty * u.rate * u.z * u.z) + e / 2; /* times age */
+        const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
+        u.slot->weight = sl_add(u.slot->weight, move, dither);
         EACH_VECTOR(k, width) {
             vfloat_at *v = &SL_AT(vfloat, u.slot->factors + k);
-            *v = *v * keep + f->sum[k / SL_LANES] * pull;
+            *v += f->sum[k / SL_LANES] * pull - *v * lost;
         }
     }
     return SL_OK;

@@ -89,7 +89,7 @@ SL_INLINE void sweep_block(job *j, per_output o, const layout layout, const visi
     if (layout == SEVERAL_OUTPUTS)
         sweep_outputs(kind, &j->k, &j->m->table, b, o);
     else if (kind == STEP_PLAIN)
-        step_in_place(&j->m->table, b, *o.coefficients);
+        step_in_place(&j->k, &j->m->table, b, *o.coefficients);
     else
         sweep_copies(kind, &j->k, b, &j->copies, *o.coefficients, *o.mean_norms, total);
 }
@@ -202,7 +202,9 @@ SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, c
             scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
         }
         const float q = plain ? squares : o.second_sums[c] * scale;
-        float u = s->invariant ? sl_invariant_step(s->loss, misses[c], e, q) : -misses[c].slope * e;
+        float u = !s->invariant         ? -misses[c].slope * e
+                  : s->approximate_step ? sl_approximate_step(s->loss, misses[c], e, q)
+                                        : sl_invariant_step(s->loss, misses[c], e, q);
         if (!plain && !isfinite(u)) continue;
         u = regularise(s, state, u, misses[c].slope) * scale;
         if (plain && !(fabsf(u) * sqrtf(squares) < 1e30f)) return squares ? SL_DIVERGED : SL_OK;
@@ -262,6 +264,7 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
         clamped[c] = shown[c] = several ? sl_linked(s->link, p) : p;
     }
     if (!trains) return SL_OK;
+    j->k.dither = s->approximate_step ? 0 : sl_dither(state.t);
 
     double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
     if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
@@ -284,6 +287,7 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
         const sl_status status = step_gradient(j, o, misses, layout, n_outputs, &state, h, squares);
         if (status) return status;
     } else if (any_live && rule == SL_FTRL) {
+        j->k.z_dither = s->approximate_step ? 0 : sl_dither(-1 - state.t);
         sweep(j, o, layout, FTRL_STEP);
     } else if (any_live && layout > THREE_PLANES) {
         sweep(j, o, layout, COIN_STEP);

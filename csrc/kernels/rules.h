@@ -5,7 +5,7 @@
 
 #include <float.h>
 
-#include "elementary.h"
+#include "rounding.h"
 
 /* A visit gets the feature's value x and its output's coefficient c, and returns two terms
  * that are summed over the row. Where x is 0 it changes nothing and returns zeros. */
@@ -36,17 +36,18 @@ typedef struct {
     float adaptive, normalized; /* 1 or 0 */
     float least_s;
     float G_power, s_power;
+    float dither;   /* of the row, for sl_add() */
+    float z_dither; /* FTRL's z needs its own, as its term depends on how n was rounded */
 } constants;
 
 SL_INLINE constants constants_of(const sl_settings *s) {
     const float s_power = !s->adaptive && s->power_t == 0.5f ? 2 : 2 * (1 - s->power_t);
-    return (constants){*s,
-                       0,
-                       s->adaptive,
-                       s->normalized,
-                       s->normalized ? SMALLEST_VALUE : 1,
-                       s->adaptive ? s->power_t : 0,
-                       s_power};
+    return (constants){.settings = *s,
+                       .adaptive = s->adaptive,
+                       .normalized = s->normalized,
+                       .least_s = s->normalized ? SMALLEST_VALUE : 1,
+                       .G_power = s->adaptive ? s->power_t : 0,
+                       .s_power = s_power};
 }
 
 /* Planes: the weight w; G, the sum of squared gradients (Duchi, Hazan and Singer 2011); and s,
@@ -61,7 +62,7 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
                       const bool by_pow) {
     const float size = sl_pick(x != 0, sl_max(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
     const float old_s = *s, new_s = sl_max(old_s, size * k->normalized);
-    const float new_G = sl_min(*G + c * k->adaptive * square, FLT_MAX);
+    const float new_G = sl_min(sl_add(*G, c * k->adaptive * square, k->dither), FLT_MAX);
     const float inverse_s = 1 / sl_max(new_s, k->least_s), ratio = old_s * inverse_s;
     /* A larger x must not inflate what the weight has learnt from smaller ones. */
     const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;
@@ -71,17 +72,19 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
     return (terms){share * share, square * rate, rate};
 }
 
-SL_INLINE void step(float *w, float rate, float x, float u) {
-    *w += u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX);
+SL_INLINE void step(const constants *k, float *w, float rate, float x, float u) {
+    *w = sl_add(*w, u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX), k->dither);
 }
 
 /* FTRL-Proximal (McMahan et al. 2013). */
-SL_INLINE void ftrl_step(const sl_settings *k, float *w, float *z, float *n, float x, float c) {
-    const float gradient = c * x, new_n = sl_min(*n + gradient * gradient, FLT_MAX),
-                root = sqrtf(new_n);
-    const float new_z = *z + (gradient - (root - sqrtf(*n)) / k->alpha * *w);
-    const float stiffness = k->l2 + (k->beta + root) / k->alpha;
-    const float new_w = stiffness > 0 ? -sl_shrink(new_z, k->l1) / stiffness : 0;
+SL_INLINE void ftrl_step(const constants *k, float *w, float *z, float *n, float x, float c) {
+    const sl_settings *s = &k->settings;
+    const float gradient = c * x;
+    const float new_n = sl_min(sl_add(*n, gradient * gradient, k->dither), FLT_MAX);
+    const float root = sqrtf(new_n);
+    const float new_z = sl_add(*z, gradient - (root - sqrtf(*n)) / s->alpha * *w, k->z_dither);
+    const float stiffness = s->l2 + (s->beta + root) / s->alpha;
+    const float new_w = stiffness > 0 ? -sl_shrink(new_z, s->l1) / stiffness : 0;
     *w = x != 0 ? new_w : *w;
     *z = new_z, *n = new_n;
 }
@@ -108,8 +111,10 @@ SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, f
         sl_pick((fabsf(c) > old_L) & (x != 0), sl_max(fabsf(c), k->settings.beta), old_L);
     const float v = bet(&k->settings, z, n, X, R, L);
     slot[0] = x != 0 ? v / mean_norm : w;
-    slot[gap] = z - gradient, slot[2 * gap] = n + fabsf(gradient), slot[3 * gap] = X;
-    slot[4 * gap] = R - gradient * v, slot[5 * gap] = L;
+    slot[gap] = sl_add(z, -gradient, k->dither);
+    slot[2 * gap] = sl_add(n, fabsf(gradient), k->dither);
+    slot[4 * gap] = sl_add(R, -gradient * v, k->dither);
+    slot[3 * gap] = X, slot[5 * gap] = L;
 }
 
 /* Plane p of the slot is slot[p * gap]. */
@@ -121,12 +126,12 @@ SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, si
     case ADAPT_POW: return adapt(k, slot, slot + gap, slot + 2 * gap, x, c, kind == ADAPT_POW);
     case STEP:
     case STEP_POW:
-        step(slot, rate_of(k, slot[gap], 1 / sl_max(slot[2 * gap], k->least_s), kind == STEP_POW),
-             x, c);
+        step(k, slot,
+             rate_of(k, slot[gap], 1 / sl_max(slot[2 * gap], k->least_s), kind == STEP_POW), x, c);
         break;
-    case STEP_KEPT: step(slot, slot[3 * gap], x, c); break;
-    case STEP_PLAIN: *slot += c * x; break;
-    case FTRL_STEP: ftrl_step(&k->settings, slot, slot + gap, slot + 2 * gap, x, c); break;
+    case STEP_KEPT: step(k, slot, slot[3 * gap], x, c); break;
+    case STEP_PLAIN: *slot = sl_add(*slot, c * x, k->dither); break;
+    case FTRL_STEP: ftrl_step(k, slot, slot + gap, slot + 2 * gap, x, c); break;
     case COIN_BET: return coin_bet(k, slot, gap, x);
     case COIN_STEP: coin_step(k, slot, gap, x, c, mean_norm); break;
     }

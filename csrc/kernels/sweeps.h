@@ -125,10 +125,12 @@ SL_INLINE void copy_weights(const sl_table *t, const block *b, copies *c) {
 }
 
 /* With no state to carry, stepping in place is fastest, and repeats take care of themselves. */
-SL_INLINE void step_in_place(const sl_table *t, const block *b, float step) {
+SL_INLINE void step_in_place(const constants *shared, const sl_table *t, const block *b,
+                             float step) {
+    const constants k = *shared;
     float *table = t->floats;
     _Pragma("GCC unroll 4") for (size_t i = 0, n = b->n; i < n; i++)
-        visit(STEP_PLAIN, NULL, table + b->slots[i], 0, b->values[i], step, 0);
+        visit(STEP_PLAIN, &k, table + b->slots[i], 0, b->values[i], step, 0);
 }
 
 /* Several outputs: vectors run across outputs, one feature after another. -----------------------

@@ -15,7 +15,7 @@ cdef extern from "linear.h" nogil:
         SL_OK, SL_NO_MEMORY, SL_TOO_MANY_FEATURES, SL_OVERFLOW, SL_DIVERGED
     ctypedef struct sl_settings:
         sl_rule rule
-        bint adaptive, normalized, invariant
+        bint adaptive, normalized, invariant, approximate_step
         sl_loss loss
         sl_link link
         bint fixed_range

@@ -22,6 +22,7 @@ _MAX_TEXT_BYTES = 1 << 24
 _RECORDS_AT_A_TIME = 1 << 16
 # The header has its own fields for these, or the records hold what they did.
 _NOT_OPTIONS = {"bit_precision", "id", "ngram", "skips", "initial_weight", "constant"}
+_NOT_OPTIONS |= {"approximate_step"}  # which VW does not know
 _CUT_SHORT = "it is damaged or cut short; restore it from a copy, or train again"
 
 

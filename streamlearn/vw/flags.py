@@ -55,6 +55,7 @@ KEPT = {
         Flag("--adaptive", None, "a rate for each feature, from its gradients"),
         Flag("--normalized", None, "a rate for each feature, from its scale"),
         Flag("--invariant", None, "steps that never overshoot the label"),
+        Flag("--approximate_step", None, "VW's own step, digit for digit; biased on long runs"),
         Flag("--ftrl", None, "FTRL-Proximal"),
         Flag("--coin", None, "coin betting, which has no learning rate"),
         Flag("--ftrl_alpha", real, "FTRL's learning rate (0.5), or the first stake (4)"),

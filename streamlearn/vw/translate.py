@@ -69,6 +69,7 @@ def engine_settings(flags: Flags) -> Settings:
         adaptive=adaptive,
         normalized=normalized,
         invariant=invariant,
+        approximate_step="approximate_step" in flags,
         loss=loss,
         tau=flags.get("quantile_tau", 0.5),
         link="identity" if "probabilities" in flags else flags.get("link", "identity"),

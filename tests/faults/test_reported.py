@@ -110,7 +110,7 @@ def test_the_figures_of_the_published_inputs(shared):
     cases = shared / "cases"
     ours(f"{cases}/six_rows.vw --passes 5 -f m")
     assert predictions(ours, f"{cases}/six_rows.vw -t -i m")[0] == pytest.approx(0.730424, abs=1e-5)
-    ours(f"{cases}/six_rows.vw --loss_function logistic -f m")
+    ours(f"{cases}/six_rows.vw --loss_function logistic --approximate_step -f m")
     assert summary(ours(f"{cases}/six_rows.vw -t -i m"))["average loss"] == "0.430619"
     linked = predictions(ours, f"{cases}/six_rows.vw -t -i m --link logistic")
     assert linked[0] == pytest.approx(0.629101, abs=1e-5)

@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     adaptive: bool = True  # these three are the parts of the gradient rule; none is plain SGD
     normalized: bool = True
     invariant: bool = True
+    approximate_step: bool = False  # VW's own step and rounding, which are biased on long runs
     loss: str = "squared"  # logistic and hinge take the labels -1 and 1
     tau: float = 0.5  # of the quantile loss
     link: str = "identity"
@@ -268,7 +269,7 @@ class Engine(BatchEngine):
 
 _LEARNER_SETTINGS = (
     *("rule", "adaptive", "normalized", "invariant", "loss", "link", "fixed_range"),
-    *("power_t", "l1", "l2", "tau", "alpha", "beta", "first_class"),
+    *("power_t", "l1", "l2", "tau", "alpha", "beta", "first_class", "approximate_step"),
 )
 _HUGE_PAGE = 2 << 20
 
