@@ -29,7 +29,7 @@ if SANITIZERS := os.environ.get("STREAMLEARN_SANITIZE"):
     folder = f"build/{SANITIZERS.replace(',', '-')}"
     OPTIONS = {"build": {"build_base": folder, "build_lib": f"{folder}/lib"}}
 
-# Each file of csrc/kernels/ is compiled once per target; csrc/cpu.c chooses at run time.
+# Each file of csrc/*/kernels/ is compiled once per target; csrc/common/cpu.c chooses at run time.
 AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vbmi2"))]
 TARGETS = {"baseline": []}
@@ -43,8 +43,8 @@ def files(pattern):
 
 class BuildWithCore(build_ext):
     def build_extensions(self):
-        jobs = [(source, "baseline") for source in files("csrc/*.c")]
-        jobs += [(source, target) for source in files("csrc/kernels/*.c") for target in TARGETS]
+        jobs = [(source, "baseline") for source in files("csrc/*/*.c")]
+        jobs += [(source, target) for source in files("csrc/*/kernels/*.c") for target in TARGETS]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(self.compile_source, *zip(*jobs, strict=True)))
         library = self.compiler.library_filename("core", output_dir=self.build_temp)

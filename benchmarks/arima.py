@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.timing import alternate, print_header, print_row, run_call
 from streamlearn import ARIMA
-from tests.series import simulate
+from tests.common.series import simulate
 
 AIRLINE = {"ma": [-0.4], "sma": [-0.6], "d": 1, "D": 1}
 PROCESSES = {

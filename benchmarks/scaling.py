@@ -19,10 +19,10 @@ import polars as pl
 import streamlearn as sl
 from benchmarks.tables import effect, labels, zipf
 from benchmarks.timing import generated, print_header, print_row, warm
-from streamlearn.training.distributed.dispatcher import FAN_IN
-from streamlearn.training.distributed.opening import cluster_source
-from streamlearn.training.job import Job, Watcher
-from tests.cluster import local_cluster
+from streamlearn.distributed.dispatcher import FAN_IN
+from streamlearn.distributed.opening import cluster_source
+from streamlearn.training.job import Callbacks, Job
+from tests.common.cluster import local_cluster
 
 CASES = {"clicks": 4, "wide": 6}  # the digits of a column's largest token
 CHUNK_ROWS = 250_000
@@ -73,7 +73,7 @@ def fitted(client, path):
     began = time.perf_counter()
     with cluster_source(client, path, n_shards=SHARDS) as source:
         model.summary_ = model._fit(
-            source, Job("label", watcher=Watcher(lambda _: stamps.append(time.perf_counter())))
+            source, Job("label", callbacks=Callbacks(lambda _: stamps.append(time.perf_counter())))
         )
         seconds, rounds = time.perf_counter() - began, source.dispatcher.rounds.copy()
         for _ in range(9):

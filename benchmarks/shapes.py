@@ -5,7 +5,7 @@ import polars as pl
 
 from benchmarks.tables import effect, labels, zipf
 from benchmarks.tuning import write_vw
-from tests.series import simulate
+from tests.common.series import simulate
 
 
 def clicks(rng, rows):

@@ -7,8 +7,8 @@ from contextlib import redirect_stderr, suppress
 from xxhash import xxh3_64_intdigest
 
 from fuzz.common import FILE, LINES, OUTPUT, refusals_allowed
-from streamlearn.data.cache import _HEADER, _PREFIX_BYTES, MAGIC
 from streamlearn.vw import flags, passes
+from streamlearn.vw.cache import _HEADER, _PREFIX_BYTES, MAGIC
 
 RUNS = [
     flags.parse([*words.split(), "-b", "6", "--onethread", "--cache_file", str(FILE)])

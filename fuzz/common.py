@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 from streamlearn.errors import StreamlearnError
-from streamlearn.models.engine import sgd
+from streamlearn.models.linear.sgd import engine as sgd
 
 _FOLDER = TemporaryDirectory(prefix="streamlearn-fuzz-")
 FILE, OUTPUT = (Path(_FOLDER.name, name) for name in ("input", "output"))

@@ -17,7 +17,7 @@ from fuzz import vw_model
 from fuzz.common import FILE, refusals_allowed
 from streamlearn.errors import StreamlearnError
 
-SAVED = Path(__file__).parent.parent / "tests" / "models"
+SAVED = Path(__file__).parent.parent / "tests" / "saved" / "models"
 with open(SAVED / "rows.csv") as table:
     ROWS = list(csv.DictReader(table))
 NUMBERS = [0, 1, -1, 2, 3, 33, 256, 70_000, 2**31, 2**32, 2**64, 0.5, 1e-300, 1e300]

@@ -9,9 +9,9 @@ from streamlearn._core import split
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import KINDS, Encoder
 from streamlearn._core.table import Table, print_rows
-from streamlearn.data.block import Style
-from streamlearn.data.encoding import Coding
-from streamlearn.data.vw_text import TextOptions, TextReader
+from streamlearn.features.hashing import Coding
+from streamlearn.io.block import Style
+from streamlearn.io.vw_text import TextOptions, TextReader
 
 VW_OPTIONS = [
     {"skip_bad_rows": True},

@@ -3,46 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from streamlearn import pickles as pickles  # which lets earlier releases' pickles load
+
 if TYPE_CHECKING:
-    from streamlearn.association.calls import rules as rules
-    from streamlearn.data.reading import read as read
-    from streamlearn.describing.calls import describe as describe
+    from streamlearn.inspection.describe.calls import describe as describe
+    from streamlearn.inspection.evaluate import evaluate as evaluate
+    from streamlearn.io.reading import read as read
     from streamlearn.models.arima import ARIMA as ARIMA
-    from streamlearn.models.base import load as load
-    from streamlearn.models.bayes import NaiveBayes as NaiveBayes
-    from streamlearn.models.factor import FactorClassifier as FactorClassifier
-    from streamlearn.models.factor import FactorRegressor as FactorRegressor
-    from streamlearn.models.follower import Follower as Follower
+    from streamlearn.models.base.estimator import load as load
+    from streamlearn.models.factorization import FactorClassifier as FactorClassifier
+    from streamlearn.models.factorization import FactorRegressor as FactorRegressor
     from streamlearn.models.kmeans import KMeans as KMeans
-    from streamlearn.models.linear import LinearClassifier as LinearClassifier
-    from streamlearn.models.linear import LinearRegressor as LinearRegressor
+    from streamlearn.models.linear.estimator import LinearClassifier as LinearClassifier
+    from streamlearn.models.linear.estimator import LinearRegressor as LinearRegressor
     from streamlearn.models.merging import merge as merge
-    from streamlearn.models.predicting import predict as predict
+    from streamlearn.models.naive_bayes import NaiveBayes as NaiveBayes
+    from streamlearn.models.rules.calls import rules as rules
     from streamlearn.models.trees import BoostingClassifier as BoostingClassifier
     from streamlearn.models.trees import BoostingRegressor as BoostingRegressor
     from streamlearn.models.trees import ForestClassifier as ForestClassifier
     from streamlearn.models.trees import ForestRegressor as ForestRegressor
     from streamlearn.models.trees import TreeClassifier as TreeClassifier
     from streamlearn.models.trees import TreeRegressor as TreeRegressor
-    from streamlearn.models.tuning import tune as tune
-    from streamlearn.reports.evaluation import evaluate as evaluate
+    from streamlearn.serving.follower import Follower as Follower
+    from streamlearn.serving.predict import predict as predict
+    from streamlearn.tuning import tune as tune
 
 __version__ = "0.2.0"
 
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {
-    "NaiveBayes": "streamlearn.models.bayes",
+    "NaiveBayes": "streamlearn.models.naive_bayes",
     "KMeans": "streamlearn.models.kmeans",
     "ARIMA": "streamlearn.models.arima",
-    "FactorClassifier": "streamlearn.models.factor",
-    "FactorRegressor": "streamlearn.models.factor",
-    "Follower": "streamlearn.models.follower",
-    "read": "streamlearn.data.reading",
-    "load": "streamlearn.models.base",
-    "describe": "streamlearn.describing.calls",
-    "evaluate": "streamlearn.reports.evaluation",
-    "LinearClassifier": "streamlearn.models.linear",
-    "LinearRegressor": "streamlearn.models.linear",
+    "FactorClassifier": "streamlearn.models.factorization",
+    "FactorRegressor": "streamlearn.models.factorization",
+    "Follower": "streamlearn.serving.follower",
+    "read": "streamlearn.io.reading",
+    "load": "streamlearn.models.base.estimator",
+    "describe": "streamlearn.inspection.describe.calls",
+    "evaluate": "streamlearn.inspection.evaluate",
+    "LinearClassifier": "streamlearn.models.linear.estimator",
+    "LinearRegressor": "streamlearn.models.linear.estimator",
     "BoostingClassifier": "streamlearn.models.trees",
     "BoostingRegressor": "streamlearn.models.trees",
     "ForestClassifier": "streamlearn.models.trees",
@@ -50,9 +52,9 @@ _EXPORTS = {
     "TreeClassifier": "streamlearn.models.trees",
     "TreeRegressor": "streamlearn.models.trees",
     "merge": "streamlearn.models.merging",
-    "predict": "streamlearn.models.predicting",
-    "rules": "streamlearn.association.calls",
-    "tune": "streamlearn.models.tuning",
+    "predict": "streamlearn.serving.predict",
+    "rules": "streamlearn.models.rules.calls",
+    "tune": "streamlearn.tuning",
 }
 __all__ = list(_EXPORTS)
 

@@ -23,7 +23,7 @@ def in_tmp(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def client(tmp_path_factory):
     """A client of two one-thread worker processes on loopback. One that dies is replaced."""
-    from tests.cluster import local_cluster
+    from tests.common.cluster import local_cluster
 
     with local_cluster(2, tmp_path_factory.mktemp("workers")) as client:
         yield client

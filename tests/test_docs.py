@@ -1,7 +1,7 @@
 """Every command and snippet of the manual runs, and prints what its page shows.
 
 A page's blocks run in order, in an empty folder with a copy of examples/ and whatever inputs of
-tests/doc_inputs.py the page names. Its Python blocks share their variables. In the output of a
+doc_inputs.py the page names. Its Python blocks share their variables. In the output of a
 `console` or `pycon` block, `...` stands for any text.
 """
 
@@ -19,8 +19,8 @@ import pytest
 from streamlearn.cli import COMMANDS
 from streamlearn.cli import _dispatch as main
 from streamlearn.vw import flags
-from tests import doc_inputs
-from tests.command import COMMAND, ENV, ROOT
+from tests.common import doc_inputs
+from tests.common.command import COMMAND, ENV, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^ *```(.*)\n((?:.*\n)*?) *```$", re.MULTILINE)

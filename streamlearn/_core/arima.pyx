@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlearn.errors import BadRowError
 
-cdef extern from "arima_online.h" nogil:
+cdef extern from "arima/arima_online.h" nogil:
     enum:
         SL_ARMA_MAX_ORDER
         SL_ARMA_MAX_SEASONAL_ORDER
@@ -38,7 +38,7 @@ cdef extern from "arima_online.h" nogil:
     sl_arima_prediction sl_arima_observe(sl_arima_filter *, double)
     void sl_arima_learn(sl_arima_filter *, double, const double *, double, bint)
 
-cdef extern from "arima_exact.h" nogil:
+cdef extern from "arima/arima_exact.h" nogil:
     size_t sl_arima_residuals(
         sl_arima_filter *, const double *, const double *, const double *, size_t, double *)
     size_t sl_arma_residuals(

@@ -1,7 +1,7 @@
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 
-cdef extern from "batch.h" nogil:
+cdef extern from "common/batch.h" nogil:
     enum: SL_N_GROUPS, SL_SLACK
     ctypedef struct sl_row:
         float label, weight, base

@@ -1,7 +1,7 @@
 from typing import Any
 
 class Batch:
-    """Hashed rows in flat arrays; csrc/batch.h gives the layout."""
+    """Hashed rows in flat arrays; csrc/common/batch.h gives the layout."""
 
     source: str  # for messages
     first_line: int  # lines of the source that come before this batch

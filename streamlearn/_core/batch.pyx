@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The Batch of csrc/batch.h, as a Python object."""
+"""The Batch of csrc/common/batch.h, as a Python object."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
 

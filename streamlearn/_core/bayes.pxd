@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint32_t
 from streamlearn._core.batch cimport sl_batch
 
 
-cdef extern from "bayes.h" nogil:
+cdef extern from "naive_bayes/bayes.h" nogil:
     const double SL_BAYES_MAX_NUMBER
     enum: SL_N_MOMENTS, SL_BAYES_LANES, SL_WHOLE
     ctypedef enum sl_likelihood:

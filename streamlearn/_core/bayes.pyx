@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False, boundscheck=False
-"""The statistics of csrc/bayes.h. Callers keep a change apart from any other call."""
+"""The statistics of csrc/naive_bayes/bayes.h. Callers keep a change apart from any other call."""
 
 from libc.stdint cimport int32_t
 from libc.stdlib cimport free, malloc, realloc

@@ -1,15 +1,15 @@
 from typing import Any
 
 from streamlearn._core.bayes import Statistics
-from streamlearn._core.guard import Gate
-from streamlearn._core.lexicon import Survey
+from streamlearn._core.lock import LockState
+from streamlearn._core.name_table import NameSampler
 
 class OneRow:
     """With a gate, a call gives up if another thread is in the way. Without, hold the guard."""
 
     ranked_for: object
     is_open: bool
-    survey: Survey | None  # which lists some of the rows that it learns
+    survey: NameSampler | None  # which lists some of the rows that it learns
     """Whether a key that is not known stops `learn`."""
     is_stale: bool
     """Whether the parameters may have changed, which stops `learn` too."""
@@ -29,7 +29,7 @@ class OneRow:
     def meet_words(self, x: Any) -> bool:
         """Add the new keys if all are counts, and the model has such columns. So does `learn`."""
     def takes(self, x: Any, y: Any, w: float) -> bool: ...
-    def learn(self, gate: Gate | None, x: Any, y: Any, w: Any) -> bool: ...
+    def learn(self, gate: LockState | None, x: Any, y: Any, w: Any) -> bool: ...
     def probabilities(
-        self, gate: Gate | None, x: Any, spellings: object
+        self, gate: LockState | None, x: Any, spellings: object
     ) -> dict[Any, float] | None: ...

@@ -10,8 +10,8 @@ from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch
 from streamlearn._core.bayes cimport *
 from streamlearn._core.cells cimport Walker
 from streamlearn._core.encoder cimport Encoder, sl_field
-from streamlearn._core.guard cimport Gate
-from streamlearn._core.lexicon cimport Survey, sl_field_cell, sl_list_cells, sl_listing_rule
+from streamlearn._core.lock cimport LockState
+from streamlearn._core.name_table cimport NameSampler, sl_field_cell, sl_list_cells, sl_listing_rule
 from streamlearn._core.table cimport sl_cell, sl_style
 
 from streamlearn._core.matrix import MAX_VALUE
@@ -19,7 +19,7 @@ from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.text import folded
 
 
-cdef extern from "encode.h" nogil:
+cdef extern from "features/encode.h" nogil:
     enum: SL_FIXED_FEATURES
     ctypedef struct sl_out:
         uint32_t *hash
@@ -60,7 +60,7 @@ cdef class OneRow:
     cdef size_t n_used
     cdef str only_name
     cdef public object ranked_for
-    cdef public Survey survey
+    cdef public NameSampler survey
     cdef public bint is_open, is_stale
 
     def __cinit__(self, Statistics statistics not None, dict words not None, set declared not None):
@@ -183,7 +183,7 @@ cdef class OneRow:
             return False
         return is_good and self.walk(x) and self.encode()
 
-    def learn(self, Gate gate, x, y, w):
+    def learn(self, LockState gate, x, y, w):
         cdef Statistics statistics = self.statistics
         cdef double weight
         try:
@@ -226,7 +226,7 @@ cdef class OneRow:
         sl_list_cells(&self.survey.c, &rule, cells, n)
         PyMem_Free(fields)
 
-    def probabilities(self, Gate gate, x, spellings):
+    def probabilities(self, LockState gate, x, spellings):
         cdef Statistics statistics = self.statistics
         if not self.walk(x) or (gate is not None and gate.is_changing):
             return None

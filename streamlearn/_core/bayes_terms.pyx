@@ -8,7 +8,7 @@ from streamlearn._core.bayes cimport Statistics, sl_bayes
 import numpy as np
 
 
-cdef extern from "bayes.h" nogil:
+cdef extern from "naive_bayes/bayes.h" nogil:
     void sl_bayes_term(const sl_bayes *, size_t, uint32_t, double, double *)
 
 

@@ -1,7 +1,7 @@
 from libc.stdlib cimport free
 
 
-cdef extern from "buffer.h":
+cdef extern from "common/buffer.h":
     ctypedef struct sl_buffer:
         char *data
         size_t size, capacity

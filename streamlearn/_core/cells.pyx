@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False, boundscheck=False, wraparound=False
-"""Python values as the cells of csrc/cell.h."""
+"""Python values as the cells of csrc/io/cell.h."""
 
 from cpython.bytearray cimport PyByteArray_Resize
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next

@@ -1,6 +1,6 @@
 """Which builds of the kernels this machine can run."""
 
-cdef extern from "cpu.h":
+cdef extern from "common/cpu.h":
     ctypedef enum sl_cpu:
         SL_N_CPUS
     const char *sl_cpu_name(sl_cpu)

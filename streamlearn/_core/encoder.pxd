@@ -4,7 +4,7 @@ from streamlearn._core.batch cimport sl_batch
 from streamlearn._core.table cimport sl_column
 
 
-cdef extern from "encode.h" nogil:
+cdef extern from "features/encode.h" nogil:
     enum: SL_COARSE_EDGES, SL_FINE_EDGES, SL_MAX_NGRAMS, SL_IDF_SLOTS
     ctypedef enum sl_field_kind:
         SL_NUMERIC, SL_MIXED, SL_CATEGORICAL, SL_DATE, SL_WORDS, SL_LIST, SL_VALUES, SL_PAIRS

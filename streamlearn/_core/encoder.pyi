@@ -12,7 +12,7 @@ MAX_NGRAMS: int
 def name_seed(name: str) -> int: ...
 
 class Encoder:
-    """Built from `streamlearn.data.encoding.Coding`s, in ascending order of group."""
+    """Built from `streamlearn.features.hashing.Coding`s, in ascending order of group."""
 
     def __init__(self, codings: list[Any], idf: NDArray[np.uint8] | None) -> None: ...
     def encode(

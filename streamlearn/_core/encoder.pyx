@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The fields of csrc/encode.h."""
+"""The fields of csrc/features/encode.h."""
 
 from libc.math cimport NAN
 from libc.stdlib cimport calloc, free

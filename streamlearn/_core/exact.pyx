@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The design matrix and the vector work of csrc/exact.h."""
+"""The design matrix and the vector work of csrc/linear/exact.h."""
 
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport free
@@ -15,7 +15,7 @@ from streamlearn._core.linear import LOSSES
 from streamlearn.errors import DataError
 
 
-cdef extern from "exact.h" nogil:
+cdef extern from "linear/exact.h" nogil:
     enum: SL_PAGE_WORDS, SL_MAX_RECORD_FEATURES
     ctypedef struct sl_packer:
         uint32_t mask, n_columns

@@ -3,7 +3,7 @@ from libc.stdint cimport uint32_t
 from streamlearn._core.table cimport Table, sl_column
 
 
-cdef extern from "fingerprint.h" nogil:
+cdef extern from "common/fingerprint.h" nogil:
     void sl_column_fingerprints(const sl_column *, const uint32_t *, size_t, double *)
 
 

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The factorisation machine of csrc/fm.h. It takes no lock: one thread may learn at a time."""
+"""The factorisation machine of csrc/factorization/fm.h. It takes no lock: one thread may learn at a time."""
 
 from libc.stdint cimport uint32_t, uint64_t
 
@@ -13,7 +13,7 @@ import numpy as np
 from streamlearn._core.linear import LOSSES
 
 
-cdef extern from "fm.h" nogil:
+cdef extern from "factorization/fm.h" nogil:
     enum: SL_FM_HEAD, SL_FM_LANES, SL_FM_MAX_RANK
     ctypedef struct sl_fm_entry:
         pass

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The baskets of csrc/items.h, and the itemsets and rules of csrc/itemsets.h."""
+"""The baskets of csrc/rules/items.h, and the itemsets and rules of csrc/rules/itemsets.h."""
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, uint32_t, uint64_t
@@ -15,7 +15,7 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
 
 
-cdef extern from "itemsets.h" nogil:
+cdef extern from "rules/itemsets.h" nogil:
     const uint32_t SL_END
     enum: SL_SPLIT_PADDING, SL_LONGEST_ITEMSET
     ctypedef struct sl_dialect:

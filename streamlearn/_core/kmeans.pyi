@@ -25,7 +25,7 @@ class Points:
     def part(self, start: int, stop: int) -> Points: ...
 
 class Centres:
-    """csrc/kmeans.h explains the arrays. Only `move` may change the positions."""
+    """csrc/kmeans/kmeans.h explains the arrays. Only `move` may change the positions."""
 
     positions: _Doubles
     scale: _Doubles

@@ -1,4 +1,4 @@
-"""Carries points and centres to the loops of csrc/kmeans.h."""
+"""Carries points and centres to the loops of csrc/kmeans/kmeans.h."""
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -8,7 +8,7 @@ from libc.stdlib cimport free, malloc
 import numpy as np
 
 
-cdef extern from "kmeans.h" nogil:
+cdef extern from "kmeans/kmeans.h" nogil:
     enum: SL_KMEANS_STRIP
     const double SL_KMEANS_MAX_VALUE
     ctypedef enum sl_points_form:

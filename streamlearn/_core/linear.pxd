@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from streamlearn._core.batch cimport Batch, sl_batch
 
 
-cdef extern from "linear.h" nogil:
+cdef extern from "linear/linear.h" nogil:
     enum: SL_MAX_PLANES, SL_SPARE_SLOTS, SL_MAX_ROW_FEATURES
     ctypedef enum sl_rule:
         pass
@@ -53,11 +53,11 @@ cdef extern from "linear.h" nogil:
     bint sl_table_copy(const sl_table *, size_t, const uint32_t *, size_t, size_t, float *, bint)
     void sl_settle(sl_learner *)
 
-cdef extern from "pooling.h" nogil:
+cdef extern from "linear/pooling.h" nogil:
     void sl_hand_out(const sl_table *, float *, size_t, const uint8_t *)
     void sl_pool(const sl_table *, float **, size_t, const uint8_t *, size_t, size_t)
 
-cdef extern from "factors.h" nogil:
+cdef extern from "linear/factors.h" nogil:
     ctypedef struct sl_factor_pair:
         uint8_t groups[2]
         uint32_t rank

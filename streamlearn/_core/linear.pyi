@@ -28,7 +28,7 @@ class Crossing:
     ) -> None: ...
 
 class Scores:
-    """Room for a batch's results, as flat float32 buffers; see sl_scores in csrc/linear.h."""
+    """A batch's results, as flat float32 buffers; see sl_scores in csrc/linear/linear.h."""
 
     batch: Batch
     n_outputs: int

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The learner of csrc/linear.h. It takes no lock: one thread may learn at a time."""
+"""The learner of csrc/linear/linear.h. It takes no lock: one thread may learn at a time."""
 
 from cpython.exc cimport PyErr_CheckSignals
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from streamlearn._core.batch cimport Batch, sl_batch
 
 
-cdef extern from "matrix.h" nogil:
+cdef extern from "features/matrix.h" nogil:
     ctypedef struct sl_matrix:
         size_t n_rows, width
         const void *values

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The matrices of csrc/matrix.h."""
+"""The matrices of csrc/features/matrix.h."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 
@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn.errors import DataError
 
 
-cdef extern from "number.h":
+cdef extern from "common/number.h":
     const float SL_MAX_VALUE
 
 MAX_VALUE = SL_MAX_VALUE

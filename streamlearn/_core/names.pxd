@@ -3,7 +3,7 @@ from streamlearn._core.buffer cimport sl_buffer
 from streamlearn._core.linear cimport sl_crossing
 
 
-cdef extern from "names.h" nogil:
+cdef extern from "features/names.h" nogil:
     ctypedef struct sl_names:
         pass
     ctypedef struct sl_named_rows:

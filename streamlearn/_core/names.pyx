@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The names of csrc/names.h."""
+"""The names of csrc/features/names.h."""
 
 from libc.stdlib cimport calloc, free
 

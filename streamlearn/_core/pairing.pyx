@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The search for crosses in csrc/pairs.h."""
+"""The search for crosses in csrc/features/pairs.h."""
 
 from libc.stdint cimport uint8_t, uint32_t
 
@@ -8,7 +8,7 @@ from streamlearn._core.batch cimport Batch, sl_batch
 import numpy as np
 
 
-cdef extern from "pairs.h" nogil:
+cdef extern from "features/pairs.h" nogil:
     ctypedef struct sl_place:
         pass
     void sl_pick_features(const sl_batch *, const sl_place *, size_t, uint32_t *, float *, uint8_t *)

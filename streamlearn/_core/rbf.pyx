@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The kernel features of csrc/rbf.h, and a learner with them in front."""
+"""The kernel features of csrc/linear/rbf.h, and a learner with them in front."""
 
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
 
@@ -9,7 +9,7 @@ from streamlearn._core.linear cimport (
 )
 
 
-cdef extern from "rbf.h" nogil:
+cdef extern from "linear/rbf.h" nogil:
     enum: SL_RBF_MOST_INPUTS, SL_RBF_PANEL, SL_RBF_BLOCK
     ctypedef struct sl_rbf:
         size_t n_inputs, n_landmarks, width

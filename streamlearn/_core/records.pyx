@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The records of csrc/spool.h, and reading many small pieces of a file at once."""
+"""The records of csrc/io/spool.h, and reading many small pieces of a file at once."""
 
 from libc.errno cimport EIO, errno
 from libc.stdint cimport uint32_t, uint64_t
@@ -13,7 +13,7 @@ import os
 import numpy as np
 
 
-cdef extern from "spool.h" nogil:
+cdef extern from "io/spool.h" nogil:
     ctypedef struct sl_spool:
         uint64_t seed, n_rows, n_words, next_piece, piece_words
     enum: SL_CHUNK_WORDS

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The figures and lines of csrc/report.h."""
+"""The figures and lines of csrc/vw/report.h."""
 
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint32_t, uint64_t
@@ -9,7 +9,7 @@ from streamlearn._core.buffer cimport empty_buffer, sl_buffer, taken
 from streamlearn._core.linear cimport Scores
 
 
-cdef extern from "report.h" nogil:
+cdef extern from "vw/report.h" nogil:
     ctypedef struct sl_rows:
         const sl_batch *batch
         size_t first, end

@@ -7,7 +7,7 @@ from streamlearn._core.matrix cimport sl_matrix
 from streamlearn._core.table cimport sl_cell, sl_style
 
 
-cdef extern from "row.h" nogil:
+cdef extern from "features/row.h" nogil:
     ctypedef struct sl_running:
         double *counts
         double *means

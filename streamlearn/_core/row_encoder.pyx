@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The encoder of csrc/row.h, for dicts and for tables."""
+"""The encoder of csrc/features/row.h, for dicts and for tables."""
 
 from cpython.object cimport PyObject
 

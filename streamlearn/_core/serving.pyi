@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.guard import Gate
-from streamlearn._core.lexicon import Survey
 from streamlearn._core.linear import Crossing, RowLearner
+from streamlearn._core.lock import LockState
 from streamlearn._core.matrix import MatrixRows
+from streamlearn._core.name_table import NameSampler
 from streamlearn._core.row_encoder import RowEncoder
 
 Floats = NDArray[np.float64]
@@ -28,7 +28,7 @@ class Server:
     numbers: dict[Any, int]
     def __init__(
         self,
-        gate: Gate,
+        gate: LockState,
         state: Any,
         learner: RowLearner,
         crossing: Crossing,
@@ -37,7 +37,7 @@ class Server:
         order: list[int],
         labels: list[Any],
     ) -> None: ...
-    def keep_names(self, survey: Survey, terms: bytes) -> None:
+    def keep_names(self, survey: NameSampler, terms: bytes) -> None:
         """List the rows that the survey chooses, except in `learn_batch`."""
     def take_matrices(self, places: NDArray[np.intc] | None, seed: int) -> None: ...
     def predict_proba(self, x: Any, guarded: bool = False) -> Any: ...

@@ -7,9 +7,9 @@ from libc.stdint cimport uint32_t
 
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
 from streamlearn._core.encoder cimport sl_field
-from streamlearn._core.guard cimport Gate
-from streamlearn._core.lexicon cimport (
-    Survey, sl_field_cell, sl_list_batch, sl_list_cells, sl_listing_rule,
+from streamlearn._core.lock cimport LockState
+from streamlearn._core.name_table cimport (
+    NameSampler, sl_field_cell, sl_list_batch, sl_list_cells, sl_listing_rule,
 )
 from streamlearn._core.linear cimport (
     Crossing, RowLearner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_scores, sl_status,
@@ -25,7 +25,7 @@ from streamlearn._core.text cimport sl_parse_text, sl_text_options, sl_text_repo
 import numpy as np
 
 
-cdef extern from "outputs.h" nogil:
+cdef extern from "linear/outputs.h" nogil:
     ctypedef struct sl_moments:
         double count, mean, variance
     void sl_probabilities(const float *, size_t, size_t, size_t, double *)
@@ -143,7 +143,7 @@ cdef class Server:
     model, and repeats the call as `guarded`.
     """
 
-    cdef Gate gate
+    cdef LockState gate
     cdef RowLearner learner
     cdef Crossing crossing
     cdef RowEncoder encoder
@@ -163,11 +163,11 @@ cdef class Server:
     cdef double[:, ::1] constants
     cdef sl_dense_fields dense
     cdef uint32_t seed
-    cdef Survey survey
+    cdef NameSampler survey
     cdef bytes terms
     cdef sl_listing_rule rule
 
-    def __init__(self, Gate gate, state, RowLearner learner, Crossing crossing, RowEncoder encoder,
+    def __init__(self, LockState gate, state, RowLearner learner, Crossing crossing, RowEncoder encoder,
                  Target target, order, list labels):
         self.gate, self.state, self.learner, self.crossing = gate, state, learner, crossing
         self.encoder, self.target, self.labels = encoder, target, labels
@@ -176,7 +176,7 @@ cdef class Server:
         self.batch.resize(1, 0, 0, 0)
         self.scores, self.places = Scores(self.batch, learner.n_outputs), None
 
-    def keep_names(self, Survey survey not None, bytes terms not None):
+    def keep_names(self, NameSampler survey not None, bytes terms not None):
         self.survey, self.terms, self.rule = survey, terms, survey.rule(terms, 0)
         self.rule.encoder = NULL if self.encoder is None else &self.encoder.c
 

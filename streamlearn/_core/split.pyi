@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 _Text = bytes | bytearray | memoryview
 
 class Grid:
-    """Where the cells of some text are; csrc/split.h gives the layout."""
+    """Where the cells of some text are; csrc/io/split.h gives the layout."""
 
     text: bytearray
     spans: NDArray[np.uint32]

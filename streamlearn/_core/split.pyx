@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The splitters of csrc/split.h."""
+"""The splitters of csrc/io/split.h."""
 
 from libc.stdint cimport uint8_t, uint32_t
 
@@ -8,7 +8,7 @@ from streamlearn._core.table cimport sl_span
 import numpy as np
 
 
-cdef extern from "split.h" nogil:
+cdef extern from "io/split.h" nogil:
     enum: SL_SPLIT_PADDING
     ctypedef enum sl_fault:
         SL_WRONG_WIDTH, SL_OPEN_QUOTE, SL_NOT_JSON, SL_NOT_VW, SL_HOLE

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 
-cdef extern from "column.h" nogil:
+cdef extern from "io/column.h" nogil:
     enum: SL_NAME_BYTES
     ctypedef enum sl_cell_kind:
         SL_MISSING, SL_TEXT, SL_INTEGER, SL_REAL, SL_TIME

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The columns of csrc/column.h, over buffers that Python owns."""
+"""The columns of csrc/io/column.h, over buffers that Python owns."""
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -144,7 +144,7 @@ cdef class Table:
         return strings
 
 
-cdef extern from "print_rows.h" nogil:
+cdef extern from "io/print_rows.h" nogil:
     ctypedef struct sl_printed:
         const sl_column *column
         const uint32_t *rows

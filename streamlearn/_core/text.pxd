@@ -3,7 +3,7 @@ from libc.stdint cimport uint32_t
 from streamlearn._core.batch cimport sl_batch
 
 
-cdef extern from "text.h" nogil:
+cdef extern from "io/text.h" nogil:
     ctypedef struct sl_text_options:
         uint32_t hash_seed
         bint hash_all, training, skip_bad_rows, zero_is_negative, classes

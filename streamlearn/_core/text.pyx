@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The parser of csrc/text.h, and the derived features of csrc/derive.h."""
+"""The parser of csrc/io/text.h, and the derived features of csrc/features/derive.h."""
 
 from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
@@ -8,7 +8,7 @@ from streamlearn._core.batch cimport Batch, sl_batch
 from streamlearn._core.names cimport NamedBatch, sl_names
 
 
-cdef extern from "derive.h" nogil:
+cdef extern from "features/derive.h" nogil:
     ctypedef struct sl_affix:
         uint8_t group, length
         bint is_prefix
@@ -29,7 +29,7 @@ cdef extern from "derive.h" nogil:
         const uint32_t *tokens
     bint sl_derive(const sl_derivation *, const sl_batch *, const sl_origin *, sl_batch *, sl_names *)
 
-cdef extern from "hash.h":
+cdef extern from "common/hash.h":
     uint32_t sl_murmur(const char *, size_t, uint32_t)
     uint32_t sl_hash_name(const char *, size_t, uint32_t)
 

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False, boundscheck=False, wraparound=False
-"""The binner and the trees of csrc/trees.h, and the grower of csrc/grower.h.
+"""The binner and the trees of csrc/trees/trees.h, and the grower of csrc/trees/grower.h.
 
 A `Binner` and `Trees` may come from a file, so they check all that C will rely on.
 """
@@ -12,7 +12,7 @@ from streamlearn._core.batch cimport Batch
 import numpy as np
 
 
-cdef extern from "grower.h" nogil:
+cdef extern from "trees/grower.h" nogil:
     enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_EDGE_RUN, SL_AMOUNTS, SL_VALID
     ctypedef struct sl_bin_set:
         pass

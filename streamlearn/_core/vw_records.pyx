@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The records of csrc/vw_records.h."""
+"""The records of csrc/vw/vw_records.h."""
 
 from libc.stdint cimport uint8_t, uint32_t
 
@@ -8,7 +8,7 @@ from streamlearn._core.linear cimport Learner, sl_table
 from streamlearn._core.names cimport SlotNames, sl_slot_names
 
 
-cdef extern from "vw_records.h" nogil:
+cdef extern from "vw/vw_records.h" nogil:
     ctypedef struct sl_record_layout:
         unsigned shift
         size_t number_bytes, n_floats

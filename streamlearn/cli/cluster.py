@@ -16,10 +16,10 @@ from streamlearn.cli.sources import (
     add_source_options,
     report_skipped,
 )
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap, replacing
-from streamlearn.models.base import load
+from streamlearn.io.source import Source
+from streamlearn.models.base.estimator import load
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import find_elbow
 from streamlearn.text import flag_of

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from streamlearn.data.output import CsvWriter
+from streamlearn.inspection.reports.text import aligned
+from streamlearn.io.output import CsvWriter
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
 from streamlearn.models.kmeans.tables import Reader
-from streamlearn.reports.text import aligned
 from streamlearn.text import listed, quoted
 
 if TYPE_CHECKING:

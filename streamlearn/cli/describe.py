@@ -11,10 +11,10 @@ from streamlearn.cli.sources import (
     open_source,
     report_skipped,
 )
-from streamlearn.describing.page import description_page
-from streamlearn.describing.scan import scan
-from streamlearn.reports.page import report_file
-from streamlearn.training.job import Watcher
+from streamlearn.inspection.describe.page import description_page
+from streamlearn.inspection.describe.scan import scan
+from streamlearn.inspection.reports.page import report_file
+from streamlearn.training.job import Callbacks
 
 EXAMPLES = """\
 streamlearn describe clicks.csv.gz
@@ -43,7 +43,7 @@ def main(argv: Sequence[str]) -> None:
     source = open_source(args, [*filter(None, [args.label]), *named])
     with report_file(args.report, [*args.data, *source.names]) as file:
         with Display() as display:
-            found = scan(source, args.label, args.task, kinds, Watcher(display.show))
+            found = scan(source, args.label, args.task, kinds, Callbacks(display.show))
         if file:
             file.write(description_page(found))
     report_skipped(source)

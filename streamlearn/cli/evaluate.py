@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from streamlearn.cli.figures import confusion_lines, figure_lines
+from streamlearn.cli.metrics import confusion_lines, figure_lines
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import (
     Parser,
@@ -13,11 +13,11 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import SettingsError
-from streamlearn.models.base import load
-from streamlearn.models.supervised import TableModel
-from streamlearn.reports.evaluation import measure
-from streamlearn.reports.figures import rows_measured
-from streamlearn.reports.page import report_file
+from streamlearn.inspection.evaluate import measure
+from streamlearn.inspection.reports.metrics import rows_measured
+from streamlearn.inspection.reports.page import report_file
+from streamlearn.models.base.estimator import load
+from streamlearn.models.base.supervised import TableModel
 
 EXAMPLES = """\
 streamlearn evaluate model.sl test.csv --report report.html

@@ -4,9 +4,9 @@ import argparse
 from typing import Any, BinaryIO
 
 from streamlearn.cli.progress import Display
-from streamlearn.data.output import CsvWriter
 from streamlearn.errors import SettingsError
-from streamlearn.reports.text import aligned
+from streamlearn.inspection.reports.text import aligned
+from streamlearn.io.output import CsvWriter
 from streamlearn.text import listed
 from streamlearn.training.job import ExactFit
 

@@ -14,16 +14,16 @@ from streamlearn.cli.sources import (
     read_options,
     report_skipped,
 )
-from streamlearn.data.block import Block
-from streamlearn.data.options import ReadOptions
-from streamlearn.data.output import Coded, Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
-from streamlearn.models import explaining
-from streamlearn.models.base import load
-from streamlearn.models.explaining import Explained
-from streamlearn.models.predicting import with_kept
-from streamlearn.reports.text import aligned
+from streamlearn.inspection.reports.text import aligned
+from streamlearn.io.block import Block
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.output import Coded, Column, CsvWriter
+from streamlearn.models.base import explaining
+from streamlearn.models.base.estimator import load
+from streamlearn.models.base.explaining import Explained
+from streamlearn.serving.predict import with_kept
 from streamlearn.text import printable
 from streamlearn.vw.estimator import VWModel
 

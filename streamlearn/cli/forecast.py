@@ -19,16 +19,16 @@ from streamlearn.cli.sources import (
     open_source,
     report_skipped,
 )
-from streamlearn.data.locations import locate
-from streamlearn.data.output import Column, CsvWriter
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
+from streamlearn.io.locations import locate
+from streamlearn.io.output import Column, CsvWriter
 from streamlearn.models.arima.estimator import ARIMA, Forecast, check_request
 from streamlearn.models.arima.feed import Feed, Feeds
 from streamlearn.models.arima.order import TRENDS
 from streamlearn.models.arima.panel import Panel
 from streamlearn.models.arima.table import SeriesReader
-from streamlearn.models.base import load
+from streamlearn.models.base.estimator import load
 from streamlearn.text import flag_of, listed, quoted
 
 EXAMPLES = """\

@@ -8,24 +8,24 @@ import numpy as np
 
 from streamlearn.cli.exact import penalty
 from streamlearn.cli.sources import Parser, add_columns_option
-from streamlearn.data.labels import label_of, suggests_classes
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
-from streamlearn.models.base import imported
-from streamlearn.models.supervised import TableModel
+from streamlearn.features.targets import label_of, suggests_classes
+from streamlearn.io.source import Source
+from streamlearn.models.base.estimator import imported
+from streamlearn.models.base.supervised import TableModel
 from streamlearn.text import flag_of
 
 # The class for each --model and task. Each is a TableModel, and is imported only when chosen.
 MODELS = {
     "linear": {
-        "classify": "streamlearn.models.linear:LinearClassifier",
-        "regress": "streamlearn.models.linear:LinearRegressor",
+        "classify": "streamlearn.models.linear.estimator:LinearClassifier",
+        "regress": "streamlearn.models.linear.estimator:LinearRegressor",
     },
     "factor": {
-        "classify": "streamlearn.models.factor:FactorClassifier",
-        "regress": "streamlearn.models.factor:FactorRegressor",
+        "classify": "streamlearn.models.factorization:FactorClassifier",
+        "regress": "streamlearn.models.factorization:FactorRegressor",
     },
-    "bayes": {"classify": "streamlearn.models.bayes:NaiveBayes"},
+    "bayes": {"classify": "streamlearn.models.naive_bayes:NaiveBayes"},
     **{
         family: {
             "classify": f"streamlearn.models.trees:{family.title()}Classifier",

@@ -8,8 +8,8 @@ from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import Parser, add_columns_option, add_source_options, report_skipped
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap
-from streamlearn.models.base import load
-from streamlearn.models.predicting import Predicting
+from streamlearn.models.base.estimator import load
+from streamlearn.serving.predict import Predicting
 
 EXAMPLES = """\
 streamlearn predict model.sl new.csv --keep id -o predictions.csv

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
-from streamlearn.data.output import Coded, CsvWriter
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing
-from streamlearn.models.base import load
-from streamlearn.models.factor.base import FactorModel
-from streamlearn.models.factor.recommending import NO_KEYS, joined
+from streamlearn.io.output import Coded, CsvWriter
+from streamlearn.io.source import Source
+from streamlearn.models.base.estimator import load
+from streamlearn.models.factorization.base import FactorModel
+from streamlearn.models.factorization.recommending import NO_KEYS, joined
 from streamlearn.text import listed
 
 EXAMPLES = """\

@@ -5,10 +5,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from streamlearn.association import settings as defaults
-from streamlearn.association.mining import mine
-from streamlearn.association.opening import open_baskets
-from streamlearn.association.settings import LAYOUTS, Layout, Settings
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
     Parser,
@@ -18,6 +14,10 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.files import refuse_overlap, replacing
+from streamlearn.models.rules import settings as defaults
+from streamlearn.models.rules.mining import mine
+from streamlearn.models.rules.opening import open_baskets
+from streamlearn.models.rules.settings import LAYOUTS, Layout, Settings
 
 EXAMPLES = """\
 streamlearn rules baskets.txt --support 0.01 --confidence 0.6

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from streamlearn.cli.sources import open_source, read_options
-from streamlearn.data.source import Source
+from streamlearn.distributed import connect
 from streamlearn.errors import SettingsError
-from streamlearn.training.distributed import connect
+from streamlearn.io.source import Source
 
 
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def open_anywhere(args: argparse.Namespace, expected: Sequence[str], stack: Exit
             raise SettingsError("--shards needs --scheduler")
         return open_source(args, expected)
     client = stack.enter_context(connect(args.scheduler))
-    from streamlearn.training.distributed.opening import cluster_source
+    from streamlearn.distributed.opening import cluster_source
 
     source = cluster_source(client, args.data, read_options(args), expected, args.shards)
     return stack.enter_context(source)
@@ -41,7 +41,7 @@ def open_beside(source: Any, path: str, expected: Sequence[str], stack: ExitStac
     expected = [*expected, *source.on_sample(_names)]
     if isinstance(source, Source):
         return Source(path, source.options, expected)
-    from streamlearn.training.distributed.opening import cluster_source
+    from streamlearn.distributed.opening import cluster_source
 
     return stack.enter_context(cluster_source(source.client, path, source.options, expected))
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from streamlearn.data.options import FORMATS, ReadOptions
 from streamlearn.errors import SettingsError
+from streamlearn.io.options import FORMATS, ReadOptions
 from streamlearn.text import counted
 
 if TYPE_CHECKING:
-    from streamlearn.association.baskets import Baskets
-    from streamlearn.data.source import Source
+    from streamlearn.io.source import Source
+    from streamlearn.models.rules.baskets import Baskets
 
 
 class Parser(argparse.ArgumentParser):
@@ -82,7 +82,7 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Source":
-    from streamlearn.data.source import Source  # which loads NumPy
+    from streamlearn.io.source import Source  # which loads NumPy
 
     # Arrow's own allocator holds on to tens of megabytes a thread.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -2,7 +2,7 @@
 
 import sys
 
-from streamlearn.cli.figures import figure_lines
+from streamlearn.cli.metrics import figure_lines
 from streamlearn.cli.progress import Display
 from streamlearn.training.job import Summary
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.exact import check_exact_options, report_exact
 from streamlearn.cli.parameters import (
     MODELS,
@@ -33,14 +34,13 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.cli.summary import report_summary
-from streamlearn.cli.watching import TrainingWatcher, interval
-from streamlearn.data.output import CsvWriter
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
-from streamlearn.models.base import load
-from streamlearn.models.doubts import doubts
-from streamlearn.models.supervised import TableModel
+from streamlearn.io.output import CsvWriter
+from streamlearn.io.source import Source
+from streamlearn.models.base.estimator import load
+from streamlearn.models.base.fit_warnings import fit_warnings
+from streamlearn.models.base.supervised import TableModel
 from streamlearn.text import listed
 from streamlearn.training.job import Job
 
@@ -116,8 +116,8 @@ def main(argv: Sequence[str]) -> None:
         source = open_anywhere(args, expected, stack)
         _check_outputs(args, source)
         display = stack.enter_context(Display(args.quiet))
-        watcher = TrainingWatcher(args.output, display, every, source.is_stream, args.keep or [])
-        stack.enter_context(watcher.guarding())
+        callbacks = CommandCallbacks(args.output, display, every, source.is_stream, args.keep or [])
+        stack.enter_context(callbacks.guarding())
         model = model or source.on_sample(partial(new_model, args.model or "linear", args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())
@@ -129,16 +129,16 @@ def main(argv: Sequence[str]) -> None:
         if args.relabel:
             model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
-        watcher.follow(model, CsvWriter(log) if log else None)
-        summary = model._fit(source, Job(args.label, args.weight, valid, args.temp_dir, watcher))
-        with watcher.changing():
+        callbacks.follow(model, CsvWriter(log) if log else None)
+        summary = model._fit(source, Job(args.label, args.weight, valid, args.temp_dir, callbacks))
+        with callbacks.changing():
             model.save(args.output)
         if summary.exact:
             report_exact(summary.exact, display, table, prints=args.output != "-")
     report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
-    for doubt in doubts(model, summary):
+    for doubt in fit_warnings(model, summary):
         print(f"warning: {doubt}", file=sys.stderr)
     if source.unknown_keys and not (args.resume or args.schema_from):
         print(
@@ -160,7 +160,7 @@ def _resumed(args: argparse.Namespace) -> TableModel:
 
 
 def _like(path: str, params: dict[str, Any]) -> TableModel:
-    from streamlearn.models.blank import like
+    from streamlearn.models.base.shared_schema import like
 
     if not isinstance(model := like(path, params), TableModel):
         raise SettingsError(f"{path}: a {type(model).__name__} does not predict a label")

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
+from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
     COLUMN_OPTIONS,
     add_parameters,
@@ -31,17 +32,16 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.cli.summary import report_summary
-from streamlearn.cli.watching import TrainingWatcher
-from streamlearn.data.options import ReadOptions
-from streamlearn.data.source import Source
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
+from streamlearn.inspection.reports.charts import line_chart
+from streamlearn.inspection.reports.page import bar, card, page, paragraph, table
+from streamlearn.inspection.reports.text import aligned
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.source import Source
 from streamlearn.models.linear.base import LinearModel
-from streamlearn.models.tuning.search import LEAST_LEAD, Search, search
-from streamlearn.reports.charts import line_chart
-from streamlearn.reports.page import bar, card, page, paragraph, table
-from streamlearn.reports.text import aligned
 from streamlearn.text import printable
-from streamlearn.training.job import Job, Watcher
+from streamlearn.training.job import Callbacks, Job
+from streamlearn.tuning.search import LEAST_LEAD, Search, search
 
 EXAMPLES = """\
 streamlearn tune clicks.csv --label click -o best.sl
@@ -123,16 +123,16 @@ def main(argv: Sequence[str]) -> None:
         display = stack.enter_context(Display(args.quiet))
         model = configured(new_model("linear", args, source), params)
         assert isinstance(model, LinearModel)
-        watcher = TrainingWatcher(args.output, display, (0, 0), is_endless=False)
-        watcher.follow(model, None)
+        callbacks = CommandCallbacks(args.output, display, (0, 0), is_endless=False)
+        callbacks.follow(model, None)
         valid = args.valid and Source(
             args.valid, source.options, [*expected, *source.sample().names]
         )
         if args.relabel:
             model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
-        job = Job(args.label, args.weight, valid, args.temp_dir, watcher)
+        job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
         grid = args.grid and dict(args.grid)
-        trying = Watcher(display.show)
+        trying = Callbacks(display.show)
         found, summary = search(model, source, job, grid, args.trials, args.folds, params, trying)
         model.save(args.output)
         command = _command(args, params | found.changes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import Floats
+from streamlearn.io.block import Floats
 from streamlearn.training.metrics import MIN_PROBABILITY
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # progress is shown without NumPy
-    from streamlearn.data.block import Block, Floats
-    from streamlearn.data.schema import Schema
-    from streamlearn.data.source import Source
     from streamlearn.files import StrPath
+    from streamlearn.io.block import Block, Floats
+    from streamlearn.io.schema import Schema
+    from streamlearn.io.source import Source
 
 
 class Progress(NamedTuple):
@@ -20,7 +20,7 @@ class Progress(NamedTuple):
     loss: float | None = None  # of those rows, each scored before it was learnt
 
 
-class Watcher:
+class Callbacks:
     """Follows a run. This one only calls `callback` with each `Progress`."""
 
     wants_predictions = False  # if so, the run is one pass in order
@@ -51,7 +51,7 @@ class Job(NamedTuple):
     weight: str | None = None
     valid: Source | None = None
     temp_dir: StrPath | None = None
-    watcher: Watcher = Watcher()
+    callbacks: Callbacks = Callbacks()
     classes: tuple[object, ...] = ()  # labels that `partial_fit` was told of ahead
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.block import Floats
-from streamlearn.training.job import Watcher
+from streamlearn.io.block import Floats
+from streamlearn.training.job import Callbacks
 from streamlearn.training.metrics import Metrics
 
 
@@ -37,8 +37,8 @@ class Learner(Protocol):
         """Return to the state that `keep` wrote."""
 
 
-# Learns the batches, within `Watcher.changing`, and gives each back with what `learn` would give.
-Lessons = Callable[[Iterable[Batch], Watcher], Iterator[tuple[Batch, Floats]]]
+# Learns the batches, within `Callbacks.changing`, and gives each back with what `learn` would give.
+Lessons = Callable[[Iterable[Batch], Callbacks], Iterator[tuple[Batch, Floats]]]
 
 
 class Solver(Protocol):

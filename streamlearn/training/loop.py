@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.block import Floats
-from streamlearn.data.examples import Examples
-from streamlearn.data.formats.part import OrderNeededError
-from streamlearn.data.labels import no_labelled_rows
-from streamlearn.data.pipeline import ordered_map
-from streamlearn.data.rows import in_pieces, rows_of, taken
-from streamlearn.data.spool import Spool
 from streamlearn.errors import BadRowError, DivergedError
+from streamlearn.features.targets import no_labelled_rows
 from streamlearn.files import scratch_file
+from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
+from streamlearn.io.block import Floats
+from streamlearn.io.formats.part import OrderNeededError
+from streamlearn.io.pipeline import ordered_map
+from streamlearn.io.spool import Spool
 from streamlearn.training.early_stopping import EarlyStopping
-from streamlearn.training.job import Job, Progress, Summary, Watcher
+from streamlearn.training.examples import Examples
+from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Learner, Schedule, Solver
 from streamlearn.training.metrics import ErrorMetrics, Metrics, figures_of
 
@@ -89,19 +89,19 @@ class Run:
         try:
             return examples, self._as_they_come(examples)
         except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
-            with self.job.watcher.changing():
+            with self.job.callbacks.changing():
                 self.learner.forget()
             return None
 
     def _as_they_come(self, examples: Examples) -> Metrics:
-        metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
+        metrics, callbacks = self.learner.new_metrics(detailed=False), self.job.callbacks
         for block, batch in examples:
-            with watcher.changing(len(batch)):
+            with callbacks.changing(len(batch)):
                 predictions = self.learner.learn(batch)
-                watcher.predicted(block, predictions)
+                callbacks.predicted(block, predictions)
             record(self.learner, metrics, batch, predictions)
             share = examples.source.share_read(block)
-            watcher.progressed(Progress("learning", metrics.rows, share, metrics.loss))
+            callbacks.progressed(Progress("learning", metrics.rows, share, metrics.loss))
         require_labels(examples)
         return metrics
 
@@ -116,7 +116,7 @@ class Run:
                 if not is_stream and block.progress and spool.n_bytes > 1 << 20:
                     spool.check_room(block.progress)
                 share = self.examples.source.share_read(block)
-                self.job.watcher.progressed(Progress("reading", self.examples.n_labelled, share))
+                self.job.callbacks.progressed(Progress("reading", self.examples.n_labelled, share))
         except BadRowError:
             self._pass(spool, 1, stage="learning the rows before a bad one")
             raise
@@ -149,7 +149,7 @@ class Run:
                 if not refit:
                     learner.keep(kept)
             if held_out:
-                self.job.watcher.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
+                self.job.callbacks.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
         optimum = None
         for index in self._optima(solver, spool, share):
             loss, metrics = self._test(held_out)
@@ -161,7 +161,7 @@ class Run:
                 self._refit(spool, best, solver, optimum)
             elif not refit:
                 if best < done:
-                    with self.job.watcher.changing():
+                    with self.job.callbacks.changing():
                         learner.go_back(kept)
                 if share:
                     self._pass(held_out, best, stage="held-out rows")
@@ -196,7 +196,7 @@ class Run:
         """Give the learner each of the solver's optima in turn."""
         optima = solver.optima(self._batches(spool, held=held)) if solver else []
         for index, take in enumerate(optima):
-            with self.job.watcher.changing():
+            with self.job.callbacks.changing():
                 take()
             yield index
 
@@ -204,9 +204,9 @@ class Run:
         self._afresh(spool, passes)
         if solver and optimum is not None:
             take = solver.optima(self._batches(spool))[optimum]
-            with self.job.watcher.changing():
+            with self.job.callbacks.changing():
                 take()
-            self.job.watcher.note("an exact fit did better on held-out rows, and was kept")
+            self.job.callbacks.note("an exact fit did better on held-out rows, and was kept")
 
     def _cross_validated(self, spool: Spool, solver: Solver | None) -> Tried:
         """Hold out every row once, and take the passes that do best over all folds."""
@@ -250,7 +250,7 @@ class Run:
         return loss / (weight or 1), pairs
 
     def _afresh(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
-        with self.job.watcher.changing():
+        with self.job.callbacks.changing():
             self.learner.forget()
         for number in range(1, passes + 1):
             self._pass(spool, number, stage=f"{stage}, pass {number}")
@@ -263,14 +263,16 @@ class Run:
         held_out: Spool | None = None,
         stage: str | None = None,
     ) -> Metrics:
-        metrics, watcher = self.learner.new_metrics(detailed=False), self.job.watcher
+        metrics, callbacks = self.learner.new_metrics(detailed=False), self.job.callbacks
         seed = pass_seed(self.schedule.seed, number) if self.schedule.shuffle else None
         lessons = self.schedule.in_parallel or self._in_order
         try:
-            for batch, predictions in lessons(self._batches(spool, seed, held, held_out), watcher):
+            for batch, predictions in lessons(
+                self._batches(spool, seed, held, held_out), callbacks
+            ):
                 record(self.learner, metrics, batch, predictions)
                 share = min(metrics.rows / (len(spool) * (1 - held)), 1)
-                watcher.progressed(
+                callbacks.progressed(
                     Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
                 )
         except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
@@ -279,10 +281,10 @@ class Run:
         return metrics
 
     def _in_order(
-        self, batches: Iterable[Batch], watcher: Watcher
+        self, batches: Iterable[Batch], callbacks: Callbacks
     ) -> Iterator[tuple[Batch, Floats]]:
         for batch in batches:
-            with watcher.changing(len(batch)):
+            with callbacks.changing(len(batch)):
                 predictions = self.learner.learn(batch)
             yield batch, predictions
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Floats
+from streamlearn.io.block import Floats
 
 MIN_PROBABILITY = 1e-15
 RANKED_SCORES = 1 << 19  # kept exactly, over all classes, before close ones are merged

@@ -8,7 +8,7 @@ from streamlearn._core import report
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import MAX_ROW_FEATURES, Crossing, Scores, linked
 from streamlearn.errors import BadRowError, DivergedError
-from streamlearn.models.engine.sgd import Engine
+from streamlearn.models.linear.sgd.engine import Engine
 from streamlearn.vw.model import Model
 from streamlearn.vw.translate import first_class
 

@@ -7,16 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from streamlearn.data.block import Floats
-from streamlearn.data.rows import rows_of
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import scratch_file
-from streamlearn.models.exact import lbfgs
-from streamlearn.models.exact.design import Design, Problem
+from streamlearn.io.batch_arrays import rows_of
+from streamlearn.io.block import Floats
+from streamlearn.models.linear.solvers import lbfgs
+from streamlearn.models.linear.solvers.design import Design, Problem
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.vw.passes import Passes
 
-# Each smooth loss as csrc/exact.h has it, and how many times larger VW's gradient is.
+# Each smooth loss as csrc/linear/exact.h has it, and how many times larger VW's gradient is.
 _LOSSES = {"squared": ("squared", 2), "classic": ("squared", 2)}
 _LOSSES |= {"logistic": ("logistic", 1), "poisson": ("poisson", 1)}
 _UNSUPPORTED = {"oaa", "lrq", "ftrl", "coin", "save_per_pass"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.vw_text import TextReader
-from streamlearn.models.engine.sgd import Settings
+from streamlearn.io.vw_text import TextReader
+from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.progress import best_constant, label_shares
 
 _ENOUGH_ROWS = 100  # to judge a model or the order of a file

@@ -13,10 +13,10 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NoReturn
 
-from streamlearn.data.pipeline import ordered_map
-from streamlearn.data.vw_text import Parsed
 from streamlearn.errors import DataError, SettingsError, StreamlearnError
 from streamlearn.files import replacing
+from streamlearn.io.pipeline import ordered_map
+from streamlearn.io.vw_text import Parsed
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.session import Session, warn
 from streamlearn.vw.translate import batch_divisor

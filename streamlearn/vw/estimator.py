@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import linked
-from streamlearn.data.pipeline import default_threads
-from streamlearn.data.vw_text import TextReader
 from streamlearn.errors import BadRowError, NotFittedError, SettingsError
 from streamlearn.files import StrPath, replacing
-from streamlearn.models.base import Estimator
-from streamlearn.models.file import ModelFile
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.pipeline import default_threads
+from streamlearn.io.vw_text import TextReader
+from streamlearn.models.base.estimator import Estimator
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
@@ -25,7 +25,7 @@ from streamlearn.vw.model import KIND, Model
 from streamlearn.vw.translate import text_reader
 
 if TYPE_CHECKING:
-    from streamlearn.models.explaining import Contributions
+    from streamlearn.models.base.explaining import Contributions
 
 Line = str | bytes
 Lines = StrPath | Iterable[Line]
@@ -65,7 +65,7 @@ class VWModel(Estimator):
 
     def set_params(self, **params: Any) -> Self:
         if self._model and "flags" in params:
-            with self._guard.changing():
+            with self.lock.changing():
                 self._model.apply(_model_flags(params["flags"]), "the model")
                 self._use(self._model)
         return super().set_params(**params)
@@ -91,7 +91,7 @@ class VWModel(Estimator):
 
     def export_vw(self, path: StrPath) -> None:
         """Write the model in the format that Vowpal Wabbit loads."""
-        with self._guard.steady(), replacing(path) as file:
+        with self.lock.steady(), replacing(path) as file:
             write_binary(file, self._started(), resumable=True)
 
     @property
@@ -104,7 +104,7 @@ class VWModel(Estimator):
 
     def learn_one(self, line: Line) -> None:
         """The line holds the label."""
-        with self._guard.changing():
+        with self.lock.changing():
             if self._model and (batch := self._plain_row(line, learning=True)):
                 self._model.engine.learn(batch)
                 self._model.engine.learner.turns += 1
@@ -113,7 +113,7 @@ class VWModel(Estimator):
 
     def partial_fit(self, lines: Lines) -> Self:
         """Learn the labelled lines in order. If one is bad, those before it stay learnt."""
-        with self._guard.changing():
+        with self.lock.changing():
             if is_blank := not self._model:
                 self._use(Model.untrained(_model_flags(self.flags)))
             learner, n_lines = self._started().engine.learner, 0
@@ -128,7 +128,7 @@ class VWModel(Estimator):
 
     def predict_one(self, line: Line) -> Any:
         """What `-p` would write: a number, a sign under --binary, or a class under --oaa."""
-        with self._guard.reading():
+        with self.lock.reading():
             batch = self._plain_row(line, learning=False)
             answers = next(self._predictor.answers(batch, False)) if batch else None
         if answers and not answers.error:
@@ -141,7 +141,7 @@ class VWModel(Estimator):
         return self.classes_[values.astype(int)] if self._predictor.classes else values
 
     def predict_proba_one(self, line: Line) -> dict[Any, float]:
-        with self._guard.reading():
+        with self.lock.reading():
             engine = self._started().engine
             if engine.settings.loss == "logistic" and (batch := self._plain_row(line, False)):
                 [positive] = linked("logistic", engine.score(batch).shown)
@@ -178,7 +178,7 @@ class VWModel(Estimator):
     ) -> Iterator["Contributions"]:
         from streamlearn.vw.explaining import contributions
 
-        with self._guard.reading():
+        with self.lock.reading():
             model = self._started()
             reader = text_reader(model.flags | {"testonly": True, "audit": True}, 1)
             for answers in self._answers(lines, False, reader):
@@ -195,7 +195,7 @@ class VWModel(Estimator):
         return parsed.batch if is_plain else None
 
     def _scored(self, lines: Lines) -> Iterator[Answers]:
-        with self._guard.reading():
+        with self.lock.reading():
             yield from self._answers(lines, learning=False)
 
     def _answers(

@@ -6,12 +6,12 @@ import numpy as np
 
 from streamlearn._core.linear import Crossing
 from streamlearn._core.names import NamedBatch
-from streamlearn.data.rows import rows_of
 from streamlearn.errors import SettingsError
-from streamlearn.models.engine.sgd import CONSTANT_HASH, Settings
-from streamlearn.models.engine.terms import resolve_terms
-from streamlearn.models.engine.weights import Weights
-from streamlearn.models.explaining import Contributions, Parts, ranked
+from streamlearn.features.crosses import resolve_terms
+from streamlearn.io.batch_arrays import rows_of
+from streamlearn.models.base.explaining import Contributions, Parts, ranked
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Settings
+from streamlearn.models.linear.sgd.weights import Weights
 from streamlearn.text import listed, quoted
 from streamlearn.vw.answers import Answers
 from streamlearn.vw.model import Model

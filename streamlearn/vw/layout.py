@@ -8,7 +8,7 @@ from typing import Any
 
 from streamlearn._core.text import murmur
 from streamlearn._core.vw_records import Records
-from streamlearn.models.engine.sgd import Settings
+from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.model import GRADIENT_FLAGS, Model
 from streamlearn.vw.translate import class_shift

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
-from streamlearn.models.engine.sgd import CONSTANT_HASH, Engine, Settings
-from streamlearn.models.file import ModelFile, write_model
-from streamlearn.models.shapes import check_contents
+from streamlearn.io.model_file import ModelFile, write_model
+from streamlearn.models.base.file_schemas import check_contents
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.saved import refusing
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.kept import check_kept

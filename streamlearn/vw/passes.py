@@ -7,18 +7,18 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from streamlearn._core.batch import Batch
-from streamlearn.data.replay import Replay, is_stream
-from streamlearn.data.streams import source_name
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
-from streamlearn.models.engine.sgd import Engine
-from streamlearn.models.file import ModelFile
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.streams import source_name
+from streamlearn.models.linear.sgd.engine import Engine
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.vw.answers import Answers
 from streamlearn.vw.checks import Checks, indexing_warnings, input_warnings
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Counters
 from streamlearn.vw.paths import cache_path
+from streamlearn.vw.replay import Replay, is_stream
 from streamlearn.vw.session import Session, warn
 
 
@@ -50,9 +50,11 @@ class Passes:
         self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
         self._crew = None
         if flags.get("learners", 1) > 1:
-            from streamlearn.models.engine.crew import Crew  # whose thread pool is slow to import
+            from streamlearn.models.linear.sgd.parallel import (
+                ParallelSGD,  # whose thread pool is slow to import
+            )
 
-            self._crew = Crew(flags["learners"])
+            self._crew = ParallelSGD(flags["learners"])
 
     def _input(self) -> Callable[[], Any]:
         flags, cache = self._flags, cache_path(self._flags)

@@ -3,10 +3,10 @@
 import errno
 import os
 
-from streamlearn.data.replay import is_stream
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap
 from streamlearn.vw.flags import Flags
+from streamlearn.vw.replay import is_stream
 
 MODEL_OUTPUTS = ("final_regressor", "export_vw", "readable_model", "invert_hash")
 ROW_OUTPUTS = ("predictions", "raw_predictions")

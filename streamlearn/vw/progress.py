@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 from streamlearn._core.report import Tally
-from streamlearn.models.engine.sgd import Settings
+from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Counters
@@ -41,7 +41,7 @@ class Progress:
         self._has_header = self.shows_holdout = False
 
     def figures(self) -> SimpleNamespace:
-        """The fields of sl_tally in csrc/report.h."""
+        """The fields of sl_tally in csrc/vw/report.h."""
         return SimpleNamespace(**self._tally.figures())
 
     def counters(self, passes: int) -> Counters:

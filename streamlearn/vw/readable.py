@@ -4,7 +4,7 @@ import os
 from typing import BinaryIO
 
 from streamlearn._core.names import SlotNames
-from streamlearn.data.pipeline import default_threads, ordered_map
+from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.vw import layout
 from streamlearn.vw.model import Model
 

@@ -9,12 +9,11 @@ from typing import BinaryIO
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import MAX_ROW_FEATURES
 from streamlearn._core.names import NamedBatch, SlotNames
-from streamlearn.data.pipeline import default_threads
-from streamlearn.data.replay import is_stream
 from streamlearn.errors import SettingsError
 from streamlearn.files import replacing
-from streamlearn.models.file import ModelFile
-from streamlearn.models.foreign import is_vw_binary
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.pipeline import default_threads
+from streamlearn.models.base.foreign import is_vw_binary
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.audit import Audit
 from streamlearn.vw.binary import read_binary, write_binary
@@ -23,6 +22,7 @@ from streamlearn.vw.model import Model
 from streamlearn.vw.paths import MODEL_OUTPUTS, ROW_OUTPUTS, check_paths, output_paths
 from streamlearn.vw.progress import Progress
 from streamlearn.vw.readable import write_readable
+from streamlearn.vw.replay import is_stream
 from streamlearn.vw.translate import text_reader
 
 

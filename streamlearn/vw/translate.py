@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from streamlearn._core.text import hash_name
-from streamlearn.data.streams import CHUNK_BYTES
-from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import SettingsError
-from streamlearn.models.engine.sgd import Settings
+from streamlearn.io.streams import CHUNK_BYTES
+from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 
 RULE_PARTS = ("adaptive", "normalized", "invariant")

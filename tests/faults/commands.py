@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import streamlearn as sl
-from tests import vw_data
+from tests.common import vw_data
 from tests.faults.process import run
 
 LINES = {

@@ -11,14 +11,18 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from streamlearn import cli
-from tests.command import ROOT
+from tests.common.command import ROOT
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         __name__,
         *(f"streamlearn.cli.{name}" for name in cli.COMMANDS),
-        *("streamlearn.models.linear", "streamlearn.models.bayes", "charset_normalizer"),
+        *(
+            "streamlearn.models.linear.estimator",
+            "streamlearn.models.naive_bayes",
+            "charset_normalizer",
+        ),
         *("scipy.optimize", "scipy.special", "matplotlib.figure", "pytest"),
     ]
 )

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from streamlearn.errors import DataError, SettingsError
+from tests.common.tables import call
 from tests.faults.commands import SAMPLES, each_command, files
 from tests.faults.test_inputs import BAD_ROWS, DAMAGE, each, with_line
-from tests.tables import call
 
 pytestmark = pytest.mark.usefixtures("with_samples")
 each_distributed = each_command(

@@ -10,10 +10,12 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.errors import DataError
-from tests import test_arima_online, test_kmeans, test_serving
+from tests.common.tables import evaluate, predict, read_rows, shoppers, train, write_rows
 from tests.faults.commands import SAMPLES, each_command
 from tests.faults.process import run
-from tests.tables import evaluate, predict, read_rows, shoppers, train, write_rows
+from tests.models.arima import test_arima_online
+from tests.models.kmeans import test_kmeans
+from tests.serving import test_serving
 
 pytestmark = pytest.mark.usefixtures("with_samples")
 each_table_learner = each_command(

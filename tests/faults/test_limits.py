@@ -14,7 +14,7 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.errors import ModelFileError
-from streamlearn.models.file import MAX_HEADER_BYTES
+from streamlearn.io.model_file import MAX_HEADER_BYTES
 from tests.faults.commands import each_command, files
 from tests.faults.process import run
 
@@ -89,7 +89,7 @@ def test_past_a_limit_the_message_names_it(limit):
 
 def test_a_header_past_the_limit_is_not_written(monkeypatch):
     before, model = files(), sl.load("linear.sl")
-    monkeypatch.setattr("streamlearn.models.file.MAX_HEADER_BYTES", 500)
+    monkeypatch.setattr("streamlearn.io.model_file.MAX_HEADER_BYTES", 500)
     with pytest.raises(ModelFileError, match="over 500 bytes"):
         model.save("linear.sl")
     assert files() == before

@@ -8,9 +8,12 @@ from scipy import sparse
 
 import streamlearn as sl
 from streamlearn.errors import BadRowError, DataError
-from tests import test_arima_exact, test_bayes, test_kmeans, test_vw_flags
-from tests.oracle import ours, predictions, summary, theirs, written
-from tests.tables import predict, train
+from tests.common.oracle import ours, predictions, summary, theirs, written
+from tests.common.tables import predict, train
+from tests.models.arima import test_arima_exact
+from tests.models.kmeans import test_kmeans
+from tests.models.naive_bayes import test_bayes
+from tests.vw import test_vw_flags
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 

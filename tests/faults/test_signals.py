@@ -11,9 +11,9 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.files import remove_open_drafts, replacing
+from tests.common.oracle import ours, predictions
 from tests.faults.commands import OLD, SAMPLES, each_command, files
 from tests.faults.process import Process, run
-from tests.oracle import ours, predictions
 
 pytestmark = pytest.mark.usefixtures("with_samples")
 each_writer = each_command(lambda command: command.outputs)

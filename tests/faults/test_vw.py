@@ -16,10 +16,10 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.errors import DataError, SettingsError
-from tests import vw_data
-from tests.command import ENV, run, start
+from tests.common import vw_data
+from tests.common.command import ENV, run, start
+from tests.common.oracle import ours, predictions, summary, written
 from tests.faults.test_models import damaged
-from tests.oracle import ours, predictions, summary, written
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full or RLIMIT_AS")

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
-from streamlearn.data.block import Floats
-from streamlearn.data.inputs import is_files
 from streamlearn.errors import SettingsError, not_fitted
+from streamlearn.io.block import Floats
+from streamlearn.io.memory.forms import is_files
+from streamlearn.io.model_file import ModelFile
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import as_regressors, as_series
 from streamlearn.models.arima.learner import Learner
 from streamlearn.models.arima.order import Request, whole_number
-from streamlearn.models.base import Estimator
-from streamlearn.models.file import ModelFile
+from streamlearn.models.base.estimator import Estimator
 
 WARM_UP = 512  # values that a stream gets an exact fit on, unless its season needs more
 MIN_HALF_LIFE = 10
@@ -144,7 +144,7 @@ class ARIMA(Estimator):
         for piece in pieces:
             learner.add(as_series(piece), np.empty((len(piece), 0)))
         learner.finish(self._settings()[1])
-        with self._guard.turn:
+        with self.lock.turn:
             self._timeline = None
             return self._use(learner)
 
@@ -155,14 +155,14 @@ class ARIMA(Estimator):
             raise SettingsError("fit takes either values and X, or a file and options to read it")
         model = fit_table(ARIMA(**self.get_params()), paths, **options)
         assert model._learner
-        with self._guard.turn:
+        with self.lock.turn:
             self._timeline = model._timeline
             return self._use(model._learner)
 
     def partial_fit(self, y: Any, X: Any = None) -> Self:
         """Learn the next values. How they are cut into calls makes no difference."""
         for piece in _pieces(y, X):
-            with self._guard.turn:
+            with self.lock.turn:
                 values, x, learner = self._next_values(piece, X)
                 learner.add(values, x)
                 self._use(learner)
@@ -175,13 +175,13 @@ class ARIMA(Estimator):
                 return self._filter.learn_one(value)  # type: ignore[arg-type]
             except TypeError:
                 pass
-        with self._guard.turn:
+        with self.lock.turn:
             if x is not None or self._learner is None or not self._learner.add_cheaply(value):
                 self.partial_fit([value], x)
 
     def append(self, y: Any, X: Any = None) -> Self:
         """Move on over the next values, but keep the coefficients as they are."""
-        with self._guard.turn:
+        with self.lock.turn:
             values, x, learner = self._next_values(y, X)
             learner.settle().learn(values, x, adapt=False)
             return self._use(learner)
@@ -201,7 +201,7 @@ class ARIMA(Estimator):
         """The next `horizon` values, with intervals that each hold their value with probability
         `level`. A model with regressors needs theirs for those steps."""
         check_request(horizon, level)
-        with self._guard.turn:
+        with self.lock.turn:
             fitted = self._fitted
             mean, error, width = fitted.forecast(as_regressors(X, horizon, self._names)[0], level)
         return Forecast(mean, mean - width * error, mean + width * error, error)
@@ -220,12 +220,12 @@ class ARIMA(Estimator):
 
     @property
     def _is_empty(self) -> bool:
-        with self._guard.turn:
+        with self.lock.turn:
             return self._learner is None or self._learner.is_empty
 
     @property
     def _fitted(self) -> Fitted:
-        with self._guard.turn:  # a look at a young stream fits it
+        with self.lock.turn:  # a look at a young stream fits it
             if self._learner is None or self._learner.is_empty:
                 raise not_fitted("this model has no values yet; call fit, partial_fit or learn_one")
             return self._learner.current()
@@ -269,7 +269,7 @@ class ARIMA(Estimator):
 
     @property
     def n_seen_(self) -> int:
-        with self._guard.turn:
+        with self.lock.turn:
             return self._learner.n_seen if self._learner else 0
 
     def summary(self) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.arima import Likelihood
-from streamlearn.data.block import Floats
+from streamlearn.io.block import Floats
 from streamlearn.models.arima.order import Order
 
 ROUNDING = 1e-14  # an error below this is a perfect fit

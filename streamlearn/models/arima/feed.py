@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamlearn.data.block import Floats
-from streamlearn.data.options import ReadOptions
-from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.io.block import Floats
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.source import Source
 from streamlearn.models.arima.table import TIME, VALUE, Key, SeriesReader, with_gaps
 from streamlearn.models.arima.timeline import Timeline
 from streamlearn.text import listed

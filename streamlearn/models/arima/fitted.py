@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn._core.arima import Filter
-from streamlearn.data.block import Floats
 from streamlearn.errors import DataError
+from streamlearn.io.block import Floats
 from streamlearn.models.arima.order import Order, Request
 from streamlearn.models.arima.search import estimate
 

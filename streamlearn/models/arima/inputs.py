@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.arima import MAX_REGRESSORS
-from streamlearn.data.block import Floats
-from streamlearn.data.floats import as_floats
-from streamlearn.data.held import held
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.block import Floats
+from streamlearn.io.memory.containers import in_memory
+from streamlearn.io.memory.floats import as_floats
 
 MAX_VALUE = 1e300  # the difference of any two must be finite
 
@@ -66,7 +66,7 @@ def _named_columns(X: Any, n_rows: int) -> dict[str, Any] | None:
     if isinstance(X, Mapping) or (is_series and n_rows == 1 and X.index.inferred_type == "string"):
         return {str(key): column for key, column in X.items()}
     if hasattr(X, "columns") or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
-        names, columns = held(X).take(slice(None))
+        names, columns = in_memory(X).take(slice(None))
         if len(set(names)) < len(names):
             raise DataError("two regressors have one name; rename or drop one")
         return dict(zip(names, columns, strict=True))

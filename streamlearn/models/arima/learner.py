@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn.data.block import Floats
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.io.block import Floats
 from streamlearn.models.arima.fitted import Fitted
 from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.models.arima.order import Request

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.arima import MAX_LAGS, MAX_ORDER, MAX_SEASONAL_ORDER
-from streamlearn.data.block import Floats
 from streamlearn.errors import SettingsError
+from streamlearn.io.block import Floats
 
 TRENDS = ("auto", "none", "mean", "drift")
 
 
 class Order(NamedTuple):
-    """As sl_arma_order in csrc/arma.h, which gives the model's equations."""
+    """As sl_arma_order in csrc/arima/arma.h, which gives the model's equations."""
 
     p: int = 0
     d: int = 0

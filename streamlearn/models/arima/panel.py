@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from streamlearn.io.model_file import ModelFile
 from streamlearn.models.arima.estimator import ARIMA
-from streamlearn.models.base import Estimator
-from streamlearn.models.file import ModelFile
+from streamlearn.models.base.estimator import Estimator
 
 
 class Panel(Estimator):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.arima import MAX_LAGS
-from streamlearn.data.block import Floats
+from streamlearn.io.block import Floats
 from streamlearn.models.arima.exact import ROUNDING, Estimate, Problem
 from streamlearn.models.arima.order import Order, Request
 

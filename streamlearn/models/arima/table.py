@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.schema import Sample, infer_schema
-from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.inference import infer_schema
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
 from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.text import listed, quoted
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.data.block import Floats
 from streamlearn.errors import DataError
+from streamlearn.io.block import Floats
 
 Steps = NDArray[np.int64]
 Locate = Callable[[int], str]

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
-from streamlearn.data.block import Block
-from streamlearn.data.inputs import is_stream
-from streamlearn.data.schema import Schema
-from streamlearn.data.targets import as_weights
 from streamlearn.errors import DataError, SettingsError, not_fitted
 from streamlearn.files import StrPath
-from streamlearn.models.base import Estimator
-from streamlearn.models.file import ModelFile
+from streamlearn.io.block import Block
+from streamlearn.io.memory.forms import is_stream
+from streamlearn.io.memory.labels import as_weights
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.schema import Schema
+from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.kmeans import storage
 from streamlearn.models.kmeans.inputs import (
     Layout,
@@ -113,7 +113,7 @@ class KMeans(Estimator):
         With `client=`, a Dask cluster does the work, on `shards=` of files or a Dask DataFrame.
         """
         fitted = self.fit_each(X, [self.n_clusters], sample_weight, **reading)[self.n_clusters]
-        with self._guard.turn:
+        with self.lock.turn:
             self._outdate()
             self._learnt, self._figures = fitted._learnt, fitted._figures
             if hasattr(fitted, "labels_"):
@@ -134,13 +134,13 @@ class KMeans(Estimator):
             raise SettingsError("n_clusters lists no number")
         reader = self._with(max(counts))
         if (origin := reading.pop("schema_from", None)) is not None:
-            from streamlearn.models.blank import take_schema
+            from streamlearn.models.base.shared_schema import take_schema
 
             take_schema(reader, origin)
         if reading.get("client") is not None or hasattr(X, "n_threads"):  # a ClusterSource
-            from streamlearn.models.kmeans import spread
+            from streamlearn.models.kmeans import distributed
 
-            return spread.fit_each(reader, X, counts, sample_weight, **reading)
+            return distributed.fit_each(reader, X, counts, sample_weight, **reading)
         reading.pop("client", None)
         if reading.pop("shards", None) is not None:
             raise SettingsError("shards needs a client")
@@ -149,7 +149,7 @@ class KMeans(Estimator):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Go on learning. The result does not depend on how the rows are cut into calls."""
-        with self._guard.turn:
+        with self.lock.turn:
             self._learn(X, sample_weight, reading)
         return self
 
@@ -158,7 +158,7 @@ class KMeans(Estimator):
 
         The clusters keep their numbers, and the model can still learn.
         """
-        with self._guard.turn:
+        with self.lock.turn:
             model = self._finished(self._fitted()[0].k, renumber=False)
             self._learnt, self._figures = model._learnt, model._figures
         return self
@@ -168,7 +168,7 @@ class KMeans(Estimator):
 
         It predicts as this one does, and can go on learning. A pickle keeps the rows themselves.
         """
-        with self._guard.turn:
+        with self.lock.turn:
             model = self
             if self._learnt and self._learnt[0].holds_rows:
                 model = copy.deepcopy(self)
@@ -178,7 +178,7 @@ class KMeans(Estimator):
 
     def learn_one(self, x: Any, w: float = 1.0) -> None:
         """Learn a dict, or a sequence of numbers, with weight `w`."""
-        with self._guard.turn:
+        with self.lock.turn:
             if self._learnt and w == 1 and (row := quick_row(x, self._learnt[1])):
                 self._outdate()
                 self._learnt[0].learn(row, None)
@@ -361,12 +361,12 @@ class KMeans(Estimator):
         return self._learnt
 
     def _current(self) -> tuple[Centres, Layout]:
-        with self._guard.turn:
+        with self.lock.turn:
             stream, layout = self._fitted()
             return stream.current(), layout
 
     def _measured(self) -> tuple[Doubles, Doubles, bool]:
-        with self._guard.turn:
+        with self.lock.turn:
             if self._figures is None:
                 stream = self._fitted()[0]
                 self._figures = *stream.figures(), stream.exact and not stream.scatter

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
-from streamlearn.data.floats import as_float, as_floats
-from streamlearn.data.held import Dicts, Held, Matrix, held, is_sparse
-from streamlearn.data.inputs import pieces_of
 from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.io.memory.containers import Dicts, InMemory, Matrix, in_memory, is_sparse
+from streamlearn.io.memory.floats import as_float, as_floats
+from streamlearn.io.memory.forms import pieces_of
 from streamlearn.models.kmeans.sample import Doubles
 from streamlearn.text import listed, quoted
 
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def first_matrix(X: Any, wanted: Sequence[str] | None) -> tuple[Any, Layout]:
     """A new model's rows. Of named columns it takes those `wanted`, or all that hold numbers."""
-    rows, names = held(X), None
+    rows, names = in_memory(X), None
     if rows.is_named:
         columns = _columns(rows)
         names = _numeric(columns) if wanted is None else list(wanted)
@@ -52,7 +52,7 @@ def first_matrix(X: Any, wanted: Sequence[str] | None) -> tuple[Any, Layout]:
 
 def as_matrix(X: Any, layout: Layout, refuses_new_keys: bool = False) -> Any:
     """X as an array or a CSR array, with the columns of the layout."""
-    rows = held(X)
+    rows = in_memory(X)
     if not rows.is_named:
         return _unnamed(rows)
     columns, is_dicts = _columns(rows), isinstance(rows, Dicts)
@@ -121,7 +121,7 @@ def as_points(matrix: Any, layout: Layout, first_row: int = 0) -> Points:
     return points
 
 
-def _unnamed(rows: Held) -> Any:
+def _unnamed(rows: InMemory) -> Any:
     if not isinstance(rows, Matrix):
         raise DataError("k-means needs rows of numbers, and these are text")
     if is_sparse(rows.matrix):
@@ -132,7 +132,7 @@ def _unnamed(rows: Held) -> Any:
     return rows.matrix if rows.kind else as_floats(rows.matrix, "X")
 
 
-def _columns(rows: Held) -> dict[str, Any]:
+def _columns(rows: InMemory) -> dict[str, Any]:
     names, columns = rows.take(slice(None))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
@@ -171,7 +171,7 @@ def _read(cells: Any) -> Doubles:
     return np.array([number(cell) for cell in cells])
 
 
-def _side_by_side(rows: Held, columns: dict[str, Any], names: Sequence[str]) -> Doubles:
+def _side_by_side(rows: InMemory, columns: dict[str, Any], names: Sequence[str]) -> Doubles:
     absent = [name for name in names if name not in columns]
     if absent and not isinstance(rows, Dicts):
         raise DataError(f"no column {listed(absent)} among {listed(columns)}")

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
-from streamlearn.data.inputs import is_stream
-from streamlearn.data.pipeline import ordered_map
+from streamlearn.io.memory.forms import is_stream
+from streamlearn.io.pipeline import ordered_map
+from streamlearn.models.base.distributed_sources import refuse_client
 from streamlearn.models.kmeans.inputs import Layout, as_matrix, as_points, batches
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.tables import Table, is_source, refuse_reading_options
-from streamlearn.models.predicting import refuse_client
 
 CHUNK_VALUES = 2**18
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
-from streamlearn.data.pipeline import default_threads
 from streamlearn.errors import SettingsError
+from streamlearn.io.pipeline import default_threads
 from streamlearn.models.kmeans.stream import Stream
 
 MAX_CLUSTERS = 65_536

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Tally
-from streamlearn.data.schema import Schema
-from streamlearn.models.file import ModelFile
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.schema import Schema
 from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.kmeans import MAX_VALUE, Points
-from streamlearn.data.block import Block
-from streamlearn.data.encoding import Coding, Encoding
-from streamlearn.data.inputs import first_or_only, is_files
-from streamlearn.data.labels import row_weights
-from streamlearn.data.options import ReadOptions
-from streamlearn.data.rows import compressed
-from streamlearn.data.schema import Field, Sample, Schema, infer_schema, require
-from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.hashing import Coding, HashingEncoder
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.targets import row_weights
+from streamlearn.io.batch_arrays import compressed
+from streamlearn.io.block import Block
+from streamlearn.io.memory.forms import first_or_only, is_files
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.schema import Field, Sample, Schema, require
+from streamlearn.io.source import Source
 from streamlearn.models.kmeans.inputs import STRAY_SHARE, Layout, as_points
 from streamlearn.models.kmeans.sample import Doubles
 from streamlearn.text import listed, quoted
@@ -86,7 +87,7 @@ class Reader:
         self._numeric = [field for field in self.schema.fields if field.kind == "numeric"]
         # With a seed of zero, a feature's hash is its position or its index.
         self._encodings = {
-            f.name: Encoding(self.schema, [Coding(f.name, f.kind, 0)] * (f.kind != "hashed"))
+            f.name: HashingEncoder(self.schema, [Coding(f.name, f.kind, 0)] * (f.kind != "hashed"))
             for f in self.schema.fields
             if f.kind != "numeric" and f.kind in (*DENSE_KINDS, *SPARSE_KINDS)
         }

@@ -1,5 +1,5 @@
 """Linear models of a table, with or without a kernel."""
 
-from streamlearn.models.linear.estimator import LinearClassifier, LinearRegressor
+from streamlearn.pickles import forwarding
 
-__all__ = ["LinearClassifier", "LinearRegressor"]
+__getattr__ = forwarding(__name__, "LinearClassifier", "LinearRegressor")

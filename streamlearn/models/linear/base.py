@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.encoding import Encoding
-from streamlearn.data.labels import Classes
-from streamlearn.data.open_encoding import OpenEncoding
-from streamlearn.data.schema import Schema
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
-from streamlearn.models.declared import named_columns
-from streamlearn.models.explaining import Explained, Explainer
-from streamlearn.models.file import ModelFile
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.online import OnlineEncoder
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.schema import Schema
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import named_columns
+from streamlearn.models.base.explaining import Explained, Explainer
 from streamlearn.models.linear import fit as linear_fit
 from streamlearn.models.linear.explaining import LinearExplainer
 from streamlearn.models.linear.online import bits_for_width, open_state
@@ -63,14 +63,14 @@ class LinearModel(Explained):
         return named_columns(self._params())
 
     def _is_open(self) -> bool:
-        return not self._learnt or isinstance(self._learnt.encoding, OpenEncoding)
+        return not self._learnt or isinstance(self._learnt.encoding, OnlineEncoder)
 
     def _fit_source(self, source: Source, job: Job) -> Summary:
         params, earlier = self._params(), self._learnt
         self._check(params)
         if earlier and (params["warm_start"] or not earlier.rows_learnt):
             linear_fit.resume(state := earlier, params, self._first_params, job)
-            if isinstance(state.encoding, OpenEncoding):
+            if isinstance(state.encoding, OnlineEncoder):
                 for block in source.sample().blocks:
                     state.encoding.take_columns(block)
                     state.encoding.encode(block.part(0, len(block)), learning=True)
@@ -84,7 +84,7 @@ class LinearModel(Explained):
                 self._learnt = None if earlier is state else earlier
 
     def _fit_cluster(self, source: Any, job: Job) -> Summary:
-        from streamlearn.models.linear.cluster.fit import fit
+        from streamlearn.models.linear.distributed.fit import fit
 
         return fit(self, source, job)
 
@@ -124,7 +124,7 @@ def matrix_state(
     old = state.encoding
     if not params["bins"] and not state.kernel:
         codings = [replace(coding, limit=0.0) for coding in old.codings]
-        state.encoding = Encoding(old.schema, codings, old.crosses, old.idf)
+        state.encoding = HashingEncoder(old.schema, codings, old.crosses, old.idf)
     if not state.fixed_bits:
         bits = max(state.settings.bits, bits_for_width(width))
         state.settings = state.settings._replace(bits=bits)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import Floats
-from streamlearn.models.declared import Names
+from streamlearn.io.block import Floats
+from streamlearn.models.base.columns import Names
+from streamlearn.models.base.predictor import Regressor
+from streamlearn.models.linear.coefficients import ReadableModel
 from streamlearn.models.linear.serving import ServingClassifier
-from streamlearn.models.linear.slopes import ReadableModel
-from streamlearn.models.predictor import Regressor
 
 
 class LinearClassifier(ReadableModel, ServingClassifier):

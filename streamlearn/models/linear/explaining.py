@@ -9,34 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn._core.lexicon import numbered
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.labels import Classes
-from streamlearn.data.naming import Speller, listings
-from streamlearn.models.engine.sgd import CONSTANT_HASH
-from streamlearn.models.engine.weights import Weights
-from streamlearn.models.explaining import Feature, Parts, best_weights
-from streamlearn.models.glossary import terms_of, typical_value
+from streamlearn._core.name_table import numbered
+from streamlearn.features.name_index import terms_of, typical_value
+from streamlearn.features.names import Speller, listings
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Block, Floats
+from streamlearn.models.base.explaining import Feature, Parts, best_weights
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
+from streamlearn.models.linear.sgd.weights import Weights
 from streamlearn.models.linear.state import LinearState
 
 
 class LinearExplainer:
     def __init__(self, state: LinearState) -> None:
         self._state, self._encoding, self._target = state, state.encoding, state.target
-        self.glossary, self._weights = state.glossary, Weights(state.ready_engine())
+        self.name_index, self._weights = state.name_index, Weights(state.ready_engine())
 
     @property
     def has_names(self) -> bool:
-        return bool(self.glossary.rows)
+        return bool(self.name_index.rows)
 
     def see(self, block: Block) -> None:
         self._encoding.encode(block)
-        self.glossary.see(block, self._encoding, lambda: self._weights)
+        self.name_index.see(block, self._encoding, lambda: self._weights)
 
     def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
-        glossary, target, scorer = self.glossary, self._target, self._weights
-        speller = Speller(self._encoding, glossary.lexicon)
-        entries, spread = speller.entries, glossary.spread(speller.entries)
+        name_index, target, scorer = self.name_index, self._target, self._weights
+        speller = Speller(self._encoding, name_index.name_table)
+        entries, spread = speller.entries, name_index.spread(speller.entries)
         measure = spread if by == "importance" else typical_value(entries)
         best, weights = best_weights(entries, measure, scorer.weights, scorer.outputs, top)
         features: list[Feature] = []
@@ -48,15 +48,15 @@ class LinearExplainer:
             figures = (
                 scaled / speller.units(chosen),
                 np.abs(scaled) * spread[chosen],
-                np.minimum(entries["rows"][chosen] / glossary.rows, 1),
+                np.minimum(entries["rows"][chosen] / name_index.rows, 1),
             )
             cells = speller.names(chosen), speller.columns(chosen), [name] * len(chosen)
             features += map(Feature, *cells, *(figure.tolist() for figure in figures))
         return features
 
     def columns(self) -> dict[str, float]:
-        speller = Speller(self._encoding, self.glossary.lexicon)
-        ids, spreads = speller.entries["column"], self.glossary.column_spreads(self._weights)
+        speller = Speller(self._encoding, self.name_index.name_table)
+        ids, spreads = speller.entries["column"], self.name_index.column_spreads(self._weights)
         firsts, factor = numbered(ids)[1], abs(self._output_and_factor(np.zeros(1, np.intp))[1][0])
         found = dict.fromkeys((coding.name for coding in self._encoding.codings), 0.0)
         for column, name in zip(ids[firsts].tolist(), speller.columns(firsts), strict=True):

@@ -10,26 +10,21 @@ import numpy as np
 
 from streamlearn._core.encoder import MAX_NGRAMS
 from streamlearn._core.linear import table_bytes
-from streamlearn.data.encoding import Encoding, centre_and_scale, fit_encoding
-from streamlearn.data.examples import Examples, Quantity, outputs_of
-from streamlearn.data.labels import (
-    Classes,
-    class_name,
-    label_of,
-    sampled_classes,
-    usual_weight,
-    weighty,
-)
-from streamlearn.data.rows import hashes_of
-from streamlearn.data.schema import Sample, infer_schema
-from streamlearn.data.source import Source
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.declared import KINDS, as_names, declared_kinds
-from streamlearn.models.engine import rbf
-from streamlearn.models.engine.crew import MOST_LEARNERS, Crew
-from streamlearn.models.engine.sgd import Settings
+from streamlearn.features.hashing import HashingEncoder, centre_and_scale, fit_encoder
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.targets import Classes, label_of, sampled_classes, usual_weight, weighty
+from streamlearn.io.batch_arrays import hashes_of
+from streamlearn.io.memory.labels import class_name
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import KINDS, as_names, declared_kinds
+from streamlearn.models.linear import kernel as rbf
+from streamlearn.models.linear.sgd.engine import Settings
+from streamlearn.models.linear.sgd.parallel import MOST_LEARNERS, ParallelSGD
 from streamlearn.models.linear.state import LinearState
 from streamlearn.text import listed
+from streamlearn.training.examples import Examples, Numeric, outputs_of
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Schedule, Solver
 from streamlearn.training.loop import train
@@ -162,7 +157,7 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
     has_kernel = bool(params.get("kernel"))  # it needs numbers tamed as for bins, but no bins
     options = {"ngrams": params["ngrams"], "tfidf": tfidf, "clip": classify or has_kernel}
     bins = (params["bins"] is not False or has_kernel) and not is_plain(params)
-    encoding = fit_encoding(sample, schema, as_names(params["cross"]), bins=bins, **options)
+    encoding = fit_encoder(sample, schema, as_names(params["cross"]), bins=bins, **options)
     encoding = encoding.plain() if is_plain(params) else encoding
     kernel = None
     if has_kernel:
@@ -189,16 +184,16 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
     return LinearState(encoding, target, settings, params["bits"] is not None, kernel=kernel)
 
 
-def _quantity(sample: Sample, label: str, params: Params) -> Quantity:
+def _quantity(sample: Sample, label: str, params: Params) -> Numeric:
     values = sample.numbers(label)
     values = values[np.isfinite(values)]
     centre, scale = centre_and_scale(values) if len(values) else (0.0, 1.0)
     if params["loss"] == "poisson":
-        return Quantity(0.0, centre if centre > 0 else 1.0, is_count=True)
-    return Quantity(centre, scale)
+        return Numeric(0.0, centre if centre > 0 else 1.0, is_count=True)
+    return Numeric(centre, scale)
 
 
-def _bits(sample: Sample, encoding: Encoding, is_stream: bool) -> int:
+def _bits(sample: Sample, encoding: HashingEncoder, is_stream: bool) -> int:
     """Enough for the sample's features to collide rarely, and for many more to come."""
     if encoding.crosses or (
         is_stream and len(encoding.schema.names("numeric")) < len(encoding.codings)
@@ -212,8 +207,8 @@ def _bits(sample: Sample, encoding: Encoding, is_stream: bool) -> int:
 
 
 def _with_bins_if_better(
-    binned: Encoding, target: Any, settings: Settings, sample: Sample, seed: int, job: Job
-) -> Encoding:
+    binned: HashingEncoder, target: Any, settings: Settings, sample: Sample, seed: int, job: Job
+) -> HashingEncoder:
     errors = []
     for encoding in binned, (plain := binned.without_bins()):
         state = LinearState(encoding, target, settings)
@@ -231,7 +226,7 @@ def solver_for(state: LinearState, job: Job) -> Solver | None:
     is_default = chosen.rule == "gradient" and chosen.normalized and not (chosen.l1 or chosen.l2)
     if chosen.loss != "squared" or not is_default or chosen.factors or not state.is_linear:
         return None
-    from streamlearn.models.exact.ridge import Ridge
+    from streamlearn.models.linear.solvers.ridge import Ridge
 
     return Ridge(state, job.temp_dir)
 
@@ -268,9 +263,9 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
         sums=state.label_sums,
     )
     valid = Examples(job.valid, encoding, target, frozen=True) if job.valid else None
-    job.watcher.started(encoding.schema)
+    job.callbacks.started(encoding.schema)
     if params["optimizer"] in EXACT:
-        from streamlearn.models.exact import fit as exact
+        from streamlearn.models.linear.solvers import fit as exact
 
         encoded = {"encoding": "plain"} if is_plain(params) else {}
         return exact.fit(state, params | encoded, examples, valid, job)
@@ -313,23 +308,25 @@ def mark_first_pass(state: LinearState, last_row: int) -> None:
 
 def _schedule(state: LinearState, params: Params, source: Source, job: Job) -> Schedule:
     passes, shuffle = params["passes"], params["shuffle"]
-    if job.watcher.wants_predictions and (shuffle or passes not in (None, 1)):
+    if job.callbacks.wants_predictions and (shuffle or passes not in (None, 1)):
         raise SettingsError("--predictions means one pass in order, so it cannot shuffle or repeat")
-    if job.watcher.wants_predictions or (source.is_stream and not shuffle and passes is None):
+    if job.callbacks.wants_predictions or (source.is_stream and not shuffle and passes is None):
         passes = 1
     if shuffle is None:
-        shuffle = not (job.watcher.wants_predictions or (source.is_stream and passes == 1))
+        shuffle = not (job.callbacks.wants_predictions or (source.is_stream and passes == 1))
     schedule = Schedule(
         passes, bool(shuffle), int(params["seed"]), added_row_bytes=state.added_row_bytes
     )
     if params["learners"] == 1:
         return schedule
-    if job.watcher.wants_predictions or (source.is_stream and passes == 1 and not shuffle):
+    if job.callbacks.wants_predictions or (source.is_stream and passes == 1 and not shuffle):
         raise SettingsError(
             "learners share out rows that are kept, so they cannot follow a stream or write "
             "--predictions; to keep a stream's rows, pass --shuffle"
         )
-    return replace(schedule, in_parallel=partial(state.learn_in_parallel, Crew(params["learners"])))
+    return replace(
+        schedule, in_parallel=partial(state.learn_in_parallel, ParallelSGD(params["learners"]))
+    )
 
 
 def class_weights(given: Any, classes: Classes, source: Source) -> dict[str, float] | str | None:

@@ -10,21 +10,22 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import name_seed
 from streamlearn._core.serving import Server, Target
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.encoding import Encoding
-from streamlearn.data.examples import Quantity
-from streamlearn.data.labels import Classes, class_name, table_weights
-from streamlearn.data.naming import WITH_NAMES
-from streamlearn.data.open_encoding import N_MOMENTS, OpenEncoding
-from streamlearn.data.schema import Field, Schema
-from streamlearn.data.vw_text import TextOptions, TextReader
 from streamlearn.errors import BadRowError, SettingsError
-from streamlearn.models.declared import as_names, declared_kinds
-from streamlearn.models.guard import Guard
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.names import WITH_NAMES
+from streamlearn.features.online import N_MOMENTS, OnlineEncoder
+from streamlearn.features.targets import Classes, table_weights
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.memory.labels import class_name
+from streamlearn.io.schema import Field, Schema
+from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.models.base.columns import as_names, declared_kinds
+from streamlearn.models.base.locking import ReadWriteLock
 from streamlearn.models.linear import fit as linear_fit
 from streamlearn.models.linear.fit import Params
 from streamlearn.models.linear.state import LinearState
 from streamlearn.text import folded, quoted
+from streamlearn.training.examples import Numeric
 from streamlearn.training.job import Job
 
 ONLINE_RATE = 2.0  # with no second pass, and data that drifts, larger steps pay
@@ -45,17 +46,19 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
         )
     cross = as_names(params["cross"])
     if schema.fields:
-        encoding = Encoding(schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross])
+        encoding = HashingEncoder(
+            schema, [], [[n.encode()[0] for n in t.split(":")] for t in cross]
+        )
     else:
         kinds = declared_kinds(params)
-        encoding = OpenEncoding(schema, kinds, cross, int(params["ngrams"]), classify)
+        encoding = OnlineEncoder(schema, kinds, cross, int(params["ngrams"]), classify)
     if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
         params = params | {"learning_rate": ONLINE_RATE}
     settings = linear_fit.settings_for(params)._replace(
         bits=int(params["bits"] or (linear_fit.MOST_BITS if cross else bits)),
         terms=encoding.terms,
     )
-    target = Classes() if classify else Quantity(0.0, 1.0, params["loss"] == "poisson")
+    target = Classes() if classify else Numeric(0.0, 1.0, params["loss"] == "poisson")
     state = LinearState(encoding, target, settings, fixed_bits=params["bits"] is not None)
     state.label_moments = None if classify else np.zeros(N_MOMENTS)
     return state
@@ -67,7 +70,7 @@ def first_schema(label: str, weight: str | None, is_hashed: bool, named: bool = 
 
 def target_of(state: LinearState, class_weight: Any = None) -> Target:
     target = state.target
-    if isinstance(target, Quantity):
+    if isinstance(target, Numeric):
         return Target.quantity(*target, state.label_moments)
     by_class = None
     if isinstance(class_weight, dict):
@@ -78,7 +81,7 @@ def target_of(state: LinearState, class_weight: Any = None) -> Target:
 
 def server_of(
     state: LinearState,
-    guard: Guard,
+    guard: ReadWriteLock,
     class_weight: Any,
     ranking: tuple[list[int], list[Any]],
 ) -> Server:
@@ -120,16 +123,16 @@ def checked(state: LinearState, block: Block, job_weight: str | None) -> tuple[B
     # Each step may remove bad rows, so results are kept by their row of the table.
     labels = np.empty(block.table.height)
     weights = table_weights(block, schema.weight, required=bool(job_weight))
-    if isinstance(state.target, Quantity):
+    if isinstance(state.target, Numeric):
         found = block.numbers(schema.label)
         labels[block.rows] = found
         check_labels(target_of(state), found)
-    if isinstance(encoding, OpenEncoding):
+    if isinstance(encoding, OnlineEncoder):
         encoding.take_columns(block)
     batch = encoding.encode(block)
     if block.error and not block.skip_bad_rows:
         raise block.error
-    is_quantity = isinstance(state.target, Quantity)
+    is_quantity = isinstance(state.target, Numeric)
     return (
         batch,
         labels[block.rows] if is_quantity else block.categories(schema.label),
@@ -163,8 +166,8 @@ def name_roles(state: LinearState, job: Job) -> bool:
 def stand_in(state: LinearState) -> LinearState:
     """A state on which `checked` can be tried."""
     other = copy(state)
-    if isinstance(state.encoding, OpenEncoding):
-        other.encoding = OpenEncoding.from_state(state.encoding.state()[0], None)
+    if isinstance(state.encoding, OnlineEncoder):
+        other.encoding = OnlineEncoder.from_state(state.encoding.state()[0], None)
     return other
 
 

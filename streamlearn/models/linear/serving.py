@@ -10,25 +10,25 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.matrix import MatrixRows
 from streamlearn._core.serving import Server
-from streamlearn.data import targets
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.examples import rows_per_block
-from streamlearn.data.held import Matrix, as_matrix, held, is_sparse, named
-from streamlearn.data.known import Known
-from streamlearn.data.labels import Classes, label_of
-from streamlearn.data.memory import MemorySource, block_rows, check_values
-from streamlearn.data.open_encoding import OpenEncoding
-from streamlearn.data.rows import taken
-from streamlearn.data.schema import Sample
-from streamlearn.data.source import Source
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.models import explaining
-from streamlearn.models.feed import Feed, free_name
+from streamlearn.features.online import OnlineEncoder
+from streamlearn.features.targets import Classes, label_of
+from streamlearn.io.batch_arrays import taken
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.memory import labels as targets
+from streamlearn.io.memory.containers import Matrix, as_matrix, in_memory, is_sparse, named
+from streamlearn.io.memory.input_spec import InputSpec
+from streamlearn.io.memory.source import MemorySource, block_rows, check_values
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
+from streamlearn.models.base import explaining
+from streamlearn.models.base.predictor import Classifier, Row
+from streamlearn.models.base.sources import SourceFactory, free_name
 from streamlearn.models.linear import fit as linear_fit
 from streamlearn.models.linear import online
 from streamlearn.models.linear.base import LinearModel
 from streamlearn.models.linear.state import LinearState
-from streamlearn.models.predictor import Classifier, Row
+from streamlearn.training.examples import rows_per_block
 from streamlearn.training.job import Job
 
 
@@ -47,7 +47,7 @@ class ServingModel(LinearModel):
         if (server := self._server) is None:
             params = self._params()
             server = online.server_of(
-                self._fitted, self._guard, params.get("class_weight"), self._ranking()
+                self._fitted, self.lock, params.get("class_weight"), self._ranking()
             )
             if layout := online.matrix_layout(self._fitted, self._width):
                 server.take_matrices(*layout)
@@ -60,7 +60,7 @@ class ServingModel(LinearModel):
 
     def _present(self) -> Self:
         twin = super()._present()
-        with self._guard.reading():
+        with self.lock.reading():
             twin._server = self._serving() if twin._learnt is self._learnt else None
         return twin
 
@@ -91,7 +91,7 @@ class ServingModel(LinearModel):
             yield state
         except BaseException:
             if state.rows_learnt == rows_learnt:
-                if isinstance(encoding, OpenEncoding):
+                if isinstance(encoding, OnlineEncoder):
                     encoding.with_schema(schema)
                 self._learnt, state.encoding = earlier, encoding
             self._changed()
@@ -157,9 +157,9 @@ class ServingModel(LinearModel):
             schema = online.first_schema(label, None, is_hashed)
             return self._open_state(params, schema, online.bits_for(x))
 
-        with self._guard.changing(), self._learning(first) as state:
+        with self.lock.changing(), self._learning(first) as state:
             if not isinstance(x, Batch):
-                if isinstance(state.encoding, OpenEncoding):
+                if isinstance(state.encoding, OnlineEncoder):
                     state.encoding.take_keys(x)
                 state.encoding.rows.encode_one(x)
             if isinstance(state.target, Classes):
@@ -170,7 +170,7 @@ class ServingModel(LinearModel):
                 y = float(y[0])
             refusal = self._serving().learn(x, y, w, True)
             assert refusal is None, "the model was made ready for this row"
-            state.glossary.make_room(state.weights)
+            state.name_index.make_room(state.weights)
 
     def _known_label(self, y: Any, is_spelt: bool = False) -> Any:
         """Make y a class if it is none, and give the label by which the server knows it."""
@@ -223,7 +223,7 @@ class ServingModel(LinearModel):
             return batch
         x = x.toarray() if is_sparse(x) else x
         values = x.ravel().tolist() if isinstance(x, np.ndarray) else x
-        names = Known(self._schema, self._width, is_open=self._is_open()).by_position()
+        names = InputSpec(self._schema, self._width, is_open=self._is_open()).by_position()
         return dict(zip(names, values, strict=True))
 
     def _one(self, method: str, x: Any, untaught: Any) -> Any:
@@ -232,7 +232,7 @@ class ServingModel(LinearModel):
             x = self._as_row(x)
             if (found := getattr(server, method)(x)) is not NotImplemented:
                 return found
-        with self._guard.reading():
+        with self.lock.reading():
             if self._learnt is None:
                 return untaught
             return getattr(self._serving(), method)(self._as_row(x), True)
@@ -268,12 +268,12 @@ class ServingModel(LinearModel):
         if rows is not None and rows.n_rows > min(size, block_rows(rows)):
             self._check_all(source, job, size)
         for block in source.map(lambda block: block, size):
-            with self._guard.changing(), self._learning_from(block, job) as state:
+            with self.lock.changing(), self._learning_from(block, job) as state:
                 self._learn_block(state, block, job)
 
     def _check_all(self, source: Source, job: Job, size: int) -> None:
         """Raise if any row is bad. A stand-in takes the new columns."""
-        with self._guard.reading():
+        with self.lock.reading():
             state = self._learnt and online.stand_in(self._learnt)
         for block in source.map(lambda block: block, size):
             state = state or self._first_state(block, job, self._params())
@@ -302,7 +302,7 @@ class ServingModel(LinearModel):
         counted = np.flatnonzero(weights > 0)
         if len(counted) < len(weights):  # the others must stay out of the running moments too
             block.rows, batch = block.rows[counted], taken(batch, counted)
-        if isinstance(state.encoding, OpenEncoding):
+        if isinstance(state.encoding, OnlineEncoder):
             batch = state.encoding.encode(block, learning=True)
         for first, end, numbers in self._stretches(labels, len(weights), job):
             some = np.arange(*counted.searchsorted([first, end]))
@@ -320,11 +320,11 @@ class ServingModel(LinearModel):
         step = block_rows(rows)
         for first in range(0, rows.n_rows, step):
             check_values(MatrixRows(rows.matrix, first, first + step), first)
-        with self._guard.changing():
+        with self.lock.changing():
             is_new = self._learnt is None
             block: Any = source.part.first_rows() if is_new else None
             with self._learning(lambda params: self._first_state(block, job, params)) as state:
-                if block is not None and isinstance(state.encoding, OpenEncoding):
+                if block is not None and isinstance(state.encoding, OnlineEncoder):
                     state.encoding.take_columns(block)
                 if online.matrix_layout(state, self._width) is None:
                     self._learnt = None if is_new else state
@@ -337,7 +337,7 @@ class ServingModel(LinearModel):
                 steps = self._steps(rows, labels, weights, job)
                 rows_left = next(steps)
         while rows_left:
-            with self._guard.changing():
+            with self.lock.changing():
                 rows_left = self._learnt is state and next(steps)  # `fit` may have replaced it
         return True
 
@@ -349,7 +349,7 @@ class ServingModel(LinearModel):
                 end = min(first + step, stop)
                 some_weights = None if weights is None else weights[first:end]
                 self._process(rows, first, end, numbers[first:end], some_weights)
-                self._fitted.glossary.make_room(self._fitted.weights)
+                self._fitted.name_index.make_room(self._fitted.weights)
                 yield rows.n_rows - end
 
     def _process(self, rows: Matrix, first: int, end: int, *labelled: Any) -> Any:
@@ -367,15 +367,15 @@ class ServingModel(LinearModel):
         """The raw scores of some rows at a time, a column for each output."""
         self._require_fitted()
         if not reading and (isinstance(X, np.ndarray) or is_sparse(X)):
-            rows = held(X)
+            rows = in_memory(X)
             if isinstance(rows, Matrix) and rows.kind and rows.n_rows:
-                Feed(self).known.fit(rows)
-                with self._guard.reading():
+                SourceFactory(self).known.fit(rows)
+                with self.lock.reading():
                     is_quick = self._serving().takes_matrices
                 if is_quick:
                     step = min(block_rows(rows), self._block_rows())
                     for first in range(0, rows.n_rows, step):
-                        with self._guard.reading():
+                        with self.lock.reading():
                             scores = self._process(rows, first, first + step)
                         yield scores
                     return

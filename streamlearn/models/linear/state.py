@@ -10,22 +10,22 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import table_bytes
 from streamlearn._core.serving import Server, probabilities
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.encoding import Encoding
-from streamlearn.data.examples import Quantity, outputs_of, rows_per_block
-from streamlearn.data.labels import Classes
-from streamlearn.data.open_encoding import OpenEncoding, restored_moments
-from streamlearn.data.rows import rows_of
 from streamlearn.errors import BadRowError, DivergedError, SettingsError
-from streamlearn.models.engine.crew import Crew
-from streamlearn.models.engine.rbf import HOLDS_ROWS, Kernel
-from streamlearn.models.engine.sgd import CONSTANT_HASH, Engine, Settings
-from streamlearn.models.engine.shared import shared_engine
-from streamlearn.models.engine.weights import Weights
-from streamlearn.models.file import ModelFile, write_model
-from streamlearn.models.glossary import Glossary, terms_of
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.name_index import NameIndex, terms_of
+from streamlearn.features.online import OnlineEncoder, restored_moments
+from streamlearn.features.targets import Classes
+from streamlearn.io.batch_arrays import rows_of
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.model_file import ModelFile, write_model
+from streamlearn.models.linear.kernel import HOLDS_ROWS, Kernel
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
+from streamlearn.models.linear.sgd.parallel import ParallelSGD
+from streamlearn.models.linear.sgd.shared_memory import shared_engine
+from streamlearn.models.linear.sgd.weights import Weights
 from streamlearn.training.curve import Curve
-from streamlearn.training.job import Watcher
+from streamlearn.training.examples import Numeric, outputs_of, rows_per_block
+from streamlearn.training.job import Callbacks
 from streamlearn.training.metrics import MIN_PROBABILITY, ClassMetrics, ErrorMetrics, Metrics
 
 MOST_TABLE_BYTES = 512 << 20  # unless the user chose the bits
@@ -39,8 +39,8 @@ class LinearState:
 
     def __init__(
         self,
-        encoding: Encoding,
-        target: Classes | Quantity,
+        encoding: HashingEncoder,
+        target: Classes | Numeric,
         settings: Settings,
         fixed_bits: bool = False,
         class_weight: Mapping[str, float] | str | None = None,
@@ -49,7 +49,9 @@ class LinearState:
         self.kernel = kernel  # between the batches and the engine
         self.kernel_threads = 1  # more only within a fit that has no other use for them
         self.encoding, self._target, self.settings = encoding, target, settings
-        self.label_moments: Floats | None = None  # as in csrc/moments.h, if there is no sample
+        self.label_moments: Floats | None = (
+            None  # as in csrc/features/moments.h, if there is no sample
+        )
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the quantities that `fit` has read
         self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
@@ -57,17 +59,17 @@ class LinearState:
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
-        self.glossary = Glossary()
-        self._crew: Crew | None = None  # while it is in the middle of a pass
+        self.name_index = NameIndex()
+        self._crew: ParallelSGD | None = None  # while it is in the middle of a pass
 
     @property
-    def target(self) -> Classes | Quantity:
+    def target(self) -> Classes | Numeric:
         if self.label_moments is None or isinstance(self._target, Classes):
             return self._target
         _, mean, variance = self.label_moments[:3].tolist()
         if self._target.is_count:
-            return Quantity(0.0, mean or 1e-9, is_count=True)
-        return Quantity(mean, math.sqrt(variance) or 1.0)
+            return Numeric(0.0, mean or 1e-9, is_count=True)
+        return Numeric(mean, math.sqrt(variance) or 1.0)
 
     @property
     def batch_rows(self) -> int:
@@ -80,12 +82,12 @@ class LinearState:
     def see(self, block: Block, is_online: bool = False) -> None:
         """Note the names of features, from a block that is to be learnt."""
         if not self.kernel:
-            self.glossary.see(block, self.encoding, self.weights, is_online)
+            self.name_index.see(block, self.encoding, self.weights, is_online)
 
     def follow(self, server: Server) -> None:
         """Likewise, from the rows that the server learns."""
         if not self.kernel:
-            server.keep_names(self.glossary.lexicon, terms_of(self.encoding))
+            server.keep_names(self.name_index.name_table, terms_of(self.encoding))
 
     def weights(self) -> Weights | None:
         return Weights(self.engine) if self.engine else None
@@ -94,11 +96,13 @@ class LinearState:
         return self._counted(*self._learnt_by(self.ready_engine(), batch))
 
     def learn_in_parallel(
-        self, crew: Crew, batches: Iterable[Batch], watcher: Watcher
+        self, crew: ParallelSGD, batches: Iterable[Batch], callbacks: Callbacks
     ) -> Iterator[tuple[Batch, Floats]]:
         self._crew = crew
         try:
-            for learnt in crew.map(self.ready_engine(), self._learnt_by, batches, watcher.changing):
+            for learnt in crew.map(
+                self.ready_engine(), self._learnt_by, batches, callbacks.changing
+            ):
                 yield learnt[0], self._counted(*learnt)
         finally:
             crew.pool()
@@ -147,7 +151,7 @@ class LinearState:
 
     def truth(self, labels: Floats) -> Floats:
         target = self.target
-        return labels * target.scale + target.centre if isinstance(target, Quantity) else labels
+        return labels * target.scale + target.centre if isinstance(target, Numeric) else labels
 
     def new_metrics(self, detailed: bool) -> Metrics:
         return ClassMetrics(detailed) if isinstance(self.target, Classes) else ErrorMetrics()
@@ -160,7 +164,7 @@ class LinearState:
         """Each row's loss, and its importance."""
         rows = rows_of(batch)
         labels, weights = rows["label"], self.importance(rows["label"], rows["weight"])
-        if isinstance(self.target, Quantity):
+        if isinstance(self.target, Numeric):
             predictions = (predictions - self.target.centre) / self.target.scale
             errors, tau = labels - predictions, self.settings.tau
             if self.settings.loss == "poisson":
@@ -245,19 +249,17 @@ class LinearState:
         if self.kernel:
             about["kernel"], landmarks = self.kernel.saved()
             arrays |= landmarks
-        if names and self.glossary.rows:
-            about["glossary"], listed = self.glossary.saved(Weights(self.ready_engine()))
+        if names and self.name_index.rows:
+            about["glossary"], listed = self.name_index.saved(Weights(self.ready_engine()))
             arrays |= listed
         return about, arrays | weights
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
-        encoding = (OpenEncoding if "open" in about["encoding"] else Encoding).from_state(
+        encoding = (OnlineEncoder if "open" in about["encoding"] else HashingEncoder).from_state(
             about["encoding"], file.read("idf") if "idf" in file else None
         )
-        target = (
-            Classes(**about["classes"]) if "classes" in about else Quantity(**about["quantity"])
-        )
+        target = Classes(**about["classes"]) if "classes" in about else Numeric(**about["quantity"])
         engine = cls._restored_engine(about["engine"], file)
         state = cls(encoding, target, engine.settings, about["fixed_bits"])
         state.engine, state.rows_learnt = engine, about["rows_learnt"]
@@ -268,7 +270,7 @@ class LinearState:
         if "kernel" in about:
             state.kernel = Kernel.restored(about["kernel"], file)
         if "glossary" in about:
-            state.glossary = Glossary.restored(about["glossary"], file)
+            state.name_index = NameIndex.restored(about["glossary"], file)
         return state
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.trees import LEAF, VALID, left_out
-from streamlearn.data.block import Floats
+from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import COUNT, Builder, G, Growth, H, Part, Tree
 from streamlearn.models.trees.cache import NO_FOLD, Rows
 from streamlearn.models.trees.settings import Task
@@ -40,7 +40,7 @@ def _growing(
     def results(grown: Iterator[Any]) -> Iterator[Any]:
         for done, result in enumerate(grown, 1):
             rows = done * task.cache.n_rows
-            task.watcher.progressed(Progress("growing", rows, done / len(items)))
+            task.callbacks.progressed(Progress("growing", rows, done / len(items)))
             yield result
 
     pool = ThreadPoolExecutor(len(builders))
@@ -104,7 +104,7 @@ def fit_tree(task: Task) -> None:
             task.record(rows, tested.sums(rows.bins))
     state.trees = task.joined([pruned[-1].part(pruned[-1].means(shrinkage))])
     state.node_rows = pruned[-1].sums[:, COUNT].astype(np.int64)
-    task.watcher.note(f"leaves: {(len(state.node_rows) + 1) // 2:,}")
+    task.callbacks.note(f"leaves: {(len(state.node_rows) + 1) // 2:,}")
 
 
 def _worth_splitting(tree: Tree, prices: Floats) -> Any:

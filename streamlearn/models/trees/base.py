@@ -6,18 +6,18 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.held import Matrix, batch_of_one, is_sparse
-from streamlearn.data.labels import Classes
-from streamlearn.data.memory import MemorySource
-from streamlearn.data.pipeline import default_threads
-from streamlearn.data.schema import Schema
-from streamlearn.data.source import Source
 from streamlearn.errors import SettingsError
-from streamlearn.models.declared import named_columns
-from streamlearn.models.explaining import Explained, Explanation
-from streamlearn.models.file import ModelFile
-from streamlearn.models.predictor import Classifier, Regressor, Row
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.memory.containers import Matrix, batch_of_one, is_sparse
+from streamlearn.io.memory.source import MemorySource
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.pipeline import default_threads
+from streamlearn.io.schema import Schema
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import named_columns
+from streamlearn.models.base.explaining import Explained, Explanation
+from streamlearn.models.base.predictor import Classifier, Regressor, Row
 from streamlearn.models.trees import reading, settings
 from streamlearn.models.trees.cache import Store
 from streamlearn.models.trees.explaining import TreeExplainer
@@ -90,11 +90,13 @@ class TreeModel(Explained):
         asked = None if isinstance(source, MemorySource) else source.options.threads
         threads = params["threads"] or asked or default_threads()
         try:
-            job.watcher.started(self._schema)
+            job.callbacks.started(self._schema)
             with closing(Store(job.temp_dir)) as store:
                 cache, examples = reading.fill_cache(state, source, job, store, params["seed"])
                 state.base = np.zeros(state.n_outputs)
-                type(self)._grow(task := settings.Task(params, state, cache, threads, job.watcher))
+                type(self)._grow(
+                    task := settings.Task(params, state, cache, threads, job.callbacks)
+                )
                 _, rows = cache.some(max(MEASURED_ROWS // state.n_outputs, 200))
             (explainer := self._explainer()).measure(rows.bins, rows.weights)
             state.importance = explainer.columns()
@@ -147,7 +149,7 @@ class TreeModelClassifier(TreeModel, Classifier):
         self._ranked = None
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
-        with self._guard.reading():
+        with self.lock.reading():
             if self._learnt and (shares := self._quick_prediction(x)) is not None:
                 if not self._ranked:
                     self._ranked = self._ranking()

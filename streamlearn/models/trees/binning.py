@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.trees import BINS, Binner, features_of
-from streamlearn.data.encoding import Encoding
-from streamlearn.models.file import ModelFile
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.io.model_file import ModelFile
 
 Bins = NDArray[np.uint8]
 
@@ -26,10 +26,10 @@ class Column:
 
 
 class Binning:
-    """`keys`, `edges` and `defaults` are those of `sl_binner` in csrc/trees.h."""
+    """`keys`, `edges` and `defaults` are those of `sl_binner` in csrc/trees/trees.h."""
 
     def __init__(
-        self, encoding: Encoding, columns: list[Column], keys: Any, edges: Any, defaults: Any
+        self, encoding: HashingEncoder, columns: list[Column], keys: Any, edges: Any, defaults: Any
     ) -> None:
         if len(columns) != len(defaults):
             raise ValueError("the columns are not valid")
@@ -55,7 +55,7 @@ class Binning:
         )
         edges = np.full((len(columns), BINS), np.inf, np.float32)
         edges[np.arange(BINS) < counts[:, None]] = given
-        encoding = Encoding.from_state(about["encoding"], None)
+        encoding = HashingEncoder.from_state(about["encoding"], None)
         return cls(encoding, columns, keys.reshape(-1, 3), edges, defaults)
 
 

@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 
 from streamlearn._core.trees import VALID, gradient_amounts
-from streamlearn.data.block import Floats
-from streamlearn.data.labels import Classes
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import Builder, Part
 from streamlearn.models.trees.cache import NO_FOLD
 from streamlearn.models.trees.settings import Task
@@ -38,7 +38,7 @@ def fit_boosting(task: Task) -> None:
             state.trees = task.joined(booster.run(chosen, NO_FOLD))
     if folds:
         hint = "; the held-out loss was still falling, so more --trees may help"
-        task.watcher.note(f"rounds: {chosen:,}{hint * (chosen == n_rounds)}")
+        task.callbacks.note(f"rounds: {chosen:,}{hint * (chosen == n_rounds)}")
 
 
 def _base(task: Task) -> Floats:
@@ -67,7 +67,7 @@ class _Booster:
                 parts.append(tree.part(task.params["learning_rate"] * steps))
                 total = self._update(fold, output, parts[-1])
             loss = None if fold == NO_FOLD else self._reported(total, fold)
-            task.watcher.progressed(
+            task.callbacks.progressed(
                 Progress("boosting", done * task.cache.n_rows, done / n_rounds, loss)
             )
             stopping.record(loss)

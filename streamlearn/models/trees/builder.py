@@ -1,4 +1,4 @@
-"""One tree, from passes over the cache. The sums and the search are in csrc/grower.h."""
+"""One tree, from passes over the cache. The sums and the search are in csrc/trees/grower.h."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.trees import AMOUNTS, FIXED_SETS, LEAF, Grower, Trees, label_amounts
-from streamlearn.data.block import Floats
 from streamlearn.errors import SettingsError
+from streamlearn.io.block import Floats
 from streamlearn.models.trees.cache import Cache
 
 COUNT, H, SQUARES, G = range(AMOUNTS)

@@ -9,8 +9,8 @@ import numpy as np
 
 from streamlearn._core.records import uniform
 from streamlearn._core.trees import VALID
-from streamlearn.data.block import Floats
 from streamlearn.files import StrPath, scratch_file
+from streamlearn.io.block import Floats
 from streamlearn.models.trees.binning import Bins
 
 RESIDENT_BYTES = 128 << 20

@@ -1,11 +1,11 @@
 """The public face of trees."""
 
 from streamlearn.errors import SettingsError
-from streamlearn.models.declared import Names
+from streamlearn.models.base.columns import Names
 from streamlearn.models.trees.bagging import fit_forest, fit_tree
 from streamlearn.models.trees.base import TreeModel, TreeModelClassifier, TreeModelRegressor
 from streamlearn.models.trees.boosting import fit_boosting
-from streamlearn.models.trees.rules import rule_lines
+from streamlearn.models.trees.export_text import rule_lines
 
 
 class SingleTree(TreeModel):

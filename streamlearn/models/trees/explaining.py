@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.data.block import Block, Floats
-from streamlearn.data.examples import Quantity
-from streamlearn.models.explaining import Feature, Parts
-from streamlearn.models.glossary import Glossary
+from streamlearn.features.name_index import NameIndex
+from streamlearn.io.block import Block, Floats
+from streamlearn.models.base.explaining import Feature, Parts
 from streamlearn.models.trees.binning import Bins
 from streamlearn.models.trees.state import TreeState
+from streamlearn.training.examples import Numeric
 
 PARTS_AT_ONCE = 1 << 20
 
@@ -19,12 +19,12 @@ class TreeExplainer:
     has_names = True  # of columns, which is all that it needs
 
     def __init__(self, state: TreeState) -> None:
-        self._state, self.glossary = state, Glossary()
+        self._state, self.name_index = state, NameIndex()
         sources = [column.source for column in state.binning.columns]
         self._names = list(dict.fromkeys(sources))
         numbers = {name: number for number, name in enumerate(self._names)}
         self._codes = np.array([numbers[source] for source in sources])
-        self._unit = state.target.scale if isinstance(state.target, Quantity) else 1.0
+        self._unit = state.target.scale if isinstance(state.target, Numeric) else 1.0
         self._step = PARTS_AT_ONCE // len(sources)
         self._weight = 0.0
         self._sums = np.zeros((2, state.n_outputs, len(self._names)))  # of parts and their squares
@@ -69,7 +69,7 @@ class TreeExplainer:
             labels = np.broadcast_to(chosen, len(bins))
             outputs = labels * (state.n_outputs > 1)
             intercepts, amounts = starts[outputs], self._amounts(bins, outputs)
-            if isinstance(state.target, Quantity):
+            if isinstance(state.target, Numeric):
                 intercepts, amounts = state.answers(intercepts[:, None]), self._unit * amounts
             elif state.n_outputs == 1 and label == 0:
                 intercepts, amounts = (not state.are_logits) - intercepts, -amounts

@@ -9,17 +9,24 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.trees import VALID, features_of
-from streamlearn.data.encoding import centre_and_scale
-from streamlearn.data.examples import Examples, Quantity
-from streamlearn.data.labels import Classes, label_of, no_labelled_rows, sampled_classes, weighty
-from streamlearn.data.rows import rows_of
-from streamlearn.data.schema import Sample, infer_schema
-from streamlearn.data.source import Source
 from streamlearn.errors import DataError
-from streamlearn.models.declared import declared_kinds
+from streamlearn.features.hashing import centre_and_scale
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.targets import (
+    Classes,
+    label_of,
+    no_labelled_rows,
+    sampled_classes,
+    weighty,
+)
+from streamlearn.io.batch_arrays import rows_of
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import declared_kinds
+from streamlearn.models.trees.bin_selection import BinSelector, raw_encoding
 from streamlearn.models.trees.cache import Cache, Store
 from streamlearn.models.trees.state import TreeState
-from streamlearn.models.trees.survey import Survey, raw_encoding
+from streamlearn.training.examples import Examples, Numeric
 from streamlearn.training.job import Job, Progress
 
 MOST_CLASSES = 256
@@ -38,20 +45,20 @@ def new_state(
     return TreeState(raw_encoding(sample, schema, params["ngrams"]), target, are_logits)
 
 
-def _quantity(sample: Sample, label: str) -> Quantity:
+def _quantity(sample: Sample, label: str) -> Numeric:
     """About the median, and by a power of two, so that few digits are lost."""
     values = sample.numbers(label)
     if not len(values := np.sort(values[np.isfinite(values)])):
-        return Quantity(0.0, 1.0)
+        return Numeric(0.0, 1.0)
     centre, scale = centre_and_scale(values, values[len(values) // 2])
-    return Quantity(centre, 2.0 ** (math.frexp(scale)[1] - 1))
+    return Numeric(centre, 2.0 ** (math.frexp(scale)[1] - 1))
 
 
 def fill_cache(
     state: TreeState, source: Source, job: Job, store: Store, seed: int
 ) -> tuple[Cache, Examples]:
     """Also gives the state its binning. A stream's features wait on disk until that is known."""
-    survey, encoding = Survey(state.encoding), state.encoding
+    survey, encoding = BinSelector(state.encoding), state.encoding
     examples = Examples(source, encoding, state.target)
     with closing(Store(job.temp_dir)) as waiting:
         parts = _parts(examples, state, job, survey if source.is_stream else None)
@@ -77,7 +84,7 @@ def fill_cache(
     return cache, examples
 
 
-def _survey_ahead(survey: Survey, state: TreeState, source: Source, job: Job) -> None:
+def _survey_ahead(survey: BinSelector, state: TreeState, source: Source, job: Job) -> None:
     """A sample gives the quantiles of numbers, but misses most names where a file is sorted."""
     schema = state.encoding.schema
     only_numbers = schema.names() == schema.names("numeric")
@@ -88,7 +95,7 @@ def _survey_ahead(survey: Survey, state: TreeState, source: Source, job: Job) ->
 
 
 def _parts(
-    examples: Examples, state: TreeState, job: Job, survey: Survey | None = None
+    examples: Examples, state: TreeState, job: Job, survey: BinSelector | None = None
 ) -> Iterator[list[Any]]:
     """Features, labels and weights, which last until the next are asked for."""
     source, target, n_rows = examples.source, state.target, 0
@@ -103,7 +110,7 @@ def _parts(
             survey.see(block, block.rows[rows["weight"] > 0])
         yield [*features_of(batch), rows["label"], rows["weight"]]
         stage = "sampling" if survey and not source.is_stream else "reading"
-        job.watcher.progressed(Progress(stage, n_rows, source.share_read(block)))
+        job.callbacks.progressed(Progress(stage, n_rows, source.share_read(block)))
 
 
 def _refuse_empty(examples: Examples) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from streamlearn._core.encoder import MAX_NGRAMS
 from streamlearn._core.trees import Trees
-from streamlearn.data.block import Floats
-from streamlearn.data.labels import Classes
 from streamlearn.errors import SettingsError
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import Aim, Growth, Part, joined, rounding_for
 from streamlearn.models.trees.cache import NO_FOLD, Cache, Rows
 from streamlearn.models.trees.state import TreeState
-from streamlearn.training.job import Watcher
+from streamlearn.training.job import Callbacks
 from streamlearn.training.metrics import ClassMetrics, ErrorMetrics
 
 MOST_MODEL_BYTES = 2 << 30
@@ -53,7 +53,7 @@ class Task:
     state: TreeState
     cache: Cache
     threads: int
-    watcher: Watcher
+    callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self.has_classes = isinstance(self.state.target, Classes)

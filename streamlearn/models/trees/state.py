@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn._core.trees import FIXED_SETS, Trees
-from streamlearn.data.block import Floats
-from streamlearn.data.encoding import Encoding
-from streamlearn.data.examples import Quantity, outputs_of
-from streamlearn.data.labels import Classes
-from streamlearn.models.file import ModelFile
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Floats
+from streamlearn.io.model_file import ModelFile
 from streamlearn.models.trees.binning import Binning, Bins
 from streamlearn.training.curve import Curve
+from streamlearn.training.examples import Numeric, outputs_of
 
 
 @dataclass
@@ -20,8 +20,8 @@ class TreeState:
     """A row's scores are `base` + `factor` * the sum of its leaves' values. They are the scaled
     quantity, or each class's probability or logit; of two classes, only the second has one."""
 
-    encoding: Encoding
-    target: Classes | Quantity
+    encoding: HashingEncoder
+    target: Classes | Numeric
     are_logits: bool
     binning: Binning = field(init=False)
     trees: Trees = field(init=False)
@@ -40,7 +40,7 @@ class TreeState:
 
     def answers(self, scores: Floats) -> Floats:
         """A quantity for each row, or a probability for each row and class."""
-        if isinstance(self.target, Quantity):
+        if isinstance(self.target, Numeric):
             return self.target.centre + self.target.scale * scores[:, 0]
         if self.n_outputs == 1:
             first = np.zeros_like(scores) if self.are_logits else 1 - scores
@@ -50,7 +50,7 @@ class TreeState:
 
     def truths(self, labels: Floats) -> Floats:
         """Labels of the cache, as metrics take them."""
-        return self.answers(labels[:, None]) if isinstance(self.target, Quantity) else labels
+        return self.answers(labels[:, None]) if isinstance(self.target, Numeric) else labels
 
     def saved(self, names: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         about, arrays = self.binning.saved(names)
@@ -67,9 +67,7 @@ class TreeState:
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
         binning = Binning.restored(about, file)
-        target = (
-            Classes(**about["classes"]) if "classes" in about else Quantity(**about["quantity"])
-        )
+        target = Classes(**about["classes"]) if "classes" in about else Numeric(**about["quantity"])
         state = cls(binning.encoding, target, about["are_logits"], float(about["factor"]))
         state.binning, state.base = binning, np.array(about["base"], float).reshape(state.n_outputs)
         state.importance, state.curve = dict(about["importance"]), Curve(**about["curve"])

@@ -1,0 +1,163 @@
+/* Learning is AdaGrad with one sum of squares G_i for a feature's weight and all its factors:
+ *
+ *     r_i = rate / sqrt((G_i + 10 noise) size),   size = 1 + sum_i z_i^2
+ *     w_i -= r_i g z_i
+ *     v_i = v_i / (1 + decay_i) - b r_i g z_i (S - v_i z_i),   b = 10 / sqrt(size)
+ *
+ * `noise` is the mean of g^2 over all rows, so a new feature starts as if it had met ten of them.
+ * g is the loss's importance-invariant step, which cannot overshoot. Factors grow only where the
+ * gradients agree from row to row, and elsewhere they decay: by a penalty that follows the noise,
+ * and by 1 / (2 age), which is strong only while a feature is rare. */
+#include <stdlib.h>
+
+#include "common/rounding.h"
+#include "common/simd.h"
+#include "factorization/fm.h"
+#include "linear/loss.h"
+
+#define PRIOR_ROWS 10.f
+/* Shared among a row's features, so that a wide row starts no noisier. */
+#define FIRST_LENGTH 0.15f
+#define BOOST 10.f
+#define NOISE_PENALTY 0.025f
+
+enum {
+    WINDOW = 64,       /* features whose slots are found together, so their cache misses overlap */
+    ON_STACK = 512,    /* features */
+    PER_CALL = 1 << 22 /* likewise; then the caller may look for a signal */
+};
+
+typedef struct {
+    sl_fm_slot *slot;
+    float z, rate;
+} use;
+
+typedef struct {
+    vfloat sum[SL_FM_MAX_RANK / SL_LANES]; /* S = sum_i v_i z_i */
+    float score;
+    float reach; /* (|S|^2 + sum_i |v_i z_i|^2) / 2, which stands in for each |S - v_i z_i|^2 */
+} forward;
+
+/* k is the place of each vector among the factors, and j its place in a sum's sixteen lanes. */
+#define EACH_VECTOR(k, width)                                                                      \
+    for (size_t k##0 = 0; k##0 < (width); k##0 += SL_FM_LANES)                                     \
+    SL_UNROLL for (size_t j = 0, k = k##0; j < SL_FM_LANES; j += SL_LANES, k += SL_LANES)
+
+SL_INLINE void score_pairs(const use *uses, size_t n, size_t width, forward *f) {
+    sl_sum pairs = {0}, reach = {0};
+    EACH_VECTOR(k, width) {
+        vfloat sum = {0}, products = {0};
+        for (size_t i = 0; i < n; i++) {
+            const vfloat term = SL_AT(vfloat, uses[i].slot->factors + k) * uses[i].z;
+            products += sum * term, sum += term;
+        }
+        f->sum[k / SL_LANES] = sum;
+        sl_sum_add(&pairs, j, products);
+        sl_sum_add(&reach, j, sum * sum - products);
+    }
+    f->score = sl_sum_total(&pairs);
+    f->reach = sl_sum_total(&reach);
+}
+
+SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashes,
+                              const float *values, use *uses, size_t n, size_t width,
+                              const forward *f) {
+    const sl_fm_settings s = m->settings;
+    const sl_miss miss = sl_miss_of(s.loss, s.tau, f->score, row->label);
+    const float e = row->weight / s.usual_weight, squared = e * miss.slope * miss.slope;
+    if (!isfinite(squared)) return SL_DIVERGED;
+    if (!miss.is_off) return SL_OK;
+    m->squares += squared, m->count += e;
+    const float noise = (float)(m->squares / m->count), prior = PRIOR_ROWS * noise + 1e-20f;
+    const float dither = sl_dither(m->count);
+    float size = 1, q = 0;
+    for (size_t i = 0; i < n; i++) {
+        use *u = &uses[i];
+        if (!u->slot->unit) u->slot = sl_fm_take(m, hashes[i], FIRST_LENGTH / sqrtf(n));
+        sl_fm_slot *slot = u->slot;
+        if (fabsf(values[i]) * slot->unit > 1) slot->unit = 1 / fabsf(values[i]);
+        u->z = values[i] * slot->unit;
+        const float zz = u->z * u->z;
+        slot->squares = sl_add(slot->squares, squared * zz, dither);
+        slot->count = sl_add(slot->count, e, dither);
+        u->rate = 1 / sqrtf(slot->squares + prior);
+        size += zz, q += u->rate * zz;
+    }
+    const float own = 1 / sqrtf((float)m->squares + prior), narrowing = 1 / sqrtf(size);
+    const float rate = s.rate * narrowing, boost = BOOST * narrowing;
+    q = q * (1 + boost * f->reach) + own;
+    const float step = rate * sl_invariant_step(s.loss, miss, e, rate * q);
+    const float penalty = (s.l2 + NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
+    m->intercept = sl_add(m->intercept, step * own, dither);
+    for (size_t i = 0; i < n; i++) {
+        const use u = uses[i];
+        const float move = step * u.rate * u.z, pull = boost * move;
+        const float age = u.slot->count + 2 * PRIOR_ROWS;
+        const float decay = age * (penalty * u.rate * u.z * u.z) + e / 2; /* times age */
+        const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
+        u.slot->weight = sl_add(u.slot->weight, move, dither);
+        EACH_VECTOR(k, width) {
+            vfloat_at *v = &SL_AT(vfloat, u.slot->factors + k);
+            *v += f->sum[k / SL_LANES] * pull - *v * lost;
+        }
+    }
+    return SL_OK;
+}
+
+SL_INLINE sl_status process_row(sl_fm *m, bool learning, const sl_batch *b, size_t r, use *uses,
+                                size_t width, float *scores, float *sums) {
+    const sl_row *row = &b->rows[r];
+    const size_t start = sl_row_start(b, r), n = sl_row_start(b, r + 1) - start;
+    const uint32_t *hashes = b->hashes + start;
+    const float *values = b->values + start;
+    const bool learns = learning && !isnan(row->label) && !row->held_out && row->weight > 0;
+    float linear = row->base;
+    for (size_t i = 0; i < n; i++) {
+        /* An earlier row of the window may have given the feature its slot. */
+        if (learning && !uses[i].slot->unit) uses[i].slot = sl_fm_find(m, hashes[i]);
+        const float z = values[i] * uses[i].slot->unit;
+        uses[i].z = sl_clamp(z, -1, 1);
+        linear += uses[i].slot->weight * (learns ? uses[i].z : z);
+    }
+    forward f;
+    score_pairs(uses, n, width, &f);
+    scores[r] = f.score = (f.score + linear) + m->intercept;
+    if (!isfinite(f.score)) return learns ? SL_DIVERGED : SL_OVERFLOW;
+    if (sums) memcpy(sums + r * width, f.sum, width * sizeof *sums);
+    return learns ? learn_row(m, row, hashes, values, uses, n, width, &f) : SL_OK;
+}
+
+SL_INLINE sl_status process_window(sl_fm *m, bool learning, const sl_batch *b, size_t *next,
+                                   size_t width, float *scores, float *sums) {
+    const size_t first = sl_row_start(b, *next), last = sl_row_start(b, b->size.rows);
+    size_t stop = *next + 1;
+    while (stop < b->size.rows && sl_row_start(b, stop + 1) - first <= WINDOW) stop++;
+    const size_t n = sl_row_start(b, stop) - first;
+    use few[ON_STACK], *uses = n <= ON_STACK ? few : malloc(n * sizeof *uses);
+    if (!uses) return SL_NO_MEMORY;
+    for (size_t i = first; i < first + n; i++) {
+        if (i + WINDOW < last) __builtin_prefetch(m->index + sl_fm_home(m, b->hashes[i + WINDOW]));
+        sl_fm_slot *slot = uses[i - first].slot = sl_fm_find(m, b->hashes[i]);
+        __builtin_prefetch(slot), __builtin_prefetch(slot->factors + SL_FM_LANES - 1);
+    }
+    sl_status status = SL_OK;
+    while (*next < stop && !status) {
+        use *row_uses = uses + (sl_row_start(b, *next) - first);
+        status = process_row(m, learning, b, *next, row_uses, width, scores, sums);
+        *next += !status;
+    }
+    if (uses != few) free(uses);
+    return status;
+}
+
+SL_KERNEL(sl_status, sl_fm_process,
+          (sl_fm * m, bool learning, const sl_batch *b, size_t *next, float *scores, float *sums),
+          (m, learning, b, next, scores, sums)) {
+    const size_t enough = sl_row_start(b, *next) + (size_t)PER_CALL;
+    sl_status status = SL_OK;
+    while (*next < b->size.rows && sl_row_start(b, *next) < enough && !status)
+        status = m->width == SL_FM_LANES
+                     ? process_window(m, learning, b, next, SL_FM_LANES, scores, sums)
+                     : process_window(m, learning, b, next, m->width, scores, sums);
+    return status;
+}

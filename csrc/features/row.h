@@ -1,0 +1,82 @@
+/* One row's cells to features, with the constants of a sample or with running statistics. */
+#ifndef SL_ROW_H
+#define SL_ROW_H
+
+#include "features/encode.h"
+#include "features/matrix.h"
+#include "features/moments.h"
+
+/* Without a sample, a number is standardised by the moments of its field so far. A missing cell
+ * gives nothing; instead, once a field has been missing, its numbers come with a token. */
+typedef struct {
+    double *counts, *means, *variances, *late_means, *late_variances, *were_wild; /* by field */
+    double n_rows;
+    bool clips; /* at five deviations; otherwise at as many as there have been numbers */
+} sl_running;
+
+typedef struct {
+    const sl_field *fields;
+    size_t n_fields;
+    sl_running *running; /* NULL if the fields' own constants hold; then groups lie together */
+    size_t n_groups;     /* the groups of a running encoder, 0 first */
+    const uint8_t *groups;
+} sl_row_encoder;
+
+/* Cell k belongs to field places[k]. If that is negative, it has the seed seeds[k] and no field,
+ * and gives a token or its number as it is. */
+typedef struct {
+    size_t count;
+    const int *places;
+    const sl_cell *cells;
+    const uint32_t *seeds;
+    const sl_style *styles; /* by field */
+} sl_cells;
+
+/* Appends the row, unlabelled, and seals. When `learning`, running moments count as if they
+ * included it. `scratch` has a cell for each field. Returns 0; or k + 1 if cell k does not fit, or
+ * -1 without memory, and then the batch is as it was. */
+ptrdiff_t sl_encode_row(const sl_row_encoder *encoder, const sl_cells *row, bool learning,
+                        sl_cell *scratch, sl_batch *batch);
+/* Adds a row that fits to the running moments. False if the encoder has none. */
+bool sl_count_row(const sl_row_encoder *encoder, const sl_cells *row);
+
+/* By column of a matrix, the constants of numeric fields in group 0 that have no bins or limit.
+ * A running encoder needs only the hashes, and must have column c as its field c. */
+typedef struct {
+    const uint32_t *hashes;
+    const double *centres, *inverse_scales;
+} sl_dense_fields;
+
+/* Both of those for a row of a dense matrix, whose values are below SL_MAX_VALUE. False, with
+ * nothing done, if a cell is or has been missing or does not fit, if the moments need more than a
+ * plain step, or without memory. */
+bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
+                         const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
+
+enum { SL_CLIP = 5, SL_AT_PRESENT = SL_AT_FINE };
+
+SL_INLINE float sl_running_limit(bool clips, double count) {
+    const float most = (float)count;
+    return (clips | (most < SL_CLIP)) ? SL_CLIP : most;
+}
+
+SL_INLINE sl_moments sl_running_moments(const sl_running *running, size_t f) {
+    return (sl_moments){running->counts[f],     running->means[f],          running->variances[f],
+                        running->late_means[f], running->late_variances[f], running->were_wild[f]};
+}
+
+/* The features of x, or NaN, in field f of a running encoder. */
+SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, double x, bool learning,
+                                        sl_out *out) {
+    if (isnan(x)) return;
+    const uint32_t seed = e->fields[f].seed;
+    sl_moments m = sl_running_moments(e->running, f);
+    /* The token also stands in for a number that is the same in every row that has it. */
+    sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
+    /* The update rule remembers a feature's largest value, and would take tiny steps ever after. */
+    const bool clips = e->running->clips || (learning && sl_is_wild(m, x));
+    if (learning) m = sl_moments_with(m, x);
+    sl_emit(out, seed, sl_standardised(m, x, sl_running_limit(clips, m.count)));
+}
+
+#endif

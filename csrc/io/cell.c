@@ -1,0 +1,123 @@
+#include "io/cell.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+static bool is_word(const char *text, size_t length, const char *word) {
+    return length == strlen(word) && !strncasecmp(text, word, length);
+}
+
+bool sl_is_missing_mark(const char *text, size_t length) {
+    static const char marks[][5] = {"?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
+                                    "null", "NULL", "#N/A", "<NA>", "\\N", "NaT"};
+    if (length > 4) return false;
+    char padded[5] = {0};
+    memcpy(padded, text, length);
+    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
+        if (!memcmp(padded, marks[i], 4)) return true;
+    return false;
+}
+
+/* The size of the space, no-break space or narrow no-break space at `at`, if there is one. */
+static size_t space_at(const char *at, const char *end) {
+    if (end - at >= 2 && !memcmp(at, "\xc2\xa0", 2)) return 2;
+    if (end - at >= 3 && !memcmp(at, "\xe2\x80\xaf", 3)) return 3;
+    return at < end && *at == ' ';
+}
+
+/* Reads [at, end) whole: its digits may be grouped in threes, and `unit` may be at either end. */
+static bool read_grouped(const char *at, const char *end, char point, const char *unit,
+                         double *number) {
+    char plain[64], *out = plain;
+    if (end - at >= (ptrdiff_t)sizeof plain) return false;
+    if (end - at > 3 && !memcmp(at, "\xe2\x88\x92", 3))
+        *out++ = '-', at += 3;
+    else if (*at == '-' || *at == '+')
+        *out++ = *at++;
+    const ptrdiff_t unit_size = strlen(unit);
+    if (unit_size && end - at > unit_size) {
+        if (!memcmp(at, unit, unit_size))
+            at += unit_size, at += space_at(at, end);
+        else if (!memcmp(end - unit_size, unit, unit_size))
+            end -= unit_size;
+        if (at < end && *at == '-') *out++ = *at++;
+    }
+    const char *first = at;
+    while (at < end && sl_is_digit(*at)) *out++ = *at++;
+    const bool may_group = at > first && at - first <= 3 && *first != '0';
+    while (may_group && at < end) {
+        const size_t mark = *at == (point ^ '.' ^ ',') || *at == '\'' ? 1 : space_at(at, end);
+        size_t digits = 0;
+        while (mark && at + mark + digits < end && sl_is_digit(at[mark + digits])) digits++;
+        if (digits != 3) break;
+        memcpy(out, at + mark, 3);
+        out += 3, at += mark + 3;
+    }
+    while (at < end && at + space_at(at, end) < end) *out++ = *at++;
+    return out > plain && sl_read_number(plain, out, point, number) == out && isfinite(*number);
+}
+
+bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number) {
+    const char *end = text + length;
+    if (is_word(text, length, "true")) return *number = 1, true;
+    if (is_word(text, length, "false")) return *number = 0, true;
+    /* These could be names, so they are gaps only among numbers. */
+    static const char gaps[][5] = {"none", "null", "nan", "na", "n/a", "-", "--", "."};
+    for (size_t i = 0; length <= 4 && i < sizeof gaps / sizeof *gaps; i++)
+        if (is_word(text, length, gaps[i])) return *number = NAN, true;
+    if (!*style->unit && (uint8_t)((*text | ' ') - 'a') < 26) return false;
+    if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
+    double other;
+    const bool by_point = read_grouped(text, end, '.', style->unit, number);
+    if (!read_grouped(text, end, ',', style->unit, &other)) return by_point;
+    return by_point ? other == *number : (*number = other, true);
+}
+
+static char *write_real(char *out, double real) {
+    const bool is_single = (float)real == real;
+    if (real < 0) *out++ = '-';
+    real = fabs(real);
+    double scale = 1;
+    for (int decimals = 0; decimals <= 9 && real * scale < 1e18; decimals++, scale *= 10) {
+        const uint64_t scaled = llrint(real * scale);
+        if (scaled / scale != real && !(is_single && (float)(scaled / scale) == real)) continue;
+        out = sl_write_integer(out, scaled / (uint64_t)scale);
+        if (decimals) *out++ = '.';
+        return sl_write_digits(out, scaled, decimals);
+    }
+    const int length = snprintf(out, SL_NAME_BYTES - 1, "%.14g", real);
+    char *comma = memchr(out, ',', length); /* under some locales */
+    if (comma) *comma = '.';
+    return out + length;
+}
+
+static char *write_time(char *out, double seconds) {
+    const sl_calendar t = sl_calendar_of(seconds);
+    const int parts[] = {t.month, t.day, t.hour, t.minute, t.second};
+    out = sl_write_digits(out, t.year, 4);
+    for (int i = 0; i < (t.hour || t.minute || t.second ? 5 : 2); i++)
+        *out++ = "-- ::"[i], out = sl_write_digits(out, parts[i], 2);
+    return out;
+}
+
+sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
+    if (cell.kind == SL_TEXT) {
+        if (is_word(cell.text, cell.length, "true")) return sl_text_cell("true", 4);
+        if (is_word(cell.text, cell.length, "false")) return sl_text_cell("false", 5);
+        const char *end = cell.text + cell.length;
+        const char point = style->decimal == ',' ? ',' : '.';
+        const bool is_code = cell.length > 1 && cell.text[0] == '0' && sl_is_digit(cell.text[1]);
+        double real = 0;
+        if (is_code || sl_read_number(cell.text, end, point, &real) != end) return cell;
+        cell = sl_real_cell(real);
+    }
+    char *end = buffer;
+    if (cell.kind == SL_INTEGER) {
+        if (cell.integer < 0) *end++ = '-';
+        end = sl_write_integer(end,
+                               cell.integer < 0 ? -(uint64_t)cell.integer : (uint64_t)cell.integer);
+    } else {
+        end = cell.kind == SL_TIME ? write_time(end, cell.real) : write_real(end, cell.real);
+    }
+    return (sl_cell){.kind = SL_TEXT, .length = end - buffer, .text = buffer};
+}

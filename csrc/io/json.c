@@ -1,0 +1,171 @@
+/* JSON Lines: one object a line. Values stay text, as they are in CSV. */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "io/split.h"
+
+enum { MAX_PATH = 1024, MAX_DEPTH = 32 };
+
+typedef struct {
+    char *text, *at; /* the line ends in a newline, which stops every scan */
+    const char *key_text;
+    const sl_span *keys;
+    uint32_t *follows; /* the column that came after each one last time: lines repeat an order */
+    size_t width, last;
+    sl_span *row;
+    sl_grid *grid;
+    char path[MAX_PATH];
+} parser;
+
+static char next_mark(parser *p) {
+    while (*p->at == ' ' || *p->at == '\t' || *p->at == '\r') p->at++;
+    return *p->at;
+}
+
+static bool read_hex(const char **at, uint32_t *code) {
+    *code = 0;
+    for (int i = 0; i < 4; i++) {
+        const uint8_t digit = **at - '0', letter = (**at | ' ') - 'a';
+        if (digit > 9 && letter > 5) return false;
+        *code = *code << 4 | (digit <= 9 ? digit : letter + 10), ++*at;
+    }
+    return true;
+}
+
+bool sl_unescape(const char **in, char **out) {
+    static const char written[] = "\"\\/bfnrt", meant[] = "\"\\/\b\f\n\r\t";
+    const char *simple = memchr(written, **in, sizeof written - 1);
+    if (simple) return *(*out)++ = meant[simple - written], ++*in, true;
+    uint32_t code, low;
+    if (**in != 'u' || (++*in, !read_hex(in, &code))) return false;
+    if (code >> 10 == 0x36 && (*in)[0] == '\\' && (*in)[1] == 'u') {
+        const char *after = *in + 2;
+        if (read_hex(&after, &low) && low >> 10 == 0x37)
+            code = 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)), *in = after;
+    }
+    if (code >> 11 == 0x1b) code = 0xfffd; /* half a pair */
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *(*out)++ = (more ? 0xff80 >> more : 0) | code >> 6 * more;
+    while (more--) *(*out)++ = 0x80 | (code >> 6 * more & 0x3f);
+    return true;
+}
+
+/* The first quote, backslash or newline, found eight bytes at a time. */
+SL_INLINE char *string_stop(const char *at) {
+    const uint64_t ones = 0x0101010101010101;
+    for (uint64_t word;; at += 8) {
+        memcpy(&word, at, 8);
+        const uint64_t quote = word ^ '"' * ones, slash = word ^ '\\' * ones;
+        const uint64_t newline = word ^ '\n' * ones;
+        const uint64_t found = ((quote - ones) | (slash - ones) | (newline - ones)) & ~word;
+        if (found & ones << 7) return (char *)at + __builtin_ctzll(found & ones << 7) / 8;
+    }
+}
+
+SL_INLINE bool read_string(parser *p, sl_span *span) {
+    char *out = string_stop(++p->at);
+    const char *in = out;
+    span->start = p->at - p->text;
+    while (*in == '\\') {
+        in++;
+        if (!sl_unescape(&in, &out)) return false;
+        const size_t plain = string_stop(in) - in;
+        memmove(out, in, plain);
+        in += plain, out += plain;
+    }
+    span->end = out - p->text;
+    return *in == '"' && (p->at = (char *)in + 1);
+}
+
+/* An array stays as it is written, for the reader of lists. */
+static bool skip_array(parser *p) {
+    size_t depth = 0;
+    bool quoted = false;
+    do {
+        const char mark = *p->at++;
+        if (mark == '\n') return false;
+        if (mark == '"')
+            quoted = !quoted;
+        else if (quoted)
+            p->at += mark == '\\' && *p->at != '\n';
+        else
+            depth += (mark == '[') - (mark == ']');
+    } while (depth);
+    return true;
+}
+
+SL_INLINE bool is_key(const parser *p, size_t column, const char *name, size_t length) {
+    const char *key = p->key_text + p->keys[column].start;
+    return p->keys[column].end - p->keys[column].start == length &&
+           (!memcmp(key, name, length) || !strncasecmp(key, name, length));
+}
+
+SL_INLINE void store(parser *p, const char *name, size_t length, sl_span value) {
+    size_t column = p->follows[p->last];
+    for (size_t tried = 0; tried < p->width; tried++) {
+        if (is_key(p, column, name, length)) {
+            p->row[column] = value;
+            p->last = p->follows[p->last] = column;
+            return;
+        }
+        if (++column == p->width) column = 0;
+    }
+    sl_grid *grid = p->grid;
+    if (grid->new_keys_size + length >= grid->new_keys_room || memchr(name, 0, length)) return;
+    memcpy(grid->new_keys + grid->new_keys_size, name, length);
+    grid->new_keys_size += length;
+    grid->new_keys[grid->new_keys_size++] = 0;
+}
+
+static bool read_object(parser *p, size_t prefix, int depth) {
+    p->at++;
+    if (next_mark(p) == '}') return p->at++;
+    for (sl_span key, value;; p->at++) {
+        if (next_mark(p) != '"' || !read_string(p, &key) || next_mark(p) != ':') return false;
+        p->at++;
+        const char mark = next_mark(p), *name = p->text + key.start;
+        size_t length = key.end - key.start;
+        if (prefix || mark == '{') {
+            if (prefix + length >= MAX_PATH || depth == MAX_DEPTH) return false;
+            memcpy(p->path + prefix, name, length);
+            name = p->path, length += prefix;
+        }
+        value.start = p->at - p->text;
+        if (mark == '{') {
+            p->path[length] = '.';
+            if (!read_object(p, length + 1, depth + 1)) return false;
+        } else if (mark == '"') {
+            if (!read_string(p, &value)) return false;
+            store(p, name, length, value);
+        } else {
+            if (mark == '[' && !skip_array(p)) return false;
+            while (mark != '[' && (uint8_t)*p->at > ' ' && *p->at != ',' && *p->at != '}') p->at++;
+            if ((value.end = p->at - p->text) == value.start) return false;
+            if (mark != 'n' || memcmp(p->text + value.start, "null", 4))
+                store(p, name, length, value);
+        }
+        if (next_mark(p) != ',') return *p->at == '}' && p->at++;
+    }
+}
+
+bool sl_split_json(char *text, size_t size, const char *key_text, const sl_span *keys,
+                   sl_grid *grid) {
+    parser p = {
+        .text = text, .key_text = key_text, .keys = keys, .width = grid->width, .grid = grid};
+    if (!(p.follows = calloc(p.width + 1, sizeof *p.follows))) return false;
+    uint32_t line = 0;
+    for (char *start = text, *newline; start < text + size; start = newline + 1, line++) {
+        newline = memchr(start, '\n', text + size - start);
+        p.at = start + (memcmp(start, "\xef\xbb\xbf", 3) ? 0 : 3); /* files may have been joined */
+        if (sl_grid_hole(grid, start, 0, line) || next_mark(&p) == '\n') continue;
+        p.row = memset(grid->spans + grid->n_rows * p.width, 0, p.width * sizeof *p.row);
+        p.last = p.width;
+        if (*p.at != '{' || !read_object(&p, 0, 0) || next_mark(&p) != '\n') {
+            sl_grid_fault(grid, SL_NOT_JSON, line, 0);
+            continue;
+        }
+        grid->lines[grid->n_rows++] = line;
+    }
+    free(p.follows);
+    return true;
+}

@@ -1,0 +1,370 @@
+/* Scores and learns row after row. The symbols are those of rules.h and loss.h, with
+ * h the row's importance, d the slope of its loss, and q = sum of x^2 r over its features. */
+#include <stdlib.h>
+
+#include "linear/kernels/sweeps.h"
+#include "linear/loss.h"
+
+/* How slots are reached. Each gets its own copy of the code below, without the others' branches. */
+typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
+
+enum {
+    AHEAD = 4,          /* rows are expanded this far ahead, to prefetch their slots */
+    L2_BYTES = 1 << 20, /* a table that fits gains nothing from that */
+    L3_BYTES = 4 << 20, /* that any processor can spare */
+    LONG_ROW = 128,
+    WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
+};
+
+typedef struct {
+    block features;
+    left_out unlisted;
+    bool is_huge; /* so `features` is unfinished, and each sweep expands the row again */
+} expanded_row;
+
+typedef struct {
+    sl_learner *m;
+    constants k;
+    expander e;
+    size_t r, n_expanded, n_prefetched; /* the row at hand, and how far those stages have got */
+    size_t prefetched_floats;           /* of each slot */
+    expanded_row *row, ring[AHEAD];
+    copies copies;
+    per_output o;
+    sl_miss *misses;
+    /* A sweep over a huge row. */
+    visit_kind kind;
+    sums sums;
+    size_t n_drained;
+} job;
+
+SL_INLINE per_output outputs_in(float *five, size_t width) {
+    return (per_output){five, five + width, five + 2 * width, five + 3 * width, five + 4 * width};
+}
+
+/* Another core has written the batch, and the hardware's own prefetching loses its way among the
+ * table's scattered slots. */
+SL_INLINE void prefetch_batch(const sl_batch *b, size_t r) {
+    const size_t later = r + 8;
+    if (later + 32 >= b->size.rows) return;
+    __builtin_prefetch(b->rows + later + 32);
+    for (size_t s = b->rows[later + 8].section; s < b->rows[later + 9].section; s += 8)
+        __builtin_prefetch(b->sections + s);
+    for (size_t i = sl_row_start(b, later); i < sl_row_start(b, later + 1); i += 16)
+        __builtin_prefetch(b->hashes + i), __builtin_prefetch(b->values + i);
+}
+
+/* A row's arithmetic is one long chain of dependent steps. These two have independent work, so
+ * they are called where the processor would otherwise wait. */
+__attribute__((noinline)) static void expand_ahead(job *j) {
+    for (; j->n_expanded < j->r + AHEAD && j->n_expanded < j->e.batch->size.rows; j->n_expanded++) {
+        prefetch_batch(j->e.batch, j->n_expanded);
+        expanded_row *ahead = j->ring + j->n_expanded % AHEAD;
+        ahead->is_huge = !expand(&j->e, j->n_expanded, &ahead->features, &ahead->unlisted);
+    }
+}
+
+SL_INLINE void prefetch_ahead(job *j, const layout layout) {
+    const sl_table *t = &j->m->table;
+    const size_t r = j->r + AHEAD - 2, wanted = j->prefetched_floats;
+    const expanded_row *row = j->ring + r % AHEAD;
+    if (!wanted || r < j->n_prefetched || r >= j->n_expanded || row->is_huge) return;
+    j->n_prefetched = r + 1;
+    /* The loads of a long row overlap by themselves, which is enough to hide the L3 cache. */
+    const bool is_near = t->n_slots * t->slot_floats * sizeof(float) <= L3_BYTES;
+    if (layout != SEVERAL_OUTPUTS && is_near && row->features.n >= LONG_ROW) return;
+    const size_t stride = layout == THREE_PLANES ? 4 : t->slot_floats;
+    for (size_t i = 0, n = row->features.n; i < n; i += 4)
+        SL_UNROLL for (size_t k = i; k < i + 4; k++) {
+            const float *slot = t->floats + row->features.slots[k] * stride;
+            __builtin_prefetch(slot);
+            if (layout != SEVERAL_OUTPUTS) continue;
+            for (size_t f = 16; f < wanted && f < 128; f += 16) __builtin_prefetch(slot + f);
+            __builtin_prefetch(slot + wanted - 1);
+        }
+}
+
+SL_INLINE void sweep_block(job *j, per_output o, const layout layout, const visit_kind kind,
+                           block *b, sums *total) {
+    if (layout == SEVERAL_OUTPUTS)
+        sweep_outputs(kind, &j->k, &j->m->table, b, o);
+    else if (kind == STEP_PLAIN)
+        step_in_place(&j->k, &j->m->table, b, *o.coefficients);
+    else
+        sweep_copies(kind, &j->k, b, &j->copies, *o.coefficients, *o.mean_norms, total);
+}
+
+/* One copy of every sweep, for all but the most common. */
+__attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kind kind, block *b,
+                                                sums *total) {
+#define CASE(kind)                                                                                 \
+    case kind: return sweep_block(j, j->o, layout, kind, b, total)
+    switch (kind) {
+        CASE(SCORE);
+        CASE(ADAPT);
+        CASE(STEP);
+        CASE(ADAPT_POW);
+        CASE(STEP_POW);
+        CASE(STEP_KEPT);
+        CASE(STEP_PLAIN);
+        CASE(FTRL_STEP);
+        CASE(COIN_BET);
+        CASE(COIN_STEP);
+    }
+}
+
+/* Over a huge row the rounding of these two sums shows in the weights, so they take VW's order. */
+static sums added_in_order(sums total, const copies *c, size_t n) {
+    float first = total.first.part[0][0], second = total.second.part[0][0];
+    for (size_t i = 0; i < n; i++) first += c->first_terms[i], second += c->second_terms[i];
+    total.first.part[0][0] = first, total.second.part[0][0] = second;
+    return total;
+}
+
+static void sweep_drained(void *context, block *b) {
+    job *j = context;
+    const sl_table *t = &j->m->table;
+    const layout layout = t->n_outputs > 1   ? SEVERAL_OUTPUTS
+                          : j->kind == SCORE ? WEIGHTS
+                                             : t->n_planes;
+    if (layout == THREE_PLANES)
+        copy_out(t->floats, THREE_PLANES, b, &j->copies);
+    else if (layout == SIX_PLANES)
+        copy_out(t->floats, SIX_PLANES, b, &j->copies);
+    else if (layout == WEIGHTS && j->kind == SCORE)
+        copy_weights(t, b, &j->copies);
+    const sums before = j->sums;
+    sweep_any(j, layout, j->kind, b, &j->sums);
+    if (layout == THREE_PLANES)
+        copy_back(t->floats, THREE_PLANES, b, &j->copies);
+    else if (layout == SIX_PLANES)
+        copy_back(t->floats, SIX_PLANES, b, &j->copies);
+    if (layout == THREE_PLANES && (j->kind == ADAPT || j->kind == ADAPT_POW))
+        j->sums = added_in_order(before, &j->copies, b->n);
+    j->n_drained += b->n;
+}
+
+static void sweep_huge(job *j, visit_kind kind) {
+    j->kind = kind, j->n_drained = 0;
+    j->e.drain = sweep_drained;
+    expand(&j->e, j->r, &j->row->features, &j->row->unlisted);
+    j->e.drain = NULL;
+    sweep_drained(j, &j->row->features);
+}
+
+/* Visits every feature of the row, with the coefficients of `o`, and leaves the sums there. */
+SL_INLINE void sweep(job *j, per_output o, const layout layout, const visit_kind kind) {
+    const bool several = layout == SEVERAL_OUTPUTS;
+    if (several && has_terms(kind)) memset(o.first_sums, 0, 2 * j->m->table.width * sizeof(float));
+    sums total = {0};
+    if (j->row->is_huge || layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
+        if (!several) *j->o.coefficients = *o.coefficients, *j->o.mean_norms = *o.mean_norms;
+        j->sums = total;
+        j->row->is_huge ? sweep_huge(j, kind)
+                        : sweep_any(j, layout, kind, &j->row->features, &j->sums);
+        total = j->sums;
+    } else {
+        sweep_block(j, o, layout, kind, &j->row->features, &total);
+    }
+    if (!several && has_terms(kind))
+        *o.first_sums = sl_sum_total(&total.first), *o.second_sums = sl_sum_total(&total.second);
+}
+
+/* Adds the lazy L1 and L2 of a step u, and returns the step that the stored weights need. */
+SL_INLINE float regularise(const sl_settings *s, sl_state *state, float u, float slope) {
+    if (!(s->l1 > 0 || s->l2 > 0) || !(fabsf(u) > 1e-8f)) return u;
+    const double rate = fabsf(slope) > 1e-8f ? -u / (double)slope : 0;
+    state->contraction *= 1 - s->l2 * rate;
+    state->gravity += s->l1 * rate;
+    return u / (float)state->contraction;
+}
+
+/* The steps below find h d in the coefficients. `squares` is the row's sum of x^2. */
+SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, const layout layout,
+                                  size_t n_outputs, sl_state *state, float h, float squares) {
+    const sl_settings *s = &j->k.settings;
+    const bool plain =
+        layout == WEIGHTS || (layout == SEVERAL_OUTPUTS && j->m->table.n_planes == 1);
+    const bool by_pow = !s->adaptive || s->power_t != 0.5f;
+    float e = state->rate * h;
+    if (!s->adaptive) e *= powf((float)(state->t + h), -s->power_t);
+    if (!plain) {
+        for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= misses[c].slope;
+        by_pow ? sweep(j, o, layout, ADAPT_POW) : sweep(j, o, layout, ADAPT);
+    }
+    for (size_t c = 0; c < n_outputs; c++) {
+        o.coefficients[c] = 0;
+        if (!o.live[c]) continue;
+        float scale = 1; /* makes up for how many features a row has, and how large */
+        if (!plain && s->normalized) {
+            const float norm = j->m->norms[2 * c] += h * o.first_sums[c],
+                        weight = j->m->norms[2 * c + 1] += h;
+            scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
+        }
+        const float q = plain ? squares : o.second_sums[c] * scale;
+        float u = !s->invariant         ? -misses[c].slope * e
+                  : s->approximate_step ? sl_approximate_step(s->loss, misses[c], e, q)
+                                        : sl_invariant_step(s->loss, misses[c], e, q);
+        if (!plain && !isfinite(u)) continue;
+        u = regularise(s, state, u, misses[c].slope) * scale;
+        if (plain && !(fabsf(u) * sqrtf(squares) < 1e30f)) return squares ? SL_DIVERGED : SL_OK;
+        o.coefficients[c] = isfinite(u) ? u : 0;
+    }
+    prefetch_ahead(j, layout);
+    if (plain)
+        sweep(j, o, layout, STEP_PLAIN);
+    else if (layout == THREE_PLANES && !j->row->is_huge)
+        sweep(j, o, layout, STEP_KEPT);
+    else
+        by_pow ? sweep(j, o, layout, STEP_POW) : sweep(j, o, layout, STEP);
+    return SL_OK;
+}
+
+/* Coin betting scores a row that it learns by its bets, not by the stored weights. */
+SL_INLINE void place_bets(job *j, per_output o, const layout layout, size_t n_outputs, float h,
+                          double norms[2], float *raw) {
+    for (size_t c = 0; c < n_outputs; c++) o.live[c] = 1;
+    sweep(j, o, layout, COIN_BET);
+    for (size_t c = 0; c < n_outputs; c++) {
+        norms[0] += h * o.second_sums[c], norms[1] += h;
+        o.mean_norms[c] = (norms[0] + 1e-6) / norms[1];
+        raw[c] = o.first_sums[c] / o.mean_norms[c];
+    }
+}
+
+SL_INLINE void widen(const sl_settings *s, sl_state *state, float label) {
+    if (s->fixed_range) return;
+    state->low = sl_min(state->low, label), state->high = sl_max(state->high, label);
+}
+
+SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const sl_scores *scores) {
+    const bool several = layout == SEVERAL_OUTPUTS;
+    const sl_settings *s = &j->k.settings;
+    const sl_rule rule = layout == WEIGHTS ? SL_GRADIENT : layout == SIX_PLANES ? SL_COIN : s->rule;
+    const sl_row *row = j->e.batch->rows + j->r;
+    const size_t n_outputs = several ? j->m->table.n_outputs : 1, at = j->r * n_outputs;
+    float *raw = scores->raw + at, *clamped = scores->clamped + at, *shown = scores->shown + at;
+    float one[5] = {0}; /* for one output; nothing else sees these, so they stay in registers */
+    sl_miss one_miss, *misses = several ? j->misses : &one_miss;
+    const per_output o = several ? j->o : outputs_in(one, 1);
+    const float h = row->weight;
+    sl_state state = j->m->state; /* written back only if the row succeeds */
+
+    j->k.gravity = state.gravity;
+    sweep(j, o, layout, SCORE);
+    const float squares = *o.second_sums + j->row->unlisted.squares;
+    scores->n_features[j->r] =
+        (j->row->is_huge ? j->n_drained : j->row->features.n) + j->row->unlisted.n;
+    if (!isfinite(squares)) return SL_OVERFLOW;
+    if (trains && !several && rule == SL_GRADIENT) widen(s, &state, row->label);
+    for (size_t c = 0; c < n_outputs; c++) {
+        raw[c] = (float)state.contraction * (o.first_sums[c] + (several ? 0 : row->base));
+        if (!isfinite(raw[c])) return SL_DIVERGED;
+        const float p = sl_clamp(raw[c], state.low, state.high);
+        clamped[c] = shown[c] = several ? sl_linked(s->link, p) : p;
+    }
+    if (!trains) return SL_OK;
+    j->k.dither = s->approximate_step ? 0 : sl_dither(state.t);
+
+    double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
+    if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
+        place_bets(j, o, layout, n_outputs, h, coin_norms, raw);
+    bool any_live = false;
+    for (size_t c = 0; c < n_outputs; c++) {
+        const float y = !several ? row->label : row->label - s->first_class == c ? 1 : -1;
+        if (several || rule != SL_GRADIENT) widen(s, &state, y);
+        if (rule != SL_GRADIENT) clamped[c] = sl_clamp(raw[c], state.low, state.high);
+        const sl_miss miss = misses[c] = sl_miss_of(s->loss, s->tau, clamped[c], y);
+        const float gradient = o.coefficients[c] = h * miss.slope;
+        const bool live =
+            h > 0 && (rule != SL_GRADIENT || (miss.is_off && gradient * miss.slope != 0));
+        if (!isfinite(gradient * (rule == SL_GRADIENT ? miss.slope : gradient * squares)))
+            return SL_DIVERGED;
+        o.live[c] = live, any_live |= live;
+    }
+    expand_ahead(j);
+    if (any_live && rule == SL_GRADIENT) {
+        const sl_status status = step_gradient(j, o, misses, layout, n_outputs, &state, h, squares);
+        if (status) return status;
+    } else if (any_live && rule == SL_FTRL) {
+        j->k.z_dither = s->approximate_step ? 0 : sl_dither(-1 - state.t);
+        sweep(j, o, layout, FTRL_STEP);
+    } else if (any_live && layout > THREE_PLANES) {
+        sweep(j, o, layout, COIN_STEP);
+        memcpy(j->m->norms, coin_norms, sizeof coin_norms);
+    }
+    state.t += sl_max(h, 0);
+    j->m->state = state;
+    return SL_OK;
+}
+
+SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learning, size_t *next,
+                                 const sl_scores *scores) {
+    sl_learner *m = j->m;
+    const sl_batch *batch = j->e.batch;
+    const size_t n_rows = batch->size.rows;
+    j->n_expanded = j->n_prefetched = *next;
+    for (size_t r = *next, work = 0; r < n_rows && work < WORK_PER_CALL; *next = ++r) {
+        j->r = r, j->row = j->ring + r % AHEAD;
+        if (j->n_expanded < r + AHEAD - 1) expand_ahead(j);
+        const bool is_huge = j->row->is_huge;
+        if (is_huge && count_crosses(&j->e, r) > j->e.crossing->max_features)
+            return SL_TOO_MANY_FEATURES;
+
+        const bool with_state = !is_huge && (layout == THREE_PLANES || layout == SIX_PLANES);
+        const bool trains = learning && !isnan(batch->rows[r].label) && !batch->rows[r].held_out;
+        if (with_state)
+            copy_out(m->table.floats, layout, &j->row->features, &j->copies);
+        else if (!is_huge && layout == WEIGHTS)
+            copy_weights(&m->table, &j->row->features, &j->copies);
+        const sl_status status = process_row(j, layout, trains, scores);
+        if (with_state) copy_back(m->table.floats, layout, &j->row->features, &j->copies);
+        if (status) return status;
+        prefetch_ahead(j, layout);
+        if (trains && (m->state.contraction < 1e-9 || m->state.gravity > 1e3)) sl_settle(m);
+        work += (scores->n_features[r] + 1) * m->table.width;
+    }
+    return SL_OK;
+}
+
+SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossing *crossing,
+                            const sl_batch *batch, size_t *next, const sl_scores *scores) {
+    const sl_settings *s = &m->settings;
+    const size_t width = m->table.width;
+    job j; /* large, so only the fields that need it are set */
+    j.m = m, j.copies.n_repeats = 0;
+    j.k = constants_of(s);
+    const bool fits_cache = m->table.n_slots * m->table.slot_floats * sizeof(float) <= L2_BYTES;
+    j.prefetched_floats = fits_cache ? 0 : learning ? m->table.slot_floats : width;
+    j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
+    if (width == 1) {
+        float one[5] = {0};
+        j.o = outputs_in(one, 1);
+        if (!learning || m->table.n_planes == 1)
+            return process_rows(&j, WEIGHTS, learning, next, scores);
+        if (m->table.n_planes == 3) return process_rows(&j, THREE_PLANES, true, next, scores);
+        return process_rows(&j, SIX_PLANES, true, next, scores);
+    }
+    float *all = calloc(width, 5 * sizeof(float) + sizeof(sl_miss));
+    if (!all) return SL_NO_MEMORY;
+    j.o = outputs_in(all, width);
+    j.misses = (sl_miss *)(all + 5 * width);
+    const sl_status status = process_rows(&j, SEVERAL_OUTPUTS, learning, next, scores);
+    free(all);
+    return status;
+}
+
+SL_KERNEL(sl_status, sl_learn,
+          (sl_learner * m, const sl_crossing *crossing, const sl_batch *batch, size_t *next,
+           const sl_scores *scores),
+          (m, crossing, batch, next, scores)) {
+    return process(m, true, crossing, batch, next, scores);
+}
+
+SL_KERNEL(sl_status, sl_score,
+          (const sl_learner *m, const sl_crossing *crossing, const sl_batch *batch, size_t *next,
+           const sl_scores *scores),
+          (m, crossing, batch, next, scores)) {
+    sl_learner copy = *m;
+    return process(&copy, false, crossing, batch, next, scores);
+}

@@ -1,0 +1,170 @@
+/* Loops that pay one visit of rules.h to every feature of a block. */
+#ifndef SL_SWEEPS_H
+#define SL_SWEEPS_H
+
+#include "linear/kernels/expand.h"
+#include "linear/kernels/rules.h"
+
+#define VECTORISE _Pragma("omp simd")
+
+SL_INLINE bool has_terms(visit_kind kind) {
+    return kind == SCORE || kind == ADAPT || kind == ADAPT_POW || kind == COIN_BET;
+}
+
+/* One output: vectors run across features. ------------------------------------------------------
+ * The block's slots are copied out plane by plane, visited there, and copied back. A slot that
+ * occurs again is found by its mark, and then takes over the state of its previous occurrence. */
+
+enum { GAP = BLOCK + 48 }; /* not a multiple of the cache's way size */
+
+typedef struct {
+    _Alignas(64) float planes[SL_MAX_PLANES * GAP];
+    float first_terms[GAP], second_terms[GAP];
+    uint32_t marks[GAP]; /* 1 + the position of the previous occurrence, or 0 */
+    uint32_t repeats[GAP];
+    size_t n_repeats;
+} copies;
+
+typedef uint32_t __attribute__((may_alias)) mark_word;
+
+SL_INLINE size_t quads_in_slot(size_t n_planes) { return n_planes > SL_MARK ? 2 : 1; }
+
+SL_INLINE void copy_out(float *table, const size_t n_planes, const block *b, copies *c) {
+    const size_t n_quads = quads_in_slot(n_planes);
+    uint32_t *repeats = c->repeats;
+    for (size_t i = 0, n = b->n; i < n; i += SL_LANES) {
+        sl_quad quads[2][SL_LANES];
+        SL_UNROLL for (int k = 0; k < SL_LANES; k++) {
+            float *slot = table + 4 * n_quads * b->slots[i + k];
+            for (size_t q = 0; q < n_quads; q++) quads[q][k] = SL_AT(sl_quad, slot + 4 * q);
+            ((mark_word *)slot)[SL_MARK] = i + k + 1;
+        }
+        SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
+            vuint words[4];
+            sl_from_quads(quads[q], words);
+            SL_UNROLL for (size_t p = 0; p < 3; p++)
+                SL_AT(vuint, c->planes + (3 * q + p) * GAP + i) = words[p];
+            const unsigned repeated = q ? 0 : sl_lane_bits(words[SL_MARK] != 0);
+            if (!repeated) continue;
+            SL_AT(vuint, c->marks + i) = words[SL_MARK];
+            sl_store_kept(repeats, sl_lane_numbers() + (uint32_t)i, repeated);
+            repeats += __builtin_popcount(repeated);
+        }
+    }
+    c->n_repeats = repeats - c->repeats;
+}
+
+/* In order, so the last occurrence of a slot wins. This also clears the marks. */
+SL_INLINE void copy_back(float *table, const size_t n_planes, const block *b, const copies *c) {
+    const size_t n_quads = quads_in_slot(n_planes);
+    for (size_t i = 0, n = b->n; i < n; i += SL_LANES)
+        SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
+            vuint words[4] = {{0}};
+            sl_quad quads[SL_LANES];
+            SL_UNROLL for (size_t p = 0; p < 3; p++) words[p] =
+                SL_AT(vuint, c->planes + (3 * q + p) * GAP + i);
+            sl_to_quads(words, quads);
+            SL_UNROLL for (int k = 0; k < SL_LANES; k++)
+                SL_AT(sl_quad, table + 4 * (n_quads * b->slots[i + k] + q)) = quads[k];
+        }
+}
+
+typedef struct {
+    sl_sum first, second;
+} sums;
+
+SL_INLINE void visit_copy(const visit_kind kind, const constants *k, const block *b, copies *c,
+                          size_t i, float coefficient, float mean_norm) {
+    const terms t = visit(kind, k, c->planes + i, GAP, b->values[i], coefficient, mean_norm);
+    if (has_terms(kind)) c->first_terms[i] = t.first, c->second_terms[i] = t.second;
+    if (kind == ADAPT || kind == ADAPT_POW) c->planes[3 * GAP + i] = t.rate;
+}
+
+/* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
+SL_INLINE void pool_repeats(block *b, const copies *c) {
+    for (size_t r = 0, n = c->n_repeats; r < n; r++)
+        b->values[c->repeats[r]] += b->values[c->marks[c->repeats[r]] - 1];
+}
+
+SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, block *b, copies *c,
+                            float coefficient, float mean_norm, sums *total) {
+    const constants k = *shared;
+    const size_t n = b->n, n_repeats = c->n_repeats;
+    const bool linear = kind == STEP || kind == STEP_POW || kind == STEP_KEPT;
+    if (kind == STEP || kind == STEP_POW) pool_repeats(b, c);
+    /* Any other change starts from the state that the previous occurrence will leave. */
+    const size_t n_planes = kind == COIN_STEP ? 6 : 3;
+    for (size_t r = 0; !linear && kind != SCORE && kind != COIN_BET && r < n_repeats; r++) {
+        const size_t i = c->repeats[r], previous = c->marks[i] - 1;
+        float slot[SL_MAX_PLANES];
+        for (size_t p = 0; p < n_planes; p++) slot[p] = c->planes[p * GAP + previous];
+        visit(kind, &k, slot, 1, b->values[previous], coefficient, mean_norm);
+        for (size_t p = 0; p < n_planes; p++) c->planes[p * GAP + i] = slot[p];
+    }
+    sums sum = *total;
+    for (size_t i = 0; i < n; i += SL_LANES) {
+        VECTORISE for (size_t j = 0; j < SL_LANES; j++)
+            visit_copy(kind, &k, b, c, i + j, coefficient, mean_norm);
+        if (!has_terms(kind)) continue;
+        sl_sum_add(&sum.first, i, SL_AT(vfloat, c->first_terms + i));
+        sl_sum_add(&sum.second, i, SL_AT(vfloat, c->second_terms + i));
+    }
+    *total = sum;
+    if (kind == ADAPT || kind == ADAPT_POW) pool_repeats(b, c); /* early, for STEP_KEPT */
+}
+
+/* Copies only the weights, which is enough to score, and writes nothing to the table. */
+SL_INLINE void copy_weights(const sl_table *t, const block *b, copies *c) {
+    const float *table = t->floats;
+    const size_t stride = t->slot_floats;
+    for (size_t i = 0, n = b->n; i < n; i += SL_LANES) {
+        vfloat weights = {0};
+        SL_UNROLL for (int k = 0; k < SL_LANES; k++) weights[k] = table[b->slots[i + k] * stride];
+        SL_AT(vfloat, c->planes + i) = weights;
+    }
+}
+
+/* With no state to carry, stepping in place is fastest, and repeats take care of themselves. */
+SL_INLINE void step_in_place(const constants *shared, const sl_table *t, const block *b,
+                             float step) {
+    const constants k = *shared;
+    float *table = t->floats;
+    _Pragma("GCC unroll 4") for (size_t i = 0, n = b->n; i < n; i++)
+        visit(STEP_PLAIN, &k, table + b->slots[i], 0, b->values[i], step, 0);
+}
+
+/* Several outputs: vectors run across outputs, one feature after another. -----------------------
+ * Each array has an item per output. */
+
+typedef struct {
+    float *coefficients, *mean_norms;
+    float *live; /* 1, or 0 for an output that must not change */
+    float *first_sums, *second_sums;
+} per_output;
+
+SL_INLINE void visit_outputs(const visit_kind kind, const constants *k, float *slot, size_t gap,
+                             float x, per_output o, size_t first, const size_t count) {
+    VECTORISE for (size_t j = first; j < first + count; j++) {
+        const float own_x = kind == SCORE ? x : x * o.live[j];
+        const terms t = visit(kind, k, slot + j, gap, own_x, o.coefficients[j], o.mean_norms[j]);
+        if (has_terms(kind)) o.first_sums[j] += t.first, o.second_sums[j] += t.second;
+    }
+}
+
+SL_INLINE void sweep_outputs(const visit_kind kind, const constants *shared, const sl_table *t,
+                             const block *b, per_output o) {
+    const constants k = *shared;
+    const size_t width = t->width;
+    for (size_t i = 0, n = b->n; i < n; i++) {
+        const float x = b->values[i];
+        float *slot = t->floats + b->slots[i] * t->slot_floats;
+        size_t j = 0;
+        for (; j + SL_LANES <= width; j += SL_LANES)
+            visit_outputs(kind, &k, slot, width, x, o, j, SL_LANES);
+        if (SL_LANES > 8 && j + 8 <= width)
+            visit_outputs(kind, &k, slot, width, x, o, j, 8), j += 8;
+        if (SL_LANES > 4 && j < width) visit_outputs(kind, &k, slot, width, x, o, j, 4);
+    }
+}
+
+#endif

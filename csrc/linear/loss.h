@@ -1,0 +1,135 @@
+/* Each loss l(p, y) beside its slope dl/dp and its importance-invariant step: the limit of
+ * infinitely many small gradient steps (Karampatziakis and Langford 2011). */
+#ifndef SL_LOSS_H
+#define SL_LOSS_H
+
+#include "common/elementary.h"
+
+SL_INLINE float sl_clamp(float x, float low, float high) { return sl_max(sl_min(x, high), low); }
+
+SL_INLINE float sl_linked(sl_link link, float p) {
+    switch (link) {
+    case SL_LINK_LOGISTIC: return 1 / (1 + expf(-p));
+    case SL_LINK_GLF1: return 2 / (1 + expf(-p)) - 1;
+    case SL_LINK_POISSON: return expf(sl_min(p, 88));
+    default: return p;
+    }
+}
+
+#define SL_POISSON_LIMIT 44.0f /* of p, so that e^2p is finite */
+
+/* A logistic label between -1 and 1 is a mixture of the two. */
+SL_INLINE float sl_mixed(float y, float if_positive, float if_negative) {
+    const float share = (y + 1) / 2;
+    return share * if_positive + (1 - share) * if_negative;
+}
+
+SL_INLINE float sl_loss_of(sl_loss loss, float tau, float p, float y) {
+    switch (loss) {
+    case SL_HINGE: return sl_max(0, 1 - y * p);
+    case SL_QUANTILE: return (y > p ? tau : tau - 1) * (y - p);
+    case SL_LOGISTIC: /* softplus(-p) = softplus(-|p|) + max(-p, 0) */
+        return sl_softplus(-fabsf(p)) + sl_mixed(y, sl_max(-p, 0), sl_max(p, 0));
+    case SL_POISSON:
+        p = sl_clamp(p, -SL_POISSON_LIMIT, SL_POISSON_LIMIT);
+        return 2 * (y * (sl_log(y + 1e-6f) - p) - (y - sl_exp(p)));
+    default: return (p - y) * (p - y);
+    }
+}
+
+typedef struct {
+    float p, y, slope;
+    float odds;  /* logistic, y = -1 or 1: e^yp */
+    bool is_off; /* the loss is above zero */
+} sl_miss;
+
+SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
+    sl_miss miss = {p, y, 0, 0, true};
+    if (loss == SL_LOGISTIC) {
+        if (fabsf(y) != 1)
+            return miss.slope = sl_mixed(y, -1 / (1 + expf(p)), 1 / (1 + expf(-p))), miss;
+        miss.odds = sl_exp(y * p);
+        miss.slope = -y / (1 + miss.odds);
+        miss.is_off = miss.odds < 0x1p24f; /* beyond that, 1 + e^-yp rounds to 1 */
+        return miss;
+    }
+    miss.is_off = sl_loss_of(loss, tau, p, y) > 0;
+    switch (loss) {
+    case SL_HINGE: miss.slope = y * p < 1 ? -y : 0; break;
+    case SL_QUANTILE: miss.slope = y > p ? -tau : y < p ? 1 - tau : 0; break;
+    case SL_POISSON:
+        miss.p = sl_clamp(p, -SL_POISSON_LIMIT, SL_POISSON_LIMIT);
+        miss.slope = expf(miss.p) - y;
+        break;
+    default: miss.slope = 2 * (p - y);
+    }
+    return miss;
+}
+
+/* A logistic step raises the margin m = y p by the d that solves d + e^m (e^d - 1) = e q, or
+ *
+ *     d + s (e^d - 1 - d) = g,   s = e^m / (1 + e^m),   g = e q / (1 + e^m), the plain step.
+ *
+ * The error must shrink with d: any fixed error outweighs the steps of a long run. */
+SL_INLINE float sl_logistic_step(float y, float odds, float e, float q) {
+    const float wrong = 1 / (1 + odds), s = odds * wrong, plain = y * e * wrong, g = e * q * wrong;
+    /* The Pade approximant of d / g. Its error is below g^3 / 30. */
+    const float share = (1 + (s / 2 - 1.f / 3) * g) / (1 + (s - 1.f / 3) * g);
+    if (g < 1.f / 64) return plain * share;
+    float d = g < 1 ? g * share : sl_min(g, sl_log(1 + sl_min(g / s, 1e37f)));
+    for (int i = 0; i < 8; i++) { /* Halley's method, whose error is about the last change cubed */
+        const float grown = s * sl_expm1(d), excess = (wrong * d - g) + grown, slope = 1 + grown;
+        const float change = excess / (slope - excess * ((s + grown) / (2 * slope)));
+        d -= change;
+        if (fabsf(change) < 0.02f) break;
+    }
+    return y * d / q;
+}
+
+/* The u that moves the prediction by u q, for a step scale e. */
+SL_INLINE float sl_invariant_step(sl_loss loss, sl_miss miss, float e, float q) {
+    const float p = miss.p, y = miss.y, plain = -miss.slope * e;
+    switch (loss) {
+    case SL_SQUARED: return e * q < 1e-6f ? plain : (p - y) * sl_expm1(-2 * e * q) / q;
+    case SL_HINGE: return e * q < 1 - y * p ? y * e : y * (1 - y * p) / q;
+    case SL_QUANTILE: return fabsf(plain) * q < fabsf(y - p) ? plain : (y - p) / q;
+    case SL_LOGISTIC:
+        if (fabsf(y) == 1) return sl_logistic_step(y, miss.odds, e, q);
+        return sl_mixed(y, sl_logistic_step(1, expf(p), e, q),
+                        sl_logistic_step(-1, expf(-p), e, q));
+    case SL_POISSON:
+        if (y <= 0) return -log1pf(expf(p) * e * q) / q;
+        if (y * e * q > SL_POISSON_LIMIT) return (logf(y) - p) / q;
+        return y * e - log1pf(expf(p) * expm1f(y * e * q) / y) / q;
+    default: return plain;
+    }
+}
+
+/* W(e^x) - x, W being Lambert's function, by one iteration of Fritsch, Shafer and Crowley (1973)
+ * from VW's first guess. That leaves an error of up to 2e-5, always to the same side. */
+SL_INLINE double sl_lambert_excess(float x) {
+    /* Both guesses are worked out, since which one applies is too hard to predict. */
+    const float small_guess = sl_exp(0.8f * x - 0.65f), large_guess = 0.86f * x + 0.01f;
+    const double w = sl_pick(x >= 1, large_guess, small_guess);
+    const double r = (x - w) - sl_pick(x >= 1, sl_log(large_guess), 0.8f * x - 0.65f);
+    /* w (1 + r / (1 + w) (k - r) / (k - 2r)) with k = 2 (1 + w) (1 + w + 2r / 3), gathered by r */
+    const double v = 1 + w, constant = 2 * v * v, slope = v * (4. / 3);
+    return (w - x) + w / v * r * (constant + (slope - 1) * r) / (constant + (slope - 2) * r);
+}
+
+SL_INLINE float sl_lambert_step(float p, float y, float odds, float e, float q) {
+    if (e * q < 1e-6f) return y * e / (1 + odds);
+    return (y * (float)sl_lambert_excess(e * q + y * p + odds) + p) * (-1 / q);
+}
+
+/* The invariant step as VW computes it, for runs that must match VW digit for digit. */
+SL_INLINE float sl_approximate_step(sl_loss loss, sl_miss miss, float e, float q) {
+    const float p = miss.p, y = miss.y;
+    if (loss == SL_SQUARED && e * q >= 1e-6f) return (y - p) * (1 - expf(-2 * e * q)) / q;
+    if (loss != SL_LOGISTIC) return sl_invariant_step(loss, miss, e, q);
+    if (fabsf(y) == 1) return sl_lambert_step(p, y, miss.odds, e, q);
+    return sl_mixed(y, sl_lambert_step(p, 1, expf(p), e, q),
+                    sl_lambert_step(p, -1, expf(-p), e, q));
+}
+
+#endif

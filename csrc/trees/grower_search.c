@@ -1,0 +1,129 @@
+/* The best split of one column's histogram. */
+#include <string.h>
+
+#include "trees/grower.h"
+
+/* A gain below this share of the node's G^2 / H may come from rounding alone. */
+static const double LEAST_GAIN = 1e-12;
+
+static double score(const sl_grower *g, const double *sums) {
+    double squares = 0;
+    for (size_t k = SL_G; k < g->stride; k++) squares += sums[k] * sums[k];
+    return squares / (sums[SL_H] + g->how.l2);
+}
+
+/* In a balanced design, an interaction shows only below a split that gains nothing itself. */
+double sl_least_gain(const sl_grower *g, uint32_t node) {
+    const double *all = g->totals + node * g->stride, squares = all[SL_SQUARES];
+    return g->how.splits_ties && score(g, all) < 0.999 * squares ? -1e-9 * squares : 0;
+}
+
+/* Tries each run of the first bins of `order` on the left, at a `cost` to its gain. If one beats
+ * the bud, that becomes the bud's, but for its test, and its length is returned. Otherwise 0 is. */
+SL_INLINE size_t best_cut(sl_grower *g, uint32_t node, const double *histogram,
+                          const uint8_t *order, size_t count, double cost, const size_t stride,
+                          double *restrict left) {
+    const double *all = g->totals + node * stride, whole = score(g, all) + cost;
+    const double l2 = g->how.l2, fewest = g->how.min_rows, most = all[SL_COUNT] - fewest;
+    double best = (whole + g->buds[node].gain) * (1 + LEAST_GAIN);
+    size_t length = 0;
+    for (size_t k = 0; k < stride; k++) left[k] = 0;
+    for (size_t i = 0; i + 1 < count; i++) {
+        for (size_t k = 0; k < stride; k++) left[k] += histogram[order[i] * stride + k];
+        double on_left = 0, on_right = 0;
+        for (size_t k = SL_G; k < stride; k++)
+            on_left += left[k] * left[k], on_right += (all[k] - left[k]) * (all[k] - left[k]);
+        const double h_left = left[SL_H] + l2, h_right = all[SL_H] - left[SL_H] + l2;
+        const double sum = on_left * h_right + on_right * h_left, product = h_left * h_right;
+        if (sum > best * product && product > 0 && left[SL_COUNT] >= fewest &&
+            left[SL_COUNT] <= most)
+            best = sum / product, length = i + 1;
+    }
+    if (!length) return 0;
+    g->buds[node].gain = best - whole;
+    double *chosen = memset(g->left_totals + node * stride, 0, stride * sizeof(double));
+    for (size_t i = 0; i < length; i++)
+        for (size_t k = 0; k < stride; k++) chosen[k] += histogram[order[i] * stride + k];
+    return length;
+}
+
+static size_t cut(sl_grower *g, uint32_t node, const double *histogram, const uint8_t *order,
+                  size_t count, double cost) {
+    double few[SL_AMOUNTS]; /* which can stay in registers */
+    return g->stride == SL_AMOUNTS
+               ? best_cut(g, node, histogram, order, count, cost, SL_AMOUNTS, few)
+               : best_cut(g, node, histogram, order, count, cost, g->stride, g->scratch);
+}
+
+/* What no row of the node has, a missing value or a category, will follow the greater part. */
+static bool right_is_larger(const sl_grower *g, uint32_t node) {
+    return 2 * g->left_totals[node * g->stride + SL_COUNT] < g->totals[node * g->stride + SL_COUNT];
+}
+
+/* Missing values are tried on both sides. A threshold lies midway between the bins with rows. */
+static void try_ordered(sl_grower *g, uint32_t node, uint32_t column, const double *histogram,
+                        uint8_t *bins, size_t count) {
+    const bool has_missing = bins[0] == 0;
+    sl_node *split = &g->buds[node].split;
+    size_t n = cut(g, node, histogram, bins, count, 0);
+    if (n) {
+        *split = (sl_node){0, column, bins[n - 1] ? (bins[n - 1] + bins[n] - 1) / 2 : 0};
+        if (!has_missing && right_is_larger(g, node)) split->test += SL_MISSING_RIGHT;
+    }
+    bins++; /* the missing bin comes last, and on its own has been tried */
+    if (has_missing && (n = cut(g, node, histogram, bins, count - 1, 0)))
+        *split = (sl_node){0, column, (bins[n - 1] + bins[n] - 1) / 2 + SL_MISSING_RIGHT};
+}
+
+/* The output whose mean differs most among the bins. */
+static size_t telling_output(const sl_grower *g, const double *all, const double *histogram,
+                             const uint8_t *bins, size_t count) {
+    size_t best = SL_G;
+    double most = 0;
+    for (size_t k = SL_G; k < g->stride && g->how.n_outputs > 1; k++) {
+        double spread = -all[k] * all[k] / all[SL_H];
+        for (size_t i = 0; i < count; i++) {
+            const double *sums = histogram + bins[i] * g->stride;
+            if (sums[SL_H] > 0) spread += sums[k] * sums[k] / sums[SL_H];
+        }
+        if (spread > most) most = spread, best = k;
+    }
+    return best;
+}
+
+/* For one output, the best subset is a run of the categories by their means (Fisher 1958). Sorting
+ * also finds a gain in noise, of up to a row's variance for each category, which is taken off. */
+static void try_unordered(sl_grower *g, uint32_t node, uint32_t column, const double *histogram,
+                          uint8_t *bins, size_t count) {
+    const double *all = g->totals + node * g->stride;
+    const size_t k = telling_output(g, all, histogram, bins, count);
+    const double mean = all[k] / all[SL_H], prior = g->how.caution * all[SL_H] / all[SL_COUNT];
+    sl_ranked ranked[SL_BINS];
+    for (size_t i = 0; i < count; i++) {
+        const double *sums = histogram + bins[i] * g->stride, h = sums[SL_H] + prior;
+        ranked[i] = (sl_ranked){h > 0 ? (mean * sums[SL_H] - sums[k]) / h : 0, bins[i]};
+    }
+    sl_rank(ranked, count);
+    for (size_t i = 0; i < count; i++) bins[i] = ranked[i].index;
+    const double variance = (all[SL_SQUARES] - score(g, all)) / all[SL_COUNT];
+    const size_t n =
+        cut(g, node, histogram, bins, count, variance > 0 ? variance * (count - 2) : 0);
+    if (!n) return;
+    g->buds[node].split = (sl_node){0, column, SL_FIXED_SETS + node};
+    const bool others_right = right_is_larger(g, node);
+    sl_bin_set *set = memset(&g->sets[SL_FIXED_SETS + node], others_right ? 0xff : 0, sizeof *set);
+    for (size_t i = others_right ? 0 : n; i < (others_right ? n : count); i++)
+        set->words[bins[i] / 64] ^= 1ull << bins[i] % 64;
+}
+
+void sl_try_column(sl_grower *g, uint32_t node, uint32_t column, const double *histogram,
+                   sl_bin_set used) {
+    uint8_t bins[SL_BINS];
+    size_t count = 0;
+    for (size_t w = 0; w < SL_BINS / 64; w++)
+        for (uint64_t word = used.words[w]; word; word &= word - 1)
+            bins[count++] = 64 * w + __builtin_ctzll(word);
+    if (count < 2 || !(g->totals[node * g->stride + SL_H] > 0)) return;
+    (g->how.is_unordered[column] ? try_unordered : try_ordered)(g, node, column, histogram, bins,
+                                                                count);
+}

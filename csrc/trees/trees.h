@@ -1,0 +1,82 @@
+/* Decision trees over rows of bins: a byte for each column. Saved models depend on these layouts.
+ *
+ * In an ordered column, bin 0 is a missing value, and a value's bin is 1 + the edges below it.
+ * In a column of categories, bin 0 is any category that has no bin of its own. */
+#ifndef SL_TREES_H
+#define SL_TREES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/cpu.h"
+
+enum {
+    SL_BINS = 256,
+    /* A node's test is the index of the set of bins that go right. The first sets are fixed:
+     * test t holds the bins above t, and test t + SL_MISSING_RIGHT holds bin 0 too. */
+    SL_LEAF = SL_BINS - 1, /* so this set is empty */
+    SL_MISSING_RIGHT = SL_BINS,
+    SL_FIXED_SETS = 2 * SL_BINS,
+    SL_BY_VALUE = SL_BINS,
+    SL_EDGE_RUN = 16,
+};
+
+typedef struct {
+    uint64_t words[SL_BINS / 64];
+} sl_bin_set;
+
+/* The right child follows the left, and both follow their parent. A leaf is its own left child. */
+typedef struct {
+    uint32_t left, column, test;
+} sl_node;
+
+SL_INLINE uint32_t sl_child(const sl_node *node, const sl_bin_set *sets, const uint8_t *row) {
+    const unsigned bin = row[node->column];
+    return node->left + (sets[node->test].words[bin / 64] >> bin % 64 & 1);
+}
+
+/* What a hashed feature says of a column. A token gives the bin, unless a value already has. */
+typedef struct {
+    uint32_t hash, column, bin; /* or SL_BY_VALUE; column is UINT32_MAX in an empty slot */
+} sl_bin_key;
+
+typedef struct {
+    size_t n_columns;
+    uint32_t mask;
+    const sl_bin_key *keys; /* mask + 1 slots, by linear probing, of which one at least is empty */
+    const float *edges;     /* SL_BINS for each column, ascending; the last two at least infinite */
+    const float *coarse;    /* the last edge of each run of SL_EDGE_RUN */
+    const uint8_t *defaults; /* the bins of a row that has no features */
+} sl_binner;
+
+SL_INLINE uint32_t sl_key_slot(const sl_binner *binner, uint32_t hash) {
+    uint32_t slot = (uint64_t)(hash * 0x9e3779b1u) * (binner->mask + 1ull) >> 32;
+    while (binner->keys[slot].hash != hash && binner->keys[slot].column != UINT32_MAX)
+        slot = (slot + 1) & binner->mask;
+    return slot;
+}
+
+/* Row r has the features [starts[r], starts[r + 1]). */
+void sl_bin_rows(const sl_binner *binner, const uint32_t *starts, const uint32_t *hashes,
+                 const float *values, size_t n_rows, uint8_t *bins);
+
+/* Each node has `width` values. Tree t adds its leaf's to the outputs from t * width % n_outputs.
+ */
+typedef struct {
+    size_t n_trees, n_columns, n_outputs, width;
+    const uint32_t *roots;
+    const sl_node *nodes;
+    const sl_bin_set *sets;
+    const float *values;
+} sl_trees;
+
+void sl_tree_leaves(const sl_trees *trees, size_t tree, const uint8_t *bins, size_t n_rows,
+                    uint32_t *leaves);
+/* Adds to a row of n_outputs `sums` for each row. */
+void sl_tree_sums(const sl_trees *trees, const uint8_t *bins, size_t n_rows, double *sums);
+/* Adds each step's change in output outputs[r] to the step's column, in a row of n_columns `parts`
+ * for each row (Saabas 2014). With the values of the roots, these make up that output's sum. */
+void sl_tree_parts(const sl_trees *trees, const uint8_t *bins, size_t n_rows,
+                   const uint32_t *outputs, double *parts);
+
+#endif

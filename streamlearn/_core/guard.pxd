@@ -1,3 +1,0 @@
-cdef class Gate:
-    cdef public Py_ssize_t users
-    cdef public bint is_changing

@@ -1,3 +1,0 @@
-class Gate:
-    users: int
-    is_changing: bool

@@ -1,5 +1,0 @@
-"""What a call that never lets go of the GIL must know of a model's `Guard`."""
-
-
-cdef class Gate:
-    """Such a call may read unless `is_changing`, and may write if there are no `users`."""

@@ -1,0 +1,3 @@
+class LockState:
+    users: int
+    is_changing: bool

@@ -1,0 +1,32 @@
+"""Evaluation on a cluster: each shard is measured where it lies, and the metrics add up."""
+
+from typing import Any, NamedTuple
+
+from streamlearn.distributed.source import ClusterSource, Skipped
+from streamlearn.distributed.tasks import Shard
+from streamlearn.training.metrics import Metrics
+
+
+class _Measured(NamedTuple):
+    metrics: Metrics
+    n_unlabelled: int
+    skipped: list[Skipped]
+
+
+def score_shards(model: Any, source: ClusterSource, metrics: Metrics, *roles: str | None) -> int:
+    """As `TableModel._score_rows`. `metrics` must be new."""
+    source.read_as(model._schema)
+    found = source.dispatcher.reduce(_measure, _joined, model, metrics, *roles)
+    metrics.add(found.metrics)
+    source.count_skipped(found.skipped)
+    return int(found.n_unlabelled)
+
+
+def _measure(shard: Shard, model: Any, metrics: Metrics, *roles: str | None) -> _Measured:
+    n_unlabelled = model._score_rows(shard.source, metrics, *roles)
+    return _Measured(metrics, n_unlabelled, [Skipped.of(shard.source)])
+
+
+def _joined(a: _Measured, b: _Measured) -> _Measured:
+    counts = a.n_unlabelled + b.n_unlabelled, a.skipped + b.skipped
+    return _Measured(a.metrics.add(b.metrics), *counts)

@@ -1,0 +1,190 @@
+"""Files or a Dask DataFrame as shards on a cluster. No row passes through the client."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+from streamlearn.distributed.dispatcher import (
+    Dispatcher,
+    require_same_version,
+    result_of,
+    threads_of,
+)
+from streamlearn.distributed.tasks import ShardSource, guarded
+from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.io import shards
+from streamlearn.io.block import Block
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.schema import Schema
+from streamlearn.io.shards import FilePart
+from streamlearn.io.source import Source, sampled_parts
+
+FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
+
+
+class Skipped(NamedTuple):
+    """What a shard's latest pass left out."""
+
+    rows: int
+    first: BadRowError | None
+    unknown_keys: set[str]
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        return cls(source.n_skipped, source.first_skipped, source.unknown_keys)
+
+
+class ClusterSource:
+    """What a `Source` is to one machine. Use it in `with`, which removes the workers' caches."""
+
+    is_stream = False
+    names: list[str]
+    is_small: (
+        bool  # too small to split, so the source of `on_sample` is all of it, and quick to read
+    )
+
+    def __init__(self, client: Any, options: ReadOptions, n_shards: int | None) -> None:
+        if not hasattr(client, "scatter") or client.asynchronous:
+            raise SettingsError("client must be a distributed.Client that is not asynchronous")
+        if n_shards is not None and not (isinstance(n_shards, int) and 0 < n_shards <= MOST_SHARDS):
+            raise SettingsError(f"shards must be a whole number from 1 to {MOST_SHARDS:,}")
+        # Each thread of a worker has shards of its own.
+        self.client, self.options = client, options._replace(threads=options.threads or 1)
+        self.n_threads = sum(threads_of(client).values())
+        require_same_version(client)
+        self.n_skipped = 0
+        self.first_skipped: BadRowError | None = None
+        self.unknown_keys: set[str] = set()
+        self.renamers: dict[str, Callable[[str], str]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.names[0] + (" and others" if len(self.names) > 1 else "")
+
+    def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(source, *args)` on a worker. That source has the name of this one, and the
+        sample that one machine would draw. The first call must come before `dispatcher`."""
+        return self._on_sample(partial(_with_source, function, args, self.name, self.renamers))
+
+    def read_as(self, schema: Schema) -> None:
+        """Read a frame's cells with a model's units and orders of dates. Call it before a round."""
+
+    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+        raise NotImplementedError
+
+    def _shards(self) -> list[ShardSource]:
+        raise NotImplementedError
+
+    def _recover(self) -> None:
+        """Wait until the rows can be read again, after the loss of a worker."""
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        """It has the shards, which hold each row once, and in order."""
+        sources = self._shards()
+        for source in sources:
+            source.renamers = self.renamers
+        return Dispatcher(self.client, sources, self._recover)
+
+    def count_skipped(self, each: Sequence[Skipped]) -> None:
+        self.n_skipped = sum(skipped.rows for skipped in each)
+        self.first_skipped = next((skipped.first for skipped in each if skipped.first), None)
+        self.unknown_keys = set().union(*(skipped.unknown_keys for skipped in each))
+
+    def _submit(self, function: Callable[..., Any], *args: Any) -> Any:
+        with warnings.catch_warnings():
+            # A wide model goes once. Scattered, as Dask advises, it would die with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(partial(guarded, function), *args, pure=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "dispatcher" in vars(self):
+            self.dispatcher.close()
+
+
+def _with_source(
+    function: Callable[..., Any], args: Any, name: str, renamers: Any, source: Source
+) -> Any:
+    source.name, source.renamers = name, renamers
+    source.sample()
+    return function(source, *args)
+
+
+class Files(ClusterSource):
+    def __init__(
+        self,
+        client: Any,
+        names: list[str],
+        options: ReadOptions,
+        expected: Sequence[str],
+        n_shards: int | None,
+    ) -> None:
+        super().__init__(client, options, n_shards)
+        found = result_of(self._submit(partial(shards.listed_files, names)))
+        self._files = [FilePart(location, self.options, tuple(expected)) for location in found]
+        self.names = [file.name for file in self._files]
+        sizes = [file.size or 0 for file in self._files]
+        count = n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
+        self.is_small = n_shards is None and sum(sizes) < FEWEST_SHARD_BYTES
+        self._plan = shards.planned(sizes, count)
+        # These run while the sample is drawn.
+        self._scans = [
+            [self._scan(file, cut) for cut in cuts] if len(cuts) > 1 else []
+            for file, cuts in zip(self._files, self._plan, strict=True)
+        ]
+
+    def _scan(self, file: FilePart, cut: shards.Cut, start: int | None = None) -> Any:
+        return self._submit(partial(shards.scanned, file, cut, start))
+
+    def _shards(self) -> list[ShardSource]:
+        parts = defaultdict(list)
+        for file, cuts, scans in zip(self._files, self._plan, self._scans, strict=True):
+            spans = list(map(result_of, scans)) or [None]
+            again = partial(self._scan_again, file)
+            for shard, span in shards.joined(cuts, spans, again):
+                parts[shard].append(replace(file, span=span))
+        return [ShardSource(own, self.options) for own in parts.values() or [self._files]]
+
+    def _scan_again(self, file: FilePart, cut: shards.Cut, start: int) -> Any:
+        return result_of(self._scan(file, cut, start))
+
+    @cached_property
+    def _draws(self) -> dict[int, Any]:
+        chosen, budget = sampled_parts(len(self._files))
+        return {k: self._submit(partial(_Drawn, self._files[k], budget)) for k in chosen}
+
+    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+        call = partial(_on_draws, call, self.options, self._files)
+        result, settled = result_of(self._submit(call, *self._draws.values()))
+        for index, part in zip(self._draws, settled, strict=True):
+            self._files[index] = replace(self._files[index], settled=part)
+        return result
+
+
+class _Drawn:
+    """A file's share of the sample, as a `Part`."""
+
+    def __init__(self, file: FilePart, budget: int) -> None:
+        self.name, self.size, self.part = file.name, file.size, file.opened()
+        self._rows = self.part.drawn(budget)
+
+    def pieces(self, max_rows: int) -> Any:
+        return self.part.pieces(max_rows)
+
+    def sample(self, budget: int) -> Block:
+        block: Block = self.part.sample_of(self._rows)
+        return block
+
+
+def _on_draws(
+    call: Callable[[Source], Any], options: ReadOptions, files: list[FilePart], *draws: _Drawn
+) -> Any:
+    drawn = dict(zip(sampled_parts(len(files))[0], draws, strict=True))
+    source = Source([drawn.get(index, file) for index, file in enumerate(files)], options)
+    return call(source), [draw.part for draw in draws]

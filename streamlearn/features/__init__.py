@@ -1,0 +1,1 @@
+"""Encoders that turn columns into features, the targets that they predict, and their names."""

@@ -1,0 +1,195 @@
+"""An encoding that needs no sample: columns join as they come, and numbers are standardised by
+running statistics. csrc/features/moments.h has the arithmetic."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.cells import Walker
+from streamlearn._core.encoder import Encoder, name_seed
+from streamlearn._core.row_encoder import RowEncoder
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.hashing import (
+    FIRST_CROSSED_GROUP,
+    MAX_CROSSED,
+    Coding,
+    HashingEncoder,
+    packed_styles,
+)
+from streamlearn.features.inference import infer_schema
+from streamlearn.io.batch_arrays import rows_of, taken
+from streamlearn.io.block import Block, Floats, Header
+from streamlearn.io.memory.containers import MAX_KEYS, table_of
+from streamlearn.io.schema import Field, Sample, Schema
+from streamlearn.text import folded, quoted
+
+Kinds = Mapping[str, Sequence[str]]
+N_MOMENTS = 6  # as in `sl_moments`
+
+
+def restored_moments(saved: list[Any]) -> Floats:
+    """Release 0.1 kept no moments of the later values, so those of all stand in for them."""
+    return np.array([*saved, *saved[1:], np.zeros_like(saved[0])][:N_MOMENTS], float)
+
+
+def first_fields(block: Block, names: Sequence[str], kinds: Kinds) -> list[Field]:
+    """What these columns are, at first sight. Those that hold nothing yet are left out."""
+    sample = Sample([block])
+    sample.names = list(names)
+    spelt = {folded(name): name for name in names}
+    declared = {
+        kind: [spelt[folded(name)] for name in given if folded(name) in spelt]
+        for kind, given in kinds.items()
+    }
+    fields = []
+    for field in infer_schema(sample, kinds=declared).fields:
+        is_guess = field.name not in declared.get(field.kind, ())
+        if field.note == "all different":
+            field = replace(field, kind="categorical", note="")
+        elif field.kind == "numeric" and is_guess and block.table.is_text(block.index(field.name)):
+            field = replace(field, kind="mixed")  # a code may happen to be all digits
+        if field.note != "empty":
+            fields.append(replace(field, optional=True))
+    return fields
+
+
+class OnlineEncoder(HashingEncoder):
+    """Past `MAX_KEYS` columns, new ones get no statistics: their numbers are taken as they are."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        kinds: Kinds,
+        cross: Sequence[str],
+        ngrams: int,
+        clips: bool,
+        composes: bool = True,
+    ) -> None:
+        self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
+        self._about["composes"] = self._composes = composes
+        self._kinds, self._ngrams, self.idf = kinds, ngrams, None
+        terms = [list(map(folded, term.split(":"))) for term in cross]
+        crossed = sorted({name for term in terms for name in term})
+        if len(crossed) > MAX_CROSSED or not all(2 <= len(term) <= 4 for term in terms):
+            raise SettingsError("a cross names two to four columns, as user:ad does")
+        self._groups = {name: group for group, name in enumerate(crossed, FIRST_CROSSED_GROUP)}
+        self.crosses = [[self._groups[name] for name in term] for term in terms]
+        self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
+        groups = bytes([0, *self._groups.values()])
+        self.rows = RowEncoder(Walker(self._places, folded), self._moments, groups, clips)
+        self._start_from(schema)
+
+    def _start_from(self, schema: Schema) -> None:
+        self.schema, self._codings = replace(schema, fields=()), list[Coding]()
+        self._places.clear()
+        for name in filter(None, [schema.label, schema.weight]):
+            self._places[name] = self._places[folded(name)] = -1
+        self.rows.set_fields(0, Encoder([], None), [], b"")
+        self._add(schema.fields)
+
+    def _add(self, fields: Sequence[Field]) -> None:
+        added: list[Field] = []
+        spellings = set[str]()
+        for field in fields:
+            name, place = folded(field.name), len(self._codings)
+            if name in spellings:  # columns that come together, as t and T may, are not one
+                name += f".{place}"
+            if name in self._places or len(self.schema.fields) + len(added) == MAX_KEYS:
+                continue
+            added.append(field)
+            spellings.add(name)
+            self._places[field.name] = self._places[name] = -1 if field.kind == "ignored" else place
+            if field.kind != "ignored":
+                group = self._groups.get(name, 0)
+                coding = Coding(
+                    field.name, field.kind, name_seed(name), group, field.date_order, self._ngrams
+                )
+                # A stream's dates only grow, so only their place in the calendar counts.
+                self._codings.append(replace(coding, scale=math.inf, composes=self._composes))
+                encoder = Encoder(self._codings[-1:], None)
+                self.rows.set_fields(place, encoder, [field.name], packed_styles([field]))
+        self.schema = replace(self.schema, fields=(*self.schema.fields, *added))
+        self.rows.takes_strangers = len(self.schema.fields) == MAX_KEYS
+
+    @property
+    def codings(self) -> list[Coding]:  # type: ignore[override]
+        """As they stand now."""
+        each = zip(self._codings, *self._moments[1:3].tolist(), strict=False)
+        return [
+            replace(coding, centre=mean, scale=math.sqrt(variance) or math.inf)
+            for coding, mean, variance in each
+        ]
+
+    def _place(self, name: str) -> int | None:
+        place = self._places.get(name)
+        return self._places.get(folded(name)) if place is None else place
+
+    def indices(self, block: Block) -> list[int | None]:
+        """The block's column for each coding."""
+        found = {self._place(name): column for column, name in enumerate(block.header.names)}
+        return list(map(found.get, range(len(self._codings))))
+
+    def take_columns(self, block: Block) -> None:
+        new = [name for name in block.header.names if self._place(name) is None]
+        if new and not self.rows.takes_strangers:
+            self._add(first_fields(block, new, self._kinds))
+
+    def take_keys(self, row: Any) -> None:
+        if not self.rows.takes_strangers and (new := self.rows.strangers(row)):
+            table = table_of(list(new), [[value] for value in new.values()], 1)
+            self.take_columns(Block(Header(new), table, "the row"))
+
+    def only(self, names: Sequence[str]) -> Callable[[Block], Batch]:
+        return partial(self.encode, among=set(map(self._place, names)))
+
+    def encode(self, block: Block, learning: bool = False, among: Any = None) -> Batch:
+        if block.batch is not None or (self.schema.named and not block.header.named):
+            raise DataError(f"{block.source}: this model takes columns that have names")
+        places = [self._place(name) for name in block.header.names]
+        places = places if among is None else [place if place in among else -1 for place in places]
+        chosen = [
+            (column, -1, name_seed(folded(name))) if place is None else (column, place, 0)
+            for column, (name, place) in enumerate(zip(block.header.names, places, strict=True))
+            if place != -1 and (place is not None or self.rows.takes_strangers)
+        ]
+        if not (chosen or block.header.sparse or learning) and self._codings:
+            block.index(self._codings[0].name)  # to say what is missing
+        batch, misfits = self.rows.encode_table(block.table, chosen, block.rows, learning)
+        if misfits is not None:
+
+            def why(row: int) -> str:
+                column, place, _ = chosen[misfits[row] - 1]
+                is_date = place >= 0 and self._codings[place].kind == "date"
+                return block.misfit(
+                    block.header.names[column], row, "date" if is_date else "number"
+                )
+
+            batch = taken(batch, np.flatnonzero(block.reject(misfits > 0, why)))
+        batch.source, batch.first_line = block.source, block.first_line
+        rows_of(batch)["line"] = block.lines[block.rows]
+        return batch
+
+    def with_schema(self, schema: Schema) -> Self:
+        for name in filter(None, [schema.label, schema.weight]):
+            if self._place(name) not in (None, -1):
+                raise SettingsError(f"column {quoted(name)} is one of this model's inputs")
+        if schema != self.schema:
+            self._start_from(schema)
+        return self
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        moments = self._moments[:, : len(self._codings)].tolist()
+        about = {"schema": self.schema.to_json(), "moments": moments, "rows": self.rows.n_rows}
+        return about | {"open": self._about}, {}
+
+    @classmethod
+    def from_state(cls, about: dict[str, Any], idf: Any) -> Self:
+        encoding = cls(Schema.from_json(about["schema"]), **{"composes": False} | about["open"])
+        encoding._moments[:, : len(encoding._codings)] = restored_moments(about["moments"])
+        encoding.rows.n_rows = about["rows"]
+        return encoding

@@ -1,0 +1,1 @@
+"""Descriptions of data, evaluation of models, and their reports."""

@@ -1,0 +1,167 @@
+"""The one pass of `describe`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlearn._core.fingerprint import fingerprints
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.targets import Classes, suggests_classes
+from streamlearn.inspection.describe.columns import Stretch, Tracker
+from streamlearn.inspection.describe.dependence import LabelledSample
+from streamlearn.inspection.describe.description import Description
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.schema import Field, require
+from streamlearn.io.source import Source
+from streamlearn.text import listed, quoted
+from streamlearn.training.job import Callbacks, Progress
+
+# Blocks are gathered, so that the cost of a call is spread over many rows of a column.
+STRETCH_BLOCKS, STRETCH_CELLS, STRETCH_ROWS = 24, 1 << 21, 1 << 17
+TALLIED_VALUES, MOST_PER_COLUMN, FEWEST_PER_COLUMN = 1 << 21, 1 << 14, 1 << 10
+LEAK_CORRELATION = 0.99
+Kinds = Mapping[str, Iterable[str] | None]
+
+
+class _Read(NamedTuple):
+    block: Block
+    numbers: Floats  # a row for each column that has them
+    names: Floats
+    labels: Any  # from `Block.categories`, if they are classes
+
+
+def scan(
+    source: Source, label: str | None, task: str | None, kinds: Kinds, callbacks: Callbacks
+) -> Description:
+    if task not in (None, "classify", "regress") or (task and label is None):
+        raise SettingsError("task must be classify or regress, and needs a label")
+    return _Scan(source, label, task, kinds).run(callbacks)
+
+
+class _Scan:
+    def __init__(self, source: Source, label: str | None, task: str | None, kinds: Kinds) -> None:
+        self.source, self.sample = source, (sample := source.sample())
+        self.label = label = None if label is None else sample.resolve(label)
+        schema = infer_schema(sample, kinds=kinds)
+        fields = {f.name: f for f in schema.fields if f.note or f.kind not in ("ignored", "hashed")}
+        for name in filter(None, [schema.label, schema.weight]):  # which a format may fix
+            fields[name] = Field(name, "mixed")
+        self.classes = None
+        if label is not None:
+            is_named = label in map(sample.resolve, kinds.get("categorical") or ())
+            if task == "classify" or (not task and (is_named or suggests_classes(sample, label))):
+                self.classes = Classes()
+            kind = "numeric" if self.classes is None else "categorical"
+            fields[label] = replace(fields.get(label, Field(label, "")), kind=kind, note="")
+        if not fields:
+            raise DataError(f"{source.name}: it has no columns to describe")
+        capacity = min(max(TALLIED_VALUES // len(fields), FEWEST_PER_COLUMN), MOST_PER_COLUMN)
+        trackers = [Tracker(fields[name], capacity) for name in sample.names if name in fields]
+        self.trackers = {tracker.field.name: tracker for tracker in trackers}
+        self.numbered = [tracker for tracker in trackers if tracker.has_numbers]
+        self.named = [tracker for tracker in trackers if tracker.has_names]
+        self.labelled = LabelledSample(len(self.numbered + self.named), self.classes is not None)
+        self._places: tuple[object, Any, Any] = None, None, None
+
+    def run(self, callbacks: Callbacks) -> Description:
+        reads, rows, done = list[_Read](), 0, 0
+        most_rows = min(STRETCH_CELLS // len(self.trackers), STRETCH_ROWS)
+        for read in self.source.map(self._read):
+            reads.append(read)
+            rows += len(read.block)
+            if len(reads) == STRETCH_BLOCKS or rows - done >= most_rows:
+                self._add(reads)
+                reads, done = [], rows
+            share = self.source.share_read(read.block)
+            callbacks.progressed(Progress("reading", rows, share))
+        if rows > done:
+            self._add(reads)
+        return self._description(rows)
+
+    def _read(self, block: Block) -> _Read:
+        header, numbered, named = self._places
+        if header is not block.header:
+            found = {t: require(block, t.field) for t in self.trackers.values()}
+            numbered, named = (
+                np.array([-1 if found[t] is None else found[t] for t in trackers], np.intp)
+                for trackers in (self.numbered, self.named)
+            )
+            self._places = block.header, numbered, named
+        table, rows = block.table, block.rows
+        numbers = table.numbers(np.maximum(numbered, 0).astype(np.uint32), rows)[0].T.copy()
+        for at, tracker in enumerate(self.numbered):
+            if tracker.kind == "date":
+                numbers[at] = table.times(max(numbered[at], 0), rows)[0]
+        names = np.empty((len(named), len(rows)))
+        fingerprints(table, np.maximum(named, 0).astype(np.uint32), rows, names)
+        numbers[numbered < 0] = names[named < 0] = np.nan  # keys that this file lacks
+        labels = None if self.classes is None else block.categories(self.label or "")
+        return _Read(block, numbers, names, labels)
+
+    def _add(self, reads: list[_Read]) -> None:
+        stretch, split = Stretch([read.block for read in reads]), len(self.numbered)
+        values = np.empty((split + len(self.named), sum(len(read.block) for read in reads)))
+        np.concatenate([read.numbers for read in reads], axis=1, out=values[:split])
+        np.concatenate([read.names for read in reads], axis=1, out=values[split:])
+        labels = None
+        if (classes := self.classes) is not None:
+            for read in reads:
+                classes.add(read.labels[1], self.source.name)
+            labels = np.concatenate([classes.numbered(*read.labels) for read in reads])
+            classes.count(known := labels[~np.isnan(labels)], np.ones(len(known)))
+        elif self.label is not None:
+            labels = values[self.numbered.index(self.trackers[self.label])]
+        if labels is not None:
+            self.labelled.add(values, labels)
+        for tracker, numbers in zip(self.numbered, values, strict=False):
+            tracker.add_numbers(numbers, labels if len(classes or ()) <= 2 else None, stretch)
+        for tracker, names in zip(self.named, values[split:], strict=True):
+            tracker.add_names(names, stretch)
+
+    def _description(self, rows: int) -> Description:
+        columns = {name: tracker.result() for name, tracker in self.trackers.items()}
+        found = Description(self.source.name, rows, self.source.n_skipped, columns, self.label)
+        if self.label is not None:
+            self._relate(found, self.label)
+        for name, column in columns.items():
+            if column.misfits and column.type != "mixed":
+                what = "date" if column.type == "date" else "number"
+                found.notes.append(
+                    f"{quoted(name)} is not a {what} in {column.misfits:,} of its cells, "
+                    f"such as {self.trackers[name].first_misfit}"
+                )
+        if self.source.unknown_keys:
+            keys = listed(sorted(self.source.unknown_keys))
+            found.notes.append(f"keys too rare to be in the sample are left out: {keys}")
+        if self.sample.blocks[0].batch is not None:
+            found.notes.append("hashed features are not columns, and are left out")
+        return found
+
+    def _relate(self, found: Description, label: str) -> None:
+        own = found.columns[label]
+        if own.missing + own.misfits == found.rows:
+            what = "a number" if own.misfits else "a value"
+            raise DataError(f"{found.source}: no row has {what} for the label {quoted(label)}")
+        sign = 1
+        if (classes := self.classes) is not None:
+            found.classes = {classes.names[k]: int(classes.counts[k]) for k in classes.order()}
+            sign = {(0, 1): 1, (1, 0): -1}.get(tuple(classes.order()), 0)  # type: ignore[arg-type]
+        are_ordered = [True] * len(self.numbered) + [False] * len(self.named)
+        each = zip(self.numbered + self.named, self.labelled.dependences(are_ordered), strict=True)
+        # A mixed column is read both as numbers and as names, and the more telling way counts.
+        for tracker, (nats, share, leaks) in sorted(each, key=lambda pair: pair[1].nats):
+            if (column := found.columns[tracker.field.name]) is not own:
+                column.mutual_information, column.information_share = nats, share
+                column.leaks |= leaks
+        for name, column in found.columns.items():
+            correlation = column.correlation if sign and column is not own else None
+            column.correlation = None if correlation is None else sign * correlation
+            column.leaks |= abs(correlation or 0) >= LEAK_CORRELATION and found.rows >= 20
+            if column.leaks:
+                found.notes.append(
+                    f"{quoted(name)} alone all but gives the label. If it is not known at the time "
+                    "of a prediction, it is a leak: train with it under --ignore"
+                )

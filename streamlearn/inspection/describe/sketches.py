@@ -1,0 +1,165 @@
+"""Bounded summaries of a column, each fed an array at a time.
+
+Quantiles come from Apache DataSketches. Its sketches of distinct and frequent values take one
+Python object a call, which costs more than reading the cell does, so those are arrays here.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from datasketches import tdigest_double
+
+from streamlearn.io.block import Floats
+
+MOST_BINS = 32
+DIGEST_STRIDE = 8  # sorted values are thinned by this, which moves a rank by less than it
+
+
+class Tally:
+    """The count of each value: exact up to `capacity` values, and then estimated.
+
+    Counts follow Misra and Gries (1982), without the subtraction: each is short by at most
+    `error`. The number of values follows from their smallest hashes (Bar-Yossef et al. 2002).
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.values, self.counts, self.error = np.zeros(0), np.zeros(0, np.int64), 0
+        self._capacity, self._hashes = capacity, np.zeros(0, np.uint64)
+
+    def add(self, ordered: Floats) -> None:
+        starts = _run_starts(ordered)
+        values, counts = ordered[starts] + 0.0, np.diff(starts, append=len(ordered))  # no -0
+        if len(self.values):
+            values, counts = np.append(self.values, values), np.append(self.counts, counts)
+            order = np.argsort(values, kind="stable")
+            starts = _run_starts(values := values[order])
+            values, counts = values[starts], np.add.reduceat(counts[order], starts)
+        if self.error or len(values) > self._capacity:
+            hashes = _mixed(values.view(np.uint64))
+            hashes = hashes[hashes < self._hashes[-1]] if self.error else hashes
+            hashes = np.sort(np.append(self._hashes, hashes))
+            self._hashes = hashes[_run_starts(hashes)[: self._capacity]]
+        if len(values) > self._capacity:
+            dropped = int(np.sort(counts)[-self._capacity - 1])
+            values, counts = values[kept := counts > dropped], counts[kept]
+            self.error += dropped
+        self.values, self.counts = values, counts
+
+    def distinct(self) -> int:
+        if not self.error:
+            return len(self.values)
+        estimate = (self._capacity - 1) * 2.0**64 / float(self._hashes[-1])
+        return max(round(estimate), self._capacity + 1)
+
+    def top(self, most: int) -> list[tuple[float, int]]:
+        order = np.argsort(-self.counts, kind="stable")[:most]
+        return list(zip(self.values[order].tolist(), self.counts[order].tolist(), strict=True))
+
+    def quantiles(self, shares: Sequence[float]) -> list[float]:
+        """Interpolated as NumPy and pandas do. Only for exact counts."""
+        ends = np.cumsum(self.counts)
+        parts, ranks = np.modf(np.array(shares) * (ends[-1] - 1))
+        low, high = (self.values[ends.searchsorted(ranks + up, "right")] for up in (0, parts > 0))
+        return list(map(float, np.where(low == high, low, low * (1 - parts) + high * parts)))
+
+
+def _run_starts(ordered: Any) -> Any:
+    is_new = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    return np.flatnonzero(is_new)
+
+
+def _mixed(bits: Any) -> Any:
+    """MurmurHash3's 64-bit finaliser."""
+    for factor in 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53:
+        bits = (bits ^ bits >> 33) * np.uint64(factor)
+    return bits ^ bits >> 33
+
+
+class Moments:
+    """Means and co-moments of some variables, by Chan, Golub and LeVeque's update.
+
+    They are in units of the largest values so far, lest squares overflow or underflow.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.count, self._units = 0, np.full(width, sys.float_info.min)
+        self._means, self._sums = np.zeros(width), np.zeros((width, width))
+
+    def add(self, values: Floats) -> None:
+        """Takes a row for each variable."""
+        if not (count := values.shape[1]):
+            return
+        units = np.ldexp(0.5, np.frexp(np.maximum(self._units, np.abs(values).max(axis=1)))[1])
+        shrink, self._units = self._units / units, units
+        values = values / units[:, None]
+        means = values[:, 0] + (values - values[:, :1]).mean(axis=1)  # exact for a constant
+        values -= means[:, None]
+        shift, total = means - self._means * shrink, self.count + count
+        self._sums = self._sums * shrink * shrink[:, None] + np.einsum("in,jn", values, values)
+        self._sums += shift * shift[:, None] * (self.count * count / total)
+        self._means, self.count = self._means * shrink + shift * (count / total), total
+
+    def mean(self) -> float:
+        return float(self._means[0] * self._units[0])
+
+    def deviation(self) -> float | None:
+        if self.count < 2:
+            return None
+        deviation = math.sqrt(self._sums[0, 0] / (self.count - 1)) * float(self._units[0])
+        return deviation if math.isfinite(deviation) else None
+
+    def correlation(self) -> float | None:
+        (xx, xy), (_, yy) = self._sums.tolist()
+        return max(-1.0, min(float(xy / math.sqrt(xx * yy)), 1.0)) if xx * yy else None
+
+
+class Distribution:
+    """Range, moments, quantiles and an exact histogram, whose bins double as the range grows."""
+
+    def __init__(self, centroids: int) -> None:
+        self.low, self.high, self.is_whole = math.inf, -math.inf, True
+        self.moments, self._digest, self._turn = Moments(1), tdigest_double(centroids), 0
+        self.edges, self.counts, self._width = np.zeros(1), np.zeros(0, np.int64), 0.0
+
+    def add(self, ordered: Floats) -> None:
+        if not len(ordered):
+            return
+        self.moments.add(ordered[None])
+        self._turn = (self._turn + 3) % DIGEST_STRIDE
+        self._digest.update(ordered[self._turn :: DIGEST_STRIDE].copy())
+        self.is_whole = self.is_whole and bool((ordered == np.rint(ordered)).all())
+        if ordered[0] < self.low or ordered[-1] > self.high:
+            self.low, self.high = (
+                float(min(self.low, ordered[0])),
+                float(max(self.high, ordered[-1])),
+            )
+            self._widen()
+        self.counts += np.diff(ordered.searchsorted(self.edges[:-1]), append=len(ordered))
+
+    def _widen(self) -> None:
+        """Edges are multiples of a power of two, so each old bin lies within one new bin."""
+        least = max(
+            self.high / MOST_BINS - self.low / MOST_BINS, math.ulp(max(-self.low, self.high))
+        )
+        self._width = max(2.0 ** math.ceil(math.log2(least)), self._width)
+        first, last = (int(end // self._width) for end in (self.low, self.high))
+        most = sys.float_info.max
+        edges = np.clip([i * self._width for i in range(first, last + 2)], -most, most)
+        places = edges.searchsorted(self.edges[:-1], "right") - 1
+        self.counts = np.bincount(places, self.counts, len(edges) - 1).astype(np.int64)
+        self.edges = edges
+
+    def histogram(self) -> tuple[list[float], list[int]]:
+        """Whole numbers get no bins narrower than one."""
+        if not (self.is_whole and self._width < 1):
+            return self.edges.tolist(), self.counts.tolist()
+        counts = np.bincount((self.edges[:-1] - self.low).astype(np.intp), self.counts)
+        return [self.low + i for i in range(len(counts) + 1)], counts.astype(np.int64).tolist()
+
+    def quantiles(self, shares: Sequence[float]) -> list[float]:
+        found = np.clip([self._digest.get_quantile(s) for s in shares], self.low, self.high)
+        return list(map(float, np.rint(found) if self.is_whole else found))

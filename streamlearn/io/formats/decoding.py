@@ -1,0 +1,180 @@
+"""A file or stream as UTF-8 text, whose start can be looked at before it is read."""
+
+import codecs
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from queue import Empty, Queue
+
+from streamlearn.errors import DataError
+from streamlearn.io.locations import Location
+from streamlearn.io.pipeline import LONGEST_WAIT
+from streamlearn.io.streams import decompressed
+
+CHUNK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 17
+MAX_ROW_BYTES = 64 << 20
+# Seconds after a stream's first bytes at which we go on with the lines that have come.
+HEAD_PATIENCE, SAMPLE_PATIENCE = 0.3, 1.5
+
+
+class _Arrivals:
+    """Reads a stream on a thread, so that we can tell a pause from the end, and look ahead."""
+
+    def __init__(self, location: Location) -> None:
+        self._queue: Queue[bytes | Exception] = Queue(maxsize=16)
+        self._ahead: deque[bytes] = deque()
+        self._ended = False
+        self._began = math.inf
+        threading.Thread(target=self._read, args=[location], daemon=True).start()
+
+    def _read(self, location: Location) -> None:
+        try:
+            with location.open() as file:
+                stream = decompressed(file, location.name)
+                while data := stream.read1(CHUNK_BYTES):
+                    self._queue.put(data)
+            self._queue.put(b"")
+        except Exception as error:
+            self._queue.put(error)
+
+    def peek(self, size: int, patience: float, lines: int = 0) -> bytes:
+        """Wait for some bytes and for `lines` lines, then for `size` bytes if they come soon."""
+        held = sum(map(len, self._ahead))
+        lines -= sum(data.count(b"\n") for data in self._ahead) if lines else 0
+        with suppress(Empty):
+            while held < size and not self._ended:
+                left = max(self._began + patience - time.monotonic(), 0)
+                data = self._queue.get(timeout=left) if held and lines <= 0 else self._next()
+                self._began = min(self._began, time.monotonic())
+                if isinstance(data, Exception):
+                    raise data
+                self._ahead.append(data)
+                self._ended, held = not data, held + len(data)
+                lines -= data.count(b"\n") if lines > 0 else 0
+        return b"".join(self._ahead)
+
+    def _next(self) -> bytes | Exception:
+        while True:
+            with suppress(Empty):
+                return self._queue.get(timeout=LONGEST_WAIT)
+
+    def __iter__(self) -> Iterator[bytes]:
+        while data := self.peek(CHUNK_BYTES, 0):
+            self._ahead.clear()
+            yield data
+
+
+class Text:
+    """Bytes of any encoding and compression, as UTF-8 with "\\n" or "\\r\\n" line ends."""
+
+    def __init__(self, location: Location, encoding: str | None) -> None:
+        self.location = location
+        self.progress = 0.0
+        self.is_plain = False  # whether the file's bytes are the text's
+        self._arrivals = _Arrivals(location) if location.size is None else None
+        if self._arrivals:
+            start = self._arrivals.peek(HEAD_BYTES, HEAD_PATIENCE, lines=1)
+        else:
+            with location.open() as file:
+                stream = decompressed(file, location.name)
+                start, self.is_plain = stream.read(HEAD_BYTES), stream is file
+        self.magic = start[:8]
+        self._encoding = codecs.lookup(encoding or _encoding_of(start[:HEAD_BYTES])).name
+        self._bare_returns = b"\r" in start and b"\n" not in start
+        self.is_plain &= self._encoding in ("ascii", "utf-8") and not self._bare_returns
+
+    def start(self, size: int, patience: float = HEAD_PATIENCE, lines: int = 1) -> bytes:
+        """Whole lines from the start: about `size` bytes, and at least `lines` lines."""
+        while size <= 2 * MAX_ROW_BYTES:
+            if self._arrivals:
+                data = self._arrivals.peek(size, patience, lines)[:size]
+            else:
+                data = next(self._read(size), b"")
+            [text] = self._converted([data])
+            if len(data) < size and not (self._arrivals and text.count(b"\n") >= lines):
+                return text
+            if text.count(b"\n") >= lines:
+                return text[: text.rfind(b"\n") + 1]
+            size *= 4
+        raise row_too_long(self.location.name, 0)
+
+    def chunks(self) -> Iterator[bytes]:
+        """All of the text, cut anywhere."""
+        return self._converted(self._arrivals or self._read(CHUNK_BYTES))
+
+    def between(self, start: int, end: int) -> Iterator[bytes]:
+        """Those bytes of a plain file, cut anywhere."""
+        with self.location.open() as file:
+            file.seek(start)
+            for at in range(start, end, CHUNK_BYTES):
+                if len(data := file.read(size := min(CHUNK_BYTES, end - at))) < size:
+                    raise DataError(
+                        f"{self.location.name}: the file shrank while it was being read; run again"
+                    )
+                self.progress = (at + size - start) / (end - start)
+                yield data
+
+    def checked(self, text: bytes, first_line: int) -> bytes:
+        """Whole lines from `chunks`. The start of a file cannot vouch for the rest of it."""
+        if text.isascii():
+            return text
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            if self._encoding == "ascii" and (encoding := _encoding_of(text)) == "cp1252":
+                return text.decode(encoding).encode()
+            raise self._not_encoded(first_line + text.count(b"\n", 0, error.start)) from None
+        return text
+
+    def _read(self, size: int) -> Iterator[bytes]:
+        with self.location.open() as file:
+            stream = decompressed(file, self.location.name)
+            while data := stream.read(size):
+                self.progress = file.tell() / (self.location.size or 1)
+                yield data
+
+    def _converted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        n_lines = 0
+        for index, data in enumerate(chunks):
+            if self._encoding not in ("ascii", "utf-8"):
+                try:
+                    data = decoder.decode(data).encode()
+                except UnicodeError as error:
+                    before = data.count(b"\n", 0, getattr(error, "start", 0))
+                    raise self._not_encoded(n_lines + before) from None
+                n_lines += data.count(b"\n")
+            if index == 0:
+                data = data.removeprefix(codecs.BOM_UTF8)
+            yield data.replace(b"\r", b"\n") if self._bare_returns else data
+
+    def _not_encoded(self, line: int) -> DataError:
+        encoding = self._encoding.replace("ascii", "utf-8")
+        return DataError(
+            f"{self.location.name}:{line + 1}: this line is not {encoding} text\n"
+            "Name the file's character set with --charset, or save it as UTF-8"
+        )
+
+
+def _encoding_of(data: bytes) -> str:
+    if data.isascii():
+        return "ascii"
+    from charset_normalizer import from_bytes
+
+    whole = data[: len(data) & ~3] if b"\0" in data[:4] else data[: data.rfind(b"\n") + 1] or data
+    candidates = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    found = from_bytes(whole, cp_isolation=candidates, threshold=10, preemptive_behaviour=False)
+    # Other text is hardly ever valid UTF-8, so that outweighs how natural the characters look.
+    match = min(found, key=lambda match: match.encoding != "utf_8", default=None)
+    return match.encoding if match else "utf_8"
+
+
+def row_too_long(name: str, line: int) -> DataError:
+    return DataError(
+        f"{name}:{line + 1}: the row is longer than {MAX_ROW_BYTES >> 20} MB. "
+        "If a quote opens here and never closes, correct it or pass --no-quotes"
+    )

@@ -1,0 +1,168 @@
+"""CSV and its kin: finds the separator, the header, and the lines above it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.split import Grid, cut_records, records, split_csv
+from streamlearn.errors import DataError
+from streamlearn.io.block import MAX_COLUMNS, Block, Header
+from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.formats.decoding import HEAD_BYTES, Text
+from streamlearn.io.formats.text import TextPart
+from streamlearn.io.options import ReadOptions
+from streamlearn.text import folded
+
+_SEPARATORS = "\t;|,"  # a file that has several in every row most likely means the earlier one
+_LOOKED_AT = 40  # rows
+_LONGEST_NAME = 100
+_NUMERIC = re.compile(r"[-+.,\d]+")
+_LONGEST_TOTALS = 4096
+_TOTALS = re.compile(rb'[\t;|, "]*((grand )?totals?|sum):?[\t;|,"]', re.IGNORECASE)
+_QUOTED = re.compile(r'(?:^|(?<=[\t;|, ]))"(?:[^"]|"")*+"(?=[\t;|, \r]|$)', re.MULTILINE)
+
+
+class Delimited(TextPart):
+    def __init__(
+        self, text: Text, options: ReadOptions, expected: Sequence[str], usual_separator: str
+    ) -> None:
+        super().__init__(text, options)
+        self.skipped_lines = options.skip_lines or 0
+        self.separator = options.separator or usual_separator
+        start = text.start(HEAD_BYTES, lines=self.skipped_lines + 1)
+        if options.header is None and re.search(rb"[^-+.,;|\d\s]", start):  # it may be a header
+            start = text.start(HEAD_BYTES, lines=self.skipped_lines + 2)
+        start = start.split(b"\n", self.skipped_lines)[-1]
+        self.separator = options.separator or _separator(start) or usual_separator
+        found = records(start, self.separator, options.quotes, _LOOKED_AT, MAX_COLUMNS + 1)
+        rows = [(at, cells) for at, cells in found if any(cells) or len(cells) > MAX_COLUMNS]
+        if not rows:
+            raise DataError(f"{self.name}: it holds no rows")
+        names = {folded(name) for name in expected if not name.isdecimal()}
+        top = 0 if options.skip_lines is not None else _top([cells for _, cells in rows], names)
+        at, first = rows[top]
+        if len(first) > MAX_COLUMNS:
+            raise DataError(f"{self.name}: it has more than {MAX_COLUMNS:,} columns")
+
+        self.header, self._repeated = Header([""] * len(first), named=False), b""
+        block = self._block(start[at:])
+        self._repeated = "".join(f"{name}\1" for name in first).encode()
+        others = np.isin(block.lines[block.rows], self._block(start[at:]).lines)
+        block.rows = block.rows[others | (block.rows == 0)]
+        self.rows_span_lines = b'"' in start and any("\n" in c for _, row in rows for c in row)
+        named = options.header
+        if named is None:
+            named = bool(names & set(map(folded, first))) or self._has_header(block, expected)
+        if named:
+            self.header = Header(first)
+            self.skipped_lines += 1 + "".join(first).count("\n")
+        else:
+            self._repeated = b""
+            if top and not rows[0][1][0].startswith(("#", "sep=")):
+                above = start.count(b"\n", 0, at)
+                raise DataError(
+                    f"{self.name}:1: this does not fit the table that starts on line {above + 1}\n"
+                    f"If the lines above that are not data, pass --skip-lines {above}"
+                )
+        self.skipped_lines += start.count(b"\n", 0, at)
+
+    def _cut(self, text: bytes) -> int:
+        return cut_records(text, self.separator, self._options.quotes)
+
+    def _are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
+        pieces = (text[start:end] for start, end in pairwise([0, *ends.tolist()]))
+        return b'"' not in text or all(self._cut(piece) == len(piece) for piece in pieces)
+
+    def _split(self, text: bytes) -> Grid:
+        width = len(self.header.names)
+        return split_csv(text, self.separator, self._options.quotes, width, self._repeated)
+
+    def _block(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
+        block = super()._block(text, first_line, skip_bad_rows)
+        end = text[-_LONGEST_TOTALS:].rstrip(b"\r\n\t ,;")
+        if len(block) > 2 and _TOTALS.match(end.rpartition(b"\n")[2]):
+            columns = np.arange(block.table.width, dtype=np.uint32)
+            numbers = block.table.numbers(columns, block.rows)[0]
+            sums = np.nan_to_num(numbers[:-1], posinf=0).sum(axis=0)
+            if (np.isfinite(numbers[-1]) & (numbers[-1] > 0.999 * sums) & (sums > 0)).any():
+                is_last = np.arange(len(block)) == len(block) - 1
+                block.reject(is_last, lambda _: "this row holds totals, not data\nRemove it")
+        return block
+
+    def _remedy(self) -> str:
+        taken = f"the separator is taken to be {self.separator!r}"
+        return f"Correct the row ({taken}; see --separator and --no-quotes)"
+
+    def _has_header(self, block: Block, expected: Sequence[str]) -> bool:
+        """Whether the first row differs from those below it as names differ from data."""
+        settle_styles(block, self._options, self.separator)
+        table, width = block.table, block.table.width
+        first = [table.strings(column, block.rows[:1])[0] for column in range(width)]
+        numbers = table.numbers(np.arange(width, dtype=np.uint32), block.rows)[0]
+        is_word, below = np.isinf(numbers[0]), numbers[1:]
+        for column in np.flatnonzero(is_word | (np.isinf(below).sum(axis=0) > 0)).tolist():
+            times = table.times(column, block.rows)[0]
+            if np.isfinite(times).any():
+                numbers[:, column], is_word[column] = times, np.isinf(times[0])
+        numeric = np.isfinite(below).sum(axis=0) > 4 * np.isinf(below).sum(axis=0)
+        if not len(below):
+            return not np.isfinite(numbers[0]).any() and not any(map(str.isdecimal, expected))
+        by_pandas = width > 3 and first == [str(column) for column in range(width)]
+        if by_pandas or (is_word & numeric).any():
+            return True
+        if np.isfinite(numbers[0]).any() or max(map(len, first)) > _LONGEST_NAME:
+            return False
+        codes = np.array([table.codes(column, block.rows)[0] for column in range(width)])
+        recurs = codes[:, 1:] == codes[:, :1]
+        return not recurs[:, ~recurs.all(axis=0)][codes[:, 0] >= 0].any()
+
+
+def _separator(start: bytes) -> str | None:
+    text = start.decode(errors="replace")
+    if declared := re.match(r'"?sep=(.)"?\r?\n', text):  # for Excel
+        return declared[1]
+    unquoted = _QUOTED.sub("q", text) if '"' in text else text
+    lines = [line for line in unquoted.splitlines() if line.strip()][:_LOOKED_AT]
+    # The sniffer counts every character of every line, so give it only those that matter.
+    marks = [
+        "".join(mark * min(line.count(mark), MAX_COLUMNS) for mark in _SEPARATORS) + "x" * (i + 1)
+        for i, line in enumerate(lines)
+    ]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    for below_titles in (0, len(marks) // 2):
+        with suppress(csv.Error):
+            return sniffer.sniff("\n".join(marks[below_titles:]), _SEPARATORS).delimiter
+    last = lines[-1] if lines else ""
+    if re.fullmatch(r"(?: +-?[.\d]++(?:[eE][-+]?\d+)?){2,} *", f" {last}"):
+        return " "
+    # The rows differ in width, which the splitter will report.
+    return max(_SEPARATORS, key=marks[0].count) if marks and len(marks[0]) > 1 else None
+
+
+def _top(rows: list[list[str]], names: set[str]) -> int:
+    """The first row of the table: titles and notes above it fill fewer cells."""
+    matches = [len(names & set(map(folded, cells))) for cells in rows]
+    if max(matches) and len(rows[matches.index(max(matches))]) >= len(rows[-1]) - 1:
+        return matches.index(max(matches))
+    [(width, _)] = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)
+    ends = (i + 1 for cells in rows for i, cell in enumerate(cells) if cell)
+    width = min(width, max(ends, default=width))
+    filled = [sum(map(bool, cells)) for cells in rows]
+    for index, cells in enumerate(rows[:-1]):
+        is_note = len(cells) < width or (filled[index] <= 2 and 2 * filled[index] < max(filled))
+        is_note |= cells[0] == "sep=" or (
+            filled[index] == 1 < filled[index + 1]
+            and bool(cells[0])
+            and not any(map(_NUMERIC.fullmatch, rows[index + 1]))
+            and any(map(_NUMERIC.fullmatch, rows[-1]))
+        )
+        if not is_note or _NUMERIC.fullmatch(next(filter(None, cells), "")):
+            return index
+    return 0

@@ -1,0 +1,117 @@
+"""Tells apart the forms in which a program may pass X: files, streams, batches, pairs and lines."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from streamlearn.errors import BadRowError
+from streamlearn.io.memory.containers import (
+    is_sparse,
+)
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.source import Source
+from streamlearn.text import quoted
+
+ROWS_AT_A_TIME = 4096  # from an iterator of single rows
+
+
+def is_files(X: Any) -> bool:
+    is_file = hasattr(type(X), "pieces") or (hasattr(X, "readable") and hasattr(X, "read"))
+    return isinstance(X, str | os.PathLike) or is_file
+
+
+def first_or_only(X: Any) -> Any:
+    """The first of a list, such as one of paths, or else X itself."""
+    return X[0] if isinstance(X, list | tuple) and X else X
+
+
+def is_empty(X: Any) -> bool:
+    """Whether X is a list or a table of no rows."""
+    return (
+        not X
+        if isinstance(X, list)
+        else getattr(type(X), "shape", None) is not None and X.shape[:1] == (0,)
+    )
+
+
+def is_stream(X: Any) -> bool:
+    """Whether X gives its rows piece by piece: an Arrow stream, or an iterable with no index."""
+    if hasattr(X, "__arrow_c_stream__"):
+        return not hasattr(X, "__array__") or hasattr(X, "fetchall")
+    return isinstance(X, Iterable) and not (hasattr(X, "__getitem__") or is_sparse(X))
+
+
+def pieces_of(stream: Any) -> Iterator[Any]:
+    """The batches of a stream. Items that are single rows are gathered into lists."""
+    if hasattr(stream, "__arrow_c_stream__"):
+        import pyarrow
+
+        stream = pyarrow.RecordBatchReader.from_stream(stream)
+    for first in (items := map(_snapshot, stream)):
+        if is_row(first[0] if is_pair(first) else first):
+            yield list(chain([first], islice(items, ROWS_AT_A_TIME - 1)))
+        else:
+            yield first
+
+
+def _snapshot(item: Any) -> Any:
+    """Streams are read ahead, and may fill the same dict or array anew for each item."""
+    if is_pair(item):
+        return _snapshot(item[0]), _snapshot(item[1])
+    return item.copy() if hasattr(type(item), "copy") else item
+
+
+def are_batches(X: Any) -> bool:
+    """Whether X is a list of tables, or of (X, y) batches."""
+    if not (isinstance(X, list) and X):
+        return False
+    return len(getattr(X[0][0] if is_pair(X[0]) else X[0], "shape", ())) == 2
+
+
+def is_pair(item: Any) -> bool:
+    """Whether it is (x, y), and not a row of two numbers."""
+    return type(item) is tuple and len(item) == 2 and hasattr(item[0], "__len__")
+
+
+def is_row(item: Any) -> bool:
+    if isinstance(item, Mapping | str):
+        return True
+    if isinstance(item, list | tuple):
+        return bool(item) and not isinstance(item[0], Mapping | list | tuple | np.ndarray)
+    return getattr(item, "ndim", 2) < 2
+
+
+def vw_source(lines: Iterable[str], options: ReadOptions) -> Source:
+    return Source(io.BufferedReader(_Lines(lines)), options._replace(format="vw"))
+
+
+class _Lines(io.RawIOBase):
+    name = "lines"
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines, self._text = iter(lines), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._text.readinto(buffer)):
+            lines = [line.rstrip("\r\n") for line in islice(self._lines, ROWS_AT_A_TIME)]
+            for line in (line for line in lines if "\n" in line or "|" not in line):
+                raise BadRowError(f"expected one line of VW text, found {quoted(line)}")
+            self._text = io.BytesIO("\n".join([*lines, ""]).encode(errors="replace"))
+            count = self._text.readinto(buffer)
+        return count
+
+
+def unpaired(X: Any) -> tuple[Any, Any]:
+    """The rows and the labels of an (X, y) pair or a list of (x, y) pairs; else X and None."""
+    if is_pair(X) and not isinstance(X[1], Mapping):
+        return X[0], X[1]
+    if isinstance(X, list) and X and is_pair(X[0]):
+        return [x for x, _ in X], [y for _, y in X]
+    return X, None

@@ -1,0 +1,196 @@
+"""Rows that a program holds, as a source of blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlearn._core.matrix import MAX_VALUE, MatrixRows
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.block import Block, Header, Style
+from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.memory.containers import (
+    Chosen,
+    Dicts,
+    InMemory,
+    Matrix,
+    Texts,
+    in_memory,
+    is_sparse,
+    table_of,
+    take,
+)
+from streamlearn.io.memory.forms import first_or_only, is_files, is_stream, pieces_of
+from streamlearn.io.memory.input_spec import InputSpec
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
+from streamlearn.text import folded
+
+BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
+STREAM_SAMPLE_ROWS, STREAM_SAMPLE_CHUNKS = 20_000, 256
+
+
+class Chunk(NamedTuple):
+    rows: InMemory
+    extras: dict[str, Any]  # columns that came beside the rows: labels and weights
+
+
+class MemorySource(Source):
+    """One chunk, which can be read again, or an iterator of them."""
+
+    def __init__(
+        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, known: InputSpec
+    ) -> None:
+        self.part = _Chunks(chunks, options, known)
+        self.first = self.part.head[0].rows
+        if self.part.size and self.first.n_rows <= block_rows(self.first):
+            options = options._replace(threads=1)
+        super().__init__(self.part, options)
+
+    def _new_sample(self) -> Sample:
+        return Sample(self.part.sample_blocks(), self.is_stream)
+
+
+def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
+    """Files, or rows in memory, as plain columns that no model has a say in."""
+
+    def chunk(piece: Any) -> Chunk:
+        if isinstance(rows := in_memory(piece), Matrix):
+            rows.set_wide(False)
+        return Chunk(rows, {})
+
+    if is_files(first_or_only(X)):
+        return Source(X, options, expected)
+    chunks = map(chunk, pieces_of(X)) if is_stream(X) else chunk(X)
+    return MemorySource(chunks, options, InputSpec(expected=expected))
+
+
+def block_rows(rows: InMemory) -> int:
+    width = rows.width
+    if isinstance(rows, Matrix) and rows.is_wide and is_sparse(rows.matrix):
+        width = rows.matrix.nnz // max(rows.n_rows, 1)
+    elif isinstance(rows, Texts):  # a word is as much work as a cell
+        some = take(rows.columns[0], slice(0, 100))
+        width = sum(len(text) for text in some if isinstance(text, str)) // (4 * len(some) or 1)
+    return max(BLOCK_CELLS // max(width, 1), 1)
+
+
+class _Chunks:
+    """The `Part` of a `MemorySource`."""
+
+    name = "X"
+
+    def __init__(
+        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, known: InputSpec
+    ) -> None:
+        self.size = 1 if isinstance(chunks, Chunk) else None
+        self._options, self._known = options, known
+        self._rest = self._fitted([chunks] if isinstance(chunks, Chunk) else chunks)
+        self.head = list(islice(self._rest, 1))
+        if not self.head:
+            raise DataError("X: it holds no rows")
+        self._header: tuple[list[str], Header] | None = None
+        self._styles = {
+            field.name: Style(options.decimal or ".", field.date_order, field.unit)
+            for field in (known.schema.fields if known.schema else ())
+        }
+
+    def _fitted(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        first: InMemory | None = None
+        for chunk in chunks:
+            if (rows := chunk.rows).n_rows:
+                self._known.fit(rows)
+                if (first := first or rows).width != rows.width and not rows.is_named:
+                    raise DataError(f"X: a batch of {rows.width} columns follows {first.width}")
+                yield chunk
+
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        done = 0
+        for chunk in chain(self.head, self._rest):
+            n_rows, step = chunk.rows.n_rows, min(max_rows, block_rows(chunk.rows))
+            for first in range(0, n_rows, step):
+                yield partial(self._block, chunk, slice(first, min(first + step, n_rows)), done)
+            done += n_rows
+
+    def first_rows(self) -> Block:
+        return self._block(self.head[0], slice(0, min(self.head[0].rows.n_rows, 2)), 0)
+
+    def sample_blocks(self) -> list[Block]:
+        count = sum(chunk.rows.n_rows for chunk in self.head)
+        while count < STREAM_SAMPLE_ROWS and len(self.head) < STREAM_SAMPLE_CHUNKS:
+            if (chunk := next(self._rest, None)) is None:
+                break
+            self.head.append(chunk)
+            count += chunk.rows.n_rows
+        blocks = []
+        for chunk in self.head:
+            n_rows = chunk.rows.n_rows
+            most = SAMPLE_CELLS // BLOCK_CELLS * block_rows(chunk.rows)
+            rows: Chosen = slice(0, n_rows)
+            if n_rows > most:  # at random, as an even stride could fall in step with the rows
+                rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+            blocks.append(self._block(chunk, rows, 0))
+        if not self._styles and blocks[0].table.width and not self.head[0].rows.kind:
+            settle_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
+            self._styles = dict(zip(blocks[0].header.names, blocks[0].header.styles, strict=True))
+            self._header = None
+            blocks[1:] = [self._restyled(block) for block in blocks[1:]]
+        return blocks
+
+    def _restyled(self, block: Block) -> Block:
+        block.header.set_styles([self._styles.get(name, Style()) for name in block.header.names])
+        block.table.set_styles(block.header.packed_styles)
+        return block
+
+    def _block(self, chunk: Chunk, rows: Chosen, before: int) -> Block:
+        first, end = (rows.start, rows.stop) if isinstance(rows, slice) else (0, len(rows))
+        names, columns = chunk.rows.take(rows)
+        if isinstance(chunk.rows, Dicts) and not before + first:
+            self._known.require_any(names)
+        if not chunk.extras.keys().isdisjoint(names):  # y takes the place of the label's column
+            columns = [
+                c for name, c in zip(names, columns, strict=True) if name not in chunk.extras
+            ]
+            names = [name for name in names if name not in chunk.extras]
+        names, columns = [*names, *chunk.extras], columns.copy()
+        columns += [None if extra is None else take(extra, rows) for extra in chunk.extras.values()]
+        if isinstance(chunk.rows, Dicts):  # which leave out what is missing
+            present = set(map(folded, names))
+            wanted = dict.fromkeys([*self._known.names, *self._known.expected])
+            names += [name for name in wanted if folded(name) not in present]
+            columns += [None] * (len(names) - len(columns))
+        block = Block(
+            self._header_of(names, chunk.rows), table_of(names, columns, end - first), "X"
+        )
+        block.first_line, block.progress = before + first, end / chunk.rows.n_rows
+        block.skip_bad_rows = self._options.skip_bad_rows
+        if isinstance(chunk.rows, Matrix) and chunk.rows.is_wide:
+            matrix = chunk.rows.matrix if isinstance(rows, slice) else chunk.rows.matrix[rows]
+            values = MatrixRows(matrix, first, end)
+            block.batch = values.features(0)
+            if block.batch is None:
+                check_values(values, before + first if isinstance(rows, slice) else rows)
+        return block
+
+    def _header_of(self, names: list[str], rows: InMemory) -> Header:
+        if (last := self._header) and last[0] == names:
+            return last[1]
+        kinds = dict.fromkeys(rows.names, rows.kind) if rows.kind else None
+        header = Header(names, unseen=() if isinstance(rows, Dicts) else None, kinds=kinds)
+        plain = Style(self._options.decimal or ".", self._options.date_order or "")
+        header.set_styles([self._styles.get(name, plain) for name in header.names])
+        self._header = names, header
+        return header
+
+
+def check_values(values: MatrixRows, rows: Any = 0) -> None:
+    """`rows` is the number of the first row, or of each."""
+    if found := values.first_too_large():
+        row, column, value = found
+        raise BadRowError(
+            f"X:row {(rows + row if isinstance(rows, int) else rows[row]) + 1}: expected a number "
+            f"within ±{MAX_VALUE:.2g} in column '{column}', found {value}"
+        )

@@ -1,0 +1,176 @@
+"""The columns of a table, and the sample of rows that they are inferred from."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.io.block import Block, Floats, Header, Style
+from streamlearn.text import folded, listed, quoted
+
+# "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
+# position, "pairs" is libsvm's index:value text, and "hashed" stands for the features of VW text.
+KINDS = ("numeric", "mixed", "categorical", "text", "date", "list", "vector", "pairs", "hashed")
+
+LOOKED_AT = 1000  # cells, where Python reads them one by one
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: str
+    note: str = ""  # why it is ignored
+    optional: bool = False  # some rows lack it
+    unit: str = ""
+    date_order: str = ""
+
+
+@dataclass(frozen=True)
+class Schema:
+    fields: tuple[Field, ...]  # every column but the label and the weight
+    label: str | None = None
+    weight: str | None = None
+    named: bool = True  # false if the names are only positions
+
+    def names(self, *kinds: str) -> list[str]:
+        """The columns of these kinds; with none given, all that are not ignored."""
+        return [f.name for f in self.fields if f.kind in (kinds or KINDS)]
+
+    def check_label(self, label: str | None) -> None:
+        """A model that read its own label would look perfect, and have learnt nothing."""
+        if label and folded(label) in map(folded, self.names()):
+            raise SettingsError(
+                f"column {quoted(label)} is one of this model's inputs, so it cannot be its label\n"
+                "Train a new model to predict it"
+            )
+
+    def require_inputs(self, source: str) -> None:
+        if not self.names():
+            why = "; ".join(self.summary()) or "it has one column; is --separator needed?"
+            label = quoted(self.label or "")
+            raise DataError(f"{source}: there is nothing to predict {label} from: {why}")
+
+    def align(self, block: Block) -> None:
+        """Without a header, columns are known by position, and rows may lack the label's."""
+        if self.named or block.header.named:
+            return
+        names = sorted(
+            filter(None, [self.label, self.weight, *(f.name for f in self.fields)]), key=int
+        )
+        if len(block.header.names) == len(names) - 1 and self.label:
+            styles = block.header.styles
+            block.header = Header(name for name in names if name != self.label)
+            block.header.set_styles(styles)
+        elif len(block.header.names) != len(names):
+            raise DataError(
+                f"{block.source}: it has no header and {len(block.header.names)} columns, "
+                f"but the model was trained on {len(names)}"
+            )
+
+    def summary(self) -> list[str]:
+        """A line for each kind."""
+        groups: dict[str, list[str]] = {}
+        for field in self.fields:
+            title = f"{field.kind} ({field.note})" if field.note else field.kind
+            groups.setdefault(title, []).append(field.name)
+        return [f"{title}: {listed(names, 30)}" for title, names in groups.items()]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**{**data, "fields": tuple(Field(**field) for field in data["fields"])})
+
+
+class Sample:
+    """The blocks of `Source.sample`, read as one. A misfit is infinite, and rejects no row.
+
+    It is also a `Part`, so that trials can be run on it.
+    """
+
+    name, size = "the sample", 1
+
+    def __init__(self, blocks: Sequence[Block], is_start: bool = False) -> None:
+        self.blocks = blocks
+        self.is_start = is_start  # of a stream, so a column that is empty may yet fill up
+        self.fields: dict[tuple[str, str | None], Field] = {}  # inferred, by name and given kind
+        self.header = blocks[0].header
+        headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
+        self._spellings = dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen)
+        self.names = list(self._spellings)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        for block in self.blocks:
+            for first in range(0, len(block), max_rows):
+                yield partial(block.part, first, first + max_rows)
+
+    def resolve(self, name: str) -> str:
+        """A user's name for a column, as the file spells it."""
+        is_spelt_so = name in self._spellings or name in self.names  # which is slower, and may grow
+        return name if is_spelt_so else self.header.names[self.blocks[0].index(name)]
+
+    def _holders(self, name: str) -> list[tuple[Block, int]]:
+        found = [(block, block.header.find(name)) for block in self.blocks]
+        return [(block, index) for block, index in found if index is not None]
+
+    def numbers(self, name: str) -> Floats:
+        return np.concatenate(
+            [b.table.numbers(np.array([i], np.uint32), b.rows)[0] for b, i in self._holders(name)]
+        )[:, 0]
+
+    def times(self, name: str) -> Floats:
+        return np.concatenate([b.table.times(i, b.rows)[0] for b, i in self._holders(name)])
+
+    def strings(self, name: str, limit: int = LOOKED_AT) -> list[str]:
+        """Evenly spaced cells, none of them missing."""
+        strings: list[str] = []
+        for block, index in self._holders(name):
+            step = len(self) // limit + 1
+            found = block.table.strings(index, block.rows[::step].copy())
+            if 2 * found.count("") > len(found):
+                present = block.rows[block.table.codes(index, block.rows)[0] >= 0]
+                found = block.table.strings(index, present[:: len(present) // limit + 1].copy())
+            strings += filter(None, found)
+        return strings
+
+    def counts(self, name: str) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for block, _ in self._holders(name):
+            codes, names = block.categories(name)
+            counts.update(dict(zip(names, np.bincount(codes + 1)[1:].tolist(), strict=True)))
+        return counts
+
+    def distinct_share(self, name: str) -> float:
+        """Distinct names over cells that are not missing."""
+        found = [block.table.codes(index, block.rows) for block, index in self._holders(name)]
+        return sum(len(firsts) for _, firsts in found) / sum(int((c >= 0).sum()) for c, _ in found)
+
+    def is_text(self, name: str) -> bool:
+        return any(block.table.is_text(index) for block, index in self._holders(name))
+
+    def style(self, name: str) -> Style:
+        block, index = self._holders(name)[0]
+        return block.header.styles[index]
+
+
+def require(block: Block, field: Field) -> int | None:
+    """The field's column in the block, or None if its rows may rightly never show it."""
+    header = block.header
+    if header.sparse and field.optional:
+        return header.find(field.name)
+    index = block.index(field.name)
+    unit = header.styles[index].unit
+    if field.kind in ("numeric", "mixed") and unit not in ("", field.unit):
+        raise DataError(
+            f"{block.source}: column {quoted(field.name)} is in {quoted(unit)}, but it was "
+            f"{f'in {quoted(field.unit)}' if field.unit else 'a plain number'} in training"
+        )
+    return index

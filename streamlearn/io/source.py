@@ -1,0 +1,195 @@
+"""Any number of files of any format, as one stream of blocks."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.block import Block
+from streamlearn.io.formats.decoding import Text
+from streamlearn.io.formats.delimited import Delimited
+from streamlearn.io.formats.detection import format_of
+from streamlearn.io.formats.lines import JsonLines, Libsvm, VwText
+from streamlearn.io.formats.part import SAMPLE_BYTES, OrderNeededError, Part
+from streamlearn.io.formats.text import TextPart
+from streamlearn.io.locations import Location, locate
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.pipeline import default_threads, ordered_map
+from streamlearn.io.schema import Sample
+
+Result = TypeVar("Result")
+SAMPLED_PARTS = 16
+BLOCK_ROWS = 1 << 15
+
+
+class Source:
+    """Paths, folders, URIs, open binary files, "-" for standard input, or ready `Part`s.
+
+    `expected` names columns that the caller will ask for, which helps to find the header.
+    """
+
+    def __init__(
+        self, sources: Any, options: ReadOptions | None = None, expected: Sequence[str] = ()
+    ) -> None:
+        self.options, self._expected = options or ReadOptions(), expected
+        several = sources if isinstance(sources, list | tuple) else [sources]
+        self._parts: list[Location | Part] = [
+            part for one in several for part in ([one] if hasattr(one, "pieces") else locate(one))
+        ]
+        # Spark and failed exports leave empty files among the others.
+        self._parts = [part for part in self._parts if part.size != 0] or self._parts
+        if not self._parts:
+            raise DataError("no input was given")
+        self.names = [part.name for part in self._parts]
+        self.name = self.names[0] + (" and others" if len(self.names) > 1 else "")
+        self.is_stream = any(part.size is None for part in self._parts)
+        self.size = sum(part.size or 0 for part in self._parts)
+        self.unknown_keys: set[str] = set()  # some JSON keys that the sample did not show
+        self.renamers: dict[str, Callable[[str], str]] = {}  # which all its blocks share
+        self._sample: Sample | None = None
+        self.n_skipped = 0  # bad rows in the latest pass
+        self.first_skipped: BadRowError | None = None
+
+    @property
+    def threads(self) -> int:
+        return self.options.threads or default_threads()
+
+    def share_read(self, block: Block) -> float | None:
+        """How far a pass has come with this block, unless the end is unknown."""
+        return None if self.is_stream else block.progress
+
+    def sample(self) -> Sample:
+        """A bounded number of rows from all over the files, or from the start of a stream."""
+        self._sample = self._sample or self._new_sample()
+        for block in self._sample.blocks:
+            block.renamers = self.renamers
+        return self._sample
+
+    def on_sample(self, function: Callable[..., Result], *args: Any) -> Result:
+        """For code that may also be given a `ClusterSource`, whose sample is on a worker."""
+        return function(self, *args)
+
+    def _new_sample(self) -> Sample:
+        chosen, budget = sampled_parts(1 if self.is_stream else len(self._parts))
+        blocks = [self._part(index, keep=True).sample(budget) for index in chosen]
+        if not any(blocks):
+            cause = next((f"; {block.error}" for block in blocks if block.error), "")
+            raise DataError(f"{self.name}: it holds no rows{cause}")
+        return Sample([block for block in blocks if block], self.is_stream)
+
+    def blocks(self) -> Generator[Block, None, None]:
+        """One pass over the rows, in order."""
+        return self.map(lambda block: block)
+
+    def map(
+        self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
+    ) -> Generator[Result, None, None]:
+        """One pass that calls `function` on several threads, and gives its results in order.
+
+        A block has about `max_rows` rows at most.
+        """
+
+        def work(make: Callable[[], Block]) -> tuple[Block, Result]:
+            block = make()
+            block.renamers = self.renamers
+            return block, function(block)
+
+        self.n_skipped, self.first_skipped = 0, None
+        threads = self.threads
+        threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
+        with closing(ordered_map(work, self._pieces(max_rows), threads, self.is_stream)) as results:
+            for block, result in results:
+                yield result
+                if block.error and not block.skip_bad_rows:
+                    raise block.error
+                self.n_skipped += block.n_skipped
+                if len(self.unknown_keys) < 100:
+                    self.unknown_keys.update(
+                        key.decode(errors="replace") for key in block.unknown_keys
+                    )
+                self.first_skipped = self.first_skipped or block.error
+
+    def shuffled(self, seed: int) -> "Source | None":
+        """The same rows in random order, if they can be read so with no copy on disk.
+
+        Its passes raise `OrderNeededError` at any row that is out of the ordinary.
+        """
+        part = self._part(0, keep=True)
+        is_local = len(self._parts) == 1 and os.path.isfile(self.name)
+        if not (is_local and isinstance(part, TextPart) and part.can_seek):
+            return None
+        self.sample()
+        shuffled = _Shuffled(part, self.options, seed)
+        shuffled.unknown_keys, shuffled.renamers = self.unknown_keys, self.renamers
+        return shuffled
+
+    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        def placed(make: Callable[[], Block], before: int, size: int) -> Block:
+            block = make()
+            block.progress = (before + block.progress * size) / (self.size or 1)
+            return block
+
+        before = 0
+        for index in range(len(self._parts)):
+            part = self._part(index, keep=index == 0)
+            for make in part.pieces(max_rows):
+                yield partial(placed, make, before, part.size or 0)
+            before += part.size or 0
+
+    def _part(self, index: int, keep: bool) -> Part:
+        part = self._parts[index]
+        if isinstance(part, Location):
+            part = opened_part(part, self.options, self._expected)
+            if keep:
+                self._parts[index] = part
+        return part
+
+
+class _Shuffled(Source):
+    def __init__(self, part: TextPart, options: ReadOptions, seed: int) -> None:
+        super().__init__(part, options)
+        self._text, self._seed = part, seed
+
+    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        return self._text.shuffled_pieces(max_rows, self._seed)
+
+    def map(
+        self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
+    ) -> Generator[Result, None, None]:
+        def flawless(block: Block) -> Result:
+            result = function(block)
+            if block.error:
+                raise OrderNeededError
+            return result
+
+        try:
+            yield from super().map(flawless, max_rows)
+        except DataError:  # whose line would be wrong
+            raise OrderNeededError from None
+
+
+def sampled_parts(n_parts: int) -> tuple[list[int], int]:
+    """Which files a sample is drawn from, and the bytes that each may give."""
+    count = min(n_parts, SAMPLED_PARTS)
+    return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)], SAMPLE_BYTES // count
+
+
+def opened_part(
+    location: Location, options: ReadOptions, expected: Sequence[str], text: Text | None = None
+) -> Part:
+    """Give the `text` of a stream whose start has been looked at."""
+    text = text or Text(location, options.charset)
+    format = format_of(text, options)
+    if format == "parquet":
+        from streamlearn.io.formats.arrow import Parquet
+
+        return Parquet(location, options)
+    if format == "jsonl":
+        return JsonLines(text, options, expected)
+    if format == "vw":
+        return VwText(text, options)
+    if format == "libsvm":
+        return Libsvm(text, options)
+    return Delimited(text, options, expected, "\t" if format == "tsv" else ",")

@@ -1,0 +1,165 @@
+"""Batches from Vowpal Wabbit's text format."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.text import TextParser
+from streamlearn.errors import BadRowError
+from streamlearn.files import StrPath
+from streamlearn.io import streams
+from streamlearn.io.pipeline import ordered_map
+
+COUNTED = ("skipped_rows", "missing_values", "zero_labels", "negative_weights", "save_commands")
+_SAMPLE_BYTES = 1 << 16
+
+_CAUSES = {
+    "label": "expected {labels} as the label, found {found}",
+    "label range": "expected {labels} as the label, found {found}",
+    "label or tag": "{found} touches the bar, which makes it a tag, and the row has no label\n"
+    "Put a space after a label, or a ' before a tag",
+    "weight": "expected a number as the importance or base, found {found}\n"
+    "If it is a tag, put a ' before it",
+    "extra word": "expected the bar after the label, importance and base, found {found}",
+    "no bar": "expected a line such as `1 | price:3 red`, found {found}\n"
+    "Use `streamlearn train` for CSV, JSON Lines or libsvm",
+    "scale": "expected a namespace and its scale, such as |user:0.5, found {found}",
+    "value": "expected only a number after the colon, found {found}\n"
+    "Write numbers as 12.5, and keep colons out of names",
+    "no value": "expected a value after the colon of {found}\nLeave out a feature that is missing",
+    "too large": "{found} is infinite, or so large that its square is\nScale it below 1e19",
+    "lone CR": "found a carriage return inside a line\nSave the file with LF or CRLF line ends",
+}
+
+
+class TextOptions(NamedTuple):
+    """All that decides which batches a text gives."""
+
+    hash_seed: int = 0
+    hash_all: bool = False
+    training: bool = False
+    skip_bad_rows: bool = False
+    zero_is_negative: bool = False
+    min_label: float = -math.inf
+    max_label: float = math.inf
+    ignored: str = ""  # a character per group, by its code
+    label_names: tuple[str, ...] = ()  # if any, a label is one of these and reads as its index
+    classes: bool = False  # a label is a whole number, or -1 for none
+    max_lines: int | None = None
+    # Derived features; csrc/features/derive.h describes them.
+    affixes: tuple[tuple[str, int], ...] = ()  # group, length; a suffix's length is negative
+    copies: tuple[tuple[str, str], ...] = ()  # a namespace (a character per byte), its own group
+    sort_bits: int = 0
+    grams: tuple[tuple[str, int, int], ...] = ()  # group, length, skips
+    feature_names: bool = False  # if so, each batch is a NamedBatch
+
+
+class Parsed(NamedTuple):
+    batch: Batch
+    report: dict[str, Any]
+    culprit: bytes = b""  # of the first bad line
+    column: int = 0
+    start: bytes = b""  # of the text, as a sample
+
+
+class TextReader:
+    """Reads texts on several threads, and counts the oddities of `COUNTED` in `counts`."""
+
+    def __init__(
+        self, options: TextOptions, threads: int = 1, chunk_bytes: int = streams.CHUNK_BYTES
+    ) -> None:
+        self.options, self.threads, self.chunk_bytes = options, threads, chunk_bytes
+        self.counts: Counter[str] = Counter()
+        self.first_skipped = ""
+        self.sample = ""  # the start of the input, a character per byte
+        self._parser = TextParser(options)
+
+    def batches(
+        self, paths: Sequence[StrPath], on_save: Callable[[], None] | None = None
+    ) -> Iterator[Batch]:
+        """The rows in order. Those before a bad line come first, and then its error.
+        `on_save` is called after a batch among whose lines was a save command."""
+        lines_before = 0
+        for path in paths:
+            name = streams.source_name(path)
+            # Not closed here: another thread may still be reading it, and closing would wait.
+            file = streams.from_utf16(streams.decompressed(streams.open_binary(path), name), name)
+            chunks = streams.line_chunks(file, name, self.chunk_bytes)
+            if self.options.max_lines is not None:
+                chunks = _first_lines(chunks, self.options.max_lines - lines_before)
+            blocking = not streams.is_plain_file(file)
+            lines = 0
+            with closing(ordered_map(self._read, chunks, self.threads, blocking)) as results:
+                for parsed in results:
+                    batch = parsed.batch
+                    batch.source, batch.first_line, batch.lines_before = name, lines, lines_before
+                    lines, lines_before = lines + batch.n_lines, lines_before + batch.n_lines
+                    self.sample = self.sample or parsed.start.decode("latin-1")
+                    yield batch
+                    self.account(parsed)
+                    if on_save and parsed.report["save_commands"]:
+                        on_save()
+            file.close()
+
+    def _read(self, chunk: streams.Chunk) -> Parsed:
+        text = chunk()
+        parsed = self.parse(text)
+        return parsed if self.sample else parsed._replace(start=text[:_SAMPLE_BYTES])
+
+    def sampled_namespaces(self) -> set[str]:
+        """Those near the start of the input, a character per byte."""
+        return set(re.findall(r"\|([^ \t\r\n:|]+)(?=[ \t:])", self.sample))
+
+    def parse(self, text: bytes | memoryview) -> Parsed:
+        """Parse whole lines. Pass the result to `account` once its batch knows its place."""
+        batch, report = self._parser.parse(text)
+        if not report["status"]:
+            return Parsed(batch, report)
+        start, end = report["bad_start"], report["bad_end"]
+        column = start - bytes(text[:start]).rfind(b"\n")
+        return Parsed(batch, report, bytes(text[start : min(end, start + 200)]), column)
+
+    def account(self, parsed: Parsed) -> None:
+        """Count a text's oddities, and raise for its bad line unless such are skipped."""
+        for name in COUNTED:
+            self.counts[name] += parsed.report[name]
+        if not parsed.report["status"]:
+            return
+        message = self.describe(parsed)
+        if not self.options.skip_bad_rows:
+            advice = ", or pass" if "\n" in message else "\nCorrect it, or pass"
+            raise BadRowError(f"{message}{advice} --skip-bad-rows to drop and count such lines.")
+        self.first_skipped = self.first_skipped or message.partition("\n")[0]
+
+    def describe(self, parsed: Parsed) -> str:
+        """The `cause`, behind its place."""
+        line = parsed.batch.first_line + parsed.report["bad_line"] + 1
+        return f"{parsed.batch.source}:{line}:{parsed.column}: {self.cause(parsed)}"
+
+    def cause(self, parsed: Parsed) -> str:
+        """What is wrong with the first bad line and, on a second line, perhaps what to do."""
+        text = parsed.culprit.decode(errors="replace").strip()
+        found = repr(text[:60]) + ("..." if len(text) > 60 else "")
+        return _CAUSES[parsed.report["status"]].format(found=found, labels=self._valid_labels())
+
+    def _valid_labels(self) -> str:
+        low, high, names = self.options.min_label, self.options.max_label, self.options.label_names
+        if names:
+            return f"one of {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
+        if high < math.inf:
+            return f"a {'class' if self.options.classes else 'number'} from {low:g} to {high:g}"
+        return f"a number of at least {low:g}" if low > -math.inf else "a finite number"
+
+
+def _first_lines(chunks: Iterator[streams.Chunk], count: int) -> Iterator[streams.Chunk]:
+    while count > 0 and (chunk := next(chunks, None)):
+        text = chunk()
+        if (n_lines := text.count(b"\n")) >= count:
+            text = text[: len(text) - len(text.split(b"\n", count)[-1])]
+        count -= n_lines
+        yield streams.Chunk(partial(bytes, text), len(text))

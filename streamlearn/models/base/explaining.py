@@ -1,0 +1,205 @@
+"""Why a model says what it says: its strongest features, and the parts of a row's score.
+
+A kind of model takes part by being `Explained`, and supplying an `Explainer`.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.errors import SettingsError
+from streamlearn.features.name_index import NameIndex
+from streamlearn.features.names import INTERCEPT, Records
+from streamlearn.features.targets import Classes
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.memory.labels import class_name
+from streamlearn.models.base.predictor import Predictor, Row
+from streamlearn.text import listed, quoted
+
+OTHERS = "(others)"
+ORDERS = ("importance", "weight")
+WEIGHTS_AT_ONCE = 1 << 22
+
+
+class Feature(NamedTuple):
+    name: str
+    column: str
+    label: str | None  # the class that a positive weight speaks for
+    weight: float  # what it adds to the score; for a number, per unit of its column
+    importance: float  # the standard deviation of what it adds, over the training rows
+    share: float  # of those rows that have it
+
+
+class Explanation(NamedTuple):
+    features: list[Feature]  # the strongest first; with more than two classes, class by class
+    columns: dict[str, float]  # the importance of each, the largest first
+
+
+class Parts(NamedTuple):
+    """Of the scores of consecutive rows of a block, in any order."""
+
+    first: int  # the first of those rows
+    intercepts: Floats  # one for each of them
+    labels: NDArray[np.intp]  # likewise: the number of the class that is explained
+    rows: NDArray[np.intp]  # of each part, counted from `first`
+    codes: NDArray[Any]  # of each part, among `names`; parts of one row and name are summed
+    amounts: Floats
+    names: list[str]
+
+
+class Contributions(NamedTuple):
+    """The same parts row by row: the largest first, and the intercept last."""
+
+    rows: NDArray[np.intp]  # of each part, among the block's rows
+    codes: NDArray[np.intp]
+    amounts: Floats
+    names: list[str]
+    labels: NDArray[np.intp]  # of each part
+
+    def by_name(self) -> dict[str, float]:
+        """For one row."""
+        return dict(zip([self.names[k] for k in self.codes], self.amounts.tolist(), strict=True))
+
+
+class Explainer(Protocol):
+    """A view of a model. The caller keeps the model from changing."""
+
+    name_index: NameIndex  # the model's own, until the caller replaces it
+
+    @property
+    def has_names(self) -> bool:
+        """Whether `strongest` and `columns` can answer."""
+
+    def see(self, block: Block) -> None:
+        """Add the block to the name_index. Bad rows leave it first."""
+
+    def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
+        """The `top` features of each of these classes; a regression has the one class 0."""
+
+    def columns(self) -> dict[str, float]:
+        """The standard deviation of what each column adds to the score."""
+
+    def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
+        """For that class, or each row's predicted one. Bad rows leave the block first."""
+
+
+class Explained(Predictor):
+    _has_weights = True  # or else only its columns have an importance
+
+    @property
+    def _fitted(self) -> Any:
+        """What it has learnt, with the `curve` of its training."""
+        raise NotImplementedError
+
+    def _explainer(self) -> Explainer:
+        raise NotImplementedError
+
+    def explain(
+        self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
+    ) -> Explanation:
+        """The strongest `features` by name, and the importance of all `columns`.
+
+        They are ranked `by` "importance", over all training rows, or by "weight", in the rows that
+        have them. With more than two classes, each class gets its `top`, unless `label` names one.
+        Names and figures come from `rows`, if given. A model that kept no names needs them.
+        """
+        if by not in ORDERS or top < 1:
+            raise SettingsError(f"features are ranked by {' or '.join(ORDERS)}; top is 1 or more")
+        name_index = NameIndex()
+
+        def explainer() -> Explainer:
+            made = self._explainer()
+            made.name_index = made.name_index if rows is None else name_index
+            return made
+
+        for block in () if rows is None else self._map(rows, lambda block: block):
+            with self.lock.reading():
+                explainer().see(block)
+        with self.lock.reading():
+            return self._explanation(explainer(), top, by, label)
+
+    def _explanation(
+        self, view: Explainer, top: int, by: str = "importance", label: Any = None
+    ) -> Explanation:
+        if not view.has_names:
+            raise SettingsError(
+                "this model holds no names of features\n"
+                "Give it rows to explain, or train it without --no-names"
+            )
+        features = view.strongest(top, by, _explained_classes(self._classes, label))
+        return Explanation(features, dict(sorted(view.columns().items(), key=lambda c: -c[1])))
+
+    def explain_one(self, x: Row, label: Any = None) -> dict[str, float]:
+        """The named parts of a row's score, which they sum to: the largest first.
+
+        The score is the predicted quantity (for Poisson loss, its logarithm), or the log-odds of
+        the class `label`: by default the positive one of two, and the predicted one of more.
+        """
+        [[found]] = self._map([x], lambda block: self._contributions(block, None, label))
+        return found.by_name()  # type: ignore[no-any-return]
+
+    def _contributions(self, block: Block, top: int | None, label: Any) -> list[Contributions]:
+        self._schema.align(block)
+        number, *others = _explained_classes(self._classes, label)
+        return [ranked(p, top) for p in self._explainer().parts(block, None if others else number)]
+
+
+def ranked(parts: Parts, top: int | None) -> Contributions:
+    """Beyond `top`, a row's parts are summed as OTHERS."""
+    numbers = {INTERCEPT: 0, OTHERS: 1}
+    names = (f"column {name}" if name in (INTERCEPT, OTHERS) else name for name in parts.names)
+    codes = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
+    rows, codes, amounts = _summed(parts.rows, codes[parts.codes], parts.amounts)
+    with np.errstate(over="ignore"):
+        sizes = np.abs(amounts).astype(np.float32).view(np.uint32)  # these sort as the floats do
+    order = np.argsort(rows << 32 | ~sizes, kind="stable")
+    codes, amounts = codes[order], amounts[order]
+    kept = np.arange(len(rows)) - rows.searchsorted(rows) < (top or len(rows))
+    rest, each = _summed(rows[~kept], 1, amounts[~kept]), np.arange(len(parts.intercepts))
+    order = np.argsort(rows := np.r_[rows[kept], rest[0], each], kind="stable")
+    codes = np.r_[codes[kept], rest[1], 0 * each][order]
+    amounts, rows = np.r_[amounts[kept], rest[2], parts.intercepts][order], rows[order]
+    return Contributions(rows + parts.first, codes, amounts, list(numbers), parts.labels[rows])
+
+
+def best_weights(
+    entries: Records, measure: Floats, weigh: Callable[[Records], Any], outputs: int, top: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """For each output, a column of the `top` entries by |weight| * measure, and of their weights.
+
+    Only the best so far are kept, as a weight for every name and class may not fit in memory.
+    """
+    best, weights = np.zeros((0, outputs), np.intp), np.zeros((0, outputs))
+    for first in range(0, len(entries), step := WEIGHTS_AT_ONCE // outputs):
+        more = weigh(entries[first : first + step])
+        best = np.r_[best, np.arange(first, first + len(more)).repeat(outputs).reshape(more.shape)]
+        weights = np.r_[weights, more]
+        order = np.argsort(-np.abs(weights) * measure[best], axis=0, kind="stable")[:top]
+        best, weights = (np.take_along_axis(each, order, 0) for each in (best, weights))
+    return best, weights
+
+
+def class_number(classes: Classes, label: object) -> int:
+    [number] = classes.numbered(np.zeros(1, np.int32), [name := class_name(label)])
+    if not number >= 0:
+        raise SettingsError(f"no class {quoted(name)} among {listed(classes.names)}")
+    return int(number)
+
+
+def _summed(rows: Any, codes: Any, amounts: Any) -> tuple[Any, Any, Any]:
+    """One amount for each row and code."""
+    keys, index = np.unique(rows << 32 | codes, return_inverse=True)
+    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(index, amounts)
+
+
+def _explained_classes(classes: Classes | None, label: object) -> list[int]:
+    """The class `label`; or else the positive one of two, all of more, and 0 for a quantity."""
+    if classes is None:
+        if label is not None:
+            raise SettingsError("a regression has no classes")
+        return [0]
+    if label is None:
+        return list(classes.order()[-1:] if len(classes) <= 2 else classes.order())
+    return [class_number(classes, label)]

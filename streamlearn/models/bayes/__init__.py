@@ -1,5 +1,0 @@
-"""Naive Bayes, learnt in one pass."""
-
-from streamlearn.models.bayes.estimator import NaiveBayes
-
-__all__ = ["NaiveBayes"]

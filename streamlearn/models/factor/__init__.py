@@ -1,5 +1,0 @@
-"""Factorisation machines, for clicks and for collaborative filtering."""
-
-from streamlearn.models.factor.estimator import FactorClassifier, FactorRegressor
-
-__all__ = ["FactorClassifier", "FactorRegressor"]

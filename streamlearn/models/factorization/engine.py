@@ -1,0 +1,88 @@
+"""A factorisation machine's table: its size, its saving and its loading."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn._core.fm import HEAD, Machine
+from streamlearn.io.machine import machine_bytes
+from streamlearn.io.model_file import ModelFile, Pieces
+from streamlearn.models.linear.sgd.engine import BatchEngine, Settings, zeroed_pages
+
+PLANES = ("hash", "weight", "unit", "squares", "count")  # as in `sl_fm_slot`
+SHARED_SHARE = 4  # one slot in so many is for the features that come too late to own one
+_PIECE_SLOTS = 1 << 14
+
+
+class FactorEngine(BatchEngine):
+    """Of its settings, only the bits, the loss, tau, the rate and l2 count."""
+
+    learner: Machine
+
+    def __init__(self, settings: Settings, rank: int, seed: int, usual_weight: float = 1) -> None:
+        self.usual_weight = usual_weight
+        self.rank, self.seed, n_slots = rank, seed, 1 << settings.bits
+        self._n_shared = max(n_slots // SHARED_SHARE, 1)
+        self._most_owned = n_slots - self._n_shared
+        self.learner = Machine(rank, self._most_owned, self._n_shared, _allocate)
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        numbers = {name: getattr(settings, name) for name in ("tau", "rate", "l2")}
+        numbers["usual_weight"] = self.usual_weight
+        self.learner.configure(loss=settings.loss, seed=self.seed, **numbers)
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.learner.state["n_owned"] == self._most_owned)
+
+    @property
+    def _n_used(self) -> int:
+        return int(self.learner.state["n_owned"]) + self._n_shared * self.is_full
+
+    def _pieces(self, count: int) -> Iterator[tuple[int, Any]]:
+        """The first `count` slots after the empty one, and where each piece of them starts."""
+        slots = self.learner.slots[1 : 1 + count]
+        return ((i, slots[i : i + _PIECE_SLOTS]) for i in range(0, count, _PIECE_SLOTS))
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Pieces]]:
+        state, count = self.learner.state, self._n_used
+
+        def columns(chosen: int | slice) -> Iterator[Any]:
+            return (slots[:, chosen].tobytes() for _, slots in self._pieces(count))
+
+        arrays = {
+            name: Pieces("I" if name == "hash" else "f", (count,), columns(place))
+            for place, name in enumerate(PLANES)
+        }
+        arrays["factors"] = Pieces("f", (count, self.rank), columns(slice(HEAD, HEAD + self.rank)))
+        meta = {"settings": self.settings._asdict(), "seed": self.seed, "state": state}
+        return meta | {"usual_weight": self.usual_weight}, arrays
+
+    @classmethod
+    def restored(cls, meta: dict[str, Any], file: ModelFile) -> Self:
+        count, rank = file.shape("factors")
+        settings = Settings.from_json(meta["settings"])
+        engine = cls(settings, rank, meta["seed"], meta.get("usual_weight", 1))
+        for first, slots in engine._pieces(count):
+            end = first + len(slots)
+            for place, name in enumerate(PLANES):
+                slots.view(np.uint32)[:, place] = np.asarray(file.read(name, first, end)).view("u4")
+            factors = np.asarray(file.read("factors", first * rank, end * rank))
+            slots[:, HEAD : HEAD + rank] = factors.reshape(-1, rank)
+        engine.learner.state = meta["state"]
+        if count != engine._n_used:
+            raise ValueError("the slots are not those in use")
+        return engine
+
+
+def _allocate(size: int) -> Any:
+    """Slots are handed out in order, so only those in use take up memory."""
+    if size > machine_bytes():
+        raise MemoryError(
+            f"the table may need {size / 2**30:.1f} GiB of memory, more than is available; "
+            "use fewer bits or a lower rank"
+        )
+    return zeroed_pages(size)

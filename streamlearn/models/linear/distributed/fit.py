@@ -1,0 +1,299 @@
+"""The client's side of a linear fit: it orders the rounds, and holds nothing but weights."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamlearn.distributed.source import ClusterSource, Skipped
+from streamlearn.errors import DataError, MergeError, SettingsError
+from streamlearn.features.online import OnlineEncoder
+from streamlearn.features.targets import Classes, no_labelled_rows
+from streamlearn.io.block import Floats
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import KINDS
+from streamlearn.models.linear import fit as linear_fit
+from streamlearn.models.linear.distributed import worker as cache
+from streamlearn.models.linear.distributed.design import DistributedDesign
+from streamlearn.models.linear.distributed.refinement import FIRST_STRENGTH, Finish
+from streamlearn.models.linear.distributed.validation import Judge
+from streamlearn.models.linear.distributed.worker import HELD_FOLD, Census, Learnt, Plan
+from streamlearn.models.linear.fit import Params
+from streamlearn.models.linear.label_shift import ClassMix, NumericMix
+from streamlearn.models.linear.sgd.averaging import Average
+from streamlearn.models.linear.solvers import fit as exact
+from streamlearn.models.linear.solvers.design import LOSSES
+from streamlearn.models.linear.state import LinearState
+from streamlearn.text import listed
+from streamlearn.training.examples import Examples
+from streamlearn.training.job import Callbacks, Job, Progress, Summary
+from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, pass_seed, tested
+from streamlearn.training.metrics import Metrics, figures_of
+
+# Any other parameter must have its default, so that a new one is never ignored.
+HONOURED = {*KINDS, "cross", "encoding", "ngrams", "tfidf", "bins", "bits", "loss", "quantile"}
+HONOURED |= {"optimizer", "learning_rate", "l1", "l2", "class_weight", "negative_rate", "passes"}
+HONOURED |= {"shuffle", "seed", "names", "warm_start"}
+
+
+def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
+    params, earlier = model.get_params(), model._learnt
+    linear_fit.check(params, model._classifies)
+    goes_on = earlier is not None and (params["warm_start"] or not earlier.rows_learnt)
+    _check(params, model._defaults(), earlier if goes_on else None)
+    sent = job._replace(valid=None, callbacks=Callbacks())
+    if source.is_small and not job.valid:
+        return _on_one_worker(model, source, sent, job.callbacks)
+    if goes_on:
+        linear_fit.resume(earlier, params, model._first_params, job)
+    begun, plan = source.on_sample(_begun, model, goes_on, sent)
+    model._take(begun._fitted)
+    if goes_on:
+        source.read_as(model._schema)
+    try:
+        job.callbacks.started(model._schema)
+        return _Run(model, source, plan, job).summary()
+    except BaseException:  # the weights between two rounds are no model
+        model._learnt = earlier if earlier and earlier.rows_learnt else None
+        raise
+
+
+def _check(params: Params, defaults: Params, earlier: LinearState | None) -> None:
+    for name in sorted(params.keys() - HONOURED):
+        if params[name] != defaults[name]:
+            raise SettingsError(f"{name} does not work on a cluster; leave it out")
+    if params["optimizer"] == "newton":
+        raise SettingsError("optimizer newton does not run on a cluster; use lbfgs")
+    if earlier and isinstance(earlier.encoding, OnlineEncoder):
+        raise SettingsError(
+            "a cluster cannot resume (warm_start) a model that began with partial_fit or learn_one"
+        )
+    for name, is_unfit in (
+        ("loss", params["loss"] not in LOSSES),
+        ("optimizer", params["optimizer"] == "coin"),
+    ):
+        if is_unfit and not params["passes"]:
+            raise SettingsError(
+                f"a fit on a cluster ends with L-BFGS, which cannot follow {name} {params[name]}; "
+                "give a number of passes, for averaged online passes alone"
+            )
+
+
+def _on_one_worker(model: Any, source: ClusterSource, job: Job, callbacks: Callbacks) -> Summary:
+    """Rounds would take longer than the whole fit."""
+    fitted, summary, skipped, advice = source.on_sample(_fitted_alone, model, job)
+    for warning in advice:
+        warnings.warn(warning, stacklevel=2)
+    source.count_skipped([skipped])
+    model._take(fitted._fitted)
+    callbacks.started(model._schema)
+    return summary  # type: ignore[no-any-return]
+
+
+def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, ...]:
+    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
+        summary = model._fit_source(source, job)
+    return model, summary, Skipped.of(source), [warning.message for warning in caught or ()]
+
+
+def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Plan]:
+    params = model.get_params()
+    if not goes_on:
+        model._take(model._new_state(params, source, job))
+    state = model._fitted
+    thinned = linear_fit.weigh_classes(state, params, source)
+    if params["optimizer"] == "lbfgs" and linear_fit.is_plain(params) and not goes_on:
+        exact.keep_apart(state, source)
+    return model, Plan(int(params["seed"]), job.temp_dir, state.class_weight, thinned)
+
+
+def _named(source: Source, model: Any) -> tuple[Any, Metrics]:
+    """The model with the names of the sample's features, and its figures there."""
+    state, sample = model._fitted, Source(source.sample())
+    sample.renamers = source.renamers
+    see = state.see if model.names else None
+    return model, tested(state, Examples(sample, state.encoding, state.target, True, see=see))
+
+
+class _Run:
+    def __init__(self, model: Any, source: ClusterSource, plan: Plan, job: Job) -> None:
+        self._model, self._source, self._plan, self._job = model, source, plan, job
+        self._params: Params = model.get_params()
+        self._state: LinearState = model._fitted
+        self._valid: Any = job.valid
+        self._state.class_weight, self._before = plan.class_weight, self._state.rows_learnt
+        self._rows = 0
+
+    def summary(self) -> Summary:
+        is_exact, passes, result = (
+            self._params["optimizer"] == "lbfgs",
+            self._params["passes"],
+            None,
+        )
+        self._job.callbacks.progressed(Progress("reading", 0, None))
+        shards = self._read(self._source, "counted" if is_exact else "learnt")
+        self._rows = sum(shard.labelled for shard in shards)
+        self._take_labels(shards)
+        if self._valid:
+            self._valid.read_as(self._state.encoding.schema)
+            self._read(self._valid, "tested")
+        if is_exact:
+            sizes = [shard.labelled + shard.unlabelled for shard in shards]
+            firsts = np.cumsum([0, *sizes]).tolist()
+            self._source.dispatcher.prepare(cache.design_from_source, self._model, firsts)
+            design = DistributedDesign(self._source.dispatcher, self._state.settings.bits)
+            exactly = _Exactly(
+                self, self._state, design, self._params, self._rows, self._source.name, self._job
+            )
+            result, passes = exactly.by_lbfgs(), design.passes
+            metrics, tested_on = exactly.metrics, "rows that were learnt"
+        else:
+            online = self._averaged(shards) if passes else self._finished(shards)
+            passes, metrics, tested_on = online
+            with self._job.callbacks.changing(self._rows):
+                self._state.rows_learnt = self._before + self._rows
+                if self._params["names"]:
+                    self.name_features()
+        if self._valid:
+            metrics, tested_on = self._test(), self._valid.name
+        figures = figures_of(metrics)
+        unlabelled = sum(shard.unlabelled for shard in shards)
+        return Summary(self._rows, unlabelled, passes, figures, tested_on, result)
+
+    def name_features(self) -> Metrics:
+        named, metrics = self._source.on_sample(_named, self._model)
+        self._state.name_index = named._fitted.name_index
+        return metrics  # type: ignore[no-any-return]
+
+    def _read(self, source: ClusterSource, role: str) -> list[Census]:
+        shards: list[Census] = source.dispatcher.prepare(cache.read, self._model, self._plan, role)
+        source.count_skipped([shard.skipped for shard in shards])
+        if not any(shard.labelled for shard in shards):
+            raise no_labelled_rows(source)
+        return shards
+
+    def _take_labels(self, shards: list[Census]) -> None:
+        """Give each shard's totals the model's class numbers, and add them to the model's."""
+        state, name = self._state, self._source.name
+        if isinstance(classes := state.target, Classes):
+            classes.add((each for shard in shards for each in shard.classes), name)
+            for index, shard in enumerate(shards):
+                codes = np.arange(len(shard.classes), dtype=np.int32)
+                numbers = classes.numbered(codes, shard.classes).astype(np.intp)
+                totals = np.bincount(numbers, shard.totals, len(classes)).astype(float)
+                shards[index] = shard._replace(totals=totals)
+                classes.counts += totals
+            if len(classes) < 2 and not self._before:
+                raise DataError(
+                    f"{name}: every label is {listed(classes.names)}, "
+                    "and with one class there is nothing to learn"
+                )
+        else:
+            state.label_sums += sum(shard.totals for shard in shards)
+        if not self._before:
+            state.engine = None  # which was made before all the classes were known
+        state.ready_engine()
+
+    def _pass(self, number: int, is_last: bool) -> Learnt:
+        """Every shard learns from the model's weights, which then become their average."""
+        seed = None if self._params["shuffle"] is False else pass_seed(self._plan.seed, number)
+        learnt: Learnt = self._source.dispatcher.reduce(
+            cache.online_pass, Learnt.plus, self._model, seed
+        )
+        self._state.engine = learnt.average.engine(pooled=is_last and not self._before)
+        metrics = learnt.metrics
+        self._job.callbacks.progressed(Progress(f"pass {number}", metrics.rows, 1, metrics.loss))
+        return learnt
+
+    def _averaged(self, shards: list[Census]) -> tuple[int, Metrics, str]:
+        mix = ClassMix() if isinstance(self._state.target, Classes) else NumericMix()
+        for number, shard in enumerate(shards, 1):
+            mix.add(f"shard {number}", shard.totals, shard.labelled)
+        try:
+            mix.check(self._state.target)
+        except MergeError as error:
+            raise DataError(
+                f"{self._source.name}: {str(error).splitlines()[0]}\nAveraged passes alone would "
+                "predict badly. Shuffle the rows, or leave out passes, so that L-BFGS ends the fit"
+            ) from None
+        passes = self._params["passes"]
+        metrics = self._pass(1, passes == 1).metrics
+        for number in range(2, passes + 1):
+            self._pass(number, number == passes)
+        tested_on = "each row before its shard learnt it" + ", in the first pass" * (passes > 1)
+        return passes, metrics, tested_on
+
+    def _test(self) -> Metrics:
+        dispatcher = (self._valid or self._source).dispatcher
+        metrics: Metrics = dispatcher.reduce(cache.holdout_test, _added, self._model)
+        return metrics
+
+    def _finished(self, shards: list[Census]) -> tuple[int, Metrics, str]:
+        """One averaged pass, then L-BFGS; at last the held-out rows are learnt too."""
+        state, dispatcher, rows = (
+            self._state,
+            self._source.dispatcher,
+            sum(shard.spooled for shard in shards),
+        )
+        share = held_share(rows)
+        share = 0 if self._valid or share * rows < FEWEST_HELD_ROWS else share
+        dispatcher.prepare(cache.design_from_spool, self._model, share)
+        design = DistributedDesign(dispatcher, state.settings.bits)
+        problems = exact.problems_of(state, design, self._source.name)
+        l1, l2 = self._params["l1"], self._params["l2"]
+        # A model that is resumed is pulled towards what it knew, and not towards zero.
+        centre = _weights(state, design) * (not l1 and l2 is None)
+        average, metrics = self._pass(1, is_last=True)
+        tested_on, start = "each row before its shard learnt it", _weights(state, design)
+
+        def passed() -> None:
+            self._job.callbacks.progressed(Progress("L-BFGS", design.passes * self._rows, None))
+
+        def take(weights: Floats) -> None:
+            state.engine = _with_weights(average, design, weights).engine(not self._before)
+
+        finish, is_given = Finish(design, problems, centre, passed), l1 or l2 is not None
+        l1 = finish.uniform(l1)
+        l2 = finish.uniform(l2 or 0 if is_given else FIRST_STRENGTH / self._rows)
+        if is_given or not (share or self._valid):
+            optimum, aim, scale = finish.minimised(start, l1, l2, HELD_FOLD), l2, 1.0
+        else:
+            tester = (self._valid or self._source).dispatcher
+            # New rows cannot tell how far to trust what a resumed model knew.
+            judge = Judge(tester, self._model, design, self._job.callbacks, not centre.any())
+            (_, scale, _), optimum, aim = finish.best(start, l2, HELD_FOLD, judge.verdicts)
+        if share:
+            take(scale * finish.shifted(optimum, aim))
+            metrics, tested_on = self._test(), "held-out rows"
+            optimum = finish.minimised(optimum.weights, l1, optimum.l2, -1)
+        take(scale * finish.shifted(optimum, aim))
+        return design.passes + 1, metrics, tested_on
+
+
+class _Exactly(exact.Fit):
+    def __init__(self, run: _Run, *args: Any) -> None:
+        super().__init__(*args)
+        self._run = run
+
+    def _publish(self, bits: int, slots: Any, weights: Floats) -> None:
+        """The table of coefficients, which comes next, needs their names."""
+        super()._publish(bits, slots, weights)
+        self.metrics = self._run.name_features()
+
+
+def _added(a: Metrics, b: Metrics) -> Metrics:
+    return a.add(b)
+
+
+def _weights(state: LinearState, design: DistributedDesign) -> Floats:
+    """Those of the design's columns, output by output."""
+    known = Average.of(state.ready_engine()).over(design.slots)
+    return known.planes["weight"][known.slots.searchsorted(design.slots)].T.astype(float).ravel()
+
+
+def _with_weights(average: Average, design: DistributedDesign, weights: Floats) -> Average:
+    wider = average.over(design.slots)
+    plane = wider.planes["weight"].copy()
+    plane[wider.slots.searchsorted(design.slots)] = weights.reshape(-1, design.width).T
+    return replace(wider, planes=wider.planes | {"weight": plane})

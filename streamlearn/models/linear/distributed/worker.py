@@ -1,0 +1,196 @@
+"""What a worker does with a shard of a linear fit. A model comes with each call, as a copy."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn._core.batch import Batch
+from streamlearn.distributed.source import Skipped
+from streamlearn.distributed.tasks import Shard
+from streamlearn.errors import BadRowError, DivergedError
+from streamlearn.features.targets import Classes
+from streamlearn.files import StrPath, scratch_file
+from streamlearn.io.batch_arrays import in_pieces, rows_of
+from streamlearn.io.block import Floats
+from streamlearn.io.spool import Spool
+from streamlearn.models.linear.sgd.averaging import Average
+from streamlearn.models.linear.sgd.engine import Engine
+from streamlearn.models.linear.solvers import fit as exact
+from streamlearn.models.linear.solvers.design import Design
+from streamlearn.models.linear.state import LinearState
+from streamlearn.training.examples import Examples
+from streamlearn.training.job import Job
+from streamlearn.training.loop import record
+from streamlearn.training.metrics import Metrics
+
+HELD_FOLD = 1
+
+
+class Plan(NamedTuple):
+    """What stays the same throughout a run."""
+
+    seed: int
+    temp_dir: StrPath | None
+    class_weight: Any
+    thinned: tuple[int, float] | None
+
+
+@dataclass
+class Cache:
+    plan: Plan
+    classes: list[str]  # as this shard has numbered them
+    spool: Spool
+    held: Spool  # the rows to test on, with the model's class numbers
+    held_share: float = 0
+    design: Design | None = None
+    columns: Any = None  # of the design, among those of all shards
+    tester: Any = None  # see `ready_trials`
+
+
+class Census(NamedTuple):
+    labelled: int
+    unlabelled: int
+    spooled: int
+    classes: list[str]
+    totals: Floats  # of weight by class; or of the weights, the labels and their squares
+    skipped: Skipped
+
+
+def _state(model: Any, plan: Plan) -> LinearState:
+    state: LinearState = model._fitted
+    state.class_weight = plan.class_weight
+    return state
+
+
+def _seed(shard: Shard, plan: Plan) -> int:
+    return plan.seed + (shard.index << 32)
+
+
+def _examples(shard: Shard, state: LinearState, plan: Plan, frozen: bool = False) -> Examples:
+    thinned, seed = None if frozen else plan.thinned, _seed(shard, plan)
+    return Examples(
+        shard.source, state.encoding, state.target, frozen, thinned, seed, sums=state.label_sums
+    )
+
+
+def read(shard: Shard, model: Any, plan: Plan, role: str) -> Census:
+    """The rows' `role` is to be "learnt", "tested" on, or only "counted"."""
+    state = _state(model, plan)
+    spool, held = (
+        shard.files.enter_context(Spool(plan.temp_dir, _seed(shard, plan))) for _ in range(2)
+    )
+    if classes := state.target if isinstance(state.target, Classes) else None:
+        classes.counts[:] = 0
+    state.label_sums[:] = 0
+    for _, batch in (examples := _examples(shard, state, plan, role == "tested")):
+        if role != "counted":
+            (held if role == "tested" else spool).append(batch)
+    names, totals = (classes.names, classes.counts) if classes else ([], state.label_sums)
+    shard.kept = Cache(plan, names, spool, held)
+    counts = examples.n_labelled, examples.n_unlabelled, len(spool)
+    return Census(*counts, names, totals, Skipped.of(shard.source))
+
+
+def _batches(
+    cache: Cache, state: LinearState, seed: int | None = None
+) -> Iterator[tuple[Batch, Batch]]:
+    """The rows to learn and those held out, with the model's class numbers."""
+    numbers = None
+    if isinstance(target := state.target, Classes) and cache.classes != target.names:
+        numbers = target.numbered(np.arange(len(cache.classes), dtype=np.int32), cache.classes)
+    for unpack in cache.spool.batches(seed, cache.held_share):
+        pair = unpack()
+        for rows in map(rows_of, pair if numbers is not None else ()):
+            rows["label"] = numbers[rows["label"].astype(np.intp)]  # type: ignore[index]
+        yield pair
+
+
+def _new_design(shard: Shard, bits: int) -> Design:
+    file = shard.files.enter_context(scratch_file(shard.kept.plan.temp_dir))
+    shard.kept.design = design = Design(bits, file, shard.source.options.threads or 1)
+    return design
+
+
+def design_from_spool(shard: Shard, model: Any, held_share: float) -> None:
+    """Also sets the holdout apart."""
+    cache: Cache = shard.kept
+    state, cache.held_share = _state(model, cache.plan), held_share
+    design, engine = (
+        _new_design(shard, state.settings.bits),
+        Engine(state.settings._replace(bits=0)),
+    )
+    for learnt, held in _batches(cache, state):
+        cache.held.append(held)
+        for fold, batch in (0, learnt), (HELD_FOLD, held):
+            rows_of(batch)["held_out"] = fold
+            design.append(batch, engine.crossing(batch))
+    design.finish()
+
+
+def design_from_source(shard: Shard, model: Any, firsts: list[int]) -> None:
+    """With the folds that one machine would give the rows."""
+    state = _state(model, plan := shard.kept.plan)
+    design, examples = _new_design(shard, state.settings.bits), _examples(shard, state, plan)
+    exact.fill(design, examples, state, plan.seed, Job(), first=firsts[shard.index])
+
+
+class Learnt(NamedTuple):
+    average: Average
+    metrics: Metrics  # of each row before it was learnt
+
+    def plus(self, other: "Learnt") -> "Learnt":
+        return Learnt(self.average + other.average, self.metrics.add(other.metrics))
+
+
+def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
+    state = _state(model, shard.kept.plan)
+    metrics = state.new_metrics(detailed=False)
+    try:
+        for batch, _ in _batches(shard.kept, state, seed):
+            for piece in in_pieces(batch, state.batch_rows):
+                record(state, metrics, piece, state.learn(piece))
+    except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
+        raise type(error)(f"{shard.source.name}: {str(error).partition(': ')[2]}") from None
+    return Learnt(Average.of(state.ready_engine(), metrics.rows), metrics)
+
+
+def _held_rows(cache: Cache, state: LinearState) -> Iterator[Batch]:
+    return (
+        piece
+        for unpack in cache.held.batches(None)
+        for piece in in_pieces(unpack()[0], state.batch_rows)
+    )
+
+
+def holdout_test(shard: Shard, model: Any) -> Metrics:
+    state = _state(model, shard.kept.plan)
+    metrics = state.new_metrics(detailed=True)
+    for batch in _held_rows(shard.kept, state):
+        record(state, metrics, batch, state.predict(batch))
+    return metrics
+
+
+def ready_trials(shard: Shard, model: Any, slots: NDArray[np.uint32]) -> None:
+    """So that `holdout_losses` needs nothing but weights, for those slots."""
+    state = _state(model, shard.kept.plan)
+    progress, state.engine = state.ready_engine().learner.state, None
+    shard.kept.tester = state, slots, {name: progress[name] for name in ("low", "high")}
+
+
+def holdout_losses(shard: Shard, trials: list[Any], scales: Sequence[float]) -> Floats:
+    """For each trial's weights times each scale: the sums of the loss, the weight and the rows."""
+    state, slots, bounds = shard.kept.tester
+    state, totals = copy(state), np.zeros((len(trials), len(scales), 3))
+    state.engine = Engine(state.settings)
+    state.engine.update_state(**bounds)
+    for weights, sums in zip(trials, totals, strict=True):
+        state.engine.learner.write_plane(0, slots, weights)
+        for batch in _held_rows(shard.kept, state):
+            scores = state.scores(batch)
+            for total, scale in zip(sums, scales, strict=True):
+                total += *state.loss(batch, state.predictions(scores * scale)), len(batch)
+    return totals

@@ -1,0 +1,123 @@
+"""Merging linear models: they must mean the same by each weight, and have learnt alike rows."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from streamlearn.errors import MergeError
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.name_index import NameIndex
+from streamlearn.features.online import OnlineEncoder
+from streamlearn.features.targets import Classes
+from streamlearn.models.base.merger import (
+    SHARE_SETTINGS,
+    PredictorMerger,
+    class_numbers,
+    columns_of,
+)
+from streamlearn.models.linear.label_shift import ClassMix, NumericMix
+from streamlearn.models.linear.sgd.averaging import Average
+from streamlearn.models.linear.state import LinearState
+from streamlearn.text import quoted
+
+_STATISTICS = ("centre", "scale", "limit", "sparse", "coarse", "fine")
+
+
+class LinearMerger(PredictorMerger):
+    settings = ("loss", "quantile", "optimizer", "l1", "l2", "class_weight")
+
+    def __init__(self, first: Any, name: str) -> None:
+        super().__init__(first, name)
+        state: LinearState = first._fitted
+        target = Classes() if isinstance(state.target, Classes) else state.target
+        self._state = LinearState(
+            state.encoding, target, state.settings, state.fixed_bits, kernel=state.kernel
+        )
+        self._mix = ClassMix() if isinstance(target, Classes) else NumericMix()
+        self._average: Average | None = None
+
+    def _take(self, model: Any) -> None:
+        state: LinearState = model._fitted
+        self._check(state)
+        self._take_roles(model)
+        merged, engine = self._state, state.ready_engine()
+        if isinstance(merged.target, Classes) and isinstance(state.target, Classes):
+            known, totals = len(merged.target), state.target.counts
+            merged.target.add(state.target.names, self._name)
+            numbers = class_numbers(merged.target, state.target)
+            merged.target.counts[numbers] += totals
+            average = Average.of(engine, totals.sum()).renumbered(numbers, len(merged.target))
+            if self._average:
+                self._average = self._average.renumbered(range(known), len(merged.target))
+            totals = np.bincount(numbers, totals, len(merged.target)).astype(float)
+        else:
+            totals = state.label_sums
+            merged.label_sums += totals
+            average = Average.of(engine, totals[0] or state.rows_learnt)
+        self._average = self._average + average if self._average else average
+        rows = state.curve.repeats_after or state.rows_learnt
+        self._mix.add(self._name, totals, rows)
+        merged.rows_learnt += rows
+        merged.name_index.add(state.name_index, scorer=state.weights())
+        self._params["names"] &= model.names
+
+    def _check(self, state: LinearState) -> None:
+        if isinstance(state.encoding, OnlineEncoder) or state.label_moments is not None:
+            raise MergeError(
+                f"{self._name}: it began with partial_fit or learn_one, so it scales numbers by "
+                "running statistics of its own\nBegin every shard with fit(..., schema_from=) "
+                "one and the same model"
+            )
+        if state.is_shared:
+            raise MergeError(f"{self._name}: it was loaded with mmap=True; give its path instead")
+        ours = self._state
+        self._require_same(columns_of(state.encoding.schema), columns_of(ours.encoding.schema))
+        if state.kernel != ours.kernel:
+            both = state.kernel and ours.kernel
+            self._refuse("its kernel has other landmarks" if both else "only one has a kernel")
+        if cause := _difference(state.encoding, ours.encoding):
+            self._refuse(cause)
+        if not isinstance(ours.target, Classes) and state.target != ours.target:
+            self._refuse("its label was centred and scaled by another sample")
+        self._require_same({"bits": state.settings.bits}, {"bits": ours.settings.bits})
+        self._require_same(_rule(state), _rule(ours), SHARE_SETTINGS)
+
+    def merged(self) -> Any:
+        state = self._state
+        assert self._average is not None
+        self._mix.check(state.target)
+        state.engine = self._average.engine()
+        state.settings = state.engine.settings
+        if not self._params["names"]:
+            state.name_index = NameIndex()
+        model = self._new_model(state)
+        model._first_params = model.get_params()
+        return model
+
+
+def _rule(state: LinearState) -> dict[str, Any]:
+    settings = state.settings._replace(outputs=1)._asdict()
+    return {
+        "the learning rate": settings["rate" if settings["rule"] == "gradient" else "alpha"]
+    } | settings
+
+
+def _difference(theirs: HashingEncoder, ours: HashingEncoder) -> str | None:
+    """Why the same row would give other features, if it would. The columns are the same."""
+    crossed = [
+        ([list(term) for term in each.crosses], {c.name: c.group for c in each.codings})
+        for each in (theirs, ours)
+    ]
+    if crossed[0] != crossed[1]:
+        return "it crosses other columns"
+    for found, wanted in zip(theirs.codings, ours.codings, strict=True):
+        a, b = asdict(found), asdict(wanted)
+        if differing := [key for key in a if not np.array_equal(a[key], b[key])]:
+            if set(differing) & set(_STATISTICS):
+                return f"column {quoted(found.name)} was scaled and binned by another sample"
+            what = {"folds": "matching of upper and lower case"}.get(differing[0], differing[0])
+            return f"column {quoted(found.name)} differs in its {what}"
+    if not np.array_equal(theirs.idf, ours.idf):  # type: ignore[arg-type]
+        return "its words were weighted (tf-idf) by another sample"
+    return None

@@ -1,0 +1,308 @@
+"""An exact fit of a linear model: from labelled batches to its weights and its coefficients."""
+
+import warnings
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.crosses import resolve_terms
+from streamlearn.features.names import INTERCEPT
+from streamlearn.features.targets import Classes
+from streamlearn.files import scratch_file
+from streamlearn.io.batch_arrays import hashes_of, rows_of
+from streamlearn.io.block import Floats
+from streamlearn.io.source import Source
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine
+from streamlearn.models.linear.solvers import lbfgs, newton
+from streamlearn.models.linear.solvers import regularization_path as path
+from streamlearn.models.linear.solvers.design import Design, Problem, Sums
+from streamlearn.models.linear.solvers.terms import Terms, Units, in_file_order, number_terms
+from streamlearn.models.linear.state import LinearState
+from streamlearn.training.curve import Curve
+from streamlearn.training.examples import Examples
+from streamlearn.training.job import ExactFit, Job, Progress, Summary
+from streamlearn.training.loop import require_labels, tested
+from streamlearn.training.metrics import figures_of
+
+TOLERANCE, FOLD_TOLERANCE = 1e-8, 1e-3  # see lbfgs.minimise
+SMALL_TOLERANCE, SMALL_BYTES = 1e-12, 1 << 20  # for a design on which passes cost nothing
+MOST_PASSES = 3000
+FEWEST_FOLDED_ROWS, ONE_FOLD_SCORES = 20, 20_000
+PLAIN_BITS, NEWTON_BITS = range(22, 26), 28
+MOST_LISTED = 10_000
+
+
+def fit(
+    state: LinearState, params: dict[str, Any], examples: Examples, valid: Examples | None, job: Job
+) -> Summary:
+    source, is_newton = examples.source, params["optimizer"] == "newton"
+    terms = Terms(state.encoding) if is_newton else None
+    if params["encoding"] == "plain" and not is_newton:
+        keep_apart(state, source)
+    bits = state.ready_engine().settings.bits
+    with scratch_file(job.temp_dir) as file:
+        threads = source.threads
+        design = Design(NEWTON_BITS if is_newton else bits, file, threads)
+        fill(design, examples, state, params["seed"], job, terms)
+        require_labels(examples)
+        run = Fit(state, design, params, examples.n_labelled, source.name, job)
+        result = run.by_newton(terms) if terms else run.by_lbfgs()
+    tests = valid or Examples(Source(source.sample()), state.encoding, state.target, frozen=True)
+    metrics = tested(state, tests)
+    require_labels(valid or examples)
+    figures = figures_of(metrics)
+    tested_on = valid.source.name if valid else "rows that were learnt"
+    counts = examples.n_labelled, examples.n_unlabelled, design.passes
+    return Summary(*counts, figures, tested_on, result)
+
+
+def keep_apart(state: LinearState, source: Source) -> None:
+    """Choose bits at which each of the sample's features has a coefficient of its own."""
+    if not state.fixed_bits:
+        hashes = (hashes_of(state.encoding.encode(block)) for block in source.sample().blocks)
+        state.settings = state.settings._replace(bits=_bits_apart(hashes))
+
+
+def _bits_apart(parts: Iterable[Any]) -> int:
+    """Bits at which no two of the hashes share a slot, if a table of modest size can have them."""
+    hashes = np.array([CONSTANT_HASH], np.uint32)
+    for part in parts:
+        if len(hashes := np.union1d(hashes, part)) > 20_000:
+            return PLAIN_BITS[0]
+    shared = {bits: len(hashes) - len(np.unique(hashes % (1 << bits))) for bits in PLAIN_BITS}
+    return min(PLAIN_BITS, key=lambda bits: shared[bits] > 0)
+
+
+def fill(
+    design: Design,
+    examples: Examples,
+    state: LinearState,
+    seed: int,
+    job: Job,
+    terms: Terms | None = None,
+    first: int = 0,
+) -> None:
+    """`first` is the number of the first row, which decides the folds."""
+    engine, source = Engine(state.settings._replace(bits=0)), examples.source
+    for block, batch in examples:
+        rows = rows_of(batch)
+        rows["weight"][rows["held_out"] > 0] = 0  # those that `negative_rate` leaves out
+        rows["held_out"] = path.fold_numbers(int(seed), first, len(rows))
+        first += len(rows)
+        design.append(batch, engine.crossing(batch))
+        if terms:
+            terms.see(block, design.width)
+        share = source.share_read(block)
+        job.callbacks.progressed(Progress("reading", examples.n_labelled, share))
+    design.finish()
+
+
+def problems_of(state: LinearState, design: Design, name: str) -> list[Problem]:
+    """One for each output."""
+    problems, has_weight = [Problem(state.settings.loss)], bool(design.width)
+    if isinstance(target := state.target, Classes):
+        if len(target) < 2:
+            raise DataError(f"{name}: there is one class, so there is nothing to learn")
+        numbers = np.arange(len(target))
+        importance = state.importance(numbers, np.ones(len(target)))
+        has_weight &= bool((importance * target.counts).any())
+        positives = numbers.tolist() if len(target) > 2 else [1]
+        problems = [Problem("logistic", k, -1, importance) for k in positives]
+    if not has_weight:
+        raise DataError(f"{name}: every row has the weight 0")
+    return problems
+
+
+class Fit:
+    def __init__(
+        self,
+        state: LinearState,
+        design: Design,
+        params: dict[str, Any],
+        rows: int,
+        name: str,
+        job: Job,
+    ) -> None:
+        self._state, self._design, self._params = state, design, params
+        self._watcher, self._rows = job.callbacks, rows
+        self._units = Units(design, state.encoding, state.target)
+        self._problems = problems_of(state, design, name)
+        # Plain penalties are on coefficients in the data's units, beside the loss in its units.
+        is_plain = params["encoding"] == "plain"
+        self._loss_unit = self._units.of_loss if is_plain else 1
+        self._penalised = ~design.is_constant() * (self._units.of_weights if is_plain else 1.0)
+
+    def _sums(self, problem: Problem, weights: Floats, curvature: int) -> Sums:
+        sums, passes = self._design.sums(problem, weights, curvature), self._design.passes
+        self._watcher.progressed(Progress("fitting", passes * self._rows, None))
+        return sums
+
+    def _minimised(
+        self, l1: float, l2: float, starts: list[Floats], held: int = -1
+    ) -> list[lbfgs.Point]:
+        """The optimum for each output, without the fold `held`."""
+        unit, points, most = self._penalised, [], self._params["passes"] or MOST_PASSES
+        penalties = l1 / self._loss_unit * unit, l2 / self._loss_unit * unit**2
+        tolerance = SMALL_TOLERANCE if self._design.n_bytes < SMALL_BYTES else TOLERANCE
+        self._converged, self._descents = True, list[list[float]]()
+        for problem, start in zip(self._problems, starts, strict=True):
+            summing = partial(self._sums, problem._replace(held=held))
+            search = lbfgs.minimise(
+                summing, start, *penalties, tolerance if held < 0 else FOLD_TOLERANCE
+            )
+            self._descents.append(objectives := list[float]())
+            for passes, point in enumerate(search, 1):
+                objectives.append(min([point.objective * self._loss_unit, *objectives[-1:]]))
+                if passes == most:
+                    self._converged = False
+                    break
+            points.append(point)
+        return points
+
+    def by_lbfgs(self) -> ExactFit:
+        params, design, engine = self._params, self._design, self._state.ready_engine()
+        l1, l2, stops = params["l1"], params["l2"], []
+        if l2 is None and not l1 and params["encoding"] != "plain":
+            l2 = "cv" if self._rows >= FEWEST_FOLDED_ROWS else 0.01 / self._rows
+        l2 = l2 or 0.0
+        earlier = np.asarray(engine.learner.read_plane(0, design.slots))
+        starts = list(np.array(earlier.reshape(design.width, -1).T, float, order="C"))
+        if "cv" in (l1, l2) and self._rows < FEWEST_FOLDED_ROWS:
+            raise DataError(f"cross-validation needs at least {FEWEST_FOLDED_ROWS} rows")
+        if l1 == "cv":
+            l1 = path.sparsest(stops := self._lasso_path(l2)).penalty
+        elif l2 == "cv":
+            l2 = path.best(stops := self._ridge_path(l1)).penalty
+        points = self._minimised(l1, l2, starts)
+        objective = sum(point.objective for point in points)
+        if not (l1 or l2) and min(p.objective for p in points) < 1e-6 and self._classes:
+            advice = "the classes are separable, so the weights have no optimum; pass --l2 cv"
+            warnings.warn(advice, RuntimeWarning, stacklevel=2)
+        elif not (self._converged or params["passes"]):
+            advice = f"no optimum was reached in {MOST_PASSES:,} passes; raise --l2 or --passes"
+            warnings.warn(advice, RuntimeWarning, stacklevel=2)
+        weights = np.array([point.weights for point in points])
+        self._publish(design.bits, design.slots, weights)
+        passes = range(min(max(map(len, self._descents)), MOST_PASSES))
+        descent = [float(sum(d[min(k, len(d) - 1)] for d in self._descents)) for k in passes]
+        self._state.curve = Curve(descent=descent)
+        statistics = {"objective": objective * self._loss_unit, "l1": l1, "l2": l2}
+        statistics |= {"features": int(np.count_nonzero(weights.any(axis=0) * self._penalised))}
+        table = self._listed(weights) if l1 or params["encoding"] == "plain" else {}
+        columns = dict(zip(path.Stop._fields, map(list, zip(*stops, strict=True)), strict=False))
+        return ExactFit(statistics | {"converged": self._converged}, table, columns)
+
+    def _fold(
+        self, l1: float, l2: float, fold: int, starts: list[Floats]
+    ) -> tuple[list[Floats], float]:
+        points = self._minimised(l1, l2, starts, fold)
+        loss = sum(point.sums.held_loss / (point.sums.held_weight or 1) for point in points)
+        return [point.weights for point in points], loss * self._loss_unit
+
+    def _zeros(self) -> list[Floats]:
+        return [np.zeros(self._design.width)] * len(self._problems)
+
+    def _lasso_path(self, l2: float) -> list[path.Stop]:
+        """It starts at the weakest penalty that keeps every weight at zero."""
+        points, used = self._minimised(1e100, l2, self._zeros()), self._penalised > 0
+        slopes = [np.abs(point.sums.gradient[used]) / point.sums.weight for point in points]
+        first = float((slopes / self._penalised[used]).max(initial=1e-30)) * self._loss_unit
+        penalties = (first * 10 ** (-k / 6) for k in range(43))
+        start = [point.weights for point in points]
+        return path.follow(
+            lambda fold, l1, starts: self._fold(l1, l2, fold, starts),
+            penalties,
+            start,
+            path.FOLDS,
+            6,
+        )
+
+    def _ridge_path(self, l1: float) -> list[path.Stop]:
+        is_large = self._rows * len(self._problems) > ONE_FOLD_SCORES
+        penalties = (10 ** (2 - k / 2) / self._rows for k in range(15))
+        return path.follow(
+            lambda fold, l2, starts: self._fold(l1, l2, fold, starts),
+            penalties,
+            self._zeros(),
+            1 if is_large else path.FOLDS,
+            1 if is_large else 2,
+        )
+
+    @property
+    def _classes(self) -> list[str]:
+        """That each output stands for."""
+        target = self._state.target
+        if not isinstance(target, Classes):
+            return []
+        return [target.names[problem.positive] for problem in self._problems]
+
+    def _publish(self, bits: int, slots: Any, weights: Floats) -> None:
+        state = self._state
+        with self._watcher.changing(self._rows):
+            state.forget()
+            state.settings, state.fixed_bits = state.settings._replace(bits=bits), True
+            values = np.ascontiguousarray(weights.T, np.float32).ravel()
+            state.ready_engine().learner.write_plane(0, slots % (1 << bits), values)
+            state.rows_learnt = self._rows
+
+    def _listed(self, weights: Floats) -> dict[str, Any]:
+        """The intercept, the numeric columns in order, and then the rest, largest first."""
+        state, design = self._state, self._design
+        numbers = [c for c in in_file_order(state.encoding) if c.kind in ("numeric", "mixed")]
+        leading = {CONSTANT_HASH: INTERCEPT}
+        leading |= {term.hash: term.name for coding in numbers for term in number_terms(coding)}
+        known = state.name_index.names(state.encoding) | leading
+        names = dict(zip(design.columns(known).tolist(), known.values(), strict=True))
+        first = design.columns(leading)
+        first = first[first >= 0]
+        table: dict[str, Any] = {"class": [], "term": [], "coefficient": []}
+        for label, own in zip(self._classes or [""], weights, strict=True):
+            coefficients = self._units.coefficients(own)
+            own = own.copy()
+            own[first] = 0
+            rest = np.flatnonzero(own)
+            rest = rest[np.argsort(-np.abs(own[rest]), kind="stable")[:MOST_LISTED]]
+            columns = [*first[coefficients[first] != 0].tolist(), *rest.tolist()]
+            table["class"] += [label] * len(columns)
+            table["term"] += [names.get(k) or f"slot {design.slots[k]}" for k in columns]
+            table["coefficient"] += coefficients[columns].tolist()
+        table["coefficient"] = np.array(table["coefficient"])
+        return {key: table[key] for key in list(table)[len(weights) == 1 :]}
+
+    def by_newton(self, gathered: Terms) -> ExactFit:
+        state, design, problem = self._state, self._design, self._problems[0]
+        if len(self._problems) > 1:
+            raise SettingsError(
+                f"Newton's method takes two classes, not {len(self._problems)}; "
+                "use --optimizer lbfgs, or --task regress if the label is a quantity"
+            )
+        crosses = resolve_terms(map(bytes, state.encoding.crosses), b"", keep_duplicates=False)
+        names, hashes = zip(*gathered.listed(design, crosses), strict=True)
+        bits = state.settings.bits if state.fixed_bits else _bits_apart([design.slots])
+        if len(set((design.slots % (1 << bits)).tolist())) < design.width:
+            raise SettingsError(f"two terms share a slot at {bits} bits; pass more --bits")
+        if (degrees := design.n_rows - len(names)) < 1:
+            raise DataError(f"{len(names)} terms need more rows than {design.n_rows}")
+        columns, summing = design.columns(hashes), partial(self._sums, problem)
+        optimum = newton.solve(summing, design.width, columns, names, problem.loss)
+        self._publish(bits, design.slots[columns], optimum.weights[None])
+
+        weights = np.zeros(design.width)
+        weights[columns] = optimum.weights
+        coefficients = self._units.coefficients(weights)[columns]
+        variances = self._units.variances(optimum.inverse_hessian, columns) / self._loss_unit
+        deviance, is_squared = 2 * optimum.sums.loss * self._loss_unit, problem.loss == "squared"
+        variances *= deviance / degrees if is_squared else 1
+        table = {"term": list(names), "coefficient": coefficients}
+        table |= newton.inference(coefficients, variances, degrees if is_squared else None)
+        null = newton.solve(summing, design.width, columns[:1], names[:1], problem.loss).sums.loss
+        statistics = {
+            "deviance": deviance,
+            "null_deviance": 2 * null * self._loss_unit,
+            "degrees_of_freedom": degrees,
+            "reference_levels": gathered.references,
+        }
+        return ExactFit(statistics, table, {})

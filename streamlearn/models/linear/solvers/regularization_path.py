@@ -1,0 +1,58 @@
+"""Chooses a penalty by cross-validation, from strong to weak, each fit starting from the last."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamlearn._core.records import uniform
+from streamlearn.models.linear.solvers.design import Floats
+
+FOLDS = 5
+MIN_GAIN = 1e-3  # the relative fall in held-out loss that makes a weaker penalty worth trying
+
+
+class Stop(NamedTuple):
+    penalty: float
+    loss: float  # held out; the mean over the folds
+    std_error: float
+    features: float  # with a weight, likewise
+
+
+# Fits without a fold, at a penalty, from some weights. Gives the new ones and the fold's loss.
+FoldFit = Callable[[int, float, list[Floats]], tuple[list[Floats], float]]
+
+
+def fold_numbers(seed: int, first: int, count: int) -> Any:
+    """Each run of `FOLDS` rows has one of every fold, in a turn that does not repeat."""
+    runs, places = np.divmod(np.arange(first, first + count), FOLDS)
+    turns = uniform(seed, first // FOLDS, count // FOLDS + 2)[runs - first // FOLDS]
+    return (places + (turns * FOLDS).astype(int)) % FOLDS
+
+
+def follow(
+    fit: FoldFit, penalties: Iterable[float], start: list[Floats], n_folds: int, patience: int
+) -> list[Stop]:
+    """The path, until `patience` penalties in a row have not gained."""
+    path: list[Stop] = []
+    weights, losses, misses = [start] * n_folds, np.zeros(n_folds), 0
+    for penalty in penalties:
+        for fold in range(n_folds):
+            weights[fold], losses[fold] = fit(fold, penalty, weights[fold])
+        loss, error = losses.mean(), losses.std(ddof=1) / n_folds**0.5 if n_folds > 1 else np.nan
+        used = np.mean([np.count_nonzero(np.any(each, axis=0)) for each in weights]) - 1
+        gains = loss < (1 - MIN_GAIN) * min((stop.loss for stop in path), default=np.inf)
+        path.append(Stop(penalty, float(loss), float(error), max(float(used), 0)))
+        if (misses := 0 if gains else misses + 1) >= patience:
+            break
+    return path
+
+
+def best(path: Sequence[Stop]) -> Stop:
+    return min(path, key=lambda stop: stop.loss)
+
+
+def sparsest(path: Sequence[Stop]) -> Stop:
+    """The strongest penalty within a standard error of the best (Breiman and others 1984)."""
+    least = best(path)
+    return next(stop for stop in path if stop.loss <= least.loss + least.std_error)

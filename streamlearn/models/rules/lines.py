@@ -1,0 +1,290 @@
+"""Text with a basket on each line, and how to tell it from a table."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from typing import NamedTuple
+
+from streamlearn._core.itemsets import Items, one_spelling
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
+from streamlearn.io.formats.detection import format_of
+from streamlearn.io.locations import Location
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.pipeline import default_threads, ordered_map
+from streamlearn.models.rules.baskets import (
+    SLOT,
+    Baskets,
+    are_padded,
+    is_bracketed,
+    joining_mark,
+    often_repeat,
+    share_words,
+)
+
+_SEPARATORS = {
+    "\t": "tabs",
+    ";": "semicolons",
+    "|": "bars",
+    ",": "commas",
+}  # the earlier wins a tie
+_AWAITED, _LOOKED_AT, _SEARCHED = 50, 300, 2000  # lines
+_DECIMAL = re.compile(r"-?\d+\.\d+")
+_TITLES = r"(?i)(items?|products?|baskets?|transactions?|orders?)?[ _]?(id|list)?|tid|item\(s\)"
+
+
+class Lines:
+    """One file, and what its first lines show."""
+
+    def __init__(self, text: Text, options: ReadOptions) -> None:
+        self.text, self.name, self._options = text, text.location.name, options
+        self.skipped = options.skip_lines or 0
+        start = text.start(HEAD_BYTES, lines=self.skipped + _AWAITED).decode(errors="replace")
+        lines = start.split("\n")[self.skipped :]
+        while lines and re.match(r'[\s,;]*$|#( |#|\r?$)|"?sep=."?\r?$', lines[0]):
+            self.skipped += 1
+            del lines[0]
+        lines = [line.strip(" \r") for line in lines[:_SEARCHED] if line.strip()] or [""]
+        bare = [re.sub('"[^"]*"', "q", line) if '"' in line else line for line in lines]
+        # A spreadsheet with a whole basket in each cell of its one column saves it in quotes.
+        self._is_wrapped = '"' in start and not any(map(_has_separator, bare))
+        self._is_wrapped &= options.quotes and any(map(_has_separator, lines))
+        if self._is_wrapped:
+            bare = lines = [line.replace('"', "") for line in lines]
+        self._is_listed = all(map(is_bracketed, lines)) and not options.separator
+        self.separator = options.separator or ("," if self._is_listed else self._separator(bare))
+        self._rows = [self._cells(line) for line in lines[:_LOOKED_AT]]
+        self._lines, self._header = lines, lines[0].encode()
+        top, *below = self._rows
+        titles = [cell for cell in top if not SLOT.fullmatch(cell)]
+        is_titled = all(re.fullmatch(_TITLES, cell) for cell in titles)
+        is_titled = is_titled and _count_up([cell for cell in top if cell not in titles])
+        is_titled = is_titled and (self._stands_alone(top) if below else any(top))
+        self._is_titled = is_titled = is_titled or (_is_numbered(top) and are_padded(below))
+        self.has_header = is_titled if options.header is None else options.header
+        # Under "id,items", each line starts with something that is no item.
+        self._has_ids = self.has_header and is_titled and len(top) > 1
+        self._has_ids &= top[0] != "0" and top[0] in titles
+
+    def _cells(self, line: str) -> list[str]:
+        line = line[: HEAD_BYTES - 1].replace("\r", " ")  # the csv module's limits
+        if '"' not in line or not self._options.quotes:
+            return [cell.strip() for cell in line.split(self.separator.strip(" ") or None)]
+        return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+
+    def _separator(self, lines: list[str]) -> str:
+        counts = {mark: sum(mark in line for line in lines) for mark in _SEPARATORS}
+        best, n_spaced = max(counts, key=counts.__getitem__), sum(" " in line for line in lines)
+        if not counts[best]:
+            return " " if n_spaced else ","
+        if 10 * counts[best] < n_spaced:
+            raise self._unclear(best)
+        return best
+
+    def _unclear(self, mark: str) -> DataError:
+        return DataError(
+            f"{self.name}: cannot tell whether spaces or {_SEPARATORS[mark]} separate the items\n"
+            f"Pass --separator space or --separator {mark!r}"
+        )
+
+    def is_table(self) -> bool:
+        """Whether rows have one width, under a header or with cells that only a column tells apart.
+
+        Baskets that a spreadsheet has padded to one width have neither.
+        """
+        [(width, n_fitting)] = Counter(map(len, self._rows)).most_common(1)
+        if (
+            width < 2
+            or self._is_wrapped
+            or self._is_listed
+            or n_fitting < 0.8 * len(self._rows) - (n_fitting > 3) * 2
+        ):
+            return False
+        rows = [row for row in self._rows if len(row) == width and any(row)]
+        if self._options.header or (len(rows) > 2 and often_repeat(rows)):
+            return True
+        if self.separator == " " or len(rows) < 2:
+            return False
+        columns = [column for column in zip(*rows, strict=True) if any(column)]
+        if any(2 * sum(map(bool, map(_DECIMAL.fullmatch, c))) > len(rows) for c in columns):
+            return True
+        # Titles may lie above a header, and a few of its names may be missing.
+        least = len(columns) - max(len(columns) // 4, len(columns) > 2)
+        top = next((row for row in self._rows[:6] if sum(map(bool, row)) >= least), None)
+        if top is None or self._options.header is False:
+            return False
+        below = [row for row in rows if row != top]
+        if all(map(str.isdecimal, filter(None, top))):
+            return _is_numbered(top) and not are_padded(below)
+        if not self._stands_alone(top):
+            return False
+        if not self._is_titled and share_words(below):
+            raise DataError(
+                f"{self.name}: cannot tell whether the first line is a header or a basket\n"
+                "Pass --layout table or --layout baskets"
+            )
+        return True
+
+    def refuse_ids(self) -> None:
+        """Two cells on every line may be an id and its items, with no header to say so."""
+        rows = [row for row in self._rows if any(row)]
+        if self.has_header or any(len(row) != 2 for row in rows) or not rows:
+            return
+        firsts, seconds = zip(*rows, strict=True)
+        mark = joining_mark(seconds, ",;| ") if len(set(firsts)) == len(rows) else None
+        top, *below = ({item.strip() for item in cell.split(mark or "\n")} for cell in seconds)
+        if all(map(top.isdisjoint, below)) and firsts[0] not in firsts[1:]:
+            return  # the first line may well be a header
+        if mark:
+            advice = "--no-header --item 2"
+        elif _are_runs(firsts) and not set(seconds) <= set(firsts):
+            advice = "--no-header --basket 1 --item 2"
+        else:
+            return
+        raise DataError(
+            f"{self.name}: each line seems to start with the id of a basket\n"
+            f"If so, pass {advice}. If that is an item too, pass --layout baskets"
+        )
+
+    def _stands_alone(self, top: list[str]) -> bool:
+        """Whether these cells never recur, but for a few times together, as in joined files."""
+        rows = list(map(self._cells, self._lines))
+        others = {cell for row in rows if row != top for cell in row if cell}
+        return 20 * (rows.count(top) - 1) < len(rows) and bool(others) and others.isdisjoint(top)
+
+    def chunks(self) -> Iterator["_Chunk"]:
+        """Whole lines. A slow pipe is waited for, as all items of a tiny piece are candidates."""
+        line, to_skip = self.skipped + bool(self.has_header), self.skipped + bool(self.has_header)
+        rest = b""
+        for data in self.text.chunks():
+            if to_skip:
+                *above, data = data.split(b"\n", to_skip)
+                to_skip -= len(above)
+                data = b"" if to_skip else data
+            end = data.rfind(b"\n") + 1
+            if end and len(rest) + end > CHUNK_BYTES // 2:
+                text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
+                yield _Chunk(self, line, text)
+                line += text.count(b"\n")
+            elif len(rest := rest + data) > MAX_ROW_BYTES:
+                raise DataError(
+                    f"{self.name}:{line + 1}: the basket is longer than {MAX_ROW_BYTES >> 20} MB"
+                )
+        yield _Chunk(self, line, rest)
+
+    def parse(self, text: bytes, first_line: int) -> tuple[Items, int, str]:
+        """The baskets, the count of bad lines, and what is wrong with the first."""
+        if not text.isascii():
+            text = one_spelling(self.text.checked(text, first_line).decode()).encode()
+        if (at := text.find(b"\0")) >= 0:
+            line = first_line + text.count(b"\n", 0, at) + 1
+            raise DataError(f"{self.name}:{line}: this line has a NUL byte; the file is damaged")
+        if self.has_header and self._header in text:  # again, where files were joined
+            text = re.sub(rb"(?m)^(\xef\xbb\xbf)?%b\r?$" % re.escape(self._header), b"", text)
+        if self._is_listed:
+            return self._parse_lists(text, first_line), 0, ""
+        if self._has_ids:
+            text = re.sub(rb"(?m)^[^\n%b]*" % re.escape(self.separator.encode()), b"", text)
+        if self._is_wrapped:
+            text = text.replace(b'"', b"")
+        if self.separator == " " and not self._options.separator and b'"' not in text:
+            for mark in (mark for mark in _SEPARATORS if mark.encode() in text):
+                raise self._unclear(mark)
+        piece = Items()
+        n_bad, bad = piece.add_lines(text, self.separator, self._options.quotes)
+        return piece, n_bad, f"{self.name}:{first_line + bad + 1}: a quote opens and does not close"
+
+    def _parse_lists(self, text: bytes, first_line: int) -> Items:
+        from streamlearn.models.rules.cells import listed_items
+
+        piece = Items()
+        for number, line in enumerate(map(str.strip, text.decode().split("\n")), first_line + 1):
+            try:
+                if is_bracketed(line):
+                    piece.add_basket(listed_items(line), str)
+                elif line:
+                    raise DataError(f"expected a list in brackets, found {line!r:.60}")
+            except (DataError, UnicodeError) as error:
+                raise DataError(f"{self.name}:{number}: {error}") from None
+        return piece
+
+
+class _Chunk(NamedTuple):
+    lines: Lines
+    first_line: int
+    text: bytes
+
+
+def _is_numbered(header: list[str]) -> bool:
+    """Whether it is what pandas writes for columns with no names, perhaps after an index."""
+    names = header[1:] if header[:1] == [""] else header
+    return len(names) > 2 and names == list(map(str, range(len(names))))
+
+
+def _count_up(slots: list[str]) -> bool:
+    numbers = [re.sub(r"\D", "", slot).lstrip("0") or "0" for slot in slots]
+    return any(numbers == list(map(str, range(first, first + len(slots)))) for first in (0, 1))
+
+
+def _are_runs(cells: Sequence[str]) -> bool:
+    """Whether many values come, each in one run and often more than once, as an order's id does."""
+    n_runs = sum(1 for _ in groupby(cells))
+    return 10 < n_runs == len(set(cells)) < 0.8 * len(cells)
+
+
+def _has_separator(line: str) -> bool:
+    return any(mark in line for mark in _SEPARATORS)
+
+
+class BasketFiles(Baskets):
+    def __init__(self, first: Lines, others: Sequence[Location], options: ReadOptions) -> None:
+        self._first, self._options = first, options
+        self._locations = [first.text.location, *others]
+        self.names = [location.name for location in self._locations]
+        self.threads = options.threads or default_threads()
+        marks = (_SEPARATORS | {" ": "spaces"}).get(first.separator, repr(first.separator))
+        self.description = f"a basket a line, split at {marks}"
+        self.description += ", below a header" * bool(first.has_header)
+
+    def _chunks(self) -> Iterator[_Chunk]:
+        sizes = [location.size or 0 for location in self._locations]
+        before, total = 0, sum(sizes) if all(sizes) else 0
+        for index, location in enumerate(self._locations):
+            lines = self._opened(location) if index else self._first
+            for chunk in lines.chunks():
+                if total:
+                    self.progress = (before + lines.text.progress * sizes[index]) / total
+                yield chunk
+            before += sizes[index]
+
+    def _opened(self, location: Location) -> Lines:
+        text = Text(location, self._options.charset)
+        if format_of(text, self._options) != "parquet":
+            lines = Lines(text, self._options)
+            if lines.separator == self._first.separator:
+                return lines
+        raise DataError(
+            f"{location.name}: it does not seem to hold {self.description}, as {self.names[0]} "
+            "does\nIf it does, pass --separator"
+        )
+
+    def pieces(self) -> Generator[Items, None, None]:
+        def parse(chunk: _Chunk) -> tuple[Items, int, str]:
+            return chunk.lines.parse(chunk.text, chunk.first_line)
+
+        sizes = [location.size for location in self._locations]
+        is_small = self._first.text.is_plain and sum(filter(None, sizes)) < CHUNK_BYTES
+        parsed = ordered_map(parse, self._chunks(), 1 if is_small else self.threads, None in sizes)
+        with closing(parsed):
+            for piece, n_bad, cause in parsed:
+                if n_bad and not self._options.skip_bad_rows:
+                    raise BadRowError(
+                        f"{cause}\nCorrect the line, pass --no-quotes, or pass --skip-bad-rows"
+                    )
+                if n_bad:
+                    self.n_skipped += n_bad
+                    self.first_skipped = self.first_skipped or BadRowError(cause)
+                yield piece

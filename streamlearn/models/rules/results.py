@@ -1,0 +1,111 @@
+"""Itemsets and rules as Python objects and as CSV."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import accumulate
+from typing import Any, BinaryIO, NamedTuple, TypeVar, overload
+
+from streamlearn._core.itemsets import Results
+from streamlearn.files import StrPath, replacing
+from streamlearn.io.pipeline import default_threads, ordered_map
+
+Row = TypeVar("Row")
+LINES_AT_A_TIME = 4096
+
+
+class Itemset(NamedTuple):
+    items: tuple[str, ...]
+    support: float
+    baskets: int
+
+
+class Rule(NamedTuple):
+    antecedent: tuple[str, ...]
+    consequent: str
+    support: float
+    confidence: float
+    lift: float
+
+
+class Found(Sequence[Row]):
+    """Rows that take 16 bytes each until they are asked for."""
+
+    def __init__(self, row_type: Any, results: Results, items: list[str]) -> None:
+        self._type, self._results, self._names = row_type, results, sorted(items)
+        places = {name: place for place, name in enumerate(self._names)}
+        self._places = array("I", [*map(places.__getitem__, items), 0])  # never an empty buffer
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def _rows(self, indices: range) -> Iterator[Row]:
+        rows = self._results.rows(indices, self._places, self._names)
+        return map(partial(tuple.__new__, self._type), rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._rows(range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return list(self._rows(chosen))
+        return next(self._rows(range(chosen, chosen + 1)))
+
+    def __repr__(self) -> str:
+        first = "".join(f"\n  {row}" for row in self[:5])
+        return f"<{len(self):,} {self._type.__name__.lower()}s{first}>"
+
+    def to_csv(self, path: StrPath) -> None:
+        """Write what `streamlearn rules` writes; "-" is standard output."""
+        with replacing(path) as file:
+            self.write(file)
+
+    def write(self, file: BinaryIO, threads: int | None = None) -> None:
+        names = map(_printable, self._names) if file.isatty() else self._names
+        spelt = [_spelt(name).replace('"', '""').encode() for name in names]
+        spelling = self._places, array("Q", accumulate(map(len, spelt), initial=0)), b"".join(spelt)
+
+        def lines(start: int) -> bytes:
+            return self._results.lines(start, start + LINES_AT_A_TIME, *spelling)
+
+        file.write(f"{','.join(self._type._fields)}\n".encode())
+        starts = range(0, len(self), LINES_AT_A_TIME)
+        threads = (threads or default_threads()) if len(starts) > 4 else 1
+        with closing(ordered_map(lines, starts, threads)) as texts:
+            file.writelines(texts)
+
+
+class Rules(Found[Rule]):
+    """A sequence of `Rule`, by falling lift.
+
+    Attributes
+    ----------
+    itemsets : sequence of Itemset
+        All frequent itemsets, by falling support.
+    n_baskets : int
+    read_as : str
+        How the input was understood.
+    """
+
+    def __init__(
+        self, rules: Results, itemsets: Results, items: list[str], n_baskets: int, read_as: str
+    ) -> None:
+        super().__init__(Rule, rules, items)
+        self.itemsets: Found[Itemset] = Found(Itemset, itemsets, items)
+        self.n_baskets, self.read_as = n_baskets, read_as
+
+
+def _spelt(name: str) -> str:
+    """A cell is itself a line of CSV. Its quotes also keep a spreadsheet from seeing a formula."""
+    is_plain = name[0] not in "=+-@" and "," not in name and '"' not in name and name.isprintable()
+    return name if is_plain else '"' + name.replace('"', '""') + '"'
+
+
+def _printable(name: str) -> str:
+    return "".join(each if each.isprintable() else "\ufffd" for each in name)

@@ -1,0 +1,151 @@
+"""Tables as baskets: a basket in each row, or a purchase in each row."""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+
+from streamlearn._core.itemsets import HANDS, Items, dealt, purchases
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.files import StrPath
+from streamlearn.io.block import Block
+from streamlearn.io.schema import Sample
+from streamlearn.io.source import Source
+from streamlearn.models.rules.baskets import Baskets
+from streamlearn.models.rules.columns import Reader, row_reader
+from streamlearn.models.rules.settings import Layout
+from streamlearn.models.rules.spill import Shelf
+from streamlearn.text import listed, quoted
+
+Result = TypeVar("Result")
+GROUPED_BYTES = 16 << 20  # of purchases, gathered into baskets at a time
+_BASKET_NAME = re.compile(
+    r"(?i)(order|transaction|trans|invoice|basket|cart|receipt|bill|session|t)[ _.-]?"
+    r"(id|no\.?|nr|num|number|#)|order|transaction|invoice|basket|receipt"
+)
+# A customer who recurs is a basket only beside a column of products.
+_BUYER_NAME = re.compile(r"(?i)(customer|client|user|member)?[ _.-]?(id|no\.?|nr|num|number|#)?")
+_ITEM_NAME = re.compile(r"(?i)(item|product|article|sku)[ _.-]?(id|name|code|description)?")
+
+
+def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> Baskets:
+    sample = source.sample()
+    if layout.basket:
+        return _Purchases(source, layout, temp_dir)
+    if not (layout.kind or layout.item):
+        _refuse_purchases(sample, source.name, layout)
+    return _Rows(source, *row_reader(sample, layout, source.name), is_open=not layout.item)
+
+
+def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
+    """With a row for each item of an order, rules between columns are hardly what is wanted."""
+    named = set(map(sample.resolve, layout.columns))
+    keys = list(filter(_BASKET_NAME.fullmatch, sample.names))
+    if not keys and any(map(_ITEM_NAME.fullmatch, sample.names)):
+        keys = [name for name in sample.names if name and _BUYER_NAME.fullmatch(name)]
+    for name in keys:
+        if name not in named and len(sample.names) > 1:
+            counts = sample.counts(name)
+            if len(counts) < counts.total():
+                raise SettingsError(
+                    f"{source}: column {quoted(name)} repeats, so a basket seems to span rows\n"
+                    f"Pass --basket {quoted(name)} and --item with one of "
+                    f"{listed(other for other in sample.names if other != name)}. "
+                    "If each row is a basket, pass --layout table"
+                )
+
+
+class _Table(Baskets):
+    def __init__(self, source: Source, description: str) -> None:
+        self._source, self.names, self.description = source, source.names, description
+        self.threads = source.threads
+
+    def _map(self, function: Callable[[Block], Result]) -> Generator[Result, None, None]:
+        source = self._source
+        with closing(source.map(lambda block: (function(block), block.progress))) as results:
+            for result, progress in results:
+                self.progress = None if source.is_stream else progress
+                yield result
+        self.n_skipped, self.first_skipped = source.n_skipped, source.first_skipped
+
+
+class _Rows(_Table):
+    def __init__(self, source: Source, read: Reader, description: str, is_open: bool) -> None:
+        super().__init__(source, description)
+        self._read, self._is_open = read, is_open
+
+    def pieces(self) -> Generator[Items, None, None]:
+        yield from self._map(self._piece)
+        if self._is_open and (keys := listed(sorted(self._source.unknown_keys), 5)):
+            if self._source.is_stream:  # whose start says nothing of how common they are
+                raise DataError(
+                    f"{self._source.name}: {keys} first came after the columns were fixed\n"
+                    "Read it from a file, or put each row's items in a list"
+                )
+            self.description += f"; without {keys}, too rare to be in the sample"
+
+    def _piece(self, block: Block) -> Items:
+        while True:
+            n_rows = len(block)
+            found = self._read(block)
+            if len(block) == n_rows:  # or else bad rows have left, and the columns do not line up
+                break
+        piece = Items()
+        numbers = [np.array(list(map(piece.number, c.names)), np.int32)[c.codes] for c in found]
+        rows = np.concatenate([*(cells.rows for cells in found), np.arange(n_rows)])
+        stream = np.concatenate([*numbers, np.full(n_rows, -1, np.int32)])
+        # Short keys get a radix sort.
+        piece.add_numbered(stream[np.argsort(rows.astype(np.min_scalar_type(n_rows)), stable=True)])
+        return piece
+
+
+class _Purchases(_Table):
+    """The rows of a basket may lie anywhere, so they are dealt out by basket until a hand fits."""
+
+    def __init__(self, source: Source, layout: Layout, temp_dir: StrPath | None) -> None:
+        self._keys = list(map(source.sample().resolve, layout.basket))
+        self._items = list(map(source.sample().resolve, layout.item))
+        self._temp_dir = temp_dir
+        super().__init__(source, f"the {listed(self._items)} of each {listed(self._keys)}")
+
+    def pieces(self) -> Generator[Items, None, None]:
+        with closing(self._map(self._purchases)) as runs:
+            yield from self._grouped(runs, 0)
+
+    def _purchases(self, block: Block) -> bytes:
+        for key in self._keys:
+            why = f"column {quoted(key)} is empty, so the row is in no basket\nFill it in"
+            block.reject(block.categories(key)[0] < 0, lambda _: why)  # noqa: B023
+        parts = [_cells(block, key) for key in self._keys]
+        keys = list(map("\0".join, zip(*parts, strict=True))) if parts[1:] else parts[0]
+        return b"".join(purchases(keys, _cells(block, name)) for name in self._items)
+
+    def _grouped(self, runs: Iterable[bytes], depth: int) -> Iterator[Items]:
+        runs, held = iter(runs), bytearray()
+        # Four deals make a million hands. One that is still too large is a single basket.
+        while (len(held) <= GROUPED_BYTES or depth == 4) and (run := next(runs, None)) is not None:
+            held += run
+        if len(held) <= GROUPED_BYTES or depth == 4:
+            piece = Items()
+            piece.add_purchases(bytes(held))
+            yield piece
+            return
+        with ExitStack() as stack:
+            most_held = GROUPED_BYTES // HANDS // 4
+            hands = [stack.enter_context(Shelf(most_held, self._temp_dir)) for _ in range(HANDS)]
+            runs = chain([bytes(held)], runs)
+            held.clear()
+            for run in runs:
+                for hand, share in zip(hands, dealt(run, depth + 1), strict=True):
+                    hand.add(share)
+            for hand in hands:
+                yield from self._grouped(hand, depth + 1)
+
+
+def _cells(block: Block, name: str) -> list[str]:
+    codes, names = block.categories(name)
+    cells: list[str] = np.array([*names, ""], object)[codes].tolist()
+    return cells

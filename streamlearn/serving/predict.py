@@ -1,0 +1,112 @@
+"""`streamlearn.predict`: a model's answer for each row, as CSV, here or on a cluster."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.files import StrPath, refuse_overlap, replacing
+from streamlearn.io.block import Block
+from streamlearn.io.memory.forms import first_or_only, is_files
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.output import Column, CsvWriter, Kept
+from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.text import quoted
+from streamlearn.training.job import Progress
+
+
+def predict(
+    model: Any,
+    X: Any,
+    output: StrPath,
+    *,
+    keep: Sequence[str] = (),
+    verbatim: bool = False,
+    client: Any = None,
+    shards: int | None = None,
+    **reading: Any,
+) -> int:
+    """Write what `streamlearn predict` writes, for files of any size. Returns the number of rows.
+
+    `keep` names input columns to write before the prediction. Unless `verbatim`, text that a
+    spreadsheet would run as a formula gets a leading apostrophe. `reading` is as for `fit`.
+
+    With `client`, the workers of a Dask cluster read X, which may also be a Dask DataFrame, and
+    write `output` on a file system that they share. A folder there gets a file for each shard.
+    """
+    job = Predicting(model, [keep] if isinstance(keep, str) else list(keep), verbatim)
+    options = ReadOptions(**reading)
+    if client is not None:
+        from streamlearn.distributed.opening import cluster_source
+
+        with cluster_source(client, X, options, job.expected(), shards) as spread:
+            return job.save(spread, output)
+    if shards is not None:
+        raise SettingsError("shards needs a client")
+    if not is_files(first_or_only(X)):
+        raise SettingsError("without a client, X must be files; for other rows, call model.predict")
+    return job.save(Source(X, options, job.expected()), output)
+
+
+class Written(NamedTuple):
+    rows: int
+    header_bytes: int
+
+
+@dataclass(frozen=True)
+class Predicting:
+    model: Any
+    keep: Sequence[str]
+    verbatim: bool
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.model, "_predict_block"):
+            raise SettingsError(f"a {type(self.model).__name__} does not predict table rows")
+
+    def expected(self) -> list[str]:
+        return [*self.model._input_names(), *self.keep]
+
+    def save(
+        self, source: Any, output: StrPath, progress: Callable[[Progress], object] | None = None
+    ) -> int:
+        """The source may be on a cluster. A failure leaves an earlier output as it was."""
+        if not isinstance(source, Source):
+            from streamlearn.distributed.writing import write_on_workers
+
+            source.read_as(self.model._schema)
+            return write_on_workers(source, self.write, output, "predictions")
+        refuse_overlap(source.names, [output])
+        with replacing(output, live=source.is_stream) as file:
+            rows = self.write(source, file, progress).rows
+            if not rows and not source.n_skipped:
+                raise DataError(f"{source.name}: it holds no rows")
+        return rows
+
+    def write(
+        self, source: Source, file: BinaryIO, progress: Callable[[Progress], object] | None = None
+    ) -> Written:
+        """A source that has no rows, not even bad ones, writes nothing."""
+        model, writer, done = self.model, CsvWriter(file, verbatim=self.verbatim), 0
+
+        def predicted(block: Block) -> tuple[list[str], bytes, int, float]:
+            with model.lock.reading():
+                columns = with_kept(block, self.keep, model._predict_block(block))
+            return list(columns), writer.format(list(columns.values())), len(block), block.progress
+
+        max_rows = model._block_rows() if hasattr(model, "_block_rows") else BLOCK_ROWS
+        for writer.names, lines, rows, share in source.map(predicted, max_rows):
+            if rows:
+                writer.write_formatted(lines)
+            done += rows
+            if progress:
+                progress(Progress("predicting", done, share or None))
+        if not done and not source.n_skipped:
+            return Written(0, 0)
+        writer.write_formatted(b"")
+        return Written(done, len(writer.format([[name] for name in writer.names])))
+
+
+def with_kept(block: Block, keep: Sequence[str], results: dict[str, Column]) -> dict[str, Column]:
+    for name in results.keys() & keep:
+        raise SettingsError(f"cannot keep {quoted(name)}: the output has a column of that name")
+    return {**{name: Kept(block, name) for name in keep}, **results}

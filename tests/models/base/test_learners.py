@@ -1,0 +1,227 @@
+"""The promises that every learner keeps. tests/common/learners.py lists the learners."""
+
+import copy
+import ctypes
+import gc
+import pickle
+import sys
+from itertools import pairwise
+
+import numpy as np
+import psutil
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
+
+import streamlearn as sl
+from streamlearn.errors import DataError, NotFittedError
+from streamlearn.models.base.estimator import KINDS
+from tests.common.learners import LEARNERS, NOT_LEARNERS
+
+N_ROWS = 300
+
+
+def each(*methods, where=lambda entry: True):
+    """Run a test for each learner, with each of these ways to learn that it has."""
+    cases = [
+        pytest.param(entry, method, id=f"{name}-{method}")
+        for name, entry in LEARNERS.items()
+        for method in methods
+        if entry.has(method) and where(entry)
+    ]
+    return pytest.mark.parametrize(("entry", "method"), cases)
+
+
+def new(entry):
+    return type(entry.model)(**entry.model.get_params())
+
+
+def rows(entry, first=0, end=N_ROWS):
+    return [column[first:end] for column in entry.task.data(N_ROWS, 0)]
+
+
+def learn(model, method, data):
+    if method == "learn_one":
+        for row in zip(*data, strict=True):
+            model.learn_one(*row)
+    else:
+        getattr(model, method)(*data)
+    return model
+
+
+def answers(entry, model):
+    found = entry.task.answers(model, *entry.task.data(20, 1))
+    assert np.isfinite(found).all()
+    return found
+
+
+def reloaded(model, folder):
+    model.save(folder / "model.sl")
+    return sl.load(folder / "model.sl")
+
+
+def pickled(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+def test_every_kind_of_model_is_checked():
+    assert {entry.model._kind for entry in LEARNERS.values()} | NOT_LEARNERS == set(KINDS)
+
+
+@each("partial_fit", "learn_one")
+def test_any_batching_gives_the_same_model(entry, method):
+    whole, model = learn(new(entry), "partial_fit", rows(entry)), new(entry)
+    for first, end in pairwise([0, 1, 2, 9, 99, 101, 250, N_ROWS]):
+        learn(model, method, rows(entry, first, end))
+    assert_allclose(answers(entry, model), answers(entry, whole), 0, 0)
+
+
+def test_classes_named_ahead_are_those_of_equal_labels():
+    model = sl.LinearClassifier().partial_fit([[1.0], [2.0]], [0, 1], classes=[False, True])
+    assert model.classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("ahead", [None, [9, 3, 5]])
+@pytest.mark.parametrize("form", ["matrix", "sparse", "dicts", "some of weight 0"])
+def test_classes_that_come_late_join_at_their_own_row(form, ahead):
+    rng = np.random.default_rng(0)
+    y = 7 - rng.integers(1 + np.arange(N_ROWS) // 50)
+    X = rng.normal(size=(N_ROWS, 300 if form == "sparse" else 3)) + y[:, None] / 7
+    w = rng.integers(form != "some of weight 0", 3, size=N_ROWS)
+    if form != "matrix":
+        X = csr_matrix(X) if form == "sparse" else [dict(zip("abc", x, strict=True)) for x in X]
+    found = []
+    for size in N_ROWS, 70, 1:
+        model = sl.LinearClassifier(bits=12, class_weight="balanced")
+        for first in range(0, N_ROWS, size):
+            some = slice(first, first + size)
+            model.partial_fit(X[some], y[some], ahead, w[some])
+        assert model.classes_.tolist() == sorted({*y, *(ahead or ())})
+        found.append(model.predict_proba(X))
+    assert_array_equal(found[0], found[1])
+    assert_array_equal(found[0], found[2])
+
+
+@each("predict_one", where=lambda entry: entry.has("predict"))
+def test_one_row_is_answered_as_in_a_batch(entry, method):
+    model = learn(new(entry), "fit" if entry.has("fit") else "partial_fit", rows(entry))
+    X = entry.task.data(20, 1)[0]
+    expected = [y if isinstance(y, str) else pytest.approx(y) for y in model.predict(X).tolist()]
+    assert list(map(model.predict_one, X)) == expected
+
+
+@each("fit")
+def test_fit_starts_afresh(entry, method):
+    used = learn(new(entry), method, entry.task.data(200, 2))
+    expected = answers(entry, learn(new(entry), method, rows(entry)))
+    assert_array_equal(answers(entry, learn(used, method, rows(entry))), expected)
+
+
+@each("fit", "partial_fit")
+def test_copies_answer_and_go_on_as_the_original_does(entry, method, tmp_path):
+    model = learn(new(entry), method, rows(entry, 0, 150))
+    copies = [(reloaded(model, tmp_path), entry.resuming)]
+    copies += [(pickled(model), 0), (copy.deepcopy(model), 0)]
+    for other, _ in copies:
+        assert (type(other), repr(other)) == (type(model), repr(model))
+        assert_array_equal(answers(entry, other), answers(entry, model))
+    if entry.has("partial_fit"):
+        answers(entry, unbroken := learn(new(entry), method, rows(entry, 0, 150)))
+        unbroken.partial_fit(*rows(entry, 150))
+        for other, tolerance in (model, 0), *copies:
+            found = answers(entry, other.partial_fit(*rows(entry, 150)))
+            assert_allclose(found, answers(entry, unbroken), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_model_that_has_learnt_nothing_can_be_copied_and_says_so(name, tmp_path):
+    model = new(entry := LEARNERS[name])
+    for other in model, pickled(model), reloaded(model, tmp_path):
+        assert repr(other) == repr(model)
+        with pytest.raises(NotFittedError):
+            answers(entry, other)
+
+
+@each("fit", "partial_fit")
+def test_no_rows_teach_nothing(entry, method):
+    """They may be refused, and by `fit` they must be."""
+    fresh, used = new(entry), learn(new(entry), method, rows(entry))
+    before = answers(entry, used)
+    for model in fresh, used:
+        try:
+            learn(model, method, rows(entry, 0, 0))
+        except DataError:
+            continue
+        assert method != "fit"
+    assert_array_equal(answers(entry, used), before)
+    with pytest.raises(NotFittedError):
+        answers(entry, fresh)
+    assert_array_equal(answers(entry, learn(fresh, method, rows(entry))), before)
+
+
+@pytest.mark.parametrize("n_rows", [1, 30])
+@each("fit", "partial_fit", "learn_one")
+def test_one_row_or_one_label_gives_that_label_or_is_refused(entry, method, n_rows, tmp_path):
+    *features, last = rows(entry, 0, n_rows)
+    data, model = [*features, last[:1] * n_rows], new(entry)
+    try:
+        learn(model, method, data)
+    except DataError:
+        assert method == "fit"
+        assert n_rows == 1 or not entry.fits_one_class
+        with pytest.raises(NotFittedError):
+            answers(entry, model)
+        return
+    assert_array_equal(answers(entry, reloaded(model, tmp_path)), answers(entry, model))
+    if features:
+        label = last[0] if isinstance(last[0], str) else pytest.approx(last[0], rel=0.05)
+        assert model.predict(*features).tolist() == [label] * n_rows
+
+
+@pytest.mark.parametrize("n_learnt", [0, 200])
+@each("fit", "partial_fit", "learn_one")
+def test_a_failed_call_changes_nothing(entry, method, n_learnt):
+    model = learn(new(entry), method, rows(entry, 0, n_learnt)) if n_learnt else new(entry)
+    before = pickle.dumps(model)
+    n_good = 0 if method == "learn_one" or entry.keeps_rows_before_a_bad_one else 40
+    data = zip(rows(entry, 200, 200 + n_good), entry.task.bad_row, strict=True)
+    with pytest.raises(DataError):
+        learn(model, method, [[*column, bad] for column, bad in data])
+    assert pickle.dumps(model) == before
+
+
+@pytest.fixture
+def small_pages():
+    """A huge page behind the heap would look like 2 MB of growth."""
+    prctl, set_thp_disable = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0), 41
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+@pytest.mark.usefixtures("small_pages")
+@each("partial_fit", "learn_one")
+def test_memory_is_flat(entry, method):
+    model, process = new(entry), psutil.Process()
+    data, probe = entry.task.data(1000, 0), rows(entry, 0, 2)
+
+    def sizes_after(n_calls):
+        for _ in range(n_calls):
+            entry.task.answers(learn(model, method, data), *probe)
+        gc.collect(1)
+        return np.array(
+            [len(pickle.dumps(model)), sys.getallocatedblocks(), process.memory_info().rss]
+        )
+
+    before = sizes_after(4)
+    saved, objects, resident = sizes_after(12) - before
+    assert saved < before[0] / 2  # samples and curves fill up, and are halved
+    assert objects < 2000
+    assert resident < 2 << 20
+
+
+@each("fit")
+def test_a_fitted_model_does_not_grow_with_the_rows(entry, method):
+    models = (learn(new(entry), method, entry.task.data(n, 0)) for n in (4000, 12_000))
+    small, large = (len(pickle.dumps(model)) for model in models)
+    assert large < 1.5 * small
