@@ -12,6 +12,10 @@ class SettingsError(StreamlearnError, ValueError):
     """An option or parameter is wrong, or does not go with another."""
 
 
+class UnknownParameterError(SettingsError, TypeError):
+    """A keyword is misspelt, or belongs to another model."""
+
+
 class DataError(StreamlearnError, ValueError):
     """The input cannot be used as it is."""
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from unicodedata import normalize
 
+_on_command_line = False
+
 
 def folded(name: str) -> str:
     return "_".join(normalize("NFKC", name).casefold().replace("-", " ").split())
@@ -30,3 +32,35 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
 
 def flag_of(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
+
+
+def speak_of_flags(on_command_line: bool = True) -> None:
+    """From now on, have this process's messages name flags and not Python's parameters."""
+    global _on_command_line
+    _on_command_line = on_command_line
+
+
+def is_command_line() -> bool:
+    return _on_command_line
+
+
+def either(*, python: str, command: str) -> str:
+    """Return the advice that suits the caller, for a remedy that differs by interface."""
+    return command if _on_command_line else python
+
+
+def option(parameter: str, value: object = ...) -> str:
+    """Spell a parameter, and perhaps a value, as the caller would write them.
+
+    >>> option("skip_bad_rows", True), option("loss", "hinge"), option("bits")
+    ('skip_bad_rows=True', "loss='hinge'", 'bits')
+
+    On the command line these are --skip-bad-rows, --loss hinge and --bits.
+    """
+    if not _on_command_line:
+        return parameter if value is ... else f"{parameter}={value!r}"
+    if value is False:
+        return flag_of(f"no_{parameter}")
+    if value is ... or value is True:
+        return flag_of(parameter)
+    return f"{flag_of(parameter)} {','.join(map(str, value)) if isinstance(value, list) else value}"

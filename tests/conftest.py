@@ -4,6 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from streamlearn.text import speak_of_flags
+
+
+@pytest.fixture(autouse=True)
+def python_messages():
+    """A command that an earlier test ran in this process has made messages name flags."""
+    speak_of_flags(False)
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -12,6 +12,7 @@ from typing import NoReturn
 from streamlearn import __version__
 from streamlearn.errors import SettingsError, StreamlearnError
 from streamlearn.files import remove_open_drafts
+from streamlearn.text import speak_of_flags
 
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {
@@ -103,6 +104,7 @@ def _dispatch_and_flush(argv: Sequence[str]) -> None:
 def _dispatch(argv: Sequence[str]) -> None:
     command = argv[0] if argv else "--help"
     if command in COMMANDS:
+        speak_of_flags()
         import_module(f"streamlearn.cli.{command}").main(argv[1:])
     elif command == "--version":
         print(__version__)

@@ -8,11 +8,17 @@ from io import StringIO
 
 import numpy as np
 
+from streamlearn.text import speak_of_flags
+
 
 def call(command, *args):
     """Returns what the command printed as text. Its errors are raised."""
-    with redirect_stdout(StringIO()) as printed:
-        import_module(f"streamlearn.cli.{command}").main(list(map(str, args)))
+    speak_of_flags()
+    try:
+        with redirect_stdout(StringIO()) as printed:
+            import_module(f"streamlearn.cli.{command}").main(list(map(str, args)))
+    finally:
+        speak_of_flags(False)
     return printed.getvalue()
 
 
