@@ -14,10 +14,10 @@ from functools import partial
 from streamlearn._core.itemsets import Items, Itemsets
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.pipeline import ordered_map
+from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.results import Rules
 from streamlearn.models.rules.settings import Settings
-from streamlearn.models.rules.spill import Shelf
 from streamlearn.training.job import Progress
 
 CHUNK_BYTES = 16 << 20  # of numbered baskets, mined at a time
@@ -34,7 +34,7 @@ Report = Callable[[Progress], object]
 
 
 def mine(baskets: Baskets, settings: Settings, report: Report) -> Rules:
-    shelf = partial(Shelf, HELD_BYTES, settings.temp_dir)
+    shelf = partial(SpillBuffer, HELD_BYTES, settings.temp_dir)
     with shelf() as stretches:
         with shelf() as tallies, shelf() as streams:
             n_baskets, counts = _count_items(baskets, settings, tallies, streams, report)
@@ -43,7 +43,9 @@ def mine(baskets: Baskets, settings: Settings, report: Report) -> Rules:
                 ranked.number(name)
 
             def renumbered(index: int) -> list[bytes]:
-                return ranked.renumbered(tallies[index], streams[index], CHUNK_BYTES // STRETCHES)
+                return ranked.renumbered(
+                    tallies.read(index), streams.read(index), CHUNK_BYTES // STRETCHES
+                )
 
             threads = baskets.threads if len(streams) > 2 else 1
             with closing(ordered_map(renumbered, range(len(streams)), threads)) as pieces:
@@ -69,7 +71,7 @@ def least_count(support: float, n_baskets: int) -> int:
 
 
 def _count_items(
-    baskets: Baskets, settings: Settings, tallies: Shelf, streams: Shelf, report: Report
+    baskets: Baskets, settings: Settings, tallies: SpillBuffer, streams: SpillBuffer, report: Report
 ) -> tuple[int, dict[str, int]]:
     """The number of baskets, and the counts of the frequent items from the highest down."""
     candidates, n_baskets = Items(), 0
@@ -94,9 +96,11 @@ def _count_items(
     return n_baskets, dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
-def _search(stretches: Shelf, counts: "array[int]", settings: Settings, report: Report) -> Itemsets:
+def _search(
+    stretches: SpillBuffer, counts: "array[int]", settings: Settings, report: Report
+) -> Itemsets:
     n_baskets, overall = counts[0], least_count(settings.support, counts[0])
-    usual = stretches.size / CHUNK_BYTES
+    usual = stretches.n_bytes / CHUNK_BYTES
     n_chunks = math.ceil(max(min(usual, overall // ENOUGH), usual / MOST_GROWTH, 1))
     # A set that falls short of this in every chunk falls short of the whole.
     least = math.ceil(overall / n_chunks)
@@ -106,7 +110,7 @@ def _search(stretches: Shelf, counts: "array[int]", settings: Settings, report: 
             report(Progress(stage, n_baskets * first // n_chunks, first / n_chunks))
             chunk = bytearray(b"\xff" * 4)
             for index in range(first, len(stretches), n_chunks):
-                chunk += stretches[index]
+                chunk += stretches.read(index)
             yield chunk
             chunk.clear()
 

@@ -14,10 +14,10 @@ from streamlearn.files import StrPath
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
+from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.columns import Reader, row_reader
 from streamlearn.models.rules.settings import Layout
-from streamlearn.models.rules.spill import Shelf
 from streamlearn.text import listed, quoted
 
 Result = TypeVar("Result")
@@ -135,7 +135,9 @@ class _Purchases(_Table):
             return
         with ExitStack() as stack:
             most_held = GROUPED_BYTES // HANDS // 4
-            hands = [stack.enter_context(Shelf(most_held, self._temp_dir)) for _ in range(HANDS)]
+            hands = [
+                stack.enter_context(SpillBuffer(most_held, self._temp_dir)) for _ in range(HANDS)
+            ]
             runs = chain([bytes(held)], runs)
             held.clear()
             for run in runs:

@@ -1,7 +1,6 @@
 """What the estimators of trees share."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -19,7 +18,7 @@ from streamlearn.models.base.columns import named_columns
 from streamlearn.models.base.explaining import Explained, Explanation
 from streamlearn.models.base.predictor import Classifier, Regressor, Row
 from streamlearn.models.trees import reading, settings
-from streamlearn.models.trees.cache import Store
+from streamlearn.models.trees.cache import spill_buffer
 from streamlearn.models.trees.explaining import TreeExplainer
 from streamlearn.models.trees.state import TreeState
 from streamlearn.training.job import Job, Summary
@@ -91,7 +90,7 @@ class TreeModel(Explained):
         threads = params["threads"] or asked or default_threads()
         try:
             job.callbacks.started(self._schema)
-            with closing(Store(job.temp_dir)) as store:
+            with spill_buffer(job.temp_dir) as store:
                 cache, examples = reading.fill_cache(state, source, job, store, params["seed"])
                 state.base = np.zeros(state.n_outputs)
                 type(self)._grow(

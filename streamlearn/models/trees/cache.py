@@ -1,16 +1,15 @@
 """The binned rows and their state: in a bounded amount of memory, and beyond it on disk."""
 
-import os
-import threading
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlearn._core.records import uniform
 from streamlearn._core.trees import VALID
-from streamlearn.files import StrPath, scratch_file
+from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
+from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.trees.binning import Bins
 
 RESIDENT_BYTES = 128 << 20
@@ -19,61 +18,15 @@ N_FOLDS, NO_FOLD = VALID, -1
 LEAST_WEIGHT = 1e-30
 
 
-class Store:
-    """Keeps arrays. Several threads may use it, each with arrays of its own."""
-
-    def __init__(self, folder: StrPath | None) -> None:
-        self._folder, self._room = folder, RESIDENT_BYTES
-        self._file: BinaryIO | None = None
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-    def keep(self, array: Any) -> "Kept":
-        with self._lock:
-            if array.nbytes <= self._room or not array.size:
-                self._room -= array.nbytes
-                return Kept(array.shape, array.dtype, array, 0)
-            self._file = self._file or scratch_file(self._folder)
-            kept = Kept(array.shape, array.dtype, None, self._size)
-            self._size += array.nbytes
-        self.write(kept, array)
-        return kept
-
-    def read(self, kept: "Kept") -> Any:
-        if kept.resident is not None:
-            return kept.resident
-        assert self._file
-        array = np.empty(kept.shape, kept.dtype)
-        if os.preadv(self._file.fileno(), [array.data], kept.offset) != array.nbytes:
-            raise OSError("a temporary file was cut short")
-        return array
-
-    def write(self, kept: "Kept", array: Any) -> None:
-        """`array` is what `read` gave, changed in place."""
-        if kept.resident is None:
-            assert self._file
-            with self._lock:
-                self._file.seek(kept.offset)
-                self._file.write(array.data)
-                self._file.flush()
-
-
-class Kept(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-    resident: Any
-    offset: int
+def spill_buffer(folder: StrPath | None) -> SpillBuffer:
+    return SpillBuffer(RESIDENT_BYTES, folder)
 
 
 class Chunk(NamedTuple):
     first_row: int
     n_rows: int
-    bins: Kept
-    facts: Kept  # a run of labels, one of weights and one of folds
+    bins: int  # an index in the spill buffer
+    facts: int  # a run of labels, one of weights and one of folds
 
 
 class Rows(NamedTuple):
@@ -85,7 +38,7 @@ class Rows(NamedTuple):
 class Cache:
     """Each row to learn is in one of ten folds, at random. Rows to test on have the fold VALID."""
 
-    def __init__(self, store: Store, n_columns: int, seed: int) -> None:
+    def __init__(self, store: SpillBuffer, n_columns: int, seed: int) -> None:
         self.store, self._seed = store, seed
         self.chunks: list[Chunk] = []
         self.counts, self.weights = np.zeros(VALID + 1, np.int64), np.zeros(VALID + 1)  # by fold
@@ -122,14 +75,14 @@ class Cache:
         self.weights += np.bincount(folds, w, VALID + 1)
         w = w * (folds != VALID)
         self.label_sums += w.sum(), (w * y).sum(), (w * y * y).sum()
-        kept = map(self.store.keep, [self._bins[:count].copy(), facts.astype(np.float32)])
+        kept = map(self.store.add, [self._bins[:count].copy(), facts.astype(np.float32)])
         self.chunks.append(Chunk(self._n_closed, count, *kept))
         self._n_open, self._n_closed = 0, self._n_closed + count
 
-    def new_state(self, dtype: Any, *shape: int) -> list[Kept]:
+    def new_state(self, dtype: Any, *shape: int) -> list[int]:
         """An array for each chunk, whose dimension -1 is its rows."""
         shapes = ([chunk.n_rows if n < 0 else n for n in shape] for chunk in self.chunks)
-        return [self.store.keep(np.zeros(each, dtype)) for each in shapes]
+        return [self.store.add(np.zeros(each, dtype)) for each in shapes]
 
     def fold(self, fold: int) -> Iterator[Rows]:
         for chunk in self.chunks:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing
 from copy import deepcopy
 from typing import Any
 
@@ -22,9 +21,10 @@ from streamlearn.features.targets import (
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
+from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.base.columns import declared_kinds
 from streamlearn.models.trees.bin_selection import BinSelector, raw_encoding
-from streamlearn.models.trees.cache import Cache, Store
+from streamlearn.models.trees.cache import Cache, spill_buffer
 from streamlearn.models.trees.state import TreeState
 from streamlearn.training.examples import Examples, Numeric
 from streamlearn.training.job import Job, Progress
@@ -55,15 +55,15 @@ def _quantity(sample: Sample, label: str) -> Numeric:
 
 
 def fill_cache(
-    state: TreeState, source: Source, job: Job, store: Store, seed: int
+    state: TreeState, source: Source, job: Job, store: SpillBuffer, seed: int
 ) -> tuple[Cache, Examples]:
     """Also gives the state its binning. A stream's features wait on disk until that is known."""
     survey, encoding = BinSelector(state.encoding), state.encoding
     examples = Examples(source, encoding, state.target)
-    with closing(Store(job.temp_dir)) as waiting:
+    with spill_buffer(job.temp_dir) as waiting:
         parts = _parts(examples, state, job, survey if source.is_stream else None)
         if source.is_stream:
-            kept = [[waiting.keep(array.copy()) for array in part] for part in parts]
+            kept = [[waiting.add(array.copy()) for array in part] for part in parts]
             parts = (list(map(waiting.read, part)) for part in kept)
         else:
             _survey_ahead(survey, state, source, job)
