@@ -8,14 +8,11 @@ from itertools import compress
 import numpy as np
 
 from streamlearn.errors import SettingsError
+from streamlearn.io import column_names
 from streamlearn.io.block import Floats, Style, strings_table
 from streamlearn.io.schema import KINDS, LOOKED_AT, Field, Sample, Schema
 from streamlearn.text import quoted
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_])|[a-z](Id|ID)$")
-_CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postcode|code)$")
-_COUNTER_NAME = re.compile(r"(?i)1|#|unnamed.*|index|idx|row\w*|nr?|no\.?|num(ber)?|.*id")
-_PANDAS_INDEX = re.compile(r"__index_level_0__|Unnamed: 0")
 _FEW = 20  # distinct cells, which may well be names
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
@@ -120,7 +117,7 @@ def _are_dates(cells: list[str]) -> bool:
 
 def _are_quantities(sample: Sample, name: str, numbers: Floats, n_cells: int) -> bool:
     """Whether numbers that are outnumbered by cells such as "unknown" are quantities, not codes."""
-    if len(set(numbers[:LOOKED_AT].tolist())) <= _FEW or _ID_NAME.search(name):
+    if len(set(numbers[:LOOKED_AT].tolist())) <= _FEW or column_names.suggests_id(name):
         return False
     are_fractions = 10 * len(numbers) > n_cells and (numbers != np.rint(numbers)).mean() > 0.5
     return bool(are_fractions) or len(_non_numbers(sample, name)) <= _FEW
@@ -130,14 +127,14 @@ def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int)
     if (numbers == np.rint(numbers)).all():
         # The index of a frame, which stays in the order of the data after rows are picked.
         is_nameless = sample.header.named and sample.names[0] == name == "1"
-        if _PANDAS_INDEX.fullmatch(name) or (is_nameless and "2" not in sample.names):
+        if column_names.suggests_pandas_index(name) or (is_nameless and "2" not in sample.names):
             return "ignored: row numbers"
-        is_id = _ID_NAME.search(name)
-        if len(numbers) >= 20 and (is_id or _COUNTER_NAME.fullmatch(name)):
+        is_id = column_names.suggests_id(name)
+        if len(numbers) >= 20 and (is_id or column_names.suggests_row_number(name)):
             steps = np.diff(np.sort(numbers))
             if steps.all() and (is_id or np.median(steps) == 1):
                 return "ignored: row numbers"
-        if is_id or _CODE_NAME.search(name):
+        if is_id or column_names.suggests_code(name):
             return "categorical"
         if numbers.max() > 9 and any(
             re.fullmatch(r"0\d{3,}", c) for c in sample.strings(name, 200)

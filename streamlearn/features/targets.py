@@ -1,6 +1,5 @@
 """What is to be predicted: one of some classes, or a quantity."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.schema import Sample
@@ -20,7 +20,6 @@ from streamlearn.text import folded, listed, quoted
 MAX_CLASSES = 10_000
 MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each
 MOST_NUMBERED_CLASSES = 20
-_CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|category|id|code)$")
 
 
 def label_of(sample: Sample, label: str | None) -> str:
@@ -42,7 +41,7 @@ def suggests_classes(sample: Sample, label: str) -> bool:
         return True
     if (finite != np.rint(finite)).any():
         return False
-    if distinct <= 2 or _CLASS_NAME.search(label):
+    if distinct <= 2 or column_names.suggests_class(label):
         return True
     return distinct <= MOST_NUMBERED_CLASSES and 3 * distinct <= len(finite)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.split import Grid, cut_records, records, split_csv
 from streamlearn.errors import DataError
+from streamlearn.io import column_names
 from streamlearn.io.block import MAX_COLUMNS, Block, Header
 from streamlearn.io.cell_formats import settle_styles
 from streamlearn.io.formats.decoding import HEAD_BYTES, Text
@@ -24,7 +25,6 @@ _LOOKED_AT = 40  # rows
 _LONGEST_NAME = 100
 _NUMERIC = re.compile(r"[-+.,\d]+")
 _LONGEST_TOTALS = 4096
-_TOTALS = re.compile(rb'[\t;|, "]*((grand )?totals?|sum):?[\t;|,"]', re.IGNORECASE)
 _QUOTED = re.compile(r'(?:^|(?<=[\t;|, ]))"(?:[^"]|"")*+"(?=[\t;|, \r]|$)', re.MULTILINE)
 
 
@@ -86,7 +86,7 @@ class Delimited(TextPart):
     def _block(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
         block = super()._block(text, first_line, skip_bad_rows)
         end = text[-_LONGEST_TOTALS:].rstrip(b"\r\n\t ,;")
-        if len(block) > 2 and _TOTALS.match(end.rpartition(b"\n")[2]):
+        if len(block) > 2 and column_names.suggests_totals_row(end.rpartition(b"\n")[2]):
             columns = np.arange(block.table.width, dtype=np.uint32)
             numbers = block.table.numbers(columns, block.rows)[0]
             sums = np.nan_to_num(numbers[:-1], posinf=0).sum(axis=0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.inference import infer_schema
+from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
@@ -17,7 +18,6 @@ from streamlearn.text import listed, quoted
 
 Key = tuple[str, ...]
 VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives
-_TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|ds|year|month|week|day|period")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})")
 _ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
 
@@ -174,7 +174,10 @@ def with_gaps(values: Floats, steps: np.ndarray) -> Floats:
 def _counts_time(sample: Sample, name: str, is_pair: bool) -> bool:
     """Quarters do. Numbers named like a time do if the values are the only other column, or if
     they fall from row to row: taken as they come, such rows would forecast the past."""
-    if not _TIME_NAME.fullmatch(name) or not np.isfinite(numbers := sample.numbers(name)).all():
+    if (
+        not column_names.suggests_period(name)
+        or not np.isfinite(numbers := sample.numbers(name)).all()
+    ):
         return all(_QUARTER.fullmatch(cell) for cell in sample.strings(name) or [""])
     return is_pair or (len(numbers) > 2 and bool((np.diff(numbers) < 0).all()))
 

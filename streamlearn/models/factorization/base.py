@@ -8,6 +8,7 @@ from streamlearn._core.fm import MAX_RANK
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.targets import label_of, usual_weight
+from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.memory.forms import is_empty, is_files
 from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
@@ -17,8 +18,6 @@ from streamlearn.models.base.columns import as_names, declared_kinds, named_colu
 from streamlearn.models.base.explaining import Explainer
 from streamlearn.models.base.predictor import Row
 from streamlearn.models.factorization.columns import (
-    ITEM_NAMES,
-    USER_NAMES,
     stands_for,
     taken_for_names,
     times_of,

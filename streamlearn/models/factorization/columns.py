@@ -1,6 +1,5 @@
 """Which columns are names, which hold the users and the items, and which are times."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,19 +7,12 @@ import numpy as np
 
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.io.block import Floats
+from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES, suggests_timestamp
 from streamlearn.io.schema import Sample, Schema
 from streamlearn.text import folded
 
-_USERS = "user|customer|member|visitor|reader|listener|viewer|player|client|reviewer"
-_ITEMS = "item|product|movie|film|book|song|track|article|video|game|recipe|ad"
-_ENDINGS = ("", "id", "_id")
-USER_NAMES = [word + ending for word in _USERS.split("|") for ending in _ENDINGS] + ["uid"]
-ITEM_NAMES = [word + ending for word in _ITEMS.split("|") for ending in _ENDINGS]
-ITEM_NAMES += ["iid", "sku", "isbn", "asin"]
-
 RUNS = 10  # of neighbouring values, as in the encoding's coarse bins
 SIGNIFICANT = 4.0  # standard deviations
-_TIME_NAME = re.compile(r"time|date|epoch|(^|_)(ts|at|created|updated)$")
 _EPOCH_RANGE = 1e8, 4e18  # since 1970, in seconds or finer
 
 
@@ -50,7 +42,7 @@ def taken_for_names(sample: Sample, schema: Schema, label: str) -> list[str]:
 def times_of(sample: Sample, schema: Schema) -> dict[str, Floats]:
     """The columns of dates and of timestamps, with their sampled values."""
     times = {name: sample.times(name) for name in schema.names("date")}
-    for name in filter(lambda name: _TIME_NAME.search(folded(name)), schema.names("numeric")):
+    for name in filter(suggests_timestamp, schema.names("numeric")):
         numbers, (first, last) = sample.numbers(name), _EPOCH_RANGE
         if 2 * ((first < numbers) & (numbers < last)).sum() > np.isfinite(numbers).sum():
             times[name] = numbers

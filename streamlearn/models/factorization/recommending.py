@@ -16,9 +16,10 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.targets import Classes
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.block import Block, Floats, Header
+from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.memory.containers import table_of
 from streamlearn.io.source import Source
-from streamlearn.models.factorization.columns import ITEM_NAMES, USER_NAMES, column_for
+from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.item_names import MAX_ITEMS
 from streamlearn.models.factorization.state import FactorState
 from streamlearn.text import listed, quoted

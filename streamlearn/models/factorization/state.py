@@ -7,9 +7,10 @@ from streamlearn._core.serving import Server
 from streamlearn.errors import DataError
 from streamlearn.features.targets import Classes
 from streamlearn.io.block import Block
+from streamlearn.io.column_names import ITEM_NAMES
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
-from streamlearn.models.factorization.columns import ITEM_NAMES, column_for
+from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.engine import FactorEngine
 from streamlearn.models.factorization.item_names import ItemNames
 from streamlearn.models.linear.fit import settings_for

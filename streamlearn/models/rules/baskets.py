@@ -12,7 +12,6 @@ from streamlearn._core.itemsets import Items
 from streamlearn.errors import BadRowError, DataError
 
 PIECE_BASKETS = 1 << 15
-SLOT = re.compile(r"(?i)(item|product|article)[ _.-]*\d+")  # names a column of anonymous items
 
 
 class Baskets:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.features.inference import infer_schema
+from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample
 from streamlearn.models.rules.baskets import (
-    SLOT,
     are_padded,
     is_bracketed,
     joining_mark,
@@ -27,7 +27,6 @@ from streamlearn.text import listed, quoted
 
 FEW = 10  # different numbers, which stay as they are
 _LOOKED_AT = 300  # rows
-_LIST_NAME = re.compile(r"(?i)items|products|itemset|basket|(item|product)[ _]?list")
 _FLAGS = {"0", "1", "false", "true"}
 _WORDS = dict.fromkeys(["true", "t", "yes", "y", "x"], True)
 _WORDS |= dict.fromkeys(["false", "f", "no", "n"], False)
@@ -107,7 +106,7 @@ def _joined(sample: Sample, fields: Sequence[Field], named: set[str]) -> dict[st
         if field.kind in ("categorical", "text", "ignored") and field.name not in named:
             cells = sample.counts(field.name)
             mark = joining_mark(cells, ",;|" + " " * (is_alone and field.kind != "ignored"))
-            if not mark and _LIST_NAME.fullmatch(field.name):
+            if not mark and column_names.suggests_item_list(field.name):
                 mark = _mark(sample, field.name)
             if mark and any(mark in cell for cell in cells):
                 marks[field.name] = mark
@@ -134,7 +133,7 @@ def _is_flag(sample: Sample, field: Field) -> bool:
 
 def _slots(sample: Sample, fields: list[Field]) -> list[str]:
     """The columns, if any, that hold each basket's n-th item. Pandas numbers them from 0."""
-    names = [field.name for field in fields if SLOT.fullmatch(field.name)]
+    names = [field.name for field in fields if column_names.suggests_nth_item(field.name)]
     are_words = bool(names) and all(f.kind != "numeric" for f in fields if f.name in names)
     if not names and "0" in sample.names:
         names = [field.name for field in fields if field.name.isdecimal()]

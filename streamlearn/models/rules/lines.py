@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from streamlearn._core.itemsets import Items, one_spelling
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.io import column_names
 from streamlearn.io.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
 from streamlearn.io.formats.detection import format_of
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.models.rules.baskets import (
-    SLOT,
     Baskets,
     are_padded,
     is_bracketed,
@@ -33,7 +33,6 @@ _SEPARATORS = {
 }  # the earlier wins a tie
 _AWAITED, _LOOKED_AT, _SEARCHED = 50, 300, 2000  # lines
 _DECIMAL = re.compile(r"-?\d+\.\d+")
-_TITLES = r"(?i)(items?|products?|baskets?|transactions?|orders?)?[ _]?(id|list)?|tid|item\(s\)"
 
 
 class Lines:
@@ -59,8 +58,8 @@ class Lines:
         self._rows = [self._cells(line) for line in lines[:_LOOKED_AT]]
         self._lines, self._header = lines, lines[0].encode()
         top, *below = self._rows
-        titles = [cell for cell in top if not SLOT.fullmatch(cell)]
-        is_titled = all(re.fullmatch(_TITLES, cell) for cell in titles)
+        titles = [cell for cell in top if not column_names.suggests_nth_item(cell)]
+        is_titled = all(map(column_names.suggests_basket_header, titles))
         is_titled = is_titled and _count_up([cell for cell in top if cell not in titles])
         is_titled = is_titled and (self._stands_alone(top) if below else any(top))
         self._is_titled = is_titled = is_titled or (_is_numbered(top) and are_padded(below))

@@ -1,6 +1,5 @@
 """Tables as baskets: a basket in each row, or a purchase in each row."""
 
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -11,6 +10,7 @@ import numpy as np
 from streamlearn._core.itemsets import HANDS, Items, dealt, purchases
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath
+from streamlearn.io import column_names
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
@@ -22,13 +22,6 @@ from streamlearn.text import listed, quoted
 
 Result = TypeVar("Result")
 GROUPED_BYTES = 16 << 20  # of purchases, gathered into baskets at a time
-_BASKET_NAME = re.compile(
-    r"(?i)(order|transaction|trans|invoice|basket|cart|receipt|bill|session|t)[ _.-]?"
-    r"(id|no\.?|nr|num|number|#)|order|transaction|invoice|basket|receipt"
-)
-# A customer who recurs is a basket only beside a column of products.
-_BUYER_NAME = re.compile(r"(?i)(customer|client|user|member)?[ _.-]?(id|no\.?|nr|num|number|#)?")
-_ITEM_NAME = re.compile(r"(?i)(item|product|article|sku)[ _.-]?(id|name|code|description)?")
 
 
 def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> Baskets:
@@ -43,9 +36,10 @@ def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> B
 def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
     """With a row for each item of an order, rules between columns are hardly what is wanted."""
     named = set(map(sample.resolve, layout.columns))
-    keys = list(filter(_BASKET_NAME.fullmatch, sample.names))
-    if not keys and any(map(_ITEM_NAME.fullmatch, sample.names)):
-        keys = [name for name in sample.names if name and _BUYER_NAME.fullmatch(name)]
+    keys = list(filter(column_names.suggests_basket_id, sample.names))
+    if not keys and any(map(column_names.suggests_item, sample.names)):
+        # A customer who recurs is a basket only beside a column of products.
+        keys = [name for name in sample.names if name and column_names.suggests_buyer_id(name)]
     for name in keys:
         if name not in named and len(sample.names) > 1:
             counts = sample.counts(name)
