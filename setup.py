@@ -1,8 +1,10 @@
 """Builds csrc/ into one static library and links each Cython module against it."""
 
 import os
+import shlex
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -41,38 +43,51 @@ def files(pattern):
     return sorted(str(path) for path in Path().glob(pattern))
 
 
+def is_up_to_date(object_file):
+    """Return whether an object is newer than its source and every header that it includes."""
+    make_rule = object_file.with_suffix(".d")  # written by the compiler's -MMD
+    if not make_rule.exists():
+        return False
+    _, prerequisites = make_rule.read_text().replace("\\\n", " ").split(": ", 1)
+    return not newer_group(shlex.split(prerequisites), object_file, missing="newer")
+
+
 class BuildWithCore(build_ext):
+    """Compiles only the objects that are out of date, and then links the modules."""
+
     def build_extensions(self):
         jobs = [(source, "baseline") for source in files("csrc/*/*.c")]
         jobs += [(source, target) for source in files("csrc/*/kernels/*.c") for target in TARGETS]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(self.compile_source, *zip(*jobs, strict=True)))
         library = self.compiler.library_filename("core", output_dir=self.build_temp)
-        if newer_group(objects, library):
-            Path(library).unlink(missing_ok=True)  # ar would keep the members of an earlier build
-            self.compiler.create_static_lib(objects, "core", self.build_temp)
-        for extension in self.extensions:
-            extension.extra_objects = [library]
-            extension.depends.append(library)
-        self.parallel = True
-        super().build_extensions()
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(self.compile_core, *zip(*jobs, strict=True)))
+            if newer_group(objects, library):
+                Path(library).unlink(missing_ok=True)  # ar would keep the members of an old build
+                self.compiler.create_static_lib(objects, "core", self.build_temp)
+            list(pool.map(self.build_module, self.extensions, repeat(library)))
 
-    def compile_source(self, source, target):
-        folder = os.path.join(self.build_temp, target)
-        named = Path(self.build_temp, f"{target}-{source.replace(os.sep, '-')}.o")
-        if self.force or newer_group([source, *files("csrc/**/*.h")], named):
-            flags = [*C_FLAGS, *TARGETS[target], f"-DSL_TARGET_{target}"]
+    def compile_core(self, source, target):
+        flags = [*C_FLAGS, *TARGETS[target], f"-DSL_TARGET_{target}"]
+        return self.compile_source(source, target, flags)
+
+    def build_module(self, extension, library):
+        [source] = extension.sources
+        objects = [self.compile_source(source, "module", CYTHON_FLAGS), library]
+        # The compiler skips this step if the module is newer than both.
+        self.compiler.link_shared_object(objects, self.get_ext_fullpath(extension.name))
+
+    def compile_source(self, source, variant, flags):
+        object_file = Path(self.build_temp, f"{variant}-{source.replace(os.sep, '-')}.o")
+        if self.force or not is_up_to_date(object_file):
+            object_file.unlink(missing_ok=True)  # so that a failed compilation is tried again
+            folder = os.path.join(self.build_temp, variant)
+            flags = [*flags, "-MMD", "-MF", str(object_file.with_suffix(".d"))]
             [built] = self.compiler.compile([source], folder, None, ["csrc"], extra_postargs=flags)
-            os.replace(built, named)  # members of an archive need distinct names
-        return str(named)
+            os.replace(built, object_file)  # members of an archive need distinct names
+        return str(object_file)
 
 
-modules = Extension(
-    "*",
-    ["streamlearn/_core/*.pyx"],
-    include_dirs=["csrc"],
-    extra_compile_args=CYTHON_FLAGS,
-)
+modules = Extension("*", ["streamlearn/_core/*.pyx"], include_dirs=["csrc"])
 setup(
     ext_modules=cythonize(modules, build_dir="build/cython", language_level=3),
     cmdclass={"build_ext": BuildWithCore},
