@@ -8,6 +8,7 @@ doc_inputs.py the page names. Its Python blocks share their variables. In the ou
 import argparse
 import doctest
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -23,6 +24,8 @@ from tests.common import doc_inputs
 from tests.common.command import COMMAND, ENV, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# The examples of the API reference are those of the docstrings, which run as doctests.
+HANDWRITTEN = [page for page in PAGES if page.name != "api.md"]
 FENCE = re.compile(r"^ *```(.*)\n((?:.*\n)*?) *```$", re.MULTILINE)
 LENIENCE = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
@@ -135,7 +138,9 @@ RUNNERS = {
 }
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [p for p in HANDWRITTEN if any(blocks(p))], ids=lambda page: page.stem
+)
 def test_the_examples_of_a_page_run(page, in_tmp, request):
     shutil.copytree(ROOT / "examples", "examples")
     doc_inputs.write_files(named_in="".join(code for _, _, code in blocks(page)))
@@ -151,7 +156,7 @@ def test_the_examples_of_a_page_run(page, in_tmp, request):
 
 
 def test_every_exception_is_still_needed():
-    code = "".join(code for page in PAGES for _, _, code in blocks(page))
+    code = "".join(code for page in HANDWRITTEN for _, _, code in blocks(page))
     assert [mark for mark in NOT_RUN if mark not in code] == []
     assert [pattern for pattern in STAND_INS if not re.search(pattern, code)] == []
 
@@ -163,7 +168,9 @@ def prose(page):
 def anchors(page):
     """Return the anchors that GitHub makes of the page's headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    repeats = [names[:i].count(name) for i, name in enumerate(names)]
+    return [f"{name}-{n}" if n else name for name, n in zip(names, repeats, strict=True)]
 
 
 def links(page):
@@ -182,6 +189,12 @@ def test_links_lead_somewhere(page):
 def test_the_readme_links_to_every_page():
     readme, *manual = PAGES
     assert set(manual) <= {target for target, _ in links(readme)}
+
+
+def test_the_api_reference_is_up_to_date():
+    generated = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    if generated != (ROOT / "docs/api.md").read_text():
+        pytest.fail("docs/api.md is out of date. To regenerate it, run: python docs/make_api.py")
 
 
 def parser_of(command, monkeypatch):
