@@ -2,7 +2,9 @@
 
 python -m benchmarks [--write] [NAME ...]
 
-With --write, each table goes into the manual, below the next mark <!-- NAME -->.
+The manual shows a selection of what they print, and --write brings it up to date. Below the mark
+<!-- NAME 2 --> goes the second table that NAME prints, and below <!-- NAME 2: PATTERN --> only
+those of its rows that match the regular expression.
 """
 
 import argparse
@@ -14,6 +16,7 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = DOCS / "performance.md", DOCS / "scaling.md"
 TABLE = r"(?:\|.*\n)+"
+MARK = r"(?P<line><!-- (?P<name>\w+) (?P<number>\d+)(?:: (?P<pattern>.*))? -->\n)"
 
 
 def output_of(name, options):
@@ -28,16 +31,24 @@ def output_of(name, options):
 
 
 def with_tables(page, name, output):
-    tables, mark = re.findall(f"^{TABLE}", output, re.MULTILINE), f"<!-- {name} -->\n"
-    if len(tables) != page.count(mark):
-        raise SystemExit(f"{name} printed {len(tables)} tables; the page has {page.count(mark)}")
-    return re.sub(f"{mark}(?:{TABLE})?", lambda _: mark + tables.pop(0), page)
+    tables = re.findall(f"^{TABLE}", output, re.MULTILINE)
+
+    def refreshed(mark):
+        if mark["name"] != name:
+            return mark[0]
+        if int(mark["number"]) > len(tables):
+            raise SystemExit(f"{name} printed only {len(tables)} tables: {mark['line']}")
+        header, rule, *rows = tables[int(mark["number"]) - 1].splitlines(keepends=True)
+        shown = [row for row in rows if re.search(mark["pattern"] or "", row)]
+        if not shown:
+            raise SystemExit(f"{name} printed no row that matches {mark['line']}")
+        return "".join([mark["line"], header, rule, *shown])
+
+    return re.sub(f"{MARK}(?:{TABLE})?", refreshed, page)
 
 
 def main():
-    names = {
-        name: page for page in PAGES for name in re.findall(r"<!-- (\w+) -->", page.read_text())
-    }
+    names = {mark["name"]: page for page in PAGES for mark in re.finditer(MARK, page.read_text())}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--write", action="store_true")
@@ -50,4 +61,5 @@ def main():
             names[name].write_text(with_tables(names[name].read_text(), name, output))
 
 
-main()
+if __name__ == "__main__":
+    main()
