@@ -10,13 +10,15 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.records import uniform
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.targets import Classes, outputs_for, table_weights
-from streamlearn.io.batch_arrays import rows_of
+from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.io.spool import Spool
 from streamlearn.text import quoted
 
 MAX_LABEL = 1e15  # in units of the labels' spread
 SCORES_PER_BLOCK = 1 << 19
+WHOLE_SAMPLE_ROWS = 30_000  # of the thinned class, and of the others; later rows are drawn
 
 
 class Numeric(NamedTuple):
@@ -66,6 +68,16 @@ class Examples:
         self._frozen, self._thinned, self._seed, self._see = frozen, thinned, seed, see
         self._sums = sums
         self.n_labelled = self.n_unlabelled = 0
+        self.unthinned: Spool | None = None
+        self._n_offered = [0, 0]  # to that sample: rows of the other classes, and of the thinned
+
+    def keep_unthinned(self, new_spool: Callable[[], Spool]) -> None:
+        """If a class is thinned, also keep a weighted sample that stands for all the rows.
+
+        A model fits the few rows of that class that it learns better than it fits the rest, so
+        they cannot show whether its probabilities are right.
+        """
+        self.unthinned = new_spool() if self._thinned else None
 
     def shuffled(self) -> "Examples | None":
         """See `Source.shuffled`."""
@@ -89,6 +101,7 @@ class Examples:
                     y, w = (rows[name][labelled].astype(float) for name in ("label", "weight"))
                     self._sums += w.sum(), (w * y).sum(), (w * y * y).sum()
                 if self._thinned:
+                    self._sample(batch, self._thinned[0])
                     self._thin(rows, *self._thinned)
                 self.n_labelled += (count := int(np.count_nonzero(labelled)))
                 self.n_unlabelled += len(rows) - count
@@ -114,6 +127,20 @@ class Examples:
             return block, batch, block.categories(schema.label)
         rows["label"] = labels[block.rows]
         return block, batch, None
+
+    def _sample(self, batch: Batch, common: int) -> None:
+        """The nth row of its kind is kept with a chance in proportion to 1 / n."""
+        if self.unthinned is None:
+            return
+        labels, chances = rows_of(batch)["label"], np.zeros(len(batch))
+        for kind, is_kind in enumerate([(labels != common) & ~np.isnan(labels), labels == common]):
+            numbers = self._n_offered[kind] + np.arange(1, np.count_nonzero(is_kind) + 1)
+            chances[is_kind] = np.minimum(WHOLE_SAMPLE_ROWS / numbers, 1)
+            self._n_offered[kind] += len(numbers)
+        draws = uniform(self._seed + 2, self.n_labelled + self.n_unlabelled, len(batch))
+        sample = taken(batch, kept := np.flatnonzero(draws < chances))
+        rows_of(sample)["weight"] /= chances[kept]
+        self.unthinned.append(sample)
 
     def _thin(self, rows: Any, common: int, rate: float) -> None:
         is_common = rows["label"] == common

@@ -31,6 +31,9 @@ class Learner(Protocol):
     def loss(self, batch: Batch, predictions: Floats) -> tuple[float, float]:
         """The weighted sum of what it minimises, and the sum of the weights."""
 
+    def calibrate(self, batches: Callable[[], Iterable[Batch]]) -> None:
+        """Make the mean prediction right for these rows, which it may read several times."""
+
     def forget(self) -> None: ...
     def keep(self, file: BinaryIO) -> None: ...
     def go_back(self, file: BinaryIO) -> None:

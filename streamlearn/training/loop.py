@@ -61,7 +61,10 @@ class Run:
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
         tested_on = "each row before it was learnt"
-        may_skip_spool = not self.schedule.in_parallel
+        may_skip_spool, calibrates = not self.schedule.in_parallel, self._calibrates
+        if calibrates:
+            examples.keep_unthinned(self._new_spool)
+        repeated = None  # the rows, if they are learnt more than once
         if passes == 1 and may_skip_spool and not self.schedule.shuffle:
             metrics = self._as_they_come(examples)
         elif passes == 1 and may_skip_spool and (direct := self._without_spool()):
@@ -70,22 +73,36 @@ class Run:
             spool = self._spooled()
             metrics = self._pass(spool, 1)
             for number in range(2, passes + 1):
-                self._pass(spool, number)
+                self._pass(repeated := spool, number)
             tested_on += ", in the first pass" * (passes > 1)
         else:
             tried = self.try_passes(self._spooled())
             if not self.schedule.only_testing:
                 tried.finish()
             return tried.summary
+        if calibrates:
+            self._calibrate(examples, repeated)
         if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
         return _summary(examples, passes, metrics, tested_on)
 
+    @property
+    def _calibrates(self) -> bool:
+        """Not a resumed model, nor one that follows a stream: their later rows count for more."""
+        is_following = self.examples.source.is_stream and not self.schedule.shuffle
+        return not (self.learner.rows_learnt or is_following)
+
+    def _calibrate(self, examples: Examples, spool: Spool | None) -> None:
+        if rows := examples.unthinned or (spool if self.schedule.shuffle else None):
+            with self.job.callbacks.changing():
+                self.learner.calibrate(lambda: self._batches(rows))
+
     def _without_spool(self) -> tuple[Examples, Metrics] | None:
         """One shuffled pass straight from the file, if it allows that. A false start is undone."""
         if self.learner.rows_learnt or (examples := self.examples.shuffled()) is None:
             return None
+        examples.keep_unthinned(self._new_spool)
         try:
             return examples, self._as_they_come(examples)
         except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
@@ -130,6 +147,7 @@ class Run:
             share = 0
         for _, batch in self.valid or ():
             held_out.append(batch)
+        calibrates = self._calibrates
         refit = self._pass_bytes(spool) <= SMALL_BYTES and not learner.rows_learnt
         # A few large errors rule a regression's loss. For classes, folds gained nothing.
         is_regression = isinstance(learner.new_metrics(detailed=False), ErrorMetrics)
@@ -165,6 +183,8 @@ class Run:
                         learner.go_back(kept)
                 if share:
                     self._pass(held_out, best, stage="held-out rows")
+            if calibrates:
+                self._calibrate(self.examples, spool)
 
         tested_on = self.valid.source.name if self.valid else "held-out rows"
         if not held_out and not self.schedule.only_testing:

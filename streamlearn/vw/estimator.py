@@ -158,6 +158,11 @@ class VWModel(Estimator):
         classes, pieces = self._predictor.classes, [np.empty((0, len(self.classes_)))]
         for answers in self._scored(lines):
             if classes:
+                if settings.link != "identity":  # which has been applied to the shown scores
+                    limits = (
+                        (settings.low, settings.high) if settings.fixed_range else (None, np.inf)
+                    )
+                    np.clip(answers.scores.raw, *limits, out=np.asarray(answers.scores.shown))
                 each = classes.probabilities(answers.scores, answers.first)[0]
                 pieces.append(_done(answers, np.reshape(each, (-1, settings.outputs))))
             else:

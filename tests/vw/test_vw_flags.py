@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import streamlearn as sl
 from streamlearn._core import cpu
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.vw.flags import KEPT, PER_RUN
@@ -243,6 +244,19 @@ def test_reported_cases_of_classes(shared):
     for link in ("", "--link logistic"):
         log = ours(f"{shared}/cases/three_classes.vw --oaa 3 --loss_function logistic {link}")
         assert summary(log)["average loss"] == "0.222222"
+
+
+@pytest.mark.parametrize("link", ["identity", "logistic"])
+def test_scores_below_the_limit_of_the_log_odds_do_not_tie(link):
+    Path("d.vw").write_text("1 | a\n2 | b\n3 | c\n" * 30)
+    ours(f"d.vw --oaa 3 --loss_function logistic --link {link} -f m")
+    lines = ["| a:40 b:45 c:50", "| a"]  # the first scores about -92, -76 and -59
+    Path("d.vw").write_text("\n".join(lines))
+    printed = written(ours, "d.vw -t -i m --probabilities").split()
+    found = np.reshape([float(part.partition(":")[2]) for part in printed], (2, 3))
+    assert found[0] == pytest.approx([0, 0, 1], abs=1e-4)
+    assert sl.load("m").predict_proba(lines) == pytest.approx(found, abs=1e-5)
+    assert predictions(ours, "d.vw -t -i m --link identity").tolist() == [3, 1]
 
 
 def test_very_low_scores_still_give_probabilities():

@@ -262,6 +262,9 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
         if (!isfinite(raw[c])) return SL_DIVERGED;
         const float p = sl_clamp(raw[c], state.low, state.high);
         clamped[c] = shown[c] = several ? sl_linked(s->link, p) : p;
+        /* The default limit of the log odds must not make classes tie. */
+        if (several && p != raw[c] && s->loss == SL_LOGISTIC && !s->fixed_range)
+            shown[c] = sl_linked(s->link, raw[c]);
     }
     if (!trains) return SL_OK;
     j->k.dither = s->approximate_step ? 0 : sl_dither(state.t);

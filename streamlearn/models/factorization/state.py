@@ -6,7 +6,7 @@ from typing import Any, Self
 from streamlearn._core.serving import Server
 from streamlearn.errors import DataError
 from streamlearn.features.targets import Classes
-from streamlearn.io.block import Block
+from streamlearn.io.block import Block, Floats
 from streamlearn.io.column_names import ITEM_NAMES
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
@@ -66,6 +66,10 @@ class FactorState(LinearState):
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self.ready_engine().configure(settings)
+
+    def shift_intercepts(self, steps: Floats) -> None:
+        learner = self.ready_engine().learner
+        learner.state |= {"intercept": learner.state["intercept"] + steps[0]}
 
     def items(self) -> ItemNames | None:
         """None until there is a column of items. A model without names never starts one."""

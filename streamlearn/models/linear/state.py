@@ -1,7 +1,7 @@
 """All that a linear model has learnt: its encoding, its target and its weights."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, BinaryIO, Self
 
@@ -18,6 +18,7 @@ from streamlearn.features.targets import Classes
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile, write_model
+from streamlearn.models.linear.calibration import fit_intercepts
 from streamlearn.models.linear.kernel import HOLDS_ROWS, Kernel
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.linear.sgd.parallel import ParallelSGD
@@ -208,6 +209,16 @@ class LinearState:
         self.settings = settings
         self.ready_engine().configure(self.settings)
         self.ready_engine().update_state(rate=settings.rate)
+
+    def calibrate(self, batches: Callable[[], Iterable[Batch]]) -> None:
+        fit_intercepts(self, batches)
+
+    def shift_intercepts(self, steps: Floats) -> None:
+        learner = self.ready_engine().learner
+        if self.settings.l1 or self.settings.l2:
+            learner.settle()
+        slot = np.array([CONSTANT_HASH % (1 << self.settings.bits)], np.uint32)
+        learner.write_plane(0, slot, (learner.read_plane(0, slot) + steps).astype(np.float32))
 
     def forget(self) -> None:
         self.engine, self.rows_learnt, self.curve = None, 0, Curve()

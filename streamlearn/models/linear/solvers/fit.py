@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import hashes_of, rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
+from streamlearn.io.spool import Spool
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine
 from streamlearn.models.linear.solvers import lbfgs, newton
 from streamlearn.models.linear.solvers import regularization_path as path
@@ -43,13 +45,14 @@ def fit(
     if params["encoding"] == "plain" and not is_newton:
         keep_apart(state, source)
     bits = state.ready_engine().settings.bits
-    with scratch_file(job.temp_dir) as file:
+    with scratch_file(job.temp_dir) as file, ExitStack() as files:
+        examples.keep_unthinned(lambda: files.enter_context(Spool(job.temp_dir)))
         threads = source.threads
         design = Design(NEWTON_BITS if is_newton else bits, file, threads)
         fill(design, examples, state, params["seed"], job, terms)
         require_labels(examples)
         run = Fit(state, design, params, examples.n_labelled, source.name, job)
-        result = run.by_newton(terms) if terms else run.by_lbfgs()
+        result = run.by_newton(terms) if terms else run.by_lbfgs(examples.unthinned)
     tests = valid or Examples(Source(source.sample()), state.encoding, state.target, frozen=True)
     metrics = tested(state, tests)
     require_labels(valid or examples)
@@ -162,7 +165,7 @@ class Fit:
             points.append(point)
         return points
 
-    def by_lbfgs(self) -> ExactFit:
+    def by_lbfgs(self, unthinned: Spool | None = None) -> ExactFit:
         params, design, engine = self._params, self._design, self._state.ready_engine()
         l1, l2, stops = params["l1"], params["l2"], []
         if l2 is None and not l1 and params["encoding"] != "plain":
@@ -186,6 +189,8 @@ class Fit:
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
         weights = np.array([point.weights for point in points])
         self._publish(design.bits, design.slots, weights)
+        if unthinned:
+            weights[:, design.is_constant()] = self._calibrated_intercepts(unthinned)[:, None]
         passes = range(min(max(map(len, self._descents)), MOST_PASSES))
         descent = [float(sum(d[min(k, len(d) - 1)] for d in self._descents)) for k in passes]
         self._state.curve = Curve(descent=descent)
@@ -194,6 +199,13 @@ class Fit:
         table = self._listed(weights) if l1 or params["encoding"] == "plain" else {}
         columns = dict(zip(path.Stop._fields, map(list, zip(*stops, strict=True)), strict=False))
         return ExactFit(statistics | {"converged": self._converged}, table, columns)
+
+    def _calibrated_intercepts(self, rows: Spool) -> Floats:
+        state, design = self._state, self._design
+        with self._watcher.changing():
+            state.calibrate(lambda: (read()[0] for read in rows.batches(None)))
+        slot = design.slots[design.is_constant()]
+        return np.asarray(state.ready_engine().learner.read_plane(0, slot), float)
 
     def _fold(
         self, l1: float, l2: float, fold: int, starts: list[Floats]
