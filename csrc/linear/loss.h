@@ -71,11 +71,16 @@ SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
  *     d + s (e^d - 1 - d) = g,   s = e^m / (1 + e^m),   g = e q / (1 + e^m), the plain step.
  *
  * The error must shrink with d: any fixed error outweighs the steps of a long run. */
-SL_INLINE float sl_logistic_step(float y, float odds, float e, float q) {
-    const float wrong = 1 / (1 + odds), s = odds * wrong, plain = y * e * wrong, g = e * q * wrong;
+SL_INLINE float sl_logistic_step(float p, float y, float odds, float e, float q) {
+    float head = 0; /* below a margin of -30 the slope is constant, and the odds may underflow */
+    if (y * p < -30) {
+        head = -30 - y * p, odds = sl_exp(-30);
+        if (e * q <= head) return y * e;
+    }
+    const float wrong = 1 / (1 + odds), s = odds * wrong, g = (e * q - head) * wrong;
     /* The Pade approximant of d / g. Its error is below g^3 / 30. */
     const float share = (1 + (s / 2 - 1.f / 3) * g) / (1 + (s - 1.f / 3) * g);
-    if (g < 1.f / 64) return plain * share;
+    if (g < 1.f / 64 && !head) return y * e * wrong * share;
     float d = g < 1 ? g * share : sl_min(g, sl_log(1 + sl_min(g / s, 1e37f)));
     for (int i = 0; i < 8; i++) { /* Halley's method, whose error is about the last change cubed */
         const float grown = s * sl_expm1(d), excess = (wrong * d - g) + grown, slope = 1 + grown;
@@ -83,7 +88,7 @@ SL_INLINE float sl_logistic_step(float y, float odds, float e, float q) {
         d -= change;
         if (fabsf(change) < 0.02f) break;
     }
-    return y * d / q;
+    return y * (head + d) / q;
 }
 
 /* The u that moves the prediction by u q, for a step scale e. */
@@ -94,9 +99,9 @@ SL_INLINE float sl_invariant_step(sl_loss loss, sl_miss miss, float e, float q) 
     case SL_HINGE: return e * q < 1 - y * p ? y * e : y * (1 - y * p) / q;
     case SL_QUANTILE: return fabsf(plain) * q < fabsf(y - p) ? plain : (y - p) / q;
     case SL_LOGISTIC:
-        if (fabsf(y) == 1) return sl_logistic_step(y, miss.odds, e, q);
-        return sl_mixed(y, sl_logistic_step(1, expf(p), e, q),
-                        sl_logistic_step(-1, expf(-p), e, q));
+        if (fabsf(y) == 1) return sl_logistic_step(p, y, miss.odds, e, q);
+        return sl_mixed(y, sl_logistic_step(p, 1, expf(p), e, q),
+                        sl_logistic_step(p, -1, expf(-p), e, q));
     case SL_POISSON:
         if (y <= 0) return -log1pf(expf(p) * e * q) / q;
         if (y * e * q > SL_POISSON_LIMIT) return (logf(y) - p) / q;

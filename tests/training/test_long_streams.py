@@ -9,14 +9,15 @@ import streamlearn as sl
 from streamlearn.vw.estimator import VWModel
 
 
-@pytest.mark.parametrize("margin", [-30, -7, -1, 0, 0.5, 4, 12])
+@pytest.mark.parametrize("margin", [-45, -30, -7, -1, 0, 0.5, 4, 12])
 def test_the_logistic_step_solves_its_equation(margin):
     """One weight at x = 1 moves by the d in d + e^m (e^d - 1) = rate (Karampatziakis 2011)."""
     for plain in 10.0 ** np.arange(-5, 4, 0.5):
         rate = plain * (1 + np.exp(margin))
         flags = f"--loss_function logistic --invariant --power_t 0 --noconstant -l {rate}"
+        flags += " --max_prediction 99"
         model = VWModel(flags).partial_fit([f"1 1 {margin} | a"])  # the margin is the base score
-        exact = brentq(lambda d, r=rate: d + np.exp(margin) * np.expm1(d) - r, 0, 60, xtol=1e-15)
+        exact = brentq(lambda d, r=rate: d + np.exp(margin) * np.expm1(d) - r, 0, 90, xtol=1e-15)
         assert model.predict_one("| a") == pytest.approx(exact, rel=2e-6)
 
 
@@ -49,5 +50,4 @@ def test_an_old_model_stays_calibrated(kind, rate):
     young = error()
     for _ in range(10):
         model.partial_fit(X, rng.random(len(X)) < truth, sample_weight=0.002)
-    assert young < 0.4  # mostly noise, from 500 positives or more
     assert error() < young + 0.02

@@ -218,7 +218,8 @@ class LinearState:
         if self.settings.l1 or self.settings.l2:
             learner.settle()
         slot = np.array([CONSTANT_HASH % (1 << self.settings.bits)], np.uint32)
-        learner.write_plane(0, slot, (learner.read_plane(0, slot) + steps).astype(np.float32))
+        intercepts = np.asarray(learner.read_plane(0, slot)) + steps
+        learner.write_plane(0, slot, intercepts.astype(np.float32))
 
     def forget(self) -> None:
         self.engine, self.rows_learnt, self.curve = None, 0, Curve()

@@ -111,8 +111,7 @@ def test_the_kernel_follows_a_plain_loop(loss, rank):
     expected, slots = reference(rows, loss, rank, rate=0.3, l2=0.01, seed=7)
 
     engine = FactorEngine(Settings(bits=8, loss=loss, rate=0.3, l2=0.01), rank, seed=7)
-    # The logistic step is within 2e-5 of the exact one, and such errors add up.
-    tolerance = 2e-5 if loss == "squared" else 2e-3
+    tolerance = 2e-5 if loss == "squared" else 2e-4  # of floats, over 400 updates
     assert_allclose(engine.learn(batch).raw, expected, tolerance, tolerance)
     factors = engine.learner.slots[1 : 1 + len(slots), HEAD : HEAD + rank]
     assert_allclose(factors, [slot["v"] for slot in slots.values()], atol=tolerance)
