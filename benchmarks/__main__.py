@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = DOCS / "performance.md", DOCS / "scaling.md"
+PAGES = DOCS / "performance.md", DOCS / "distributed.md"
 TABLE = r"(?:\|.*\n)+"
 MARK = r"(?P<line><!-- (?P<name>\w+) (?P<number>\d+)(?:: (?P<pattern>.*))? -->\n)"
 

@@ -83,7 +83,7 @@ def fitted(client, path):
 
 
 class Costs(NamedTuple):
-    """See docs/scaling.md."""
+    """See docs/distributed.md."""
 
     setup: float
     once: float  # seconds for each byte of input, to read, cache and learn it online
