@@ -17,6 +17,7 @@ from textwrap import dedent
 
 import pytest
 
+from benchmarks import __main__ as benchmarks
 from streamlearn.cli import COMMANDS
 from streamlearn.cli import _dispatch as main
 from streamlearn.vw import flags
@@ -195,6 +196,23 @@ def test_the_api_reference_is_up_to_date():
     generated = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
     if generated != (ROOT / "docs/api.md").read_text():
         pytest.fail("docs/api.md is out of date. To regenerate it, run: python docs/make_api.py")
+
+
+def test_every_mark_of_a_benchmark_is_well_formed():
+    for page in benchmarks.PAGES:
+        for line in re.findall(r"^<!--.*\n", page.read_text(), re.MULTILINE):
+            mark = re.fullmatch(benchmarks.MARK, line)
+            assert mark, f"{line} should be <!-- NAME 1 --> or <!-- NAME 1: PATTERN -->"
+            assert (ROOT / "benchmarks" / f"{mark['name']}.py").exists()
+
+
+def test_a_mark_selects_a_table_and_its_rows():
+    output = "| a |\n|---|\n| 1 |\n\n| b |\n|---|\n| 2 |\n| 3 |\n"
+    page = "<!-- vw 2: 3 -->\n{}\n<!-- trees 1 -->\n| kept |\n"
+    written = benchmarks.with_tables(page.format("| old |\n"), "vw", output)
+    assert written == page.format("| b |\n|---|\n| 3 |\n")
+    with pytest.raises(SystemExit, match="no row"):
+        benchmarks.with_tables("<!-- vw 1: 3 -->\n", "vw", output)
 
 
 def parser_of(command, monkeypatch):
