@@ -17,11 +17,15 @@ SL_INLINE float sl_dither(double clock) {
     return (float)(bits >> 15 | 1) * 0x1p-40f;
 }
 
+/* The term plus up to half of the sum's last bit, either way. */
+SL_INLINE float sl_dithered(float sum, float term, float dither) {
+    return term + dither * (sl_float_bits){.bits = (sl_float_bits){sum}.bits & 0x7f800000}.value;
+}
+
 /* sum + term, rounded up or down so that its mean over dithers is exact. A dither of 0 rounds to
- * the nearest float, and a term of 0 changes nothing. */
+ * the nearest float. With any other, even a term of 0 may change the last bit of a power of two. */
 SL_INLINE float sl_add(float sum, float term, float dither) {
-    const int32_t exponent = (sl_float_bits){sum}.bits & 0x7f800000 & -(int32_t)(term != 0);
-    return sum + (term + dither * (sl_float_bits){.bits = exponent}.value);
+    return sum + sl_dithered(sum, term, dither);
 }
 
 #endif

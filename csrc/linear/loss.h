@@ -53,7 +53,8 @@ SL_INLINE sl_miss sl_miss_of(sl_loss loss, float tau, float p, float y) {
         miss.is_off = miss.odds < 0x1p24f; /* beyond that, 1 + e^-yp rounds to 1 */
         return miss;
     }
-    miss.is_off = sl_loss_of(loss, tau, p, y) > 0;
+    /* The Poisson loss of a large count is lost in rounding long before its slope is. */
+    miss.is_off = loss == SL_POISSON || sl_loss_of(loss, tau, p, y) > 0;
     switch (loss) {
     case SL_HINGE: miss.slope = y * p < 1 ? -y : 0; break;
     case SL_QUANTILE: miss.slope = y > p ? -tau : y < p ? 1 - tau : 0; break;
@@ -80,11 +81,11 @@ SL_INLINE float sl_logistic_step(float p, float y, float odds, float e, float q)
     const float wrong = 1 / (1 + odds), s = odds * wrong, g = (e * q - head) * wrong;
     /* The Pade approximant of d / g. Its error is below g^3 / 30. */
     const float share = (1 + (s / 2 - 1.f / 3) * g) / (1 + (s - 1.f / 3) * g);
-    if (g < 1.f / 64 && !head) return y * e * wrong * share;
+    if (g < 1.f / 16 && !head) return y * e * wrong * share;
     float d = g < 1 ? g * share : sl_min(g, sl_log(1 + sl_min(g / s, 1e37f)));
     for (int i = 0; i < 8; i++) { /* Halley's method, whose error is about the last change cubed */
-        const float grown = s * sl_expm1(d), excess = (wrong * d - g) + grown, slope = 1 + grown;
-        const float change = excess / (slope - excess * ((s + grown) / (2 * slope)));
+        const double grown = s * sl_expm1(d), excess = (wrong * d - g) + grown, slope = 1 + grown;
+        const float change = excess * slope / (slope * slope - excess * (s + grown) / 2);
         d -= change;
         if (fabsf(change) < 0.02f) break;
     }

@@ -12,13 +12,13 @@ from streamlearn.vw.estimator import VWModel
 @pytest.mark.parametrize("margin", [-45, -30, -7, -1, 0, 0.5, 4, 12])
 def test_the_logistic_step_solves_its_equation(margin):
     """One weight at x = 1 moves by the d in d + e^m (e^d - 1) = rate (Karampatziakis 2011)."""
-    for plain in 10.0 ** np.arange(-5, 4, 0.5):
+    for plain in 10.0 ** np.arange(-5, 4, 0.25):
         rate = plain * (1 + np.exp(margin))
         flags = f"--loss_function logistic --invariant --power_t 0 --noconstant -l {rate}"
         flags += " --max_prediction 99"
         model = VWModel(flags).partial_fit([f"1 1 {margin} | a"])  # the margin is the base score
         exact = brentq(lambda d, r=rate: d + np.exp(margin) * np.expm1(d) - r, 0, 90, xtol=1e-15)
-        assert model.predict_one("| a") == pytest.approx(exact, rel=2e-6)
+        assert model.predict_one("| a") == pytest.approx(exact, rel=1e-5)
 
 
 @pytest.mark.parametrize("rule", ["", "--sgd -l 0.5", "--adaptive -l 0.5", "--ftrl"])

@@ -89,7 +89,7 @@ SL_INLINE void sweep_block(job *j, per_output o, const layout layout, const visi
     if (layout == SEVERAL_OUTPUTS)
         sweep_outputs(kind, &j->k, &j->m->table, b, o);
     else if (kind == STEP_PLAIN)
-        step_in_place(&j->k, &j->m->table, b, *o.coefficients);
+        step_in_place(&j->m->table, b, &j->copies, *o.coefficients, j->k.dither);
     else
         sweep_copies(kind, &j->k, b, &j->copies, *o.coefficients, *o.mean_norms, total);
 }
@@ -131,7 +131,7 @@ static void sweep_drained(void *context, block *b) {
         copy_out(t->floats, THREE_PLANES, b, &j->copies);
     else if (layout == SIX_PLANES)
         copy_out(t->floats, SIX_PLANES, b, &j->copies);
-    else if (layout == WEIGHTS && j->kind == SCORE)
+    else if (layout == WEIGHTS)
         copy_weights(t, b, &j->copies);
     const sums before = j->sums;
     sweep_any(j, layout, j->kind, b, &j->sums);

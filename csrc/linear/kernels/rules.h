@@ -50,6 +50,8 @@ SL_INLINE constants constants_of(const sl_settings *s) {
                        .s_power = s_power};
 }
 
+SL_INLINE float dither_at(float x, float dither) { return sl_pick(x != 0, dither, 0); }
+
 /* Planes: the weight w; G, the sum of squared gradients (Duchi, Hazan and Singer 2011); and s,
  * the largest |x| so far (Ross, Mineiro and Langford 2013). The rate r = G^-G_power s^-s_power
  * is by default 1 / (sqrt(G) s). */
@@ -62,7 +64,8 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
                       const bool by_pow) {
     const float size = sl_pick(x != 0, sl_max(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
     const float old_s = *s, new_s = sl_max(old_s, size * k->normalized);
-    const float new_G = sl_min(sl_add(*G, c * k->adaptive * square, k->dither), FLT_MAX);
+    const float new_G =
+        sl_min(sl_add(*G, c * k->adaptive * square, dither_at(x, k->dither)), FLT_MAX);
     const float inverse_s = 1 / sl_max(new_s, k->least_s), ratio = old_s * inverse_s;
     /* A larger x must not inflate what the weight has learnt from smaller ones. */
     const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;
@@ -73,16 +76,17 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
 }
 
 SL_INLINE void step(const constants *k, float *w, float rate, float x, float u) {
-    *w = sl_add(*w, u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX), k->dither);
+    *w = sl_add(*w, u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX), dither_at(x, k->dither));
 }
 
 /* FTRL-Proximal (McMahan et al. 2013). */
 SL_INLINE void ftrl_step(const constants *k, float *w, float *z, float *n, float x, float c) {
     const sl_settings *s = &k->settings;
     const float gradient = c * x;
-    const float new_n = sl_min(sl_add(*n, gradient * gradient, k->dither), FLT_MAX);
+    const float new_n = sl_min(sl_add(*n, gradient * gradient, dither_at(x, k->dither)), FLT_MAX);
     const float root = sqrtf(new_n);
-    const float new_z = sl_add(*z, gradient - (root - sqrtf(*n)) / s->alpha * *w, k->z_dither);
+    const float new_z =
+        sl_add(*z, gradient - (root - sqrtf(*n)) / s->alpha * *w, dither_at(x, k->z_dither));
     const float stiffness = s->l2 + (s->beta + root) / s->alpha;
     const float new_w = stiffness > 0 ? -sl_shrink(new_z, s->l1) / stiffness : 0;
     *w = x != 0 ? new_w : *w;
@@ -111,9 +115,9 @@ SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, f
         sl_pick((fabsf(c) > old_L) & (x != 0), sl_max(fabsf(c), k->settings.beta), old_L);
     const float v = bet(&k->settings, z, n, X, R, L);
     slot[0] = x != 0 ? v / mean_norm : w;
-    slot[gap] = sl_add(z, -gradient, k->dither);
-    slot[2 * gap] = sl_add(n, fabsf(gradient), k->dither);
-    slot[4 * gap] = sl_add(R, -gradient * v, k->dither);
+    slot[gap] = sl_add(z, -gradient, dither_at(x, k->dither));
+    slot[2 * gap] = sl_add(n, fabsf(gradient), dither_at(x, k->dither));
+    slot[4 * gap] = sl_add(R, -gradient * v, dither_at(x, k->dither));
     slot[3 * gap] = X, slot[5 * gap] = L;
 }
 
@@ -130,7 +134,7 @@ SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, si
              rate_of(k, slot[gap], 1 / sl_max(slot[2 * gap], k->least_s), kind == STEP_POW), x, c);
         break;
     case STEP_KEPT: step(k, slot, slot[3 * gap], x, c); break;
-    case STEP_PLAIN: *slot = sl_add(*slot, c * x, k->dither); break;
+    case STEP_PLAIN: *slot = sl_add(*slot, c * x, dither_at(x, k->dither)); break;
     case FTRL_STEP: ftrl_step(k, slot, slot + gap, slot + 2 * gap, x, c); break;
     case COIN_BET: return coin_bet(k, slot, gap, x);
     case COIN_STEP: coin_step(k, slot, gap, x, c, mean_norm); break;

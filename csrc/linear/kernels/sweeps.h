@@ -124,13 +124,16 @@ SL_INLINE void copy_weights(const sl_table *t, const block *b, copies *c) {
     }
 }
 
-/* With no state to carry, stepping in place is fastest, and repeats take care of themselves. */
-SL_INLINE void step_in_place(const constants *shared, const sl_table *t, const block *b,
-                             float step) {
-    const constants k = *shared;
-    float *table = t->floats;
-    _Pragma("GCC unroll 4") for (size_t i = 0, n = b->n; i < n; i++)
-        visit(STEP_PLAIN, &k, table + b->slots[i], 0, b->values[i], step, 0);
+/* With no state to carry, stepping in place is fastest, and repeats take care of themselves.
+ * The steps are dithered in vectors, by the sizes of the weights that copy_weights() has left. */
+SL_INLINE void step_in_place(const sl_table *t, const block *b, copies *c, float u, float dither) {
+    float *table = t->floats, *steps = c->first_terms;
+    const size_t n = b->n;
+    for (size_t i = 0; i < n; i += SL_LANES) VECTORISE for (size_t j = i; j < i + SL_LANES; j++) {
+            const float x = b->values[j];
+            steps[j] = sl_dithered(c->planes[j], u * x, dither_at(x, dither));
+        }
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < n; i++) table[b->slots[i]] += steps[i];
 }
 
 /* Several outputs: vectors run across outputs, one feature after another. -----------------------
