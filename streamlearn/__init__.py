@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from streamlearn import pickles as pickles  # which lets earlier releases' pickles load
 
 if TYPE_CHECKING:
+    from streamlearn.features.reading import read as read
     from streamlearn.inspection.describe.calls import describe as describe
     from streamlearn.inspection.evaluate import evaluate as evaluate
-    from streamlearn.io.reading import read as read
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.base.estimator import load as load
     from streamlearn.models.factorization import FactorClassifier as FactorClassifier
@@ -39,7 +39,7 @@ _EXPORTS = {
     "FactorClassifier": "streamlearn.models.factorization",
     "FactorRegressor": "streamlearn.models.factorization",
     "Follower": "streamlearn.serving.follower",
-    "read": "streamlearn.io.reading",
+    "read": "streamlearn.features.reading",
     "load": "streamlearn.models.base.estimator",
     "describe": "streamlearn.inspection.describe.calls",
     "evaluate": "streamlearn.inspection.evaluate",

@@ -51,7 +51,7 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
     """Open a draft that takes the place of `path` only if the block ends without error.
 
     Devices, pipes and "-" (standard output) are written through. Missing folders are made.
-    A `live` file is for someone who follows it, so it takes its place on the first write.
+    A `live` file replaces `path` at the first write, so that a reader can follow it.
     """
     name = os.fspath(path)
     if not os.path.basename(name):
@@ -72,7 +72,8 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
 
     _open_drafts.add(draft)
     try:
-        with _buffered(raw := _NamedFile(draft, "x+", name)) as file:
+        raw = _NamedFile(draft, "x+", name)
+        with _buffered(raw) as file:
             if live:
                 raw.after_write = publish
             fcntl.flock(file, fcntl.LOCK_EX)  # tells other runs that this draft is alive
@@ -94,7 +95,7 @@ def _remove_draft(draft: str) -> None:
 
 
 def remove_open_drafts() -> None:
-    """For a process that is ending: a signal may have cut short the clearing up itself."""
+    """Remove unfinished drafts at exit, in case a signal interrupted their own clean-up."""
     for draft in list(_open_drafts):
         _remove_draft(draft)
 
@@ -106,7 +107,7 @@ class _OnlyTestingError(Exception):
 def check_writable(path: StrPath) -> None:
     """Raise what `replacing` would, and change nothing."""
     with suppress(OSError):
-        if stat.S_ISFIFO(os.stat(path).st_mode):  # whose reader would take this for the end
+        if stat.S_ISFIFO(os.stat(path).st_mode):  # its reader would see the end of the input
             return
     with suppress(_OnlyTestingError), replacing(path):
         raise _OnlyTestingError
@@ -152,7 +153,7 @@ def _identity(path: StrPath | int) -> object:
 
 
 def _written_through(name: str) -> str | int | None:
-    """What to open if `name` must not be replaced by a new file."""
+    """Return the device, pipe or descriptor to write to, or None if `name` may be replaced."""
     # Opening these by name would truncate a log that the shell has redirected them to.
     standard = {"-": "/dev/fd/1", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
     folder, number = os.path.split(standard.get(name, name))

@@ -1,17 +1,20 @@
 """Users' text and names, as they are matched and as messages show them."""
 
+import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
+_NEEDS_NO_QUOTES = r"[\w.,:/=+-]+"  # in a shell
 _on_command_line = False
 
 
 def folded(name: str) -> str:
+    """Normalise a name for matching: lower case, with underscores for spaces and hyphens."""
     return "_".join(normalize("NFKC", name).casefold().replace("-", " ").split())
 
 
 def quoted(text: str, limit: int = 60) -> str:
-    """A user's text for a message: short, and with no control characters."""
+    """Quote a user's text for a message, shortening it and escaping control characters."""
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
@@ -22,12 +25,12 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that it cannot move or hide other text."""
+    """Escape control characters, so that the text cannot move or hide other text."""
     return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def flag_of(parameter: str) -> str:
@@ -63,4 +66,5 @@ def option(parameter: str, value: object = ...) -> str:
         return flag_of(f"no_{parameter}")
     if value is ... or value is True:
         return flag_of(parameter)
-    return f"{flag_of(parameter)} {','.join(map(str, value)) if isinstance(value, list) else value}"
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return f"{flag_of(parameter)} {text if re.fullmatch(_NEEDS_NO_QUOTES, text) else repr(text)}"

@@ -27,7 +27,7 @@ STYLE = {
 
 @contextmanager
 def drawing(path: StrPath, size: tuple[float, float] = (8, 4.5)) -> Iterator["Figure"]:
-    """A figure of `size` inches, which replaces `path` if the block ends without error.
+    """Yield a figure of `size` inches, and save it to `path` if the block ends without error.
 
     Enter it before reading any data, so that a wrong name or a missing library costs no work.
     """

@@ -39,21 +39,17 @@ class Display:
         if self._quiet:
             return
         if self._is_terminal and now - self._began > BAR_AFTER_SECONDS:
-            self._draw(progress, _described(progress, now - self._stage_began))
+            self._draw(progress, _details(progress, now - self._stage_began))
         elif now - self._printed > LINE_EVERY_SECONDS:
             self._printed = now
-            self.note(f"{progress.stage}: {_described(progress, now - self._stage_began)}")
+            self.note(f"{progress.stage}: {_details(progress, now - self._stage_began)}")
 
     def _draw(self, progress: Progress, details: str) -> None:
         if not self._bar:
             from rich import progress as rich
             from rich.console import Console
 
-            columns: list[Any] = [
-                "{task.description}",
-                rich.BarColumn(20),
-                "{task.fields[details]}",
-            ]
+            columns: Any = "{task.description}", rich.BarColumn(20), "{task.fields[details]}"
             console = Console(stderr=True)
             self._bar = rich.Progress(
                 *columns, console=console, transient=True, redirect_stdout=False
@@ -66,7 +62,7 @@ class Display:
         )
 
 
-def _described(progress: Progress, seconds: float) -> str:
+def _details(progress: Progress, seconds: float) -> str:
     parts = [f"{progress.rows:,} rows", f"{progress.rows / max(seconds, 1e-6):,.0f}/s"]
     if progress.share:
         minutes, rest = divmod(round(seconds * (1 - progress.share) / progress.share), 60)

@@ -17,7 +17,7 @@ from streamlearn.files import refuse_overlap, replacing
 from streamlearn.models.rules import settings as defaults
 from streamlearn.models.rules.mining import mine
 from streamlearn.models.rules.opening import open_baskets
-from streamlearn.models.rules.settings import LAYOUTS, Layout, Settings
+from streamlearn.models.rules.settings import LAYOUTS, MiningSettings, basket_layout
 
 EXAMPLES = """\
 streamlearn rules baskets.txt --support 0.01 --confidence 0.6
@@ -40,9 +40,8 @@ def _parser() -> Parser:
         ("--max-results", defaults.MAX_RESULTS, "refuse more itemsets or rules than this"),
     ]:
         metavar = "N" if isinstance(default, int) else "SHARE"
-        add(
-            flag, type=type(default), default=default, metavar=metavar, help=f"{help} ({default:,})"
-        )
+        help += f" ({default:,})"
+        add(flag, type=type(default), default=default, metavar=metavar, help=help)
     add("--temp-dir", metavar="FOLDER", help="for a compact copy of a large input")
     add("--quiet", action="store_true", help="show no progress or summary")
     group = parser.add_argument_group("what makes a basket (worked out unless given)")
@@ -60,11 +59,11 @@ def _parser() -> Parser:
 
 def main(argv: Sequence[str]) -> None:
     args = _parser().parse_intermixed_args(argv)
-    settings = Settings._make(getattr(args, name) for name in Settings._fields)
-    named = (args.basket, args.item, args.numeric, args.categorical, args.ignore)
-    layout = Layout._make([args.layout, *(names or [] for names in named), args.bins])
-    settings.check()
-    layout.check()
+    settings = MiningSettings._make(
+        getattr(args, name) for name in MiningSettings._fields
+    ).checked()
+    columns = args.basket, args.item, args.numeric, args.categorical, args.ignore
+    layout = basket_layout(args.layout, args.bins, *columns)
     outputs = {"rules": args.output, "itemsets": args.itemsets}
     if args.itemsets is None:
         del outputs["itemsets"]

@@ -17,14 +17,14 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--shards", type=int, metavar="N", help="(one for each worker thread)")
 
 
-def refuse_on_cluster(args: argparse.Namespace, *options: str) -> None:
-    for option in options:
-        if args.scheduler and getattr(args, option[2:].replace("-", "_")):
-            raise SettingsError(f"{option} does not work with --scheduler")
+def refuse_on_cluster(args: argparse.Namespace, *flags: str) -> None:
+    for flag in flags:
+        if args.scheduler and getattr(args, flag[2:].replace("-", "_")):
+            raise SettingsError(f"{flag} does not work with --scheduler")
 
 
 def open_anywhere(args: argparse.Namespace, expected: Sequence[str], stack: ExitStack) -> Any:
-    """The inputs, as a `Source` or a `ClusterSource`."""
+    """Open the inputs, as a `Source` or a `ClusterSource`."""
     if args.scheduler is None:
         if args.shards is not None:
             raise SettingsError("--shards needs --scheduler")
@@ -37,7 +37,7 @@ def open_anywhere(args: argparse.Namespace, expected: Sequence[str], stack: Exit
 
 
 def open_beside(source: Any, path: str, expected: Sequence[str], stack: ExitStack) -> Any:
-    """Another input with the same columns, read in the same way and in the same place."""
+    """Open another input with the same columns and options, on the same cluster if any."""
     expected = [*expected, *source.on_sample(_names)]
     if isinstance(source, Source):
         return Source(path, source.options, expected)

@@ -1,7 +1,6 @@
 """The options and messages that every command which reads tables shares."""
 
 import argparse
-import csv
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.errors import SettingsError
 from streamlearn.io.options import FORMATS, ReadOptions
+from streamlearn.parameters import Names
 from streamlearn.text import counted
 
 if TYPE_CHECKING:
@@ -39,17 +39,13 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_columns_option(parser: Any, flag: str, help: str) -> None:
-    """An option that takes `a,b`, and may be repeated."""
-    parser.add_argument(flag, action="extend", type=_names, metavar="COLUMNS", help=help)
+    """Add an option that takes `a,b`, and may be repeated."""
+    parser.add_argument(flag, help=help, **Names().argument())
 
 
 def add_relabel_option(parser: argparse.ArgumentParser) -> None:
     help = "rename a class; may be repeated"
     parser.add_argument("--relabel", nargs=2, action="append", metavar=("FROM", "TO"), help=help)
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 
 
 def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:

@@ -7,7 +7,7 @@ from streamlearn.errors import SettingsError
 
 
 def connect(address: str) -> Any:
-    """A client of the scheduler at `address`. Close it afterwards."""
+    """For `--scheduler`, return a client of the scheduler at `address`. Close it afterwards."""
     try:
         from distributed import Client
     except ImportError:

@@ -1,5 +1,8 @@
-"""Dask starts workers with glibc set to give freed memory straight back to the system. Each block
-of rows would then fault its pages in anew, which doubles the time of reading."""
+"""Tunes glibc's allocator on Dask workers.
+
+Dask starts workers with glibc set to give freed memory straight back to the system. Each block
+of rows would then fault its pages in anew, which doubles the time of reading.
+"""
 
 import ctypes
 import os
@@ -10,7 +13,7 @@ _USUAL_MMAP_BYTES, _MOST_MMAP_BYTES = 128 << 10, 32 << 20
 
 
 def keep_freed_memory(keep: bool) -> None:
-    """As much as glibc would by itself; or else, go back to what the environment says."""
+    """Keep as much freed memory as glibc would by default, or restore the environment's limits."""
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not trim.isdecimal() or platform.libc_ver()[0] != "glibc":
         return

@@ -1,8 +1,8 @@
-"""Rounds of work on shards that stay with their workers, whichever of those die.
+"""Runs rounds of work on shards that stay with their workers, and survives the loss of a worker.
 
-Shards are dealt into hands, one for each thread of the cluster, and a hand is pinned to a worker.
-When that worker goes, another takes over the hand and repeats the steps that made its caches.
-Results are combined in a fixed order, so they do not depend on who did the work.
+Shards are divided into groups, one for each thread of the cluster, and each group is pinned to a
+worker. If that worker dies, another takes over the group and repeats the steps that made its
+caches. Results are combined in a fixed order, so they do not depend on who did the work.
 """
 
 import asyncio
@@ -21,11 +21,11 @@ import cloudpickle
 from distributed import KilledWorker
 
 from streamlearn.distributed import tasks
-from streamlearn.distributed.tasks import Answer, Failure, LostError, Order, guarded
+from streamlearn.distributed.tasks import Failure, GroupTask, LostError, TaskResult, guarded
 from streamlearn.errors import StreamlearnError
 
-FAN_IN = 4  # of the tree
-INLINE_BYTES = 8 << 20  # over all hands; more is sent once, and passed on from worker to worker
+FAN_IN = 4  # results that one task combines, in the tree of `reduce`
+INLINE_BYTES = 8 << 20  # over all groups; more is sent once, and passed on from worker to worker
 POLL_SECONDS, WORKER_PATIENCE = 0.5, 60
 MOST_ATTEMPTS = 4  # at a round
 _CUT_OFF = "the connection to the Dask scheduler is closed; connect, and run again"
@@ -44,8 +44,8 @@ class Round(NamedTuple):
 
     name: str  # of its function
     seconds: float
-    busy_seconds: float  # of processor time, in the slowest hand and its way up the tree
-    bytes_down: int  # to each hand
+    busy_seconds: float  # of processor time, in the slowest group and its way up the tree
+    bytes_down: int  # to each group
     bytes_up: int  # over all the edges of the tree
 
 
@@ -55,7 +55,7 @@ def _require_connection(client: Any) -> None:
 
 
 def threads_of(client: Any) -> dict[str, int]:
-    """By worker, once there is one."""
+    """Wait until there is a worker, and return the number of threads of each."""
     deadline = time.monotonic() + WORKER_PATIENCE
     while time.monotonic() < deadline:
         _require_connection(client)
@@ -89,9 +89,9 @@ def require_same_version(client: Any) -> None:
 
 
 def results_of(futures: Sequence[Any]) -> list[Any]:
-    """Of tasks that any worker may run."""
+    """Wait for tasks that any worker may run, and return their results."""
     try:
-        return _awaited(futures)
+        return _wait_for(futures)
     except (KilledWorker, CancelledError) as error:
         raise ClusterError(_DYING if isinstance(error, KilledWorker) else _CUT_OFF) from None
 
@@ -100,9 +100,12 @@ def result_of(future: Any) -> Any:
     return results_of([future])[0]
 
 
-def _awaited(futures: Sequence[Any], homes: Sequence[str | None] = ()) -> list[Any]:
-    """Dask would wait for ever for a task that has no worker left to run it, and a timeout of its
-    own would also cut short a long transfer. So the fetching goes on while we watch."""
+def _wait_for(futures: Sequence[Any], workers: Sequence[str | None] = ()) -> list[Any]:
+    """Fetch the results, and meanwhile check that the `workers` are still there.
+
+    Dask would wait for ever for a task that has no worker left to run it, and its own timeout would
+    also cut short a long transfer.
+    """
     client, results = futures[0].client, []
     _require_connection(client)
 
@@ -114,9 +117,10 @@ def _awaited(futures: Sequence[Any], homes: Sequence[str | None] = ()) -> list[A
     try:
         for fetch in fetches:
             while not wait([fetch], POLL_SECONDS).done:
-                if not threads_of(client).keys() >= set(homes):
+                if not threads_of(client).keys() >= set(workers):
                     raise LostError
-            if isinstance(result := fetch.result(), Failure):
+            result = fetch.result()
+            if isinstance(result, Failure):
                 raise result.error
             results.append(result)
     finally:
@@ -140,28 +144,30 @@ class Dispatcher:
         self._lease = client.submit(int, key=self._run)
         count = min(len(sources), sum(threads_of(client).values()))
         edges = [len(sources) * k // count for k in range(count + 1)]
-        self._hands = [
+        self._groups = [
             cloudpickle.dumps({index: sources[index] for index in range(first, end)})
             for first, end in pairwise(edges)
         ]
-        self._homes: list[str | None] = [None] * count
+        self._workers: list[str | None] = [None] * count
         self._steps: list[bytes] = []
 
     def prepare(self, function: Callable[..., Any], *args: Any) -> list[Any]:
-        """As `map`, for a function that leaves something in `shard.kept`. A worker that takes over
-        a shard first calls all such functions again."""
+        """Like `map`, for a function that stores something in `shard.kept`.
+
+        A worker that takes over a shard first calls all such functions again.
+        """
         self._steps.append(cloudpickle.dumps((function, args, None)))
-        return [result for hand in self._round(function, None) for result in hand]
+        return [result for group in self._round(function, None) for result in group]
 
     def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
-        """Each shard's result. The function must leave `shard.kept` as it was."""
+        """Return each shard's result. The function must leave `shard.kept` as it was."""
         call = cloudpickle.dumps((function, args, None))
-        return [result for hand in self._round(function, call) for result in hand]
+        return [result for group in self._round(function, call) for result in group]
 
     def reduce(
         self, function: Callable[..., Any], combine: Callable[[Any, Any], Any], *args: Any
     ) -> Any:
-        """As `map`, but neighbours' results are combined, in a tree, until one is left."""
+        """Like `map`, but neighbours' results are combined, in a tree, until one is left."""
         call = cloudpickle.dumps((function, args, combine))
         return reduce(combine, self._round(function, call, combine))
 
@@ -176,55 +182,54 @@ class Dispatcher:
         began, name = time.perf_counter(), getattr(function, "__name__", "call").strip("_")
         for attempt in range(MOST_ATTEMPTS):
             with suppress(LostError, KilledWorker, CancelledError):
-                answers = self._attempt(name, call, combine, attempt > 0 or None in self._homes)
-                values = [pickle.loads(answer.value) for answer in answers]
-                busy, up = max(a.seconds for a in answers), sum(a.n_bytes for a in answers)
+                results = self._attempt(name, call, combine, attempt > 0 or None in self._workers)
+                values = [pickle.loads(result.value) for result in results]
+                busy, up = max(a.seconds for a in results), sum(a.n_bytes for a in results)
                 down = len(call or self._steps[-1])
                 self.rounds.append(Round(name, time.perf_counter() - began, busy, down, up))
                 return values
             self._recover()
         raise ClusterError(_DYING)
 
-    def _attempt(self, name: str, call: bytes | None, combine: Any, anew: bool) -> list[Answer]:
-        if anew or self._client.status != "running":
-            self._rehouse()
-        steps = self._steps if anew else self._steps[-1:] if call is None else []
+    def _attempt(
+        self, name: str, call: bytes | None, combine: Any, from_scratch: bool
+    ) -> list[TaskResult]:
+        if from_scratch or self._client.status != "running":
+            self._assign_workers()
+        new_steps = self._steps[-1:] if call is None else []
+        steps = self._steps if from_scratch else new_steps
         shared = [self._shared(data) for data in (call, *steps)]
-        futures = [
-            self._submit(
-                name,
-                hand,
-                tasks.work,
-                Order(self._run, hand, len(self._steps), sources if anew else None),
-                *shared,
-            )
-            for hand, sources in enumerate(self._hands)
-        ]
+        futures = []
+        for group, sources in enumerate(self._groups):
+            task = GroupTask(self._run, group, len(self._steps), sources if from_scratch else None)
+            futures.append(self._submit(name, group, tasks.work, task, *shared))
         stride = 1
         while combine and len(futures) > FAN_IN:
             futures = [
-                self._submit("fold", k * stride, tasks.folded, combine, *futures[k : k + FAN_IN])
+                self._submit(
+                    "fold", k * stride, tasks.combine_results, combine, *futures[k : k + FAN_IN]
+                )
                 for k in range(0, len(futures), FAN_IN)
             ]
             stride *= FAN_IN
-        return _awaited(futures, self._homes)
+        return _wait_for(futures, self._workers)
 
-    def _submit(self, name: str, hand: int, *call: Any) -> Any:
-        key, home = f"{name}-{uuid4().hex}", self._homes[hand]
-        return self._client.submit(guarded, *call, key=key, workers=[home])
+    def _submit(self, name: str, group: int, function: Any, *args: Any) -> Any:
+        key, worker = f"{name}-{uuid4().hex}", self._workers[group]
+        return self._client.submit(guarded(function), *args, key=key, workers=[worker])
 
     def _shared(self, data: bytes | None) -> Any:
-        if data is None or len(data) * len(self._hands) < INLINE_BYTES:
+        if data is None or len(data) * len(self._groups) < INLINE_BYTES:
             return data
         try:
             return self._client.scatter([data], hash=False)[0]
         except (OSError, KeyError):  # the worker that was to take it has gone
             raise LostError from None
 
-    def _rehouse(self) -> None:
+    def _assign_workers(self) -> None:
         threads = threads_of(self._client)
-        load = Counter(self._homes)
-        for hand, home in enumerate(self._homes):
-            if home not in threads:
-                self._homes[hand] = home = min(threads, key=lambda w: load[w] / threads[w])
-                load[home] += 1
+        load = Counter(self._workers)
+        for group, worker in enumerate(self._workers):
+            if worker not in threads:
+                self._workers[group] = worker = min(threads, key=lambda w: load[w] / threads[w])
+                load[worker] += 1

@@ -25,37 +25,37 @@ from streamlearn.io.schema import Field, Schema
 from streamlearn.io.source import Source
 
 
-class Frames(ClusterSource):
+class FrameShards(ClusterSource):
     def __init__(self, client: Any, frame: Any, options: ReadOptions, n_shards: int | None) -> None:
         super().__init__(client, options, n_shards)
-        self.names, self._n_shards = ["X"], n_shards or self.n_threads
+        self.names, self._n_shards = ["X"], self.n_shards or self.n_threads
         self._partitions, self._width = client.compute(frame.to_delayed()), len(frame.columns)
-        self._tops = np.cumsum([0, *self._lengths()]).tolist()
+        self._first_rows = np.cumsum([0, *self._lengths()]).tolist()
         self._n_sampled = SAMPLE_CELLS // BLOCK_CELLS * max(BLOCK_CELLS // max(self._width, 1), 1)
-        self.is_small = n_shards is None and self._tops[-1] <= self._n_sampled
-        self._styled: Schema | None = None
-        if not self._tops[-1]:
+        self.is_small = n_shards is None and self._first_rows[-1] <= self._n_sampled
+        self._cell_formats: Schema | None = None
+        if not self._first_rows[-1]:
             raise DataError("X: it holds no rows")
 
     def read_as(self, schema: Schema) -> None:
-        self._styled = schema
+        self._cell_formats = schema
 
     def _each(self) -> Iterator[tuple[Any, int, int]]:
-        """The partitions that have rows, each with its first row and its end."""
-        each = zip(self._partitions, self._tops, self._tops[1:], strict=False)
+        """Yield each partition that has rows, with the numbers of its first row and its end."""
+        each = zip(self._partitions, self._first_rows, self._first_rows[1:], strict=False)
         return ((partition, top, end) for partition, top, end in each if end > top)
 
-    def _shards(self) -> list[ShardSource]:
+    def make_shards(self) -> list[ShardSource]:
         parts = defaultdict(list)
         for partition, top, end in self._each():
-            part = _Partition(partition.key, top, end - top, self.options, self._styled)
-            parts[(top + end) * self._n_shards // (2 * self._tops[-1])].append(part)
+            part = _Partition(partition.key, top, end - top, self.options, self._cell_formats)
+            parts[(top + end) * self._n_shards // (2 * self._first_rows[-1])].append(part)
         sources = [ShardSource(own, self.options) for own in parts.values()]
         for source in sources:
             source.name = self.name
         return sources
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         self._lengths()
 
     def _lengths(self) -> list[int]:
@@ -63,16 +63,16 @@ class Frames(ClusterSource):
 
     @cached_property
     def _draws(self) -> list[Any]:
-        n_rows, most = self._tops[-1], self._n_sampled
+        n_rows, most = self._first_rows[-1], self._n_sampled
         rows = np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
         return [
-            self._submit(_taken, partition, rows[slice(*rows.searchsorted([top, end]))] - top)
+            self.submit(_taken, partition, rows[slice(*rows.searchsorted([top, end]))] - top)
             for partition, top, end in self._each()
         ]
 
-    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+    def call_on_sample(self, call: Callable[[Source], Any]) -> Any:
         call = partial(_on_draws, call, self.options)
-        result, self._styled = result_of(self._submit(call, *self._draws))
+        result, self._cell_formats = result_of(self.submit(call, *self._draws))
         return result
 
 
@@ -96,13 +96,13 @@ class _Partition:
     top: int
     size: int
     options: ReadOptions
-    styled: Schema | None  # with the units and the orders of dates that the sample showed
+    cell_formats: Schema | None  # with the units and the orders of dates that the sample showed
     name: str = "X"
 
     def _source(self) -> MemorySource:
         worker = get_worker()
         rows = in_memory(sync(worker.loop, _fetched, worker, self.key))
-        return MemorySource(Chunk(rows, {}), self.options, InputSpec(self.styled))
+        return MemorySource(Chunk(rows, {}), self.options, InputSpec(self.cell_formats))
 
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         def placed(make: Callable[[], Block]) -> Block:
@@ -117,7 +117,7 @@ class _Partition:
 
 
 async def _fetched(worker: Any, key: Any) -> Any:
-    """As the arguments of one task, all of a shard's partitions would have to fit in memory."""
+    """Fetch one partition. As task arguments, all of a shard's would be in memory at once."""
     if key in worker.data:
         return worker.data[key]
     holders = await worker.scheduler.who_has(keys=[key])

@@ -1,9 +1,9 @@
-"""Whatever a user gives a cluster to read, as a source."""
+"""Opens files or a Dask DataFrame as a `ClusterSource`."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from streamlearn.distributed.source import ClusterSource, Files
+from streamlearn.distributed.source import ClusterSource, FileShards
 from streamlearn.io import shards
 from streamlearn.io.options import ReadOptions
 
@@ -19,11 +19,13 @@ def cluster_source(
     expected: Sequence[str] = (),
     n_shards: int | None = None,
 ) -> ClusterSource:
-    """X is a Dask DataFrame, or paths, folders, globs and URIs. By default, each thread of the
-    cluster gets a shard. A file that cannot be split may leave fewer."""
-    if is_frame(X):
-        from streamlearn.distributed.frames import Frames
+    """Open a Dask DataFrame, or paths, folders, globs and URIs.
 
-        return Frames(client, X, options or ReadOptions(), n_shards)
+    By default, each thread of the cluster gets a shard. A file that cannot be split may give fewer.
+    """
+    if is_frame(X):
+        from streamlearn.distributed.frames import FrameShards
+
+        return FrameShards(client, X, options or ReadOptions(), n_shards)
     names = [shards.absolute(one) for one in (X if isinstance(X, list | tuple) else [X])]
-    return Files(client, names, options or ReadOptions(), expected, n_shards)
+    return FileShards(client, names, options or ReadOptions(), expected, n_shards)

@@ -21,12 +21,13 @@ from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Schema
 from streamlearn.io.shards import FilePart
 from streamlearn.io.source import Source, sampled_parts
+from streamlearn.parameters import Integer
 
 FEWEST_SHARD_BYTES, MOST_SHARDS = 8 << 20, 100_000
 
 
 class Skipped(NamedTuple):
-    """What a shard's latest pass left out."""
+    """The rows and keys that a shard's latest pass left out."""
 
     rows: int
     first: BadRowError | None
@@ -38,19 +39,18 @@ class Skipped(NamedTuple):
 
 
 class ClusterSource:
-    """What a `Source` is to one machine. Use it in `with`, which removes the workers' caches."""
+    """The cluster's counterpart of `Source`. Leaving its `with` removes the workers' caches."""
 
     is_stream = False
     names: list[str]
-    is_small: (
-        bool  # too small to split, so the source of `on_sample` is all of it, and quick to read
-    )
+    is_small: bool  # if so, it is not split, and the source of `on_sample` has all of its rows
 
     def __init__(self, client: Any, options: ReadOptions, n_shards: int | None) -> None:
         if not hasattr(client, "scatter") or client.asynchronous:
             raise SettingsError("client must be a distributed.Client that is not asynchronous")
-        if n_shards is not None and not (isinstance(n_shards, int) and 0 < n_shards <= MOST_SHARDS):
-            raise SettingsError(f"shards must be a whole number from 1 to {MOST_SHARDS:,}")
+        if n_shards is not None:
+            n_shards = Integer(1, MOST_SHARDS).check("shards", n_shards)
+        self.n_shards = n_shards
         # Each thread of a worker has shards of its own.
         self.client, self.options = client, options._replace(threads=options.threads or 1)
         self.n_threads = sum(threads_of(client).values())
@@ -65,40 +65,43 @@ class ClusterSource:
         return self.names[0] + (" and others" if len(self.names) > 1 else "")
 
     def on_sample(self, function: Callable[..., Any], *args: Any) -> Any:
-        """`function(source, *args)` on a worker. That source has the name of this one, and the
-        sample that one machine would draw. The first call must come before `dispatcher`."""
-        return self._on_sample(partial(_with_source, function, args, self.name, self.renamers))
+        """Call `function(source, *args)` on a worker.
+
+        That source has the name of this one, and the sample that one machine would draw. The first
+        call must come before `dispatcher` is used.
+        """
+        return self.call_on_sample(partial(_with_source, function, args, self.name, self.renamers))
 
     def read_as(self, schema: Schema) -> None:
         """Read a frame's cells with a model's units and orders of dates. Call it before a round."""
 
-    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+    def call_on_sample(self, call: Callable[[Source], Any]) -> Any:
         raise NotImplementedError
 
-    def _shards(self) -> list[ShardSource]:
+    def make_shards(self) -> list[ShardSource]:
         raise NotImplementedError
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         """Wait until the rows can be read again, after the loss of a worker."""
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
-        """It has the shards, which hold each row once, and in order."""
-        sources = self._shards()
+        """The dispatcher of the shards, which together hold each row once, in order."""
+        sources = self.make_shards()
         for source in sources:
             source.renamers = self.renamers
-        return Dispatcher(self.client, sources, self._recover)
+        return Dispatcher(self.client, sources, self.recover)
 
     def count_skipped(self, each: Sequence[Skipped]) -> None:
         self.n_skipped = sum(skipped.rows for skipped in each)
         self.first_skipped = next((skipped.first for skipped in each if skipped.first), None)
         self.unknown_keys = set().union(*(skipped.unknown_keys for skipped in each))
 
-    def _submit(self, function: Callable[..., Any], *args: Any) -> Any:
+    def submit(self, function: Callable[..., Any], *args: Any) -> Any:
         with warnings.catch_warnings():
-            # A wide model goes once. Scattered, as Dask advises, it would die with its worker.
+            # A wide model is sent only once. If scattered, as Dask advises, it could be lost.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(partial(guarded, function), *args, pure=False)
+            return self.client.submit(guarded(function), *args, pure=False)
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +119,7 @@ def _with_source(
     return function(source, *args)
 
 
-class Files(ClusterSource):
+class FileShards(ClusterSource):
     def __init__(
         self,
         client: Any,
@@ -126,13 +129,13 @@ class Files(ClusterSource):
         n_shards: int | None,
     ) -> None:
         super().__init__(client, options, n_shards)
-        found = result_of(self._submit(partial(shards.listed_files, names)))
+        found = result_of(self.submit(partial(shards.list_files, names)))
         self._files = [FilePart(location, self.options, tuple(expected)) for location in found]
         self.names = [file.name for file in self._files]
         sizes = [file.size or 0 for file in self._files]
-        count = n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
+        count = self.n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
         self.is_small = n_shards is None and sum(sizes) < FEWEST_SHARD_BYTES
-        self._plan = shards.planned(sizes, count)
+        self._plan = shards.plan_cuts(sizes, count)
         # These run while the sample is drawn.
         self._scans = [
             [self._scan(file, cut) for cut in cuts] if len(cuts) > 1 else []
@@ -140,14 +143,14 @@ class Files(ClusterSource):
         ]
 
     def _scan(self, file: FilePart, cut: shards.Cut, start: int | None = None) -> Any:
-        return self._submit(partial(shards.scanned, file, cut, start))
+        return self.submit(partial(shards.scan_cut, file, cut, start))
 
-    def _shards(self) -> list[ShardSource]:
+    def make_shards(self) -> list[ShardSource]:
         parts = defaultdict(list)
         for file, cuts, scans in zip(self._files, self._plan, self._scans, strict=True):
             spans = list(map(result_of, scans)) or [None]
             again = partial(self._scan_again, file)
-            for shard, span in shards.joined(cuts, spans, again):
+            for shard, span in shards.join_spans(cuts, spans, again):
                 parts[shard].append(replace(file, span=span))
         return [ShardSource(own, self.options) for own in parts.values() or [self._files]]
 
@@ -157,34 +160,34 @@ class Files(ClusterSource):
     @cached_property
     def _draws(self) -> dict[int, Any]:
         chosen, budget = sampled_parts(len(self._files))
-        return {k: self._submit(partial(_Drawn, self._files[k], budget)) for k in chosen}
+        return {k: self.submit(partial(_SampledFile, self._files[k], budget)) for k in chosen}
 
-    def _on_sample(self, call: Callable[[Source], Any]) -> Any:
+    def call_on_sample(self, call: Callable[[Source], Any]) -> Any:
         call = partial(_on_draws, call, self.options, self._files)
-        result, settled = result_of(self._submit(call, *self._draws.values()))
-        for index, part in zip(self._draws, settled, strict=True):
-            self._files[index] = replace(self._files[index], settled=part)
+        result, reader = result_of(self.submit(call, *self._draws.values()))
+        for index, part in zip(self._draws, reader, strict=True):
+            self._files[index] = replace(self._files[index], reader=part)
         return result
 
 
-class _Drawn:
+class _SampledFile:
     """A file's share of the sample, as a `Part`."""
 
     def __init__(self, file: FilePart, budget: int) -> None:
         self.name, self.size, self.part = file.name, file.size, file.opened()
-        self._rows = self.part.drawn(budget)
+        self._rows = self.part.sample_rows(budget)
 
     def pieces(self, max_rows: int) -> Any:
         return self.part.pieces(max_rows)
 
     def sample(self, budget: int) -> Block:
-        block: Block = self.part.sample_of(self._rows)
+        block: Block = self.part.sample_block(self._rows)
         return block
 
 
 def _on_draws(
-    call: Callable[[Source], Any], options: ReadOptions, files: list[FilePart], *draws: _Drawn
+    call: Callable[[Source], Any], options: ReadOptions, files: list[FilePart], *draws: _SampledFile
 ) -> Any:
-    drawn = dict(zip(sampled_parts(len(files))[0], draws, strict=True))
-    source = Source([drawn.get(index, file) for index, file in enumerate(files)], options)
+    by_index = dict(zip(sampled_parts(len(files))[0], draws, strict=True))
+    source = Source([by_index.get(index, file) for index, file in enumerate(files)], options)
     return call(source), [draw.part for draw in draws]

@@ -19,28 +19,33 @@ from streamlearn.distributed.tasks import Shard
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import DRAFT_SUFFIX, StrPath, check_writable, refuse_overlap, replacing
 from streamlearn.io.source import Source
+from streamlearn.text import either
 
 Write = Callable[[Source, BinaryIO], tuple[int, int]]  # gives the rows, and the header's bytes
 
 
 def write_on_workers(source: ClusterSource, write: Write, output: StrPath, stem: str) -> int:
-    """Returns the number of rows. In a folder, parts are named `stem`-00000.csv and so on."""
+    """Write every shard, and return the number of rows.
+
+    In a folder, parts are named `stem`-00000.csv and so on.
+    """
     name = os.fspath(output)
     if name == "-" or "://" in name or name.startswith("/dev/"):
         raise SettingsError(
-            "the workers write the output themselves, so name a file or a folder (with -o) "
-            "on a file system that they share"
+            "the workers write the output themselves, so name a file or a folder "
+            f"(with {either(python='output', command='-o')}) on a file system that they share"
         )
 
     def on_worker(function: Callable[..., Any], *args: Any) -> Any:
-        return result_of(source._submit(partial(function, *args)))
+        return result_of(source.submit(partial(function, *args)))
 
     is_folder = name.endswith(os.sep)
-    target = on_worker(_Target, Path(name).absolute(), is_folder, stem, source.names)
+    target = on_worker(_Output, Path(name).absolute(), is_folder, stem, source.names)
     try:
         parts = source.dispatcher.map(_write_part, write, target)
         source.count_skipped([skipped for *_, skipped in parts])
-        if not (headers := {index: size for index, _, size, _ in parts if size}):
+        headers = {index: size for index, _, size, _ in parts if size}
+        if not headers:
             raise DataError(f"{source.name}: it holds no rows")
         on_worker(target.publish, headers)
     finally:
@@ -54,8 +59,8 @@ def write_on_workers(source: ClusterSource, write: Write, output: StrPath, stem:
     return sum(rows for _, rows, _, _ in parts)
 
 
-class _Target:
-    """It is made on a worker, as the client may not see their files."""
+class _Output:
+    """The output and its draft folder. A worker makes it, as the client may not see its files."""
 
     def __init__(self, path: Path, is_folder: bool, stem: str, inputs: Sequence[str]) -> None:
         self._path, self._is_folder, self._stem = path, is_folder or path.is_dir(), stem
@@ -73,7 +78,7 @@ class _Target:
         return list(self._path.glob(f"{self._stem}-{'[0-9]' * 5}.csv"))
 
     def publish(self, header_bytes: dict[int, int]) -> None:
-        """Of the parts with these numbers."""
+        """Move or join the parts into the output, given the size of each one's header by number."""
         parts = [self.part(index) for index in header_bytes]
         if self._is_folder:
             stale = set(self._earlier_parts()) - {self._path / part.name for part in parts}
@@ -91,7 +96,7 @@ class _Target:
                     shutil.copyfileobj(file, whole, 1 << 20)
 
 
-def _write_part(shard: Shard, write: Write, target: _Target) -> tuple[int, int, int, Skipped]:
+def _write_part(shard: Shard, write: Write, target: _Output) -> tuple[int, int, int, Skipped]:
     if not target.draft.is_dir():
         raise SettingsError(
             f"{target.draft.parent}: not every worker has this folder; "

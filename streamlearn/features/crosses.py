@@ -15,19 +15,23 @@ def has_wildcard(patterns: Iterable[bytes]) -> bool:
 
 
 def resolve_terms(patterns: Iterable[bytes], groups: bytes, keep_duplicates: bool) -> list[bytes]:
-    """The terms of `patterns` for rows that have only `groups`, in VW's order and spelling.
+    """Return the terms of `patterns` for rows that have only `groups`, in VW's order and spelling.
 
     The spelling matters: "ab" and "ba" hash to different slots.
     """
     printable = bytes(group for group in groups if 0x20 <= group <= 0x7E)
-    patterns = _tidied(patterns, keep_duplicates)
+    patterns = _sorted_terms(patterns, keep_duplicates)
     if not has_wildcard(patterns):
         return patterns
-    terms = [term for pattern in patterns for term in _filled(pattern, printable, keep_duplicates)]
-    return _tidied(terms, keep_duplicates)
+    terms = [
+        term
+        for pattern in patterns
+        for term in _expand_wildcards(pattern, printable, keep_duplicates)
+    ]
+    return _sorted_terms(terms, keep_duplicates)
 
 
-def _filled(pattern: bytes, groups: bytes, every_order: bool) -> Iterator[bytes]:
+def _expand_wildcards(pattern: bytes, groups: bytes, every_order: bool) -> Iterator[bytes]:
     count, n = pattern.count(WILDCARD), len(groups)
     if count and (n**count if every_order else math.comb(n + count - 1, count)) > MAX_TERMS:
         raise SettingsError(
@@ -43,7 +47,7 @@ def _filled(pattern: bytes, groups: bytes, every_order: bool) -> Iterator[bytes]
         yield bytes(next(choice) if group == WILDCARD else group for group in pattern)
 
 
-def _tidied(terms: Iterable[bytes], keep_duplicates: bool) -> list[bytes]:
+def _sorted_terms(terms: Iterable[bytes], keep_duplicates: bool) -> list[bytes]:
     kept, seen = [], set()
     for term in sorted(terms, key=lambda term: (len(term), term)):
         ordered = bytes(sorted(term))

@@ -10,11 +10,13 @@ import numpy as np
 from streamlearn.errors import SettingsError
 from streamlearn.io import column_names
 from streamlearn.io.block import Floats, Style, strings_table
-from streamlearn.io.schema import KINDS, LOOKED_AT, Field, Sample, Schema
+from streamlearn.io.schema import INSPECTED_CELLS, KINDS, Field, Sample, Schema
 from streamlearn.text import quoted
 
-_FEW = 20  # distinct cells, which may well be names
+_FEW = 20  # distinct cells; so few may well be categories
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
+_ZERO_PADDED = re.compile(r"0\d{3,}")
+_LABEL_AS_NAMES = ("the label", "categorical")  # the one pair of roles that a column may have
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
 
 
@@ -24,7 +26,7 @@ def infer_schema(
     weight: str | None = None,
     kinds: Mapping[str, Iterable[str] | None] | None = None,
 ) -> Schema:
-    """`kinds` overrides what the sample suggests, as in `{"text": ["body"]}`."""
+    """Infer the schema of a sample. `kinds` overrides it, as in `{"text": ["body"]}`."""
     fixed = sample.header.kinds
     declared = [name for names in (kinds or {}).values() for name in names or ()]
     sample.names += [
@@ -51,9 +53,6 @@ def infer_schema(
     return Schema(tuple(fields), label, weight, sample.header.named)
 
 
-_LABEL_AS_NAMES = ("the label", "categorical")
-
-
 def _field(sample: Sample, name: str, kind: str | None) -> Field:
     if (name, kind) not in sample.fields:
         sample.fields[name, kind] = _inferred_field(sample, name, kind)
@@ -77,16 +76,16 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     present = numbers[~np.isnan(numbers)]
     if not len(present):
         return "mixed" if sample.is_start and not name.isdecimal() else "ignored: empty"
-    fitting = present[np.isfinite(present)]
-    if 2 * len(fitting) > len(present):
-        return _kind_of_numbers(sample, name, fitting, len(present) - len(fitting))
+    parsed = present[np.isfinite(present)]
+    if 2 * len(parsed) > len(present):
+        return _kind_of_numbers(sample, name, parsed, len(present) - len(parsed))
     cells = sample.strings(name)
     if _are_dates(cells):
         return "date"
     if all(cell.lower().lstrip("+-") in ("inf", "infinity") for cell in cells):
-        # As a category, it would take the numbers that follow for names.
+        # If the column were categorical, the numbers that follow would become categories.
         return "mixed" if sample.is_text(name) else "numeric"
-    if _are_quantities(sample, name, fitting, len(present)):
+    if _are_measurements(sample, name, parsed, len(present)):
         return _numeric_or_mixed(sample, name)
     if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
         items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
@@ -115,17 +114,17 @@ def _are_dates(cells: list[str]) -> bool:
     return False
 
 
-def _are_quantities(sample: Sample, name: str, numbers: Floats, n_cells: int) -> bool:
-    """Whether numbers that are outnumbered by cells such as "unknown" are quantities, not codes."""
-    if len(set(numbers[:LOOKED_AT].tolist())) <= _FEW or column_names.suggests_id(name):
+def _are_measurements(sample: Sample, name: str, numbers: Floats, n_cells: int) -> bool:
+    """Whether a minority of numbers, among cells such as "unknown", are amounts and not codes."""
+    if len(set(numbers[:INSPECTED_CELLS].tolist())) <= _FEW or column_names.suggests_id(name):
         return False
     are_fractions = 10 * len(numbers) > n_cells and (numbers != np.rint(numbers)).mean() > 0.5
     return bool(are_fractions) or len(_non_numbers(sample, name)) <= _FEW
 
 
-def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int) -> str:
+def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_errors: int) -> str:
     if (numbers == np.rint(numbers)).all():
-        # The index of a frame, which stays in the order of the data after rows are picked.
+        # A data frame's index is ignored even if it has gaps, as it does after filtering.
         is_nameless = sample.header.named and sample.names[0] == name == "1"
         if column_names.suggests_pandas_index(name) or (is_nameless and "2" not in sample.names):
             return "ignored: row numbers"
@@ -136,18 +135,16 @@ def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_misfits: int)
                 return "ignored: row numbers"
         if is_id or column_names.suggests_code(name):
             return "categorical"
-        if numbers.max() > 9 and any(
-            re.fullmatch(r"0\d{3,}", c) for c in sample.strings(name, 200)
-        ):
+        if numbers.max() > 9 and any(map(_ZERO_PADDED.fullmatch, sample.strings(name, 200))):
             return "categorical"
     # A few stray cells are mistakes, which the pass over all rows reports with their line.
-    if n_misfits < max(3, 0.01 * len(numbers)):
+    if n_errors < max(3, 0.01 * len(numbers)):
         return "numeric"
     return _numeric_or_mixed(sample, name)
 
 
 def _numeric_or_mixed(sample: Sample, name: str) -> str:
-    """Quantities that are written in another way must be reported, and not learnt as names."""
+    """Choose "numeric" if the other cells look like "$3", so that they are reported as errors."""
     others = _non_numbers(sample, name)
     n_marked = sum(bool(_MARKED_NUMBER.fullmatch(cell)) for cell in others)
     return "numeric" if n_marked > max(_FEW, 0.9 * len(others)) else "mixed"

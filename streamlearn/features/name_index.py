@@ -1,4 +1,4 @@
-"""What a model remembers of its features: their names and spread, in bounded memory."""
+"""What a model remembers of its features: their names and variances, in bounded memory."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self
@@ -13,11 +13,12 @@ from streamlearn.features.names import Records, Speller, list_features
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile
 
-# How many features to list, and the least share of rows. Online calls are quick, so spare less.
+# A budget is the number of features to list, and the least fraction of rows to sample.
+# Online calls are quick, so they get a smaller one.
 FOR_FITS, FOR_ONLINE, FOR_MATRICES = (1 << 17, 1 / 512), (1 << 12, 1 / 128), (1 << 12, 1 / 512)
 FIRST_ROWS = 32  # these show how many features a row has
 MOST_BYTES = 8 << 20
-NAMES_KEPT, NAMES_SAVED = 16_000, 5_000  # by each of the measures in `_chosen`
+NAMES_KEPT, NAMES_SAVED = 16_000, 5_000  # by each of the measures in `_most_useful`
 PROBE_FEATURES = 1 << 16
 SCORES_AT_ONCE, ENTRIES_IN_CACHE = 1 << 20, 1 << 13
 _WORDS, _TOTALS = ("hash", "column", "length", "start"), ("rows", "sum", "squares")
@@ -30,21 +31,21 @@ class Scorer(Protocol):
     def outputs(self) -> int: ...
 
     def weights(self, entries: Records) -> NDArray[Any]:
-        """What one unit of each feature adds to each output."""
+        """Return what one unit of each feature adds to each output."""
 
     def sums(self, uses: Records, starts: NDArray[np.intp]) -> NDArray[Any]:
-        """What each run of uses adds to each output."""
+        """Return what each run of uses adds to each output."""
 
 
 class NameIndex:
     def __init__(self) -> None:
         self.name_table = NameSampler(FOR_ONLINE, FOR_MATRICES, PROBE_FEATURES, MOST_BYTES)
         self._progress = 0.0  # through the source, after the last block
-        self._spreads: dict[int, float] = {}  # as they were saved
+        self._saved_stds: dict[int, float] = {}  # by column, from the model file
 
     @property
     def rows(self) -> float:
-        """That the name_table's totals stand for."""
+        """The number of rows that the name table's totals represent."""
         return self.name_table.counts[0]
 
     def see(
@@ -54,17 +55,20 @@ class NameIndex:
         scorer: Callable[[], Scorer | None],
         is_online: bool = False,
     ) -> None:
-        """Take note of some rows of a block that has been encoded."""
-        budget, ahead = (FOR_ONLINE, len(block) / 2) if is_online else self._plan(block)
+        """Record the features of a sample of a block that has been encoded."""
+        budget, ahead = (FOR_ONLINE, len(block) / 2) if is_online else self._budget(block)
         first = 0 if self.rows else FIRST_ROWS
         for rows in filter(len, [block.rows[:first], block.rows[first:]]):
             if len(chosen := self.name_table.choose(len(rows), budget, ahead)):
                 list_features(self.name_table, encoding, terms_of(encoding), block, rows[chosen])
                 self.make_room(scorer)
 
-    def _plan(self, block: Block) -> tuple[tuple[float, float], float]:
-        """The budget, and the rows to come. Where the end is in sight, an even share of four
-        budgets names as many rare features as one that falls, and is more precise."""
+    def _budget(self, block: Block) -> tuple[tuple[float, float], float]:
+        """Return the sampling budget, and the number of rows still to come.
+
+        If that number is known, rows are sampled at a constant rate. With four times the budget,
+        this names as many rare features as a falling rate does, and gives more precise totals.
+        """
         before, self._progress = self._progress % 1, block.progress
         if not before < block.progress or (not before and block.progress >= 1):
             return FOR_FITS, len(block) / 2
@@ -73,7 +77,7 @@ class NameIndex:
 
     def make_room(self, scorer: Callable[[], Scorer | None]) -> None:
         if self.name_table.is_full:
-            kept = self._chosen(NAMES_KEPT, scorer())
+            kept = self._most_useful(NAMES_KEPT, scorer())
             self.name_table.clear()
             self.name_table.add(*kept)
 
@@ -83,10 +87,11 @@ class NameIndex:
         seeds: Mapping[int, int] | None = None,
         scorer: Scorer | None = None,
     ) -> None:
-        """Take in the names of a model of other rows.
+        """Merge in the names of a model that has learnt other rows.
 
-        With its `scorer`, that model is taken to be like ours, and columns get their mean spread.
-        `seeds` gives our seed for any of its columns of one feature that has another."""
+        If its `scorer` is given, each column's standard deviation becomes the weighted mean of the
+        two. `seeds` maps its hash seeds to ours, for those single-feature columns that differ.
+        """
         entries = other.name_table.entries().copy()
         if seeds:
             columns = np.array([seeds.get(c, c) for c in entries["column"].tolist()], np.uint32)
@@ -96,21 +101,21 @@ class NameIndex:
         ours, theirs = self.name_table.counts, other.name_table.counts
         self.name_table.counts = ours[0] + theirs[0], ours[1] + theirs[1], ours[2] + theirs[2]
         if scorer and other.rows:
-            share, spreads = other.rows / self.rows, other.column_spreads(scorer)
-            self._spreads = {
-                column: (1 - share) * self._spreads.get(column, 0) + share * spreads.get(column, 0)
-                for column in self._spreads | spreads
+            share, stds = other.rows / self.rows, other.column_spreads(scorer)
+            self._saved_stds = {
+                column: (1 - share) * self._saved_stds.get(column, 0) + share * stds.get(column, 0)
+                for column in self._saved_stds | stds
             }
         self.make_room(lambda: None)
 
     def spread(self, entries: Records) -> Floats:
-        """The standard deviation of each feature over all rows, in which it is mostly zero."""
+        """Return the standard deviation of each feature over all rows, zeros included."""
         mean: Floats = entries["sum"] / self.rows
         variance: Floats = entries["squares"] / self.rows - mean**2
         return np.sqrt(np.maximum(variance, 0))
 
-    def _chosen(self, count: int, scorer: Scorer | None) -> tuple[Records, bytes]:
-        """The commonest features, the most important, and those that add most where they occur."""
+    def _most_useful(self, count: int, scorer: Scorer | None) -> tuple[Records, bytes]:
+        """Select the commonest features, the most important, and the strongest where they occur."""
         entries, text = self.name_table.entries(borrowed=True), self.name_table.text()
         if len(entries) <= count and self.name_table.n_bytes < MOST_BYTES // 2:
             return entries.copy(), text
@@ -118,7 +123,8 @@ class NameIndex:
         measures[0] = entries["rows"]
         step = min(SCORES_AT_ONCE // (scorer.outputs if scorer else 1), ENTRIES_IN_CACHE)
         for first in range(0, len(entries) if scorer else 0, step):
-            part = entries[some := slice(first, first + step)]
+            some = slice(first, first + step)
+            part = entries[some]
             sizes = np.abs(scorer.weights(part)).max(axis=1)  # type: ignore[union-attr]
             with np.errstate(over="ignore"):
                 measures[1:, some] = sizes * self.spread(part), sizes * typical_value(part)
@@ -133,10 +139,10 @@ class NameIndex:
         return entries, np.frombuffer(text, np.uint8).take(places).tobytes()
 
     def column_spreads(self, scorer: Scorer) -> dict[int, float]:
-        """The standard deviation, over the rows, of what each column adds to the score."""
+        """Return the standard deviation, over the rows, of what each column adds to the score."""
         uses, draws = self.name_table.probe()
         if not len(draws):
-            return self._spreads or self._estimated_spreads(scorer)
+            return self._saved_stds or self._estimated_stds(scorer)
         if len(uses) * scorer.outputs > 8 * SCORES_AT_ONCE:
             kept = draws <= np.quantile(draws, 8 * SCORES_AT_ONCE / scorer.outputs / len(uses))
             uses, draws = uses.compress(kept[uses["row"]]), draws[kept]
@@ -150,12 +156,14 @@ class NameIndex:
         index, samples = numbered(columns)
         squares = np.bincount(index, np.square(added).sum(axis=1)) / len(draws)
         means = np.array([np.bincount(index, output) for output in added.T]) / len(draws)
-        spreads = np.sqrt(np.maximum(squares - np.square(means).sum(axis=0), 0) / scorer.outputs)
-        return dict(zip(columns[samples].tolist(), spreads.tolist(), strict=True))
+        stds = np.sqrt(np.maximum(squares - np.square(means).sum(axis=0), 0) / scorer.outputs)
+        return dict(zip(columns[samples].tolist(), stds.tolist(), strict=True))
 
-    def _estimated_spreads(self, scorer: Scorer) -> dict[int, float]:
-        """With no rows to hand, a column's features are taken as independent, or else, if it has
-        one a row, as excluding each other."""
+    def _estimated_stds(self, scorer: Scorer) -> dict[int, float]:
+        """Estimate `column_spreads` from the totals alone, when no sampled rows are left.
+
+        A column's features are assumed mutually exclusive if it has one a row, else independent.
+        """
         entries = self.name_table.entries()
         entries = entries[np.argsort(-entries["rows"])[: SCORES_AT_ONCE // scorer.outputs]]
         if not len(entries):
@@ -169,16 +177,16 @@ class NameIndex:
             variances -= np.where(
                 is_single, np.bincount(index, means) ** 2, np.bincount(index, means**2)
             )
-        spreads = np.sqrt(np.maximum(variances, 0) / scorer.outputs)
-        return dict(zip(entries["column"][samples].tolist(), spreads.tolist(), strict=True))
+        stds = np.sqrt(np.maximum(variances, 0) / scorer.outputs)
+        return dict(zip(entries["column"][samples].tolist(), stds.tolist(), strict=True))
 
     def names(self, encoding: HashingEncoder) -> dict[int, str]:
-        """Each name that is known, by its feature's 32-bit hash."""
+        """Return each recorded name, by its feature's 32-bit hash."""
         speller = Speller(encoding, self.name_table)
         return dict(zip(speller.entries["hash"].tolist(), speller.names(), strict=True))
 
     def saved(self, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
-        entries, text = self._chosen(NAMES_SAVED, scorer)
+        entries, text = self._most_useful(NAMES_SAVED, scorer)
         about = dict[str, Any](
             zip(("rows", "drawn", "features"), self.name_table.counts, strict=True)
         )
@@ -194,12 +202,12 @@ class NameIndex:
         name_index = cls()
         name_index.name_table.add(entries, bytes(file.read("names.text")))
         name_index.name_table.counts = about["rows"], about["drawn"], about["features"]
-        name_index._spreads = dict(about["spreads"])
+        name_index._saved_stds = dict(about["spreads"])
         return name_index
 
 
 def _largest(values: NDArray[Any], count: int, lengths: NDArray[np.uint32]) -> NDArray[np.intp]:
-    """The indices of the largest values, as far as their names fit."""
+    """Return the indices of the largest values, as far as their names fit in memory."""
     least = np.sort(values)[-min(count, len(values))]
     chosen = np.append(np.flatnonzero(values > least), np.flatnonzero(values == least))[:count]
     if lengths[chosen].sum() < MOST_BYTES // 8:
@@ -209,11 +217,11 @@ def _largest(values: NDArray[Any], count: int, lengths: NDArray[np.uint32]) -> N
 
 
 def terms_of(encoding: HashingEncoder) -> bytes:
-    """Its crosses, as csrc/features/name_table.h takes them."""
+    """Return the encoder's crosses, packed as csrc/features/name_table.h takes them."""
     terms = encoding.crosses and resolve_terms(map(bytes, encoding.crosses), b"", False)
     return b"".join(bytes([len(term), *term]) for term in terms)
 
 
 def typical_value(entries: Records) -> Floats:
-    """The root mean square of each feature, in the rows that have it."""
+    """Return the root mean square of each feature, in the rows that have it."""
     return np.sqrt(entries["squares"] / np.maximum(entries["rows"], 1))  # type: ignore[no-any-return]

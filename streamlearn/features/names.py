@@ -1,4 +1,4 @@
-"""The features of a block's rows, by name: the encoder's work, told in words."""
+"""Gives readable names to the hashed features that an encoder makes from a block's rows."""
 
 import calendar
 import struct
@@ -33,7 +33,7 @@ def list_features(
     block: Block,
     rows: NDArray[np.uint32],
 ) -> tuple[int, Records]:
-    """List the first of `rows`, which have been encoded. Gives their number and their uses."""
+    """List the features of as many encoded `rows` as fit. Returns that count, and their uses."""
     if block.batch is not None:
         return name_table.list_batch(_named(block, block.batch, rows), terms)
     if isinstance(encoding, OnlineEncoder):
@@ -47,7 +47,7 @@ def list_features(
 def listings(
     encoding: HashingEncoder, terms: bytes, block: Block, step: int
 ) -> Iterator[tuple[slice, "Speller", Records]]:
-    """Every feature of an encoded block, for at most `step` rows at a time."""
+    """List every feature of an encoded block, for at most `step` rows at a time."""
     if isinstance(encoding, OnlineEncoder) and encoding.rows.takes_strangers:
         raise SettingsError("this model has met too many different keys to name its features")
     first = 0
@@ -58,11 +58,12 @@ def listings(
             raise DataError(
                 f"{block.locate(first)}: over {MAX_CROSSES:,} crosses are too many to explain"
             )
-        yield slice(first, first := first + count), Speller(encoding, name_table, whole=True), uses
+        yield slice(first, first + count), Speller(encoding, name_table, whole=True), uses
+        first += count
 
 
 def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
-    """Rows that came hashed. VW text is parsed again, this time for its names."""
+    """Select rows that came already hashed. VW text is parsed again to recover its names."""
     lines = block.lines[rows]
     if (text := block.text) is None:
         return taken(batch, rows_of(batch)["line"].searchsorted(lines))
@@ -72,7 +73,7 @@ def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
 
 
 class Speller:
-    """Gives a name_table's entries their names. With `whole`, a number or a date has only one."""
+    """Names the entries of a name table. With `whole`, a number or a date has just one."""
 
     def __init__(
         self, encoding: HashingEncoder, name_table: NameTable, whole: bool = False
@@ -88,7 +89,7 @@ class Speller:
         return [":".join(self._column(*part) for part in parts) for parts in self._parts(chosen)]
 
     def units(self, chosen: Any) -> list[float]:
-        """The change in a column that raises its feature by 1, where the two are proportional."""
+        """Return the change in each column that raises its feature by 1, or 1 if not numeric."""
         units = []
         for hash, column in self.entries[["hash", "column"]][chosen].tolist():
             coding = self._codings.get(hash) if hash == column else None
@@ -133,7 +134,7 @@ class Speller:
             return f"{name} is a number"
         coarse = (_bin(coding, AT_COARSE + k) for k in range(len(coding.coarse) + 1))
         span = _bin(coding, at)
-        return span + " (fine)" * bool(at >= AT_FINE and coding.coarse and span in coarse)
+        return f"{span} (fine)" if at >= AT_FINE and coding.coarse and span in coarse else span
 
 
 def _date_part(name: str, key: bytes) -> str:
@@ -145,7 +146,7 @@ def _date_part(name: str, key: bytes) -> str:
 def _bin(coding: Coding, at: int) -> str:
     edges, at = (coding.fine, at - AT_FINE) if at >= AT_FINE else (coding.coarse, at - AT_COARSE)
     bounds = [coding.centre + edge for edge in edges]
-    # As few digits as tell the edges apart.
+    # Use as few digits as tell the edges apart.
     digits = next(
         (n for n in range(5, 17) if len({f"{b:.{n}g}" for b in bounds}) == len(edges)), 17
     )

@@ -41,7 +41,9 @@ def evaluate(
         raise SettingsError(f"a {type(model).__name__} does not predict a label from a table")
     model._require_fitted()
     with ExitStack() as stack:
-        feed = source_factory(client, shards, stack, model, label, None, ReadOptions(**reading))
+        feed = source_factory(
+            client, shards, stack, model, label, None, ReadOptions.for_call(evaluate, reading)
+        )
         source = feed.source(X, y, sample_weight)
         # Workers get a pickle, and making one takes the guard.
         guard = model.lock.reading() if client is None else model.lock.steady()

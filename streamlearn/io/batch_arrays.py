@@ -15,7 +15,7 @@ ROW = np.dtype(
 
 
 def rows_of(batch: Batch) -> NDArray[np.void]:
-    """A writable view of the batch's `sl_row`s."""
+    """Return a writable view of the batch's `sl_row`s."""
     return np.frombuffer(batch.arrays()[0], ROW)
 
 
@@ -24,7 +24,7 @@ def hashes_of(batch: Batch) -> NDArray[np.uint32]:
 
 
 def compressed(batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.uint32], NDArray[np.intp]]:
-    """The values, their hashes, and where each row starts and the last ends: a CSR matrix."""
+    """Return the batch as the three arrays of a CSR matrix: values, hashes and row offsets."""
     _, sections, _, _, values = batch.arrays()
     hashes = hashes_of(batch)
     starts = np.append(np.frombuffer(sections, np.uint32)[::2], len(hashes))

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from streamlearn._core.table import Table
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.text import folded, listed, quoted
+from streamlearn.text import folded, listed, option, quoted
 
 if TYPE_CHECKING:
     from streamlearn._core.batch import Batch
 
 Floats = NDArray[np.float64]
 MAX_COLUMNS = 100_000
-SKIP_HINT = "pass --skip-bad-rows to drop and count such rows"
 
 
 class Style(NamedTuple):
@@ -54,7 +53,7 @@ class Header:
         self.namespaces: frozenset[str] = frozenset()  # that a sample of VW text shows
         self.names: list[str] = []
         self.named = named  # false if the names are only positions
-        # Where rows leave out what is missing, a column may have room before it has been seen.
+        # Sparse rows omit missing cells, so a column may be expected although no row has had it.
         self.sparse, self.unseen = unseen is not None, frozenset(unseen or ())
         self._exact: dict[str, int] = {}
         for position, given in enumerate(names):
@@ -81,11 +80,13 @@ class Header:
         if not self.named:
             raise DataError(
                 f"{source}: no column {quoted(name)}. It seems to have no header, so its columns "
-                f"are 1 to {len(self.names)}. Add one, or if the first row is one, pass --header"
+                f"are 1 to {len(self.names)}. Add one, or if the first row is one, "
+                f"pass {option('header', True)}"
             )
         close = get_close_matches(name, seen, n=1)
         hint = f" Did you mean {quoted(close[0])}?" if close else ""
-        hint += " If the first row is data, pass --no-header." if name.isdecimal() else ""
+        if name.isdecimal():
+            hint += f" If the first row is data, pass {option('header', False)}."
         raise DataError(f"{source}: no column {quoted(name)} among {listed(seen)}.{hint}")
 
 
@@ -119,7 +120,7 @@ class Block:
         return len(self.rows)
 
     def part(self, first: int, end: int) -> "Block":
-        """Some of the rows, as a block whose bad rows are skipped."""
+        """Return a range of the rows, as a block whose bad rows are skipped."""
         part = copy(self)
         part.rows, part.skip_bad_rows = self.rows[first:end], True
         return part
@@ -128,14 +129,14 @@ class Block:
         return self.header.index(name, self.source)
 
     def locate(self, row: int) -> str:
-        """A row's place as `file:line`."""
+        """Return a row's location as `file:line`."""
         return self._place(int(self.lines[self.rows[row]]))
 
     def matrix(self, names: Sequence[str]) -> Floats:
-        """The columns as a row-major matrix."""
+        """Return the columns as a row-major matrix."""
         chosen = np.array([self.index(name) for name in names], np.uint32)
-        numbers, misfits = self.table.numbers(chosen, self.rows)
-        if misfits:
+        numbers, n_errors = self.table.numbers(chosen, self.rows)
+        if n_errors:
             bad = np.isinf(numbers)
             name = names[int(bad.argmax()) % len(names)]
             numbers = numbers[self.reject(bad.sum(axis=1) > 0, lambda r: self.misfit(name, r))]
@@ -145,16 +146,14 @@ class Block:
         return self.matrix([name])[:, 0]
 
     def times(self, name: str) -> Floats:
-        """Seconds since 1970 UTC."""
-        seconds, misfits = self.table.times(self.index(name), self.rows)
-        if misfits:
-            seconds = seconds[
-                self.reject(np.isinf(seconds), lambda r: self.misfit(name, r, "date"))
-            ]
+        """Return a column of dates as seconds since 1970 UTC."""
+        seconds, n_errors = self.table.times(self.index(name), self.rows)
+        if n_errors:
+            return seconds[self.reject(np.isinf(seconds), lambda r: self.misfit(name, r, "date"))]
         return seconds
 
     def categories(self, name: str) -> tuple[NDArray[np.int32], list[str]]:
-        """Each row's code (-1 if missing) and each code's name; `3` and `3.0` are both "3"."""
+        """Return each row's code (-1 if missing) and each code's name. 3 and 3.0 are both "3"."""
         index = self.index(name)
         codes, firsts = self.table.codes(index, self.rows)
         names = self.table.strings(index, self.rows[firsts], as_names=True)
@@ -165,11 +164,11 @@ class Block:
         return codes, names
 
     def strings(self, name: str) -> list[str]:
-        """The cells as they are written."""
+        """Return the cells as they are written."""
         return self.table.strings(self.index(name), self.rows)
 
     def misfit(self, name: str, row: int, expected: str = "number", other_remedy: str = "") -> str:
-        """Say why a cell is not a number, or not a date, and what would settle it."""
+        """Say why a cell is not a number, or not a date, and what the user can do about it."""
         index, at = self.index(name), self.rows[row : row + 1]
         [text] = self.table.strings(index, at)
         what = f"expected a {expected} in column {quoted(name)}, found {quoted(text)}"
@@ -177,13 +176,18 @@ class Block:
         for style in Style(".", "d"), Style(",", "m"):
             probe.set_styles(style.pack())
             if expected == "number" and not probe.numbers(first, first)[1]:
-                return f"{what}\nSay which mark starts the decimals with --decimal . or --decimal ,"
+                marks = f"{option('decimal', '.')} or {option('decimal', ',')}"
+                return f"{what}\nSay which mark starts the decimals with {marks}"
             if expected == "date" and not probe.times(0, first)[1]:
-                return f"{what}\nSay which comes first with --date-order dmy or --date-order mdy"
+                orders = f"{option('date_order', 'dmy')} or {option('date_order', 'mdy')}"
+                return f"{what}\nSay which comes first with {orders}"
         return f"{what}\nCorrect the cell{other_remedy}"
 
     def reject(self, bad: NDArray[np.bool_], why: Callable[[int], str]) -> NDArray[np.bool_]:
-        """Remove the rows that `bad` marks, given `why(row)`. Returns the mask of those kept."""
+        """Remove the rows that `bad` marks, and return the mask of those kept.
+
+        `why(row)` gives the reason for the first of them, which becomes `error`.
+        """
         if not bad.any():
             return ~bad
         first = int(bad.argmax())
@@ -207,4 +211,5 @@ class Block:
     def _bad_row(self, place: str, why: str) -> BadRowError:
         if self.skip_bad_rows:
             return BadRowError(f"{place}: {why.splitlines()[0]}")
-        return BadRowError(f"{place}: {why}, or {SKIP_HINT}")
+        skip = option("skip_bad_rows", True)
+        return BadRowError(f"{place}: {why}, or pass {skip} to drop and count such rows")

@@ -1,4 +1,4 @@
-"""Works out how a file's columns spell numbers and dates, from the cells that leave no doubt."""
+"""Infers each column's decimal mark, unit and date order from its unambiguous cells."""
 
 import re
 from copy import copy
@@ -17,16 +17,16 @@ _STRAY_CELLS = 2
 _FIRST_CELLS = 50_000
 
 
-def settle_styles(block: Block, options: ReadOptions, separator: str = ",") -> bool:
+def infer_styles(block: Block, options: ReadOptions, separator: str = ",") -> bool:
     """Set the styles of the block's header. Returns whether more rows might change them."""
     # Some rows from all over the block nearly always settle it.
     step = len(block) * block.table.width // _FIRST_CELLS + 1
     some = copy(block)
     some.rows = block.rows[::step].copy()
-    return _settle(some, options, separator) and (step == 1 or _settle(block, options, separator))
+    return _infer(some, options, separator) and (step == 1 or _infer(block, options, separator))
 
 
-def _settle(block: Block, options: ReadOptions, separator: str) -> bool:
+def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     table, width = block.table, block.table.width
     texts = np.array([c for c in range(width) if table.is_text(c)], np.uint32)
     table.set_styles(Style().pack() * width)
@@ -65,9 +65,9 @@ def _decimal_marks(
         return np.abs(block.table.numbers(columns, block.rows)[0])
 
     by_point, by_comma = read_with("."), read_with(",")
-    misfits = np.array([np.isinf(by_point).sum(axis=0), np.isinf(by_comma).sum(axis=0)])
-    is_numeric = 2 * misfits.min(axis=0) < (~np.isnan(by_point)).sum(axis=0)
-    for_point = (misfits[1] - misfits[0]) * is_numeric  # below zero, for the comma
+    n_errors = np.array([np.isinf(by_point).sum(axis=0), np.isinf(by_comma).sum(axis=0)])
+    is_numeric = 2 * n_errors.min(axis=0) < (~np.isnan(by_point)).sum(axis=0)
+    for_point = (n_errors[1] - n_errors[0]) * is_numeric  # negative votes are for the comma
     # Cells such as 1,234 or 1.234 fit both marks, so the rest of the file decides for them.
     has_comma = (by_point > by_comma).any(axis=0)
     if separator == ",":
@@ -79,20 +79,18 @@ def _decimal_marks(
         usual = [","] * len(columns)
     else:
         usual = ["" if separator == ";" or comma else "." for comma in has_comma & is_numeric]
-    # Where files were joined, a column may have both: then each cell tells its own.
+    # Where files were joined, a column may have both marks. Then it is detected cell by cell.
     only_one = np.isinf(by_point) != np.isinf(by_comma)
     has_both = (only_one & np.isinf([by_point, by_comma])).sum(axis=1).min(axis=0) > _STRAY_CELLS
-    return [
-        "" if both else mark if not votes else "." if votes > 0 else ","
-        for votes, mark, both in zip(for_point.tolist(), usual, has_both & is_numeric, strict=True)
-    ]
+    cases = [has_both & is_numeric, for_point > 0, for_point < 0]
+    return list(map(str, np.select(cases, ["", ".", ","], np.array(usual, str))))
 
 
 def _date_orders(block: Block, columns: list[int]) -> list[str]:
-    def misfits(order: str) -> np.ndarray:
+    def n_errors(order: str) -> np.ndarray:
         block.table.set_styles(Style(date_order=order).pack() * block.table.width)
         return np.array([block.table.times(column, block.rows)[1] for column in columns])
 
-    for_day = misfits("mdy") - misfits("dmy")
+    for_day = n_errors("mdy") - n_errors("dmy")
     votes = np.where(for_day, for_day, for_day.sum()).tolist()
     return ["" if not vote else "dmy" if vote > 0 else "mdy" for vote in votes]

@@ -48,7 +48,7 @@ def _raise(error: OSError) -> None:
 
 
 def _data_files(folder: str, paths: list[str]) -> list[str]:
-    """Leaves out notes, and the markers and checksums that Spark and Hadoop write."""
+    """Leave out notes, and the markers and checksums that Spark and Hadoop write."""
     chosen = [p for p in paths if not _NOT_DATA.search(os.path.relpath(p, folder))]
     if not chosen:
         raise DataError(f"{folder}: the folder holds no data files")

@@ -18,13 +18,14 @@ def usable_cores() -> int:
 
 @cache
 def quotas(root: str = "") -> list[int]:
-    """The CPU limits of the control groups that hold this process, as a container's does."""
+    """Return the CPU limits of this process's control groups, such as a container's."""
     limits = []
     for folder in _groups(root):
         for names in ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"):
             with suppress(OSError, ValueError):  # no such file, or "max" for no limit
                 quota, period = map(int, " ".join(_text(f"{folder}/{n}") for n in names).split())
-                limits += [math.ceil(quota / period)] * (quota > 0)
+                if quota > 0:
+                    limits.append(math.ceil(quota / period))
     return limits
 
 

@@ -1,14 +1,52 @@
-"""What a user can say about how files are to be read. None means: work it out."""
+"""The options that say how files are read."""
 
 import codecs
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
-from streamlearn.errors import SettingsError
+from streamlearn.io.pipeline import MAX_THREADS
+from streamlearn.parameters import Boolean, Choice, Domain, Integer, refuse_unknown
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "libsvm", "vw")
 
 
-class _Fields(NamedTuple):
+class _Character(Domain):
+    def __init__(self, allowed: set[str], description: str) -> None:
+        self.allowed, self.description = allowed, description
+
+    def accept(self, value: Any) -> str | None:
+        return value if isinstance(value, str) and value in self.allowed else None
+
+
+class _Charset(Domain):
+    description = "the name of a character set, such as utf-8"
+
+    def accept(self, value: Any) -> str | None:
+        try:
+            "".encode(codecs.lookup(value).name)
+        except (LookupError, TypeError):
+            return None
+        return str(value)
+
+
+_DOMAINS: dict[str, Domain] = {
+    "format": Choice(*FORMATS),
+    "separator": _Character(
+        {*map(chr, range(1, 128))} - {*'"\n\r'}, "one ASCII character, not a quote or line end"
+    ),
+    "header": Boolean(),
+    "skip_lines": Integer(0),
+    "quotes": Boolean(),
+    "charset": _Charset(),
+    "decimal": _Character({".", ","}, "'.' or ','"),
+    "date_order": Choice("dmy", "mdy"),
+    "skip_bad_rows": Boolean(),
+    "threads": Integer(1, MAX_THREADS),
+}
+
+
+# This is not a dataclass, because importing that module takes longer than a small command's work.
+class _ReadFields(NamedTuple):
     format: str | None = None
     separator: str | None = None
     header: bool | None = None
@@ -21,23 +59,71 @@ class _Fields(NamedTuple):
     threads: int | None = None
 
 
-class ReadOptions(_Fields):
-    """Not a dataclass, as importing that module takes longer than a small command's work."""
+class ReadOptions(_ReadFields):
+    """How to read files. Every function that reads them takes these options as keywords.
 
-    def __init__(self, *_: object, **__: object) -> None:
-        choices = {"format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
-        for name, allowed in choices.items():
-            if getattr(self, name) not in (None, *allowed):
-                raise SettingsError(f"{name} must be one of {', '.join(map(repr, allowed))}")
-        if self.separator is not None and (
-            len(self.separator.encode()) != 1 or self.separator in '"\n\r\0'
-        ):
-            raise SettingsError("separator must be one ASCII character, not a quote or line end")
-        if self.threads is not None and not 1 <= self.threads <= 256:
-            raise SettingsError("threads must be from 1 to 256")
-        if (self.skip_lines or 0) < 0:
-            raise SettingsError("skip_lines cannot be negative")
-        try:
-            "".encode(codecs.lookup(self.charset or "utf-8").name)
-        except LookupError:
-            raise SettingsError(f"unknown charset {self.charset!r}") from None
+    An option that is left out is detected from the file.
+
+    Parameters
+    ----------
+    format : {"csv", "tsv", "jsonl", "parquet", "libsvm", "vw"}, optional
+        The format of the rows. By default, the file's name and first bytes decide.
+    separator : str, optional
+        The one ASCII character between the cells of a row.
+    header : bool, optional
+        Whether the first row holds the names of the columns.
+    skip_lines : int, optional
+        The number of lines above the table, such as titles and notes.
+    quotes : bool, default=True
+        Whether double quotes enclose cells. If false, they are ordinary characters.
+    charset : str, optional
+        The character set, such as "shift-jis". UTF-8, UTF-16 and Windows-1252 are detected.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    date_order : {"dmy", "mdy"}, optional
+        Whether the day or the month comes first in a date such as 01/02/2024.
+    skip_bad_rows : bool, default=False
+        Whether to drop and count rows that cannot be read, instead of raising an error.
+    threads : int, optional
+        The number of threads that read. Results do not depend on it. By default, there is one
+        for each core, up to 8.
+
+    Attributes
+    ----------
+    format, separator, header, skip_lines, quotes, charset, decimal, date_order, skip_bad_rows, \
+threads
+        The parameters, checked and converted to plain Python values.
+    """
+
+    def __new__(cls, *values: Any, **keywords: Any) -> Self:
+        given = dict(zip(cls._fields, values, strict=False), **keywords)
+        refuse_unknown(given, cls._fields, "reading")
+        checked = {
+            name: _DOMAINS[name].check(name, value)
+            for name, value in given.items()
+            if value is not None
+        }
+        return super().__new__(cls, **checked)
+
+    @classmethod
+    def for_call(cls, function: Callable[..., Any], keywords: Mapping[str, Any]) -> Self:
+        """Make the options from the keywords that a function did not take for itself.
+
+        Parameters
+        ----------
+        function : function or method
+            The error for a misspelt keyword may suggest one of its own parameters.
+        keywords : mapping
+            Its ``**reading``.
+
+        Returns
+        -------
+        ReadOptions
+        """
+        if not keywords.keys() <= _DOMAINS.keys():
+            from inspect import signature
+
+            parameters = signature(function).parameters.values()
+            own = [each.name for each in parameters if each.default is not each.empty]
+            refuse_unknown(keywords, [*own, *cls._fields], function.__name__)
+        return cls(**keywords)

@@ -43,7 +43,7 @@ class CsvWriter:
         self._has_header = False
 
     def format(self, columns: Sequence[Column]) -> bytes:
-        """The lines for `write_formatted`. Any thread may call this."""
+        """Return the lines for `write_formatted`. Any thread may call this."""
         lines = print_rows([_cells(column) for column in columns], self._verbatim)
         return _CONTROL.sub("\ufffd".encode(), lines) if self._is_terminal else lines
 

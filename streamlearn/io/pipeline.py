@@ -1,4 +1,4 @@
-"""Work on many threads, results in order, and a bounded amount in flight."""
+"""A parallel map that keeps its results in order and bounds the work in flight."""
 
 import itertools
 import threading
@@ -29,8 +29,8 @@ def ordered_map(
     """Like `map`, on `threads` threads. An exception surfaces in its item's place.
 
     The caller's thread counts as one: it computes a later result instead of waiting for the next.
-    If drawing an item can block, as on a pipe, say so; then only the other threads draw, and a
-    finished result is never held back by input that has not come. Fewer items are in flight when
+    Set `blocking` if fetching an item can block, as on a pipe. Then only the other threads fetch,
+    so a finished result never waits for input that has not come. Fewer items are in flight when
     some have a `weight` above 1.
     """
     if threads == 1:
@@ -109,7 +109,8 @@ class _Work(Generic[Item, Result]):
                     return
                 index = self._drawn
                 self._drawn += 1
-                weight = self._weight(item := next(self._items))
+                item = next(self._items)
+                weight = self._weight(item)
                 with self._changed:
                     self._in_flight += weight
             result = self._function(item)

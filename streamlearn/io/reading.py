@@ -1,23 +1,24 @@
-"""Files as batches, for a loop of the user's own."""
+"""The batches that `streamlearn.read` yields, which a `Source` can read again."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from copy import copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.errors import DataError, SettingsError
-from streamlearn.features.inference import infer_schema
+from streamlearn.errors import DataError
 from streamlearn.io.block import Block
-from streamlearn.io.options import ReadOptions
-from streamlearn.io.source import BLOCK_ROWS, Source
 
 
 class Rows:
-    """Some rows of a file. Models take it as X, and `rows[name]` is a column as a NumPy array:
-    floats with NaN where numbers are missing, or else strings with None."""
+    """A batch of rows from `read`. Models take it as X, and ``rows[name]`` is a column.
+
+    Attributes
+    ----------
+    name : str
+        The file that the rows came from.
+    """
 
     size = 1  # it is a `Part`
 
@@ -31,9 +32,28 @@ class Rows:
         return f"<{len(self):,} rows of {self.name}: {', '.join(self.keys())}>"
 
     def keys(self) -> list[str]:
+        """List the columns.
+
+        Returns
+        -------
+        list of str
+            Their names, in the file's order.
+        """
         return [name for name in self._block.header.names if name not in self._block.header.unseen]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
+        """Return a column.
+
+        Parameters
+        ----------
+        name : str
+            The name of the column, in any letter case.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Floats with NaN for missing cells if it is numeric, and otherwise strings with None.
+        """
         block = self.sample(0)
         if block.header.names[block.index(name)] not in self._numeric:
             return np.array([cell or None for cell in block.strings(name)], object)
@@ -43,35 +63,10 @@ class Rows:
         return numbers
 
     def sample(self, budget: int) -> Block:
+        """Return all the rows. This and `pieces` let a `Source` read the batch as a `Part`."""
         block = copy(self._block)
         block.error, block.n_skipped = None, 0
         return block
 
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         yield lambda: self.sample(0)
-
-
-def read(source: Any, batch_size: int = BLOCK_ROWS, **reading: Any) -> Iterator[Rows]:
-    """Yield the rows of a path, several paths or a binary file in order, in constant memory.
-
-    A batch has at most `batch_size` rows. `reading` takes the options that `fit` does.
-
-    >>> import streamlearn as sl
-    >>> model = sl.LinearClassifier()
-    >>> for rows in sl.read("examples/customers.csv", batch_size=500):
-    ...     _ = model.partial_fit(rows, label="left")
-    >>> rows["left"].dtype, rows["monthly_bill"].dtype
-    (dtype('O'), dtype('float64'))
-    """
-    if batch_size < 1:
-        raise SettingsError("batch_size must be at least 1")
-    opened = Source(source, ReadOptions(**reading))
-    sample = opened.sample()
-    roles = [name for name, role in sample.header.kinds.items() if role in ("label", "weight")]
-    numeric = {name for name in roles if not np.isinf(sample.numbers(name)).any()}
-    numeric |= {*infer_schema(sample).names("numeric")}
-    with closing(opened.blocks()) as blocks:
-        for block in blocks:
-            for first in range(0, len(block), batch_size):
-                (part := copy(block)).rows = block.rows[first : first + batch_size]
-                yield Rows(part, frozenset(numeric))

@@ -10,13 +10,13 @@ import numpy as np
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Block, Floats, Header, Style
-from streamlearn.text import folded, listed, quoted
+from streamlearn.text import folded, listed, option, quoted
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
 # position, "pairs" is libsvm's index:value text, and "hashed" stands for the features of VW text.
 KINDS = ("numeric", "mixed", "categorical", "text", "date", "list", "vector", "pairs", "hashed")
 
-LOOKED_AT = 1000  # cells, where Python reads them one by one
+INSPECTED_CELLS = 1000  # where Python reads them one by one
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Schema:
     named: bool = True  # false if the names are only positions
 
     def names(self, *kinds: str) -> list[str]:
-        """The columns of these kinds; with none given, all that are not ignored."""
+        """Return the columns of these kinds, or by default all that are not ignored."""
         return [f.name for f in self.fields if f.kind in (kinds or KINDS)]
 
     def check_label(self, label: str | None) -> None:
-        """A model that read its own label would look perfect, and have learnt nothing."""
+        """Raise if the label is one of the inputs, which would make the model look perfect."""
         if label and folded(label) in map(folded, self.names()):
             raise SettingsError(
                 f"column {quoted(label)} is one of this model's inputs, so it cannot be its label\n"
@@ -50,12 +50,14 @@ class Schema:
 
     def require_inputs(self, source: str) -> None:
         if not self.names():
-            why = "; ".join(self.summary()) or "it has one column; is --separator needed?"
+            why = (
+                "; ".join(self.summary()) or f"it has one column; is {option('separator')} needed?"
+            )
             label = quoted(self.label or "")
             raise DataError(f"{source}: there is nothing to predict {label} from: {why}")
 
     def align(self, block: Block) -> None:
-        """Without a header, columns are known by position, and rows may lack the label's."""
+        """Match the columns of a block with no header by position. It may lack the label."""
         if self.named or block.header.named:
             return
         names = sorted(
@@ -72,7 +74,7 @@ class Schema:
             )
 
     def summary(self) -> list[str]:
-        """A line for each kind."""
+        """Return a line for each kind of column, which lists the columns of that kind."""
         groups: dict[str, list[str]] = {}
         for field in self.fields:
             title = f"{field.kind} ({field.note})" if field.note else field.kind
@@ -88,9 +90,10 @@ class Schema:
 
 
 class Sample:
-    """The blocks of `Source.sample`, read as one. A misfit is infinite, and rejects no row.
+    """The blocks of `Source.sample`, read as one table.
 
-    It is also a `Part`, so that trials can be run on it.
+    A cell that cannot be parsed reads as infinity, and its row stays. A sample is also
+    a `Part`, so that trials can be run on it.
     """
 
     name, size = "the sample", 1
@@ -113,26 +116,29 @@ class Sample:
                 yield partial(block.part, first, first + max_rows)
 
     def resolve(self, name: str) -> str:
-        """A user's name for a column, as the file spells it."""
+        """Return the file's spelling of a column that the user has named."""
         is_spelt_so = name in self._spellings or name in self.names  # which is slower, and may grow
         return name if is_spelt_so else self.header.names[self.blocks[0].index(name)]
 
-    def _holders(self, name: str) -> list[tuple[Block, int]]:
+    def _blocks_with(self, name: str) -> list[tuple[Block, int]]:
         found = [(block, block.header.find(name)) for block in self.blocks]
         return [(block, index) for block, index in found if index is not None]
 
     def numbers(self, name: str) -> Floats:
         return np.concatenate(
-            [b.table.numbers(np.array([i], np.uint32), b.rows)[0] for b, i in self._holders(name)]
+            [
+                b.table.numbers(np.array([i], np.uint32), b.rows)[0]
+                for b, i in self._blocks_with(name)
+            ]
         )[:, 0]
 
     def times(self, name: str) -> Floats:
-        return np.concatenate([b.table.times(i, b.rows)[0] for b, i in self._holders(name)])
+        return np.concatenate([b.table.times(i, b.rows)[0] for b, i in self._blocks_with(name)])
 
-    def strings(self, name: str, limit: int = LOOKED_AT) -> list[str]:
-        """Evenly spaced cells, none of them missing."""
+    def strings(self, name: str, limit: int = INSPECTED_CELLS) -> list[str]:
+        """Return evenly spaced cells, none of them missing."""
         strings: list[str] = []
-        for block, index in self._holders(name):
+        for block, index in self._blocks_with(name):
             step = len(self) // limit + 1
             found = block.table.strings(index, block.rows[::step].copy())
             if 2 * found.count("") > len(found):
@@ -143,26 +149,26 @@ class Sample:
 
     def counts(self, name: str) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for block, _ in self._holders(name):
+        for block, _ in self._blocks_with(name):
             codes, names = block.categories(name)
             counts.update(dict(zip(names, np.bincount(codes + 1)[1:].tolist(), strict=True)))
         return counts
 
     def distinct_share(self, name: str) -> float:
-        """Distinct names over cells that are not missing."""
-        found = [block.table.codes(index, block.rows) for block, index in self._holders(name)]
+        """Return the number of distinct values, divided by that of cells that are not missing."""
+        found = [block.table.codes(index, block.rows) for block, index in self._blocks_with(name)]
         return sum(len(firsts) for _, firsts in found) / sum(int((c >= 0).sum()) for c, _ in found)
 
     def is_text(self, name: str) -> bool:
-        return any(block.table.is_text(index) for block, index in self._holders(name))
+        return any(block.table.is_text(index) for block, index in self._blocks_with(name))
 
     def style(self, name: str) -> Style:
-        block, index = self._holders(name)[0]
+        block, index = self._blocks_with(name)[0]
         return block.header.styles[index]
 
 
 def require(block: Block, field: Field) -> int | None:
-    """The field's column in the block, or None if its rows may rightly never show it."""
+    """Return the index of the field's column, or None if sparse rows lack an optional one."""
     header = block.header
     if header.sparse and field.optional:
         return header.find(field.name)

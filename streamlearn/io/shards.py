@@ -22,7 +22,7 @@ SLACK = 0.02  # of a shard; a file is not split for the sake of less
 
 
 def absolute(path: Any) -> str:
-    """A name that means the same in a process with another working folder."""
+    """Return a name that means the same in a process with another working folder."""
     if not isinstance(path, str | os.PathLike) or path == "-":
         what = "standard input" if isinstance(path, str) else f"a {type(path).__name__}"
         raise SettingsError(
@@ -31,8 +31,8 @@ def absolute(path: Any) -> str:
     return str(path) if "://" in str(path) else os.path.abspath(path)
 
 
-def listed_files(names: Sequence[str]) -> list[Location]:
-    """The files that paths, folders, URIs and globs stand for."""
+def list_files(names: Sequence[str]) -> list[Location]:
+    """Return the files that paths, folders, URIs and globs stand for."""
     files = [file for name in names for file in _matches(name)]
     for file in files:
         if file.size is None:
@@ -61,7 +61,7 @@ class FilePart:
     location: Location
     options: ReadOptions
     expected: Sequence[str]
-    settled: Any = None  # the opened file, if a sample has settled its keys and styles
+    reader: Any = None  # the opened file, if a sample has fixed its keys and styles
     span: Span | None = None
 
     @property
@@ -73,27 +73,27 @@ class FilePart:
         return self.span.end - self.span.start if self.span else self.location.size
 
     def opened(self) -> Any:
-        return self.settled or opened_part(self.location, self.options, self.expected)
+        return self.reader or opened_part(self.location, self.options, self.expected)
 
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         yield from self.opened().pieces(max_rows, self.span)
 
     def sample(self, budget: int) -> Block:
-        """Of the whole file."""
+        """Sample the whole file, even if this part is only a span of it."""
         block: Block = self.opened().sample(budget)
         return block
 
 
 class Cut(NamedTuple):
-    """A shard's claim on the rows between two shares of a file."""
+    """The rows between two fractions of a file, and the shard that they belong to."""
 
     shard: int
     low: float
     high: float
 
 
-def planned(sizes: Sequence[int], n_shards: int) -> list[list[Cut]]:
-    """For each file, its cuts. Shards take equal runs of the bytes, in order."""
+def plan_cuts(sizes: Sequence[int], n_shards: int) -> list[list[Cut]]:
+    """Return the cuts of each file. Shards take equal ranges of the bytes, in order."""
     edges = np.cumsum([0, *sizes]) * (n_shards / (sum(sizes) or 1))
     plan = []
     for start, end in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
@@ -104,18 +104,21 @@ def planned(sizes: Sequence[int], n_shards: int) -> list[list[Cut]]:
     return plan
 
 
-def scanned(file: FilePart, cut: Cut, start: int | None = None) -> Span | None:
+def scan_cut(file: FilePart, cut: Cut, start: int | None = None) -> Span | None:
     """See `TextPart.span`."""
     span: Span | None = file.opened().span(cut.low, cut.high, start)
     return span
 
 
-def joined(
+def join_spans(
     cuts: Sequence[Cut],
     spans: Sequence[Span | None],
     scan: Callable[[Cut, int], Span | None],
 ) -> Iterator[tuple[int, Span | None]]:
-    """A file's spans by shard, with their lines. One that guessed wrong is scanned again."""
+    """Yield each shard's span of a file, with its first line number.
+
+    A span that does not start where the previous one ends guessed wrongly, and is scanned again.
+    """
     if None in spans:
         yield cuts[len(cuts) // 2].shard, None
         return

@@ -57,21 +57,21 @@ class Source:
         return self.options.threads or default_threads()
 
     def share_read(self, block: Block) -> float | None:
-        """How far a pass has come with this block, unless the end is unknown."""
+        """Return the fraction of a pass that ends with this block, or None for a stream."""
         return None if self.is_stream else block.progress
 
     def sample(self) -> Sample:
-        """A bounded number of rows from all over the files, or from the start of a stream."""
-        self._sample = self._sample or self._new_sample()
+        """Return a bounded sample from all over the files, or from the start of a stream."""
+        self._sample = self._sample or self.draw_sample()
         for block in self._sample.blocks:
             block.renamers = self.renamers
         return self._sample
 
     def on_sample(self, function: Callable[..., Result], *args: Any) -> Result:
-        """For code that may also be given a `ClusterSource`, whose sample is on a worker."""
+        """Call `function(source, *args)`. A `ClusterSource` makes this call on a worker."""
         return function(self, *args)
 
-    def _new_sample(self) -> Sample:
+    def draw_sample(self) -> Sample:
         chosen, budget = sampled_parts(1 if self.is_stream else len(self._parts))
         blocks = [self._part(index, keep=True).sample(budget) for index in chosen]
         if not any(blocks):
@@ -80,13 +80,13 @@ class Source:
         return Sample([block for block in blocks if block], self.is_stream)
 
     def blocks(self) -> Generator[Block, None, None]:
-        """One pass over the rows, in order."""
+        """Make one pass over the rows, in order."""
         return self.map(lambda block: block)
 
     def map(
         self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
     ) -> Generator[Result, None, None]:
-        """One pass that calls `function` on several threads, and gives its results in order.
+        """Call `function` on every block, on several threads, and yield the results in order.
 
         A block has about `max_rows` rows at most.
         """
@@ -99,22 +99,22 @@ class Source:
         self.n_skipped, self.first_skipped = 0, None
         threads = self.threads
         threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
-        with closing(ordered_map(work, self._pieces(max_rows), threads, self.is_stream)) as results:
+        with closing(
+            ordered_map(work, self.block_makers(max_rows), threads, self.is_stream)
+        ) as results:
             for block, result in results:
                 yield result
                 if block.error and not block.skip_bad_rows:
                     raise block.error
                 self.n_skipped += block.n_skipped
                 if len(self.unknown_keys) < 100:
-                    self.unknown_keys.update(
-                        key.decode(errors="replace") for key in block.unknown_keys
-                    )
+                    self.unknown_keys.update(k.decode(errors="replace") for k in block.unknown_keys)
                 self.first_skipped = self.first_skipped or block.error
 
     def shuffled(self, seed: int) -> "Source | None":
-        """The same rows in random order, if they can be read so with no copy on disk.
+        """Return the same rows in random order, or None if that would need a copy on disk.
 
-        Its passes raise `OrderNeededError` at any row that is out of the ordinary.
+        Its passes raise `OrderNeededError` at a row that is bad, very long or on several lines.
         """
         part = self._part(0, keep=True)
         is_local = len(self._parts) == 1 and os.path.isfile(self.name)
@@ -125,7 +125,7 @@ class Source:
         shuffled.unknown_keys, shuffled.renamers = self.unknown_keys, self.renamers
         return shuffled
 
-    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+    def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         def placed(make: Callable[[], Block], before: int, size: int) -> Block:
             block = make()
             block.progress = (before + block.progress * size) / (self.size or 1)
@@ -152,26 +152,26 @@ class _Shuffled(Source):
         super().__init__(part, options)
         self._text, self._seed = part, seed
 
-    def _pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+    def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         return self._text.shuffled_pieces(max_rows, self._seed)
 
     def map(
         self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS
     ) -> Generator[Result, None, None]:
-        def flawless(block: Block) -> Result:
+        def checked(block: Block) -> Result:
             result = function(block)
             if block.error:
                 raise OrderNeededError
             return result
 
         try:
-            yield from super().map(flawless, max_rows)
-        except DataError:  # whose line would be wrong
+            yield from super().map(checked, max_rows)
+        except DataError:  # its line number would be wrong
             raise OrderNeededError from None
 
 
 def sampled_parts(n_parts: int) -> tuple[list[int], int]:
-    """Which files a sample is drawn from, and the bytes that each may give."""
+    """Return which files a sample is drawn from, and the bytes that each may give."""
     count = min(n_parts, SAMPLED_PARTS)
     return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)], SAMPLE_BYTES // count
 
@@ -179,7 +179,7 @@ def sampled_parts(n_parts: int) -> tuple[list[int], int]:
 def opened_part(
     location: Location, options: ReadOptions, expected: Sequence[str], text: Text | None = None
 ) -> Part:
-    """Give the `text` of a stream whose start has been looked at."""
+    """Open a file with its format's reader. Pass `text` if a stream is already open."""
     text = text or Text(location, options.charset)
     format = format_of(text, options)
     if format == "parquet":

@@ -14,6 +14,7 @@ from streamlearn._core.records import Packer, piece_bounds, prefetch, unpack
 from streamlearn.errors import DataError
 from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.block_shuffle import PIECE_BYTES, Draw, draws
+from streamlearn.text import either, option
 
 PIECES_PER_BATCH = 256
 CACHED_BYTES = 1 << 30  # smaller files are still in the page cache
@@ -53,7 +54,7 @@ class Spool:
             self._index.flush()
 
     def check_room(self, progress: float) -> None:
-        """Raise if the rest will not fit, given the share of the rows that has come."""
+        """Raise if the rest will not fit, given the fraction of the rows written so far."""
         disk = os.fstatvfs(self._records.fileno())
         free, needed = disk.f_bavail * disk.f_frsize, self.n_bytes / progress
         if needed - self.n_bytes > free and disk.f_blocks:
@@ -75,29 +76,30 @@ class Spool:
 
         return DataError(
             f"{self._folder or gettempdir()}: the rows kept for shuffling {cause}\n"
-            "Name another folder with --temp-dir, or learn in order with --no-shuffle --passes 1"
+            f"Name another folder with {option('temp_dir')}, or learn in order with "
+            f"{option('shuffle', False)} {either(python='and ', command='')}{option('passes', 1)}"
         )
 
     def batches(
         self, seed: int | None, held: float = 0
     ) -> Iterator[Callable[[], tuple[Batch, Batch]]]:
-        """The work of reading each batch, which any thread may do; shuffled unless `seed` is None.
+        """Yield a function for each batch that reads it, shuffled unless `seed` is None.
 
-        Each gives the rows to learn, and those in the share `held`, which is always the same rows.
+        Any thread may call it. It returns the rows to learn and the holdout rows. The holdout is
+        the fraction `held` of all rows, and is the same in every pass.
         """
         if seed is not None:
             for draw in draws(self._n_pieces, PIECES_PER_BATCH, seed):
                 yield partial(self._read, draw, held)
             return
         for first in range(0, self._n_pieces, PIECES_PER_BATCH):
-            pieces = np.arange(
-                first, min(first + PIECES_PER_BATCH, self._n_pieces), dtype=np.uint64
-            )
+            end = min(first + PIECES_PER_BATCH, self._n_pieces)
+            pieces = np.arange(first, end, dtype=np.uint64)
             yield partial(self._read, Draw(pieces, 0, pieces[:0], 0), held)
 
-    def _read(self, draw: Draw, held: float) -> tuple[Batch, Batch]:
+    def _read(self, draw: Draw, holdout: float) -> tuple[Batch, Batch]:
         records, index = self._records.fileno(), self._index.fileno()
         if self.n_bytes > CACHED_BYTES:
             prefetch(records, 4 * piece_bounds(index, draw.upcoming)[:, 0], draw.run * PIECE_BYTES)
         bounds, held_out = piece_bounds(index, draw.pieces), Batch()
-        return unpack(records, bounds, draw.seed, int(held * 2**32), held_out), held_out
+        return unpack(records, bounds, draw.seed, int(holdout * 2**32), held_out), held_out

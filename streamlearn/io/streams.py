@@ -5,11 +5,11 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from streamlearn.errors import DataError
 from streamlearn.files import StrPath
@@ -21,24 +21,28 @@ _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _DECOMPRESSORS: dict[bytes | tuple[bytes, ...], Callable[[Any], Callable[[int], bytes]]] = {
     b"\x1f\x8b": lambda file: import_module("isal.igzip").open(file).read1,
     b"\x28\xb5\x2f\xfd": lambda file: import_module(_ZSTD).open(file).read1,
-    b"\xfd7zXZ\x00": lambda file: _Joined(file, import_module("lzma").LZMADecompressor).read,
+    b"\xfd7zXZ\x00": lambda file: _MultiStream(file, import_module("lzma").LZMADecompressor).read,
     tuple(b"BZh%d" % level for level in range(1, 10)): lambda file: (
-        _Joined(file, import_module("bz2").BZ2Decompressor).read
+        _MultiStream(file, import_module("bz2").BZ2Decompressor).read
     ),
 }
 
 
-class Chunk(NamedTuple):
-    """Calling it gives its bytes. For a plain file that does the reading, on any thread."""
+class LineChunk(NamedTuple):
+    """Whole lines, which a call returns. A plain file is read only then, on the calling thread."""
 
     read: Callable[[], bytes]
     size: int
+
+    @classmethod
+    def of(cls, text: bytes) -> Self:
+        return cls(lambda: text, len(text))
 
     def __call__(self) -> bytes:
         return self.read()
 
     def weight(self) -> int:
-        """For `ordered_map`: one with a huge line stands for many."""
+        """Return its weight in `ordered_map`. A chunk with a huge line counts as several."""
         return max(self.size // CHUNK_BYTES, 1)
 
 
@@ -52,7 +56,7 @@ def open_binary(path: StrPath) -> io.BufferedReader:
 
 
 def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
-    """`file` itself or, if its content is gzip, zstd, xz or bzip2, a reader of what that holds."""
+    """Wrap `file` in a decompressor if its content is gzip, zstd, xz or bzip2."""
     start = file.peek(6)
     for magic, reader in _DECOMPRESSORS.items():
         if start.startswith(magic):
@@ -61,7 +65,7 @@ def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
 
 
 def from_utf16(file: io.BufferedReader, name: str) -> io.BufferedReader:
-    """`file` itself or, if it starts with a UTF-16 byte order mark, a reader of it as UTF-8."""
+    """Wrap `file` in a converter to UTF-8 if it starts with a UTF-16 byte order mark."""
     if not file.peek(2).startswith((b"\xff\xfe", b"\xfe\xff")):
         return file
     text = io.TextIOWrapper(file, "utf-16", newline="")
@@ -69,9 +73,11 @@ def from_utf16(file: io.BufferedReader, name: str) -> io.BufferedReader:
     return io.BufferedReader(_Decoded(lambda size: text.read(size // 4).encode(), name))
 
 
-class _Joined:
-    """Compressed streams back to back. bz2.open and lzma.open would take a later stream that is
-    damaged for junk after the end, and silently stop there."""
+class _MultiStream:
+    """Reads concatenated compressed streams.
+
+    bz2.open and lzma.open would take a damaged later stream for trailing junk, and silently stop.
+    """
 
     def __init__(self, file: io.BufferedReader, new_decompressor: Callable[[], Any]) -> None:
         self._file, self._new, self._stream = file, new_decompressor, new_decompressor()
@@ -92,7 +98,7 @@ class _Joined:
 
 
 class _Decoded(io.RawIOBase):
-    """Gives the failures of any decoder one type, and the name of the file."""
+    """Turns the failure of any decoder into a `DataError` that names the file."""
 
     def __init__(self, read: Callable[[int], bytes], name: str) -> None:
         self._read, self._name = read, name
@@ -120,18 +126,22 @@ def is_plain_file(file: io.BufferedReader) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size > 0
 
 
-def line_chunks(file: io.BufferedReader, name: str, size: int = CHUNK_BYTES) -> Iterator[Chunk]:
-    """Cut `file` at line ends, about every `size` bytes; a pipe, after whatever has arrived."""
-    return (_file_chunks if is_plain_file(file) else _stream_chunks)(file, name, size)
+def line_chunks(file: io.BufferedReader, name: str, size: int = CHUNK_BYTES) -> Iterator[LineChunk]:
+    """Cut `file` at line ends about every `size` bytes, or a pipe after whatever has arrived."""
+    if is_plain_file(file):
+        return _file_chunks(file, name, size)
+    _widen_pipe(file)
+    texts = whole_rows(iter(partial(file.read1, size), b""), partial(_check_line, name=name))
+    return map(LineChunk.of, texts)
 
 
-def _file_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Chunk]:
+def _file_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[LineChunk]:
     start, total = file.tell(), os.fstat(file.fileno()).st_size
     while start < total:
         file.seek(min(start + size, total) - 1)
         _check_line(file.readline(MAX_LINE_BYTES + 1), name)
         end = max(file.tell(), start + 1)
-        yield Chunk(partial(_read_at, file, name, start, end - start), end - start)
+        yield LineChunk(partial(_read_at, file, name, start, end - start), end - start)
         start = end
 
 
@@ -142,23 +152,38 @@ def _read_at(file: io.BufferedReader, name: str, offset: int, size: int) -> byte
     return data
 
 
-def _stream_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Chunk]:
-    _widen_pipe(file)
-    unfinished = bytearray()
-    while data := file.read1(size):
-        if end := data.rfind(b"\n") + 1:
-            yield Chunk(
-                partial(b"".join, [unfinished, memoryview(data)[:end]]), len(unfinished) + end
-            )
-            unfinished = bytearray()
-        unfinished += data[end:]
-        _check_line(unfinished, name)
-    if unfinished:
-        yield Chunk(partial(bytes, unfinished), len(unfinished))
+def whole_rows(
+    chunks: Iterable[bytes],
+    check_remainder: Callable[[bytearray], None],
+    skip_lines: int = 0,
+    rows_end: Callable[[bytes], int] | None = None,
+    min_bytes: int = 0,
+) -> Iterator[bytes]:
+    """Regroup chunks that are cut anywhere into chunks that end where a row ends.
+
+    A row is a line, unless `rows_end` is given: it returns the size of the whole rows at the start
+    of a text. Every chunk but the last has more than `min_bytes`. `check_remainder` sees the bytes
+    that are carried over to the next chunk, and should raise if there are too many.
+    """
+    remainder = bytearray()
+    for chunk in chunks:
+        while skip_lines and chunk:
+            _, newline, chunk = chunk.partition(b"\n")
+            skip_lines -= len(newline)
+        if rows_end:  # quotes may have opened in the remainder
+            chunk, remainder = b"".join([remainder, chunk]), bytearray()
+        end = rows_end(chunk) if rows_end else chunk.rfind(b"\n") + 1
+        if end and len(remainder) + end > min_bytes:
+            yield b"".join([remainder, memoryview(chunk)[:end]])
+            chunk, remainder = chunk[end:], bytearray()
+        remainder += chunk
+        check_remainder(remainder)
+    if remainder:
+        yield bytes(remainder)
 
 
 def _widen_pipe(file: io.BufferedReader) -> None:
-    """Linux's 64 KB would make both ends of a pipe wait for each other 16 times as often."""
+    """Enlarge a pipe. With Linux's 64 KB, its ends would wait for each other 16 times as often."""
     if sys.platform == "linux":
         with suppress(OSError):  # not a pipe, or over the user's quota
             fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any, NamedTuple
 
 from streamlearn._core.batch import Batch
@@ -38,7 +37,7 @@ _CAUSES = {
 
 
 class TextOptions(NamedTuple):
-    """All that decides which batches a text gives."""
+    """Every setting that affects how a text is parsed into batches."""
 
     hash_seed: int = 0
     hash_all: bool = False
@@ -62,13 +61,13 @@ class TextOptions(NamedTuple):
 class Parsed(NamedTuple):
     batch: Batch
     report: dict[str, Any]
-    culprit: bytes = b""  # of the first bad line
+    culprit: bytes = b""  # the text at fault in the first bad line
     column: int = 0
     start: bytes = b""  # of the text, as a sample
 
 
 class TextReader:
-    """Reads texts on several threads, and counts the oddities of `COUNTED` in `counts`."""
+    """Reads texts on several threads, and counts the events of `COUNTED` in `counts`."""
 
     def __init__(
         self, options: TextOptions, threads: int = 1, chunk_bytes: int = streams.CHUNK_BYTES
@@ -82,8 +81,10 @@ class TextReader:
     def batches(
         self, paths: Sequence[StrPath], on_save: Callable[[], None] | None = None
     ) -> Iterator[Batch]:
-        """The rows in order. Those before a bad line come first, and then its error.
-        `on_save` is called after a batch among whose lines was a save command."""
+        """Yield the rows in order. The rows before a bad line are yielded before its error.
+
+        `on_save` is called after each batch whose lines included a save command.
+        """
         lines_before = 0
         for path in paths:
             name = streams.source_name(path)
@@ -106,13 +107,13 @@ class TextReader:
                         on_save()
             file.close()
 
-    def _read(self, chunk: streams.Chunk) -> Parsed:
+    def _read(self, chunk: streams.LineChunk) -> Parsed:
         text = chunk()
         parsed = self.parse(text)
         return parsed if self.sample else parsed._replace(start=text[:_SAMPLE_BYTES])
 
     def sampled_namespaces(self) -> set[str]:
-        """Those near the start of the input, a character per byte."""
+        """Return the namespaces near the start of the input, with one character per byte."""
         return set(re.findall(r"\|([^ \t\r\n:|]+)(?=[ \t:])", self.sample))
 
     def parse(self, text: bytes | memoryview) -> Parsed:
@@ -125,7 +126,7 @@ class TextReader:
         return Parsed(batch, report, bytes(text[start : min(end, start + 200)]), column)
 
     def account(self, parsed: Parsed) -> None:
-        """Count a text's oddities, and raise for its bad line unless such are skipped."""
+        """Add to `counts`, and raise an error for a bad line unless bad lines are skipped."""
         for name in COUNTED:
             self.counts[name] += parsed.report[name]
         if not parsed.report["status"]:
@@ -137,12 +138,12 @@ class TextReader:
         self.first_skipped = self.first_skipped or message.partition("\n")[0]
 
     def describe(self, parsed: Parsed) -> str:
-        """The `cause`, behind its place."""
+        """Return the `cause`, prefixed with the file, line and column."""
         line = parsed.batch.first_line + parsed.report["bad_line"] + 1
         return f"{parsed.batch.source}:{line}:{parsed.column}: {self.cause(parsed)}"
 
     def cause(self, parsed: Parsed) -> str:
-        """What is wrong with the first bad line and, on a second line, perhaps what to do."""
+        """Say what is wrong with the first bad line. A second line may give the remedy."""
         text = parsed.culprit.decode(errors="replace").strip()
         found = repr(text[:60]) + ("..." if len(text) > 60 else "")
         return _CAUSES[parsed.report["status"]].format(found=found, labels=self._valid_labels())
@@ -150,16 +151,16 @@ class TextReader:
     def _valid_labels(self) -> str:
         low, high, names = self.options.min_label, self.options.max_label, self.options.label_names
         if names:
-            return f"one of {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
+            return f"one of {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
         if high < math.inf:
             return f"a {'class' if self.options.classes else 'number'} from {low:g} to {high:g}"
         return f"a number of at least {low:g}" if low > -math.inf else "a finite number"
 
 
-def _first_lines(chunks: Iterator[streams.Chunk], count: int) -> Iterator[streams.Chunk]:
+def _first_lines(chunks: Iterator[streams.LineChunk], count: int) -> Iterator[streams.LineChunk]:
     while count > 0 and (chunk := next(chunks, None)):
         text = chunk()
         if (n_lines := text.count(b"\n")) >= count:
             text = text[: len(text) - len(text.split(b"\n", count)[-1])]
         count -= n_lines
-        yield streams.Chunk(partial(bytes, text), len(text))
+        yield streams.LineChunk.of(text)

@@ -35,7 +35,7 @@ def predict(
     write `output` on a file system that they share. A folder there gets a file for each shard.
     """
     job = Predicting(model, [keep] if isinstance(keep, str) else list(keep), verbatim)
-    options = ReadOptions(**reading)
+    options = ReadOptions.for_call(predict, reading)
     if client is not None:
         from streamlearn.distributed.opening import cluster_source
 

@@ -62,7 +62,7 @@ def tune(
         raise SettingsError("tune takes a LinearClassifier or a LinearRegressor, and then the data")
     params, defaults = model.get_params(), model._defaults()
     new = type(model)(**params)
-    feed = SourceFactory(new, label, weight, ReadOptions(**reading))
+    feed = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))
     source, tests = feed.source(X, y, sample_weight), None
     if valid is not None:
         tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)

@@ -1,4 +1,4 @@
-"""`streamlearn.describe`."""
+"""The function `streamlearn.describe`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from streamlearn.inspection.describe.scan import scan
 from streamlearn.inspection.reports.page import report_file
 from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
+from streamlearn.parameters import as_names
 from streamlearn.training.job import Callbacks, Progress
 
 Names = str | Sequence[str] | None
@@ -31,23 +32,42 @@ def describe(
 ) -> Description:
     """Summarise each column in one pass and bounded memory, as `streamlearn describe` does.
 
-    X is a path, several paths, a binary file, a data frame, a matrix, a list of dicts, an Arrow
-    stream, or an iterable of rows or batches. With `label`, each column is also measured against
-    that one; `task` ("classify" or "regress") overrides what its values suggest. `report` names
-    an HTML page to write. `reading` takes the fields of `ReadOptions`, such as `separator`.
+    Parameters
+    ----------
+    X : path, list of paths, binary file or in-memory data
+        In-memory data is a data frame, a matrix, a list of dicts, an Arrow stream, or an iterable
+        of rows or batches.
+    label : str, optional
+        A column to measure each of the others against, which also reveals leaks.
+    report : path, optional
+        An HTML page to write.
+    task : {"classify", "regress"}, optional
+        Whether the label holds classes or numbers. By default, its values decide.
+    numeric, categorical, text, date : str or list of str, optional
+        Columns to read as that kind. The kinds of the others are inferred from a sample.
+    ignore : str or list of str, optional
+        Columns to leave out.
+    progress : callable, optional
+        It is called from time to time with the stage and the rows done so far.
+    **reading
+        The options of `ReadOptions`, such as `separator`.
 
+    Returns
+    -------
+    Description
+        A summary of each column, the balance of the classes, and notes. Print it for a table.
+
+    Examples
+    --------
     >>> found = describe([{"price": 1, "city": "Oslo"}, {"price": 4, "city": "Oslo"}])
     >>> found.columns["price"].mean, found.columns["city"].top
     (2.5, [('Oslo', 2)])
     """
     given = {"numeric": numeric, "categorical": categorical, "text": text, "date": date}
-    kinds = {
-        kind: [names] if isinstance(names, str) else list(map(str, names or ()))
-        for kind, names in (given | {"ignored": ignore}).items()
-    }
+    kinds = {kind: as_names(names) for kind, names in (given | {"ignored": ignore}).items()}
     label = None if label is None else str(label)
     expected = [*filter(None, [label]), *(name for names in kinds.values() for name in names)]
-    source = table_source(X, ReadOptions(**reading), expected)
+    source = table_source(X, ReadOptions.for_call(describe, reading), expected)
     with report_file(report, source.names) as file:
         found = scan(source, label, task, kinds, Callbacks(progress))
         if file:

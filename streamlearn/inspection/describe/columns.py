@@ -1,12 +1,12 @@
-"""Follows one column through a pass."""
+"""Accumulates the summary of one column during a pass."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from streamlearn.inspection.describe.description import QUANTILES, Column
-from streamlearn.inspection.describe.sketches import Distribution, Moments, Tally
+from streamlearn.inspection.describe.description import QUANTILES, ColumnSummary
+from streamlearn.inspection.describe.sketches import Distribution, Moments, ValueCounts
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field
 from streamlearn.text import quoted
@@ -14,7 +14,7 @@ from streamlearn.text import quoted
 TOP_VALUES, LONGEST_VALUE = 10, 200
 
 
-class Stretch:
+class BlockGroup:
     """Consecutive blocks, whose rows are numbered as one."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
@@ -25,67 +25,67 @@ class Stretch:
         return np.cumsum([0, *map(len, self._blocks)])
 
     def cell(self, name: str, row: int) -> tuple[str, str]:
-        """Its text and its place."""
+        """Return a cell's text, and its file and line."""
         number = int(self._starts.searchsorted(row, "right")) - 1
         block, row = self._blocks[number], row - int(self._starts[number])
         [text] = block.table.strings(block.index(name), block.rows[row : row + 1], as_names=True)
         return text[:LONGEST_VALUE], block.locate(row)
 
 
-class Tracker:
+class ColumnTracker:
     def __init__(self, field: Field, capacity: int) -> None:
         self.field = field
         # A column that is empty in the sample may hold anything later on.
         self.kind = {"": field.kind, "empty": "mixed"}.get(field.note, "identifier")
         self.has_numbers = self.kind in ("numeric", "mixed", "date")
         self.has_names = self.kind not in ("numeric", "date")
-        self._tally, self._distribution = Tally(capacity), Distribution(capacity // 4)
-        self._numbers = Tally(capacity) if self.kind == "mixed" else self._tally
+        self._counts, self._distribution = ValueCounts(capacity), Distribution(capacity // 4)
+        self._numbers = ValueCounts(capacity) if self.kind == "mixed" else self._counts
         self._with_label, self._names = Moments(2), dict[float, str]()
-        self._rows = self._present = self._misfits = 0
-        self.first_misfit = ""
+        self._rows = self._present = self._n_errors = 0
+        self.first_error = ""
 
-    def add_names(self, fingerprints: Floats, stretch: Stretch) -> None:
+    def add_names(self, fingerprints: Floats, group: BlockGroup) -> None:
         ordered = np.sort(fingerprints)
         ordered = ordered[: ordered.searchsorted(np.nan)]
         self._rows, self._present = self._rows + len(fingerprints), self._present + len(ordered)
-        self._tally.add(ordered)
-        # A value can only enter the top by a rise in its count, so it is in this stretch.
+        self._counts.add(ordered)
+        # A value can only enter the top by a rise in its count, so it is in this group.
         self._names = {
             key: self._names.get(key)
-            or stretch.cell(self.field.name, int((fingerprints == key).argmax()))[0]
-            for key, _ in self._tally.top(TOP_VALUES)
+            or group.cell(self.field.name, int((fingerprints == key).argmax()))[0]
+            for key, _ in self._counts.top(TOP_VALUES)
         }
 
-    def add_numbers(self, numbers: Floats, labels: Floats | None, stretch: Stretch) -> None:
+    def add_numbers(self, numbers: Floats, labels: Floats | None, group: BlockGroup) -> None:
         ordered = np.sort(numbers)
-        fitting, present = ordered.searchsorted([np.inf, np.nan]).tolist()
+        n_valid, present = ordered.searchsorted([np.inf, np.nan]).tolist()
         if not self.has_names:
             self._rows, self._present = self._rows + len(numbers), self._present + present
-        if present > fitting and not self._misfits:
-            text, place = stretch.cell(self.field.name, int(np.isinf(numbers).argmax()))
-            self.first_misfit = f"{quoted(text)} at {place}"
-        self._misfits += present - fitting
-        self._numbers.add(ordered[:fitting])
-        self._distribution.add(ordered[:fitting])
+        if present > n_valid and not self._n_errors:
+            text, place = group.cell(self.field.name, int(np.isinf(numbers).argmax()))
+            self.first_error = f"{quoted(text)} at {place}"
+        self._n_errors += present - n_valid
+        self._numbers.add(ordered[:n_valid])
+        self._distribution.add(ordered[:n_valid])
         if labels is not None:
             both = np.array([numbers, labels])
-            known = np.isfinite(numbers) & np.isfinite(labels)
-            self._with_label.add(both if known.all() else both.compress(known, axis=1))
+            is_pair = np.isfinite(numbers) & np.isfinite(labels)
+            self._with_label.add(both if is_pair.all() else both.compress(is_pair, axis=1))
 
-    def result(self) -> Column:
-        tally, numbers = self._tally, self._distribution
-        top = [(self._names.get(key, key), count) for key, count in tally.top(TOP_VALUES)]
+    def result(self) -> ColumnSummary:
+        counts, numbers = self._counts, self._distribution
+        top = [(self._names.get(key, key), count) for key, count in counts.top(TOP_VALUES)]
         kind = self.kind
-        if kind == "mixed" and not (self._misfits and numbers.moments.count):
-            kind = "categorical" if self._misfits else "numeric"
-        column = Column(
+        if kind == "mixed" and not (self._n_errors and numbers.moments.count):
+            kind = "categorical" if self._n_errors else "numeric"
+        column = ColumnSummary(
             kind if self._present else "empty",
             self._rows - self._present,
-            min(tally.distinct(), self._present),
-            not (tally.error or self._numbers.error),
-            [(value, count) for value, count in top if count > tally.error],
-            0 if kind == "categorical" else self._misfits,
+            min(counts.distinct(), self._present),
+            not (counts.error or self._numbers.error),
+            [(value, count) for value, count in top if count > counts.error],
+            0 if kind == "categorical" else self._n_errors,
         )
         if numbers.moments.count:
             quantiles = numbers.quantiles if self._numbers.error else self._numbers.quantiles

@@ -1,4 +1,4 @@
-"""How much each column tells of the label, from a random sample of all the rows."""
+"""The mutual information of each column with the label, from a random sample of the rows."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from streamlearn.io.block import Floats
 SAMPLED_CELLS, MOST_ROWS, FEWEST_ROWS = 1 << 21, 50_000, 1000
 MOST_LABEL_BINS, ROWS_PER_LABEL_BIN = 16, 20
 MOST_BOUNDED_CLASSES = 20
-FEWEST_OF_A_NAME = 5  # rarer names are pooled, or else an identifier would seem to tell all
+MIN_CATEGORY_ROWS = 5  # rarer ones are pooled, or an identifier would seem to predict the label
 LEAK_SHARE, LEAK_NATS = 0.9, 10  # the nats, summed over rows, keep tiny tables out
 
 
@@ -21,35 +21,38 @@ class Dependence(NamedTuple):
 
 
 class LabelledSample:
-    """Half of the room is shared equally by the classes, so that a rare one is well seen."""
+    """A bounded sample of rows. Half is stratified by class, so that rare classes are seen."""
 
     def __init__(self, width: int, has_classes: bool) -> None:
-        self._room = min(max(SAMPLED_CELLS // width, FEWEST_ROWS), MOST_ROWS)
+        self._capacity = min(max(SAMPLED_CELLS // width, FEWEST_ROWS), MOST_ROWS)
         self._has_classes, self._random = has_classes, np.random.default_rng(0)
         self._counts = np.zeros(0, np.int64)  # of all rows, by class
         self._parts: list[tuple[Floats, Floats, Floats]] = []  # values, labels, random draws
 
     def add(self, values: Floats, labels: Floats) -> None:
         """`values` has a row for each column. Labels are class numbers or quantities."""
-        if not len(known := np.flatnonzero(np.isfinite(labels))):
+        labelled = np.flatnonzero(np.isfinite(labels))
+        if not len(labelled):
             return
-        labels, draws = labels[known], self._random.random(len(known))
+        labels, draws = labels[labelled], self._random.random(len(labelled))
         counts = np.bincount(self._classes(labels), minlength=len(self._counts))
         counts[: len(self._counts)] += self._counts
         self._counts = counts
         kept = draws < self._chances(labels)
-        self._parts.append((values[:, known[kept]], labels[kept], draws[kept]))
-        if sum(len(part[1]) for part in self._parts) > 1.5 * self._room:
+        self._parts.append((values[:, labelled[kept]], labels[kept], draws[kept]))
+        if sum(len(part[1]) for part in self._parts) > 1.5 * self._capacity:
             self._thin()
 
     def _classes(self, labels: Floats) -> Any:
-        return (labels * self._has_classes).astype(np.intp)
+        return labels.astype(np.intp) if self._has_classes else np.zeros(len(labels), np.intp)
 
     def _chances(self, labels: Floats) -> Any:
-        """These only ever fall, so no row that was dropped is wanted later."""
+        """Return each row's probability of being kept. It never rises, so dropping is safe."""
         counts = self._counts
         shares = 1 / counts.sum() + 1 / np.count_nonzero(counts) / np.maximum(counts, 1)
-        chances = shares * self._room / 2 if counts.sum() > self._room else np.ones(len(counts))
+        chances = (
+            shares * self._capacity / 2 if counts.sum() > self._capacity else np.ones(len(counts))
+        )
         return np.minimum(chances, 1)[self._classes(labels)]
 
     def _thin(self) -> None:
@@ -73,16 +76,14 @@ class LabelledSample:
 
         def information(ordered: Floats, is_ordered: bool, rows: Any) -> float:
             y, w = classes[rows], weights[rows]
-            x = (
-                _bins(ordered, 2 * bins, y if is_bounded else None)
-                if is_ordered
-                else _names(ordered)
-            )
+            edge_classes = y if is_bounded else None
+            x = _bins(ordered, 2 * bins, edge_classes) if is_ordered else _names(ordered)
             return _entropy(x, w) + entropy - _entropy(x * (y.max() + 1) + y, w)
 
         for column, is_ordered in enumerate(are_ordered):
             values = np.concatenate([part[0][column] for part in self._parts])
-            order = np.argsort(values := np.nan_to_num(values, nan=-np.inf, posinf=np.inf))
+            values = np.nan_to_num(values, nan=-np.inf, posinf=np.inf)
+            order = np.argsort(values)
             found, chance = (information(values[order], is_ordered, r) for r in (order, shuffled))
             nats = max(round(found - chance, 12), 0.0)
             share = min(nats / (entropy - chance), 1.0) if nats else 0.0
@@ -90,7 +91,7 @@ class LabelledSample:
 
 
 def _bins(ordered: Floats, count: int, classes: Any = None) -> Any:
-    """Bins of equal size that never split a tie. Missing cells are -inf, and misfits inf.
+    """Number bins of equal size that never split a tie. Missing cells are -inf, and bad ones inf.
 
     Each class's least and greatest values are edges too, so a threshold is found exactly.
     """
@@ -106,7 +107,7 @@ def _bins(ordered: Floats, count: int, classes: Any = None) -> Any:
 
 def _names(ordered: Floats) -> Any:
     runs = np.cumsum(np.append(True, ordered[1:] != ordered[:-1]))
-    is_common = np.bincount(runs) >= FEWEST_OF_A_NAME
+    is_common = np.bincount(runs) >= MIN_CATEGORY_ROWS
     return (np.cumsum(is_common) * is_common)[runs]
 
 

@@ -1,4 +1,4 @@
-"""The result of `describe`, and its figures as text."""
+"""The result of `describe`, and its statistics as text."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
@@ -13,28 +13,60 @@ SHOWN_CLASSES = 20
 
 
 @dataclass
-class Column:
-    """Dates are seconds since 1970 UTC. A figure that does not apply is None."""
+class ColumnSummary:
+    """The summary of one column. A statistic that does not apply to it is None.
+
+    Dates are given as seconds since 1970 UTC.
+
+    Attributes
+    ----------
+    type : str
+        The kind of column, such as "numeric", "categorical", "text", "date" or "identifier".
+    missing : int
+        The number of missing cells.
+    distinct : int
+        The number of distinct values.
+    exact : bool
+        If false, `distinct` and `quantiles` are estimates, and `top` has lower bounds.
+    top : list of (value, int)
+        The ten commonest values at most, with their counts.
+    misfits : int
+        The number of cells that cannot be parsed as numbers, or as dates in a column of dates.
+    mean, std, min, max : float or None
+        The mean, the sample standard deviation and the range.
+    quantiles : dict or None
+        The quantiles, by keys from "1%" to "99%".
+    histogram : dict or None
+        The "edges" of the bins, and their "counts", which are one fewer.
+    correlation : float or None
+        Pearson's correlation with the label. Of two classes, the second counts as 1.
+    mutual_information : float or None
+        The mutual information with the label, in nats, less what chance alone would give.
+    information_share : float or None
+        The mutual information as a fraction of the label's entropy.
+    leaks : bool
+        Whether this column alone all but determines the label.
+    """
 
     type: str
     missing: int
     distinct: int
-    exact: bool  # if not, `distinct` and `quantiles` are estimates, and `top` has lower bounds
+    exact: bool
     top: list[tuple[Any, int]]
-    misfits: int = 0  # cells that are not numbers, or not dates
+    misfits: int = 0
     mean: float | None = None
     std: float | None = None
     min: float | None = None
     max: float | None = None
     quantiles: dict[str, float] | None = None
-    histogram: dict[str, list[Any]] | None = None  # "edges", and one fewer "counts"
+    histogram: dict[str, list[Any]] | None = None
     correlation: float | None = None
-    mutual_information: float | None = None  # in nats
-    information_share: float | None = None  # of the label's entropy
+    mutual_information: float | None = None
+    information_share: float | None = None
     leaks: bool = False
 
     def shown(self, value: Any) -> str:
-        """One of its values."""
+        """Format one of the column's values for a table."""
         if value is None or isinstance(value, str):
             return printable(value or "")
         if self.type == "date" and -6e10 < value < 25e10:
@@ -42,7 +74,8 @@ class Column:
             return str(moment).removesuffix(" 00:00:00")
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
 
-    def figures(self) -> dict[str, str]:
+    def statistics(self) -> dict[str, str]:
+        """Format the mean, the standard deviation, the range and the quartiles, by their titles."""
         quartiles = {key: (self.quantiles or {}).get(key) for key in ("25%", "50%", "75%")}
         values = {"mean": self.mean, "std": self.std, "min": self.min, **quartiles, "max": self.max}
         shown = {key: self.shown(value) for key, value in values.items()}
@@ -53,49 +86,75 @@ class Column:
         return shown
 
     def counts(self) -> list[str]:
-        return [self.type, f"{self.missing:,}", f"{'~' * (not self.exact)}{self.distinct:,}"]
+        """Format the type and the numbers of missing cells and distinct values."""
+        return [self.type, f"{self.missing:,}", f"{'' if self.exact else '~'}{self.distinct:,}"]
 
     def dependence(self) -> list[str]:
+        """Format the mutual information, its share and the correlation."""
         correlation = "" if self.correlation is None else f"{self.correlation:.3f}"
         return [f"{self.mutual_information:.4f}", f"{self.information_share:.1%}", correlation]
 
 
 @dataclass(repr=False)
 class Description:
-    """`print` it for the text that `streamlearn describe` shows."""
+    """The result of `describe`. Printing it gives the text that `streamlearn describe` shows.
+
+    Attributes
+    ----------
+    source : str
+        The name of the input.
+    rows : int
+        The number of rows that were read.
+    skipped_rows : int
+        The number of bad rows that were skipped.
+    columns : dict of str to ColumnSummary
+        The summary of each column, in the input's order.
+    label : str or None
+        The column that the others were measured against.
+    classes : dict of str to int, or None
+        The number of rows in each class, if the label has classes.
+    notes : list of str
+        Findings that deserve attention, such as leaks and cells that cannot be parsed.
+    """
 
     source: str
     rows: int
     skipped_rows: int
-    columns: dict[str, Column]
+    columns: dict[str, ColumnSummary]
     label: str | None = None
-    classes: dict[str, int] | None = None  # of two, correlations are with the second
+    classes: dict[str, int] | None = None
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
+        """Convert the description to what `streamlearn describe --json` prints.
+
+        Returns
+        -------
+        dict
+            The attributes as plain Python values, which `json.dumps` takes.
+        """
         return asdict(self)
 
     def title(self) -> str:
-        rows, width = self.rows, len(self.columns)
-        return f"{counted(rows, 'row')}, {counted(width, 'column')}"
+        """Return the numbers of rows and columns, as text."""
+        return f"{counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
 
     def balance(self) -> list[tuple[str, int, float]]:
-        """The commonest classes, with their rows and their shares."""
+        """Return the commonest classes, each with its number and fraction of rows."""
         counts = self.classes or {}
         total, commonest = sum(counts.values()), sorted(counts, key=lambda name: -counts[name])
         return [(name, counts[name], counts[name] / total) for name in commonest[:SHOWN_CLASSES]]
 
-    def ranked(self) -> list[tuple[str, Column]]:
-        """The columns that tell most of the label first."""
+    def ranked(self) -> list[tuple[str, ColumnSummary]]:
+        """Return the columns in order of falling mutual information with the label."""
         found = [(name, c) for name, c in self.columns.items() if c.mutual_information is not None]
         return sorted(found, key=lambda pair: -(pair[1].mutual_information or 0))
 
     def dependence_header(self) -> list[str]:
+        """Return the header of the table of `ColumnSummary.dependence`."""
         names = list(self.classes or ())
-        correlation = (
-            f"correlation with {quoted(names[1], 20)}" if len(names) == 2 else "correlation"
-        )
-        return ["column", "mutual information", "of the label's entropy", correlation]
+        positive = f" with {quoted(names[1], 20)}" if len(names) == 2 else ""
+        return ["column", "mutual information", "of the label's entropy", f"correlation{positive}"]
 
     def __repr__(self) -> str:
         columns = self.columns.items()
@@ -105,11 +164,12 @@ class Description:
             aligned([["column", "type", "missing", "distinct", "commonest"], *overview], (1, 4)),
         ]
         for of_dates in False, True:
-            if some := [
-                (n, c) for n, c in columns if c.histogram and (c.type == "date") == of_dates
-            ]:
-                rows = [[name, *c.figures().values(), _sparkline(c)] for name, c in some]
-                parts.append(aligned([["column", *some[0][1].figures(), "histogram"], *rows], (8,)))
+            some = [(n, c) for n, c in columns if c.histogram and (c.type == "date") == of_dates]
+            if some:
+                rows = [[name, *c.statistics().values(), _sparkline(c)] for name, c in some]
+                parts.append(
+                    aligned([["column", *some[0][1].statistics(), "histogram"], *rows], (8,))
+                )
         if self.classes:
             rows = [[name, f"{count:,}", f"{share:.2%}"] for name, count, share in self.balance()]
             title = counted(len(self.classes), "class", "es")
@@ -121,12 +181,12 @@ class Description:
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _commonest(column: Column, rows: int) -> str:
+def _commonest(column: ColumnSummary, rows: int) -> str:
     repeated = [(column.shown(value), count) for value, count in column.top[:3] if count > 1]
     return ", ".join(f"{shortened(text, 21)} ({count / rows:.1%})" for text, count in repeated)
 
 
-def _sparkline(column: Column) -> str:
+def _sparkline(column: ColumnSummary) -> str:
     counts = (column.histogram or {})["counts"]
     if len(counts) > 16:
         counts = [sum(counts[i : i + 2]) for i in range(0, len(counts), 2)]

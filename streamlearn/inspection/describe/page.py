@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from streamlearn.inspection.describe.description import Column, Description
+from streamlearn.inspection.describe.description import ColumnSummary, Description
 from streamlearn.inspection.reports.charts import histogram
 from streamlearn.inspection.reports.page import Html, bar, card, grid, page, paragraph, table
 from streamlearn.inspection.reports.text import shortened
@@ -26,8 +26,8 @@ def description_page(found: Description) -> bytes:
         title = f"What each column tells of {quoted(found.label or '')}"
         parts.append(card(title, table([*found.dependence_header(), ""], rows)))
     columns = list(found.columns.items())
-    header = ["column", "type", "missing", "distinct", *columns[0][1].figures()]
-    rows = [[name, *column.counts(), *column.figures().values()] for name, column in columns]
+    header = ["column", "type", "missing", "distinct", *columns[0][1].statistics()]
+    rows = [[name, *column.counts(), *column.statistics().values()] for name, column in columns]
     parts.append(card("Columns", table(header, rows, left=[1])))
     parts.append(grid(_card(name, column, found.rows) for name, column in columns[:MOST_CARDS]))
     if len(columns) > MOST_CARDS:
@@ -35,7 +35,7 @@ def description_page(found: Description) -> bytes:
     return page(f"Description of {PurePath(found.source).name}", *parts)
 
 
-def _card(name: str, column: Column, rows: int) -> Html:
+def _card(name: str, column: ColumnSummary, rows: int) -> Html:
     parts = [paragraph("{}, {} missing, {} distinct".format(*column.counts()))]
     if column.histogram and DRAWN_RANGE[0] < (column.max or 0) - (column.min or 0) < DRAWN_RANGE[1]:
         edges, axis = column.histogram["edges"], ""
@@ -44,15 +44,11 @@ def _card(name: str, column: Column, rows: int) -> Html:
             edges = [(edge - midnight) / 86400 for edge in edges]
             axis = f"days from {column.shown(midnight)}"
         parts.append(histogram(edges, column.histogram["counts"], axis))
-    if top := [pair for pair in column.top[: 3 if column.histogram else None] if pair[1] > 1]:
+    top = [pair for pair in column.top[: 3 if column.histogram else None] if pair[1] > 1]
+    if top:
         cells = [
-            [
-                shortened(column.shown(value), 60),
-                f"{count:,}",
-                f"{count / rows:.1%}",
-                bar(count / rows),
-            ]
-            for value, count in top
+            [shortened(column.shown(value), 60), f"{n:,}", f"{n / rows:.1%}", bar(n / rows)]
+            for value, n in top
         ]
         parts.append(table(["commonest", "rows" if column.exact else "at least", "", ""], cells))
     return card(name, *parts)

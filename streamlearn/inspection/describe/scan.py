@@ -10,23 +10,24 @@ from streamlearn._core.fingerprint import fingerprints
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.targets import Classes, suggests_classes
-from streamlearn.inspection.describe.columns import Stretch, Tracker
+from streamlearn.inspection.describe.columns import BlockGroup, ColumnTracker
 from streamlearn.inspection.describe.dependence import LabelledSample
 from streamlearn.inspection.describe.description import Description
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, require
 from streamlearn.io.source import Source
-from streamlearn.text import listed, quoted
+from streamlearn.parameters import Choice
+from streamlearn.text import listed, option, quoted
 from streamlearn.training.job import Callbacks, Progress
 
-# Blocks are gathered, so that the cost of a call is spread over many rows of a column.
-STRETCH_BLOCKS, STRETCH_CELLS, STRETCH_ROWS = 24, 1 << 21, 1 << 17
-TALLIED_VALUES, MOST_PER_COLUMN, FEWEST_PER_COLUMN = 1 << 21, 1 << 14, 1 << 10
+# Blocks are gathered, so that each NumPy call handles many rows of a column.
+GROUP_BLOCKS, GROUP_CELLS, GROUP_ROWS = 24, 1 << 21, 1 << 17
+COUNTED_VALUES, MOST_PER_COLUMN, FEWEST_PER_COLUMN = 1 << 21, 1 << 14, 1 << 10
 LEAK_CORRELATION = 0.99
 Kinds = Mapping[str, Iterable[str] | None]
 
 
-class _Read(NamedTuple):
+class _ParsedBlock(NamedTuple):
     block: Block
     numbers: Floats  # a row for each column that has them
     names: Floats
@@ -36,18 +37,21 @@ class _Read(NamedTuple):
 def scan(
     source: Source, label: str | None, task: str | None, kinds: Kinds, callbacks: Callbacks
 ) -> Description:
-    if task not in (None, "classify", "regress") or (task and label is None):
-        raise SettingsError("task must be classify or regress, and needs a label")
+    if task is not None:
+        Choice("classify", "regress").check("task", task)
+        if label is None:
+            raise SettingsError(f"{option('task')} needs {option('label')}")
     return _Scan(source, label, task, kinds).run(callbacks)
 
 
 class _Scan:
     def __init__(self, source: Source, label: str | None, task: str | None, kinds: Kinds) -> None:
-        self.source, self.sample = source, (sample := source.sample())
+        sample = source.sample()
+        self.source, self.sample = source, sample
         self.label = label = None if label is None else sample.resolve(label)
         schema = infer_schema(sample, kinds=kinds)
         fields = {f.name: f for f in schema.fields if f.note or f.kind not in ("ignored", "hashed")}
-        for name in filter(None, [schema.label, schema.weight]):  # which a format may fix
+        for name in filter(None, [schema.label, schema.weight]):  # as in libsvm and VW text
             fields[name] = Field(name, "mixed")
         self.classes = None
         if label is not None:
@@ -58,8 +62,10 @@ class _Scan:
             fields[label] = replace(fields.get(label, Field(label, "")), kind=kind, note="")
         if not fields:
             raise DataError(f"{source.name}: it has no columns to describe")
-        capacity = min(max(TALLIED_VALUES // len(fields), FEWEST_PER_COLUMN), MOST_PER_COLUMN)
-        trackers = [Tracker(fields[name], capacity) for name in sample.names if name in fields]
+        capacity = min(max(COUNTED_VALUES // len(fields), FEWEST_PER_COLUMN), MOST_PER_COLUMN)
+        trackers = [
+            ColumnTracker(fields[name], capacity) for name in sample.names if name in fields
+        ]
         self.trackers = {tracker.field.name: tracker for tracker in trackers}
         self.numbered = [tracker for tracker in trackers if tracker.has_numbers]
         self.named = [tracker for tracker in trackers if tracker.has_names]
@@ -67,12 +73,12 @@ class _Scan:
         self._places: tuple[object, Any, Any] = None, None, None
 
     def run(self, callbacks: Callbacks) -> Description:
-        reads, rows, done = list[_Read](), 0, 0
-        most_rows = min(STRETCH_CELLS // len(self.trackers), STRETCH_ROWS)
+        reads, rows, done = list[_ParsedBlock](), 0, 0
+        most_rows = min(GROUP_CELLS // len(self.trackers), GROUP_ROWS)
         for read in self.source.map(self._read):
             reads.append(read)
             rows += len(read.block)
-            if len(reads) == STRETCH_BLOCKS or rows - done >= most_rows:
+            if len(reads) == GROUP_BLOCKS or rows - done >= most_rows:
                 self._add(reads)
                 reads, done = [], rows
             share = self.source.share_read(read.block)
@@ -81,7 +87,7 @@ class _Scan:
             self._add(reads)
         return self._description(rows)
 
-    def _read(self, block: Block) -> _Read:
+    def _read(self, block: Block) -> _ParsedBlock:
         header, numbered, named = self._places
         if header is not block.header:
             found = {t: require(block, t.field) for t in self.trackers.values()}
@@ -99,10 +105,10 @@ class _Scan:
         fingerprints(table, np.maximum(named, 0).astype(np.uint32), rows, names)
         numbers[numbered < 0] = names[named < 0] = np.nan  # keys that this file lacks
         labels = None if self.classes is None else block.categories(self.label or "")
-        return _Read(block, numbers, names, labels)
+        return _ParsedBlock(block, numbers, names, labels)
 
-    def _add(self, reads: list[_Read]) -> None:
-        stretch, split = Stretch([read.block for read in reads]), len(self.numbered)
+    def _add(self, reads: list[_ParsedBlock]) -> None:
+        group, split = BlockGroup([read.block for read in reads]), len(self.numbered)
         values = np.empty((split + len(self.named), sum(len(read.block) for read in reads)))
         np.concatenate([read.numbers for read in reads], axis=1, out=values[:split])
         np.concatenate([read.names for read in reads], axis=1, out=values[split:])
@@ -111,15 +117,16 @@ class _Scan:
             for read in reads:
                 classes.add(read.labels[1], self.source.name)
             labels = np.concatenate([classes.numbered(*read.labels) for read in reads])
-            classes.count(known := labels[~np.isnan(labels)], np.ones(len(known)))
+            present = labels[~np.isnan(labels)]
+            classes.count(present, np.ones(len(present)))
         elif self.label is not None:
             labels = values[self.numbered.index(self.trackers[self.label])]
         if labels is not None:
             self.labelled.add(values, labels)
         for tracker, numbers in zip(self.numbered, values, strict=False):
-            tracker.add_numbers(numbers, labels if len(classes or ()) <= 2 else None, stretch)
+            tracker.add_numbers(numbers, labels if len(classes or ()) <= 2 else None, group)
         for tracker, names in zip(self.named, values[split:], strict=True):
-            tracker.add_names(names, stretch)
+            tracker.add_names(names, group)
 
     def _description(self, rows: int) -> Description:
         columns = {name: tracker.result() for name, tracker in self.trackers.items()}
@@ -131,7 +138,7 @@ class _Scan:
                 what = "date" if column.type == "date" else "number"
                 found.notes.append(
                     f"{quoted(name)} is not a {what} in {column.misfits:,} of its cells, "
-                    f"such as {self.trackers[name].first_misfit}"
+                    f"such as {self.trackers[name].first_error}"
                 )
         if self.source.unknown_keys:
             keys = listed(sorted(self.source.unknown_keys))
@@ -151,7 +158,7 @@ class _Scan:
             sign = {(0, 1): 1, (1, 0): -1}.get(tuple(classes.order()), 0)  # type: ignore[arg-type]
         are_ordered = [True] * len(self.numbered) + [False] * len(self.named)
         each = zip(self.numbered + self.named, self.labelled.dependences(are_ordered), strict=True)
-        # A mixed column is read both as numbers and as names, and the more telling way counts.
+        # A mixed column is read both as numbers and as names, and the higher information counts.
         for tracker, (nats, share, leaks) in sorted(each, key=lambda pair: pair[1].nats):
             if (column := found.columns[tracker.field.name]) is not own:
                 column.mutual_information, column.information_share = nats, share
@@ -163,5 +170,5 @@ class _Scan:
             if column.leaks:
                 found.notes.append(
                     f"{quoted(name)} alone all but gives the label. If it is not known at the time "
-                    "of a prediction, it is a leak: train with it under --ignore"
+                    f"of a prediction, it is a leak: train with it under {option('ignore')}"
                 )

@@ -18,7 +18,7 @@ MOST_BINS = 32
 DIGEST_STRIDE = 8  # sorted values are thinned by this, which moves a rank by less than it
 
 
-class Tally:
+class ValueCounts:
     """The count of each value: exact up to `capacity` values, and then estimated.
 
     Counts follow Misra and Gries (1982), without the subtraction: each is short by at most
@@ -35,7 +35,8 @@ class Tally:
         if len(self.values):
             values, counts = np.append(self.values, values), np.append(self.counts, counts)
             order = np.argsort(values, kind="stable")
-            starts = _run_starts(values := values[order])
+            values = values[order]
+            starts = _run_starts(values)
             values, counts = values[starts], np.add.reduceat(counts[order], starts)
         if self.error or len(values) > self._capacity:
             hashes = _mixed(values.view(np.uint64))
@@ -44,7 +45,7 @@ class Tally:
             self._hashes = hashes[_run_starts(hashes)[: self._capacity]]
         if len(values) > self._capacity:
             dropped = int(np.sort(counts)[-self._capacity - 1])
-            values, counts = values[kept := counts > dropped], counts[kept]
+            values, counts = values[counts > dropped], counts[counts > dropped]
             self.error += dropped
         self.values, self.counts = values, counts
 
@@ -59,7 +60,7 @@ class Tally:
         return list(zip(self.values[order].tolist(), self.counts[order].tolist(), strict=True))
 
     def quantiles(self, shares: Sequence[float]) -> list[float]:
-        """Interpolated as NumPy and pandas do. Only for exact counts."""
+        """Interpolate quantiles as NumPy and pandas do. The counts must be exact."""
         ends = np.cumsum(self.counts)
         parts, ranks = np.modf(np.array(shares) * (ends[-1] - 1))
         low, high = (self.values[ends.searchsorted(ranks + up, "right")] for up in (0, parts > 0))
@@ -82,7 +83,7 @@ def _mixed(bits: Any) -> Any:
 class Moments:
     """Means and co-moments of some variables, by Chan, Golub and LeVeque's update.
 
-    They are in units of the largest values so far, lest squares overflow or underflow.
+    They are in units of the largest values so far, so that squares neither overflow nor underflow.
     """
 
     def __init__(self, width: int) -> None:
@@ -90,7 +91,7 @@ class Moments:
         self._means, self._sums = np.zeros(width), np.zeros((width, width))
 
     def add(self, values: Floats) -> None:
-        """Takes a row for each variable."""
+        """Add observations, given as a matrix with a row for each variable."""
         if not (count := values.shape[1]):
             return
         units = np.ldexp(0.5, np.frexp(np.maximum(self._units, np.abs(values).max(axis=1)))[1])
@@ -133,15 +134,13 @@ class Distribution:
         self._digest.update(ordered[self._turn :: DIGEST_STRIDE].copy())
         self.is_whole = self.is_whole and bool((ordered == np.rint(ordered)).all())
         if ordered[0] < self.low or ordered[-1] > self.high:
-            self.low, self.high = (
-                float(min(self.low, ordered[0])),
-                float(max(self.high, ordered[-1])),
-            )
+            self.low = float(min(self.low, ordered[0]))
+            self.high = float(max(self.high, ordered[-1]))
             self._widen()
         self.counts += np.diff(ordered.searchsorted(self.edges[:-1]), append=len(ordered))
 
     def _widen(self) -> None:
-        """Edges are multiples of a power of two, so each old bin lies within one new bin."""
+        """Cover the new range. Edges are multiples of a power of two, so old bins nest."""
         least = max(
             self.high / MOST_BINS - self.low / MOST_BINS, math.ulp(max(-self.low, self.high))
         )
@@ -154,7 +153,7 @@ class Distribution:
         self.edges = edges
 
     def histogram(self) -> tuple[list[float], list[int]]:
-        """Whole numbers get no bins narrower than one."""
+        """Return the edges and the counts. For whole numbers, no bin is narrower than one."""
         if not (self.is_whole and self._width < 1):
             return self.edges.tolist(), self.counts.tolist()
         counts = np.bincount((self.edges[:-1] - self.low).astype(np.intp), self.counts)

@@ -68,7 +68,7 @@ def line_chart(
     joined: bool = True,
     limits: Sequence[tuple[float, float]] = (),
 ) -> Html:
-    """Each series is (xs, ys). The `guide` is a dashed line to compare them with.
+    """Draw series, each given as (xs, ys). The `guide` is a dashed line to compare them with.
 
     The axes reach as far as the `limits`, at least.
     """
@@ -93,7 +93,8 @@ def line_chart(
             dots = (tag("circle", cx=x(a), cy=y(b), r=2.5 if joined else 1.8) for a, b in line)
             marks.append(tag("g", *dots, fill=colour, fill_opacity=1 if joined else 0.45))
         keys.append(tag("small", tag("span", "\u25cf ", style=f"color:{colour}"), name))
-    return tag("div", _frame(x, y, (x_name, y_name), height, marks), *keys * (len(keys) > 1))
+    legend = keys if len(keys) > 1 else []
+    return tag("div", _frame(x, y, (x_name, y_name), height, marks), *legend)
 
 
 def histogram(

@@ -1,4 +1,4 @@
-"""The figures of `Metrics.report`, as the cells of a table."""
+"""The metrics of `Metrics.report`, as the cells of a table."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ MOST_SHOWN_CLASSES = 20
 
 
 def figure_rows(report: dict[str, Any]) -> list[list[str]]:
-    """A header, and each figure beside that of always giving the same answer."""
+    """Return a header, and a row for each metric beside that of a constant prediction."""
 
     def shown(key: str, value: float | None) -> str:
         return "" if value is None else f"{value:.6g}" if key in ("rmse", "mae") else f"{value:.4f}"

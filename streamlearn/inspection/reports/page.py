@@ -1,4 +1,4 @@
-"""One HTML page that needs no script and no other file. Any `str` but `Html` stays text."""
+"""A self-contained HTML page without scripts. Every string is escaped, unless it is `Html`."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -39,7 +39,7 @@ class Html(str):
 
 
 def tag(name: str, /, *children: str, **attributes: object) -> Html:
-    """An element. In an attribute's name `_` stands for `-`, and is dropped at the end."""
+    """Make an element. In an attribute's name `_` stands for `-`, and is dropped at the end."""
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(printable(str(value)))}"'
         for key, value in attributes.items()
@@ -57,7 +57,7 @@ def card(title: str, *parts: str) -> Html:
 
 
 def grid(cards: Iterable[Html]) -> Html:
-    """Cards side by side, as many as fit."""
+    """Lay out cards side by side, as many as fit."""
     return tag("div", *cards, class_="grid")
 
 
@@ -68,24 +68,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[i
         sides = ({"class_": "left"} if i in left else {} for i in range(len(cells)))
         return tag("tr", *(tag(kind, c, **side) for c, side in zip(cells, sides, strict=True)))
 
-    return tag("table", *[line("th", header)] * bool(header), *(line("td", row) for row in rows))
+    head = [line("th", header)] if header else []
+    return tag("table", *head, *(line("td", row) for row in rows))
 
 
 def bar(share: float) -> Html:
-    """For a table's cell: -1 to 1, with the sign shown by colour."""
+    """Draw a value from -1 to 1 as a bar in a table's cell. Its colour shows the sign."""
     style = f"width:{abs(share):.1%};background:var(--{int(share < 0)})"
     return tag("span", class_="bar", style=style)
 
 
 def shaded(text: str, share: float) -> Html:
-    """For a table's cell: the text on a tint of 0 to 1."""
+    """Put the text of a table's cell on a tint whose strength is from 0 to 1."""
     return tag("span", text, class_="shade", style=f"background:rgb(70 130 220/{0.6 * share:.2f})")
 
 
 def report_file(
     path: StrPath | None, inputs: Iterable[StrPath]
 ) -> AbstractContextManager[BinaryIO | None]:
-    """Enter this before the work, so that a path that cannot be written costs no time."""
+    """Open the report, if any. Enter this before the work, so that a bad path fails at once."""
     if path is None:
         return nullcontext()
     refuse_overlap(inputs, [path])

@@ -23,7 +23,7 @@ def aligned(
 
 
 def shortened(text: str, limit: int) -> str:
-    """Both ends are kept, as names often differ only in one of them."""
+    """Cut the middle out of a long text, as names often differ only at one end."""
     half = (limit - 3) // 2
     return text if len(text) <= limit else f"{text[:half]}...{text[-half:]}"
 

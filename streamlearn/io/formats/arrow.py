@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamlearn._core.table import Table
 from streamlearn.errors import DataError
 from streamlearn.io.block import Block, Header
-from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.formats.part import Span, thinned
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
@@ -77,7 +77,7 @@ def _values(array: Any, code: str) -> Any:
 
 
 def _as_text(array: Any) -> Any:
-    """Any other type as JSON Lines or CSV would spell it."""
+    """Convert an array of any other type to text, as JSON Lines or CSV would write it."""
     kind = array.type
     if kind in (pa.string(), pa.binary()):
         return array
@@ -126,35 +126,36 @@ class Parquet:
     def _batches(
         self, file: Any, groups: list[int] | None = None, max_rows: int = BLOCK_CELLS
     ) -> Iterator[Any]:
-        about = file.metadata
-        first = about.row_group(0) if about.num_rows else None
+        metadata = file.metadata
+        first = metadata.row_group(0) if metadata.num_rows else None
         row_bytes = first.total_byte_size // max(first.num_rows, 1) if first else 0
-        rows = min(BLOCK_CELLS // max(about.num_columns, 1), BLOCK_BYTES // (row_bytes + 1))
+        rows = min(BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (row_bytes + 1))
         batches: Iterator[Any] = file.iter_batches(
             min(max(rows, 16), max_rows), groups, use_threads=False
         )
         return batches
 
     def span(self, low: float, high: float, start: int | None = None) -> Span:
-        """The rows between two shares of the file."""
+        """Return the rows between two fractions of the file."""
         with self._opened() as file:
             return Span(*(round(share * file.metadata.num_rows) for share in (low, high)))
 
     def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
         with self._opened() as file:
             if self._header is None and (head := next(self._batches(file, None, max_rows), None)):
-                self.sample_of(head)
+                self.sample_block(head)
             sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-            tops = np.cumsum([0, *sizes])
-            start, end = span[:2] if span else (0, int(tops[-1]))
-            groups = np.flatnonzero((tops[:-1] < end) & (tops[1:] > start)).tolist()
-            done = int(tops[groups[0]]) if groups else end
+            first_rows = np.cumsum([0, *sizes])
+            start, end = span[:2] if span else (0, int(first_rows[-1]))
+            groups = np.flatnonzero((first_rows[:-1] < end) & (first_rows[1:] > start)).tolist()
+            done = int(first_rows[groups[0]]) if groups else end
             for batch in self._batches(file, groups, max_rows) if groups else ():
                 first, last = max(done, start), min(done + len(batch), end)
                 if first < last:
                     rows = batch.slice(first - done, last - first)
                     yield partial(self._block, rows, first, (last - start) / (end - start))
-                if (done := done + len(batch)) >= end:
+                done += len(batch)
+                if done >= end:
                     break
 
     def _block(self, batch: Any, first_row: int, progress: float) -> Block:
@@ -164,24 +165,24 @@ class Parquet:
         return block
 
     def sample(self, budget: int) -> Block:
-        return self.sample_of(self.drawn(budget))
+        return self.sample_block(self.sample_rows(budget))
 
-    def drawn(self, budget: int) -> Any:
-        """The rows of a sample, in a form that can be sent to another process."""
+    def sample_rows(self, budget: int) -> Any:
+        """Return the rows of a sample, in a form that can be sent to another process."""
         with self._opened() as file:
             count = file.num_row_groups
             if count < SAMPLED_GROUPS // 4 or file.metadata.num_rows < SPANNED_ROWS:
                 batches = self._batches(file)
             else:
-                spread = np.linspace(0, count - 1, min(count, SAMPLED_GROUPS)).astype(int).tolist()
-                batches = (next(self._batches(file, [group]), None) for group in spread)
+                groups = np.linspace(0, count - 1, min(count, SAMPLED_GROUPS)).astype(int).tolist()
+                batches = (next(self._batches(file, [group]), None) for group in groups)
             kept = thinned(filter(None, batches), 2 * budget, _size, _shortened)
             kept = kept or [pa.RecordBatch.from_pylist([], file.schema_arrow)]
             return pa.concat_batches(kept)
 
-    def sample_of(self, batch: Any) -> Block:
+    def sample_block(self, batch: Any) -> Block:
         block = arrow_block(batch, self.name)
-        settle_styles(block, self._options)
+        infer_styles(block, self._options)
         self._header = block.header
         return block
 
@@ -191,6 +192,6 @@ def _size(batch: Any) -> int:
 
 
 def _shortened(batch: Any, size: int) -> Any:
-    """A copy, as a slice would keep the whole batch alive."""
+    """Copy the first rows, because a slice would keep the whole batch in memory."""
     rows = max(len(batch) * size // max(_size(batch), 1), 1)
     return batch if rows >= len(batch) else pa.concat_batches([batch.slice(0, rows)])

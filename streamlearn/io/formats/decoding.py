@@ -13,6 +13,7 @@ from streamlearn.errors import DataError
 from streamlearn.io.locations import Location
 from streamlearn.io.pipeline import LONGEST_WAIT
 from streamlearn.io.streams import decompressed
+from streamlearn.text import option
 
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 17
@@ -21,7 +22,7 @@ MAX_ROW_BYTES = 64 << 20
 HEAD_PATIENCE, SAMPLE_PATIENCE = 0.3, 1.5
 
 
-class _Arrivals:
+class _StreamReader:
     """Reads a stream on a thread, so that we can tell a pause from the end, and look ahead."""
 
     def __init__(self, location: Location) -> None:
@@ -43,17 +44,18 @@ class _Arrivals:
 
     def peek(self, size: int, patience: float, lines: int = 0) -> bytes:
         """Wait for some bytes and for `lines` lines, then for `size` bytes if they come soon."""
-        held = sum(map(len, self._ahead))
+        n_buffered = sum(map(len, self._ahead))
         lines -= sum(data.count(b"\n") for data in self._ahead) if lines else 0
         with suppress(Empty):
-            while held < size and not self._ended:
+            while n_buffered < size and not self._ended:
                 left = max(self._began + patience - time.monotonic(), 0)
-                data = self._queue.get(timeout=left) if held and lines <= 0 else self._next()
+                has_enough = n_buffered and lines <= 0
+                data = self._queue.get(timeout=left) if has_enough else self._next()
                 self._began = min(self._began, time.monotonic())
                 if isinstance(data, Exception):
                     raise data
                 self._ahead.append(data)
-                self._ended, held = not data, held + len(data)
+                self._ended, n_buffered = not data, n_buffered + len(data)
                 lines -= data.count(b"\n") if lines > 0 else 0
         return b"".join(self._ahead)
 
@@ -75,9 +77,9 @@ class Text:
         self.location = location
         self.progress = 0.0
         self.is_plain = False  # whether the file's bytes are the text's
-        self._arrivals = _Arrivals(location) if location.size is None else None
-        if self._arrivals:
-            start = self._arrivals.peek(HEAD_BYTES, HEAD_PATIENCE, lines=1)
+        self._stream = _StreamReader(location) if location.size is None else None
+        if self._stream:
+            start = self._stream.peek(HEAD_BYTES, HEAD_PATIENCE, lines=1)
         else:
             with location.open() as file:
                 stream = decompressed(file, location.name)
@@ -88,14 +90,14 @@ class Text:
         self.is_plain &= self._encoding in ("ascii", "utf-8") and not self._bare_returns
 
     def start(self, size: int, patience: float = HEAD_PATIENCE, lines: int = 1) -> bytes:
-        """Whole lines from the start: about `size` bytes, and at least `lines` lines."""
+        """Return whole lines from the start: about `size` bytes, and at least `lines` lines."""
         while size <= 2 * MAX_ROW_BYTES:
-            if self._arrivals:
-                data = self._arrivals.peek(size, patience, lines)[:size]
+            if self._stream:
+                data = self._stream.peek(size, patience, lines)[:size]
             else:
                 data = next(self._read(size), b"")
             [text] = self._converted([data])
-            if len(data) < size and not (self._arrivals and text.count(b"\n") >= lines):
+            if len(data) < size and not (self._stream and text.count(b"\n") >= lines):
                 return text
             if text.count(b"\n") >= lines:
                 return text[: text.rfind(b"\n") + 1]
@@ -103,15 +105,17 @@ class Text:
         raise row_too_long(self.location.name, 0)
 
     def chunks(self) -> Iterator[bytes]:
-        """All of the text, cut anywhere."""
-        return self._converted(self._arrivals or self._read(CHUNK_BYTES))
+        """Yield all of the text, in chunks that may end within a line."""
+        return self._converted(self._stream or self._read(CHUNK_BYTES))
 
     def between(self, start: int, end: int) -> Iterator[bytes]:
-        """Those bytes of a plain file, cut anywhere."""
+        """Yield a range of a plain file's bytes, in chunks that may end within a line."""
         with self.location.open() as file:
             file.seek(start)
             for at in range(start, end, CHUNK_BYTES):
-                if len(data := file.read(size := min(CHUNK_BYTES, end - at))) < size:
+                size = min(CHUNK_BYTES, end - at)
+                data = file.read(size)
+                if len(data) < size:
                     raise DataError(
                         f"{self.location.name}: the file shrank while it was being read; run again"
                     )
@@ -119,7 +123,7 @@ class Text:
                 yield data
 
     def checked(self, text: bytes, first_line: int) -> bytes:
-        """Whole lines from `chunks`. The start of a file cannot vouch for the rest of it."""
+        """Validate the encoding of whole lines, as it was detected from the file's start alone."""
         if text.isascii():
             return text
         try:
@@ -156,7 +160,7 @@ class Text:
         encoding = self._encoding.replace("ascii", "utf-8")
         return DataError(
             f"{self.location.name}:{line + 1}: this line is not {encoding} text\n"
-            "Name the file's character set with --charset, or save it as UTF-8"
+            f"Name the file's character set with {option('charset')}, or save it as UTF-8"
         )
 
 
@@ -176,5 +180,5 @@ def _encoding_of(data: bytes) -> str:
 def row_too_long(name: str, line: int) -> DataError:
     return DataError(
         f"{name}:{line + 1}: the row is longer than {MAX_ROW_BYTES >> 20} MB. "
-        "If a quote opens here and never closes, correct it or pass --no-quotes"
+        f"If a quote opens here and never closes, correct it or pass {option('quotes', False)}"
     )

@@ -1,10 +1,8 @@
-"""CSV and its kin: finds the separator, the header, and the lines above it."""
+"""CSV and similar formats: finds the header, and the lines above it."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -14,18 +12,16 @@ from streamlearn._core.split import Grid, cut_records, records, split_csv
 from streamlearn.errors import DataError
 from streamlearn.io import column_names
 from streamlearn.io.block import MAX_COLUMNS, Block, Header
-from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.formats.decoding import HEAD_BYTES, Text
+from streamlearn.io.formats.separators import SNIFFED_ROWS, table_separator
 from streamlearn.io.formats.text import TextPart
 from streamlearn.io.options import ReadOptions
-from streamlearn.text import folded
+from streamlearn.text import folded, option
 
-_SEPARATORS = "\t;|,"  # a file that has several in every row most likely means the earlier one
-_LOOKED_AT = 40  # rows
 _LONGEST_NAME = 100
 _NUMERIC = re.compile(r"[-+.,\d]+")
 _LONGEST_TOTALS = 4096
-_QUOTED = re.compile(r'(?:^|(?<=[\t;|, ]))"(?:[^"]|"")*+"(?=[\t;|, \r]|$)', re.MULTILINE)
 
 
 class Delimited(TextPart):
@@ -34,26 +30,30 @@ class Delimited(TextPart):
     ) -> None:
         super().__init__(text, options)
         self.skipped_lines = options.skip_lines or 0
-        self.separator = options.separator or usual_separator
         start = text.start(HEAD_BYTES, lines=self.skipped_lines + 1)
         if options.header is None and re.search(rb"[^-+.,;|\d\s]", start):  # it may be a header
             start = text.start(HEAD_BYTES, lines=self.skipped_lines + 2)
         start = start.split(b"\n", self.skipped_lines)[-1]
-        self.separator = options.separator or _separator(start) or usual_separator
-        found = records(start, self.separator, options.quotes, _LOOKED_AT, MAX_COLUMNS + 1)
+        self.separator = options.separator or table_separator(start, MAX_COLUMNS) or usual_separator
+        found = records(start, self.separator, options.quotes, SNIFFED_ROWS, MAX_COLUMNS + 1)
         rows = [(at, cells) for at, cells in found if any(cells) or len(cells) > MAX_COLUMNS]
         if not rows:
             raise DataError(f"{self.name}: it holds no rows")
         names = {folded(name) for name in expected if not name.isdecimal()}
-        top = 0 if options.skip_lines is not None else _top([cells for _, cells in rows], names)
+        top = (
+            0
+            if options.skip_lines is not None
+            else _first_table_row([cells for _, cells in rows], names)
+        )
         at, first = rows[top]
         if len(first) > MAX_COLUMNS:
             raise DataError(f"{self.name}: it has more than {MAX_COLUMNS:,} columns")
 
-        self.header, self._repeated = Header([""] * len(first), named=False), b""
-        block = self._block(start[at:])
-        self._repeated = "".join(f"{name}\1" for name in first).encode()
-        others = np.isin(block.lines[block.rows], self._block(start[at:]).lines)
+        self.header, self._header_cells = Header([""] * len(first), named=False), b""
+        block = self.parse(start[at:])
+        # Where files were concatenated, the header recurs, and the splitter skips such rows.
+        self._header_cells = "".join(f"{name}\1" for name in first).encode()
+        others = np.isin(block.lines[block.rows], self.parse(start[at:]).lines)
         block.rows = block.rows[others | (block.rows == 0)]
         self.rows_span_lines = b'"' in start and any("\n" in c for _, row in rows for c in row)
         named = options.header
@@ -63,28 +63,28 @@ class Delimited(TextPart):
             self.header = Header(first)
             self.skipped_lines += 1 + "".join(first).count("\n")
         else:
-            self._repeated = b""
+            self._header_cells = b""
             if top and not rows[0][1][0].startswith(("#", "sep=")):
                 above = start.count(b"\n", 0, at)
                 raise DataError(
                     f"{self.name}:1: this does not fit the table that starts on line {above + 1}\n"
-                    f"If the lines above that are not data, pass --skip-lines {above}"
+                    f"If the lines above that are not data, pass {option('skip_lines', above)}"
                 )
         self.skipped_lines += start.count(b"\n", 0, at)
 
-    def _cut(self, text: bytes) -> int:
-        return cut_records(text, self.separator, self._options.quotes)
+    def rows_end(self, text: bytes) -> int:
+        return cut_records(text, self.separator, self.options.quotes)
 
-    def _are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
+    def are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
         pieces = (text[start:end] for start, end in pairwise([0, *ends.tolist()]))
-        return b'"' not in text or all(self._cut(piece) == len(piece) for piece in pieces)
+        return b'"' not in text or all(self.rows_end(piece) == len(piece) for piece in pieces)
 
-    def _split(self, text: bytes) -> Grid:
+    def split(self, text: bytes) -> Grid:
         width = len(self.header.names)
-        return split_csv(text, self.separator, self._options.quotes, width, self._repeated)
+        return split_csv(text, self.separator, self.options.quotes, width, self._header_cells)
 
-    def _block(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
-        block = super()._block(text, first_line, skip_bad_rows)
+    def parse(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
+        block = super().parse(text, first_line, skip_bad_rows)
         end = text[-_LONGEST_TOTALS:].rstrip(b"\r\n\t ,;")
         if len(block) > 2 and column_names.suggests_totals_row(end.rpartition(b"\n")[2]):
             columns = np.arange(block.table.width, dtype=np.uint32)
@@ -95,13 +95,13 @@ class Delimited(TextPart):
                 block.reject(is_last, lambda _: "this row holds totals, not data\nRemove it")
         return block
 
-    def _remedy(self) -> str:
+    def remedy(self) -> str:
         taken = f"the separator is taken to be {self.separator!r}"
-        return f"Correct the row ({taken}; see --separator and --no-quotes)"
+        return f"Correct the row ({taken}; see {option('separator')} and {option('quotes', False)})"
 
     def _has_header(self, block: Block, expected: Sequence[str]) -> bool:
         """Whether the first row differs from those below it as names differ from data."""
-        settle_styles(block, self._options, self.separator)
+        infer_styles(block, self.options, self.separator)
         table, width = block.table, block.table.width
         first = [table.strings(column, block.rows[:1])[0] for column in range(width)]
         numbers = table.numbers(np.arange(width, dtype=np.uint32), block.rows)[0]
@@ -123,31 +123,8 @@ class Delimited(TextPart):
         return not recurs[:, ~recurs.all(axis=0)][codes[:, 0] >= 0].any()
 
 
-def _separator(start: bytes) -> str | None:
-    text = start.decode(errors="replace")
-    if declared := re.match(r'"?sep=(.)"?\r?\n', text):  # for Excel
-        return declared[1]
-    unquoted = _QUOTED.sub("q", text) if '"' in text else text
-    lines = [line for line in unquoted.splitlines() if line.strip()][:_LOOKED_AT]
-    # The sniffer counts every character of every line, so give it only those that matter.
-    marks = [
-        "".join(mark * min(line.count(mark), MAX_COLUMNS) for mark in _SEPARATORS) + "x" * (i + 1)
-        for i, line in enumerate(lines)
-    ]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    for below_titles in (0, len(marks) // 2):
-        with suppress(csv.Error):
-            return sniffer.sniff("\n".join(marks[below_titles:]), _SEPARATORS).delimiter
-    last = lines[-1] if lines else ""
-    if re.fullmatch(r"(?: +-?[.\d]++(?:[eE][-+]?\d+)?){2,} *", f" {last}"):
-        return " "
-    # The rows differ in width, which the splitter will report.
-    return max(_SEPARATORS, key=marks[0].count) if marks and len(marks[0]) > 1 else None
-
-
-def _top(rows: list[list[str]], names: set[str]) -> int:
-    """The first row of the table: titles and notes above it fill fewer cells."""
+def _first_table_row(rows: list[list[str]], names: set[str]) -> int:
+    """Return the index of the table's first row. Titles and notes above it fill fewer cells."""
     matches = [len(names & set(map(folded, cells))) for cells in rows]
     if max(matches) and len(rows[matches.index(max(matches))]) >= len(rows[-1]) - 1:
         return matches.index(max(matches))

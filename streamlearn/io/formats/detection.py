@@ -1,4 +1,4 @@
-"""Tells a file's format from its name and its first bytes."""
+"""Detects a file's format from its name and its first bytes."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import re
 from streamlearn.errors import DataError
 from streamlearn.io.formats.decoding import HEAD_BYTES, Text
 from streamlearn.io.options import ReadOptions
+from streamlearn.text import option
 
 _SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "vw": "vw", "parquet": "parquet"}
 _SUFFIXES |= dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl")
@@ -31,7 +32,7 @@ def format_of(text: Text, options: ReadOptions) -> str:
     if start.count(b"\0") > len(start) // 8:
         raise DataError(
             f"{location.name}: this is not text or Parquet. If it is UTF-16 with no byte-order "
-            "mark, pass --charset utf-16-le"
+            f"mark, pass {option('charset', 'utf-16-le')}"
         )
     if format is None:
         shown = [name for name, line in _FIRST_LINES.items() if re.match(line, start, re.MULTILINE)]

@@ -24,7 +24,8 @@ class JsonLines(TextPart):
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text, options)
         self._expected, self.header = expected, Header([])
-        self._find_keys(start := text.start(HEAD_BYTES))
+        start = text.start(HEAD_BYTES)
+        self._find_keys(start)
         if start.lstrip().startswith((b"[", b"{\n", b"{\r")):
             raise DataError(
                 f"{self.name}: expected one JSON object on each line\n"
@@ -40,7 +41,7 @@ class JsonLines(TextPart):
 
     def _find_keys(self, text: bytes) -> None:
         self._set_keys([name for name in self.header.names if name not in self.header.unseen])
-        while found := self._split(text).new_keys:
+        while found := self.split(text).new_keys:
             names = {key.lower(): key.decode(errors="replace") for key in reversed(found) if key}
             new = [name for name in reversed(names.values()) if name not in self.header.names]
             if not new:
@@ -54,15 +55,15 @@ class JsonLines(TextPart):
         unseen = [name for name in dict.fromkeys(self._expected) if self.header.find(name) is None]
         self._set_keys(self.header.names, unseen)
 
-    def _sample_block(self, text: bytes) -> Block:
+    def parse_sample(self, text: bytes) -> Block:
         self._find_keys(text)
-        return super()._sample_block(text)
+        return super().parse_sample(text)
 
-    def _split(self, text: bytes) -> Grid:
+    def split(self, text: bytes) -> Grid:
         return split_json(text, self._key_text, self._keys)
 
-    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
-        block = super()._grid_block(grid, first_line, skip_bad_rows)
+    def grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
+        block = super().grid_block(grid, first_line, skip_bad_rows)
         block.unknown_keys = grid.new_keys
         return block
 
@@ -72,7 +73,7 @@ class Libsvm(TextPart):
         super().__init__(text, options)
         self.header = Header(["label", "features"], kinds={"label": "label", "features": "pairs"})
 
-    def _split(self, text: bytes) -> Grid:
+    def split(self, text: bytes) -> Grid:
         return split_libsvm(text)
 
 
@@ -84,11 +85,11 @@ class VwText(TextPart):
         roles = ["label", "weight", "tag"]
         self.header = Header(roles, kinds={role: role for role in roles})
 
-    def _split(self, text: bytes) -> Grid:
+    def split(self, text: bytes) -> Grid:
         return split_vw(text)
 
-    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
-        block = super()._grid_block(grid, first_line, skip_bad_rows)
+    def grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
+        block = super().grid_block(grid, first_line, skip_bad_rows)
         parsed = _VW_READER.parse(memoryview(grid.features))
         block.batch, block.text = parsed.batch, grid.features
         if parsed.report["status"]:
@@ -97,7 +98,7 @@ class VwText(TextPart):
             block.reject(unparsed, lambda _: cause)
         return block
 
-    def _sample_block(self, text: bytes) -> Block:
+    def parse_sample(self, text: bytes) -> Block:
         found = set(re.findall(rb"\|([^\s:|]+)", text[: 8 * HEAD_BYTES]))
         self.header.namespaces = frozenset(name.decode(errors="replace") for name in found)
-        return super()._sample_block(text)
+        return super().parse_sample(text)

@@ -15,10 +15,10 @@ class Part(Protocol):
     size: int | None  # in bytes as stored; None for a stream, which can be read only once
 
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
-        """The work of making each block, in order. Any thread may do it."""
+        """Yield a function for each block, in order, that makes it. Any thread may call it."""
 
     def sample(self, budget: int) -> Block:
-        """About `budget` bytes of rows from all over a file, or from the start of a stream."""
+        """Return about `budget` bytes of rows from all over a file, or from a stream's start."""
 
 
 class Span(NamedTuple):
@@ -31,8 +31,10 @@ class Span(NamedTuple):
 
 
 class OrderNeededError(Exception):
-    """A file that was being read at random has rows that only a pass in order can tell apart or
-    report: a bad one, a very long one, or one that spans lines."""
+    """A file that was being read in random order must be read in sequence instead.
+
+    It has a bad row, a very long one, or one that spans lines.
+    """
 
 
 def thinned(
@@ -41,7 +43,7 @@ def thinned(
     size: Callable[[Piece], int],
     shorten: Callable[[Piece, int], Piece],
 ) -> list[Piece]:
-    """Keep all pieces if they fit the budget; else the starts of evenly spaced ones."""
+    """Keep all pieces if they fit the budget, and otherwise the starts of evenly spaced ones."""
     kept: list[Piece] = []
     stride, longest, total = 1, budget, 0
     for index, piece in enumerate(pieces):

@@ -15,7 +15,7 @@ from streamlearn._core.table import Table
 from streamlearn.errors import DataError
 from streamlearn.io.block import Block, Header
 from streamlearn.io.block_shuffle import Draw, draws
-from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.formats.decoding import (
     CHUNK_BYTES,
     HEAD_BYTES,
@@ -32,8 +32,9 @@ from streamlearn.io.formats.part import (
     thinned,
 )
 from streamlearn.io.options import ReadOptions
+from streamlearn.io.streams import whole_rows
 
-STRETCHES = 128
+SHUFFLE_STRATA = 128
 MAX_CELLS = 1 << 20  # in a block
 SEEK_FROM_BYTES = 32 << 20  # smaller files are read as compressed ones are, and give the same model
 
@@ -42,26 +43,26 @@ class TextPart:
     """A format with a row on each line. A subclass splits the lines."""
 
     header: Header
-    separator = ","  # evidence of the decimal mark
+    separator = ","  # which is also evidence for the decimal mark
     skipped_lines = 0  # above the first row
     rows_span_lines = False
 
     def __init__(self, text: Text, options: ReadOptions) -> None:
         self.name, self.size = text.location.name, text.location.size
-        self._text, self._options = text, options
-        self._settled = False
+        self._text, self.options = text, options
+        self._has_styles = False
 
-    def _split(self, text: bytes) -> Grid:
+    def split(self, text: bytes) -> Grid:
         raise NotImplementedError
 
-    def _cut(self, text: bytes) -> int:
-        """The size of the whole rows at the start of `text`."""
+    def rows_end(self, text: bytes) -> int:
+        """Return the size of the whole rows at the start of `text`."""
         return text.rfind(b"\n") + 1
 
     def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
-        if not self._settled:
+        if not self._has_styles:
             start = self._rows_of(self._text.start(HEAD_BYTES))
-            if settle_styles(self._block(start), self._options, self.separator) and self.size:
+            if infer_styles(self.parse(start), self.options, self.separator) and self.size:
                 self.sample(SAMPLE_BYTES)
         max_rows = min(max_rows, MAX_CELLS // (len(self.header.names) or 1))
         chunks = self._text.between(span.start, span.end) if span else self._text.chunks()
@@ -73,7 +74,7 @@ class TextPart:
             yield partial(self._checked_block, text, line, self._text.progress)
 
     def span(self, low: float, high: float, start: int | None = None) -> Span | None:
-        """The rows that end between two shares of the file; None if it cannot be split.
+        """Return the rows that end between two fractions of the file, or None if it cannot split.
 
         Only a pass from the top can tell whether a line starts a row or lies within quotes. So
         unless `start` is given, it is a guess, which the span before must confirm by ending there.
@@ -81,31 +82,32 @@ class TextPart:
         if not (self._text.is_plain and self.size):
             return None
         with self._text.location.open() as file:
-            top = self._top(file)
+            top = self._first_row_offset(file)
             first, end = (max(round(share * self.size), top) for share in (low, high))
-            if start is None:  # rows fall into step soon, wherever the reading starts
-                file.seek(back := max(first - HEAD_BYTES, top))
+            if start is None:  # the splitter soon resynchronises, wherever it starts
+                back = max(first - HEAD_BYTES, top)
+                file.seek(back)
                 text = file.read(first - back)
                 skipped = text.find(b"\n") + 1 if back > top else 0
-                start = back + skipped + self._cut(text[skipped:])
+                start = back + skipped + self.rows_end(text[skipped:])
         size, n_lines, rest = 0, 0, b""
         for chunk in self._text.between(start, end) if high < 1 else ():
             text = rest + chunk
-            whole = self._cut(text)
+            whole = self.rows_end(text)
             size, rest = size + whole, text[whole:]
             n_lines += count_lines(memoryview(text)[:whole])
             if len(rest) > MAX_ROW_BYTES:  # the pass over the rows will say where
                 return Span(start, self.size)
         return Span(start, start + size if high < 1 else self.size, n_lines)
 
-    def _top(self, file: BinaryIO) -> int:
-        """The offset of the first row, in a plain file that has just been opened."""
+    def _first_row_offset(self, file: BinaryIO) -> int:
+        """Return the offset of the first row, in a plain file that has just been opened."""
         start = sum(len(file.readline()) for _ in range(self.skipped_lines))
-        return start or len(codecs.BOM_UTF8) * file.read(3).startswith(codecs.BOM_UTF8)
+        return 3 if not start and file.read(3) == codecs.BOM_UTF8 else start
 
     @property
     def can_seek(self) -> bool:
-        """Whether it is large, and any line can be reached and taken for a row."""
+        """Whether the file is large, allows random access, and has one row on every line."""
         is_large = (self.size or 0) > SEEK_FROM_BYTES
         return is_large and self._text.is_plain and not self.rows_span_lines
 
@@ -116,38 +118,43 @@ class TextPart:
         """
         # Not closed here: other threads may still be reading it.
         file = open(self.name, "rb")  # noqa: SIM115
-        start, head, end = self._top(file), self._text.start(HEAD_BYTES), self.size or 0
+        start, head, end = (
+            self._first_row_offset(file),
+            self._text.start(HEAD_BYTES),
+            self.size or 0,
+        )
         max_rows = min(max_rows, MAX_CELLS // len(self.header.names))
         block_bytes = min(CHUNK_BYTES, max_rows * len(head) // (count_lines(head) + 1))
-        length = max(block_bytes // STRETCHES, 256)
+        length = max(block_bytes // SHUFFLE_STRATA, 256)
         n_pieces = -((start - end) // length)
 
         def block(draw: Draw, progress: float) -> Block:
             prefetch(file.fileno(), draw.upcoming * length + start, draw.run * length)
             lines = gather_lines(file.fileno(), draw.pieces, length, start, end)
-            if lines is None or not self._are_whole(*lines):
+            if lines is None or not self.are_whole(*lines):
                 raise OrderNeededError
             block = self._checked_block(lines[0], 0, progress)
             block.rows = block.rows[np.argsort(uniform(draw.seed, 0, len(block)))]
             return block
 
         done = 0
-        for draw in draws(n_pieces, STRETCHES, seed):
-            yield partial(block, draw, (done := done + len(draw.pieces)) / n_pieces)
+        for draw in draws(n_pieces, SHUFFLE_STRATA, seed):
+            done += len(draw.pieces)
+            yield partial(block, draw, done / n_pieces)
 
-    def _are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
+    def are_whole(self, text: bytes, ends: NDArray[np.uint32]) -> bool:
         """Whether no piece of `text` ends within a row."""
         return True
 
     def sample(self, budget: int) -> Block:
-        return self.sample_of(self.drawn(budget))
+        return self.sample_block(self.sample_rows(budget))
 
-    def drawn(self, budget: int) -> bytes:
-        """The rows of a sample, in a form that can be sent to another process."""
+    def sample_rows(self, budget: int) -> bytes:
+        """Return the rows of a sample, in a form that can be sent to another process."""
         if self.size is None:
             pieces = [self._rows_of(self._text.start(budget, SAMPLE_PATIENCE))]
         elif self.can_seek:
-            pieces = self._sought(self.size, budget)
+            pieces = self._sample_by_seeking(self.size, budget)
         else:
             rows = (text for *_, text in self._rows(self._text.chunks()))
             pieces = thinned(rows, budget, len, self._shortened)
@@ -156,16 +163,16 @@ class TextPart:
                 pieces[index] = self._text.checked(piece, 0)
         return b"".join(pieces)
 
-    def sample_of(self, drawn: bytes) -> Block:
-        block = self._sample_block(drawn)
-        settle_styles(block, self._options, self.separator)
-        self._settled = True
+    def sample_block(self, sample_rows: bytes) -> Block:
+        block = self.parse_sample(sample_rows)
+        infer_styles(block, self.options, self.separator)
+        self._has_styles = True
         return block
 
-    def _sample_block(self, text: bytes) -> Block:
-        return self._block(text, self.skipped_lines, skip_bad_rows=True)
+    def parse_sample(self, text: bytes) -> Block:
+        return self.parse(text, self.skipped_lines, skip_bad_rows=True)
 
-    def _sought(self, size: int, budget: int) -> list[bytes]:
+    def _sample_by_seeking(self, size: int, budget: int) -> list[bytes]:
         length = max(budget // SAMPLE_PLACES, len(self._text.start(HEAD_BYTES // 16, lines=4)))
         places = max(budget // length, 2)
         pieces = []
@@ -174,13 +181,13 @@ class TextPart:
                 file.seek(place * max(size - length, 0) // (places - 1))
                 text = file.read(length)
                 text = text[text.find(b"\n") + 1 :] if place else self._rows_of(text)
-                pieces.append(text[: self._cut(text)])
+                pieces.append(text[: self.rows_end(text)])
         return pieces
 
     def _shortened(self, text: bytes, size: int) -> bytes:
-        while size < len(text) and not self._cut(text[:size]):
+        while size < len(text) and not self.rows_end(text[:size]):
             size *= 2
-        return text[: self._cut(text[:size])] if size < len(text) else text
+        return text[: self.rows_end(text[:size])] if size < len(text) else text
 
     def _rows_of(self, start: bytes) -> bytes:
         return b"".join(text for *_, text in self._rows([start]))
@@ -188,45 +195,40 @@ class TextPart:
     def _rows(
         self, chunks: Iterable[bytes], below: int | None = None
     ) -> Iterator[tuple[int, int, bytes]]:
-        """Cut the text anew, at the ends of rows. Gives first lines, counts of lines, and texts.
+        """Regroup the text into whole rows, and yield (first line, number of lines, text).
 
-        It is the file from its start, or from `below` lines under the top of the first row.
+        The text is the file from its start, or else starts `below` lines under the first row.
         """
-        rest, line = b"", self.skipped_lines + (below or 0)
-        to_skip = self.skipped_lines if below is None else 0
-        for chunk in chunks:
-            while to_skip and chunk:
-                _, newline, chunk = chunk.partition(b"\n")
-                to_skip -= len(newline)
-            text = rest + chunk
-            size = self._cut(text)
-            text, rest = text[:size], text[size:]
-            if text:
-                yield line, (n_lines := count_lines(text)), text
-                line += n_lines
-            if len(rest) > MAX_ROW_BYTES:
+        line = self.skipped_lines + (below or 0)
+
+        def check_length(row: bytearray) -> None:
+            if len(row) > MAX_ROW_BYTES:
                 raise row_too_long(self.name, line)
-        if rest:
-            yield line, 1, rest
+
+        to_skip = self.skipped_lines if below is None else 0
+        for text in whole_rows(chunks, check_length, to_skip, self.rows_end):
+            n_lines = count_lines(text)
+            yield line, n_lines, text
+            line += n_lines
 
     def _checked_block(self, text: bytes, first_line: int, progress: float) -> Block:
         text = self._text.checked(text, first_line)
-        block = self._block(text, first_line, self._options.skip_bad_rows)
+        block = self.parse(text, first_line, self.options.skip_bad_rows)
         block.progress = progress
         return block
 
-    def _block(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
-        return self._grid_block(self._split(text), first_line, skip_bad_rows)
+    def parse(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
+        return self.grid_block(self.split(text), first_line, skip_bad_rows)
 
-    def _grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
+    def grid_block(self, grid: Grid, first_line: int, skip_bad_rows: bool) -> Block:
         table = Table(len(self.header.names), len(grid))
         table.set_spans(grid.text, grid.spans)
         block = Block(self.header, table, self.name, grid.lines[: len(grid)])
         block.first_line, block.skip_bad_rows = first_line, skip_bad_rows
         if grid.n_faults:
             line, why = grid.first_fault
-            block.reject_unread(line, f"{why}\n{self._remedy()}", grid.n_faults)
+            block.reject_unread(line, f"{why}\n{self.remedy()}", grid.n_faults)
         return block
 
-    def _remedy(self) -> str:
+    def remedy(self) -> str:
         return "Correct the line"

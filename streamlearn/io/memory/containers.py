@@ -1,4 +1,4 @@
-"""Rows that a program holds: matrices, data frames, and lists of dicts or of strings."""
+"""In-memory data: matrices, data frames, and lists of dicts or of strings."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ class InMemory:
 
 
 class Matrix(InMemory):
-    """A NumPy matrix or a CSR matrix. One that is wide has features, and no columns."""
+    """A NumPy matrix or a CSR matrix. A wide one is read as features by index, not as columns."""
 
     is_named = False
 
@@ -87,7 +87,7 @@ def is_sparse(X: Any) -> bool:
 
 
 def named(row: Any) -> Any:
-    """A named tuple as a dict, since its order need not be the model's."""
+    """Convert a named tuple to a dict, since its order need not be the model's."""
     return row._asdict() if hasattr(type(row), "_asdict") else row
 
 
@@ -127,7 +127,7 @@ def _as_array(X: Any) -> Any:
 
 
 def as_matrix(matrix: Any) -> Any:
-    """An array or a sparse matrix, with its numbers as floats. A sparse one becomes CSR."""
+    """Check an array or a sparse matrix, and convert it to floats. A sparse one becomes CSR."""
     if matrix.ndim != 2:
         raise DataError(
             f"expected a matrix of rows by columns, found shape {matrix.shape}. Reshape your data "
@@ -141,8 +141,12 @@ def as_matrix(matrix: Any) -> Any:
         )
     if matrix.dtype.kind in "biuf" and matrix.dtype not in (np.float32, np.float64):
         matrix = matrix.astype(np.float32 if matrix.dtype.itemsize <= 2 else np.float64)
-    if not isinstance(matrix, np.ndarray) and not (matrix := matrix.tocsr()).has_canonical_format:
-        (matrix := matrix.copy()).sum_duplicates()
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
     return matrix
 
 
@@ -182,7 +186,7 @@ def _from_arrow(frame: Any) -> InMemory:
 
 
 def _without_views(kind: Any) -> Any:
-    """Arrow cannot pick rows out of string views."""
+    """Replace string views in a type, because Arrow cannot select rows from them."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(kind):
@@ -191,7 +195,7 @@ def _without_views(kind: Any) -> Any:
 
 
 def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table:
-    """A column that is None is all missing. Numbers and Arrow's strings are not copied."""
+    """Make a table without copying numbers or Arrow strings. A column of None is all missing."""
     table = Table(len(columns), n_rows)
     for index, column in enumerate(columns):
         if isinstance(column, np.ndarray):

@@ -1,4 +1,4 @@
-"""Cells that a program holds, as floats with NaN for those that are missing."""
+"""Converts in-memory cells to floats, with NaN for those that are missing."""
 
 from typing import Any
 

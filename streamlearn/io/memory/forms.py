@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn.errors import BadRowError
-from streamlearn.io.memory.containers import (
-    is_sparse,
-)
+from streamlearn.io.memory.containers import is_sparse
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.text import quoted
@@ -25,17 +23,15 @@ def is_files(X: Any) -> bool:
 
 
 def first_or_only(X: Any) -> Any:
-    """The first of a list, such as one of paths, or else X itself."""
+    """Return the first of a list, such as one of paths, or else X itself."""
     return X[0] if isinstance(X, list | tuple) and X else X
 
 
 def is_empty(X: Any) -> bool:
     """Whether X is a list or a table of no rows."""
-    return (
-        not X
-        if isinstance(X, list)
-        else getattr(type(X), "shape", None) is not None and X.shape[:1] == (0,)
-    )
+    if isinstance(X, list):
+        return not X
+    return getattr(type(X), "shape", None) is not None and X.shape[:1] == (0,)
 
 
 def is_stream(X: Any) -> bool:
@@ -46,12 +42,13 @@ def is_stream(X: Any) -> bool:
 
 
 def pieces_of(stream: Any) -> Iterator[Any]:
-    """The batches of a stream. Items that are single rows are gathered into lists."""
+    """Yield the batches of a stream. Items that are single rows are gathered into lists."""
     if hasattr(stream, "__arrow_c_stream__"):
         import pyarrow
 
         stream = pyarrow.RecordBatchReader.from_stream(stream)
-    for first in (items := map(_snapshot, stream)):
+    items = map(_snapshot, stream)
+    for first in items:
         if is_row(first[0] if is_pair(first) else first):
             yield list(chain([first], islice(items, ROWS_AT_A_TIME - 1)))
         else:
@@ -59,7 +56,7 @@ def pieces_of(stream: Any) -> Iterator[Any]:
 
 
 def _snapshot(item: Any) -> Any:
-    """Streams are read ahead, and may fill the same dict or array anew for each item."""
+    """Copy an item, because streams are read ahead and may reuse one dict or array for all."""
     if is_pair(item):
         return _snapshot(item[0]), _snapshot(item[1])
     return item.copy() if hasattr(type(item), "copy") else item
@@ -101,15 +98,16 @@ class _Lines(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not (count := self._text.readinto(buffer)):
             lines = [line.rstrip("\r\n") for line in islice(self._lines, ROWS_AT_A_TIME)]
-            for line in (line for line in lines if "\n" in line or "|" not in line):
-                raise BadRowError(f"expected one line of VW text, found {quoted(line)}")
+            for line in lines:
+                if "\n" in line or "|" not in line:
+                    raise BadRowError(f"expected one line of VW text, found {quoted(line)}")
             self._text = io.BytesIO("\n".join([*lines, ""]).encode(errors="replace"))
             count = self._text.readinto(buffer)
         return count
 
 
 def unpaired(X: Any) -> tuple[Any, Any]:
-    """The rows and the labels of an (X, y) pair or a list of (x, y) pairs; else X and None."""
+    """Split an (X, y) pair or a list of (x, y) pairs. Any other X is returned with None."""
     if is_pair(X) and not isinstance(X[1], Mapping):
         return X[0], X[1]
     if isinstance(X, list) and X and is_pair(X[0]):

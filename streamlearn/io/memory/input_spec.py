@@ -1,15 +1,11 @@
-"""What a model knows of its input, and how that names the columns of rows in memory."""
+"""A model's input specification, which names the columns of in-memory data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.io.memory.containers import (
-    Dicts,
-    InMemory,
-    Matrix,
-)
+from streamlearn.io.memory.containers import Dicts, InMemory, Matrix
 from streamlearn.io.memory.labels import as_numbers
 from streamlearn.io.schema import Schema
 from streamlearn.text import folded, listed
@@ -17,7 +13,7 @@ from streamlearn.text import folded, listed
 
 @dataclass
 class InputSpec:
-    """What a model knows of its input, which settles what the input leaves open."""
+    """The columns and the width that a model expects, for input that does not name its own."""
 
     schema: Schema | None = None
     width: int | None = None  # of the matrices that it takes
@@ -39,7 +35,7 @@ class InputSpec:
         return bool(self.schema and self.schema.names("hashed", "pairs"))
 
     def by_position(self) -> list[str]:
-        """The name of each column of a matrix."""
+        """Return the name of each column of a matrix."""
         if self.width:
             return list(_numerals(self.width))
         if self.schema and self.schema.named and self.is_open and len(self.names) > 1:
@@ -73,7 +69,8 @@ class InputSpec:
             rows.names = self.by_position()
         else:
             return
-        if rows.width != (width := self.width or len(rows.names) or rows.width):
+        width = self.width or len(rows.names) or rows.width
+        if rows.width != width:
             raise DataError(
                 f"X has {rows.width} features, but {self.owner} is expecting {width} features "
                 "as input"
@@ -82,5 +79,5 @@ class InputSpec:
 
 @lru_cache(maxsize=8)
 def _numerals(count: int) -> tuple[str, ...]:
-    """The same objects each time, which is how a dict's keys are recognised fastest."""
+    """Return "0", "1" and so on. They are cached, as dict keys match fastest by identity."""
     return tuple(map(str, range(count)))

@@ -20,7 +20,7 @@ NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.\d+)?")
 
 
 def class_name(label: object) -> str:
-    """The name of a class, as `Block.categories` spells it; "+1" is "1"."""
+    """Return the name of a class, as `Block.categories` spells it; "+1" is "1"."""
     if isinstance(label, bool | np.bool_) or str(label).lower() in ("true", "false"):
         return str(label).lower()
     name = normalize("NFC", str(label).strip())
@@ -31,7 +31,7 @@ def class_name(label: object) -> str:
 
 
 def label_name(label: Any) -> str:
-    """The name of a label's class. Text that a file would take for a missing cell is quoted."""
+    """Return the name of a label's class, in quotes if a file would read it as a missing cell."""
     plain = plain_value(label, "y")
     if not isinstance(label, Hashable):
         raise BadRowError(f"expected one label in y, found {quoted(repr(label))}")
@@ -61,9 +61,10 @@ def as_vector(y: Any, n_rows: int, what: str = "y") -> Any:
 
 
 def class_codes(y: Any) -> tuple[Any, list[Any]]:
-    """Each label's code, and each code's label."""
+    """Return each label's code, and each code's label."""
     is_whole = np.can_cast(y.dtype, np.intp)
-    if is_whole and len(y) > 64 and int(y.max()) - (least := int(y.min())) < 1 << 16:
+    if is_whole and len(y) > 64 and int(y.max()) - int(y.min()) < 1 << 16:
+        least = int(y.min())
         offsets = y.astype(np.intp) - least
         present = np.bincount(offsets) > 0
         labels = (np.flatnonzero(present) + least).astype(y.dtype)
@@ -99,7 +100,7 @@ def as_weights(weights: Any, n_rows: int) -> Floats:
 
 
 def label_array(labels: list[Any]) -> NDArray[Any]:
-    """Numbers or booleans if the labels are all of one such type, or else objects."""
+    """Return an array of numbers or booleans if all labels have one such type, else of objects."""
     if len(kinds := set(map(type, labels))) == 1 and kinds <= {bool, int, float}:
         return np.array(labels)
     return np.fromiter(labels, object, len(labels))

@@ -1,4 +1,4 @@
-"""Rows that a program holds, as a source of blocks."""
+"""In-memory data as a source of blocks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.block import Block, Header, Style
-from streamlearn.io.cell_formats import settle_styles
+from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.memory.containers import (
     Chosen,
     Dicts,
@@ -39,23 +39,23 @@ class Chunk(NamedTuple):
 
 
 class MemorySource(Source):
-    """One chunk, which can be read again, or an iterator of them."""
+    """A source over one chunk, which can be read repeatedly, or over an iterator of chunks."""
 
     def __init__(
-        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, known: InputSpec
+        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, spec: InputSpec
     ) -> None:
-        self.part = _Chunks(chunks, options, known)
+        self.part = _Chunks(chunks, options, spec)
         self.first = self.part.head[0].rows
         if self.part.size and self.first.n_rows <= block_rows(self.first):
             options = options._replace(threads=1)
         super().__init__(self.part, options)
 
-    def _new_sample(self) -> Sample:
+    def draw_sample(self) -> Sample:
         return Sample(self.part.sample_blocks(), self.is_stream)
 
 
 def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
-    """Files, or rows in memory, as plain columns that no model has a say in."""
+    """Open files or in-memory data as a plain table, without any model's input specification."""
 
     def chunk(piece: Any) -> Chunk:
         if isinstance(rows := in_memory(piece), Matrix):
@@ -84,26 +84,28 @@ class _Chunks:
     name = "X"
 
     def __init__(
-        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, known: InputSpec
+        self, chunks: Chunk | Iterator[Chunk], options: ReadOptions, spec: InputSpec
     ) -> None:
         self.size = 1 if isinstance(chunks, Chunk) else None
-        self._options, self._known = options, known
-        self._rest = self._fitted([chunks] if isinstance(chunks, Chunk) else chunks)
+        self._options, self._spec = options, spec
+        self._rest = self._conformed([chunks] if isinstance(chunks, Chunk) else chunks)
         self.head = list(islice(self._rest, 1))
         if not self.head:
             raise DataError("X: it holds no rows")
         self._header: tuple[list[str], Header] | None = None
         self._styles = {
             field.name: Style(options.decimal or ".", field.date_order, field.unit)
-            for field in (known.schema.fields if known.schema else ())
+            for field in (spec.schema.fields if spec.schema else ())
         }
 
-    def _fitted(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def _conformed(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         first: InMemory | None = None
         for chunk in chunks:
-            if (rows := chunk.rows).n_rows:
-                self._known.fit(rows)
-                if (first := first or rows).width != rows.width and not rows.is_named:
+            rows = chunk.rows
+            if rows.n_rows:
+                self._spec.fit(rows)
+                first = first or rows
+                if first.width != rows.width and not rows.is_named:
                     raise DataError(f"X: a batch of {rows.width} columns follows {first.width}")
                 yield chunk
 
@@ -134,7 +136,7 @@ class _Chunks:
                 rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
             blocks.append(self._block(chunk, rows, 0))
         if not self._styles and blocks[0].table.width and not self.head[0].rows.kind:
-            settle_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
+            infer_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
             self._styles = dict(zip(blocks[0].header.names, blocks[0].header.styles, strict=True))
             self._header = None
             blocks[1:] = [self._restyled(block) for block in blocks[1:]]
@@ -149,7 +151,7 @@ class _Chunks:
         first, end = (rows.start, rows.stop) if isinstance(rows, slice) else (0, len(rows))
         names, columns = chunk.rows.take(rows)
         if isinstance(chunk.rows, Dicts) and not before + first:
-            self._known.require_any(names)
+            self._spec.require_any(names)
         if not chunk.extras.keys().isdisjoint(names):  # y takes the place of the label's column
             columns = [
                 c for name, c in zip(names, columns, strict=True) if name not in chunk.extras
@@ -159,7 +161,7 @@ class _Chunks:
         columns += [None if extra is None else take(extra, rows) for extra in chunk.extras.values()]
         if isinstance(chunk.rows, Dicts):  # which leave out what is missing
             present = set(map(folded, names))
-            wanted = dict.fromkeys([*self._known.names, *self._known.expected])
+            wanted = dict.fromkeys([*self._spec.names, *self._spec.expected])
             names += [name for name in wanted if folded(name) not in present]
             columns += [None] * (len(names) - len(columns))
         block = Block(
@@ -187,7 +189,7 @@ class _Chunks:
 
 
 def check_values(values: MatrixRows, rows: Any = 0) -> None:
-    """`rows` is the number of the first row, or of each."""
+    """Raise for a value that is too large. `rows` numbers the first row, or every row."""
     if found := values.first_too_large():
         row, column, value = found
         raise BadRowError(

@@ -130,7 +130,8 @@ class Predictor(TableModel):
 
             take_schema(new, schema_from)
         with ExitStack() as stack:
-            feed = source_factory(client, shards, stack, new, label, weight, ReadOptions(**reading))
+            options = ReadOptions.for_call(self.fit, reading)
+            feed = source_factory(client, shards, stack, new, label, weight, options)
             source = feed.source(X, y, sample_weight)
             if sample_weight is not None and client is None and not np.asarray(sample_weight).any():
                 raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
@@ -171,7 +172,7 @@ class Predictor(TableModel):
         **reading: Any,
     ) -> Self:
         """Learn these rows once, in order. X is as for `fit`; `classes` is never needed."""
-        feed = SourceFactory(self, label, weight, ReadOptions(**reading))
+        feed = SourceFactory(self, label, weight, ReadOptions.for_call(self.partial_fit, reading))
         try:
             source = feed.source(X, y, sample_weight)
             ahead = () if classes is None else tuple(classes)

@@ -1,4 +1,4 @@
-"""What mining needs from an input, and the simplest kind: baskets that a program holds."""
+"""What mining needs from an input, and baskets from in-memory lists."""
 
 import math
 import re
@@ -23,11 +23,11 @@ class Baskets:
     first_skipped: BadRowError | None = None
 
     def pieces(self) -> Generator[Items, None, None]:
-        """One pass, some thousands of baskets at a time."""
+        """Make one pass, and yield some thousands of baskets at a time."""
         raise NotImplementedError
 
 
-class Listed(Baskets):
+class BasketLists(Baskets):
     def __init__(self, baskets: Iterator[Any]) -> None:
         self._baskets = baskets
 
@@ -70,21 +70,24 @@ def often_repeat(rows: Sequence[Sequence[str]]) -> bool:
 def share_words(rows: Sequence[Sequence[str]]) -> bool:
     """Whether all cells are words, and most that recur do so in several columns, as items do.
 
-    Answers on one scale do too, but they are few, and soon meet in a row.
+    Survey answers on one scale recur so too, but they are few, and often repeat within a row.
     """
     counts = Counter(cell for row in rows for cell in row if cell)
     if any(re.fullmatch(r"[-+.,\d]+", cell) for cell in counts):
         return False
-    spread = Counter(cell for column in zip(*rows, strict=True) for cell in set(column) if cell)
+    n_columns = Counter(cell for column in zip(*rows, strict=True) for cell in set(column) if cell)
     recurring = [cell for cell, count in counts.items() if count > 1]
-    never_meet = len(rows) >= 20 and not any(often_repeat([row]) for row in rows)
-    are_many = len(recurring) > 10 or never_meet
-    return are_many and 2 * sum(spread[cell] > 1 for cell in recurring) > len(recurring)
+    never_repeat = len(rows) >= 20 and not any(often_repeat([row]) for row in rows)
+    are_many = len(recurring) > 10 or never_repeat
+    return are_many and 2 * sum(n_columns[cell] > 1 for cell in recurring) > len(recurring)
 
 
 def joining_mark(cells: Iterable[str], marks: str) -> str | None:
-    """The first of `marks` that cuts these cells into lists: of varied lengths, and of members
-    that are fewer than the cells. "Paris, France" and "Smith, Jo" are neither."""
+    """Return the first of `marks` that splits these cells into lists of items.
+
+    Such lists vary in length, and have fewer distinct members than there are distinct lists.
+    Cells such as "Paris, France" and "Smith, Jo" do not qualify.
+    """
     different = set(cells)
     for mark in filter("".join(different).__contains__, marks):
         lists = [cell.split(mark) for cell in different]
@@ -101,7 +104,7 @@ def is_bracketed(text: str) -> bool:
 
 
 def item_name(item: Any) -> str:
-    """As in a table, 3 and 3.0 are one item, and None and NaN are none."""
+    """Return an item as text. As in a table, 3 and 3.0 are one item, and None or NaN is none."""
     if type(item) is int:
         return str(item)
     if isinstance(item, Real) and not isinstance(item, Integral):

@@ -1,4 +1,4 @@
-"""`streamlearn.rules`."""
+"""The function `streamlearn.rules`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from streamlearn.models.rules import settings as defaults
 from streamlearn.models.rules.mining import mine
 from streamlearn.models.rules.opening import open_baskets
 from streamlearn.models.rules.results import Rules
-from streamlearn.models.rules.settings import Layout, Settings
+from streamlearn.models.rules.settings import MiningSettings, basket_layout
 from streamlearn.training.job import Callbacks, Progress
 
 Names = str | Sequence[str] | None
@@ -38,23 +38,44 @@ def rules(
 
     Parameters
     ----------
-    X : paths, a binary file, an iterable of baskets, or any table that `describe` takes
+    X : path, list of paths, binary file, iterable of baskets or table
+        A basket is a collection of items. A table is anything that `describe` takes.
     support : float, default=0.01
-        The least share of baskets that hold all items of a rule. Results multiply as it falls.
+        The least fraction of baskets that hold all items of a rule. Results multiply as it falls.
     confidence : float, default=0.5
-        The least share of the baskets with the antecedent that also hold the consequent.
-    min_length, max_length : int, default=1 and 10
-        Items in a rule, on both sides. With `min_length=2`, no antecedent is empty.
+        The least fraction of the baskets with the antecedent that also hold the consequent.
+    min_length : int, default=1
+        The fewest items in a rule, counting both sides. With 2, no antecedent is empty.
+    max_length : int, default=10
+        The most items in a rule or an itemset.
     max_results : int, default=5_000_000
-        More itemsets or rules than this are refused.
+        If there are more itemsets or rules than this, an error is raised.
     layout : {"baskets", "table", "one-hot"}, optional
-        What a row is, if the start of the input suggests the wrong thing.
-    basket, item : column names, optional
-        `item` holds items as they are. Rows that agree in `basket` are one basket.
-    numeric, categorical, ignore : column names, optional
-        Cut these into `bins` ranges, take each of their values as it is, or leave them out.
+        Whether a row is a list of items, gives column=value items, or has a flag for each item.
+        By default, the start of the input decides.
+    basket : str or list of str, optional
+        Rows that agree in these columns are one basket. This needs `item`.
+    item : str or list of str, optional
+        The columns whose cells are items, or lists of items.
+    numeric : str or list of str, optional
+        Columns to cut into `bins` ranges.
+    categorical : str or list of str, optional
+        Columns in which every value is an item of its own.
+    ignore : str or list of str, optional
+        Columns to leave out.
+    bins : int, default=4
+        The number of ranges, of about equal frequency, for a numeric column.
+    temp_dir : path, optional
+        The folder for a compact copy of a large input. By default, the system's.
+    progress : callable, optional
+        It is called from time to time with the stage and the rows done so far.
     **reading
-        The fields of `ReadOptions`, such as `separator`.
+        The options of `ReadOptions`, such as `separator`.
+
+    Returns
+    -------
+    Rules
+        A sequence of `Rule`, by falling lift. Its `itemsets` are the frequent itemsets.
 
     Examples
     --------
@@ -64,14 +85,8 @@ def rules(
     >>> found.itemsets[0]
     Itemset(items=('milk',), support=0.8, baskets=4)
     """
-    settings = Settings(support, confidence, min_length, max_length, max_results, temp_dir)
-    named = map(_names, (basket, item, numeric, categorical, ignore))
-    shape = Layout._make([layout, *named, bins])
-    settings.check()
-    shape.check()
-    baskets = open_baskets(X, shape, ReadOptions(**reading), temp_dir)
+    settings = MiningSettings(support, confidence, min_length, max_length, max_results, temp_dir)
+    settings = settings.checked()
+    shape = basket_layout(layout, bins, basket, item, numeric, categorical, ignore)
+    baskets = open_baskets(X, shape, ReadOptions.for_call(rules, reading), temp_dir)
     return mine(baskets, settings, Callbacks(progress).progressed)
-
-
-def _names(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str | int) else list(map(str, names or ()))

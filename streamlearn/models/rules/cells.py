@@ -9,7 +9,7 @@ from streamlearn.models.rules.baskets import is_bracketed, item_name
 
 
 def listed_items(cell: str, mark: str = ",") -> list[str]:
-    """A JSON list, or items between marks, perhaps in Python's brackets and quotes."""
+    """Parse a JSON list, or items between marks, perhaps in Python's brackets and quotes."""
     if is_bracketed(cell):
         with suppress(json.JSONDecodeError, RecursionError):
             return [item_name(item).strip() for item in json.loads(cell)]

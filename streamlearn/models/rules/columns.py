@@ -13,6 +13,7 @@ from streamlearn.errors import DataError
 from streamlearn.features.inference import infer_schema
 from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
+from streamlearn.io.formats.separators import list_separator, mask_quoted
 from streamlearn.io.schema import Field, Sample
 from streamlearn.models.rules.baskets import (
     are_padded,
@@ -22,17 +23,17 @@ from streamlearn.models.rules.baskets import (
     share_words,
 )
 from streamlearn.models.rules.cells import listed_items
-from streamlearn.models.rules.settings import Layout
-from streamlearn.text import listed, quoted
+from streamlearn.models.rules.settings import BasketLayout
+from streamlearn.text import listed, option, quoted
 
-FEW = 10  # different numbers, which stay as they are
-_LOOKED_AT = 300  # rows
+MAX_UNBINNED = 10  # a numeric column with more distinct values is cut into ranges
+_INSPECTED_ROWS = 300
 _FLAGS = {"0", "1", "false", "true"}
 _WORDS = dict.fromkeys(["true", "t", "yes", "y", "x"], True)
 _WORDS |= dict.fromkeys(["false", "f", "no", "n"], False)
 
 
-class Cells(NamedTuple):
+class ItemCells(NamedTuple):
     """Row `rows[i]` holds the item `names[codes[i]]`."""
 
     rows: NDArray[Any]
@@ -40,89 +41,92 @@ class Cells(NamedTuple):
     names: list[str]
 
 
-Reader = Callable[[Block], list[Cells]]
+Reader = Callable[[Block], list[ItemCells]]
 Split = Callable[[str], list[str]]
 
 
-def row_reader(sample: Sample, layout: Layout, source: str) -> tuple[Reader, str]:
-    """How to find the items of each row, and that in words."""
+def row_reader(sample: Sample, layout: BasketLayout, source: str) -> tuple[Reader, str]:
+    """Return a function that finds the items of each row, and a description of how it does."""
     if layout.item or layout.kind == "baskets":
-        return _bare(sample, list(map(sample.resolve, layout.item or sample.names)))
+        return _item_reader(sample, list(map(sample.resolve, layout.item or sample.names)))
     kinds = {"numeric": layout.numeric, "categorical": layout.categorical, "ignored": layout.ignore}
     fields = infer_schema(sample, kinds=kinds).fields
-    joined = _joined(sample, fields, set(map(sample.resolve, layout.columns)))
+    joined = _list_columns(sample, fields, set(map(sample.resolve, layout.columns)))
     if any(field.kind == "ignored" for field in fields if field.name in joined):  # all different
         kinds["categorical"] = [*layout.categorical, *joined]
         fields = infer_schema(sample, kinds=kinds).fields
     used = [f for f in fields if f.kind not in ("ignored", "vector") or f.note == "empty"]
     if not used:
-        raise DataError(f"{source}: no column gives items; name those that do with --item")
+        raise DataError(
+            f"{source}: no column gives items; name those that do with {option('item')}"
+        )
     left_out = [field.name for field in fields if field not in used]
     without = f"; without {listed(left_out)}" if left_out else ""
     is_open = not (layout.kind or layout.numeric or layout.categorical)
     if layout.kind == "one-hot" or (is_open and all(_is_flag(sample, field) for field in used)):
-        return lambda block: [_flags(set(left_out), block)], "a one-hot table" + without
+        return lambda block: [_flag_items(set(left_out), block)], "a one-hot table" + without
     ignored = set(map(sample.resolve, layout.ignore))
-    if is_open and (slots := _slots(sample, [f for f in fields if f.name not in ignored])):
-        return _bare(sample, slots)
+    if is_open and (
+        slots := _nth_item_columns(sample, [f for f in fields if f.name not in ignored])
+    ):
+        return _item_reader(sample, slots)
     forced = set(map(sample.resolve, layout.numeric))
-    columns: list[Callable[[Block], Cells]] = []
+    columns: list[Callable[[Block], ItemCells]] = []
     binned, is_alone = [], sum(field.note != "empty" for field in used) == 1
     for field in used:
         name, prefix = field.name, f"{field.name}="
         if field.kind in ("numeric", "mixed"):
             numbers = sample.numbers(name)
             numbers = numbers[np.isfinite(numbers)]
-            if len(np.unique(numbers)) > (0 if name in forced else FEW):
-                columns.append(partial(_binned, field, _edges(numbers, layout.bins)))
+            if len(np.unique(numbers)) > (0 if name in forced else MAX_UNBINNED):
+                columns.append(partial(_range_items, field, _edges(numbers, layout.bins)))
                 binned.append(name)
                 continue
         split: Split | None = {"list": listed_items, "pairs": _indices}.get(field.kind)
         if name in joined:
             split = partial(listed_items, mark=joined[name])
-        columns.append(partial(_named, name, "" if split and is_alone else prefix, split))
+        columns.append(partial(_category_items, name, "" if split and is_alone else prefix, split))
 
-    def read(block: Block) -> list[Cells]:
+    def read(block: Block) -> list[ItemCells]:
         late = _columns_but({field.name for field in fields}, block)
-        return [each(block) for each in columns] + [_named(n, f"{n}=", None, block) for n in late]
+        return [each(block) for each in columns] + [
+            _category_items(n, f"{n}=", None, block) for n in late
+        ]
 
     ranges = f", with ranges for {listed(binned)}" if binned else ""
     lists = f", with lists in {listed(joined)}" if joined else ""
     return read, f"a table of column=value items{ranges}{lists}{without}"
 
 
-def _bare(sample: Sample, names: list[str]) -> tuple[Reader, str]:
-    split = partial(listed_items, mark=_mark(sample, names[0])) if len(names) == 1 else None
-    return lambda block: [
-        _named(n, "", split, block) for n in names
-    ], f"the items in {listed(names)}"
+def _item_reader(sample: Sample, names: list[str]) -> tuple[Reader, str]:
+    split = partial(listed_items, mark=_list_mark(sample, names[0])) if len(names) == 1 else None
+    description = f"the items in {listed(names)}"
+    return lambda block: [_category_items(n, "", split, block) for n in names], description
 
 
-def _joined(sample: Sample, fields: Sequence[Field], named: set[str]) -> dict[str, str]:
-    """The columns whose cells are lists without brackets, and the mark between their members."""
+def _list_columns(sample: Sample, fields: Sequence[Field], named: set[str]) -> dict[str, str]:
+    """Return the columns whose cells are lists without brackets, each with its separator."""
     is_alone = sum(field.kind != "ignored" for field in fields) < 2
     marks = {}
     for field in fields:
         if field.kind in ("categorical", "text", "ignored") and field.name not in named:
             cells = sample.counts(field.name)
-            mark = joining_mark(cells, ",;|" + " " * (is_alone and field.kind != "ignored"))
+            mark = joining_mark(cells, ",;| " if is_alone and field.kind != "ignored" else ",;|")
             if not mark and column_names.suggests_item_list(field.name):
-                mark = _mark(sample, field.name)
+                mark = _list_mark(sample, field.name)
             if mark and any(mark in cell for cell in cells):
                 marks[field.name] = mark
     return marks
 
 
-def _mark(sample: Sample, name: str) -> str:
-    """What parts the members of a column of lists. As for lines, it is what most cells have."""
-    cells = [re.sub('"[^"]*"', "q", cell) for cell in sample.counts(name) if not is_bracketed(cell)]
-    counts = {mark: sum(mark in cell for cell in cells) for mark in ";|,"}
-    best = max(counts, key=counts.__getitem__)
-    return best if counts[best] else joining_mark(cells, " ") or ","
+def _list_mark(sample: Sample, name: str) -> str:
+    """Return the separator within a column of lists."""
+    cells = [mask_quoted(cell) for cell in sample.counts(name) if not is_bracketed(cell)]
+    return list_separator(cells, ";|,") or joining_mark(cells, " ") or ","
 
 
 def _columns_but(others: set[str], block: Block) -> list[str]:
-    """A block may have columns that the schema has not: late ones, and libsvm's label."""
+    """Return the block's other columns, which may include late ones and libsvm's label."""
     taken = set(map(block.header.find, others))
     return [name for index, name in enumerate(block.header.names) if index not in taken]
 
@@ -131,13 +135,13 @@ def _is_flag(sample: Sample, field: Field) -> bool:
     return set(sample.counts(field.name)) <= _FLAGS
 
 
-def _slots(sample: Sample, fields: list[Field]) -> list[str]:
-    """The columns, if any, that hold each basket's n-th item. Pandas numbers them from 0."""
+def _nth_item_columns(sample: Sample, fields: list[Field]) -> list[str]:
+    """Return the columns, if any, that hold each basket's n-th item. Pandas numbers them from 0."""
     names = [field.name for field in fields if column_names.suggests_nth_item(field.name)]
     are_words = bool(names) and all(f.kind != "numeric" for f in fields if f.name in names)
     if not names and "0" in sample.names:
         names = [field.name for field in fields if field.name.isdecimal()]
-    block = sample.blocks[0].part(0, _LOOKED_AT)
+    block = sample.blocks[0].part(0, _INSPECTED_ROWS)
     if len(names) < 2 or block.header.sparse:
         return []
     rows = list(zip(*map(block.strings, names), strict=True))
@@ -146,7 +150,7 @@ def _slots(sample: Sample, fields: list[Field]) -> list[str]:
 
 
 def _edges(numbers: Floats, bins: int) -> Floats:
-    """The upper ends of all ranges but the last. Each is a value of the column."""
+    """Return the upper ends of all ranges but the last. Each is a value of the column."""
     edges = np.unique(np.quantile(numbers, np.arange(1, bins) / bins, method="lower"))
     below_top = numbers[numbers < numbers.max()]
     return np.unique(np.minimum(edges, below_top.max())) if len(below_top) else edges
@@ -157,31 +161,31 @@ def _is_absent(name: str, block: Block) -> bool:
     return header.sparse and (header.find(name) is None or name in header.unseen)
 
 
-def _named(name: str, prefix: str, split: Split | None, block: Block) -> Cells:
+def _category_items(name: str, prefix: str, split: Split | None, block: Block) -> ItemCells:
     if _is_absent(name, block):
-        return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), [])
+        return ItemCells(np.zeros(0, np.intp), np.zeros(0, np.intp), [])
     if split:
         lists = [[prefix + item for item in split(cell) if item] for cell in block.strings(name)]
         names = [item for items in lists for item in items]
         rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-        return Cells(rows, np.arange(len(names)), names)
+        return ItemCells(rows, np.arange(len(names)), names)
     codes, values = block.categories(name)
     rows = np.flatnonzero(codes >= 0)
-    return Cells(rows, codes[rows], [prefix + value for value in values])
+    return ItemCells(rows, codes[rows], [prefix + value for value in values])
 
 
 def _indices(cell: str) -> list[str]:
-    """Those of libsvm's index:value pairs whose value is not zero."""
+    """Return the indices of libsvm's index:value pairs whose value is not zero."""
     return re.findall(r"(?<!\S)(\d+):[-+0.]*[1-9]", cell)
 
 
-def _binned(field: Field, edges: Floats, block: Block) -> Cells:
+def _range_items(field: Field, edges: Floats, block: Block) -> ItemCells:
     name, ends = field.name, [f"{edge:.15g}" for edge in edges]
     names = [f"{name}<={end}" for end in ends[:1]]
     names += [f"{low}<{name}<={high}" for low, high in pairwise(ends)]
     names.append(f"{name}>{ends[-1]}" if ends else name)
     if _is_absent(name, block):
-        return _named(name, "", None, block)
+        return _category_items(name, "", None, block)
     if field.kind == "numeric":
         numbers = block.numbers(name)
     else:
@@ -192,22 +196,22 @@ def _binned(field: Field, edges: Floats, block: Block) -> Cells:
         words, values = block.categories(name)
         codes[is_word] = len(names) + words[rows[is_word]]
         names += [f"{name}={value}" for value in values]
-    return Cells(rows, codes, names)
+    return ItemCells(rows, codes, names)
 
 
-def _flags(left_out: set[str], block: Block) -> Cells:
-    """All columns at once, as there may be thousands."""
+def _flag_items(left_out: set[str], block: Block) -> ItemCells:
+    """Read all columns of a one-hot table at once, as there may be thousands."""
     names = _columns_but(left_out, block)
     chosen = np.array(list(map(block.header.find, names)), np.uint32)
-    numbers, misfits = block.table.numbers(chosen, block.rows)
+    numbers, n_errors = block.table.numbers(chosen, block.rows)
     present = numbers > 0
-    for column in np.flatnonzero(np.isinf(numbers).any(axis=0)) if misfits else ():
+    for column in np.flatnonzero(np.isinf(numbers).any(axis=0)) if n_errors else ():
         flags = _by_words(names[column], block)
         if len(flags) < len(present):  # bad rows have left the block
-            return _flags(left_out, block)
+            return _flag_items(left_out, block)
         present[:, column] = flags
     rows, codes = np.nonzero(present)
-    return Cells(rows, codes, names)
+    return ItemCells(rows, codes, names)
 
 
 def _by_words(name: str, block: Block) -> NDArray[np.bool_]:
@@ -219,7 +223,8 @@ def _by_words(name: str, block: Block) -> NDArray[np.bool_]:
         def why(row: int) -> str:
             return (
                 f"expected a count, true or false in column {quoted(name)} of a one-hot table, "
-                f"found {quoted(values[codes[row]])}\nCorrect the cell, pass --layout table"
+                f"found {quoted(values[codes[row]])}\nCorrect the cell, "
+                f"pass {option('layout', 'table')}"
             )
 
         codes = codes[block.reject(is_bad, why)]

@@ -13,9 +13,11 @@ from streamlearn.errors import BadRowError, DataError
 from streamlearn.io import column_names
 from streamlearn.io.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
 from streamlearn.io.formats.detection import format_of
+from streamlearn.io.formats.separators import SEPARATORS, list_separator, mask_quoted
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads, ordered_map
+from streamlearn.io.streams import whole_rows
 from streamlearn.models.rules.baskets import (
     Baskets,
     are_padded,
@@ -24,45 +26,44 @@ from streamlearn.models.rules.baskets import (
     often_repeat,
     share_words,
 )
+from streamlearn.text import either, option
 
-_SEPARATORS = {
-    "\t": "tabs",
-    ";": "semicolons",
-    "|": "bars",
-    ",": "commas",
-}  # the earlier wins a tie
-_AWAITED, _LOOKED_AT, _SEARCHED = 50, 300, 2000  # lines
+# The lines that we wait for on a pipe, that decide the layout, and that are searched for a header.
+_AWAITED_LINES, _INSPECTED_LINES, _SEARCHED_LINES = 50, 300, 2000
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
-class Lines:
-    """One file, and what its first lines show."""
+class BasketFile:
+    """One file with a basket on each line. Its first lines decide how it is parsed."""
 
     def __init__(self, text: Text, options: ReadOptions) -> None:
         self.text, self.name, self._options = text, text.location.name, options
         self.skipped = options.skip_lines or 0
-        start = text.start(HEAD_BYTES, lines=self.skipped + _AWAITED).decode(errors="replace")
+        start = text.start(HEAD_BYTES, lines=self.skipped + _AWAITED_LINES).decode(errors="replace")
         lines = start.split("\n")[self.skipped :]
         while lines and re.match(r'[\s,;]*$|#( |#|\r?$)|"?sep=."?\r?$', lines[0]):
             self.skipped += 1
             del lines[0]
-        lines = [line.strip(" \r") for line in lines[:_SEARCHED] if line.strip()] or [""]
-        bare = [re.sub('"[^"]*"', "q", line) if '"' in line else line for line in lines]
+        lines = [line.strip(" \r") for line in lines[:_SEARCHED_LINES] if line.strip()] or [""]
+        masked = list(map(mask_quoted, lines))
         # A spreadsheet with a whole basket in each cell of its one column saves it in quotes.
-        self._is_wrapped = '"' in start and not any(map(_has_separator, bare))
-        self._is_wrapped &= options.quotes and any(map(_has_separator, lines))
+        self._is_wrapped = (
+            options.quotes and not list_separator(masked) and bool(list_separator(lines))
+        )
         if self._is_wrapped:
-            bare = lines = [line.replace('"', "") for line in lines]
+            masked = lines = [line.replace('"', "") for line in lines]
         self._is_listed = all(map(is_bracketed, lines)) and not options.separator
-        self.separator = options.separator or ("," if self._is_listed else self._separator(bare))
-        self._rows = [self._cells(line) for line in lines[:_LOOKED_AT]]
+        self.separator = options.separator or ("," if self._is_listed else self._separator(masked))
+        self._rows = [self._cells(line) for line in lines[:_INSPECTED_LINES]]
         self._lines, self._header = lines, lines[0].encode()
         top, *below = self._rows
         titles = [cell for cell in top if not column_names.suggests_nth_item(cell)]
-        is_titled = all(map(column_names.suggests_basket_header, titles))
-        is_titled = is_titled and _count_up([cell for cell in top if cell not in titles])
-        is_titled = is_titled and (self._stands_alone(top) if below else any(top))
-        self._is_titled = is_titled = is_titled or (_is_numbered(top) and are_padded(below))
+        has_header_names = (
+            all(map(column_names.suggests_basket_header, titles))
+            and _count_up([cell for cell in top if cell not in titles])
+            and (self._never_recurs(top) if below else any(top))
+        )
+        self._is_titled = is_titled = has_header_names or (_is_numbered(top) and are_padded(below))
         self.has_header = is_titled if options.header is None else options.header
         # Under "id,items", each line starts with something that is no item.
         self._has_ids = self.has_header and is_titled and len(top) > 1
@@ -75,32 +76,26 @@ class Lines:
         return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
 
     def _separator(self, lines: list[str]) -> str:
-        counts = {mark: sum(mark in line for line in lines) for mark in _SEPARATORS}
-        best, n_spaced = max(counts, key=counts.__getitem__), sum(" " in line for line in lines)
-        if not counts[best]:
-            return " " if n_spaced else ","
-        if 10 * counts[best] < n_spaced:
-            raise self._unclear(best)
-        return best
+        mark, n_spaced = list_separator(lines), sum(" " in line for line in lines)
+        if mark and 10 * sum(mark in line for line in lines) < n_spaced:
+            raise self._unclear(mark)
+        return mark or (" " if n_spaced else ",")
 
     def _unclear(self, mark: str) -> DataError:
         return DataError(
-            f"{self.name}: cannot tell whether spaces or {_SEPARATORS[mark]} separate the items\n"
-            f"Pass --separator space or --separator {mark!r}"
+            f"{self.name}: cannot tell whether spaces or {SEPARATORS[mark]} separate the items\n"
+            f"Pass {option('separator', ' ')} or {option('separator', mark)}"
         )
 
     def is_table(self) -> bool:
-        """Whether rows have one width, under a header or with cells that only a column tells apart.
+        """Whether the file is a table and not a list of baskets.
 
-        Baskets that a spreadsheet has padded to one width have neither.
+        A table's rows have one width, but so have baskets that a spreadsheet has padded. So it must
+        also have a header, a column of decimals, or equal cells within most rows.
         """
         [(width, n_fitting)] = Counter(map(len, self._rows)).most_common(1)
-        if (
-            width < 2
-            or self._is_wrapped
-            or self._is_listed
-            or n_fitting < 0.8 * len(self._rows) - (n_fitting > 3) * 2
-        ):
+        is_ragged = n_fitting < 0.8 * len(self._rows) - (2 if n_fitting > 3 else 0)
+        if width < 2 or is_ragged or self._is_wrapped or self._is_listed:
             return False
         rows = [row for row in self._rows if len(row) == width and any(row)]
         if self._options.header or (len(rows) > 2 and often_repeat(rows)):
@@ -118,17 +113,17 @@ class Lines:
         below = [row for row in rows if row != top]
         if all(map(str.isdecimal, filter(None, top))):
             return _is_numbered(top) and not are_padded(below)
-        if not self._stands_alone(top):
+        if not self._never_recurs(top):
             return False
         if not self._is_titled and share_words(below):
             raise DataError(
                 f"{self.name}: cannot tell whether the first line is a header or a basket\n"
-                "Pass --layout table or --layout baskets"
+                f"Pass {option('layout', 'table')} or {option('layout', 'baskets')}"
             )
         return True
 
     def refuse_ids(self) -> None:
-        """Two cells on every line may be an id and its items, with no header to say so."""
+        """Raise if there is no header, and every line seems to be an id followed by its items."""
         rows = [row for row in self._rows if any(row)]
         if self.has_header or any(len(row) != 2 for row in rows) or not rows:
             return
@@ -138,44 +133,41 @@ class Lines:
         if all(map(top.isdisjoint, below)) and firsts[0] not in firsts[1:]:
             return  # the first line may well be a header
         if mark:
-            advice = "--no-header --item 2"
+            advice = [option("header", False), option("item", 2)]
         elif _are_runs(firsts) and not set(seconds) <= set(firsts):
-            advice = "--no-header --basket 1 --item 2"
+            advice = [option("header", False), option("basket", 1), option("item", 2)]
         else:
             return
         raise DataError(
             f"{self.name}: each line seems to start with the id of a basket\n"
-            f"If so, pass {advice}. If that is an item too, pass --layout baskets"
+            f"If so, pass {either(python=', ', command=' ').join(advice)}. "
+            f"If that is an item too, pass {option('layout', 'baskets')}"
         )
 
-    def _stands_alone(self, top: list[str]) -> bool:
-        """Whether these cells never recur, but for a few times together, as in joined files."""
+    def _never_recurs(self, top: list[str]) -> bool:
+        """Whether no other row has these cells. The whole row may recur, as in joined files."""
         rows = list(map(self._cells, self._lines))
         others = {cell for row in rows if row != top for cell in row if cell}
         return 20 * (rows.count(top) - 1) < len(rows) and bool(others) and others.isdisjoint(top)
 
-    def chunks(self) -> Iterator["_Chunk"]:
-        """Whole lines. A slow pipe is waited for, as all items of a tiny piece are candidates."""
-        line, to_skip = self.skipped + bool(self.has_header), self.skipped + bool(self.has_header)
-        rest = b""
-        for data in self.text.chunks():
-            if to_skip:
-                *above, data = data.split(b"\n", to_skip)
-                to_skip -= len(above)
-                data = b"" if to_skip else data
-            end = data.rfind(b"\n") + 1
-            if end and len(rest) + end > CHUNK_BYTES // 2:
-                text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
-                yield _Chunk(self, line, text)
-                line += text.count(b"\n")
-            elif len(rest := rest + data) > MAX_ROW_BYTES:
-                raise DataError(
-                    f"{self.name}:{line + 1}: the basket is longer than {MAX_ROW_BYTES >> 20} MB"
-                )
-        yield _Chunk(self, line, rest)
+    def chunks(self) -> Iterator["_BasketChunk"]:
+        """Yield chunks of whole lines.
+
+        Small reads from a slow pipe are joined, as every item of a tiny chunk would seem frequent.
+        """
+        line = self.skipped + bool(self.has_header)
+
+        def check_length(basket: bytearray) -> None:
+            if len(basket) > MAX_ROW_BYTES:
+                limit = MAX_ROW_BYTES >> 20
+                raise DataError(f"{self.name}:{line + 1}: the basket is longer than {limit} MB")
+
+        for text in whole_rows(self.text.chunks(), check_length, line, min_bytes=CHUNK_BYTES // 2):
+            yield _BasketChunk(self, line, text)
+            line += text.count(b"\n")
 
     def parse(self, text: bytes, first_line: int) -> tuple[Items, int, str]:
-        """The baskets, the count of bad lines, and what is wrong with the first."""
+        """Return the baskets, the number of bad lines, and the error message of the first."""
         if not text.isascii():
             text = one_spelling(self.text.checked(text, first_line).decode()).encode()
         if (at := text.find(b"\0")) >= 0:
@@ -190,8 +182,9 @@ class Lines:
         if self._is_wrapped:
             text = text.replace(b'"', b"")
         if self.separator == " " and not self._options.separator and b'"' not in text:
-            for mark in (mark for mark in _SEPARATORS if mark.encode() in text):
-                raise self._unclear(mark)
+            for mark in SEPARATORS:
+                if mark.encode() in text:
+                    raise self._unclear(mark)
         piece = Items()
         n_bad, bad = piece.add_lines(text, self.separator, self._options.quotes)
         return piece, n_bad, f"{self.name}:{first_line + bad + 1}: a quote opens and does not close"
@@ -211,8 +204,8 @@ class Lines:
         return piece
 
 
-class _Chunk(NamedTuple):
-    lines: Lines
+class _BasketChunk(NamedTuple):
+    lines: BasketFile
     first_line: int
     text: bytes
 
@@ -229,26 +222,22 @@ def _count_up(slots: list[str]) -> bool:
 
 
 def _are_runs(cells: Sequence[str]) -> bool:
-    """Whether many values come, each in one run and often more than once, as an order's id does."""
+    """Whether there are many values, each in one run of repeats, as with the id of an order."""
     n_runs = sum(1 for _ in groupby(cells))
     return 10 < n_runs == len(set(cells)) < 0.8 * len(cells)
 
 
-def _has_separator(line: str) -> bool:
-    return any(mark in line for mark in _SEPARATORS)
-
-
 class BasketFiles(Baskets):
-    def __init__(self, first: Lines, others: Sequence[Location], options: ReadOptions) -> None:
+    def __init__(self, first: BasketFile, others: Sequence[Location], options: ReadOptions) -> None:
         self._first, self._options = first, options
         self._locations = [first.text.location, *others]
         self.names = [location.name for location in self._locations]
         self.threads = options.threads or default_threads()
-        marks = (_SEPARATORS | {" ": "spaces"}).get(first.separator, repr(first.separator))
+        marks = (SEPARATORS | {" ": "spaces"}).get(first.separator, repr(first.separator))
         self.description = f"a basket a line, split at {marks}"
-        self.description += ", below a header" * bool(first.has_header)
+        self.description += ", below a header" if first.has_header else ""
 
-    def _chunks(self) -> Iterator[_Chunk]:
+    def _chunks(self) -> Iterator[_BasketChunk]:
         sizes = [location.size or 0 for location in self._locations]
         before, total = 0, sum(sizes) if all(sizes) else 0
         for index, location in enumerate(self._locations):
@@ -259,19 +248,19 @@ class BasketFiles(Baskets):
                 yield chunk
             before += sizes[index]
 
-    def _opened(self, location: Location) -> Lines:
+    def _opened(self, location: Location) -> BasketFile:
         text = Text(location, self._options.charset)
         if format_of(text, self._options) != "parquet":
-            lines = Lines(text, self._options)
+            lines = BasketFile(text, self._options)
             if lines.separator == self._first.separator:
                 return lines
         raise DataError(
             f"{location.name}: it does not seem to hold {self.description}, as {self.names[0]} "
-            "does\nIf it does, pass --separator"
+            f"does\nIf it does, pass {option('separator')}"
         )
 
     def pieces(self) -> Generator[Items, None, None]:
-        def parse(chunk: _Chunk) -> tuple[Items, int, str]:
+        def parse(chunk: _BasketChunk) -> tuple[Items, int, str]:
             return chunk.lines.parse(chunk.text, chunk.first_line)
 
         sizes = [location.size for location in self._locations]
@@ -281,7 +270,8 @@ class BasketFiles(Baskets):
             for piece, n_bad, cause in parsed:
                 if n_bad and not self._options.skip_bad_rows:
                     raise BadRowError(
-                        f"{cause}\nCorrect the line, pass --no-quotes, or pass --skip-bad-rows"
+                        f"{cause}\nCorrect the line, pass {option('quotes', False)}, "
+                        f"or pass {option('skip_bad_rows', True)}"
                     )
                 if n_bad:
                     self.n_skipped += n_bad

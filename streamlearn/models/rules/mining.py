@@ -17,44 +17,44 @@ from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.results import Rules
-from streamlearn.models.rules.settings import Settings
+from streamlearn.models.rules.settings import MiningSettings
+from streamlearn.text import option
 from streamlearn.training.job import Progress
 
 CHUNK_BYTES = 16 << 20  # of numbered baskets, mined at a time
-# With a low count to reach in each chunk, chance alone makes many candidates. So chunks may grow.
-ENOUGH, MOST_GROWTH = 30, 16
-STRETCHES = 512  # in a chunk, from all over the input, so that sorted input gives like chunks
-HELD_BYTES = 4 << 20  # by a shelf
+# If the least frequent count in a chunk is low, chance makes many candidates, so chunks may grow.
+MIN_CHUNK_COUNT, MOST_GROWTH = 30, 16
+SLICES_PER_CHUNK = 512  # from all over the input, so that sorted input gives similar chunks
+BUFFER_BYTES = 4 << 20  # that each spill buffer keeps in memory
 MAX_CANDIDATE_ITEMS = 5_000_000
-# A trial on a sample finds the sets that it shows 150 times, where 100 are expected of one that is
-# just frequent. That is five standard deviations, so it does not refuse what would have fitted.
+# A quick trial mines a sample in which a barely frequent set is expected 100 times, and keeps sets
+# seen 150 times. That is five standard deviations more, so if these are too many, all would be.
 TRIAL_EXPECTED, TRIAL_LEAST, TRIAL_FROM = 100, 150, 1000
 
 Report = Callable[[Progress], object]
 
 
-def mine(baskets: Baskets, settings: Settings, report: Report) -> Rules:
-    shelf = partial(SpillBuffer, HELD_BYTES, settings.temp_dir)
-    with shelf() as stretches:
-        with shelf() as tallies, shelf() as streams:
-            n_baskets, counts = _count_items(baskets, settings, tallies, streams, report)
+def mine(baskets: Baskets, settings: MiningSettings, report: Report) -> Rules:
+    new_buffer = partial(SpillBuffer, BUFFER_BYTES, settings.temp_dir)
+    with new_buffer() as slices:
+        with new_buffer() as item_counts, new_buffer() as numbered:
+            n_baskets, counts = _count_items(baskets, settings, item_counts, numbered, report)
             ranked = Items()
             for name in counts:
                 ranked.number(name)
 
             def renumbered(index: int) -> list[bytes]:
-                return ranked.renumbered(
-                    tallies.read(index), streams.read(index), CHUNK_BYTES // STRETCHES
-                )
+                size = CHUNK_BYTES // SLICES_PER_CHUNK
+                return ranked.renumbered(item_counts.read(index), numbered.read(index), size)
 
-            threads = baskets.threads if len(streams) > 2 else 1
-            with closing(ordered_map(renumbered, range(len(streams)), threads)) as pieces:
+            threads = baskets.threads if len(numbered) > 2 else 1
+            with closing(ordered_map(renumbered, range(len(numbered)), threads)) as pieces:
                 for index, piece in enumerate(pieces):
-                    for stretch in piece:
-                        stretches.add(stretch)
-                    share = (index + 1) / len(streams)
+                    for basket_slice in piece:
+                        slices.add(basket_slice)
+                    share = (index + 1) / len(numbered)
                     report(Progress("sorting", round(share * n_baskets), share))
-        sets = _search(stretches, array("Q", [n_baskets, *counts.values()]), settings, report)
+        sets = _search(slices, array("Q", [n_baskets, *counts.values()]), settings, report)
     itemsets = sets.frequent(least_count(settings.support, n_baskets))
     if len(itemsets) > settings.max_results:
         raise _too_many("itemsets", settings, n_baskets)
@@ -65,43 +65,49 @@ def mine(baskets: Baskets, settings: Settings, report: Report) -> Rules:
 
 
 def least_count(support: float, n_baskets: int) -> int:
-    """The first count whose share reaches `support`. The product alone may round either way."""
+    """Return the least count that reaches `support`, correcting for rounding in the product."""
     near = max(math.floor(support * n_baskets), 1)
     return near if near / n_baskets >= float(support) else near + 1
 
 
 def _count_items(
-    baskets: Baskets, settings: Settings, tallies: SpillBuffer, streams: SpillBuffer, report: Report
+    baskets: Baskets,
+    settings: MiningSettings,
+    item_counts: SpillBuffer,
+    numbered: SpillBuffer,
+    report: Report,
 ) -> tuple[int, dict[str, int]]:
-    """The number of baskets, and the counts of the frequent items from the highest down."""
+    """Return the number of baskets, and the counts of the frequent items from the highest down."""
     candidates, n_baskets = Items(), 0
     with closing(baskets.pieces()) as pieces:
         for piece in pieces:
-            tallies.add(tally := piece.tally())
-            streams.add(piece.stream())
-            candidates.nominate(tally, math.floor(settings.support * piece.n_baskets))
+            piece_counts = piece.tally()
+            item_counts.add(piece_counts)
+            numbered.add(piece.stream())
+            candidates.nominate(piece_counts, math.floor(settings.support * piece.n_baskets))
             n_baskets += piece.n_baskets
             if len(candidates) > MAX_CANDIDATE_ITEMS:
                 raise SettingsError(
                     f"at support {settings.support:g}, more than {MAX_CANDIDATE_ITEMS:,} different "
-                    "items may be frequent\nRaise --support, or leave identifiers out of the input"
+                    f"items may be frequent\nRaise {option('support')}, "
+                    "or leave identifiers out of the input"
                 )
             report(Progress("reading", n_baskets, baskets.progress))
     if not n_baskets:
         cause = f"; {baskets.first_skipped}" if baskets.first_skipped else ""
         raise DataError(f"{baskets.names[0]}: it holds no baskets{cause}")
-    for tally in tallies:
-        candidates.count(tally)
+    for piece_counts in item_counts:
+        candidates.count(piece_counts)
     counts = candidates.frequent(least_count(settings.support, n_baskets))
     return n_baskets, dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
 def _search(
-    stretches: SpillBuffer, counts: "array[int]", settings: Settings, report: Report
+    slices: SpillBuffer, counts: "array[int]", settings: MiningSettings, report: Report
 ) -> Itemsets:
     n_baskets, overall = counts[0], least_count(settings.support, counts[0])
-    usual = stretches.n_bytes / CHUNK_BYTES
-    n_chunks = math.ceil(max(min(usual, overall // ENOUGH), usual / MOST_GROWTH, 1))
+    usual = slices.n_bytes / CHUNK_BYTES
+    n_chunks = math.ceil(max(min(usual, overall // MIN_CHUNK_COUNT), usual / MOST_GROWTH, 1))
     # A set that falls short of this in every chunk falls short of the whole.
     least = math.ceil(overall / n_chunks)
 
@@ -109,8 +115,8 @@ def _search(
         for first in range(n_chunks):
             report(Progress(stage, n_baskets * first // n_chunks, first / n_chunks))
             chunk = bytearray(b"\xff" * 4)
-            for index in range(first, len(stretches), n_chunks):
-                chunk += stretches.read(index)
+            for index in range(first, len(slices), n_chunks):
+                chunk += slices.read(index)
             yield chunk
             chunk.clear()
 
@@ -123,7 +129,8 @@ def _search(
             chunk, TRIAL_LEAST, TRIAL_EXPECTED / least
         )
         if fails_trial or not sets.search(chunk, least):
-            raise _too_many("candidate " * (n_chunks > 1) + "itemsets", settings, n_baskets)
+            what = "candidate itemsets" if n_chunks > 1 else "itemsets"
+            raise _too_many(what, settings, n_baskets)
     if n_chunks > 1:
         sets.forget_counts()
         for chunk in chunks("counting"):
@@ -131,11 +138,11 @@ def _search(
     return sets
 
 
-def _too_many(what: str, settings: Settings, n_baskets: int) -> SettingsError:
+def _too_many(what: str, settings: MiningSettings, n_baskets: int) -> SettingsError:
     least = least_count(settings.support, n_baskets)
-    raised = "--support or --confidence" if what == "rules" else "--support"
+    raised = option("support") + (f" or {option('confidence')}" if what == "rules" else "")
     return SettingsError(
         f"support {settings.support:g} ({least:,} of {n_baskets:,} baskets) gives more than "
-        f"{settings.max_results:,} {what}\nRaise {raised}, or lower --max-length from "
-        f"{settings.max_length}. If you do want so many, raise --max-results"
+        f"{settings.max_results:,} {what}\nRaise {raised}, or lower {option('max_length')} from "
+        f"{settings.max_length}. If you do want so many, raise {option('max_results')}"
     )

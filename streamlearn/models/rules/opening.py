@@ -1,4 +1,4 @@
-"""Whatever a user gives, as baskets. Only a table loads NumPy."""
+"""Opens any supported input as baskets. NumPy is loaded only for tables."""
 
 import os
 from itertools import chain, islice, pairwise
@@ -10,26 +10,32 @@ from streamlearn.io.formats.decoding import Text
 from streamlearn.io.formats.detection import format_of
 from streamlearn.io.locations import locate
 from streamlearn.io.options import ReadOptions
-from streamlearn.models.rules.baskets import Baskets, Listed, is_basket
-from streamlearn.models.rules.lines import BasketFiles, Lines
-from streamlearn.models.rules.settings import Layout
+from streamlearn.models.rules.baskets import BasketLists, Baskets, is_basket
+from streamlearn.models.rules.lines import BasketFile, BasketFiles
+from streamlearn.models.rules.settings import BasketLayout
+from streamlearn.text import option
 
 
-def open_baskets(X: Any, layout: Layout, options: ReadOptions, temp_dir: StrPath | None) -> Baskets:
+def open_baskets(
+    X: Any, layout: BasketLayout, options: ReadOptions, temp_dir: StrPath | None
+) -> Baskets:
     several = list(X) if isinstance(X, list | tuple) and X and _is_file(X[0]) else [X]
     if _is_file(several[0]):
         return _from_files(several, layout, options, temp_dir)
     if hasattr(type(X), "tocsr") and layout.kind in (None, "one-hot") and not layout.columns:
         flags = (X > 0).tocsr()
-        return Listed(flags.indices[start:end].tolist() for start, end in pairwise(flags.indptr))
+        return BasketLists(
+            flags.indices[start:end].tolist() for start, end in pairwise(flags.indptr)
+        )
     if getattr(X, "ndim", 1) == 1 and is_basket(X) and not hasattr(X, "read_next_batch"):
-        first = list(islice(rows := iter(X), 1))
+        rows = iter(X)
+        first = list(islice(rows, 1))
         rows = chain(first, rows)
         is_listed = layout.kind == "baskets" or not (layout.kind or _is_one_hot(X))
         if not first or (is_basket(first[0]) and is_listed):
             if layout.columns:
                 raise SettingsError('lists have no named columns; for rows, pass layout="table"')
-            return Listed(rows)
+            return BasketLists(rows)
         X = X if hasattr(X, "__getitem__") else rows
     from streamlearn.io.memory.source import table_source
     from streamlearn.models.rules.tables import table_baskets
@@ -42,11 +48,10 @@ def _is_one_hot(X: Any) -> bool:
     rows = X[:50] if isinstance(X, list | tuple) else []
     if not all(isinstance(row, list | tuple) or hasattr(row, "dtype") for row in rows):
         return False
-    if not all(map(is_basket, rows)) or len(widths := set(map(len, rows))) != 1 or min(widths) < 3:
+    if not all(map(is_basket, rows)) or len(set(map(len, rows))) != 1 or len(rows[0]) < 3:
         return False
-    return all(
-        str(cell) in ("0", "1", "0.0", "1.0", "False", "True") for row in rows for cell in row
-    )
+    flags = "0", "1", "0.0", "1.0", "False", "True"
+    return all(str(cell) in flags for row in rows for cell in row)
 
 
 def _is_file(X: Any) -> bool:
@@ -54,7 +59,7 @@ def _is_file(X: Any) -> bool:
 
 
 def _from_files(
-    sources: list[Any], layout: Layout, options: ReadOptions, temp_dir: StrPath | None
+    sources: list[Any], layout: BasketLayout, options: ReadOptions, temp_dir: StrPath | None
 ) -> Baskets:
     found = [location for source in sources for location in locate(source)]
     first, *others = [location for location in found if location.size != 0] or found
@@ -63,7 +68,7 @@ def _from_files(
     is_plain = format in ("csv", "tsv") or (format == "jsonl" and text.magic.startswith(b"["))
     is_plain |= layout.kind == "baskets" and format != "parquet"
     if is_plain and layout.kind in (None, "baskets") and not layout.columns:
-        lines = Lines(text, options)
+        lines = BasketFile(text, options)
         if not layout.kind:
             lines.refuse_ids()
         if layout.kind or not lines.is_table():
@@ -71,7 +76,7 @@ def _from_files(
     if format == "vw":
         raise DataError(
             f"{first.name}: VW text has no items to find rules among\n"
-            "If its lines are baskets, pass --layout baskets"
+            f"If its lines are baskets, pass {option('layout', 'baskets')}"
         )
     from streamlearn.io.source import Source, opened_part
     from streamlearn.models.rules.tables import table_baskets

@@ -16,12 +16,40 @@ LINES_AT_A_TIME = 4096
 
 
 class Itemset(NamedTuple):
+    """A set of items that often occur together.
+
+    Attributes
+    ----------
+    items : tuple of str
+        The items, in alphabetical order.
+    support : float
+        The fraction of baskets that hold all of them.
+    baskets : int
+        The number of such baskets.
+    """
+
     items: tuple[str, ...]
     support: float
     baskets: int
 
 
 class Rule(NamedTuple):
+    """An association rule: baskets with the antecedent tend to hold the consequent too.
+
+    Attributes
+    ----------
+    antecedent : tuple of str
+        The items of the condition, in alphabetical order. It may be empty.
+    consequent : str
+        The item that the rule predicts.
+    support : float
+        The fraction of baskets that hold both the antecedent and the consequent.
+    confidence : float
+        The fraction of the baskets with the antecedent that also hold the consequent.
+    lift : float
+        The confidence divided by the consequent's own support. It is 1 if they are independent.
+    """
+
     antecedent: tuple[str, ...]
     consequent: str
     support: float
@@ -29,8 +57,8 @@ class Rule(NamedTuple):
     lift: float
 
 
-class Found(Sequence[Row]):
-    """Rows that take 16 bytes each until they are asked for."""
+class ResultRows(Sequence[Row]):
+    """A read-only sequence of itemsets or rules, which take 16 bytes each until they are read."""
 
     def __init__(self, row_type: Any, results: Results, items: list[str]) -> None:
         self._type, self._results, self._names = row_type, results, sorted(items)
@@ -62,14 +90,29 @@ class Found(Sequence[Row]):
         return f"<{len(self):,} {self._type.__name__.lower()}s{first}>"
 
     def to_csv(self, path: StrPath) -> None:
-        """Write what `streamlearn rules` writes; "-" is standard output."""
+        """Write the rows to a CSV file, as `streamlearn rules` does.
+
+        Parameters
+        ----------
+        path : path
+            The file, which is replaced only once it is complete. "-" is standard output.
+        """
         with replacing(path) as file:
             self.write(file)
 
     def write(self, file: BinaryIO, threads: int | None = None) -> None:
+        """Write the rows as CSV to an open file.
+
+        Parameters
+        ----------
+        file : binary file
+            It is left open.
+        threads : int, optional
+            The number of threads that format the rows. By default, one for each core, up to 8.
+        """
         names = map(_printable, self._names) if file.isatty() else self._names
-        spelt = [_spelt(name).replace('"', '""').encode() for name in names]
-        spelling = self._places, array("Q", accumulate(map(len, spelt), initial=0)), b"".join(spelt)
+        texts = [_quoted_item(name).replace('"', '""').encode() for name in names]
+        spelling = self._places, array("Q", accumulate(map(len, texts), initial=0)), b"".join(texts)
 
         def lines(start: int) -> bytes:
             return self._results.lines(start, start + LINES_AT_A_TIME, *spelling)
@@ -77,11 +120,11 @@ class Found(Sequence[Row]):
         file.write(f"{','.join(self._type._fields)}\n".encode())
         starts = range(0, len(self), LINES_AT_A_TIME)
         threads = (threads or default_threads()) if len(starts) > 4 else 1
-        with closing(ordered_map(lines, starts, threads)) as texts:
-            file.writelines(texts)
+        with closing(ordered_map(lines, starts, threads)) as chunks:
+            file.writelines(chunks)
 
 
-class Rules(Found[Rule]):
+class Rules(ResultRows[Rule]):
     """A sequence of `Rule`, by falling lift.
 
     Attributes
@@ -89,6 +132,7 @@ class Rules(Found[Rule]):
     itemsets : sequence of Itemset
         All frequent itemsets, by falling support.
     n_baskets : int
+        The number of baskets in the input.
     read_as : str
         How the input was understood.
     """
@@ -97,12 +141,12 @@ class Rules(Found[Rule]):
         self, rules: Results, itemsets: Results, items: list[str], n_baskets: int, read_as: str
     ) -> None:
         super().__init__(Rule, rules, items)
-        self.itemsets: Found[Itemset] = Found(Itemset, itemsets, items)
+        self.itemsets: ResultRows[Itemset] = ResultRows(Itemset, itemsets, items)
         self.n_baskets, self.read_as = n_baskets, read_as
 
 
-def _spelt(name: str) -> str:
-    """A cell is itself a line of CSV. Its quotes also keep a spreadsheet from seeing a formula."""
+def _quoted_item(name: str) -> str:
+    """Quote an item that is ambiguous in a list, or that a spreadsheet would run as a formula."""
     is_plain = name[0] not in "=+-@" and "," not in name and '"' not in name and name.isprintable()
     return name if is_plain else '"' + name.replace('"', '""') + '"'
 

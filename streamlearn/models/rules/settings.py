@@ -1,18 +1,19 @@
-"""What a user can say about which rules are wanted, and about what makes a basket."""
+"""The parameters of `rules`: which rules are wanted, and what makes a basket."""
 
 import os
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
+from streamlearn.parameters import Choice, Integer, Names, Real
+from streamlearn.text import option
 
 SUPPORT, CONFIDENCE, MAX_LENGTH, MAX_RESULTS, BINS = 0.01, 0.5, 10, 5_000_000, 4
 LAYOUTS = ("baskets", "table", "one-hot")
 
 
-class Settings(NamedTuple):
+class MiningSettings(NamedTuple):
     support: float
     confidence: float
     min_length: int
@@ -20,50 +21,55 @@ class Settings(NamedTuple):
     max_results: int
     temp_dir: StrPath | None
 
-    def check(self) -> None:
-        for name, lowest in ("support", "above 0"), ("confidence", "at least 0"):
-            share = getattr(self, name)
-            if not (isinstance(share, Real) and 0 <= float(share) <= 1 and self.support):
-                raise SettingsError(
-                    f"{name} must be {lowest} and at most 1, such as 0.05 for 5%; found {share!r}"
-                )
-        _check_count("max_length", self.max_length, 1_000_000)
-        _check_count("min_length", self.min_length, self.max_length)
-        _check_count("max_results", self.max_results, 1_000_000_000)
+    def checked(self) -> "MiningSettings":
+        """Return the settings as plain Python values, or raise an error that names a wrong one."""
         if self.temp_dir and not os.path.isdir(self.temp_dir):
             raise SettingsError(f"{self.temp_dir}: no such folder for temporary files")
+        max_length = Integer(1, 1_000_000).check("max_length", self.max_length)
+        return MiningSettings(
+            Real(0, 1, above=True).check("support", self.support),
+            Real(0, 1).check("confidence", self.confidence),
+            Integer(1, max_length).check("min_length", self.min_length),
+            max_length,
+            Integer(1, 1_000_000_000).check("max_results", self.max_results),
+            self.temp_dir,
+        )
 
 
-class Layout(NamedTuple):
-    """The fields that are lists name columns."""
+class BasketLayout(NamedTuple):
+    """What makes a basket. The fields that are lists name columns."""
 
     kind: str | None
+    bins: int
     basket: Sequence[str]
     item: Sequence[str]
     numeric: Sequence[str]
     categorical: Sequence[str]
     ignore: Sequence[str]
-    bins: int
 
     @property
     def columns(self) -> list[str]:
         return [*self.basket, *self.item, *self.numeric, *self.categorical, *self.ignore]
 
-    def check(self) -> None:
-        if self.kind not in (None, *LAYOUTS):
-            raise SettingsError(f"layout must be one of {', '.join(map(repr, LAYOUTS))}")
-        _check_count("bins", self.bins, 1000)
-        if self.kind == "baskets" and self.columns:
-            raise SettingsError("--layout baskets has no columns to name")
-        if self.item and (self.kind or self.numeric or self.categorical or self.ignore):
-            raise SettingsError(
-                "--item names all the columns that give items, so it does not go with --layout, "
-                "--numeric, --categorical or --ignore"
-            )
-        if self.basket and not self.item:
-            raise SettingsError("--basket needs --item, the column that names each row's item")
 
-
-def _check_count(name: str, count: object, most: int) -> None:
-    if not (isinstance(count, Integral) and 1 <= int(count) <= most):
-        raise SettingsError(f"{name} must be a whole number from 1 to {most:,}; found {count!r}")
+def basket_layout(kind: str | None, bins: int, *columns: Any) -> BasketLayout:
+    """Check the fields of a `BasketLayout`. Columns may be None, a name, a number or a list."""
+    kind = None if kind is None else Choice(*LAYOUTS).check("layout", kind)
+    names = (
+        Names().check(field, [given] if isinstance(given, int) else given or ())
+        for field, given in zip(BasketLayout._fields[2:], columns, strict=True)
+    )
+    layout = BasketLayout(kind, Integer(1, 1000).check("bins", bins), *names)
+    if kind == "baskets" and layout.columns:
+        raise SettingsError(f"{option('layout', kind)} has no columns to name")
+    if layout.item and (kind or layout.numeric or layout.categorical or layout.ignore):
+        others = ", ".join(map(option, ["layout", "numeric", "categorical"]))
+        raise SettingsError(
+            f"{option('item')} names all the columns that give items, so it does not go with "
+            f"{others} or {option('ignore')}"
+        )
+    if layout.basket and not layout.item:
+        raise SettingsError(
+            f"{option('basket')} needs {option('item')}, the column that names each row's item"
+        )
+    return layout

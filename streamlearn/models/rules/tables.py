@@ -17,24 +17,26 @@ from streamlearn.io.source import Source
 from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.columns import Reader, row_reader
-from streamlearn.models.rules.settings import Layout
-from streamlearn.text import listed, quoted
+from streamlearn.models.rules.settings import BasketLayout
+from streamlearn.text import listed, option, quoted
 
 Result = TypeVar("Result")
 GROUPED_BYTES = 16 << 20  # of purchases, gathered into baskets at a time
 
 
-def table_baskets(source: Source, layout: Layout, temp_dir: StrPath | None) -> Baskets:
+def table_baskets(source: Source, layout: BasketLayout, temp_dir: StrPath | None) -> Baskets:
     sample = source.sample()
     if layout.basket:
-        return _Purchases(source, layout, temp_dir)
+        return _GroupedBaskets(source, layout, temp_dir)
     if not (layout.kind or layout.item):
         _refuse_purchases(sample, source.name, layout)
-    return _Rows(source, *row_reader(sample, layout, source.name), is_open=not layout.item)
+    return _RowBaskets(
+        source, *row_reader(sample, layout, source.name), takes_new_columns=not layout.item
+    )
 
 
-def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
-    """With a row for each item of an order, rules between columns are hardly what is wanted."""
+def _refuse_purchases(sample: Sample, source: str, layout: BasketLayout) -> None:
+    """Raise if each row seems to be one item of an order, as rules between columns are useless."""
     named = set(map(sample.resolve, layout.columns))
     keys = list(filter(column_names.suggests_basket_id, sample.names))
     if not keys and any(map(column_names.suggests_item, sample.names)):
@@ -46,13 +48,13 @@ def _refuse_purchases(sample: Sample, source: str, layout: Layout) -> None:
             if len(counts) < counts.total():
                 raise SettingsError(
                     f"{source}: column {quoted(name)} repeats, so a basket seems to span rows\n"
-                    f"Pass --basket {quoted(name)} and --item with one of "
+                    f"Pass {option('basket', name)} and {option('item')} with one of "
                     f"{listed(other for other in sample.names if other != name)}. "
-                    "If each row is a basket, pass --layout table"
+                    f"If each row is a basket, pass {option('layout', 'table')}"
                 )
 
 
-class _Table(Baskets):
+class _TableBaskets(Baskets):
     def __init__(self, source: Source, description: str) -> None:
         self._source, self.names, self.description = source, source.names, description
         self.threads = source.threads
@@ -66,15 +68,17 @@ class _Table(Baskets):
         self.n_skipped, self.first_skipped = source.n_skipped, source.first_skipped
 
 
-class _Rows(_Table):
-    def __init__(self, source: Source, read: Reader, description: str, is_open: bool) -> None:
+class _RowBaskets(_TableBaskets):
+    def __init__(
+        self, source: Source, read: Reader, description: str, takes_new_columns: bool
+    ) -> None:
         super().__init__(source, description)
-        self._read, self._is_open = read, is_open
+        self._read, self._takes_new_columns = read, takes_new_columns
 
     def pieces(self) -> Generator[Items, None, None]:
         yield from self._map(self._piece)
-        if self._is_open and (keys := listed(sorted(self._source.unknown_keys), 5)):
-            if self._source.is_stream:  # whose start says nothing of how common they are
+        if self._takes_new_columns and (keys := listed(sorted(self._source.unknown_keys), 5)):
+            if self._source.is_stream:  # its start does not show how common they are
                 raise DataError(
                     f"{self._source.name}: {keys} first came after the columns were fixed\n"
                     "Read it from a file, or put each row's items in a list"
@@ -96,10 +100,14 @@ class _Rows(_Table):
         return piece
 
 
-class _Purchases(_Table):
-    """The rows of a basket may lie anywhere, so they are dealt out by basket until a hand fits."""
+class _GroupedBaskets(_TableBaskets):
+    """Baskets from a table with one purchase in each row.
 
-    def __init__(self, source: Source, layout: Layout, temp_dir: StrPath | None) -> None:
+    The rows of a basket may lie anywhere, so they are hash-partitioned by basket, again and again,
+    until each partition fits in memory.
+    """
+
+    def __init__(self, source: Source, layout: BasketLayout, temp_dir: StrPath | None) -> None:
         self._keys = list(map(source.sample().resolve, layout.basket))
         self._items = list(map(source.sample().resolve, layout.item))
         self._temp_dir = temp_dir
@@ -118,27 +126,29 @@ class _Purchases(_Table):
         return b"".join(purchases(keys, _cells(block, name)) for name in self._items)
 
     def _grouped(self, runs: Iterable[bytes], depth: int) -> Iterator[Items]:
-        runs, held = iter(runs), bytearray()
-        # Four deals make a million hands. One that is still too large is a single basket.
-        while (len(held) <= GROUPED_BYTES or depth == 4) and (run := next(runs, None)) is not None:
-            held += run
-        if len(held) <= GROUPED_BYTES or depth == 4:
+        runs, buffered = iter(runs), bytearray()
+        for run in runs:
+            buffered += run
+            # Four levels make a million partitions. One that is still too large is a single basket.
+            if len(buffered) > GROUPED_BYTES and depth < 4:
+                break
+        else:
             piece = Items()
-            piece.add_purchases(bytes(held))
+            piece.add_purchases(bytes(buffered))
             yield piece
             return
         with ExitStack() as stack:
-            most_held = GROUPED_BYTES // HANDS // 4
-            hands = [
-                stack.enter_context(SpillBuffer(most_held, self._temp_dir)) for _ in range(HANDS)
+            max_bytes = GROUPED_BYTES // HANDS // 4
+            partitions = [
+                stack.enter_context(SpillBuffer(max_bytes, self._temp_dir)) for _ in range(HANDS)
             ]
-            runs = chain([bytes(held)], runs)
-            held.clear()
+            runs = chain([bytes(buffered)], runs)
+            buffered.clear()
             for run in runs:
-                for hand, share in zip(hands, dealt(run, depth + 1), strict=True):
-                    hand.add(share)
-            for hand in hands:
-                yield from self._grouped(hand, depth + 1)
+                for partition, share in zip(partitions, dealt(run, depth + 1), strict=True):
+                    partition.add(share)
+            for partition in partitions:
+                yield from self._grouped(partition, depth + 1)
 
 
 def _cells(block: Block, name: str) -> list[str]:

@@ -56,7 +56,7 @@ def test_results_equal_brute_force_however_the_input_is_cut(seed, chunk_bytes, m
     in_one = sl.rules(baskets, float(support), float(confidence), max_length=max_length)
     monkeypatch.setattr(mining, "CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr(mining, "MOST_GROWTH", 1)
-    monkeypatch.setattr(mining, "HELD_BYTES", chunk_bytes)
+    monkeypatch.setattr(mining, "BUFFER_BYTES", chunk_bytes)
     monkeypatch.setattr(listed, "PIECE_BASKETS", chunk_bytes // 10)
     shuffled = iter(rng.sample(baskets, len(baskets)))
     found = sl.rules(shuffled, float(support), float(confidence), max_length=max_length)
@@ -261,7 +261,7 @@ import sys
 from streamlearn.models.rules import mining
 from streamlearn.models.rules import tables
 from streamlearn.cli.rules import main
-mining.CHUNK_BYTES = mining.HELD_BYTES = tables.GROUPED_BYTES = 1 << 20
+mining.CHUNK_BYTES = mining.BUFFER_BYTES = tables.GROUPED_BYTES = 1 << 20
 main(sys.argv[1:])
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
