@@ -274,7 +274,7 @@ def test_a_lack_of_temporary_space_is_reported_early(monkeypatch):
     monkeypatch.setattr("os.fstatvfs", lambda _: disk)
     monkeypatch.setattr("streamlearn.io.formats.decoding.CHUNK_BYTES", 1 << 16)
     seen = []
-    with pytest.raises(DataError, match=r"(?s)need about \d+ MB.*--temp-dir"):
+    with pytest.raises(DataError, match=r"(?s)need about \d+ MB.*temp_dir"):
         sl.LinearClassifier().fit(
             write_rows("t.csv", shoppers(80_000)), label="y", progress=seen.append
         )

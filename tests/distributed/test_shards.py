@@ -25,6 +25,7 @@ from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.files import scratch_file
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.text import speak_of_flags
 
 N = 3000
 
@@ -247,3 +248,12 @@ def test_workers_of_another_version_are_refused(client, monkeypatch):
     monkeypatch.setattr("streamlearn.__version__", "9.9")
     with pytest.raises(ClusterError, match=r"has streamlearn \d.*install streamlearn 9\.9"):
         cluster_source(client, "rows.csv")
+
+
+def test_an_error_from_a_worker_is_worded_for_the_client(client, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("label,x\n1,2\n3,4\n5\n6,7\n")
+    for on_command_line, advice in (True, "--skip-bad-rows"), (False, "skip_bad_rows=True"):
+        speak_of_flags(on_command_line)
+        with pytest.raises(BadRowError, match=advice):
+            by_shard(client, path, 1)

@@ -158,7 +158,7 @@ def test_quotes_in_a_tsv_may_be_literal(tmp_path):
         ("1,2,3", "expected 2 cells, found 3"),
         ("x,12kg", "expected a number in column 'b', found '12kg'"),
         ("x,inf", "found 'inf'"),
-        ('x,"1,5"', "--decimal"),
+        ('x,"1,5"', "decimal=','"),
         ('x,"3', "never closes"),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_bad_row_stops_the_pass_at_its_line_or_is_counted(tmp_path, row, messa
 def test_an_ambiguous_cell_names_the_option_that_settles_it(
     tmp_path, content, reader, option, expected
 ):
-    with pytest.raises(BadRowError, match="--" + min(option).replace("_", "-")):
+    with pytest.raises(BadRowError, match="{}={!r}".format(*min(option.items()))):
         column(source(tmp_path, content), "b", reader)
     assert column(source(tmp_path, content, **option), "b", reader) == [expected]
 
@@ -196,7 +196,7 @@ def test_an_ambiguous_cell_names_the_option_that_settles_it(
         ("a,b\n1,2\n3,4\n5,6\nTotal,12\n", ":5: this row holds totals"),
         ("x,y\n1,2\n", "no column 'b' among 'x', 'y'"),
         (gzip.compress(table().encode() * 99)[:-30], "cut short"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "--charset"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "charset='utf-16-le'"),
         (b"PK\3\4 and so on", "save it as CSV"),
         (b"PAR1 and no more", "Parquet"),
         ('{"b": 1}\n{"b": 2\n', ":2: expected one JSON object"),

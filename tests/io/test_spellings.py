@@ -72,8 +72,8 @@ def test_zeros_that_tell_codes_apart_are_kept(codes):
 @pytest.mark.parametrize("kind", ["linear", "bayes", "online"])
 def test_a_released_model_keeps_the_spellings_that_it_learnt(kind):
     """Each was saved by version 0.1 from visits("NFD"), and so were the probabilities."""
-    path = ROOT / f"tests/models/accents-{kind}-0.1.sl"
-    with open(ROOT / "tests/models/accents-0.1.csv") as file:
+    path = ROOT / f"tests/saved/models/accents-{kind}-0.1.sl"
+    with open(ROOT / "tests/saved/models/accents-0.1.csv") as file:
         expected = [float(row[kind]) for row in csv.DictReader(file)]
     found = sl.load(path).predict_proba(visits("NFD")[:36])[:, 0]
     assert found == pytest.approx(expected, rel=1e-6)

@@ -13,6 +13,12 @@ SUPPORT, CONFIDENCE, MAX_LENGTH, MAX_RESULTS, BINS = 0.01, 0.5, 10, 5_000_000, 4
 LAYOUTS = ("baskets", "table", "one-hot")
 
 
+class _Fraction(Real):
+    def __init__(self, above: bool) -> None:
+        super().__init__(0, 1, above)
+        self.description += ", such as 0.05 for 5%"
+
+
 class MiningSettings(NamedTuple):
     support: float
     confidence: float
@@ -27,8 +33,8 @@ class MiningSettings(NamedTuple):
             raise SettingsError(f"{self.temp_dir}: no such folder for temporary files")
         max_length = Integer(1, 1_000_000).check("max_length", self.max_length)
         return MiningSettings(
-            Real(0, 1, above=True).check("support", self.support),
-            Real(0, 1).check("confidence", self.confidence),
+            _Fraction(above=True).check("support", self.support),
+            _Fraction(above=False).check("confidence", self.confidence),
             Integer(1, max_length).check("min_length", self.min_length),
             max_length,
             Integer(1, 1_000_000_000).check("max_results", self.max_results),

@@ -162,14 +162,14 @@ def test_a_low_count_is_not_sought_in_many_small_chunks(monkeypatch):
 
 @pytest.mark.parametrize("n_baskets", [2, 50_000])
 def test_an_explosion_is_refused_with_what_to_do(n_baskets):
-    with pytest.raises(SettingsError, match=r"(?s)more than 100,000 itemsets.*Raise --support"):
+    with pytest.raises(SettingsError, match=r"(?s)more than 100,000 itemsets.*Raise support"):
         sl.rules([list("abcdefghijklmnopqrstuvwxyz0123")] * n_baskets, 0.5, max_results=100_000)
 
 
 def test_the_limit_is_exact():
     baskets = [list("abcd")] * 5000
     assert len(sl.rules(baskets, 0.5, max_results=32)) == 32
-    with pytest.raises(SettingsError, match="31 rules\nRaise --support or --confidence"):
+    with pytest.raises(SettingsError, match="31 rules\nRaise support or confidence"):
         sl.rules(baskets, 0.5, max_results=31)
     assert len(sl.rules(baskets, 0.5, min_length=4, max_results=15).itemsets) == 15
     with pytest.raises(SettingsError, match="14 itemsets"):
@@ -187,12 +187,12 @@ def test_items_that_never_recur_are_not_kept(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"support": 0}, "support must be above 0"),
+        ({"support": 0}, "support must be a number above 0"),
         ({"support": 5}, "0.05 for 5%"),
         ({"confidence": float("nan")}, "confidence must be"),
         ({"max_length": 2.5}, "max_length must be a whole number"),
         ({"min_length": 11}, "from 1 to 10"),
-        ({"basket": "order"}, "needs --item"),
+        ({"basket": "order"}, "basket needs item"),
         ({"layout": "wide"}, "layout must be"),
         ({"item": "a"}, "no named columns"),
     ],

@@ -141,7 +141,7 @@ def test_rows_of_a_basket_may_lie_in_any_file(grouped_bytes, tmp_path, monkeypat
 
 def test_a_long_table_is_not_silently_mined_by_row():
     message = run("rules", "-", stdin=LONG.to_csv(index=False), status=2).stderr
-    assert "Pass --basket 'order_id' and --item with one of 'product'" in message
+    assert "Pass --basket order_id and --item with one of 'product'" in message
     assert sl.rules(LONG, layout="table").n_baskets == len(LONG)
     with pytest.raises(BadRowError, match="row 2: column 'order_id' is empty"):
         sl.rules({"order_id": [1, None], "product": ["a", "b"]}, **BY_ORDER)
@@ -275,18 +275,18 @@ def test_a_table_splits_answers_with_several_choices_but_not_places():
 
 def test_ids_with_no_header_are_refused_with_advice_that_works():
     in_runs = text(baskets=sorted(PURCHASES)).encode()
-    with pytest.raises(DataError, match="--no-header --basket 1 --item 2"):
+    with pytest.raises(DataError, match="header=False, basket=1, item=2"):
         counts(io.BytesIO(in_runs))
-    assert counts(io.BytesIO(in_runs), header=False, basket="1", item="2") == counts(BASKETS)
+    assert counts(io.BytesIO(in_runs), header=False, basket=1, item=2) == counts(BASKETS)
     listed = text("\t", baskets=[(f"T{at}", ",".join(each)) for at, each in enumerate(BASKETS)])
-    with pytest.raises(DataError, match="--no-header --item 2"):
+    with pytest.raises(DataError, match="header=False, item=2"):
         counts(io.BytesIO(listed.encode()))
     assert counts(io.BytesIO(listed.encode()), header=False, item="2") == counts(BASKETS)
 
 
 @pytest.mark.parametrize("names", [("user", "item"), ("Member_number", "itemDescription")])
 def test_a_buyer_who_recurs_beside_products_is_refused(names):
-    with pytest.raises(SettingsError, match=f"--basket '{names[0]}'"):
+    with pytest.raises(SettingsError, match=f"basket='{names[0]}'"):
         counts(pd.DataFrame(PURCHASES, columns=names))
 
 
