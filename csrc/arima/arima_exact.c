@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-/* A product of variances, of which only a few logarithms are taken. */
+/* A product of variances. It takes a logarithm only when `factor` nears overflow, to save time. */
 typedef struct {
     double log, factor;
 } product;
@@ -46,8 +46,8 @@ static void subtract_regression(const sl_arma_order *o, const double *beta, cons
             z[t] -= beta[o->n_trend + j] * regressors[t * o->n_regressors + j];
 }
 
-/* What follows x[0..r) under the AR recursion. */
-static inline double continued(const sl_lags *ar, const double *x, int r) {
+/* Returns the value that follows x[0..r) under the AR recursion. */
+static inline double ar_forecast(const sl_lags *ar, const double *x, int r) {
     double sum = 0;
     for (int i = 0; i < ar->n; i++) sum += ar->weight[i] * x[r - ar->lag[i]];
     return sum;
@@ -86,13 +86,13 @@ size_t sl_arma_residuals(const sl_arma_order *o, const double *coefs, const doub
             n_scored++;
         }
         residuals[t] = error * scale;
-        const double surprise = error * inverse, last = continued(&ar, state, r);
-        for (int i = 0; i < r - 1; i++) state[i] = state[i + 1] + gain[i] * surprise;
-        state[r - 1] = last + gain[r - 1] * surprise;
+        const double scaled_error = error * inverse, last = ar_forecast(&ar, state, r);
+        for (int i = 0; i < r - 1; i++) state[i] = state[i + 1] + gain[i] * scaled_error;
+        state[r - 1] = last + gain[r - 1] * scaled_error;
         if (steady) continue;
 
         const double partial = change[0] * inverse;
-        change[r] = continued(&ar, change, r);
+        change[r] = ar_forecast(&ar, change, r);
         for (int i = 0; i < r; i++) {
             const double shifted = change[i + 1];
             change[i] = shifted - partial * gain[i];
@@ -100,7 +100,8 @@ size_t sl_arma_residuals(const sl_arma_order *o, const double *coefs, const doub
         }
         variance *= 1 - partial * partial;
         if (!(variance > 0.999)) return 0; /* it is at least 1, unless rounding has taken over */
-        inverse = 1 / variance, scale = sqrt(inverse);
+        inverse = 1 / variance;
+        scale = sqrt(inverse);
         steady = t % CHECK_EVERY == 0 && is_negligible(change, r);
     }
     return apply_determinant(determinant, n_scored, residuals, n);

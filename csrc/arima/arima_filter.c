@@ -135,7 +135,8 @@ static double filter_uncertain(sl_arima_filter *f, int64_t t, double error) {
     P[e * (n + 1)] = 1;
     define_state(P, n, w, e, (summand[]){{&f->ar, parts[W]}, {&f->ma, parts[E]}}, 2);
     define_state(P, n, y, w, (summand[]){{&f->integration, parts[Y]}}, 1);
-    const double variance = P[y * (n + 1)] > 1 ? P[y * (n + 1)] : 1; /* but for rounding, it is */
+    /* The variance is at least 1, apart from rounding error. */
+    const double variance = P[y * (n + 1)] > 1 ? P[y * (n + 1)] : 1;
     f->totals->unsettled = true;
     if (isnan(error)) return variance;
 
@@ -180,10 +181,14 @@ sl_arima_prediction sl_arima_observe(sl_arima_filter *f, double y) {
     const double carried = sl_lags_apply(&f->integration, f->y, t, f->mask);
     const double w = expected_w(f, t), error = y - carried - w;
     if (!totals->unsettled && !isnan(y)) {
-        f->y[now] = y, f->w[now] = y - carried, f->e[now] = error;
+        f->y[now] = y;
+        f->w[now] = y - carried;
+        f->e[now] = error;
         return (sl_arima_prediction){carried + w, 1};
     }
-    f->y[now] = carried + w, f->w[now] = w, f->e[now] = 0;
+    f->y[now] = carried + w;
+    f->w[now] = w;
+    f->e[now] = 0;
     double variance = filter_uncertain(f, t, error);
     if (totals->n_diffuse && variance > totals->diffuse_above) {
         totals->n_diffuse -= !isnan(y);

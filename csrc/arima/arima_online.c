@@ -62,13 +62,16 @@ SL_INLINE void differentiate(const sl_arima_filter *f, const sl_arma_order *o, i
     add_lags(gradient, &f->ma, f->de, t, mask, sl_arma_n_coefs(o));
 }
 
-/* Where the past is uncertain, its derivatives go through the Kalman step as it does itself. The
- * gain is taken as fixed. `gradient` becomes that of the predicted y[t]. */
+/* When the past state is uncertain, its derivatives get the same Kalman update as the state, with
+ * the gain treated as fixed. `gradient` becomes that of the predicted y[t]. */
 static void differentiate_uncertain(sl_arima_filter *f, int64_t t, bool is_gap, double *gradient) {
     const int k = sl_arma_n_coefs(&f->order);
     const int64_t mask = f->mask, now = (t & mask) * k;
     add_lags(gradient, &f->ar, f->dw, t, mask, k);
-    for (int i = 0; i < k; i++) f->dw[now + i] = gradient[i], f->de[now + i] = 0;
+    for (int i = 0; i < k; i++) {
+        f->dw[now + i] = gradient[i];
+        f->de[now + i] = 0;
+    }
     add_lags(gradient, &f->integration, f->dy, t, mask, k);
     for (int i = 0; i < k; i++) f->dy[now + i] = gradient[i];
     if (is_gap) return;
@@ -138,7 +141,10 @@ static void gauss_newton(sl_arima_filter *f, const double *gradient, double erro
 SL_INLINE void keep_stable(double sign, const double *a, int n, double *step) {
     for (int attempt = 0; attempt <= MAX_HALVINGS; attempt++) {
         double moved[SL_ARMA_MAX_ORDER], size = 0;
-        for (int i = 0; i < n; i++) size += fabs(moved[i] = a[i] + step[i]);
+        for (int i = 0; i < n; i++) {
+            moved[i] = a[i] + step[i];
+            size += fabs(moved[i]);
+        }
         if (size < 0.999 || sl_arma_is_stable(sign, moved, n)) return;
         for (int i = 0; i < n; i++) step[i] = attempt < MAX_HALVINGS ? step[i] / 2 : 0;
     }

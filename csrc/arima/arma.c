@@ -10,7 +10,10 @@ static const double MAX_VARIANCE = 1e10;
 /* 1 - a(B) = (1 - B)^n */
 static void binomial(int n, double *a) {
     double term = -1;
-    for (int i = 0; i < n; i++) a[i] = term *= -(double)(n - i) / (i + 1);
+    for (int i = 0; i < n; i++) {
+        term *= -(double)(n - i) / (i + 1);
+        a[i] = term;
+    }
 }
 
 void sl_arma_integration(const sl_arma_order *o, sl_lags *out) {

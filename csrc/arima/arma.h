@@ -44,7 +44,10 @@ static inline int sl_arma_n_coefs(const sl_arma_order *o) {
 static inline void sl_lags_product(sl_lags *out, double sign, const double *a, int n_a,
                                    const double *b, int n_b, int season) {
     int n = 0;
-    for (; n < n_a; n++) out->lag[n] = n + 1, out->weight[n] = a[n];
+    for (; n < n_a; n++) {
+        out->lag[n] = n + 1;
+        out->weight[n] = a[n];
+    }
     for (int j = 0; j < n_b; j++)
         for (int i = 0; i <= n_a; i++, n++) {
             out->lag[n] = i + (j + 1) * season;

@@ -5,14 +5,16 @@
 #include <string.h>
 
 static bool resize(void *array, size_t item_size, size_t count) {
-    void *old, *resized;
+    void *old;
     memcpy(&old, array, sizeof old);
-    if (!(resized = realloc(old, (count + SL_SLACK) * item_size))) return false;
+    void *resized = realloc(old, (count + SL_SLACK) * item_size);
+    if (!resized) return false;
     memcpy(array, &resized, sizeof resized);
     return true;
 }
 
-/* Grows `array`, and `twin` if there is one, by half at least, so that appending stays linear. */
+/* Grows `array`, and `twin` if it is not NULL, by at least half, so that appending takes amortised
+ * constant time. */
 static bool reserve(void *array, void *twin, size_t item_size, size_t *capacity, size_t needed) {
     if (needed < *capacity) return true;
     if (needed > UINT32_MAX / 2) return false;
@@ -39,7 +41,11 @@ void sl_batch_seal(sl_batch *b) {
 }
 
 void sl_batch_free(sl_batch *b) {
-    free(b->rows), free(b->sections), free(b->hashes), free(b->values), free(b->tags);
+    free(b->rows);
+    free(b->sections);
+    free(b->hashes);
+    free(b->values);
+    free(b->tags);
     *b = (sl_batch){0};
 }
 
@@ -50,8 +56,10 @@ static sl_batch_size row_size(const sl_batch *b, size_t r) {
 }
 
 static void add_size(sl_batch_size *total, sl_batch_size more) {
-    total->rows += more.rows, total->sections += more.sections;
-    total->features += more.features, total->tag_bytes += more.tag_bytes;
+    total->rows += more.rows;
+    total->sections += more.sections;
+    total->features += more.features;
+    total->tag_bytes += more.tag_bytes;
 }
 
 bool sl_batch_take(sl_batch *to, const sl_batch *from, const uint32_t *rows, size_t n_rows) {
@@ -69,7 +77,8 @@ bool sl_batch_take(sl_batch *to, const sl_batch *from, const uint32_t *rows, siz
         memcpy(to->hashes + at.features, from->hashes + start, size.features * sizeof(uint32_t));
         memcpy(to->values + at.features, from->values + start, size.features * sizeof(float));
         if (size.tag_bytes) memcpy(to->tags + at.tag_bytes, from->tags + row.tag, size.tag_bytes);
-        row.section = at.sections, row.tag = at.tag_bytes;
+        row.section = at.sections;
+        row.tag = at.tag_bytes;
         to->rows[at.rows] = row;
         add_size(&to->size, size);
     }
@@ -78,7 +87,8 @@ bool sl_batch_take(sl_batch *to, const sl_batch *from, const uint32_t *rows, siz
 }
 
 bool sl_batch_is_valid(const sl_batch *b) {
-    unsigned wrong = 0; /* the closing row and section bound the rest, given this order */
+    /* If the offsets ascend, the closing row and section bound all of them. */
+    unsigned wrong = 0;
     for (size_t r = 0; r < b->size.rows; r++)
         wrong |=
             (b->rows[r].section > b->rows[r + 1].section) | (b->rows[r].tag > b->rows[r + 1].tag);

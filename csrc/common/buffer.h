@@ -17,15 +17,22 @@ static inline char *sl_buffer_room(sl_buffer *b, size_t more) {
     if (b->size + more >= b->capacity) {
         const size_t capacity = 2 * (b->size + more) + 64;
         char *data = realloc(b->data, capacity);
-        if (!data) return b->failed = true, NULL;
-        b->data = data, b->capacity = capacity;
+        if (!data) {
+            b->failed = true;
+            return NULL;
+        }
+        b->data = data;
+        b->capacity = capacity;
     }
     return b->data + b->size;
 }
 
 static inline void sl_buffer_add(sl_buffer *b, const void *bytes, size_t length) {
     char *room = sl_buffer_room(b, length);
-    if (room) memcpy(room, bytes, length), b->size += length;
+    if (room) {
+        memcpy(room, bytes, length);
+        b->size += length;
+    }
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* Names as numbers, so that they can be sorted and counted as numbers are. */
+/* Hashes categories to doubles, so that the code that sorts and counts numbers can serve them
+ * too. */
 #ifndef SL_FINGERPRINT_H
 #define SL_FINGERPRINT_H
 

@@ -33,7 +33,10 @@ static inline uint32_t sl_murmur(const char *bytes, size_t length, uint32_t seed
 /* A name of digits alone is an offset from the seed; any other goes through MurmurHash3.
  * Control bytes and spaces at its ends do not count. */
 static inline uint32_t sl_hash_name(const char *name, size_t length, uint32_t seed) {
-    while (length && (uint8_t)name[0] <= ' ') name++, length--;
+    while (length && (uint8_t)name[0] <= ' ') {
+        name++;
+        length--;
+    }
     while (length && (uint8_t)name[length - 1] <= ' ') length--;
     uint32_t number = 0;
     for (size_t i = 0; i < length; i++) {

@@ -42,12 +42,16 @@ char *sl_write_general(char *out, float value) {
     const int n_whole = is_plain ? exponent + 1 : 1;
     int count = 6;
     while (count > n_whole && digits[count - 1] == '0') count--;
-    if (n_whole <= 0) memcpy(out, "0.000", 5), out += 2 - n_whole;
+    if (n_whole <= 0) {
+        memcpy(out, "0.000", 5);
+        out += 2 - n_whole;
+    }
     for (int i = 0; i < count; i++) {
         if (i && i == n_whole) *out++ = '.';
         *out++ = digits[i];
     }
     if (is_plain) return out;
-    *out++ = 'e', *out++ = exponent < 0 ? '-' : '+';
+    *out++ = 'e';
+    *out++ = exponent < 0 ? '-' : '+';
     return sl_write_digits(out, abs(exponent), 2);
 }

@@ -45,7 +45,8 @@ static inline const char *sl_read_number(const char *p, const char *end, char po
     const char *const start = p;
     if (p == end) return start;
     const bool negative = *p == '-';
-    const char *const digits = p += negative | (*p == '+');
+    p += negative | (*p == '+');
+    const char *const digits = p;
     uint64_t mantissa = 0;
     int64_t exponent = 0;
     p = sl_read_digits(p, end, &mantissa, &exponent);
@@ -60,7 +61,10 @@ static inline const char *sl_read_number(const char *p, const char *end, char po
         const char *q = p + 1 + (p[1] == '-' || p[1] == '+'), *const first = q;
         int64_t e = 0;
         for (; q < end && sl_is_digit(*q); q++) e = e < INT32_MAX ? e * 10 + (*q - '0') : e;
-        if (q > first) exponent += p[1] == '-' ? -e : e, p = q;
+        if (q > first) {
+            exponent += p[1] == '-' ? -e : e;
+            p = q;
+        }
     }
     double value = (double)mantissa;
     if (exponent < -22 || exponent > 22)

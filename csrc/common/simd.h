@@ -98,8 +98,10 @@ SL_INLINE void sl_transpose(vuint v[4]) {
 #endif
     const vuint a = ZIP(lo, 32, v[0], v[1]), b = ZIP(lo, 32, v[2], v[3]);
     const vuint c = ZIP(hi, 32, v[0], v[1]), d = ZIP(hi, 32, v[2], v[3]);
-    v[0] = ZIP(lo, 64, a, b), v[1] = ZIP(hi, 64, a, b);
-    v[2] = ZIP(lo, 64, c, d), v[3] = ZIP(hi, 64, c, d);
+    v[0] = ZIP(lo, 64, a, b);
+    v[1] = ZIP(hi, 64, a, b);
+    v[2] = ZIP(lo, 64, c, d);
+    v[3] = ZIP(hi, 64, c, d);
 #undef ZIP
 }
 

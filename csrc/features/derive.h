@@ -12,7 +12,8 @@ typedef struct {
     bool is_prefix;
 } sl_affix;
 
-/* The features of one namespace, again in a group of their own, so that a term can name it. */
+/* Copies the features of one namespace into a group of their own, so that an interaction can refer
+ * to that namespace alone. */
 typedef struct {
     uint32_t hash;
     uint8_t from_group, to_group;
@@ -31,7 +32,7 @@ typedef struct {
     const sl_text_options *options;
     const char *text;
     size_t length;
-    const uint32_t *tokens; /* NULL will do without affixes, copies and names */
+    const uint32_t *tokens; /* may be NULL if no affixes, copies or names are needed */
 } sl_origin;
 
 /* Fills the empty `to`, and `names` unless it is NULL. False means no memory. */

@@ -26,17 +26,23 @@ SL_INLINE double sl_matrix_value(const void *values, bool is_double, size_t i) {
     return is_double ? ((const double *)values)[i] : ((const float *)values)[i];
 }
 
-/* Makes a row of the `count` features behind the batch. With `has_gaps`, zeros and NaN leave. */
+/* Appends a row made of the `count` features that were written past the end of the batch. If
+ * `has_gaps`, features that are zero or NaN are dropped. */
 SL_INLINE void sl_close_row(sl_batch *batch, size_t count, bool has_gaps) {
     sl_batch_size *size = &batch->size;
     uint32_t *hashes = batch->hashes + size->features;
     float *values = batch->values + size->features;
     size_t kept = has_gaps ? 0 : count;
-    for (size_t i = kept; i < count; i++)
-        hashes[kept] = hashes[i], values[kept] = values[i], kept += fabsf(values[i]) > 0;
+    for (size_t i = kept; i < count; i++) {
+        hashes[kept] = hashes[i];
+        values[kept] = values[i];
+        kept += fabsf(values[i]) > 0;
+    }
     batch->rows[size->rows] = (sl_row){NAN, 1, .line = size->rows, .section = size->sections};
     batch->sections[size->sections] = (sl_section){size->features, 0};
-    size->rows++, size->sections += kept > 0, size->features += kept;
+    size->rows++;
+    size->sections += kept > 0;
+    size->features += kept;
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* Which rows have their features listed: a share that falls as they come, to fit a budget. */
+/* Samples the rows whose feature names are recorded. The sampling rate falls as rows arrive, so
+ * that the work stays within a budget. */
 #ifndef SL_NAME_SAMPLER_H
 #define SL_NAME_SAMPLER_H
 
@@ -11,16 +12,19 @@
 enum { SL_NAME_SAMPLER_SEED = 0x6E616D65 };
 
 typedef struct {
+    /* One occurrence of a feature in a row. `entry` is its index in the name table. */
     uint32_t row, entry, hash, column;
     float value;
 } sl_use;
 
-/* Each row gets a draw from 0 to 1. The probe is the uses of the rows whose draw is below a bar. */
+/* Each row gets a uniform random draw from 0 to 1, and is sampled if that is below `share`. The
+ * probe is a smaller sample, which keeps every feature of the rows whose draw is below `threshold`.
+ */
 typedef struct {
-    size_t probe_size; /* in uses; it holds up to half as many again */
+    size_t probe_size; /* the target number of occurrences; it may reach 1.5 times this */
     uint64_t n_drawn;
-    double rows, features; /* that the listed ones stand for */
-    double share, bar;
+    double rows, features; /* estimated totals, including the rows that were not sampled */
+    double share, threshold;
     sl_buffer chosen;             /* the draws of the rows that were chosen last */
     sl_buffer probe, probe_draws; /* of sl_use, and a double for each of its rows */
 } sl_name_sampler;
@@ -29,7 +33,8 @@ typedef struct {
     double features, least_share;
 } sl_budget;
 
-/* The budget's share of the features so far, and of those expected in `ahead` more rows. */
+/* Returns the sampling rate: the budget divided by the number of features seen so far and expected
+ * in `ahead` more rows, but at least the minimum rate. */
 SL_INLINE double sl_name_sampler_share(const sl_name_sampler *s, sl_budget budget, double ahead) {
     const double expected = s->features * (ahead && s->rows ? 1 + ahead / s->rows : 1);
     const double share = expected > budget.features ? budget.features / expected : 1;
@@ -43,7 +48,8 @@ SL_INLINE double sl_name_sampler_draw(const sl_name_sampler *s, size_t ahead) {
 /* Chooses a share of the next n_rows. Writes their positions, and returns their number. */
 SL_INLINE size_t sl_name_sampler_choose(sl_name_sampler *s, double share, size_t n_rows,
                                         uint32_t *rows) {
-    s->share = share, s->chosen.size = 0;
+    s->share = share;
+    s->chosen.size = 0;
     for (size_t r = 0; r < n_rows; r++) {
         const double draw = sl_name_sampler_draw(s, r);
         if (draw >= share) continue;
@@ -54,10 +60,10 @@ SL_INLINE size_t sl_name_sampler_choose(sl_name_sampler *s, double share, size_t
     return s->chosen.size / sizeof(double);
 }
 
-/* Takes the uses of the row that was chosen nth. False without memory. */
-bool sl_name_sampler_add(sl_name_sampler *survey, size_t nth, const sl_use *uses, size_t n_uses);
-/* Drops the rows of the probe that are no longer below the bar. */
-void sl_name_sampler_settle(sl_name_sampler *survey);
-void sl_name_sampler_free(sl_name_sampler *survey);
+/* Adds the feature occurrences of the nth chosen row. Returns false if memory runs out. */
+bool sl_name_sampler_add(sl_name_sampler *sampler, size_t nth, const sl_use *uses, size_t n_uses);
+/* Drops the rows of the probe whose draw is no longer below the threshold. */
+void sl_name_sampler_prune(sl_name_sampler *sampler);
+void sl_name_sampler_free(sl_name_sampler *sampler);
 
 #endif

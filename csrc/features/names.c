@@ -6,17 +6,21 @@
 bool sl_names_reserve(sl_names *names, size_t n_features) {
     if (n_features < names->capacity) return true;
     sl_name *of = realloc(names->of, (2 * n_features + 1) * sizeof *of);
-    if (of) names->of = of, names->capacity = 2 * n_features + 1;
+    if (of) {
+        names->of = of;
+        names->capacity = 2 * n_features + 1;
+    }
     return of;
 }
 
 void sl_names_free(sl_names *names) {
-    free(names->of), free(names->text.data);
+    free(names->of);
+    free(names->text.data);
     *names = (sl_names){0};
 }
 
-/* The walk of linear/kernels/expand.h, a feature at a time, as it must know what each is made of.
- */
+/* Visits features in the order of linear/kernels/expand.h, but one at a time, because naming a
+ * cross requires knowing its parts. */
 typedef struct {
     sl_named_rows rows;
     const sl_row *row;
@@ -63,9 +67,10 @@ static void cross(walk *w, const uint8_t *term, size_t depth, uint32_t hash, flo
     const sl_section *s = b->sections + w->row->section, *end = b->sections + w->row[1].section;
     while (s < end && s->group != *group) s++;
     if (s == end) return;
-    const bool goes_on = depth && *group == group[-1] && !w->rows.crossing->permutations;
-    for (uint32_t i = goes_on ? w->parts[depth - 1] : s->start; i < s[1].start; i++) {
-        const uint32_t h = hash ^ b->hashes[w->parts[depth] = i];
+    const bool skips_permutations = depth && *group == group[-1] && !w->rows.crossing->permutations;
+    for (uint32_t i = skips_permutations ? w->parts[depth - 1] : s->start; i < s[1].start; i++) {
+        w->parts[depth] = i;
+        const uint32_t h = hash ^ b->hashes[i];
         if (depth + 1 == *term)
             visit(w, *term, h, value * b->values[i]);
         else
@@ -78,9 +83,12 @@ static void walk_row(walk *w, size_t r) {
     const sl_crossing *c = w->rows.crossing;
     w->row = b->rows + r;
     for (const sl_section *s = b->sections + w->row->section; s < b->sections + w->row[1].section;
-         s++)
-        for (uint32_t i = s->start; i < s[1].start && !c->is_copy[s->group]; i++)
-            w->parts[0] = i, visit(w, 1, b->hashes[i], b->values[i]);
+         s++) {
+        for (uint32_t i = s->start; i < s[1].start && !c->is_copy[s->group]; i++) {
+            w->parts[0] = i;
+            visit(w, 1, b->hashes[i], b->values[i]);
+        }
+    }
     if (c->constant) visit(w, 0, SL_CONSTANT_HASH, 1);
     for (const uint8_t *term = c->terms; term < c->terms + c->terms_length; term += 1 + *term)
         cross(w, term, 0, 0, 1);

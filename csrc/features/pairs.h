@@ -14,12 +14,12 @@ typedef struct {
 void sl_pick_features(const sl_batch *batch, const sl_place *places, size_t n_places,
                       uint32_t *hashes, float *values, uint8_t *reached);
 
-/* Scores the first line against each later one, into `scores`. False means no memory.
+/* Scores the interaction of the first line with each later one. Returns false if memory runs out.
  *
- * A score is how far rows that share both features agree in their errors, in standard deviations.
- * A cell of n rows with sum S and sum of squares Q has S^2 - Q = the sum of products of two rows'
- * errors. If those are independent, its mean is 0 and its variance about 2 Q^2 (1 - 1/n).
- * Each cell is weighed by 1 / (n + prior_rows). */
+ * A score is a z-statistic for whether rows that share both features have similar errors. Take a
+ * cell of n such rows, whose errors have the sum S and the sum of squares Q. S^2 - Q is the sum of
+ * the products of the errors of two different rows. If the errors are independent, its mean is 0
+ * and its variance is about 2 Q^2 (1 - 1/n). Each cell has the weight 1 / (n + prior_rows). */
 bool sl_score_pairs(const uint32_t *hashes, const float *values, size_t n_lines, size_t n_rows,
                     const double *errors, double prior_rows, double *scores);
 

@@ -6,12 +6,15 @@
 #include "features/matrix.h"
 #include "features/moments.h"
 
-/* Without a sample, a number is standardised by the moments of its field so far. A missing cell
- * gives nothing; instead, once a field has been missing, its numbers come with a token. */
+/* The state of an online encoder, which standardises each number by the running moments of its
+ * field. A missing cell gives no feature. Instead, once a field has had a missing cell, each of its
+ * numbers comes with an indicator feature. */
 typedef struct {
     double *counts, *means, *variances, *late_means, *late_variances, *were_wild; /* by field */
     double n_rows;
-    bool clips; /* at five deviations; otherwise at as many as there have been numbers */
+    /* If true, values are clipped at five standard deviations. Otherwise the limit grows to one
+     * standard deviation per value seen. */
+    bool clips;
 } sl_running;
 
 typedef struct {
@@ -47,9 +50,9 @@ typedef struct {
     const double *centres, *inverse_scales;
 } sl_dense_fields;
 
-/* Both of those for a row of a dense matrix, whose values are below SL_MAX_VALUE. False, with
- * nothing done, if a cell is or has been missing or does not fit, if the moments need more than a
- * plain step, or without memory. */
+/* Does the work of sl_encode_row() and sl_count_row() for a row of a dense matrix, whose values are
+ * below SL_MAX_VALUE. Returns false, and changes nothing, if a cell is or has been missing or is
+ * invalid, if the moments need more than the simple update, or if memory runs out. */
 bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
                          const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
 
@@ -71,7 +74,7 @@ SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, doubl
     if (isnan(x)) return;
     const uint32_t seed = e->fields[f].seed;
     sl_moments m = sl_running_moments(e->running, f);
-    /* The token also stands in for a number that is the same in every row that has it. */
+    /* The indicator also represents a number that is constant wherever it is present. */
     sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
     /* The update rule remembers a feature's largest value, and would take tiny steps ever after. */
     const bool clips = e->running->clips || (learning && sl_is_wild(m, x));

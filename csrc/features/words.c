@@ -6,7 +6,7 @@
 
 typedef enum { GAP, LETTER, UNSPACED, SYMBOL } role;
 
-/* By ranges and not by the Unicode database, so that a new version cannot change a model. */
+/* This uses fixed ranges, so that a new version of the Unicode database cannot change a model. */
 static role role_of(uint32_t code) {
     static const struct {
         uint32_t last;
@@ -42,13 +42,20 @@ static bool joins_the_previous(uint32_t code) {
 
 SL_INLINE bool is_ascii(const char *text, size_t length) {
     uint64_t bits = 0, word;
-    for (size_t i = 0; i + 8 < length; i += 8) memcpy(&word, text + i, 8), bits |= word;
-    if (length >= 8) memcpy(&word, text + length - 8, 8), bits |= word;
+    for (size_t i = 0; i + 8 < length; i += 8) {
+        memcpy(&word, text + i, 8);
+        bits |= word;
+    }
+    if (length >= 8) {
+        memcpy(&word, text + length - 8, 8);
+        bits |= word;
+    }
     for (size_t i = 0; length < 8 && i < length; i++) bits |= (uint8_t)text[i];
     return !(bits & 0x8080808080808080);
 }
 
-/* Gives `text`, or `buffer` if it has letters in parts. That needs room for `*length` bytes. */
+/* Returns `text`, or its NFC form in `buffer` if it has combining characters. `buffer` needs room
+ * for `*length` bytes. */
 SL_INLINE const char *composed(const sl_field *field, const char *text, size_t *length,
                                char *buffer) {
     if (!field->compose || is_ascii(text, *length)) return text;
@@ -57,7 +64,9 @@ SL_INLINE const char *composed(const sl_field *field, const char *text, size_t *
             at++;
         } else if (joins_the_previous(read_code(&at, end))) {
             const size_t size = field->compose(text, *length, buffer);
-            return size ? (*length = size, buffer) : text;
+            if (!size) return text;
+            *length = size;
+            return buffer;
         }
     }
     return text;
@@ -82,7 +91,10 @@ static uint32_t folded_hash(const sl_field *field, const char *name, size_t leng
     while (at < end) {
         uint32_t code = *at < 0x80 ? *at++ : read_code(&at, end);
         code = code < 0x80 ? code | (code - 'A' < 26) << 5 : field->lower(code);
-        if (code >= 0x80) *out++ = 0x80 | code >> 16, *out++ = code >> 8;
+        if (code >= 0x80) {
+            *out++ = 0x80 | code >> 16;
+            *out++ = code >> 8;
+        }
         *out++ = code;
     }
     return sl_murmur(folded, out - folded, field->seed);
@@ -91,7 +103,8 @@ static uint32_t folded_hash(const sl_field *field, const char *name, size_t leng
 uint32_t sl_name_hash(const sl_field *field, const char *name, size_t length) {
     char buffer[SL_MAX_COMPOSED];
     const size_t zeros = field->unpads ? padding_zeros(name, length) : 0;
-    name += zeros, length -= zeros;
+    name += zeros;
+    length -= zeros;
     if (length <= sizeof buffer) name = composed(field, name, &length, buffer);
     return field->folds ? folded_hash(field, name, length) : sl_murmur(name, length, field->seed);
 }
@@ -115,8 +128,8 @@ SL_INLINE uint32_t finished(uint32_t hash) { return SL_MURMUR_FINISH(hash, 0); }
 typedef struct {
     uint32_t *next;
     uint32_t n_recent, recent[SL_MAX_NGRAMS]; /* recent[k]: the last k + 1 words */
-    const sl_field *heard;                    /* the field, if it wants to hear the words */
-    const uint8_t *starts[SL_MAX_NGRAMS];     /* and then where each of `recent` starts */
+    const sl_field *reporting;            /* the field, if its callback should receive the words */
+    const uint8_t *starts[SL_MAX_NGRAMS]; /* and then where each of `recent` starts */
 } word_list;
 
 /* Adds a word, and the n-grams of up to `longest` words that end with it. */
@@ -124,25 +137,32 @@ SL_INLINE void add_word(word_list *list, uint32_t hash, uint32_t longest, const 
                         const uint8_t *end) {
     hash = finished(hash);
     list->n_recent = list->n_recent < longest ? list->n_recent + 1 : longest;
-    for (uint32_t k = list->n_recent - 1; k; k--)
-        *list->next++ = list->recent[k] = finished(list->recent[k - 1] * SL_CROSS_PRIME + hash);
-    *list->next++ = list->recent[0] = hash;
-    for (uint32_t k = list->n_recent; list->heard && k--;) {
+    for (uint32_t k = list->n_recent - 1; k; k--) {
+        list->recent[k] = finished(list->recent[k - 1] * SL_CROSS_PRIME + hash);
+        *list->next++ = list->recent[k];
+    }
+    list->recent[0] = hash;
+    *list->next++ = hash;
+    for (uint32_t k = list->n_recent; list->reporting && k--;) {
         const uint8_t *first = list->starts[k] = k ? list->starts[k - 1] : start;
-        list->heard->hear(list->heard, list->recent[k], (const char *)first, end - first);
+        list->reporting->hear(list->reporting, list->recent[k], (const char *)first, end - first);
     }
 }
 
 SL_INLINE size_t list_words(const sl_field *field, const uint8_t *at, const uint8_t *end,
-                            uint32_t *hashes, const sl_field *heard) {
-    word_list list = {.next = hashes, .heard = heard};
+                            uint32_t *hashes, const sl_field *reporting) {
+    word_list list = {.next = hashes, .reporting = reporting};
     const uint8_t *start = at;
     const uint32_t ngrams = field->ngrams, seed = field->seed;
     uint32_t hash = seed, code;
     bool in_word = false;
     while (at < end) {
-        for (; at < end && (code = ascii_letter(*at)); at++)
-            hash = extended(hash, code), in_word = true;
+        for (; at < end; at++) {
+            code = ascii_letter(*at);
+            if (!code) break;
+            hash = extended(hash, code);
+            in_word = true;
+        }
         if (at == end) break;
         const uint8_t *here = at;
         code = *at < 0x80 ? *at++ : read_code(&at, end);
@@ -152,10 +172,16 @@ SL_INLINE size_t list_words(const sl_field *field, const uint8_t *at, const uint
                                                : GAP;
         if (role == LETTER) {
             code = field->lower(code);
-            hash = extended(hash, code == 0x3c2 ? 0x3c3 : code), in_word = true; /* final sigma */
+            /* Greek final sigma counts as an ordinary sigma. */
+            hash = extended(hash, code == 0x3c2 ? 0x3c3 : code);
+            in_word = true;
             continue;
         }
-        if (in_word) add_word(&list, hash, ngrams, start, here), hash = seed, in_word = false;
+        if (in_word) {
+            add_word(&list, hash, ngrams, start, here);
+            hash = seed;
+            in_word = false;
+        }
         if (role != GAP)
             add_word(&list, extended(seed, code), role == UNSPACED && ngrams < 2 ? 2 : ngrams, here,
                      at);
@@ -165,7 +191,8 @@ SL_INLINE size_t list_words(const sl_field *field, const uint8_t *at, const uint
     return list.next - hashes;
 }
 
-/* Leaves each hash once, with its count. What follows the `n` hashes is scratch. */
+/* Removes duplicate hashes and counts each one. The memory after the `n` hashes is used as a hash
+ * table. Returns the number of distinct hashes. */
 static size_t count_words(uint32_t *hashes, float *counts, size_t n) {
     size_t size = 4, distinct = 0;
     while (size < 2 * n) size *= 2;
@@ -174,7 +201,11 @@ static size_t count_words(uint32_t *hashes, float *counts, size_t n) {
         const uint32_t hash = hashes[i];
         size_t slot = hash & (size - 1);
         while (slots[slot] && hashes[slots[slot] - 1] != hash) slot = (slot + 1) & (size - 1);
-        if (!slots[slot]) hashes[distinct] = hash, counts[distinct] = 0, slots[slot] = ++distinct;
+        if (!slots[slot]) {
+            hashes[distinct] = hash;
+            counts[distinct] = 0;
+            slots[slot] = ++distinct;
+        }
         counts[slots[slot] - 1]++;
     }
     return distinct;
@@ -188,7 +219,8 @@ void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_
     const size_t n_words = field->hear ? list_words(field, bytes, bytes + length, hashes, field)
                                        : list_words(field, bytes, bytes + length, hashes, NULL);
     const size_t n = count_words(hashes, values, n_words);
-    out->hash += n, out->value += n;
+    out->hash += n;
+    out->value += n;
     if (!field->idf) {
         for (size_t i = 0; i < n && !field->counts; i++) values[i] = 1;
         return;

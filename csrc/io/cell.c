@@ -25,33 +25,40 @@ static size_t space_at(const char *at, const char *end) {
     return at < end && *at == ' ';
 }
 
-/* Reads [at, end) whole: its digits may be grouped in threes, and `unit` may be at either end. */
+/* Parses all of [at, end) as a number whose digits may be grouped in threes, with an optional
+ * `unit` at either end. */
 static bool read_grouped(const char *at, const char *end, char point, const char *unit,
                          double *number) {
     char plain[64], *out = plain;
     if (end - at >= (ptrdiff_t)sizeof plain) return false;
-    if (end - at > 3 && !memcmp(at, "\xe2\x88\x92", 3))
-        *out++ = '-', at += 3;
-    else if (*at == '-' || *at == '+')
+    if (end - at > 3 && !memcmp(at, "\xe2\x88\x92", 3)) {
+        *out++ = '-';
+        at += 3;
+    } else if (*at == '-' || *at == '+') {
         *out++ = *at++;
+    }
     const ptrdiff_t unit_size = strlen(unit);
     if (unit_size && end - at > unit_size) {
-        if (!memcmp(at, unit, unit_size))
-            at += unit_size, at += space_at(at, end);
-        else if (!memcmp(end - unit_size, unit, unit_size))
+        if (!memcmp(at, unit, unit_size)) {
+            at += unit_size;
+            at += space_at(at, end);
+        } else if (!memcmp(end - unit_size, unit, unit_size)) {
             end -= unit_size;
+        }
         if (at < end && *at == '-') *out++ = *at++;
     }
     const char *first = at;
     while (at < end && sl_is_digit(*at)) *out++ = *at++;
+    const char thousands = point ^ '.' ^ ','; /* whichever of the two is not the decimal mark */
     const bool may_group = at > first && at - first <= 3 && *first != '0';
     while (may_group && at < end) {
-        const size_t mark = *at == (point ^ '.' ^ ',') || *at == '\'' ? 1 : space_at(at, end);
+        const size_t mark = *at == thousands || *at == '\'' ? 1 : space_at(at, end);
         size_t digits = 0;
         while (mark && at + mark + digits < end && sl_is_digit(at[mark + digits])) digits++;
         if (digits != 3) break;
         memcpy(out, at + mark, 3);
-        out += 3, at += mark + 3;
+        out += 3;
+        at += mark + 3;
     }
     while (at < end && at + space_at(at, end) < end) *out++ = *at++;
     return out > plain && sl_read_number(plain, out, point, number) == out && isfinite(*number);
@@ -59,18 +66,31 @@ static bool read_grouped(const char *at, const char *end, char point, const char
 
 bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number) {
     const char *end = text + length;
-    if (is_word(text, length, "true")) return *number = 1, true;
-    if (is_word(text, length, "false")) return *number = 0, true;
-    /* These could be names, so they are gaps only among numbers. */
+    if (is_word(text, length, "true")) {
+        *number = 1;
+        return true;
+    }
+    if (is_word(text, length, "false")) {
+        *number = 0;
+        return true;
+    }
+    /* These words could be categories, so they mean a missing value only in a numeric column. */
     static const char gaps[][5] = {"none", "null", "nan", "na", "n/a", "-", "--", "."};
-    for (size_t i = 0; length <= 4 && i < sizeof gaps / sizeof *gaps; i++)
-        if (is_word(text, length, gaps[i])) return *number = NAN, true;
+    for (size_t i = 0; length <= 4 && i < sizeof gaps / sizeof *gaps; i++) {
+        if (is_word(text, length, gaps[i])) {
+            *number = NAN;
+            return true;
+        }
+    }
     if (!*style->unit && (uint8_t)((*text | ' ') - 'a') < 26) return false;
     if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
+    /* The decimal mark is unknown, so the text must not have two different readings. */
     double other;
     const bool by_point = read_grouped(text, end, '.', style->unit, number);
     if (!read_grouped(text, end, ',', style->unit, &other)) return by_point;
-    return by_point ? other == *number : (*number = other, true);
+    if (by_point) return other == *number;
+    *number = other;
+    return true;
 }
 
 static char *write_real(char *out, double real) {
@@ -95,8 +115,10 @@ static char *write_time(char *out, double seconds) {
     const sl_calendar t = sl_calendar_of(seconds);
     const int parts[] = {t.month, t.day, t.hour, t.minute, t.second};
     out = sl_write_digits(out, t.year, 4);
-    for (int i = 0; i < (t.hour || t.minute || t.second ? 5 : 2); i++)
-        *out++ = "-- ::"[i], out = sl_write_digits(out, parts[i], 2);
+    for (int i = 0; i < (t.hour || t.minute || t.second ? 5 : 2); i++) {
+        *out++ = "-- ::"[i];
+        out = sl_write_digits(out, parts[i], 2);
+    }
     return out;
 }
 

@@ -48,7 +48,10 @@ typedef struct {
 sl_calendar sl_calendar_of(double seconds);
 
 SL_INLINE sl_cell sl_text_cell(const char *text, size_t length) {
-    while (length && (uint8_t)text[0] <= ' ') text++, length--;
+    while (length && (uint8_t)text[0] <= ' ') {
+        text++;
+        length--;
+    }
     while (length && (uint8_t)text[length - 1] <= ' ') length--;
     /* Few cells start as "?", "NA", "null", "#N/A", "<NA>" or "\N" do. */
     static const bool starts_mark[256] = {['?'] = 1, ['N'] = 1, ['n'] = 1,
@@ -89,8 +92,8 @@ SL_INLINE bool sl_cell_time(sl_cell cell, const sl_style *style, double *seconds
     return cell.kind == SL_TIME || cell.kind == SL_MISSING;
 }
 
-/* Whether a text may have other spellings: it is short and has a point or a comma, or it has the
- * length and the last letter of "true" or "false". */
+/* A quick test for text that may need a canonical spelling: it is short and has a point or a comma,
+ * or it has the length and the last letter of "true" or "false". */
 SL_INLINE bool sl_may_respell(const char *text, size_t length) {
     if (length > 24) return false;
     uint64_t found = 0, word;
@@ -106,7 +109,8 @@ SL_INLINE bool sl_may_respell(const char *text, size_t length) {
     return found & 0x8080808080808080;
 }
 
-/* The one spelling of a cell as a category: a text cell, perhaps in `buffer`, or a missing one. */
+/* Returns the canonical spelling of a cell as a category. The result is a missing cell, or a text
+ * cell that may point into `buffer`. */
 SL_INLINE sl_cell sl_cell_name(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
     if (cell.kind == SL_MISSING) return cell;
     if (cell.kind == SL_TEXT && !sl_may_respell(cell.text, cell.length)) return cell;

@@ -6,11 +6,14 @@
 
 size_t sl_column_times(const sl_column *column, const uint32_t *rows, size_t n_rows,
                        double *seconds) {
-    size_t misfits = 0;
-    for (size_t r = 0; r < n_rows; r++)
-        if (!sl_cell_time(sl_column_cell(column, rows[r]), &column->style, &seconds[r]))
-            seconds[r] = INFINITY, misfits++;
-    return misfits;
+    size_t parse_errors = 0;
+    for (size_t r = 0; r < n_rows; r++) {
+        if (!sl_cell_time(sl_column_cell(column, rows[r]), &column->style, &seconds[r])) {
+            seconds[r] = INFINITY;
+            parse_errors++;
+        }
+    }
+    return parse_errors;
 }
 
 ptrdiff_t sl_column_codes(const sl_column *column, const uint32_t *rows, size_t n_rows,
@@ -31,7 +34,10 @@ ptrdiff_t sl_column_codes(const sl_column *column, const uint32_t *rows, size_t 
             const sl_cell other = sl_cell_name(cell, &column->style, other_buffer);
             if (other.length == name.length && !memcmp(other.text, name.text, name.length)) break;
         }
-        if (!slots[slot]) firsts[count] = r, slots[slot] = ++count;
+        if (!slots[slot]) {
+            firsts[count] = r;
+            slots[slot] = ++count;
+        }
         codes[r] = slots[slot] - 1;
     }
     free(slots);

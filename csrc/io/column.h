@@ -1,5 +1,5 @@
-/* A column of cells in someone else's memory, and loops that read it whole.
- * Each loop takes the rows that `rows` lists, and writes one result for each. */
+/* A column of cells in borrowed memory, and loops that convert many of its cells at once. Each loop
+ * takes the rows that `rows` lists, and writes one result for each. */
 #ifndef SL_COLUMN_H
 #define SL_COLUMN_H
 
@@ -11,7 +11,8 @@ typedef struct {
 
 typedef enum {
     SL_NULLS,
-    SL_SPANS, /* of `text`; Arrow's string offsets are spans that overlap by half */
+    /* Spans of `text`. Arrow's string offsets can be read as spans with a stride of 4 bytes. */
+    SL_SPANS,
     SL_INT32S,
     SL_INT64S,
     SL_FLOAT32S,
@@ -43,17 +44,18 @@ SL_INLINE sl_cell sl_column_cell(const sl_column *column, size_t row) {
         return sl_text_cell(column->text + item.span.start, item.span.end - item.span.start);
     }
     switch (column->layout) {
-    case SL_INT32S: return memcpy(&item, items + at, 4), sl_integer_cell(item.i32);
-    case SL_INT64S: return memcpy(&item, items + at, 8), sl_integer_cell(item.i64);
-    case SL_FLOAT32S: return memcpy(&item, items + at, 4), sl_real_cell(item.f32);
-    case SL_FLOAT64S: return memcpy(&item, items + at, 8), sl_real_cell(item.f64);
-    case SL_SECONDS: return memcpy(&item, items + at, 8), sl_time_cell(item.f64);
+    case SL_INT32S: memcpy(&item, items + at, 4); return sl_integer_cell(item.i32);
+    case SL_INT64S: memcpy(&item, items + at, 8); return sl_integer_cell(item.i64);
+    case SL_FLOAT32S: memcpy(&item, items + at, 4); return sl_real_cell(item.f32);
+    case SL_FLOAT64S: memcpy(&item, items + at, 8); return sl_real_cell(item.f64);
+    case SL_SECONDS: memcpy(&item, items + at, 8); return sl_time_cell(item.f64);
     default: return (sl_cell){.kind = SL_MISSING};
     }
 }
 
-/* sl_read_number() of the first `length` bytes of `word`, if they are [-]digits[.digits]; NaN for
- * none, and otherwise infinity. It has no branch, so loops over it are vectorised. */
+/* Parses the first `length` bytes of `word` as sl_read_number() would, if they have the form
+ * [-]digits[.digits]. Returns NaN for empty text and infinity for any other form. It has no
+ * branches, so that loops over it are vectorised. */
 SL_INLINE double sl_short_number(uint64_t word, uint64_t length, char point) {
     const uint64_t ones = 0x0101010101010101, negative = (word & 0xff) == '-';
     const uint64_t count = length - negative;
@@ -72,10 +74,11 @@ SL_INLINE double sl_short_number(uint64_t word, uint64_t length, char point) {
     return fits ? number : length ? INFINITY : NAN;
 }
 
-/* sl_cell_number() of the cells in `count` rows, at most 16. Returns a bit for each misfit. */
+/* Applies sl_cell_number() to the cells of up to 16 rows. Bit k of the result is set if the k-th
+ * cell could not be parsed. */
 SL_INLINE unsigned sl_column_numbers(const sl_column *column, const uint32_t *rows, int count,
                                      double *numbers) {
-    unsigned left = (1u << count) - 1, misfits = 0;
+    unsigned left = (1u << count) - 1, parse_errors = 0;
     if (column->layout == SL_SPANS && !column->valid && column->style.decimal) {
         uint64_t words[16], lengths[16];
         for (int k = 0; k < count; k++) {
@@ -93,14 +96,16 @@ SL_INLINE unsigned sl_column_numbers(const sl_column *column, const uint32_t *ro
     }
     for (; left; left &= left - 1) {
         const int k = __builtin_ctz(left);
-        if (!sl_cell_number(sl_column_cell(column, rows[k]), &column->style, &numbers[k]))
-            numbers[k] = NAN, misfits |= 1u << k;
+        if (!sl_cell_number(sl_column_cell(column, rows[k]), &column->style, &numbers[k])) {
+            numbers[k] = NAN;
+            parse_errors |= 1u << k;
+        }
     }
-    return misfits;
+    return parse_errors;
 }
 
-/* These give NaN for a missing cell and infinity for one that does not fit, and count the latter.
- * The numbers form a row-major matrix, of the columns that `chosen` lists. */
+/* These write NaN for a missing cell and infinity for one that cannot be parsed, and return the
+ * number of parse errors. `numbers` is a row-major matrix of the columns that `chosen` lists. */
 size_t sl_columns_numbers(const sl_column *columns, const uint32_t *chosen, size_t n_chosen,
                           const uint32_t *rows, size_t n_rows, double *numbers);
 size_t sl_column_times(const sl_column *column, const uint32_t *rows, size_t n_rows,

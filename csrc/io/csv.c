@@ -6,9 +6,13 @@
 static const char *quoted_end(const char *open, const char *end, char separator,
                               const char **close) {
     const char *at = open + 1;
-    while ((at = memchr(at, '"', end - at)) && at + 1 < end && at[1] == '"') at += 2;
+    for (;; at += 2) { /* a doubled quote does not close the cell */
+        at = memchr(at, '"', end - at);
+        if (!at || at + 1 == end || at[1] != '"') break;
+    }
     *close = at ? at : end;
-    /* Tab-separated text often has literal quotes. Two that would join rows are not a pair. */
+    /* Tab-separated text often has literal quotes, so two quotes that would join separate rows are
+     * not treated as a pair. */
     if (separator == '\t' && memchr(open, '\n', *close - open) && memchr(open, '\t', *close - open))
         return NULL;
     if (!at) return end;
@@ -33,7 +37,8 @@ size_t sl_csv_cut(const char *text, size_t size, sl_dialect dialect) {
     return cut - text;
 }
 
-/* Halves the doubled quotes in [from, to), blanks what that frees, and returns the new end. */
+/* Replaces each doubled quote in [from, to) with a single one, fills the freed bytes with spaces,
+ * and returns the new end. */
 static char *unquote(char *from, const char *to) {
     char *out = memchr(from, '"', to - from);
     if (!out) return (char *)to;
@@ -51,9 +56,14 @@ size_t sl_csv_record(char *text, size_t size, sl_dialect dialect, sl_span *cells
         const char *start = at, *stop;
         const char *after =
             *at == '"' && dialect.quotes ? quoted_end(at, end, dialect.separator, &close) : NULL;
-        if (after == end && dialect.separator != '\t') return *next = 0;
+        if (after == end && dialect.separator != '\t') {
+            *next = 0;
+            return 0;
+        }
         if (after && after < end) {
-            start++, stop = unquote(at + 1, close), at = (char *)after;
+            start++;
+            stop = unquote(at + 1, close);
+            at = (char *)after;
         } else {
             while (*at != dialect.separator && *at != '\n') at++;
             stop = at;
@@ -61,6 +71,9 @@ size_t sl_csv_record(char *text, size_t size, sl_dialect dialect, sl_span *cells
         if (n < room) cells[n] = (sl_span){start - text, stop - text};
         while (*at == ' ' && (at[1] == ' ' || at[1] == '\r' || at[1] == '\n')) at++;
         if (*at == '\r' || (*at == ' ' && at[1] == '\n')) at++;
-        if (*at == '\n') return *next = at + 1 - text, n + 1;
+        if (*at == '\n') {
+            *next = at + 1 - text;
+            return n + 1;
+        }
     }
 }

@@ -63,7 +63,9 @@ static void skip_weekday(cursor *c) {
                                            {"sun", "day"}};
     for (int d = 0; d < 7 && !is_digit(c); d++)
         if (skip(c, days[d][0])) {
-            skip(c, days[d][1]), skip(c, ","), skip(c, " ");
+            skip(c, days[d][1]);
+            skip(c, ",");
+            skip(c, " ");
             return;
         }
 }
@@ -73,9 +75,15 @@ static bool read_part(cursor *c, part *p) {
                                               {"apr", "il"},   {"may", ""},      {"jun", "e"},
                                               {"jul", "y"},    {"aug", "ust"},   {"sep", "tember"},
                                               {"oct", "ober"}, {"nov", "ember"}, {"dec", "ember"}};
-    if ((*p = read_digits(c, 4)).digits) return p->digits != 3 && !is_digit(c);
-    for (int m = 0; m < 12; m++)
-        if (skip(c, months[m][0])) return skip(c, months[m][1]), p->value = m + 1;
+    *p = read_digits(c, 4);
+    if (p->digits) return p->digits != 3 && !is_digit(c);
+    for (int m = 0; m < 12; m++) {
+        if (skip(c, months[m][0])) {
+            skip(c, months[m][1]);
+            p->value = m + 1;
+            return true;
+        }
+    }
     return false;
 }
 
@@ -89,12 +97,16 @@ static bool read_date(cursor *c, char order, int64_t *days) {
     if (mark == ' ' && !named) return false;
     if (c->at == c->end) { /* a month alone: 2024-01, Jan 2024 */
         if (a.digits == 4 ? b.digits == 1 || mark == '.' : a.digits || b.digits != 4) return false;
-        year = a.digits ? a : b, month = a.digits ? b : a, day = last;
+        year = a.digits ? a : b;
+        month = a.digits ? b : a;
+        day = last;
     } else {
         skip_one_of(c, ",");
         if (skip_one_of(c, "-/. ") != mark || !read_part(c, &last) || !last.digits) return false;
         if (a.digits == 4) {
-            year = a, month = b, day = last;
+            year = a;
+            month = b;
+            day = last;
         } else {
             /* Without this, a version such as 1.2.10 would be a date. */
             const bool is_plain = named || mark == '/' || (mark == '.' && a.digits + b.digits == 4);
@@ -107,7 +119,9 @@ static bool read_date(cursor *c, char order, int64_t *days) {
                 return false;
             else if (!order)
                 order = a.value > 12 ? 'd' : 'm';
-            year = last, month = order == 'd' ? b : a, day = order == 'd' ? a : b;
+            year = last;
+            month = order == 'd' ? b : a;
+            day = order == 'd' ? a : b;
             if (year.digits == 2) year.value += year.value < 69 ? 2000 : 1900; /* as POSIX */
         }
     }
@@ -118,13 +132,18 @@ static bool read_date(cursor *c, char order, int64_t *days) {
 }
 
 static bool read_clock(cursor *c, double *seconds) {
-    part hour = read_digits(c, 2), minute, second = {0, 2};
-    if (!hour.digits || !skip_one_of(c, ":") || (minute = read_digits(c, 2)).digits != 2)
-        return false;
+    part hour = read_digits(c, 2), second = {0, 2};
+    if (!hour.digits || !skip_one_of(c, ":")) return false;
+    const part minute = read_digits(c, 2);
+    if (minute.digits != 2) return false;
     if (skip_one_of(c, ":")) second = read_digits(c, 2);
     double fraction = 0, unit = 1;
-    if (skip_one_of(c, ".,"))
-        while (is_digit(c)) fraction += (*c->at++ - '0') * (unit /= 10);
+    if (skip_one_of(c, ".,")) {
+        while (is_digit(c)) {
+            unit /= 10;
+            fraction += (*c->at++ - '0') * unit;
+        }
+    }
     skip_one_of(c, " ");
     int offset = 0;
     if (c->at < c->end) {
@@ -133,7 +152,7 @@ static bool read_clock(cursor *c, double *seconds) {
         else if (skip(c, "pm"))
             hour.value = hour.value % 12 + 12;
         skip_one_of(c, " ");
-        (void)(skip_one_of(c, "Zz") || skip(c, "utc") || skip(c, "gmt"));
+        if (!skip_one_of(c, "Zz") && !skip(c, "utc")) skip(c, "gmt");
         const char sign = skip_one_of(c, "+-");
         if (sign) {
             offset = read_digits(c, 2).value * 60;

@@ -10,14 +10,15 @@ typedef struct {
     char *text, *at; /* the line ends in a newline, which stops every scan */
     const char *key_text;
     const sl_span *keys;
-    uint32_t *follows; /* the column that came after each one last time: lines repeat an order */
+    /* The column that followed each column last time. Most lines list their keys in one order. */
+    uint32_t *follows;
     size_t width, last;
     sl_span *row;
     sl_grid *grid;
     char path[MAX_PATH];
 } parser;
 
-static char next_mark(parser *p) {
+static char peek(parser *p) {
     while (*p->at == ' ' || *p->at == '\t' || *p->at == '\r') p->at++;
     return *p->at;
 }
@@ -27,23 +28,34 @@ static bool read_hex(const char **at, uint32_t *code) {
     for (int i = 0; i < 4; i++) {
         const uint8_t digit = **at - '0', letter = (**at | ' ') - 'a';
         if (digit > 9 && letter > 5) return false;
-        *code = *code << 4 | (digit <= 9 ? digit : letter + 10), ++*at;
+        *code = *code << 4 | (digit <= 9 ? digit : letter + 10);
+        ++*at;
     }
     return true;
 }
 
 bool sl_unescape(const char **in, char **out) {
-    static const char written[] = "\"\\/bfnrt", meant[] = "\"\\/\b\f\n\r\t";
-    const char *simple = memchr(written, **in, sizeof written - 1);
-    if (simple) return *(*out)++ = meant[simple - written], ++*in, true;
+    static const char escapes[] = "\"\\/bfnrt", characters[] = "\"\\/\b\f\n\r\t";
+    const char *simple = memchr(escapes, **in, sizeof escapes - 1);
+    if (simple) {
+        *(*out)++ = characters[simple - escapes];
+        ++*in;
+        return true;
+    }
     uint32_t code, low;
-    if (**in != 'u' || (++*in, !read_hex(in, &code))) return false;
+    if (**in != 'u') return false;
+    ++*in;
+    if (!read_hex(in, &code)) return false;
+    /* A high surrogate (D800 to DBFF) and a low one (DC00 to DFFF) make one code point. */
     if (code >> 10 == 0x36 && (*in)[0] == '\\' && (*in)[1] == 'u') {
         const char *after = *in + 2;
-        if (read_hex(&after, &low) && low >> 10 == 0x37)
-            code = 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)), *in = after;
+        if (read_hex(&after, &low) && low >> 10 == 0x37) {
+            code = 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff));
+            *in = after;
+        }
     }
-    if (code >> 11 == 0x1b) code = 0xfffd; /* half a pair */
+    if (code >> 11 == 0x1b) code = 0xfffd; /* an unpaired surrogate */
+    /* Write the code point as UTF-8: a leading byte, and then `more` continuation bytes. */
     int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     *(*out)++ = (more ? 0xff80 >> more : 0) | code >> 6 * more;
     while (more--) *(*out)++ = 0x80 | (code >> 6 * more & 0x3f);
@@ -71,10 +83,13 @@ SL_INLINE bool read_string(parser *p, sl_span *span) {
         if (!sl_unescape(&in, &out)) return false;
         const size_t plain = string_stop(in) - in;
         memmove(out, in, plain);
-        in += plain, out += plain;
+        in += plain;
+        out += plain;
     }
     span->end = out - p->text;
-    return *in == '"' && (p->at = (char *)in + 1);
+    if (*in != '"') return false;
+    p->at = (char *)in + 1;
+    return true;
 }
 
 /* An array stays as it is written, for the reader of lists. */
@@ -119,16 +134,20 @@ SL_INLINE void store(parser *p, const char *name, size_t length, sl_span value) 
 
 static bool read_object(parser *p, size_t prefix, int depth) {
     p->at++;
-    if (next_mark(p) == '}') return p->at++;
-    for (sl_span key, value;; p->at++) {
-        if (next_mark(p) != '"' || !read_string(p, &key) || next_mark(p) != ':') return false;
+    if (peek(p) == '}') {
         p->at++;
-        const char mark = next_mark(p), *name = p->text + key.start;
+        return true;
+    }
+    for (sl_span key, value;; p->at++) {
+        if (peek(p) != '"' || !read_string(p, &key) || peek(p) != ':') return false;
+        p->at++;
+        const char mark = peek(p), *name = p->text + key.start;
         size_t length = key.end - key.start;
         if (prefix || mark == '{') {
             if (prefix + length >= MAX_PATH || depth == MAX_DEPTH) return false;
             memcpy(p->path + prefix, name, length);
-            name = p->path, length += prefix;
+            name = p->path;
+            length += prefix;
         }
         value.start = p->at - p->text;
         if (mark == '{') {
@@ -140,11 +159,15 @@ static bool read_object(parser *p, size_t prefix, int depth) {
         } else {
             if (mark == '[' && !skip_array(p)) return false;
             while (mark != '[' && (uint8_t)*p->at > ' ' && *p->at != ',' && *p->at != '}') p->at++;
-            if ((value.end = p->at - p->text) == value.start) return false;
+            value.end = p->at - p->text;
+            if (value.end == value.start) return false;
             if (mark != 'n' || memcmp(p->text + value.start, "null", 4))
                 store(p, name, length, value);
         }
-        if (next_mark(p) != ',') return *p->at == '}' && p->at++;
+        if (peek(p) == ',') continue;
+        if (*p->at != '}') return false;
+        p->at++;
+        return true;
     }
 }
 
@@ -152,15 +175,17 @@ bool sl_split_json(char *text, size_t size, const char *key_text, const sl_span 
                    sl_grid *grid) {
     parser p = {
         .text = text, .key_text = key_text, .keys = keys, .width = grid->width, .grid = grid};
-    if (!(p.follows = calloc(p.width + 1, sizeof *p.follows))) return false;
+    p.follows = calloc(p.width + 1, sizeof *p.follows);
+    if (!p.follows) return false;
     uint32_t line = 0;
     for (char *start = text, *newline; start < text + size; start = newline + 1, line++) {
         newline = memchr(start, '\n', text + size - start);
-        p.at = start + (memcmp(start, "\xef\xbb\xbf", 3) ? 0 : 3); /* files may have been joined */
-        if (sl_grid_hole(grid, start, 0, line) || next_mark(&p) == '\n') continue;
+        /* Skip a byte order mark, which concatenated files can have on any line. */
+        p.at = start + (memcmp(start, "\xef\xbb\xbf", 3) ? 0 : 3);
+        if (sl_grid_hole(grid, start, 0, line) || peek(&p) == '\n') continue;
         p.row = memset(grid->spans + grid->n_rows * p.width, 0, p.width * sizeof *p.row);
         p.last = p.width;
-        if (*p.at != '{' || !read_object(&p, 0, 0) || next_mark(&p) != '\n') {
+        if (*p.at != '{' || !read_object(&p, 0, 0) || peek(&p) != '\n') {
             sl_grid_fault(grid, SL_NOT_JSON, line, 0);
             continue;
         }

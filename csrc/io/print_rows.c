@@ -31,15 +31,21 @@ static bool is_formula(const char *text, size_t length) {
 }
 
 static char *print_text(char *out, const char *text, size_t length, bool verbatim) {
-    while (length && (uint8_t)text[0] <= ' ') text++, length--;
+    while (length && (uint8_t)text[0] <= ' ') {
+        text++;
+        length--;
+    }
     while (length && (uint8_t)text[length - 1] <= ' ') length--;
     bool quoted = false; /* spreadsheets may also split at semicolons and tabs */
     for (size_t i = 0; i < length; i++)
         quoted |= text[i] == ',' || text[i] == '"' || text[i] == ';' || (uint8_t)text[i] < ' ';
     if (quoted) *out++ = '"';
     if (length && !verbatim && is_formula(text, length)) *out++ = '\'';
-    for (size_t i = 0; i < length; i++)
-        if ((*out++ = text[i]) == '"') *out++ = '"';
+    for (size_t i = 0; i < length; i++) {
+        const char c = text[i];
+        *out++ = c;
+        if (c == '"') *out++ = '"';
+    }
     if (quoted) *out++ = '"';
     return out;
 }
@@ -79,7 +85,11 @@ char *sl_print_rows(char *out, const sl_printed *columns, size_t width, size_t n
         const char *start = out;
         for (size_t c = 0; c < width; c++) {
             out = print_cell(out, columns[c].column, columns[c].rows[r], verbatim);
-            if (width == 1 && out == start) *out++ = '"', *out++ = '"'; /* not a blank line */
+            /* Quote a lone empty cell, because readers skip blank lines. */
+            if (width == 1 && out == start) {
+                *out++ = '"';
+                *out++ = '"';
+            }
             *out++ = c + 1 < width ? ',' : '\n';
         }
     }

@@ -53,15 +53,21 @@ void sl_split_libsvm(const char *text, size_t size, sl_grid *grid);
 void sl_split_vw(const char *text, size_t size, char *features, sl_grid *grid);
 
 static inline void sl_grid_fault(sl_grid *grid, sl_fault fault, uint32_t line, size_t width) {
-    if (!grid->n_faults++) grid->fault = fault, grid->fault_line = line, grid->fault_width = width;
+    if (!grid->n_faults++) {
+        grid->fault = fault;
+        grid->fault_line = line;
+        grid->fault_width = width;
+    }
 }
 
-/* Records a fault if the line starts with NULs, which a crash leaves where rows were. Those that
- * end at `separator` only pad an empty cell. */
+/* Records a fault, and returns true, if the line starts with NUL bytes, which a crash leaves in
+ * place of rows. NUL bytes that end at `separator` are only the padding of an empty cell. */
 static inline bool sl_grid_hole(sl_grid *grid, const char *at, char separator, uint32_t line) {
     if (*at) return false;
     while (!*at) at++;
-    return *at != separator && (sl_grid_fault(grid, SL_HOLE, line, 0), true);
+    if (*at == separator) return false;
+    sl_grid_fault(grid, SL_HOLE, line, 0);
+    return true;
 }
 
 #endif

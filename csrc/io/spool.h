@@ -28,10 +28,10 @@ size_t sl_packed_words(const sl_batch *batch); /* at most */
  */
 size_t sl_pack(sl_spool *spool, const sl_batch *batch, uint32_t *words, uint64_t *starts);
 
-/* Appends the records, shuffled unless `seed` is 0, and seals. A row whose key is below `held` goes
- * to `held_out` instead, or nowhere if that is NULL. False means no memory.
+/* Appends the records, shuffled unless `seed` is 0, and seals. A row whose key is below
+ * `holdout_below` goes to `held_out` instead, or nowhere if that is NULL. False means no memory.
  * SL_CHUNK_WORDS after the last record must be readable. */
-bool sl_unpack(const uint32_t *words, size_t n_words, uint64_t seed, uint32_t held, sl_batch *batch,
-               sl_batch *held_out);
+bool sl_unpack(const uint32_t *words, size_t n_words, uint64_t seed, uint32_t holdout_below,
+               sl_batch *batch, sl_batch *held_out);
 
 #endif

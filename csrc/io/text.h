@@ -6,8 +6,9 @@
 
 typedef struct {
     uint32_t hash_seed;
-    bool hash_all;         /* digits too go through MurmurHash3 */
-    bool training;         /* so "1|a" more likely lacks a space than has a tag */
+    bool hash_all; /* digits too go through MurmurHash3 */
+    /* If so, "1|a" is an error: it more likely lacks a space than has the tag "1". */
+    bool training;
     bool skip_bad_rows;    /* instead of stopping at the first */
     bool zero_is_negative; /* the label 0 reads as -1 */
     bool classes;          /* a label is a whole number or -1 for none, and there is no base */

@@ -1,5 +1,5 @@
 /* The vector half of the VW text parser: finds, hashes and converts many tokens at once.
- * It knows only the common forms of a feature; text.c owns the grammar. */
+ * It knows only the common forms of a feature; kernels/parse.c owns the grammar. */
 #ifndef SL_TOKENS_H
 #define SL_TOKENS_H
 

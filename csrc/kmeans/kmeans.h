@@ -28,13 +28,14 @@ typedef struct {
 
 typedef struct {
     size_t k, d, padded_k; /* padded to whole strips */
-    bool sparse;           /* the form of the points that these centres meet */
+    bool sparse;           /* whether the points to be labelled are sparse */
     double *positions;     /* [k][d] */
     const double *scale;   /* [d] */
     double *mass;          /* [k] weight of each centre's rows */
     double *absent;        /* [k][d] the part of that weight whose rows lack the column */
 
-    /* The open mini-batch: its weight, and its sum of w * (x - c), or of w * x if sparse. */
+    /* For each centre, the current mini-batch's weight, and its sum of w * (x - c), or of w * x if
+     * the points are sparse. */
     double *pending, *pull;
 
     /* Derived from the positions by sl_kmeans_index(), with u = scale * (c - origin). */
@@ -48,22 +49,25 @@ typedef struct {
 typedef struct {
     const sl_centres *centres;
     const sl_points *points;
-    const int32_t *barred; /* NULL, or for each row a centre that it may not have, of two or more */
+    /* If not NULL, the centre that each row must not be assigned to. This requires k >= 2. */
+    const int32_t *excluded;
     int32_t *labels;
     double *distances;    /* NULL if they are not wanted */
     size_t claimed, done; /* rows; both start at zero */
 } sl_labelling;
 
-/* What a stream has seen, and how it draws its sample. Row i enters with probability
- * p = min(1, importance / threshold), and then stands for 1 / p rows like itself. */
+/* Running totals of a stream, and the state of its importance sampler. A row is sampled with
+ * probability p = min(1, importance / threshold), and its weight is then multiplied by 1 / p. */
 typedef struct {
     uint64_t seed, n_rows;
-    double boost, growth; /* forgetting: a weight counts `boost` times, which grows with each row */
-    double weight, cost;  /* sums of w and of w * distance */
-    double threshold;     /* zero takes every row */
-    double per_distance;  /* importance = w * (base[label] + per_distance * distance) */
+    /* To forget old rows, each new weight is multiplied by `boost`, which grows by the factor
+     * `growth` with each row. */
+    double boost, growth;
+    double weight, cost; /* sums of w and of w * distance */
+    double threshold;    /* zero takes every row */
+    double per_distance; /* importance = w * (base[label] + per_distance * distance) */
     size_t n_sampled;
-} sl_kmeans_tally;
+} sl_kmeans_totals;
 
 typedef struct {
     size_t capacity;
@@ -82,7 +86,7 @@ size_t sl_kmeans_scratch_floats(const sl_centres *centres);
 /* Labels tiles of rows until none is left to claim. Any number of threads may do so at once, each
  * with its own scratch, and at any time: one that comes late has nothing to do. */
 void sl_kmeans_label(sl_labelling *job, float *scratch);
-/* After sl_kmeans_label(), waits for the tiles that other threads still have in hand. */
+/* After sl_kmeans_label(), waits for the tiles that other threads are still labelling. */
 void sl_kmeans_await(sl_labelling *job);
 void sl_kmeans_distances(const sl_centres *centres, const sl_points *points, const int32_t *labels,
                          double *distances);
@@ -95,7 +99,7 @@ void sl_kmeans_pull(sl_centres *centres, const sl_points *points, const int32_t 
 void sl_kmeans_move(sl_centres *centres, double stride);
 /* Counts and samples labelled rows, and writes their `weights` (NULL for ones) times the boost.
  * Stops once the sample is full, and returns the number of rows that it took. */
-size_t sl_kmeans_draw(sl_kmeans_tally *tally, const sl_kmeans_sample *sample, size_t n,
+size_t sl_kmeans_draw(sl_kmeans_totals *totals, const sl_kmeans_sample *sample, size_t n,
                       const int32_t *labels, const double *distances, const double *weights,
                       double *boosted);
 /* moments is [4][d]: a shift (NaN until a value is seen; zero if sparse), then the sums of w,

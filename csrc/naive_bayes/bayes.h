@@ -1,7 +1,7 @@
-/* Naive Bayes from sufficient statistics. Those of two sets of rows add up to those of both.
+/* Naive Bayes from sufficient statistics, which can be merged by adding them.
  *
- * A row is some numbers, each with moments of its own, and some bags of hashed features.
- * To forget, later rows count for more: weights are stored multiplied by the growing `gain`. */
+ * A row has some numbers, each with its own moments, and some bags of hashed features. To forget
+ * old rows, each new weight is multiplied by `gain`, which grows with every row. */
 #ifndef SL_BAYES_H
 #define SL_BAYES_H
 
@@ -15,7 +15,8 @@ enum { SL_WEIGHT, SL_MEAN, SL_SQUARES, SL_N_MOMENTS }; /* the squares are about 
 enum { SL_BAYES_LANES = 8, SL_WHOLE = -1 };
 
 typedef struct {
-    uint32_t key, place; /* among the features, plus one */
+    /* `place` is the feature's index plus one, or 0 if unused */
+    uint32_t key, place;
 } sl_bag_entry;
 
 /* The features of one column that have been seen. A zeroed struct is an empty bag. */
@@ -90,7 +91,8 @@ SL_INLINE double *sl_bag_cells(sl_bayes *m, sl_bag *bag, uint32_t key) {
     const size_t stride = sl_bag_stride(m, bag);
     if (!entry->place) {
         for (size_t i = 0; i < stride; i++) bag->cells[bag->size * stride + i] = 0;
-        bag->keys[bag->size] = key, m->n_cells += stride;
+        bag->keys[bag->size] = key;
+        m->n_cells += stride;
         *entry = (sl_bag_entry){key, ++bag->size};
     }
     return bag->cells + (entry->place - 1) * stride;
@@ -105,7 +107,9 @@ SL_INLINE sl_moments sl_moments_at(const double *at, size_t step) {
 }
 
 SL_INLINE void sl_moments_put(double *at, size_t step, sl_moments s) {
-    at[SL_WEIGHT * step] = s.weight, at[SL_MEAN * step] = s.mean, at[SL_SQUARES * step] = s.squares;
+    at[SL_WEIGHT * step] = s.weight;
+    at[SL_MEAN * step] = s.mean;
+    at[SL_SQUARES * step] = s.squares;
 }
 
 /* Chan, Golub and LeVeque's update, which keeps its precision far from zero. */
@@ -116,7 +120,7 @@ SL_INLINE sl_moments sl_moments_join(sl_moments a, sl_moments b) {
                         a.squares + b.squares + a.weight * share * shift * shift};
 }
 
-/* Those that return a bool give false without memory, and have then changed nothing. */
+/* Functions that return a bool return false, and change nothing, if memory runs out. */
 bool sl_bag_reserve(const sl_bayes *m, sl_bag *bag, size_t more);
 /* Adds n features, laid out as in a bag of `width` classes. Those whose keys are equal
  * under the mask become one. */
@@ -136,10 +140,10 @@ size_t sl_bayes_check(const sl_bayes *m, const sl_bayes_row *row);
 bool sl_bayes_learn(sl_bayes *m, const sl_bayes_row *row, size_t label, double weight);
 /* Works out all that does not depend on the row. Call it between learning and scoring. */
 void sl_bayes_prepare(sl_bayes *m);
-/* Writes each class's log odds against the likeliest, and nothing in the model. */
+/* Writes each class's log odds against the likeliest class. It does not modify the model. */
 bool sl_bayes_score(const sl_bayes *m, const sl_bayes_row *row, double *scores);
-/* Adds to each class's score what x does, as number `part`, or as a feature of bag
- * part - n_numbers. The terms of a row of zeros are left out. */
+/* Adds the contribution of the value x to each class's score. x belongs to number `part`, or else
+ * to a feature of bag part - n_numbers. The terms for a row of zeros are not included. */
 void sl_bayes_term(const sl_bayes *m, size_t part, uint32_t hash, double x, double *scores);
 /* Turns the scores of n rows into log probabilities. */
 void sl_bayes_normalise(double *scores, size_t n, size_t width);

@@ -13,7 +13,8 @@ bool sl_bag_reserve(const sl_bayes *m, sl_bag *bag, size_t more) {
     sl_bag_entry *index = keys && cells ? calloc(2 * capacity, sizeof *index) : NULL;
     if (!index) return false;
     free(bag->index);
-    bag->index = index, bag->capacity = capacity;
+    bag->index = index;
+    bag->capacity = capacity;
     for (uint32_t i = 0; i < bag->size; i++)
         *sl_bag_find(bag, keys[i]) = (sl_bag_entry){keys[i], i + 1};
     return true;
@@ -38,15 +39,20 @@ bool sl_bag_merge(sl_bayes *m, sl_bag *bag, const uint32_t *keys, const double *
 
 bool sl_bayes_rebuild(sl_bayes *m, size_t width, uint32_t mask) {
     sl_bayes new = *m;
-    new.width = width, new.mask = mask, new.n_cells = 0;
+    new.width = width;
+    new.mask = mask;
+    new.n_cells = 0;
     sl_bag *bags = malloc((m->n_bags + 1) * sizeof *bags);
     bool fitted = bags;
     size_t made = 0;
     for (; fitted && made < m->n_bags; made++) {
         const sl_bag *old = &m->bags[made];
         sl_bag *bag = &bags[made];
-        *bag = *old, bag->size = bag->capacity = 0;
-        bag->index = NULL, bag->keys = NULL, bag->cells = NULL;
+        *bag = *old;
+        bag->size = bag->capacity = 0;
+        bag->index = NULL;
+        bag->keys = NULL;
+        bag->cells = NULL;
         fitted = sl_bag_merge(&new, bag, old->keys, old->cells, old->size, m->width);
     }
     for (size_t b = 0; b < made; b++) {
@@ -58,9 +64,13 @@ bool sl_bayes_rebuild(sl_bayes *m, size_t width, uint32_t mask) {
     return fitted;
 }
 
-void sl_bag_free(sl_bag *bag) { free(bag->index), free(bag->keys), free(bag->cells); }
+void sl_bag_free(sl_bag *bag) {
+    free(bag->index);
+    free(bag->keys);
+    free(bag->cells);
+}
 
-/* Of `planes` runs of `length`, all but the means. */
+/* Scales `planes` consecutive arrays of `length` values, skipping the arrays of means. */
 static void scale_planes(double *values, size_t planes, size_t length, double factor) {
     for (size_t p = 0; p < planes; p++)
         for (size_t i = 0; i < length && p % SL_N_MOMENTS != SL_MEAN; i++)
@@ -84,7 +94,8 @@ void sl_bayes_rescale(sl_bayes *m) {
 void sl_bayes_locate(const sl_bayes *m, const sl_batch *batch, size_t r, sl_bayes_row *row) {
     const sl_section *first = batch->sections + batch->rows[r].section, *at = first;
     const sl_section *last = batch->sections + batch->rows[r + 1].section;
-    row->hashes = batch->hashes, row->values = batch->values;
+    row->hashes = batch->hashes;
+    row->values = batch->values;
     for (size_t b = 0; b < m->n_bags; b++) {
         const sl_bag *bag = &m->bags[b];
         if (b && bag->group < bag[-1].group) at = first; /* a row's groups are in order */
@@ -94,8 +105,10 @@ void sl_bayes_locate(const sl_bayes *m, const sl_batch *batch, size_t r, sl_baye
             range = (sl_range){first->start, last->start};
         else if (at < last && (int)at->group == bag->group)
             range = (sl_range){at->start, at[1].start};
-        if (bag->position != SL_WHOLE && (range.start += bag->position) < range.end)
-            range.end = range.start + 1;
+        if (bag->position != SL_WHOLE) {
+            range.start += bag->position;
+            if (range.start < range.end) range.end = range.start + 1;
+        }
         row->ranges[b] = range.start < range.end ? range : (sl_range){0, 0};
     }
 }

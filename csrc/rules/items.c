@@ -2,8 +2,8 @@
 
 #include "common/hash.h"
 
-/* In a tally, `extra` is the count. In a purchase the name is the basket's, and the item's follows
- * it in `extra` bytes. */
+/* In a vocabulary, `extra` is the item's count. In a purchase, `length` is that of the basket's
+ * name, and `extra` is that of the item's name, which follows it. */
 typedef struct {
     uint32_t length, extra;
 } record;
@@ -18,7 +18,10 @@ static sl_item *item_at(const sl_items *items, uint32_t number) {
 }
 
 void sl_items_free(sl_items *items) {
-    free(items->names.data), free(items->list.data), free(items->stream.data), free(items->slots);
+    free(items->names.data);
+    free(items->list.data);
+    free(items->stream.data);
+    free(items->slots);
 }
 
 bool sl_items_failed(const sl_items *items) {
@@ -50,15 +53,22 @@ static bool grow(sl_items *items) {
         slots[at & (n_slots - 1)] = number + 1;
     }
     free(items->slots);
-    items->slots = slots, items->n_slots = n_slots;
+    items->slots = slots;
+    items->n_slots = n_slots;
     return true;
 }
 
 uint32_t sl_items_number(sl_items *items, const char *name, size_t length) {
-    while (length && (uint8_t)name[0] <= ' ') name++, length--;
+    while (length && (uint8_t)name[0] <= ' ') {
+        name++;
+        length--;
+    }
     while (length && (uint8_t)name[length - 1] <= ' ') length--;
     if (!length) return SL_END;
-    if (items->n_items >= items->n_slots / 4 && !grow(items)) return items->failed = true, SL_END;
+    if (items->n_items >= items->n_slots / 4 && !grow(items)) {
+        items->failed = true;
+        return SL_END;
+    }
     const uint32_t hash = sl_murmur(name, length, 0);
     uint32_t *slot = slot_of(items, name, length, hash);
     if (!*slot) {
@@ -77,7 +87,8 @@ void sl_items_put(sl_items *items, uint32_t number) {
     } else {
         sl_item *item = item_at(items, number);
         if (item->last_basket > items->n_baskets) return;
-        item->last_basket = items->n_baskets + 1, item->count++;
+        item->last_basket = items->n_baskets + 1;
+        item->count++;
     }
     sl_buffer_add(&items->stream, &number, sizeof number);
 }
@@ -111,18 +122,19 @@ void sl_add_purchase(sl_buffer *purchases, const char *basket, size_t basket_len
     sl_buffer_add(purchases, item, item_length);
 }
 
-void sl_deal_purchases(const char *purchases, size_t size, uint32_t seed, sl_buffer *hands,
-                       size_t n_hands) {
+void sl_partition_purchases(const char *purchases, size_t size, uint32_t seed,
+                            sl_buffer *partitions, size_t n_partitions) {
     record head;
     for (const char *at = purchases; at < purchases + size; at += head.length + head.extra) {
         at = read_record(at, &head);
-        sl_buffer *hand = &hands[sl_murmur(at, head.length, seed) % n_hands];
-        sl_buffer_add(hand, at - sizeof head, sizeof head + head.length + head.extra);
+        sl_buffer *partition = &partitions[sl_murmur(at, head.length, seed) % n_partitions];
+        sl_buffer_add(partition, at - sizeof head, sizeof head + head.length + head.extra);
     }
 }
 
 void sl_items_add_purchases(sl_items *items, const char *purchases, size_t size) {
-    /* A basket's count is where its chain of links starts. Link 0 ends every chain. */
+    /* Each basket is a linked list of items, whose head is kept in the basket's `count`. Link 0
+     * ends every list. */
     struct {
         uint32_t item, next;
     } *links = malloc((size / sizeof(record) + 1) * sizeof *links);
@@ -135,7 +147,8 @@ void sl_items_add_purchases(sl_items *items, const char *purchases, size_t size)
         const uint32_t basket = sl_items_number(&baskets, at, head.length);
         const uint32_t item = sl_items_number(items, at + head.length, head.extra);
         if (basket == SL_END || item == SL_END) continue;
-        links[++n_links].item = item, links[n_links].next = item_at(&baskets, basket)->count;
+        links[++n_links].item = item;
+        links[n_links].next = item_at(&baskets, basket)->count;
         item_at(&baskets, basket)->count = n_links;
     }
     for (uint32_t basket = 0; basket < baskets.n_items; basket++) {
@@ -144,40 +157,41 @@ void sl_items_add_purchases(sl_items *items, const char *purchases, size_t size)
         sl_items_put(items, SL_END);
     }
     items->failed |= sl_items_failed(&baskets);
-    sl_items_free(&baskets), free(links);
+    sl_items_free(&baskets);
+    free(links);
 }
 
-void sl_items_tally(const sl_items *items, sl_buffer *tally) {
+void sl_items_vocabulary(const sl_items *items, sl_buffer *vocabulary) {
     for (uint32_t number = 0; number < items->n_items; number++) {
         const sl_item *item = item_at(items, number);
-        sl_buffer_add(tally, &(record){item->length, item->count}, sizeof(record));
-        sl_buffer_add(tally, items->names.data + item->start, item->length);
+        sl_buffer_add(vocabulary, &(record){item->length, item->count}, sizeof(record));
+        sl_buffer_add(vocabulary, items->names.data + item->start, item->length);
     }
 }
 
-void sl_items_nominate(sl_items *items, const char *tally, size_t size, uint32_t least) {
+void sl_items_add_candidates(sl_items *items, const char *vocabulary, size_t size, uint32_t least) {
     record head;
-    for (const char *at = tally; at < tally + size; at += head.length) {
+    for (const char *at = vocabulary; at < vocabulary + size; at += head.length) {
         at = read_record(at, &head);
         if (head.extra >= least) sl_items_number(items, at, head.length);
     }
 }
 
-void sl_items_count(sl_items *items, const char *tally, size_t size) {
+void sl_items_count(sl_items *items, const char *vocabulary, size_t size) {
     record head;
-    for (const char *at = tally; at < tally + size; at += head.length) {
+    for (const char *at = vocabulary; at < vocabulary + size; at += head.length) {
         at = read_record(at, &head);
         const uint32_t number = find(items, at, head.length);
         if (number != SL_END) item_at(items, number)->count += head.extra;
     }
 }
 
-ptrdiff_t sl_items_renumber(const sl_items *items, const char *tally, size_t size, uint32_t *stream,
-                            size_t length) {
+ptrdiff_t sl_items_renumber(const sl_items *items, const char *vocabulary, size_t size,
+                            uint32_t *stream, size_t length) {
     uint32_t *numbers = malloc((size / sizeof(record) + 1) * sizeof *numbers), n_numbers = 0;
     if (!numbers) return -1;
     record head;
-    for (const char *at = tally; at < tally + size; at += head.length) {
+    for (const char *at = vocabulary; at < vocabulary + size; at += head.length) {
         at = read_record(at, &head);
         numbers[n_numbers++] = find(items, at, head.length);
     }
@@ -190,7 +204,8 @@ ptrdiff_t sl_items_renumber(const sl_items *items, const char *tally, size_t siz
             end = start;
         } else {
             sl_sort_items(stream + start, end - start);
-            stream[end++] = SL_END, start = end;
+            stream[end++] = SL_END;
+            start = end;
         }
     }
     free(numbers);

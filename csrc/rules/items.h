@@ -1,8 +1,9 @@
-/* Baskets of named items, as numbers. Names are matched byte for byte, so counts are exact.
+/* Encodes baskets of named items as numbers. Names are matched byte for byte, so counts are exact.
  *
- * A stream is the item numbers of each basket, then SL_END. A tally lists the items that those
- * numbers stand for, and a list of purchases has one for each item of each basket. Both are runs
- * of records: two uint32, then the bytes that they describe. */
+ * A stream holds the item numbers of each basket, followed by SL_END. A vocabulary has the name and
+ * count of each item, in the order of those numbers. A list of purchases has a (basket, item) pair
+ * for each item of each basket. Both are sequences of records, each being two uint32 and then the
+ * bytes that they describe. */
 #ifndef SL_ITEMS_H
 #define SL_ITEMS_H
 
@@ -40,20 +41,20 @@ size_t sl_items_add_lines(sl_items *items, char *text, size_t size, sl_dialect d
 
 void sl_add_purchase(sl_buffer *purchases, const char *basket, size_t basket_length,
                      const char *item, size_t item_length);
-/* Shares purchases out, keeping those of one basket together. */
-void sl_deal_purchases(const char *purchases, size_t size, uint32_t seed, sl_buffer *hands,
-                       size_t n_hands);
+/* Partitions purchases by the hash of their basket, so that each basket stays whole. */
+void sl_partition_purchases(const char *purchases, size_t size, uint32_t seed,
+                            sl_buffer *partitions, size_t n_partitions);
 void sl_items_add_purchases(sl_items *items, const char *purchases, size_t size);
 
-void sl_items_tally(const sl_items *items, sl_buffer *tally);
-/* Takes up the names that have a count of at least `least`. */
-void sl_items_nominate(sl_items *items, const char *tally, size_t size, uint32_t least);
-/* Adds the counts of the names that it has. */
-void sl_items_count(sl_items *items, const char *tally, size_t size);
+void sl_items_vocabulary(const sl_items *items, sl_buffer *vocabulary);
+/* Adds as candidates the items of a vocabulary whose count is at least `least`. */
+void sl_items_add_candidates(sl_items *items, const char *vocabulary, size_t size, uint32_t least);
+/* Adds the counts in a vocabulary to the items that are already present. */
+void sl_items_count(sl_items *items, const char *vocabulary, size_t size);
 /* Rewrites a stream in the numbers of `items`, ascending within each basket. Other items go, and
  * so do baskets that are left with fewer than two. Returns the new length, or -1 without memory. */
-ptrdiff_t sl_items_renumber(const sl_items *items, const char *tally, size_t size, uint32_t *stream,
-                            size_t length);
+ptrdiff_t sl_items_renumber(const sl_items *items, const char *vocabulary, size_t size,
+                            uint32_t *stream, size_t length);
 
 static inline int sl_by_first_uint32(const void *a, const void *b) {
     const uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;

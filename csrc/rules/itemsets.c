@@ -8,7 +8,8 @@ static bool grow(sl_itemsets *all, size_t n_slots) {
     uint32_t *slots = sets ? calloc(n_slots, sizeof *slots) : NULL;
     if (!slots) return false;
     free(all->slots);
-    all->slots = slots, all->n_slots = n_slots;
+    all->slots = slots;
+    all->n_slots = n_slots;
     for (size_t set = all->n_items + 1; set < all->n_sets; set++)
         *sl_itemset_slot(all, sets[set].parent, sets[set].item) = set;
     return true;
@@ -25,11 +26,15 @@ bool sl_itemsets_start(sl_itemsets *all, const uint64_t *counts, size_t n_items)
     all->sets[0] = (sl_itemset){.count = counts[0]};
     for (size_t item = 0; item < n_items; item++)
         all->sets[item + 1] = (sl_itemset){counts[item + 1], 0, item, 1, item};
-    all->n_items = n_items, all->n_sets = n_items + 1;
+    all->n_items = n_items;
+    all->n_sets = n_items + 1;
     return true;
 }
 
-void sl_itemsets_free(sl_itemsets *all) { free(all->sets), free(all->slots); }
+void sl_itemsets_free(sl_itemsets *all) {
+    free(all->sets);
+    free(all->slots);
+}
 
 /* A stable radix sort by ascending key. */
 static bool sort_results(sl_result *results, size_t n) {
@@ -45,7 +50,8 @@ static bool sort_results(sl_result *results, size_t n) {
         for (size_t digit = 0; digit < DIGITS; digit++) starts[digit + 1] += starts[digit];
         for (size_t i = 0; i < n; i++) to[starts[(from[i].key >> shift) % DIGITS]++] = from[i];
         sl_result *sorted = to;
-        to = from, from = sorted;
+        to = from;
+        from = sorted;
     }
     if (from != results) memcpy(results, from, n * sizeof *results);
     free(spare);
@@ -82,14 +88,17 @@ sl_mining sl_itemsets_rules(const sl_itemsets *all, const sl_result *sets, size_
         if (length < min_length) continue;
         uint32_t lower[SL_LONGEST_ITEMSET], ancestor = each->set;
         for (size_t k = 0; k < length; k++) {
-            /* To leave an item out, go on from its parent with the items below it. */
-            lower[k] = all->sets[ancestor].item, ancestor = all->sets[ancestor].parent;
+            /* To drop the k-th item, start from the ancestor without it and add the lower items. */
+            lower[k] = all->sets[ancestor].item;
+            ancestor = all->sets[ancestor].parent;
             sl_result rule = {.set = each->set, .antecedent = ancestor};
             for (size_t j = k; j--;)
                 rule.antecedent = sl_itemset_child(all, rule.antecedent, lower[j]);
             const sl_measures measures = sl_rule_measures(all, rule);
             if (measures.confidence < confidence) continue;
-            memcpy(&rule.key, &measures.lift, sizeof rule.key); /* which is positive */
+            /* Positive doubles sort as their bits do, so the inverted bits sort by descending
+             * lift. */
+            memcpy(&rule.key, &measures.lift, sizeof rule.key);
             rule.key = ~rule.key;
             sl_buffer_add(rules, &rule, sizeof rule);
         }
@@ -132,12 +141,15 @@ void sl_print_results(const sl_itemsets *all, const sl_result *results, size_t c
         if (!at) return;
         if (is_rule) {
             const sl_measures measures = sl_rule_measures(all, *each);
-            at = sl_print_real(at, measures.support, DIGITS), *at++ = ',';
-            at = sl_print_real(at, measures.confidence, DIGITS), *at++ = ',';
+            at = sl_print_real(at, measures.support, DIGITS);
+            *at++ = ',';
+            at = sl_print_real(at, measures.confidence, DIGITS);
+            *at++ = ',';
             at = sl_print_real(at, measures.lift, DIGITS);
         } else {
             const uint64_t n = all->sets[each->set].count;
-            at = sl_print_real(at, (double)n / all->sets[0].count, DIGITS), *at++ = ',';
+            at = sl_print_real(at, (double)n / all->sets[0].count, DIGITS);
+            *at++ = ',';
             at = sl_write_integer(at, n);
         }
         *at++ = '\n';

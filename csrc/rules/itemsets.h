@@ -15,7 +15,9 @@ typedef enum { SL_MINED, SL_TOO_MANY, SL_MINING_NO_MEMORY, SL_MINING_STOPPED } s
 typedef struct {
     uint64_t count;
     uint32_t parent, item, length;
-    uint32_t mix; /* the xor of its items, which tells what it has that a subset lacks */
+    /* The XOR of its items. XORing this with a subset's gives the one item that the subset
+     * lacks. */
+    uint32_t mix;
 } sl_itemset;
 
 typedef struct {
@@ -28,7 +30,7 @@ typedef struct {
 typedef struct {
     const uint32_t *baskets; /* SL_END, then a stream from sl_items_renumber() */
     size_t length;
-    /* Sets that this many baskets hold are added. With 0, the known sets are counted instead. */
+    /* The minimum count for a set to be added. If it is 0, only known sets are counted. */
     uint32_t least;
     double share;            /* of the baskets to look at, drawn at random */
     int (*is_stopped)(void); /* asked many times a second */

@@ -12,9 +12,9 @@
 
 enum {
     SL_BINS = 256,
-    /* A node's test is the index of the set of bins that go right. The first sets are fixed:
-     * test t holds the bins above t, and test t + SL_MISSING_RIGHT holds bin 0 too. */
-    SL_LEAF = SL_BINS - 1, /* so this set is empty */
+    /* A node's test is the index of the set of bins that go right. The first sets are thresholds:
+     * set t holds the bins above t, and set t + SL_MISSING_RIGHT holds bin 0 too. */
+    SL_LEAF = SL_BINS - 1, /* no bin is above this one, so its set is empty */
     SL_MISSING_RIGHT = SL_BINS,
     SL_FIXED_SETS = 2 * SL_BINS,
     SL_BY_VALUE = SL_BINS,
@@ -35,9 +35,11 @@ SL_INLINE uint32_t sl_child(const sl_node *node, const sl_bin_set *sets, const u
     return node->left + (sets[node->test].words[bin / 64] >> bin % 64 & 1);
 }
 
-/* What a hashed feature says of a column. A token gives the bin, unless a value already has. */
+/* Maps a hashed feature to its column and bin. A numeric feature is binned by its value. A
+ * categorical one has a fixed bin, which applies unless another feature has set the column. */
 typedef struct {
-    uint32_t hash, column, bin; /* or SL_BY_VALUE; column is UINT32_MAX in an empty slot */
+    /* `bin` is SL_BY_VALUE for a numeric feature. `column` is UINT32_MAX in an empty slot. */
+    uint32_t hash, column, bin;
 } sl_bin_key;
 
 typedef struct {
@@ -60,8 +62,8 @@ SL_INLINE uint32_t sl_key_slot(const sl_binner *binner, uint32_t hash) {
 void sl_bin_rows(const sl_binner *binner, const uint32_t *starts, const uint32_t *hashes,
                  const float *values, size_t n_rows, uint8_t *bins);
 
-/* Each node has `width` values. Tree t adds its leaf's to the outputs from t * width % n_outputs.
- */
+/* Each node has `width` values. Tree t adds the values of the row's leaf to consecutive outputs,
+ * starting at output t * width % n_outputs. */
 typedef struct {
     size_t n_trees, n_columns, n_outputs, width;
     const uint32_t *roots;
@@ -72,10 +74,11 @@ typedef struct {
 
 void sl_tree_leaves(const sl_trees *trees, size_t tree, const uint8_t *bins, size_t n_rows,
                     uint32_t *leaves);
-/* Adds to a row of n_outputs `sums` for each row. */
+/* Adds the predictions of all trees to `sums`, which has the shape [n_rows][n_outputs]. */
 void sl_tree_sums(const sl_trees *trees, const uint8_t *bins, size_t n_rows, double *sums);
-/* Adds each step's change in output outputs[r] to the step's column, in a row of n_columns `parts`
- * for each row (Saabas 2014). With the values of the roots, these make up that output's sum. */
+/* Computes feature contributions (Saabas 2014) in `parts`, of shape [n_rows][n_columns]. Each split
+ * on the path of row r adds its change in output outputs[r] to the column that it tests. The
+ * contributions and the values of the roots add up to the prediction. */
 void sl_tree_parts(const sl_trees *trees, const uint8_t *bins, size_t n_rows,
                    const uint32_t *outputs, double *parts);
 

@@ -3,35 +3,44 @@
 #include "common/number.h"
 #include "linear/weights.h"
 
-static void count_label(sl_tally *t, float y, double h) {
-    t->labelled += h, t->label_sum += h * y, t->label_squares += h * y * y;
+static void count_label(sl_progress *t, float y, double h) {
+    t->labelled += h;
+    t->label_sum += h * y;
+    t->label_squares += h * y * y;
     t->many_labels |= (t->low_label < t->high_label) & (y != t->low_label) & (y != t->high_label);
-    t->low_label = sl_min(t->low_label, y), t->high_label = sl_max(t->high_label, y);
-    t->rises += y > t->last_label, t->falls += y < t->last_label;
+    t->low_label = sl_min(t->low_label, y);
+    t->high_label = sl_max(t->high_label, y);
+    t->rises += y > t->last_label;
+    t->falls += y < t->last_label;
     t->last_label = y;
 }
 
-size_t sl_tally_rows(sl_tally *tally, sl_rows rows, const float *losses, const uint32_t *n_features,
-                     double limit) {
-    sl_tally t = *tally;
+size_t sl_progress_add(sl_progress *progress, sl_rows rows, const float *losses,
+                       const uint32_t *n_features, double limit) {
+    sl_progress t = *progress;
     size_t r = rows.first;
     for (; r < rows.end; r++) {
         const sl_row *row = rows.batch->rows + r;
         const double h = row->weight;
         if (row->held_out) {
-            t.held_loss += h * losses[r], t.held_weight += h;
-            t.held_low_label = sl_min(t.held_low_label, row->label);
-            t.held_high_label = sl_max(t.held_high_label, row->label);
+            t.holdout_loss += h * losses[r];
+            t.holdout_weight += h;
+            t.holdout_low_label = sl_min(t.holdout_low_label, row->label);
+            t.holdout_high_label = sl_max(t.holdout_high_label, row->label);
             continue;
         }
-        t.rows++, t.features += n_features[r];
-        if (isnan(row->label))
-            t.unlabelled += h, t.loss += h * t.unlabelled_loss;
-        else
-            t.loss += h * losses[r], count_label(&t, row->label, h);
+        t.rows++;
+        t.features += n_features[r];
+        if (isnan(row->label)) {
+            t.unlabelled += h;
+            t.loss += h * t.unlabelled_loss;
+        } else {
+            t.loss += h * losses[r];
+            count_label(&t, row->label, h);
+        }
         if (t.labelled + t.unlabelled >= limit) break;
     }
-    *tally = t;
+    *progress = t;
     return r;
 }
 
@@ -53,7 +62,10 @@ void sl_binarise(sl_rows rows, const float *scores, float *signs, float *losses)
 static size_t highest(const float *values, size_t n) {
     size_t best = 0;
     float top = values[0];
-    for (size_t c = 1; c < n; c++) best = values[c] > top ? c : best, top = sl_max(values[c], top);
+    for (size_t c = 1; c < n; c++) {
+        best = values[c] > top ? c : best;
+        top = sl_max(values[c], top);
+    }
     return best;
 }
 
@@ -73,7 +85,10 @@ void sl_class_probabilities(sl_rows rows, const sl_classes *classes, const float
         /* Each logistic is divided by e^shift, so that very low scores do not all give 0. */
         const float top = s[highest(s, n)], shift = top < -50 ? top : 0, one = expf(shift);
         float *p = probabilities + r * n, sum = 0;
-        for (size_t c = 0; c < n; c++) sum += p[c] = 1 / (one + expf(shift - s[c]));
+        for (size_t c = 0; c < n; c++) {
+            p[c] = 1 / (one + expf(shift - s[c]));
+            sum += p[c];
+        }
         for (size_t c = 0; c < n; c++) p[c] *= 1 / sum;
         const sl_row *row = rows.batch->rows + r;
         if (isnan(row->label)) continue;

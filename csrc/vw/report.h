@@ -1,4 +1,4 @@
-/* The running figures and the prediction lines that VW prints. */
+/* The running metrics and the prediction lines that VW prints. */
 #ifndef SL_REPORT_H
 #define SL_REPORT_H
 
@@ -11,21 +11,21 @@ typedef struct {
     size_t first, end;
 } sl_rows;
 
-/* All sums are weighted by importance. Held-out rows count only in the `held` fields. */
+/* All sums are weighted by importance. Held-out rows count only in the `holdout_` fields. */
 typedef struct {
     double loss, labelled, unlabelled, label_sum, label_squares;
-    double held_loss, held_weight;
+    double holdout_loss, holdout_weight;
     uint64_t rows, features;
-    float low_label, high_label, held_low_label, held_high_label; /* start at +-infinity */
-    float last_label;                                             /* starts at NaN */
+    float low_label, high_label, holdout_low_label, holdout_high_label; /* start at +-infinity */
+    float last_label;                                                   /* starts at NaN */
     uint64_t rises, falls;  /* of the label, from one row to the next */
     bool many_labels;       /* more than two distinct ones */
     double unlabelled_loss; /* the caller's: what a row without a label adds */
-} sl_tally;
+} sl_progress;
 
 /* Counts rows until one brings labelled + unlabelled to `limit`. Returns that row, or the end. */
-size_t sl_tally_rows(sl_tally *tally, sl_rows rows, const float *losses, const uint32_t *n_features,
-                     double limit);
+size_t sl_progress_add(sl_progress *progress, sl_rows rows, const float *losses,
+                       const uint32_t *n_features, double limit);
 
 /* The first row that has either label, or the end. */
 size_t sl_find_label(sl_rows rows, float one, float other);

@@ -67,7 +67,10 @@ static char *print_name(char *out, const sl_record_names *names, const char *nam
                         uint64_t part) {
     const bool is_factor = part && names->are_factors;
     out = put(is_factor ? put(out, "lrq^", 4) : out, name, length);
-    if (part) *out++ = is_factor ? '^' : '[', out = sl_write_integer(out, part);
+    if (part) {
+        *out++ = is_factor ? '^' : '[';
+        out = sl_write_integer(out, part);
+    }
     if (part && !is_factor) *out++ = ']';
     return put(out, ":", 1);
 }
@@ -85,8 +88,10 @@ void sl_print_records(const sl_record_layout *l, const sl_record_names *names, c
         else if (names->marks_unnamed)
             *out++ = ':';
         out = sl_write_integer(out, number);
-        for (size_t k = 0; k < l->n_floats; k++)
-            *out++ = k ? ' ' : ':', out = sl_write_general(out, float_of(l, record, k));
+        for (size_t k = 0; k < l->n_floats; k++) {
+            *out++ = k ? ' ' : ':';
+            out = sl_write_general(out, float_of(l, record, k));
+        }
         *out++ = '\n';
         text->size = out - text->data;
     }

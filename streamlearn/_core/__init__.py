@@ -1,1 +1,1 @@
-"""Cython: hands buffers to C without the GIL and turns status codes into exceptions."""
+"""Cython modules that pass buffers to C without the GIL and raise its errors."""

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""The ARIMA filter and likelihood of csrc/arima_*.h."""
+"""The ARIMA filter and likelihood of csrc/arima/."""
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport NAN, fabs, isinf
@@ -49,7 +49,7 @@ MAX_SEASONAL_ORDER = SL_ARMA_MAX_SEASONAL_ORDER
 MAX_REGRESSORS = SL_ARMA_MAX_REGRESSORS
 MAX_LAGS = SL_ARMA_MAX_LAGS
 cdef double MAX_SIZE = 1e100  # in the filter's unit; sums of squares must stay finite
-cdef double NO_REGRESSORS = 0  # something to point at, as C may not add even 0 to NULL
+cdef double NO_REGRESSORS = 0  # a dummy, because arithmetic on NULL is undefined in C
 
 
 cdef sl_arma_order checked(order) except *:
@@ -78,7 +78,7 @@ cdef const double *rows_of(const double[:, ::1] x, Py_ssize_t n, int width) exce
 
 
 cdef class Filter:
-    """Works on (y - origin) / unit, and speaks in the units of y."""
+    """A Kalman filter on (y - origin) / unit. Its inputs and forecasts are in the units of y."""
 
     cdef sl_arima_filter c
     cdef readonly object array
@@ -157,29 +157,32 @@ cdef class Filter:
 
 
 cdef class Likelihood:
-    """Of one series under one order. A point is the unbounded form of the lag coefficients,
-    then each beta as (beta - centre) / spread."""
+    """The exact likelihood of one series under one ARIMA order.
+
+    A point is the unconstrained form of the lag coefficients, followed by each beta as
+    (beta - centre) / beta_scale.
+    """
 
     cdef sl_arma_order order
     cdef Filter scratch
-    cdef const double[::1] series, centre, spread
+    cdef const double[::1] series, centre, beta_scale
     cdef const double[:, ::1] x
     cdef const double *rows
     cdef readonly size_t n_scored
 
-    def __init__(self, order, series, x, bint differenced, centre, spread):
+    def __init__(self, order, series, x, bint differenced, centre, beta_scale):
         self.order = checked(order)
         self.scratch = None if differenced else Filter(order)
-        self.series, self.x, self.centre, self.spread = series, x, centre, spread
+        self.series, self.x, self.centre, self.beta_scale = series, x, centre, beta_scale
         self.rows = rows_of(self.x, len(series), self.order.n_regressors)
         require(len(centre), self.order.n_trend + self.order.n_regressors)
-        require(len(spread), len(centre))
+        require(len(beta_scale), len(centre))
 
     cdef void to_coefs(self, const double *point, double *coefs) noexcept nogil:
         cdef int j, first = sl_arma_n_lagged(&self.order)
         sl_arma_constrain(&self.order, point, coefs)
         for j in range(self.centre.shape[0]):
-            coefs[first + j] = self.centre[j] + self.spread[j] * point[first + j]
+            coefs[first + j] = self.centre[j] + self.beta_scale[j] * point[first + j]
 
     cdef bint evaluate(self, const double *coefs, double *out) noexcept nogil:
         cdef size_t n = self.series.shape[0], n_scored

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False, boundscheck=False
-"""The statistics of csrc/naive_bayes/bayes.h. Callers keep a change apart from any other call."""
+"""The statistics of csrc/naive_bayes/bayes.h. Callers must lock around every change."""
 
 from libc.stdint cimport int32_t
 from libc.stdlib cimport free, malloc, realloc
@@ -24,7 +24,7 @@ cdef void *address(array) except? NULL:
 
 
 cdef grown(array, tuple shape, fill=0):
-    """It starts a cache line, so that no vector spans two. Its items have eight bytes."""
+    """Return an array of 8-byte items that starts a cache line, so that no vector spans two."""
     padded = np.full(prod(shape) + 8, fill, array.dtype)
     cdef size_t skip = -<size_t>address(padded) % 64 // 8
     larger = padded[skip : skip + prod(shape)].reshape(shape)

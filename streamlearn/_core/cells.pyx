@@ -39,7 +39,7 @@ cdef enum:
 
 
 cdef inline void set_cell(sl_cell *to, sl_cell cell) noexcept:
-    """A copy of the whole struct would have to wait for the stores of its fields."""
+    """Copy field by field, because loading the whole struct would stall on its recent stores."""
     to.kind, to.length, to.integer = cell.kind, cell.length, cell.integer
 
 
@@ -125,7 +125,8 @@ cdef class Walker:
         cdef list strangers = []
         for key, value in (plain_row(row) if not is_plain_row(row) else row).items():
             if key not in self.places:
-                place = self.places.get(spelt := self.place_of(key), -1 if self.is_closed else None)
+                spelt = self.place_of(key)
+                place = self.places.get(spelt, -1 if self.is_closed else None)
                 if place is not None and len(self.places) < self.most_places:
                     self.places[key] = place  # so that the next row is quick
                 elif place is not None:
@@ -140,7 +141,10 @@ cdef class Walker:
         return 0
 
     cdef int walk_plain(self, dict row) except -1:
-        """0 if the row needs Python's help. Rows mostly have the key objects of the last one."""
+        """Return 0 if the row needs converting in Python first.
+
+        Most rows have the same key objects as the previous one, so their places are cached.
+        """
         cdef Py_ssize_t position = 0, index = 0, count = 0, n_known = 0
         cdef PyObject *key
         cdef PyObject *value

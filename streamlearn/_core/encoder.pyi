@@ -18,5 +18,5 @@ class Encoder:
     def encode(
         self, table: Table, indices: list[int | None], rows: NDArray[np.uint32]
     ) -> tuple[Batch, NDArray[np.uint32] | None]:
-        """Field f reads column `indices[f]`. If any row has a misfit, also gives each row's
-        misfit field plus one, or 0."""
+        """Field f reads column `indices[f]`. If any row has a parse error, the second
+        result holds each row's bad field plus one, or 0."""

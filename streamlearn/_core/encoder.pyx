@@ -85,8 +85,8 @@ cdef class Encoder:
     def encode(self, Table table not None, list indices, const uint32_t[::1] rows):
         cdef const uint32_t *listed = table.checked(rows)
         cdef Batch batch = Batch()
-        cdef uint32_t[::1] misfits = np.empty(rows.shape[0] + 1, np.uint32)
-        cdef Py_ssize_t n_misfits
+        cdef uint32_t[::1] parse_errors = np.empty(rows.shape[0] + 1, np.uint32)
+        cdef Py_ssize_t n_parse_errors
         cdef size_t f
         cdef sl_column *columns = <sl_column *>calloc(self.n_fields + 1, sizeof(sl_column))
         if not columns:
@@ -96,11 +96,11 @@ cdef class Encoder:
                 if indices[f] is not None:
                     columns[f] = table.column(indices[f])[0]
             with nogil:
-                n_misfits = sl_encode_rows(
-                    self.fields, columns, self.n_fields, listed, rows.shape[0], &batch.c, &misfits[0]
+                n_parse_errors = sl_encode_rows(
+                    self.fields, columns, self.n_fields, listed, rows.shape[0], &batch.c, &parse_errors[0]
                 )
         finally:
             free(columns)
-        if n_misfits < 0:
+        if n_parse_errors < 0:
             raise MemoryError
-        return batch, misfits.base[:-1] if n_misfits else None
+        return batch, parse_errors.base[:-1] if n_parse_errors else None

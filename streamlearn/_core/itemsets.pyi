@@ -2,10 +2,10 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-HANDS: int
+N_PARTITIONS: int
 
 def one_spelling(text: str) -> str:
-    """With accents joined to their letters, and plain spaces for no-break ones."""
+    """Join accents to their letters, and replace no-break spaces with plain ones."""
 
 class Items:
     """Names with their numbers and counts, and a stream of baskets in those numbers."""
@@ -20,17 +20,17 @@ class Items:
     def add_lines(self, text: bytes, separator: str, quotes: bool) -> tuple[int, int]:
         """Returns how many lines it left out for an open quote, and the first of them."""
     def add_purchases(self, purchases: bytes) -> None: ...
-    def tally(self) -> bytes: ...
+    def vocabulary(self) -> bytes: ...
     def stream(self) -> bytes: ...
-    def nominate(self, tally: bytes, least: int) -> None: ...
-    def count(self, tally: bytes) -> None: ...
+    def add_candidates(self, vocabulary: bytes, least: int) -> None: ...
+    def count(self, vocabulary: bytes) -> None: ...
     def frequent(self, least: int) -> dict[str, int]: ...
-    def renumbered(self, tally: bytes, stream: bytes, stretch: int) -> list[bytes]:
-        """Another's stream in this one's numbers, as whole baskets of about `stretch` bytes."""
+    def renumbered(self, vocabulary: bytes, stream: bytes, chunk_bytes: int) -> list[bytes]:
+        """Translate another vocabulary's stream to this one's numbers, in chunks of baskets."""
 
 def purchases(baskets: list[str], items: list[str]) -> bytes: ...
-def dealt(purchases: bytes, seed: int) -> list[bytes]:
-    """`HANDS` shares, with all purchases of a basket in the same one."""
+def partitioned(purchases: bytes, seed: int) -> list[bytes]:
+    """Split purchases into `N_PARTITIONS` parts, keeping each basket whole."""
 
 class Itemsets:
     def __init__(self, counts: array[int], max_length: int, max_results: int) -> None:
@@ -45,7 +45,7 @@ class Results:
 
     def __len__(self) -> int: ...
     def rules(self, min_length: int, confidence: float) -> Results | None:
-        """Those of these itemsets, or None if there are too many."""
+        """Return the rules of these itemsets, or None if there are too many."""
     def rows(
         self, indices: Iterable[int], places: array[int], names: list[str]
     ) -> Iterator[tuple[Any, ...]]: ...

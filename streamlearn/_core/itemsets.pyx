@@ -34,10 +34,10 @@ cdef extern from "rules/itemsets.h" nogil:
     void sl_items_put(sl_items *, uint32_t)
     size_t sl_items_add_lines(sl_items *, char *, size_t, sl_dialect, size_t *)
     void sl_add_purchase(sl_buffer *, const char *, size_t, const char *, size_t)
-    void sl_deal_purchases(const char *, size_t, uint32_t, sl_buffer *, size_t)
+    void sl_partition_purchases(const char *, size_t, uint32_t, sl_buffer *, size_t)
     void sl_items_add_purchases(sl_items *, const char *, size_t)
-    void sl_items_tally(const sl_items *, sl_buffer *)
-    void sl_items_nominate(sl_items *, const char *, size_t, uint32_t)
+    void sl_items_vocabulary(const sl_items *, sl_buffer *)
+    void sl_items_add_candidates(sl_items *, const char *, size_t, uint32_t)
     void sl_items_count(sl_items *, const char *, size_t)
     Py_ssize_t sl_items_renumber(const sl_items *, const char *, size_t, uint32_t *, size_t)
 
@@ -78,9 +78,9 @@ cdef extern from "rules/itemsets.h" nogil:
 
 
 cdef enum:
-    N_HANDS = 32
+    FAN_OUT = 32
 
-HANDS = N_HANDS
+N_PARTITIONS = FAN_OUT
 
 
 cpdef str one_spelling(str text):
@@ -140,21 +140,21 @@ cdef class Items:
     def add_purchases(self, bytes purchases):
         sl_items_add_purchases(&self.c, purchases, len(purchases))
 
-    def tally(self):
-        cdef sl_buffer tally = empty_buffer()
+    def vocabulary(self):
+        cdef sl_buffer vocabulary = empty_buffer()
         self.check()
-        sl_items_tally(&self.c, &tally)
-        return taken(tally)
+        sl_items_vocabulary(&self.c, &vocabulary)
+        return taken(vocabulary)
 
     def stream(self):
         self.check()
         return self.c.stream.data[:self.c.stream.size] if self.c.stream.size else b""
 
-    def nominate(self, bytes tally, uint32_t least):
-        sl_items_nominate(&self.c, tally, len(tally), least)
+    def add_candidates(self, bytes vocabulary, uint32_t least):
+        sl_items_add_candidates(&self.c, vocabulary, len(vocabulary), least)
 
-    def count(self, bytes tally):
-        sl_items_count(&self.c, tally, len(tally))
+    def count(self, bytes vocabulary):
+        sl_items_count(&self.c, vocabulary, len(vocabulary))
 
     def frequent(self, uint64_t least):
         self.check()
@@ -165,19 +165,19 @@ cdef class Items:
             if item.count >= least
         }
 
-    def renumbered(self, bytes tally, stream, Py_ssize_t stretch):
+    def renumbered(self, bytes vocabulary, stream, Py_ssize_t chunk_bytes):
         self.check()
         cdef bytearray copy = bytearray(stream)
         cdef uint32_t *numbers = <uint32_t *><char *>copy
-        cdef const char *names = tally
-        cdef Py_ssize_t size = len(tally), length = len(copy) // 4, start = 0, end
+        cdef const char *names = vocabulary
+        cdef Py_ssize_t size = len(vocabulary), length = len(copy) // 4, start = 0, end
         with nogil:
             length = sl_items_renumber(&self.c, names, size, numbers, length)
         if length < 0:
             raise MemoryError
         stretches = []
         while start < length:
-            end = min(start + stretch // 4 + 1, length)
+            end = min(start + chunk_bytes // 4 + 1, length)
             while numbers[end - 1] != SL_END:
                 end += 1
             stretches.append((<char *>numbers)[4 * start : 4 * end])
@@ -199,12 +199,12 @@ def purchases(list baskets, list items):
     return written
 
 
-def dealt(bytes purchases, uint32_t seed):
-    cdef sl_buffer[N_HANDS] hands
-    for index in range(N_HANDS):
-        hands[index] = empty_buffer()
-    sl_deal_purchases(purchases, len(purchases), seed, hands, N_HANDS)
-    return [taken(hands[index]) for index in range(N_HANDS)]
+def partitioned(bytes purchases, uint32_t seed):
+    cdef sl_buffer[FAN_OUT] partitions
+    for index in range(FAN_OUT):
+        partitions[index] = empty_buffer()
+    sl_partition_purchases(purchases, len(purchases), seed, partitions, FAN_OUT)
+    return [taken(partitions[index]) for index in range(FAN_OUT)]
 
 
 cdef int is_stopped() noexcept nogil:
@@ -252,7 +252,7 @@ cdef class Itemsets:
 
 
 cdef int reraise(sl_mining status) except -1:
-    """Lets out the exception of the signal that stopped a search."""
+    """Raise the pending exception of the signal that stopped a search."""
     return -1 if status == SL_MINING_STOPPED else 0
 
 

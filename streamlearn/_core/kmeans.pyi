@@ -45,10 +45,10 @@ class Centres:
     def move(self, stride: float = 1) -> None: ...
 
 class Labelling:
-    """The job of finding each row's nearest centre, other than its barred one."""
+    """The job of finding each row's nearest centre, other than its excluded one."""
 
     def __init__(
-        self, centres: Centres, points: Points, barred: _Labels | None, measures: bool
+        self, centres: Centres, points: Points, excluded: _Labels | None, measures: bool
     ) -> None: ...
     def help(self) -> None:
         """Do a share of whatever is left, from another thread."""
@@ -70,7 +70,7 @@ class Tally:
     cost: float
     def __init__(self, fields: Mapping[str, Any], base: _Doubles, capacity: int) -> None: ...
     def fields(self) -> dict[str, Any]:
-        """The members of sl_kmeans_tally."""
+        """The members of sl_kmeans_totals."""
     def absorb(
         self,
         centres: Centres,

@@ -1,4 +1,4 @@
-"""Carries points and centres to the loops of csrc/kmeans/kmeans.h."""
+"""Passes points and centres to the loops of csrc/kmeans/kmeans.h."""
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -36,11 +36,11 @@ cdef extern from "kmeans/kmeans.h" nogil:
     ctypedef struct sl_labelling:
         const sl_centres *centres
         const sl_points *points
-        const int32_t *barred
+        const int32_t *excluded
         int32_t *labels
         double *distances
         size_t claimed, done
-    ctypedef struct sl_kmeans_tally:
+    ctypedef struct sl_kmeans_totals:
         uint64_t seed, n_rows
         double boost, growth, weight, cost, threshold, per_distance
         size_t n_sampled
@@ -60,7 +60,7 @@ cdef extern from "kmeans/kmeans.h" nogil:
     void sl_kmeans_pull(sl_centres *, const sl_points *, const int32_t *, const double *)
     void sl_kmeans_move(sl_centres *, double)
     size_t sl_kmeans_draw(
-        sl_kmeans_tally *, const sl_kmeans_sample *, size_t, const int32_t *, const double *,
+        sl_kmeans_totals *, const sl_kmeans_sample *, size_t, const int32_t *, const double *,
         const double *, double *)
     void sl_kmeans_moments(double *, const sl_points *, const double *)
 
@@ -258,11 +258,11 @@ cdef class Labelling:
     cdef sl_labelling c
     cdef object keep
 
-    def __init__(self, Centres centres not None, Points points not None, barred, bint measures):
+    def __init__(self, Centres centres not None, Points points not None, excluded, bint measures):
         cdef size_t n = points.c.n
         labels, distances = np.empty(n, np.int32), np.empty(n if measures else 0)
-        self.keep = labels, distances, centres, points, barred
-        cdef int32_t *bar = NULL if barred is None else integers(barred, n)
+        self.keep = labels, distances, centres, points, excluded
+        cdef int32_t *bar = NULL if excluded is None else integers(excluded, n)
         self.c = sl_labelling(
             &centres.c, centres.meeting(points), bar, integers(labels, n), NULL, 0, 0)
         if measures:
@@ -277,7 +277,7 @@ cdef class Labelling:
 
 
 cdef class Tally:
-    cdef sl_kmeans_tally c
+    cdef sl_kmeans_totals c
     cdef sl_kmeans_sample sample
     cdef size_t k
     cdef readonly object base, weights, own, labels, rows
@@ -321,7 +321,7 @@ cdef class Tally:
         cdef const double *given = NULL if weights is None else doubles(weights, rows.n)
         cdef double *sums = NULL if moments is None else doubles(moments, 4 * rows.d)
         if centres.c.k != self.k:
-            raise ValueError("the tally was made for other centres")
+            raise ValueError("the totals was made for other centres")
         cdef bytes scratch = PyBytes_FromStringAndSize(NULL, rows.n * (8 + 8 + 4))
         cdef double *weight = <double *><char *>scratch
         cdef double *distance = weight + rows.n

@@ -8,7 +8,7 @@ from streamlearn._core.table cimport sl_cell, sl_column, sl_style
 
 cdef extern from "features/name_sampler.h" nogil:
     ctypedef struct sl_name_sampler:
-        double rows, features, bar
+        double rows, features, threshold
         size_t probe_size
         uint64_t n_drawn
         sl_buffer chosen, probe, probe_draws
@@ -17,7 +17,7 @@ cdef extern from "features/name_sampler.h" nogil:
     double sl_name_sampler_share(const sl_name_sampler *, sl_budget, double)
     double sl_name_sampler_draw(const sl_name_sampler *, size_t)
     size_t sl_name_sampler_choose(sl_name_sampler *, double, size_t, uint32_t *)
-    void sl_name_sampler_settle(sl_name_sampler *)
+    void sl_name_sampler_prune(sl_name_sampler *)
     void sl_name_sampler_free(sl_name_sampler *)
 
 cdef extern from "features/name_table.h" nogil:
@@ -31,7 +31,7 @@ cdef extern from "features/name_table.h" nogil:
         const uint8_t *terms
         size_t terms_length
         const void *encoder
-        sl_name_sampler *survey
+        sl_name_sampler *sampler
     ctypedef struct sl_field_cell:
         const sl_field *field
         const sl_style *style
@@ -54,7 +54,7 @@ cdef class NameTable:
 
 
 cdef class NameSampler(NameTable):
-    cdef sl_name_sampler survey
+    cdef sl_name_sampler sampler
     cdef sl_budget for_rows, for_matrices
     cdef size_t most_bytes
     cdef sl_buffer cells
@@ -62,10 +62,10 @@ cdef class NameSampler(NameTable):
 
     cdef inline bint wants_row(self, sl_budget budget) noexcept nogil:
         cdef uint32_t row
-        return sl_name_sampler_choose(&self.survey, sl_name_sampler_share(&self.survey, budget, 0), 1, &row)
+        return sl_name_sampler_choose(&self.sampler, sl_name_sampler_share(&self.sampler, budget, 0), 1, &row)
 
     cdef inline bint will_want_row(self) noexcept nogil:
-        return sl_name_sampler_draw(&self.survey, 0) < sl_name_sampler_share(&self.survey, self.for_rows, 0)
+        return sl_name_sampler_draw(&self.sampler, 0) < sl_name_sampler_share(&self.sampler, self.for_rows, 0)
 
     cdef inline bint has_no_room(self) noexcept nogil:
         return self.c.entries.size + self.c.text.size > self.most_bytes

@@ -23,7 +23,7 @@ class NameTable:
     def add(self, entries: NDArray[Any], text: bytes) -> None:
         """The totals of a feature that is already there are summed."""
     def entries(self, borrowed: bool = False) -> NDArray[Any]:
-        """If `borrowed`, they must not outlive the next change to the name_table."""
+        """If `borrowed`, they must not outlive the next change to the table."""
     def text(self) -> bytes: ...
     def list_table(
         self,
@@ -53,4 +53,4 @@ class NameSampler(NameTable):
         """The uses of a random sample of the rows, and each row's draw."""
 
 def numbered(words: NDArray[np.uint32]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """A number for each word, in the order that they appear, and where each first does."""
+    """Number the distinct words in order of appearance, and also return their first positions."""

@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The name_table of csrc/features/name_table.h, and the survey of csrc/features/name_sampler.h."""
+"""The table of csrc/features/name_table.h, and the sampler of csrc/features/name_sampler.h."""
 
 from libc.stdlib cimport calloc, free
 
@@ -110,11 +110,11 @@ cdef class NameSampler(NameTable):
     def __init__(self, for_rows, for_matrices, size_t probe_size, size_t most_bytes):
         self.for_rows = sl_budget(for_rows[0], for_rows[1])
         self.for_matrices = sl_budget(for_matrices[0], for_matrices[1])
-        self.survey.probe_size, self.survey.bar, self.most_bytes = probe_size, 1, most_bytes
-        self.chooser = &self.survey
+        self.sampler.probe_size, self.sampler.threshold, self.most_bytes = probe_size, 1, most_bytes
+        self.chooser = &self.sampler
 
     def __dealloc__(self):
-        sl_name_sampler_free(&self.survey)
+        sl_name_sampler_free(&self.sampler)
         free(self.cells.data)
 
     cdef sl_field_cell *room(self, size_t n_cells) noexcept nogil:
@@ -126,20 +126,20 @@ cdef class NameSampler(NameTable):
 
     @property
     def counts(self):
-        return self.survey.rows, self.survey.n_drawn, self.survey.features
+        return self.sampler.rows, self.sampler.n_drawn, self.sampler.features
 
     @counts.setter
     def counts(self, counts):
-        self.survey.rows, self.survey.n_drawn, self.survey.features = counts
+        self.sampler.rows, self.sampler.n_drawn, self.sampler.features = counts
 
     def choose(self, size_t n_rows, budget, double ahead):
         cdef uint32_t[::1] rows = np.empty(n_rows + 1, np.uint32)
-        cdef double share = sl_name_sampler_share(&self.survey, sl_budget(budget[0], budget[1]), ahead)
-        return rows.base[: sl_name_sampler_choose(&self.survey, share, n_rows, &rows[0])]
+        cdef double share = sl_name_sampler_share(&self.sampler, sl_budget(budget[0], budget[1]), ahead)
+        return rows.base[: sl_name_sampler_choose(&self.sampler, share, n_rows, &rows[0])]
 
     def probe(self):
-        sl_name_sampler_settle(&self.survey)
-        uses, draws = copied(&self.survey.probe), copied(&self.survey.probe_draws)
+        sl_name_sampler_prune(&self.sampler)
+        uses, draws = copied(&self.sampler.probe), copied(&self.sampler.probe_draws)
         return np.frombuffer(uses, USE), np.frombuffer(draws)
 
 

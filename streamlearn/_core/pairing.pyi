@@ -11,7 +11,7 @@ _Values = NDArray[np.float32]
 def pick_features(
     batch: Batch, places: Sequence[tuple[int, int]]
 ) -> tuple[_Hashes, _Values, NDArray[np.bool_]]:
-    """By group and position: each row's hash and value, and whether any row reaches so far."""
+    """Return each row's hash and value at each (group, position), and whether any row has it."""
 
 def score_pairs(
     hashes: _Hashes, values: _Values, errors: NDArray[np.float64], prior: float

@@ -18,7 +18,9 @@ class Packer:
 def piece_bounds(index_file: int, pieces: _Longs) -> _Longs:
     """The first and the end word of each piece."""
 
-def unpack(file: int, bounds: _Longs, seed: int, held: int, held_out: Batch | None) -> Batch: ...
+def unpack(
+    file: int, bounds: _Longs, seed: int, holdout_below: int, held_out: Batch | None
+) -> Batch: ...
 def prefetch(file: int, offsets: _Longs, size: int) -> None:
     """Ask the system to start reading `size` bytes at each offset."""
 

@@ -93,7 +93,7 @@ def piece_bounds(int index_file, const uint64_t[::1] pieces):
     return bounds.base
 
 
-def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t held, Batch held_out):
+def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t holdout_below, Batch held_out):
     cdef size_t n_words = 0, size
     cdef Py_ssize_t p
     for p in range(bounds.shape[0]):
@@ -108,7 +108,7 @@ def unpack(int file, const uint64_t[:, ::1] bounds, uint64_t seed, uint32_t held
             size = bounds[p, 1] - bounds[p, 0]
             read_at(file, &words[n_words], 4 * size, 4 * bounds[p, 0])
             n_words += size
-        done = sl_unpack(&words[0], n_words, seed, held, &batch.c, other)
+        done = sl_unpack(&words[0], n_words, seed, holdout_below, &batch.c, other)
     if not done:
         raise MemoryError
     return batch

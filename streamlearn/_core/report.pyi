@@ -6,10 +6,10 @@ from typing import Any
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores
 
-class Tally:
+class ProgressTotals:
     def __init__(self, **start: float) -> None: ...
-    def figures(self) -> dict[str, Any]:
-        """The fields of sl_tally."""
+    def fields(self) -> dict[str, Any]:
+        """The fields of sl_progress."""
     def add(self, scores: Scores, first: int, losses: Any, limit: float) -> int:
         """Count rows; return the one that reaches `limit`, or the end."""
 
@@ -21,7 +21,7 @@ def binarise(scores: Scores, first: int, losses: Any) -> memoryview[float]:
 
 def number_lines(scores: Scores, first: int, values: Any) -> bytes: ...
 
-class Classes:
+class ClassLabels:
     names: tuple[str, ...]
     def __init__(self, names: Iterable[str], first_label: int) -> None: ...
     def choose(

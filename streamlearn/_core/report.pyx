@@ -1,5 +1,5 @@
 # cython: show_performance_hints=False
-"""The figures and lines of csrc/vw/report.h."""
+"""The running metrics and prediction lines of csrc/vw/report.h."""
 
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint32_t, uint64_t
@@ -13,10 +13,10 @@ cdef extern from "vw/report.h" nogil:
     ctypedef struct sl_rows:
         const sl_batch *batch
         size_t first, end
-    ctypedef struct sl_tally:
-        double loss, labelled, unlabelled, label_sum, label_squares, held_loss, held_weight
+    ctypedef struct sl_progress:
+        double loss, labelled, unlabelled, label_sum, label_squares, holdout_loss, holdout_weight
         uint64_t rows, features
-        float low_label, high_label, held_low_label, held_high_label, last_label
+        float low_label, high_label, holdout_low_label, holdout_high_label, last_label
         uint64_t rises, falls
         bint many_labels
         double unlabelled_loss
@@ -27,7 +27,7 @@ cdef extern from "vw/report.h" nogil:
         const uint32_t *name_starts
     ctypedef enum sl_line_form:
         SL_NUMBER, SL_CLASS, SL_EACH_CLASS, SL_EACH_INDENTED
-    size_t sl_tally_rows(sl_tally *, sl_rows, const float *, const uint32_t *, double)
+    size_t sl_progress_add(sl_progress *, sl_rows, const float *, const uint32_t *, double)
     size_t sl_find_label(sl_rows, float, float)
     void sl_binarise(sl_rows, const float *, float *, float *)
     void sl_choose_classes(sl_rows, const sl_classes *, const float *, float *, float *)
@@ -56,23 +56,23 @@ cdef bytes lines(sl_rows rows, sl_line_form form, const sl_classes *classes, con
     return taken(text)
 
 
-cdef class Tally:
-    cdef sl_tally c
+cdef class ProgressTotals:
+    cdef sl_progress c
 
     def __init__(self, **start):
-        self.c.low_label = self.c.held_low_label = INFINITY
-        self.c.high_label = self.c.held_high_label = -INFINITY
+        self.c.low_label = self.c.holdout_low_label = INFINITY
+        self.c.high_label = self.c.holdout_high_label = -INFINITY
         self.c.last_label = NAN
-        self.c = self.figures() | start
+        self.c = self.fields() | start
 
-    def figures(self):
+    def fields(self):
         return self.c
 
     def add(self, Scores scores not None, size_t first, losses, double limit):
         cdef const float *values = per_row(scores, losses)
         cdef sl_rows rows = done_rows(scores, first)
         with nogil:
-            first = sl_tally_rows(&self.c, rows, values, scores.c.n_features, limit)
+            first = sl_progress_add(&self.c, rows, values, scores.c.n_features, limit)
         return first
 
 
@@ -92,7 +92,7 @@ def number_lines(Scores scores not None, size_t first, values):
     return lines(done_rows(scores, first), SL_NUMBER, NULL, per_row(scores, values))
 
 
-cdef class Classes:
+cdef class ClassLabels:
     cdef sl_classes c
     cdef bytes text
     cdef uint32_t[::1] starts

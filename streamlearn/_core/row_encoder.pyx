@@ -21,7 +21,11 @@ cdef inline void *start(bytearray memory):
 
 
 cdef class RowEncoder:
-    """With `moments`, a row for each member of `sl_moments`, by field, it is a running one."""
+    """Encodes one row at a time.
+
+    If `moments` is given, numbers are standardised by running statistics. It has a row for each
+    member of `sl_moments` and a column for each field.
+    """
 
     def __init__(self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True):
         cdef double[:, ::1] view
@@ -105,7 +109,8 @@ cdef class RowEncoder:
         expected = EXPECTED.get(self.c.fields[place].kind if place >= 0 else 0, "a number")
         if cell.kind == SL_REAL or cell.kind == SL_INTEGER:
             found = repr(cell.real if cell.kind == SL_REAL else <object>cell.integer)
-            expected += " of a usable size" * (expected == "a number")
+            if expected == "a number":
+                expected += " of a usable size"
         else:
             found = quoted(cell.text[: cell.length].decode(errors="replace"))
         raise BadRowError(f"expected {expected} in column {quoted(name)}, found {found}")
@@ -115,7 +120,7 @@ cdef class RowEncoder:
         cdef const uint32_t *numbers = table.checked(rows)
         cdef size_t count = len(chosen), r, k
         cdef Batch batch = Batch()
-        cdef uint32_t[::1] misfits = np.zeros(rows.shape[0] + 1, np.uint32)
+        cdef uint32_t[::1] parse_errors = np.zeros(rows.shape[0] + 1, np.uint32)
         cdef uint32_t[::1] seeds = np.array([seed for _, _, seed in chosen] + [0], np.uint32)
         cdef int[::1] places = np.array([place for _, place, _ in chosen] + [0], np.intc)
         memory = bytearray(count * sizeof(sl_column)), bytearray(count * sizeof(sl_cell)), self.styles[:]
@@ -137,7 +142,7 @@ cdef class RowEncoder:
                     cells[k] = sl_column_cell(&columns[k], numbers[r])
                 fault = sl_encode_row(&self.c, &row, learning, NULL, &batch.c)
                 if fault > 0:
-                    misfits[r] = fault
+                    parse_errors[r] = fault
                     fault = sl_encode_row(&self.c, &nothing, False, NULL, &batch.c)
                 elif learning and not fault:
                     sl_count_row(&self.c, &row)
@@ -145,4 +150,4 @@ cdef class RowEncoder:
                     break
         if fault:
             raise MemoryError
-        return batch, misfits.base[:-1] if misfits.base.any() else None
+        return batch, parse_errors.base[:-1] if parse_errors.base.any() else None

@@ -92,7 +92,7 @@ cdef class Table:
         return self.column(index).layout == SL_SPANS
 
     def numbers(self, const uint32_t[::1] chosen, const uint32_t[::1] rows):
-        cdef size_t n_rows = rows.shape[0], n_chosen = chosen.shape[0], index, misfits = 0
+        cdef size_t n_rows = rows.shape[0], n_chosen = chosen.shape[0], index, parse_errors = 0
         cdef const uint32_t *listed = self.checked(rows)
         for index in range(n_chosen):
             self.column(chosen[index])
@@ -100,18 +100,18 @@ cdef class Table:
         cdef double *out = <double *>address(numbers)
         if n_chosen:
             with nogil:
-                misfits = sl_columns_numbers(self.columns, &chosen[0], n_chosen, listed, n_rows, out)
-        return numbers, misfits
+                parse_errors = sl_columns_numbers(self.columns, &chosen[0], n_chosen, listed, n_rows, out)
+        return numbers, parse_errors
 
     def times(self, size_t index, const uint32_t[::1] rows):
         cdef const sl_column *column = self.column(index)
         cdef const uint32_t *listed = self.checked(rows)
         seconds = np.empty(rows.shape[0])
         cdef double *out = <double *>address(seconds)
-        cdef size_t misfits
+        cdef size_t parse_errors
         with nogil:
-            misfits = sl_column_times(column, listed, rows.shape[0], out)
-        return seconds, misfits
+            parse_errors = sl_column_times(column, listed, rows.shape[0], out)
+        return seconds, parse_errors
 
     def codes(self, size_t index, const uint32_t[::1] rows):
         cdef const sl_column *column = self.column(index)

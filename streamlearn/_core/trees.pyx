@@ -13,7 +13,7 @@ import numpy as np
 
 
 cdef extern from "trees/grower.h" nogil:
-    enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_EDGE_RUN, SL_AMOUNTS, SL_VALID
+    enum: SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_FIXED_SETS, SL_BY_VALUE, SL_EDGE_RUN, SL_N_STATS, SL_VALID
     ctypedef struct sl_bin_set:
         pass
     ctypedef struct sl_node:
@@ -39,25 +39,25 @@ cdef extern from "trees/grower.h" nogil:
         const float *labels
         const float *weights
         const float *folds
-        float *amounts
+        float *stats
         uint32_t *nodes
-    ctypedef struct sl_growth:
+    ctypedef struct sl_growth_params:
         uint32_t n_columns, n_outputs, n_tried, max_leaves, max_depth, n_threads, n_slots
         const uint32_t *offsets
         const uint8_t *is_unordered
         bint has_classes, splits_ties
-        double min_rows, l2, caution
-        double rounding[SL_AMOUNTS]
+        double min_rows, l2, category_smoothing
+        double rounding[SL_N_STATS]
     ctypedef struct sl_grower:
-        sl_growth how
+        sl_growth_params params
         size_t stride
         uint32_t n_nodes
         sl_node *nodes
         sl_bin_set *sets
         double *totals
-    ctypedef struct sl_aim:
+    ctypedef struct sl_objective:
         float weight_scale
-        int held_fold
+        int holdout_fold
         size_t n_outputs
         bint has_classes
     uint32_t sl_key_slot(const sl_binner *, uint32_t)
@@ -66,19 +66,19 @@ cdef extern from "trees/grower.h" nogil:
     void sl_tree_leaves(const sl_trees *, size_t, const uint8_t *, size_t, uint32_t *)
     void sl_tree_sums(const sl_trees *, const uint8_t *, size_t, double *)
     void sl_tree_parts(const sl_trees *, const uint8_t *, size_t, const uint32_t *, double *)
-    bint sl_grower_init(sl_grower *, const sl_growth *)
+    bint sl_grower_init(sl_grower *, const sl_growth_params *)
     void sl_grower_free(sl_grower *)
     void sl_grower_start(sl_grower *, uint64_t)
     bint sl_grower_plan(sl_grower *)
     void sl_grower_scan(const sl_grower *, const sl_chunk *, size_t)
-    void sl_grower_settle(sl_grower *)
+    void sl_grower_find_splits(sl_grower *)
     void sl_grower_add(const sl_grower *, const sl_chunk *, const float *, float *)
     int sl_times_drawn(uint64_t, uint64_t)
-    void sl_label_amounts(const sl_aim *, const sl_chunk *, uint64_t, uint64_t)
-    double sl_gradient_amounts(const sl_aim *, const sl_chunk *, const float *, size_t)
+    void sl_label_stats(const sl_objective *, const sl_chunk *, uint64_t, uint64_t)
+    double sl_gradient_stats(const sl_objective *, const sl_chunk *, const float *, size_t)
 
 BINS, LEAF, MISSING_RIGHT, BY_VALUE = SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_BY_VALUE
-AMOUNTS, VALID = SL_AMOUNTS, SL_VALID
+N_STATS, VALID = SL_N_STATS, SL_VALID
 
 
 def _fixed_sets():
@@ -187,30 +187,30 @@ cdef class Trees:
         return parts.base
 
 
-cdef sl_chunk chunk_of(const float[:, ::1] facts, float[:, ::1] amounts) except *:
-    require(facts.shape[0] == 3 and amounts.shape[1] == SL_AMOUNTS, "the chunk is")
-    require(len(amounts) == facts.shape[1], "the chunk is")
-    return sl_chunk(len(amounts), NULL, &facts[0, 0], &facts[1, 0], &facts[2, 0], &amounts[0, 0], NULL)
+cdef sl_chunk chunk_of(const float[:, ::1] facts, float[:, ::1] stats) except *:
+    require(facts.shape[0] == 3 and stats.shape[1] == SL_N_STATS, "the chunk is")
+    require(len(stats) == facts.shape[1], "the chunk is")
+    return sl_chunk(len(stats), NULL, &facts[0, 0], &facts[1, 0], &facts[2, 0], &stats[0, 0], NULL)
 
 
-cdef sl_aim aim_of(aim) except *:
-    return sl_aim(aim.weight_scale, aim.held_fold, aim.n_outputs, aim.has_classes)
+cdef sl_objective objective_of(objective) except *:
+    return sl_objective(objective.weight_scale, objective.held_fold, objective.n_outputs, objective.has_classes)
 
 
-def label_amounts(aim, facts, amounts, uint64_t seed, uint64_t first_row):
-    cdef sl_chunk chunk = chunk_of(facts, amounts)
-    cdef sl_aim c = aim_of(aim)
+def label_stats(objective, facts, stats, uint64_t seed, uint64_t first_row):
+    cdef sl_chunk chunk = chunk_of(facts, stats)
+    cdef sl_objective c = objective_of(objective)
     with nogil:
-        sl_label_amounts(&c, &chunk, seed, first_row)
+        sl_label_stats(&c, &chunk, seed, first_row)
 
 
-def gradient_amounts(aim, facts, amounts, const float[:, ::1] scores, size_t output):
-    cdef sl_chunk chunk = chunk_of(facts, amounts)
-    cdef sl_aim c = aim_of(aim)
+def gradient_stats(objective, facts, stats, const float[:, ::1] scores, size_t output):
+    cdef sl_chunk chunk = chunk_of(facts, stats)
+    cdef sl_objective c = objective_of(objective)
     cdef double loss
-    require(output < c.n_outputs == <size_t>len(scores) and scores.shape[1] == len(amounts), "the scores are")
+    require(output < c.n_outputs == <size_t>len(scores) and scores.shape[1] == len(stats), "the scores are")
     with nogil:
-        loss = sl_gradient_amounts(&c, &chunk, &scores[0, 0], output)
+        loss = sl_gradient_stats(&c, &chunk, &scores[0, 0], output)
     return loss
 
 
@@ -228,18 +228,19 @@ cdef class Grower:
     cdef const uint8_t[::1] is_unordered
 
     def __cinit__(self, growth, uint32_t n_threads, uint32_t n_slots):
-        cdef sl_growth how
+        cdef sl_growth_params params
         self.offsets = np.cumsum([0, *growth.n_bins], dtype=np.uint32)
         self.is_unordered = np.array(growth.is_unordered, np.uint8)
-        how.offsets, how.is_unordered = &self.offsets[0], &self.is_unordered[0]
-        how.n_columns, how.n_outputs, how.n_tried = len(growth.n_bins), growth.n_outputs, growth.n_tried
-        how.max_leaves, how.max_depth, how.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
-        how.has_classes, how.l2, how.caution = growth.has_classes, growth.l2, growth.caution
-        how.splits_ties = growth.splits_ties
-        how.rounding, how.n_threads, how.n_slots = growth.rounding, n_threads, n_slots
-        require(0 < how.n_tried <= how.n_columns and how.max_leaves and how.n_outputs, "the growth is")
-        require((how.n_outputs, how.n_tried) == (1, how.n_columns) if n_threads else n_slots, "the growth is")
-        if not sl_grower_init(&self.c, &how):
+        params.offsets, params.is_unordered = &self.offsets[0], &self.is_unordered[0]
+        params.n_columns, params.n_outputs, params.n_tried = len(growth.n_bins), growth.n_outputs, growth.n_tried
+        params.max_leaves, params.max_depth, params.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
+        params.has_classes, params.l2 = growth.has_classes, growth.l2
+        params.category_smoothing = growth.caution
+        params.splits_ties = growth.splits_ties
+        params.rounding, params.n_threads, params.n_slots = growth.rounding, n_threads, n_slots
+        require(0 < params.n_tried <= params.n_columns and params.max_leaves and params.n_outputs, "the growth is")
+        require((params.n_outputs, params.n_tried) == (1, params.n_columns) if n_threads else n_slots, "the growth is")
+        if not sl_grower_init(&self.c, &params):
             raise MemoryError
         cdef const uint8_t[:, ::1] fixed = FIXED_SETS
         memcpy(self.c.sets, &fixed[0, 0], SL_FIXED_SETS * sizeof(sl_bin_set))
@@ -252,22 +253,22 @@ cdef class Grower:
         sl_grower_plan(&self.c)
 
     def advance(self):
-        cdef bint goes_on
+        cdef bint needs_pass
         with nogil:
-            sl_grower_settle(&self.c)
-            goes_on = sl_grower_plan(&self.c)
-        return goes_on
+            sl_grower_find_splits(&self.c)
+            needs_pass = sl_grower_plan(&self.c)
+        return needs_pass
 
     cdef int place(self, sl_chunk *chunk, const uint8_t[:, ::1] bins, uint32_t[::1] nodes) except -1:
-        require(bins.shape[1] == self.c.how.n_columns, "the chunk is")
+        require(bins.shape[1] == self.c.params.n_columns, "the chunk is")
         require(chunk.n_rows == <size_t>bins.shape[0] == <size_t>nodes.shape[0], "the chunk is")
         chunk.bins, chunk.nodes = &bins[0, 0], &nodes[0]
         return 0
 
-    def scan(self, bins, facts, amounts, nodes, size_t thread):
-        cdef sl_chunk chunk = chunk_of(facts, amounts)
+    def scan(self, bins, facts, stats, nodes, size_t thread):
+        cdef sl_chunk chunk = chunk_of(facts, stats)
         self.place(&chunk, bins, nodes)
-        require(not thread or thread < self.c.how.n_threads, "the thread is")
+        require(not thread or thread < self.c.params.n_threads, "the thread is")
         with nogil:
             sl_grower_scan(&self.c, &chunk, thread)
 

@@ -35,7 +35,7 @@ class Predictor:
         self.gives_probabilities = "probabilities" in model.flags
         self.gives_each_class = self.gives_probabilities or "scores" in model.flags
         self.lines_misread = 0  # as if the classes started at 1, before a label 0 came
-        self.classes: report.Classes | None = None
+        self.classes: report.ClassLabels | None = None
         if "oaa" in model.flags:
             self._name_classes()
 
@@ -81,9 +81,9 @@ class Predictor:
         flags, first = self._model.flags, self._model.engine.settings.first_class
         lowest = 1 if "named_labels" in flags else first
         numbers = [str(lowest + index) for index in range(flags["oaa"])]
-        self.classes = self._numbered = report.Classes(numbers, first)
+        self.classes = self._numbered = report.ClassLabels(numbers, first)
         if "named_labels" in flags:
-            self.classes = report.Classes(flags["named_labels"].split(","), first)
+            self.classes = report.ClassLabels(flags["named_labels"].split(","), first)
 
     def _check_classes(self, batch: Batch, row: int, learning: bool) -> int:
         """Settle whether K classes are 0 to K - 1 or 1 to K, by the first label that tells, as VW

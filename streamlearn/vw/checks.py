@@ -68,7 +68,7 @@ class Checks:
         if not training:
             return
         if total.low_label == total.high_label:
-            for label in {total.held_low_label, total.held_high_label} - {total.low_label}:
+            for label in {total.holdout_low_label, total.holdout_high_label} - {total.low_label}:
                 if math.isfinite(label):
                     yield (
                         f"the label {label:g} occurs only in held-out lines, so it is never "

@@ -99,7 +99,8 @@ class Passes:
                 warn(indexing_warnings(session.predictor.lines_misread))
             session.model.engine.learner.turns += self._n_lines + 1  # in VW, the end takes a turn
             self._end_pass(
-                total.held_loss - before.held_loss, total.held_weight - before.held_weight
+                total.holdout_loss - before.holdout_loss,
+                total.holdout_weight - before.holdout_weight,
             )
 
     def _prepared(self, batch: Batch) -> Batch:
@@ -146,7 +147,7 @@ class Passes:
                 f"{self._source}: no row has a feature; write lines such as `1 | price:3 red`"
             )
 
-    def _end_pass(self, held_loss: float, held_weight: float) -> None:
+    def _end_pass(self, holdout_loss: float, holdout_weight: float) -> None:
         session, engine = self._session, self._session.model.engine
         session.passes += 1
         if session.training and not self._only_converts:
@@ -159,7 +160,9 @@ class Passes:
         if "save_per_pass" in self._flags:
             session.checkpoint(f".{session.model.counters.passes}")
         session.progress.shows_holdout = self._holds_out
-        is_best = self._stopping.record(held_loss / held_weight if held_weight > 0 else None)
+        is_best = self._stopping.record(
+            holdout_loss / holdout_weight if holdout_weight > 0 else None
+        )
         if is_best and session.saves and session.passes < self._count:
             # On disk, as a copy in memory would double the largest thing that we hold.
             self._best = self._best or self._cleanup.enter_context(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from streamlearn._core.report import Tally
+from streamlearn._core.report import ProgressTotals
 from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.flags import Flags
@@ -28,7 +28,7 @@ class Progress:
         self._interval: float = flags.get("progress", 2.0)
         # As in VW, a row without a label is a mistake when each class's value is predicted.
         sums = {name: getattr(earlier, name) for name in _SUMS}
-        self._tally = Tally(unlabelled_loss=predictor.gives_each_class, **sums)
+        self._totals = ProgressTotals(unlabelled_loss=predictor.gives_each_class, **sums)
         self._at_last_row = self.figures()
         self._at_last_row.loss -= earlier.loss_since_last_row
         self._at_last_row.labelled = earlier.labelled_at_last_row
@@ -41,14 +41,14 @@ class Progress:
         self._has_header = self.shows_holdout = False
 
     def figures(self) -> SimpleNamespace:
-        """The fields of sl_tally in csrc/vw/report.h."""
-        return SimpleNamespace(**self._tally.figures())
+        """The fields of sl_progress in csrc/vw/report.h."""
+        return SimpleNamespace(**self._totals.fields())
 
     def counters(self, passes: int) -> Counters:
         now, last = self.figures(), self._at_last_row
         return Counters(
             **{name: getattr(now, name) for name in _SUMS},
-            held_weight=now.held_weight,
+            held_weight=now.holdout_weight,
             passes=self._earlier_passes + passes,
             loss_since_last_row=now.loss - last.loss,
             labelled_at_last_row=last.labelled,
@@ -61,7 +61,7 @@ class Progress:
         row = answers.first
         while True:
             limit = math.inf if self._is_quiet else self._next_weight
-            row = self._tally.add(answers.scores, row, answers.losses, limit) + 1
+            row = self._totals.add(answers.scores, row, answers.losses, limit) + 1
             if row > answers.scores.n_done:
                 return
             self._print_row(*self._predictor.shown(answers, row - 1))
@@ -72,9 +72,11 @@ class Progress:
             self._say(HEADER)
             self._has_header = True
         if self.shows_holdout:
-            overall = _mean(now.held_loss, now.held_weight, "unknown")
+            overall = _mean(now.holdout_loss, now.holdout_weight, "unknown")
             recent = _mean(
-                now.held_loss - last.held_loss, now.held_weight - last.held_weight, "unknown"
+                now.holdout_loss - last.holdout_loss,
+                now.holdout_weight - last.holdout_weight,
+                "unknown",
             )
         else:
             overall = _mean(now.loss, now.labelled, "n.a.")
@@ -85,7 +87,7 @@ class Progress:
             f"{prediction:>14} {n_features:8}{' h' * self.shows_holdout}"
         )
         if not self.shows_holdout:  # its first "since last" then reaches back to the start
-            now.held_loss = now.held_weight = 0
+            now.holdout_loss = now.holdout_weight = 0
         is_step = isinstance(self._interval, int)
         self._next_weight = weight + self._interval if is_step else weight * self._interval
         self._at_last_row = now
@@ -102,11 +104,11 @@ class Progress:
         if self._predictor.gives_probabilities:
             mean = _mean(self._log_losses[loss is not None], total.labelled, "n.a.")
             if loss is not None:
-                mean = f"{mean} h" if total.held_weight > 0 else loss
+                mean = f"{mean} h" if total.holdout_weight > 0 else loss
             lines["average multiclass log loss"] = mean
-            if total.held_weight > 0:  # VW's line divides the holdout's sum by the other rows
+            if total.holdout_weight > 0:  # VW's line divides the holdout's sum by the other rows
                 lines["log loss per held-out row"] = (
-                    f"{self._log_losses[1] / total.held_weight:.6f}"
+                    f"{self._log_losses[1] / total.holdout_weight:.6f}"
                 )
         constant, its_loss = best_constant(total, settings)
         if constant is not None:

@@ -73,13 +73,24 @@ static uint32_t seed_of(const deriver *v, word space) {
 SL_INLINE void set_name(deriver *v, size_t i, word space, word first, char joint, word second) {
     sl_buffer *text = &v->names->text;
     char *out = sl_buffer_room(text, space.length + first.length + second.length + 2);
-    if (!out) return (void)(v->failed = true);
+    if (!out) {
+        v->failed = true;
+        return;
+    }
     sl_name *name = v->names->of + i;
     name->start = text->size;
-    if (space.length) memcpy(out, space.start, space.length), out += space.length, *out++ = '^';
+    if (space.length) {
+        memcpy(out, space.start, space.length);
+        out += space.length;
+        *out++ = '^';
+    }
     name->bare = out - text->data;
-    memcpy(out, first.start, first.length), out += first.length;
-    if (second.length) *out++ = joint, memcpy(out, second.start, second.length);
+    memcpy(out, first.start, first.length);
+    out += first.length;
+    if (second.length) {
+        *out++ = joint;
+        memcpy(out, second.start, second.length);
+    }
     name->end = text->size = out + second.length - text->data;
 }
 
@@ -143,7 +154,10 @@ static void sort_group(deriver *v, size_t start) {
     sl_batch *b = v->to;
     const size_t n = b->size.features - start;
     sortable *items = malloc(n * sizeof *items);
-    if (!items) return (void)(v->failed = true);
+    if (!items) {
+        v->failed = true;
+        return;
+    }
     for (size_t i = start; i < start + n; i++)
         items[i - start] = (sortable){b->hashes[i] & v->d->sort_mask, b->hashes[i], b->values[i],
                                       v->names ? v->names->of[i] : (sl_name){0}};
@@ -152,12 +166,14 @@ static void sort_group(deriver *v, size_t start) {
     for (size_t i = 0; i < n; i++) {
         if (i && items[i].key == items[i - 1].key) continue;
         if (v->names) v->names->of[b->size.features] = items[i].name;
-        b->hashes[b->size.features] = items[i].hash, b->values[b->size.features++] = items[i].value;
+        b->hashes[b->size.features] = items[i].hash;
+        b->values[b->size.features++] = items[i].value;
     }
     free(items);
 }
 
-/* The features [start, start + n), and where in them the parts of a gram lie after its first. */
+/* An n-gram pattern over the features [start, start + n). offsets[k] is the distance from its first
+ * part to its k-th. */
 typedef struct {
     size_t start, n, length;
     uint32_t offsets[SL_MAX_GRAM];
@@ -169,7 +185,10 @@ static void name_gram(deriver *v, size_t i, const gram_pattern *g, size_t first)
     for (size_t k = 0; k < g->length; k++) {
         const sl_name part = v->names->of[first + g->offsets[k]];
         const size_t from = k ? part.bare : part.start;
-        if (!sl_buffer_room(text, part.end - from + 1)) return (void)(v->failed = true);
+        if (!sl_buffer_room(text, part.end - from + 1)) {
+            v->failed = true;
+            return;
+        }
         if (k) sl_buffer_add(text, "^", 1);
         sl_buffer_add(text, text->data + from, part.end - from);
     }
@@ -195,8 +214,12 @@ SL_INLINE void add_pattern(deriver *v, const gram_pattern *g) {
 /* Every way to place the parts from the k-th on, leaving out at most `skips` features. */
 static void add_grams(deriver *v, gram_pattern *g, size_t k, size_t skips) {
     for (size_t gap = 0; gap <= skips; gap++) {
-        if ((g->offsets[k] = g->offsets[k - 1] + 1 + gap) >= g->n) return;
-        k + 1 == g->length ? add_pattern(v, g) : add_grams(v, g, k + 1, skips - gap);
+        g->offsets[k] = g->offsets[k - 1] + 1 + gap;
+        if (g->offsets[k] >= g->n) return;
+        if (k + 1 == g->length)
+            add_pattern(v, g);
+        else
+            add_grams(v, g, k + 1, skips - gap);
     }
 }
 
@@ -208,7 +231,9 @@ SL_INLINE void close_group(deriver *v, size_t start, uint8_t group, bool with_gr
     b->sections[b->size.sections++] = (sl_section){start, group};
     if (v->d->sort_mask) sort_group(v, start);
     gram_pattern g;
-    g.start = start, g.n = b->size.features - start, g.offsets[0] = 0;
+    g.start = start;
+    g.n = b->size.features - start;
+    g.offsets[0] = 0;
     for (g.length = 2; with_grams && g.length <= v->d->gram[group] && g.length <= g.n; g.length++)
         add_grams(v, &g, 1, v->d->skips[group]);
 }
@@ -245,7 +270,8 @@ SL_KERNEL(bool, sl_derive,
     sl_batch_size room = from->size;
     room.sections += room.rows * (1 + d->n_copies);
     if (!sl_batch_reserve(to, room)) return false;
-    memcpy(to->tags, from->tags, to->size.tag_bytes = from->size.tag_bytes);
+    to->size.tag_bytes = from->size.tag_bytes;
+    memcpy(to->tags, from->tags, from->size.tag_bytes);
     for (const sl_row *row = from->rows; row < from->rows + from->size.rows && !v.failed; row++) {
         to->rows[to->size.rows] = *row;
         to->rows[to->size.rows++].section = to->size.sections;

@@ -18,7 +18,8 @@ SL_INLINE bool append_rows(const sl_matrix *m, const bool is_double, const bool 
         for (size_t i = 0; i < count; i++) {
             const float value = values[i] = value_at(m->values, is_double, start + i);
             hashes[i] = seed + (is_sparse ? (uint32_t)m->columns[start + i] : (uint32_t)i);
-            too_large |= fabsf(value) >= (float)SL_MAX_VALUE, has_gaps |= !(fabsf(value) > 0);
+            too_large |= fabsf(value) >= (float)SL_MAX_VALUE;
+            has_gaps |= !(fabsf(value) > 0);
         }
         sl_close_row(batch, count, has_gaps);
     }
@@ -37,11 +38,11 @@ SL_KERNEL(bool, sl_matrix_rows, (const sl_matrix *m, uint32_t seed, sl_batch *ba
 
 SL_INLINE size_t first_too_large(const void *values, const bool is_double, size_t count,
                                  float limit) {
-    enum { STRETCH = 1024 };
+    enum { BLOCK = 1024 };
     size_t first = 0;
-    for (int found = 0; first + STRETCH <= count; first += STRETCH) {
+    for (int found = 0; first + BLOCK <= count; first += BLOCK) {
 #pragma omp simd reduction(| : found)
-        for (size_t i = first; i < first + STRETCH; i++)
+        for (size_t i = first; i < first + BLOCK; i++)
             found |= fabsf(value_at(values, is_double, i)) >= limit;
         if (found) break;
     }

@@ -10,7 +10,10 @@ SL_INLINE bool read_number(sl_cell cell, const sl_style *style, double *x) {
 
 static bool encode_loose(uint32_t seed, sl_cell cell, sl_out *out) {
     double x = 0;
-    if (read_number(cell, &plain, &x)) return sl_emit(out, seed, isnan(x) ? 0 : x), true;
+    if (read_number(cell, &plain, &x)) {
+        sl_emit(out, seed, isnan(x) ? 0 : x);
+        return true;
+    }
     sl_encode_category(&(sl_field){.seed = seed}, cell, &plain, out);
     return cell.kind == SL_TEXT || cell.kind == SL_TIME;
 }
@@ -28,15 +31,18 @@ SL_INLINE sl_outcome encode_running(const sl_row_encoder *e, const sl_cells *row
     double x = 0;
     if (!read_number(cell, &row->styles[f], &x)) {
         if (field->kind == SL_NUMERIC || cell.kind != SL_TEXT) return SL_MISFIT;
-        return sl_encode_category(field, cell, &row->styles[f], out), SL_ENCODED;
+        sl_encode_category(field, cell, &row->styles[f], out);
+        return SL_ENCODED;
     }
-    return sl_encode_running_number(e, f, x, learning, out), SL_ENCODED;
+    sl_encode_running_number(e, f, x, learning, out);
+    return SL_ENCODED;
 }
 
 SL_INLINE void close_section(sl_batch *batch, size_t *start, sl_out out, uint32_t group) {
     const size_t end = out.hash - batch->hashes;
     batch->sections[batch->size.sections] = (sl_section){*start, group};
-    batch->size.sections += end > *start, *start = end;
+    batch->size.sections += end > *start;
+    *start = end;
 }
 
 SL_INLINE ptrdiff_t running_row(const sl_row_encoder *e, const sl_cells *row, bool learning,
@@ -90,8 +96,11 @@ SL_KERNEL(ptrdiff_t, sl_encode_row,
 }
 
 SL_INLINE void put_moments(const sl_running *running, size_t f, sl_moments m) {
-    running->counts[f] = m.count, running->means[f] = m.mean, running->variances[f] = m.variance;
-    running->late_means[f] = m.late_mean, running->late_variances[f] = m.late_variance;
+    running->counts[f] = m.count;
+    running->means[f] = m.mean;
+    running->variances[f] = m.variance;
+    running->late_means[f] = m.late_mean;
+    running->late_variances[f] = m.late_variance;
     running->were_wild[f] = m.was_wild;
 }
 
@@ -109,7 +118,8 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
     return true;
 }
 
-/* These write a row's values, and give -1 to decline it, or else whether any is zero. */
+/* These two write a dense row's values. They return -1 if the row needs the general path, and
+ * otherwise whether any value is zero. */
 SL_INLINE int running_values(sl_running *running, size_t width, const void *numbers,
                              const bool is_double, const bool learning, float *values) {
     const double count = running->n_rows;
@@ -132,8 +142,12 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
         const double x = sl_matrix_value(numbers, is_double, c);
         sl_moments m = sl_running_moments(&planes, c);
         m.count = count;
-        if (learning) put_moments(&planes, c, m = sl_moments_plainly_with(m, late_count, x));
-        has_zeros |= (values[c] = sl_standardised(m, x, limit)) == 0;
+        if (learning) {
+            m = sl_moments_plainly_with(m, late_count, x);
+            put_moments(&planes, c, m);
+        }
+        values[c] = sl_standardised(m, x, limit);
+        has_zeros |= values[c] == 0;
     }
     if (learning) running->n_rows++;
     return has_zeros;
@@ -146,7 +160,8 @@ SL_INLINE int fixed_values(const sl_dense_fields *fields, size_t width, const vo
 #pragma omp simd reduction(| : has_zeros, has_others)
     for (size_t c = 0; c < width; c++) {
         values[c] = (sl_matrix_value(numbers, is_double, c) - centres[c]) * inverse_scales[c];
-        has_zeros |= values[c] == 0, has_others |= !(fabsf(values[c]) < SL_MAX_VALUE);
+        has_zeros |= values[c] == 0;
+        has_others |= !(fabsf(values[c]) < SL_MAX_VALUE);
     }
     return has_others ? -1 : has_zeros;
 }

@@ -5,7 +5,7 @@ SL_KERNEL(size_t, sl_columns_numbers,
            size_t n_rows, double *numbers),
           (columns, chosen, n_chosen, rows, n_rows, numbers)) {
     enum { TILE = 16 };
-    size_t n_misfits = 0;
+    size_t n_parse_errors = 0;
     for (size_t first = 0; first < n_rows; first += TILE) {
         const size_t count = n_rows - first < TILE ? n_rows - first : TILE;
         uint32_t lanes[TILE];
@@ -13,11 +13,11 @@ SL_KERNEL(size_t, sl_columns_numbers,
         for (size_t c = 0; c < n_chosen; c++) {
             const sl_column column = columns[chosen[c]];
             double tile[TILE];
-            const unsigned misfits = sl_column_numbers(&column, lanes, TILE, tile);
+            const unsigned parse_errors = sl_column_numbers(&column, lanes, TILE, tile);
             for (size_t k = 0; k < count; k++)
-                numbers[(first + k) * n_chosen + c] = misfits >> k & 1 ? INFINITY : tile[k];
-            n_misfits += __builtin_popcount(misfits & ((1u << count) - 1));
+                numbers[(first + k) * n_chosen + c] = parse_errors >> k & 1 ? INFINITY : tile[k];
+            n_parse_errors += __builtin_popcount(parse_errors & ((1u << count) - 1));
         }
     }
-    return n_misfits;
+    return n_parse_errors;
 }

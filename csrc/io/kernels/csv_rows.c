@@ -50,11 +50,15 @@ SL_INLINE size_t split_plain(const char *text, size_t start, sl_dialect dialect,
             cells[n++] = (sl_span){start, end};
             start = end + 1;
         }
-        if (newlines) return *next = start, n;
+        if (newlines) {
+            *next = start;
+            return n;
+        }
     }
 }
 
-/* Separators at the end of a row are no cells, unless the header has them too. */
+/* Returns the row's width without its trailing empty cells, but at least `expected` if it had that
+ * many. */
 static size_t without_empty_end(const char *text, size_t next, size_t width, size_t expected,
                                 char separator) {
     for (size_t i = next - 1; width > expected && i--;) {
@@ -72,7 +76,8 @@ SL_KERNEL(void, sl_split_csv,
     uint32_t next_line = 0;
     for (size_t start = 0, next; start < size; start = next) {
         const uint32_t line = next_line++;
-        if (!memcmp(text + start, "\xef\xbb\xbf", 3)) start += 3; /* files may have been joined */
+        /* Skip a byte order mark, which concatenated files can have on any line. */
+        if (!memcmp(text + start, "\xef\xbb\xbf", 3)) start += 3;
         sl_span *cells = grid->spans + grid->n_rows * grid->width;
         size_t width = dialect.separator == ' '
                            ? 0
@@ -84,13 +89,15 @@ SL_KERNEL(void, sl_split_csv,
                 next = (char *)memchr(text + start, '\n', size - start) + 1 - text;
                 continue;
             }
-            for (size_t c = 0; c < width && c < grid->width; c++)
-                cells[c].start += start, cells[c].end += start;
+            for (size_t c = 0; c < width && c < grid->width; c++) {
+                cells[c].start += start;
+                cells[c].end += start;
+            }
             next_line += sl_count_lines(text + start, next - 1);
             next += start;
             width = without_empty_end(text, next, width, grid->width, dialect.separator);
             if (width < grid->width && dialect.separator == '\t' && next_line == line + 1) {
-                /* Two quotes that joined cells were literal, if the row fits without them. */
+                /* If the row has the right width when quotes are literal, read it that way. */
                 const sl_dialect literal = {.separator = '\t'};
                 if (split_plain(text, start, literal, cells, grid->width, &next) == grid->width)
                     width = grid->width;

@@ -28,14 +28,14 @@ typedef struct {
     uint32_t *token_offsets;
     void *memory;
     size_t capacity;
-    bool one_by_one; /* the vector results do not hold for this window */
+    bool scalar_only; /* the vectorised hashes are not valid for this window */
     sl_text_report report;
-    span culprit;
+    span bad_span;
     size_t line_of_group[SL_N_GROUPS]; /* the last line, from 1, where it occurred */
 } parser;
 
-static sl_text_status blame(parser *p, sl_text_status status, span culprit) {
-    p->culprit = culprit;
+static sl_text_status fail_at(parser *p, sl_text_status status, span bad_span) {
+    p->bad_span = bad_span;
     return status;
 }
 
@@ -57,9 +57,12 @@ SL_INLINE bool read_float(span word, float *out) {
 
 SL_INLINE sl_text_status check_label(parser *p, span word, float *label) {
     const sl_text_options *o = p->options;
-    if (o->classes && *label == -1) return *label = NAN, SL_TEXT_OK;
+    if (o->classes && *label == -1) {
+        *label = NAN;
+        return SL_TEXT_OK;
+    }
     if (*label < o->min_label || *label > o->max_label || (o->classes && *label != (int)*label))
-        return blame(p, SL_TEXT_LABEL_OUT_OF_RANGE, word);
+        return fail_at(p, SL_TEXT_LABEL_OUT_OF_RANGE, word);
     const bool negated = o->zero_is_negative & (*label == 0);
     p->report.zero_labels += negated;
     *label -= negated;
@@ -68,10 +71,13 @@ SL_INLINE sl_text_status check_label(parser *p, span word, float *label) {
 
 SL_INLINE sl_text_status read_label(parser *p, span word, float *label) {
     const sl_text_options *o = p->options;
-    for (size_t i = 0; i < o->n_names; i++)
-        if (*word.start == *o->names[i] && equals(word, o->names[i], strncmp))
-            return *label = i, SL_TEXT_OK;
-    if (o->n_names || !read_float(word, label)) return blame(p, SL_TEXT_BAD_LABEL, word);
+    for (size_t i = 0; i < o->n_names; i++) {
+        if (*word.start == *o->names[i] && equals(word, o->names[i], strncmp)) {
+            *label = i;
+            return SL_TEXT_OK;
+        }
+    }
+    if (o->n_names || !read_float(word, label)) return fail_at(p, SL_TEXT_BAD_LABEL, word);
     return check_label(p, word, label);
 }
 
@@ -90,7 +96,8 @@ SL_INLINE sl_text_status read_head(parser *p, span head, sl_row *row) {
     const bool negative = *head.start == '-';
     const char *digit = head.start + negative;
     if (digit + 2 == head.end && digit[1] == ' ' && sl_is_digit(*digit) && !p->options->n_names) {
-        row->label = (*digit - '0') * (1 - 2 * negative); /* most heads; no branch on the sign */
+        /* This is the common case of a one-digit label. Multiplying avoids a branch on the sign. */
+        row->label = (*digit - '0') * (1 - 2 * negative);
         return check_label(p, (span){head.start, digit + 1}, &row->label);
     }
     span tag = take_tag(&head);
@@ -103,16 +110,16 @@ SL_INLINE sl_text_status read_head(parser *p, span head, sl_row *row) {
         if (++n_words == 1)
             status = read_label(p, word, &row->label);
         else if (n_words > 3u - p->options->classes)
-            status = blame(p, SL_TEXT_EXTRA_WORD, word);
+            status = fail_at(p, SL_TEXT_EXTRA_WORD, word);
         else if (!read_float(word, n_words == 2 ? &row->weight : &row->base))
-            status = blame(p, SL_TEXT_BAD_WEIGHT, word);
+            status = fail_at(p, SL_TEXT_BAD_WEIGHT, word);
         if (status) return status;
     }
     p->report.negative_weights += row->weight < 0;
     if (p->options->classes && row->weight < 0) row->weight = 0;
     if (tag.start == tag.end) return SL_TEXT_OK;
     if (!n_words && p->options->training && read_float(tag, &(float){0}))
-        return blame(p, SL_TEXT_LABEL_OR_TAG, tag);
+        return fail_at(p, SL_TEXT_LABEL_OR_TAG, tag);
     tag.start += *tag.start == '\'';
     memcpy(p->batch->tags + p->batch->size.tag_bytes, tag.start, tag.end - tag.start);
     p->batch->size.tag_bytes += tag.end - tag.start;
@@ -131,53 +138,56 @@ typedef struct {
     size_t end; /* of its tokens */
 } name_space;
 
-/* Any form of feature: sets the hash and value of token i. */
+/* Parses token i as a feature of any form, and sets its hash and value. */
 static sl_text_status read_feature(parser *p, name_space *space, size_t i) {
     const sl_tokens *t = &p->tokens;
     const span name = {t->text + t->start[i], t->text + t->name_end[i]};
     span token = {name.start, t->text + t->end[i]}, text = {name.end + 1, token.end};
-    if (p->one_by_one) t->hash[i] = hash_word(p, name, space->seed);
+    if (p->scalar_only) t->hash[i] = hash_word(p, name, space->seed);
     double value = 1;
     if (text.start == text.end) { /* "x: 2" is "x:2", but "x: y" has lost a value */
-        if (i + 1 == space->end) return blame(p, SL_TEXT_NO_VALUE, token);
+        if (i + 1 == space->end) return fail_at(p, SL_TEXT_NO_VALUE, token);
         text = (span){t->text + t->start[i + 1], t->text + t->end[i + 1]};
         if (sl_read_number(text.start, text.end, '.', &value) != text.end)
-            return blame(p, SL_TEXT_NO_VALUE, token);
-        t->value[i + 1] = 0, t->end[i + 1] = 0;
+            return fail_at(p, SL_TEXT_NO_VALUE, token);
+        t->value[i + 1] = 0;
+        t->end[i + 1] = 0;
         token.end = text.end;
     } else if (text.start < text.end) {
         const char *stop = sl_read_number(text.start, text.end, '.', &value);
         const span word = {text.start + (*text.start == '-' || *text.start == '+'), text.end};
         if (stop > text.start) {
-            if (stop < text.end) return blame(p, SL_TEXT_BAD_VALUE, token);
+            if (stop < text.end) return fail_at(p, SL_TEXT_BAD_VALUE, token);
         } else if (equals(word, "inf", strncasecmp) || equals(word, "infinity", strncasecmp)) {
             value = INFINITY;
         } else if (equals(word, "nan", strncasecmp)) {
-            value = 0, p->report.missing_values++;
+            value = 0;
+            p->report.missing_values++;
         } else {
-            t->hash[i] = hash_word(p, text, t->hash[i]), t->value[i] = 1;
+            t->hash[i] = hash_word(p, text, t->hash[i]);
+            t->value[i] = 1;
             return SL_TEXT_OK;
         }
     }
     if (name.start == name.end) t->hash[i] = space->seed + space->n_anonymous++;
     t->value[i] = space->scale * (float)value;
-    return fabsf(t->value[i]) <= SL_MAX_VALUE ? SL_TEXT_OK : blame(p, SL_TEXT_TOO_LARGE, token);
+    return fabsf(t->value[i]) <= SL_MAX_VALUE ? SL_TEXT_OK : fail_at(p, SL_TEXT_TOO_LARGE, token);
 }
 
-/* Settles the tokens after bar m that the vector code could not. */
+/* Parses the tokens after bar m that the vectorised code could not handle. */
 static sl_text_status read_uncommon(parser *p, size_t m) {
     const sl_tokens *t = &p->tokens;
     const span name = {t->text + t->mark_end[m], t->text + t->mark_name_end[m]};
     name_space space = {t->mark_hash[m], .scale = 1, .end = t->mark_token[m + 1]};
-    if (p->one_by_one && name.start < name.end)
+    if (p->scalar_only && name.start < name.end)
         space.seed = hash_word(p, name, p->options->hash_seed);
     if (*name.end == ':') {
         span text = {name.end + 1, name.end + 1};
         while (!is_blank(*text.end) && *text.end != '|' && *text.end != '\n') text.end++;
         if (name.start == name.end || !read_float(text, &space.scale))
-            return blame(p, SL_TEXT_BAD_SCALE, (span){name.start - 1, text.end});
+            return fail_at(p, SL_TEXT_BAD_SCALE, (span){name.start - 1, text.end});
     }
-    const bool all = p->one_by_one || space.scale != 1;
+    const bool all = p->scalar_only || space.scale != 1;
     for (size_t i = t->mark_token[m]; i < space.end; i++) {
         const bool taken_as_value = !t->end[i];
         if (taken_as_value || !(all || isnan(t->value[i]))) continue;
@@ -187,15 +197,15 @@ static sl_text_status read_uncommon(parser *p, size_t m) {
     return SL_TEXT_OK;
 }
 
-/* Copies tokens [from, to) that are not zero to feature `at` on. Returns the new end, and sets
- * *unsettled if any value is NaN. */
+/* Copies the nonzero tokens in [from, to) into the batch, starting at feature `at`. Returns the new
+ * end, and sets *needs_scalar if any value is NaN. */
 SL_INLINE size_t copy_features(const sl_tokens *t, size_t from, size_t to, const sl_batch *b,
-                               size_t at, unsigned *unsettled) {
+                               size_t at, unsigned *needs_scalar) {
     for (size_t i = from; i < to; i += SL_LANES) {
         const unsigned live = to - i < SL_LANES ? (1u << (to - i)) - 1 : SL_ALL_LANES;
         const vfloat values = SL_AT(vfloat, t->value + i);
         const unsigned keep = sl_lane_bits(values != 0) & live;
-        *unsettled |= sl_lane_bits(values != values) & live;
+        *needs_scalar |= sl_lane_bits(values != values) & live;
         sl_store_kept(b->values + at, (vuint)values, keep);
         sl_store_kept(b->hashes + at, SL_AT(vuint, t->hash + i), keep);
         at += __builtin_popcount(keep);
@@ -203,7 +213,8 @@ SL_INLINE size_t copy_features(const sl_tokens *t, size_t from, size_t to, const
     return at;
 }
 
-/* Joins the sections, from `first` on, that share a group; groups keep their first place. */
+/* Merges the sections from `first` on that share a group. Groups stay in order of first
+ * appearance. */
 static void regroup(sl_batch *b, size_t first) {
     uint32_t place[SL_N_GROUPS] = {0}, order[SL_N_GROUPS], n_groups = 0;
     sl_section *const sections = b->sections + first, *const last = b->sections + b->size.sections;
@@ -212,12 +223,17 @@ static void regroup(sl_batch *b, size_t first) {
         if (!place[s->group]) order[n_groups++] = s->group;
         place[s->group] += s[1].start - s->start;
     }
-    for (uint32_t g = 0, at = end; g < n_groups; g++) /* sorted into the room behind the row */
-        at += place[order[g]], place[order[g]] = at - place[order[g]];
+    /* A counting sort by group, into the spare capacity after the row. */
+    for (uint32_t g = 0, at = end; g < n_groups; g++) {
+        const uint32_t count = place[order[g]];
+        place[order[g]] = at;
+        at += count;
+    }
     for (sl_section *s = sections; s < last; s++)
         for (uint32_t i = s->start; i < s[1].start; i++) {
             const uint32_t to = place[s->group]++;
-            b->hashes[to] = b->hashes[i], b->values[to] = b->values[i];
+            b->hashes[to] = b->hashes[i];
+            b->values[to] = b->values[i];
         }
     memcpy(b->hashes + start, b->hashes + end, (end - start) * sizeof *b->hashes);
     memcpy(b->values + start, b->values + end, (end - start) * sizeof *b->values);
@@ -239,14 +255,15 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
     static const bool none[SL_N_GROUPS];
     const bool *const ignored = p->token_offsets ? none : p->options->ignored;
     const size_t line = p->report.lines + 1, first = b.size.sections;
-    /* Many short sections are copied in one go, which holds as long as no token is left out. */
+    /* If the sections are short, copy them all at once. That copy is valid only as long as no token
+     * has to be left out. */
     const size_t first_token = t.mark_token[first_bar],
                  n_tokens = t.mark_token[end_bar] - first_token;
-    unsigned unsettled = p->one_by_one;
+    unsigned needs_scalar = p->scalar_only;
     bool copied = n_tokens < 4 * (end_bar - first_bar) &&
                   copy_features(&t, first_token, first_token + n_tokens, &b, b.size.features,
-                                &unsettled) == b.size.features + n_tokens &&
-                  !unsettled;
+                                &needs_scalar) == b.size.features + n_tokens &&
+                  !needs_scalar;
     uint32_t last_group = SL_N_GROUPS;
     bool scattered = false;
     for (size_t bar = first_bar; bar < end_bar; bar++) {
@@ -255,12 +272,13 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
         const uint8_t group = name < name_end ? *name : ' ';
         size_t end = at + (to - from);
         if (!(copied && *name_end != ':' && !ignored[group])) {
-            copied = false, unsettled = p->one_by_one | (*name_end == ':');
-            end = copy_features(&t, from, to, &b, at, &unsettled);
-            if (unsettled) {
+            copied = false;
+            needs_scalar = p->scalar_only | (*name_end == ':');
+            end = copy_features(&t, from, to, &b, at, &needs_scalar);
+            if (needs_scalar) {
                 const sl_text_status status = read_uncommon(p, bar);
                 if (status) return status;
-                end = copy_features(&t, from, to, &b, at, &unsettled);
+                end = copy_features(&t, from, to, &b, at, &needs_scalar);
             }
             if (ignored[group]) continue;
         }
@@ -270,7 +288,8 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
         } else if (end > at && group != last_group) {
             scattered |= p->line_of_group[group] == line;
             p->line_of_group[group] = line;
-            b.sections[b.size.sections++] = (sl_section){at, last_group = group};
+            last_group = group;
+            b.sections[b.size.sections++] = (sl_section){at, group};
         }
         b.size.features = end;
     }
@@ -282,7 +301,8 @@ SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_b
 static bool is_save_command(const char *c) {
     c += *c == '\'';
     if (memcmp(c, "save", 4)) return false;
-    if (*(c += 4) == '_')
+    c += 4;
+    if (*c == '_')
         while (!is_blank(*c) && *c != '|' && *c != '\n') c++;
     for (c += *c == '|'; is_blank(*c);) c++;
     return *c == '\n';
@@ -295,19 +315,22 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     span head = {t->text + t->mark_end[m], t->text + t->mark_end[m + 1] - 1};
     if (t->has_odd_bytes)
         for (const char *c = head.start; *c != '\n'; c++)
-            if (*c == '\r' && c[1] != '\n') return blame(p, SL_TEXT_LONE_CR, (span){c, c + 1});
+            if (*c == '\r' && c[1] != '\n') return fail_at(p, SL_TEXT_LONE_CR, (span){c, c + 1});
     if (!memcmp(head.start, "\xef\xbb\xbf", 3)) head.start += 3;
     const bool has_bar = *head.end == '|';
     while (is_blank(*head.start)) head.start++;
     if (!has_bar && head.start == head.end) return SL_TEXT_OK;
-    if ((*head.start == 's' || *head.start == '\'') && is_save_command(head.start))
-        return p->report.save_commands++, SL_TEXT_OK;
+    if ((*head.start == 's' || *head.start == '\'') && is_save_command(head.start)) {
+        p->report.save_commands++;
+        return SL_TEXT_OK;
+    }
 
     sl_row *row = b->rows + b->size.rows;
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
     sl_text_status status = read_head(p, head, row);
-    if (status) return has_bar ? status : blame(p, SL_TEXT_NO_BAR, head);
-    if (!(status = read_sections(p, m + 1, next))) b->size.rows++;
+    if (status) return has_bar ? status : fail_at(p, SL_TEXT_NO_BAR, head);
+    status = read_sections(p, m + 1, next);
+    if (!status) b->size.rows++;
     return status;
 }
 
@@ -322,7 +345,8 @@ static bool load_window(parser *p, const char *text, size_t length) {
     if (needed > p->capacity) { /* pages that are never touched cost nothing */
         free(p->memory);
         p->capacity = needed + needed / 64 * 16;
-        if (!(p->memory = aligned_alloc(64, p->capacity * 4 * (N_ARRAYS + 2)))) return false;
+        p->memory = aligned_alloc(64, p->capacity * 4 * (N_ARRAYS + 2));
+        if (!p->memory) return false;
     }
     uint32_t *next = p->memory;
     for (int i = 0; i < N_ARRAYS; i++, next += p->capacity) *arrays[i] = next;
@@ -341,7 +365,7 @@ static bool tokenize_window(parser *p, const char *text, size_t length) {
     if (!load_window(p, text, length)) return false;
     const size_t n_tokens = sl_tokenize(&p->tokens, p->options->hash_seed),
                  n_marks = p->tokens.n_marks;
-    p->one_by_one = p->tokens.has_odd_bytes || p->options->hash_all;
+    p->scalar_only = p->tokens.has_odd_bytes || p->options->hash_all;
     /* Regrouping needs room for a second copy of a row. */
     return sl_batch_reserve(p->batch, (sl_batch_size){n_marks, n_marks, 2 * n_tokens, length});
 }
@@ -357,9 +381,10 @@ static bool read_window(parser *p) {
         if (!status) continue;
         p->batch->size.tag_bytes = tag_bytes;
         if (!report->status) {
-            report->status = status, report->bad_line = report->lines;
-            report->bad_start = p->window_start + (p->culprit.start - t->text - 1);
-            report->bad_end = p->window_start + (p->culprit.end - t->text - 1);
+            report->status = status;
+            report->bad_line = report->lines;
+            report->bad_start = p->window_start + (p->bad_span.start - t->text - 1);
+            report->bad_end = p->window_start + (p->bad_span.end - t->text - 1);
         }
         if (!p->options->skip_bad_rows) return false;
         report->skipped_rows++;

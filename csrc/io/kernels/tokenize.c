@@ -4,13 +4,14 @@
 #include "common/simd.h"
 #include "io/tokens.h"
 
-/* Of 64 bytes: where tokens start, and how many came before. */
+/* For one block of 64 bytes: a bit for each token that starts in it, and the number of tokens
+ * before it. */
 typedef struct __attribute__((packed, may_alias)) {
     uint64_t starts;
     uint32_t n_before;
 } block_index;
 
-/* The bits that follow those of `bits`; *carry links one block of 64 to the next. */
+/* Shifts each bit to the position of the next byte. *carry takes the top bit to the next block. */
 SL_INLINE uint64_t after(uint64_t bits, uint64_t *carry) {
     const uint64_t shifted = bits << 1 | *carry;
     *carry = bits >> 63;
@@ -77,7 +78,7 @@ SL_INLINE vuint first_bytes(vint count) {
     return (partial | (vuint)(count > 3)) & (vuint)(count > 0);
 }
 
-/* These take bytes from which '0' has been removed, so that a digit is 0..9. */
+/* These two take bytes that have been XORed with '0', so that a digit is 0 to 9. */
 SL_INLINE vuint non_digits(vuint bytes) { return ((bytes + 0x76767676) | bytes) & 0x80808080; }
 
 SL_INLINE vuint four_digits(vuint bytes) {
@@ -96,7 +97,7 @@ SL_INLINE vuint hash_names(const char *text, const uint32_t *start, const uint32
         SL_UNROLL for (int j = 0; j < 4; j++) {
             const vuint mask = first_bytes(left), digits = (words[j] ^ 0x30303030) & mask;
             const vint whole = left > 3;
-            h ^= SL_MURMUR_SCRAMBLE(words[j] & mask); /* no bytes, no change */
+            h ^= SL_MURMUR_SCRAMBLE(words[j] & mask); /* a word of zeros leaves h unchanged */
             h = SL_SELECT(whole, SL_MURMUR_STIR(h), h);
 
             not_number |= non_digits(digits);
@@ -142,7 +143,8 @@ SL_INLINE vfloat read_values(const char *text, const uint32_t *end, vint length)
     SL_UNROLL for (int j = 0; j < 4; j++) words[j] =
         (words[j] ^ 0x30303030) & ~first_bytes(first - 4 * j);
 
-    /* From the right: at the point, all that comes before it moves up by a byte. */
+    /* Remove the decimal point: going from right to left, the digits before it move up by one
+     * byte. */
     vuint has_point = {0}, wrong = {0}, kept = {0}, fours[4] = {{0}};
     SL_UNROLL for (int j = 3; j >= 0; j--) {
         if (j < 3 && !sl_lane_bits(first < 4 * j + 4)) continue;
@@ -150,7 +152,8 @@ SL_INLINE vfloat read_values(const char *text, const uint32_t *end, vint length)
         const vuint moved = has_point | (((flags << 1) - 1) & found);
         wrong |= (flags & (flags - 1)) | (flags & has_point);
         wrong |= (words[j] ^ 0x01010101 * POINT) & ((flags << 1) - (flags >> 7));
-        has_point |= found, kept += ~moved & 0x01010101;
+        has_point |= found;
+        kept += ~moved & 0x01010101;
         const vuint shifted = words[j] << 8 | (j ? words[j - 1] >> 24 : (vuint){0});
         fours[j] = four_digits((shifted & moved) | (words[j] & ~moved));
     }

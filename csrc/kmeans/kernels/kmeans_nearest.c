@@ -8,8 +8,8 @@
 #include "common/simd.h"
 #include "kmeans/kmeans.h"
 
-/* A tile of rows lies column by column, a row in each lane, and meets a block of centres at once.
- */
+/* A tile stores its rows column by column, with one row in each vector lane, and is scored against
+ * a block of centres at once. */
 enum { VECTORS = 3, TILE = VECTORS * SL_LANES, BLOCK = SL_LANES == 16 ? 8 : 4 };
 enum { STRIP = SL_KMEANS_STRIP };
 
@@ -117,7 +117,8 @@ SL_INLINE float measured(const sl_centres *c, double value, size_t column) {
     return (float)((value - c->origin[column]) * c->scale[column]);
 }
 
-/* Adds a column's term, -2 u x. For a missing x, it takes the column's share of |u|^2 out again. */
+/* Adds a column's term, -2 u x. If x is missing, it subtracts that column's part of |u|^2
+ * instead. */
 SL_INLINE vfloat with_term(vfloat score, vfloat minus_2u, vfloat x, bool has_missing) {
     return MULTIPLY_ADD(minus_2u, has_missing ? SL_SELECT(x == x, x, -0.25f * minus_2u) : x, score);
 }
@@ -170,7 +171,7 @@ static void score_tile(const sl_centres *c, const float *x, float *scores, bool 
             score_block(c, j, BLOCK / 2, x, scores, false);
 }
 
-/* A complete row on its own has a centre in each lane instead. Returns its |x|^2. */
+/* Scores a single row that has no missing values, with one centre in each lane. Returns |x|^2. */
 SL_INLINE float score_row(const sl_centres *c, const sl_points *points, size_t r, float *scores,
                           sl_points_form form) {
     const bool sparse = form == SL_POINTS_SPARSE;
@@ -216,15 +217,19 @@ SL_INLINE vfloat limit_of(const sl_centres *c, vfloat lowest, vfloat size) {
     return SL_SELECT(size < 1e30f, limit, SL_SPLAT(vfloat, INFINITY));
 }
 
-/* Labels row r by distance, among the centres whose score is too close to the lowest to tell. */
-static void settle(const sl_labelling *job, size_t r, const float *scores, size_t stride,
-                   float limit) {
+/* Labels row r by its exact distance to each centre whose score is within rounding of the
+ * lowest. */
+static void label_exactly(const sl_labelling *job, size_t r, const float *scores, size_t stride,
+                          float limit) {
     int32_t best = -1;
     double least = 0;
     for (int32_t j = 0; j < (int32_t)job->centres->k; j++) {
-        if (scores[j * stride] > limit || (job->barred && j == job->barred[r])) continue;
-        const double rival = SL_BY_FORM(job->points, distance, job->centres, j, job->points, r);
-        if (best < 0 || rival < least) least = rival, best = j;
+        if (scores[j * stride] > limit || (job->excluded && j == job->excluded[r])) continue;
+        const double candidate = SL_BY_FORM(job->points, distance, job->centres, j, job->points, r);
+        if (best < 0 || candidate < least) {
+            least = candidate;
+            best = j;
+        }
     }
     job->labels[r] = best;
 }
@@ -232,14 +237,14 @@ static void settle(const sl_labelling *job, size_t r, const float *scores, size_
 SL_INLINE void label_row(const sl_labelling *job, size_t r, float *scores, sl_points_form form) {
     const sl_centres *c = job->centres;
     const float square = score_row(c, job->points, r, scores, form);
-    if (job->barred) scores[job->barred[r]] = INFINITY;
+    if (job->excluded) scores[job->excluded[r]] = INFINITY;
     const ranking best = rank(scores, (c->k + SL_LANES - 1) / SL_LANES, SL_LANES);
     const vfloat lowest = SL_SPLAT(vfloat, LOWEST_LANE(best.lowest));
     const int lane = __builtin_ctz(sl_lane_bits(best.lowest == lowest));
     const int32_t label = job->labels[r] = best.place[lane] * SL_LANES + lane;
     const vfloat limit = limit_of(c, lowest, SL_SPLAT(vfloat, square + c->bias[label]));
     if (sl_lane_bits(best.second <= limit) || sl_lane_bits(best.lowest <= limit) != 1u << lane)
-        settle(job, r, scores, 1, limit[0]);
+        label_exactly(job, r, scores, 1, limit[0]);
 }
 
 SL_INLINE size_t lanes_from(size_t r, size_t n) {
@@ -255,8 +260,8 @@ SL_INLINE void label_tile(const sl_labelling *job, size_t first, size_t n, float
         squares[r / SL_LANES] =
             lay_out(c, job->points, first + r, lanes_from(r, n), rows, x + r, form);
     score_tile(c, x, scores, job->points->has_missing);
-    for (size_t r = 0; job->barred && r < n; r++)
-        scores[job->barred[first + r] * TILE + r] = INFINITY;
+    for (size_t r = 0; job->excluded && r < n; r++)
+        scores[job->excluded[first + r] * TILE + r] = INFINITY;
     for (size_t r = 0; r < n; r += SL_LANES) {
         const ranking best = rank(scores + r, c->k, TILE);
         vfloat size = squares[r / SL_LANES];
@@ -268,24 +273,27 @@ SL_INLINE void label_tile(const sl_labelling *job, size_t first, size_t n, float
             SL_AT(vint, job->labels + first + r) = best.place;
         else
             memcpy(job->labels + first + r, &best.place, count * sizeof(int32_t));
-        unsigned doubts = sl_lane_bits(best.second <= limit) & ((1u << count) - 1);
-        for (; doubts; doubts &= doubts - 1) {
-            const int lane = __builtin_ctz(doubts);
-            settle(job, first + r + lane, scores + r + lane, TILE, limit[lane]);
+        unsigned near_ties = sl_lane_bits(best.second <= limit) & ((1u << count) - 1);
+        for (; near_ties; near_ties &= near_ties - 1) {
+            const int lane = __builtin_ctz(near_ties);
+            label_exactly(job, first + r + lane, scores + r + lane, TILE, limit[lane]);
         }
     }
 }
 
 SL_INLINE void label_rows(const sl_labelling *job, size_t start, size_t stop, float *scratch,
                           sl_points_form form) {
-    const sl_centres c = *job->centres; /* copies, which no store can alias */
+    /* Local copies stay in registers, because no store can alias them. */
+    const sl_centres c = *job->centres;
     const sl_points points = *job->points;
     for (size_t first = start, n; first < stop; first += n) {
         n = stop - first < TILE ? stop - first : TILE;
-        if (form == SL_POINTS_SPARSE || (n < TILE / 8 && !points.has_missing))
-            n = 1, label_row(job, first, scratch, form);
-        else
+        if (form == SL_POINTS_SPARSE || (n < TILE / 8 && !points.has_missing)) {
+            n = 1;
+            label_row(job, first, scratch, form);
+        } else {
             label_tile(job, first, n, scratch, form);
+        }
         for (size_t r = first; job->distances && r < first + n; r++)
             job->distances[r] = distance(&c, (size_t)job->labels[r], &points, r, form);
     }
@@ -293,14 +301,16 @@ SL_INLINE void label_rows(const sl_labelling *job, size_t start, size_t stop, fl
 
 SL_KERNEL(void, sl_kmeans_label, (sl_labelling * job, float *scratch), (job, scratch)) {
     const size_t n = job->points->n, claim = TILE * (1 + 256 / (job->centres->d + 8));
-    for (size_t start; (start = __atomic_fetch_add(&job->claimed, claim, __ATOMIC_RELAXED)) < n;) {
+    for (;;) {
+        const size_t start = __atomic_fetch_add(&job->claimed, claim, __ATOMIC_RELAXED);
+        if (start >= n) break;
         const size_t stop = n - start < claim ? n : start + claim;
         SL_BY_FORM(job->points, label_rows, job, start, stop, scratch);
         __atomic_fetch_add(&job->done, stop - start, __ATOMIC_RELEASE);
     }
 }
 
-/* The wait is shorter than it would take to fall asleep and wake. */
+/* This spins, because the wait is shorter than it would take to sleep and wake. */
 SL_KERNEL(void, sl_kmeans_await, (sl_labelling * job), (job)) {
     while (__atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < job->points->n) sched_yield();
 }

@@ -6,10 +6,12 @@ SL_INLINE size_t check(sl_points *points, size_t count, sl_points_form form) {
     for (size_t i = 0; i < count; i++) {
         if (form == SL_POINTS_F32) {
             const float x = ((const float *)points->values)[i];
-            beyond |= fabsf(x) == INFINITY, missing |= x != x;
+            beyond |= fabsf(x) == INFINITY;
+            missing |= x != x;
         } else {
             const double x = sl_point_value(points, i, form);
-            beyond |= fabs(x) > SL_KMEANS_MAX_VALUE, missing |= x != x;
+            beyond |= fabs(x) > SL_KMEANS_MAX_VALUE;
+            missing |= x != x;
         }
     }
     points->has_missing = missing;
@@ -59,11 +61,13 @@ SL_KERNEL(void, sl_kmeans_move, (sl_centres * c, double stride), (c, stride)) {
     const size_t d = c->d;
     for (size_t j = 0; j < c->k; j++) {
         if (c->pending[j] == 0) continue;
-        const double mass = c->mass[j] += c->pending[j], *absent = c->absent + j * d;
+        c->mass[j] += c->pending[j];
+        const double mass = c->mass[j], *absent = c->absent + j * d;
         const double unpulled = c->sparse ? c->pending[j] : 0;
         double *restrict centre = c->positions + j * d, *restrict sum = c->pull + j * d;
         for (size_t i = 0; i < d; i++) {
-            const double present = mass - absent[i]; /* rounding alone, if no row has the column */
+            /* If no row has the column, this is only rounding error. */
+            const double present = mass - absent[i];
             const double step = (sum[i] - unpulled * centre[i]) / present;
             centre[i] += present > 1e-9 * mass ? stride * step : 0;
             sum[i] = 0;
@@ -73,7 +77,7 @@ SL_KERNEL(void, sl_kmeans_move, (sl_centres * c, double stride), (c, stride)) {
     }
 }
 
-/* SplitMix64 of the row number, so that a row's luck does not depend on the batching. */
+/* Hashes the row number with SplitMix64, so that a row's draw does not depend on the batching. */
 static inline double uniform(uint64_t seed, uint64_t row) {
     uint64_t z = seed + row * 0x9e3779b97f4a7c15u;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
@@ -82,16 +86,17 @@ static inline double uniform(uint64_t seed, uint64_t row) {
 }
 
 SL_KERNEL(size_t, sl_kmeans_draw,
-          (sl_kmeans_tally * tally, const sl_kmeans_sample *sample, size_t n, const int32_t *labels,
-           const double *distances, const double *weights, double *boosted),
-          (tally, sample, n, labels, distances, weights, boosted)) {
-    sl_kmeans_tally t = *tally;
+          (sl_kmeans_totals * totals, const sl_kmeans_sample *sample, size_t n,
+           const int32_t *labels, const double *distances, const double *weights, double *boosted),
+          (totals, sample, n, labels, distances, weights, boosted)) {
+    sl_kmeans_totals t = *totals;
     size_t r = 0;
     for (; r < n && t.n_sampled < sample->capacity; r++) {
         t.boost *= t.growth;
         const double w = boosted[r] = weights ? weights[r] * t.boost : t.boost;
         const double importance = w * (sample->base[labels[r]] + t.per_distance * distances[r]);
-        t.weight += w, t.cost += w * distances[r];
+        t.weight += w;
+        t.cost += w * distances[r];
         if (importance > uniform(t.seed, t.n_rows + r) * t.threshold) {
             const size_t slot = t.n_sampled++;
             sample->weights[slot] = importance < t.threshold ? w * (t.threshold / importance) : w;
@@ -101,7 +106,7 @@ SL_KERNEL(size_t, sl_kmeans_draw,
         }
     }
     t.n_rows += r;
-    *tally = t;
+    *totals = t;
     return r;
 }
 

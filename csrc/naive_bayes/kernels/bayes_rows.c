@@ -23,7 +23,8 @@ SL_INLINE double logarithm(double x) {
         uint64_t bits;
     } m = {x}, n;
     const uint64_t exponent = (m.bits + (0x3ff0000000000000 - 0x3fe6a09e667f3bcd)) >> 52;
-    m.bits -= (exponent - 1023) << 52, n.bits = 0x4330000000000000 | exponent;
+    m.bits -= (exponent - 1023) << 52;
+    n.bits = 0x4330000000000000 | exponent;
     const double s = (m.value - 1) / (m.value + 1), z = s * s, zz = z * z;
     const double even = 2. / 3 + zz * (2. / 7 + zz * (2. / 11 + zz * (2. / 15)));
     const double odd = 2. / 5 + zz * (2. / 9 + zz * (2. / 13 + zz * (2. / 17)));
@@ -48,23 +49,24 @@ typedef struct {
     double centre, curvature, peak;
 } parabola;
 
-SL_INLINE double height(parabola p, double x) {
+SL_INLINE double log_density(parabola p, double x) {
     return at_least(p.peak + p.curvature * (x - p.centre) * (x - p.centre), MIN_TERM);
 }
 
 /* A class's log density, given the moments of all classes. A constant feature has none. */
 SL_INLINE parabola gaussian(const sl_bayes *m, sl_moments own, sl_moments all) {
-    const double spread = all.squares / all.weight;
-    const double smoothed = own.squares / own.weight + m->var_smoothing * spread;
-    /* A class that has shown no spread borrows one row's worth, or the whole if it has no row. */
-    const double borrowed = spread / (1 + own.weight / m->gain);
+    const double pooled_variance = all.squares / all.weight;
+    const double smoothed = own.squares / own.weight + m->var_smoothing * pooled_variance;
+    /* A class with zero variance uses the pooled variance, divided by one plus its row count. */
+    const double borrowed = pooled_variance / (1 + own.weight / m->gain);
     const double variance = at_least(own.squares > 0 ? smoothed : borrowed, MIN_VARIANCE);
     const double half = all.squares > 0 ? -0.5 : 0;
     return (parabola){own.weight > 0 ? own.mean : all.mean, half / variance,
                       half * logarithm(variance)};
 }
 
-/* A bag keeps no zeros: they are the rows of the class that are not accounted for. */
+/* A bag does not store zeros, so this adds a zero for each of the class's rows that lacks the
+ * feature. */
 SL_INLINE sl_moments with_zeros(const sl_bayes *m, const sl_bag *bag, size_t place, size_t k) {
     const sl_moments rest = sl_moments_at(bag->cells + place * sl_bag_stride(m, bag) + k, m->width);
     return sl_moments_join(rest, (sl_moments){at_least(bag->totals[k] - rest.weight, 0), 0, 0});
@@ -77,7 +79,7 @@ static void add_gaussian(const sl_bayes *m, const sl_bag *bag, size_t place, dou
     for (size_t k = 0; k < m->width; k++) all = sl_moments_join(all, with_zeros(m, bag, place, k));
     for (size_t k = 0; k < m->width; k++) {
         const parabola p = gaussian(m, with_zeros(m, bag, place, k), all);
-        scores[k] += height(p, x) - zeros * height(p, 0);
+        scores[k] += log_density(p, x) - zeros * log_density(p, 0);
     }
 }
 
@@ -95,7 +97,7 @@ SL_INLINE bool counts_rows(const sl_bag *bag) {
     return bag->likelihood == SL_GAUSSIAN || bag->likelihood == SL_BERNOULLI;
 }
 
-/* Lists the row's features in a bag: each just once, where that matters. */
+/* Lists the row's features in bag b. For Gaussian and Bernoulli bags, duplicates are summed. */
 SL_INLINE size_t listed(const sl_bayes *m, const sl_bayes_row *row, size_t b, feature *list) {
     const sl_bag bag = m->bags[b];
     size_t n = 0, distinct = 0;
@@ -116,7 +118,8 @@ SL_INLINE size_t listed(const sl_bayes *m, const sl_bayes_row *row, size_t b, fe
     return distinct;
 }
 
-/* Room for any one bag's features: `small`, which holds CHUNK, or else memory to be freed. */
+/* Returns room for the features of any one bag: `small` if CHUNK items are enough, and otherwise
+ * memory that the caller must free. */
 SL_INLINE feature *new_list(const sl_bayes *m, const sl_bayes_row *row, feature *small) {
     size_t most = 0;
     for (const sl_range *range = row->ranges; range < row->ranges + m->n_bags; range++)
@@ -181,8 +184,10 @@ SL_KERNEL(bool, sl_bayes_learn,
     }
     feature small[CHUNK], *list = new_list(m, row, small);
     if (!list) return false;
-    if ((m->gain *= m->growth) > MAX_GAIN) sl_bayes_rescale(m);
-    m->weights[label] += weight *= m->gain;
+    m->gain *= m->growth;
+    if (m->gain > MAX_GAIN) sl_bayes_rescale(m);
+    weight *= m->gain;
+    m->weights[label] += weight;
     learn_numbers(m, row->numbers, label, weight);
     for (size_t b = 0; b < m->n_bags; b++)
         learn_bag(m, &m->bags[b], list, listed(m, row, b, list), label, weight);
@@ -208,12 +213,14 @@ static void prepare_numbers(sl_bayes *m, size_t first) {
             const sl_moments own = sl_moments_at(moments + j, stride);
             const sl_moments whole = sl_moments_at(all + j, SL_BAYES_LANES);
             parabola p = gaussian(m, own, whole);
-            if (m->binary[first + j] && whole.squares > 0) { /* through its values at 0 and 1 */
+            /* A binary column gets the parabola through its log probabilities at 0 and 1. */
+            if (m->binary[first + j] && whole.squares > 0) {
                 const double ones = own.weight * own.mean + alpha;
                 const double zeros = own.weight * at_least(1 - own.mean, 0) + alpha;
                 p = (parabola){0, logarithm(ones / zeros), logarithm(zeros / (ones + zeros))};
             }
-            to[CENTRE * stride + j] = p.centre, to[PEAK * stride + j] = p.peak;
+            to[CENTRE * stride + j] = p.centre;
+            to[PEAK * stride + j] = p.peak;
             to[CURVATURE * stride + j] = p.curvature;
         }
     }
@@ -275,7 +282,7 @@ SL_INLINE void score_numbers(const sl_bayes *m, const double *numbers, double *s
                 for (size_t j = i; j < i + SL_BAYES_LANES; j++) {
                     const parabola p = {at[CENTRE * stride + j], at[CURVATURE * stride + j],
                                         at[PEAK * stride + j]};
-                    const double term = height(p, x[j]);
+                    const double term = log_density(p, x[j]);
                     sums[j - i] += x[j] == x[j] ? term : 0;
                 }
             scores[k] += sum_of(sums, SL_BAYES_LANES);
@@ -324,7 +331,8 @@ SL_INLINE void score_bag(const sl_bayes *m, const sl_bag *bag, feature *list, si
     for (size_t i = 0; i < n; i++) { /* from here on, a key is the feature's place */
         const uint32_t place = sl_bag_find(bag, list[i].key)->place;
         __builtin_prefetch(bag->cells + (place - (place != 0)) * m->width);
-        list[known] = (feature){place - 1, list[i].value}, known += place != 0;
+        list[known] = (feature){place - 1, list[i].value};
+        known += place != 0;
     }
     for (size_t k = 0; k < m->width && adds_zeros; k++) scores[k] += bag->terms[k];
     if (bag->likelihood == SL_GAUSSIAN)
@@ -347,7 +355,7 @@ SL_KERNEL(void, sl_bayes_term,
     for (size_t k = 0, stride = m->stride; k < m->width; k++) {
         const double *at = m->parabolas + k * SL_N_MOMENTS * stride + part;
         const parabola p = {at[CENTRE * stride], at[CURVATURE * stride], at[PEAK * stride]};
-        scores[k] += height(p, m->binary[part] ? x > 0 : x);
+        scores[k] += log_density(p, m->binary[part] ? x > 0 : x);
     }
 }
 
@@ -362,7 +370,11 @@ SL_KERNEL(bool, sl_bayes_score, (const sl_bayes *m, const sl_bayes_row *row, dou
     if (list != small) free(list);
     double top = -INFINITY;
     for (size_t k = 0; k < m->width; k++) top = at_least(scores[k], top);
-    if (top == -INFINITY) top = 0, memset(scores, 0, m->width * sizeof *scores); /* no class yet */
+    /* Before any class has been seen, all scores are equal. */
+    if (top == -INFINITY) {
+        top = 0;
+        memset(scores, 0, m->width * sizeof *scores);
+    }
     for (size_t k = 0; k < m->width; k++) scores[k] -= top;
     return true;
 }

@@ -2,8 +2,8 @@
  * its extensions are sparse in them (the occurrence deliver of LCM, Uno et al. 2004), and then as a
  * bitmap for each extension (Eclat, Zaki 2000).
  *
- * Extensions are tried from the lowest item, which has the fewest of its own. A set so comes after
- * most of its subsets, and `max_results` bounds the depth too. */
+ * Extensions are tried from the lowest item, which has the fewest extensions itself. A set is
+ * therefore found after most of its subsets, so `max_results` also bounds the depth. */
 #include "rules/itemsets.h"
 
 #ifdef __BMI2__
@@ -11,13 +11,13 @@
 #endif
 
 enum {
-    DENSE = 24, /* bitmaps win once they have no more bits than this for each one set */
-    MANY = 8,   /* extensions, whose pairs repay shorter bitmaps */
+    DENSE = 24, /* bitmaps are used when at least one bit in this many is set */
+    MANY = 8,   /* with this many extensions, compacting the bitmaps pays off */
     /* Where few baskets hold a set, storing it takes far longer than finding it. So a search that
      * has stored LARGE sets first counts them all, to refuse too many without storing more. */
     FEW_BASKETS = 100,
     LARGE = 1 << 17,
-    PATIENCE = 1 << 24 /* steps between looks at `is_stopped` */
+    CHECK_INTERVAL = 1 << 24 /* steps between looks at `is_stopped` */
 };
 
 typedef struct {
@@ -41,8 +41,10 @@ SL_INLINE bool has_last_children(const miner *m, uint32_t set) {
     return (m->only_counts ? set : m->all->sets[set].length) + 1 == m->all->max_length;
 }
 
-static bool goes_on(miner *m, size_t steps) {
-    if (!m->status && (m->steps += steps) > PATIENCE) {
+static bool should_continue(miner *m, size_t steps) {
+    if (m->status) return false;
+    m->steps += steps;
+    if (m->steps > CHECK_INTERVAL) {
         m->steps = 0;
         if (m->search->is_stopped()) m->status = SL_MINING_STOPPED;
     }
@@ -55,8 +57,9 @@ static void *zeroed(miner *m, size_t count, size_t size) {
     return memory;
 }
 
-/* Takes note that `count` baskets hold a set and an item. Returns their union, or 0 to drop it. */
-static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
+/* Records that `count` baskets contain both the set `parent` and `item`. Returns the number of the
+ * extended set, or 0 if it is dropped. */
+static uint32_t record_count(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
     sl_itemsets *all = m->all;
     if (!count || count < m->search->least || m->status) return 0;
     if (m->only_counts) {
@@ -64,7 +67,10 @@ static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
         return parent + 1;
     }
     if (!parent) return item + 1;
-    if (!sl_itemsets_reserve(all)) return m->status = SL_MINING_NO_MEMORY, 0;
+    if (!sl_itemsets_reserve(all)) {
+        m->status = SL_MINING_NO_MEMORY;
+        return 0;
+    }
     uint32_t *slot = sl_itemset_slot(all, parent, item);
     if (!*slot) {
         if (!m->search->least) return 0;
@@ -73,8 +79,10 @@ static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
             if (m->status) return 0;
         }
         const sl_itemset above = all->sets[parent];
-        if (all->n_sets > all->max_results || above.length + 1 == SL_LONGEST_ITEMSET)
-            return m->status = SL_TOO_MANY, 0;
+        if (all->n_sets > all->max_results || above.length + 1 == SL_LONGEST_ITEMSET) {
+            m->status = SL_TOO_MANY;
+            return 0;
+        }
         all->sets[all->n_sets] = (sl_itemset){0, parent, item, above.length + 1, above.mix ^ item};
         *slot = all->n_sets++;
     }
@@ -82,7 +90,7 @@ static uint32_t note(miner *m, uint32_t parent, uint32_t item, uint32_t count) {
     return *slot;
 }
 
-/* The bits of `word` where `mask` has one, side by side. It has no others. */
+/* Packs together the bits of `word` that `mask` selects. `word` must have no other bits set. */
 SL_INLINE uint64_t extract(uint64_t word, uint64_t mask) {
 #ifdef __BMI2__
     return _pext_u64(word, mask);
@@ -93,17 +101,20 @@ SL_INLINE uint64_t extract(uint64_t word, uint64_t mask) {
 #endif
 }
 
-/* Drops the baskets that `mask` lacks from `n` bitmaps within it, and returns their new length. */
-static size_t shorten(uint64_t *maps, size_t n, size_t words, const uint64_t *mask) {
+/* Compacts `n` bitmaps, all subsets of `mask`, to the baskets in `mask`. Returns their new length
+ * in words. */
+static size_t compact(uint64_t *maps, size_t n, size_t words, const uint64_t *mask) {
     uint64_t *out = maps;
     for (const uint64_t *map = maps; map < maps + n * words; map += words) {
         uint64_t pending = 0, used = 0;
         for (size_t w = 0; w < words; w++) {
             const uint64_t bits = extract(map[w], mask[w]);
             const uint64_t total = used + __builtin_popcountll(mask[w]);
-            *out = pending |= bits << used;
+            pending |= bits << used;
+            *out = pending;
             pending = total < 64 ? pending : bits >> 1 >> (63 - used);
-            out += total / 64, used = total % 64;
+            out += total / 64;
+            used = total % 64;
         }
         if (used) *out++ = pending;
     }
@@ -117,7 +128,7 @@ static void search_bitmaps(miner *m, const extension *siblings, size_t n, const 
     extension *children = zeroed(m, n, sizeof *children);
     uint64_t *shared = malloc(n * words * sizeof *shared);
     if (!shared && !m->status) m->status = SL_MINING_NO_MEMORY;
-    for (size_t i = 1; i < n && goes_on(m, i * (words + 8)); i++) {
+    for (size_t i = 1; i < n && should_continue(m, i * (words + 8)); i++) {
         size_t n_children = 0;
         for (size_t j = 0; j < i; j++) {
             const uint32_t parent = siblings[i].set, item = siblings[j].item;
@@ -125,16 +136,20 @@ static void search_bitmaps(miner *m, const extension *siblings, size_t n, const 
             const uint64_t *a = maps + i * words, *b = maps + j * words;
             uint64_t *both = shared + n_children * words, count = 0;
 #pragma GCC unroll 4
-            for (size_t w = 0; w < words; w++) count += __builtin_popcountll(both[w] = a[w] & b[w]);
-            const uint32_t set = note(m, parent, item, count);
+            for (size_t w = 0; w < words; w++) {
+                both[w] = a[w] & b[w];
+                count += __builtin_popcountll(both[w]);
+            }
+            const uint32_t set = record_count(m, parent, item, count);
             if (set) children[n_children++] = (extension){item, set, count};
         }
         if (n_children < 2 || is_last) continue;
         const bool is_sparse = n_children >= MANY && words > 4 && siblings[i].count < 40 * words;
         search_bitmaps(m, children, n_children, shared,
-                       is_sparse ? shorten(shared, n_children, words, maps + i * words) : words);
+                       is_sparse ? compact(shared, n_children, words, maps + i * words) : words);
     }
-    free(children), free(shared);
+    free(children);
+    free(shared);
 }
 
 /* Visits the items of each of `n` baskets that come before its end. */
@@ -158,9 +173,10 @@ static extension *extensions(miner *m, uint32_t set, const uint32_t *ends, size_
     }
     extension *found = zeroed(m, n_seen, sizeof *found);
     for (size_t i = 0; i < n_seen; i++) {
-        const uint32_t item = seen[i], child = note(m, set, item, counts[item]);
+        const uint32_t item = seen[i], child = record_count(m, set, item, counts[item]);
         if (child) found[(*n_found)++] = (extension){item, child, counts[item]};
-        m->steps += counts[item], counts[item] = 0;
+        m->steps += counts[item];
+        counts[item] = 0;
     }
     if (found) qsort(found, *n_found, sizeof *found, sl_by_first_uint32);
     return found;
@@ -178,7 +194,8 @@ static void search_lists(miner *m, uint32_t set, const uint32_t *ends, size_t n)
         free(found);
         return;
     }
-    uint32_t *places = m->by_item; /* other items keep place 0, which takes what is not wanted */
+    /* Infrequent items keep place 0, a dummy, so that the loops need no branch. */
+    uint32_t *places = m->by_item;
     for (size_t i = 0; i < n_found; i++) total += found[i].count;
     if (n_found * n <= DENSE * total) {
         const size_t words = (n + 63) / 64;
@@ -194,10 +211,12 @@ static void search_lists(miner *m, uint32_t set, const uint32_t *ends, size_t n)
             places[found[i].item] = start;
         if (lists) EACH_ITEM(m, ends, n, row, at) {
                 const uint32_t place = places[*at];
-                lists[place] = at - m->search->baskets, places[*at] += place != 0;
+                lists[place] = at - m->search->baskets;
+                places[*at] += place != 0;
             }
         clear_places(m, found, n_found);
-        for (size_t i = 0, start = 1; i < n_found && goes_on(m, 0); start += found[i++].count)
+        for (size_t i = 0, start = 1; i < n_found && should_continue(m, 0);
+             start += found[i++].count)
             if (i) search_lists(m, found[i].set, lists + start, found[i].count);
         free(lists);
     }
@@ -217,7 +236,9 @@ static sl_mining mine(miner m) {
         if ((random >> 32) < search->share * 0x1p32) ends[n++] = at;
     }
     if (!m.status && all->max_length > 1) search_lists(&m, 0, ends, n);
-    free(m.by_item), free(m.seen), free(ends);
+    free(m.by_item);
+    free(m.seen);
+    free(ends);
     return m.status;
 }
 

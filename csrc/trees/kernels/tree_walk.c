@@ -34,11 +34,14 @@ SL_KERNEL(void, sl_bin_rows,
 
 enum { TILE = 256 };
 
-/* Rows step down together, so that their loads overlap; those that have arrived drop out. */
+/* The rows descend together, so that their memory loads overlap. Rows drop out at their leaves. */
 SL_INLINE void descend(const sl_trees *t, size_t tree, const uint8_t *bins, size_t n_rows,
                        uint32_t *restrict leaves) {
     uint32_t moving[TILE];
-    for (size_t r = 0; r < n_rows; r++) leaves[r] = t->roots[tree], moving[r] = r;
+    for (size_t r = 0; r < n_rows; r++) {
+        leaves[r] = t->roots[tree];
+        moving[r] = r;
+    }
     while (n_rows) {
         size_t n_moving = 0;
         for (size_t i = 0; i < n_rows; i++) {
@@ -46,7 +49,8 @@ SL_INLINE void descend(const sl_trees *t, size_t tree, const uint8_t *bins, size
             const uint8_t *row = bins + r * t->n_columns;
             const uint32_t child = sl_child(&t->nodes[leaves[r]], t->sets, row);
             leaves[r] = sl_child(&t->nodes[child], t->sets, row);
-            moving[n_moving] = r, n_moving += t->nodes[leaves[r]].test != SL_LEAF;
+            moving[n_moving] = r;
+            n_moving += t->nodes[leaves[r]].test != SL_LEAF;
         }
         n_rows = n_moving;
     }

@@ -81,10 +81,10 @@ def _count_items(
     candidates, n_baskets = Items(), 0
     with closing(baskets.pieces()) as pieces:
         for piece in pieces:
-            piece_counts = piece.tally()
+            piece_counts = piece.vocabulary()
             item_counts.add(piece_counts)
             numbered.add(piece.stream())
-            candidates.nominate(piece_counts, math.floor(settings.support * piece.n_baskets))
+            candidates.add_candidates(piece_counts, math.floor(settings.support * piece.n_baskets))
             n_baskets += piece.n_baskets
             if len(candidates) > MAX_CANDIDATE_ITEMS:
                 raise SettingsError(

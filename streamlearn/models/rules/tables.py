@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamlearn._core.itemsets import HANDS, Items, dealt, purchases
+from streamlearn._core.itemsets import N_PARTITIONS, Items, partitioned, purchases
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath
 from streamlearn.io import column_names
@@ -138,14 +138,15 @@ class _GroupedBaskets(_TableBaskets):
             yield piece
             return
         with ExitStack() as stack:
-            max_bytes = GROUPED_BYTES // HANDS // 4
+            max_bytes = GROUPED_BYTES // N_PARTITIONS // 4
             partitions = [
-                stack.enter_context(SpillBuffer(max_bytes, self._temp_dir)) for _ in range(HANDS)
+                stack.enter_context(SpillBuffer(max_bytes, self._temp_dir))
+                for _ in range(N_PARTITIONS)
             ]
             runs = chain([bytes(buffered)], runs)
             buffered.clear()
             for run in runs:
-                for partition, share in zip(partitions, dealt(run, depth + 1), strict=True):
+                for partition, share in zip(partitions, partitioned(run, depth + 1), strict=True):
                     partition.add(share)
             for partition in partitions:
                 yield from self._grouped(partition, depth + 1)

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from streamlearn._core.trees import VALID, gradient_amounts
+from streamlearn._core.trees import VALID, gradient_stats
 from streamlearn.features.targets import Classes
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import Builder, Part
@@ -84,7 +84,7 @@ class _Booster:
         return mean if isinstance(target, Classes) else target.scale * math.sqrt(mean)
 
     def _update(self, fold: int, output: int, part: Part | None) -> float:
-        """Add the new tree to the scores, or start them; then set the next output's amounts.
+        """Add the new tree to the scores, or start them; then set the next output's stats.
 
         Returns the fold's summed loss.
         """
@@ -99,10 +99,10 @@ class _Booster:
             else:
                 bins, nodes = store.read(chunk.bins), store.read(builder.nodes[index])
                 builder.grower.add(bins, nodes, part.values[:, 0], scores[output])
-            facts, amounts = store.read(chunk.facts), store.read(builder.amounts[index])
-            losses[index] = gradient_amounts(aim, facts, amounts, scores, following)
+            facts, stats = store.read(chunk.facts), store.read(builder.stats[index])
+            losses[index] = gradient_stats(aim, facts, stats, scores, following)
             store.write(self._scores[index], scores)
-            store.write(builder.amounts[index], amounts)
+            store.write(builder.stats[index], stats)
 
         builder.each_chunk(visit)
         return float(losses.sum())

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamlearn._core.trees import AMOUNTS, FIXED_SETS, LEAF, Grower, Trees, label_amounts
+from streamlearn._core.trees import FIXED_SETS, LEAF, N_STATS, Grower, Trees, label_stats
 from streamlearn.errors import SettingsError
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.cache import Cache
 
-COUNT, H, SQUARES, G = range(AMOUNTS)
+COUNT, H, SQUARES, G = range(N_STATS)
 SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unless one is larger
 MOST_SLOT_BYTES, MOST_KEPT_BYTES = 512 << 20, 128 << 20
 
 
 class Aim(NamedTuple):
-    """`sl_aim`."""
+    """`sl_objective`."""
 
     weight_scale: float
     held_fold: int
@@ -27,7 +27,7 @@ class Aim(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """`sl_growth`."""
+    """`sl_growth_params`."""
 
     n_bins: Sequence[int]
     is_unordered: Sequence[bool]
@@ -102,7 +102,7 @@ class Builder:
 
     def __init__(self, cache: Cache, growth: Growth, threads: int = 0) -> None:
         self._cache, self._store = cache, cache.store
-        self.amounts = cache.new_state(np.float32, -1, AMOUNTS)
+        self.stats = cache.new_state(np.float32, -1, N_STATS)
         self.nodes = cache.new_state(np.uint32, -1)
         bin_bytes, n_bins = 8 * (G + growth.n_outputs), sum(growth.n_bins)
         kept_bytes = growth.max_leaves * n_bins * bin_bytes
@@ -147,7 +147,7 @@ class Builder:
             other.result()
 
     def grow(self, seed: int) -> Tree:
-        """From the `amounts` as they are."""
+        """From the `stats` as they are."""
         self.grower.start(seed)
         self.each_chunk(self._scan)
         while self.grower.advance():
@@ -156,16 +156,16 @@ class Builder:
 
     def _scan(self, index: int, thread: int) -> None:
         chunk, read = self._cache.chunks[index], self._store.read
-        amounts, nodes = read(self.amounts[index]), read(self.nodes[index])
-        self.grower.scan(read(chunk.bins), read(chunk.facts), amounts, nodes, thread)
+        stats, nodes = read(self.stats[index]), read(self.nodes[index])
+        self.grower.scan(read(chunk.bins), read(chunk.facts), stats, nodes, thread)
         self._store.write(self.nodes[index], nodes)
 
     def grow_on_labels(self, aim: Aim, seed: int, bootstrap: bool = False) -> Tree:
         def begin(index: int, _: int) -> None:
-            chunk, amounts = self._cache.chunks[index], self._store.read(self.amounts[index])
+            chunk, stats = self._cache.chunks[index], self._store.read(self.stats[index])
             facts = self._store.read(chunk.facts)
-            label_amounts(aim, facts, amounts, seed * bootstrap, chunk.first_row)
-            self._store.write(self.amounts[index], amounts)
+            label_stats(aim, facts, stats, seed * bootstrap, chunk.first_row)
+            self._store.write(self.stats[index], stats)
 
         self.each_chunk(begin)
         tree = self.grow(seed)
