@@ -6,6 +6,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 import streamlearn as sl
+from benchmarks.long_streams import LEARNERS, Stream
 from streamlearn.vw.estimator import VWModel
 
 
@@ -51,3 +52,17 @@ def test_an_old_model_stays_calibrated(kind, rate):
     for _ in range(10):
         model.partial_fit(X, rng.random(len(X)) < truth, sample_weight=0.002)
     assert error() < young + 0.02
+
+
+@pytest.mark.parametrize(
+    ("learner", "stream"),
+    [
+        *((learner, "1%") for learner in ("linear", "factor", "vw", "ftrl", "bayes")),
+        *((learner, "amounts") for learner in ("linear", "coin", "kmeans", "arima")),
+    ],
+)
+def test_loss_falls_with_rows_and_the_mean_is_right(learner, stream):
+    rows = 4_000_000 if stream == "1%" else 1_000_000
+    (_, early), (ratio, late) = LEARNERS[learner](Stream(stream, 3), [50_000, rows])
+    assert ratio == pytest.approx(1, abs=0.1)  # VW's step gives 0.78
+    assert late < min(early, 0.002)
