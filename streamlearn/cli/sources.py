@@ -50,12 +50,8 @@ def add_relabel_option(parser: argparse.ArgumentParser) -> None:
 
 def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add the inputs, as `data`, and an option for each field of `ReadOptions`."""
-    parser.add_argument(
-        "data",
-        nargs="*" if optional else "+",
-        metavar="DATA",
-        help="files, folders or URIs; - for standard input",
-    )
+    help = "files, folders or URIs; - for standard input"
+    parser.add_argument("data", nargs="*" if optional else "+", metavar="DATA", help=help)
     add = parser.add_argument_group("reading (worked out from the file unless given)").add_argument
     add("--format", choices=FORMATS, help="of the rows")
     add("--separator", type=_separator, metavar="CHAR", help="between cells, such as ';' or tab")

@@ -76,10 +76,8 @@ def require_same_version(client: Any) -> None:
             return None
         return __version__
 
-    found = {
-        "the scheduler": client.run_on_scheduler(version),
-        **client.run(version, on_error="ignore"),
-    }
+    found = {"the scheduler": client.run_on_scheduler(version)}
+    found |= client.run(version, on_error="ignore")
     for place, theirs in found.items():
         if theirs != version():
             raise ClusterError(

@@ -23,15 +23,11 @@ def resolve_terms(patterns: Iterable[bytes], groups: bytes, keep_duplicates: boo
     patterns = _sorted_terms(patterns, keep_duplicates)
     if not has_wildcard(patterns):
         return patterns
-    terms = [
-        term
-        for pattern in patterns
-        for term in _expand_wildcards(pattern, printable, keep_duplicates)
-    ]
+    terms = [term for pattern in patterns for term in _expand(pattern, printable, keep_duplicates)]
     return _sorted_terms(terms, keep_duplicates)
 
 
-def _expand_wildcards(pattern: bytes, groups: bytes, every_order: bool) -> Iterator[bytes]:
+def _expand(pattern: bytes, groups: bytes, every_order: bool) -> Iterator[bytes]:
     count, n = pattern.count(WILDCARD), len(groups)
     if count and (n**count if every_order else math.comb(n + count - 1, count)) > MAX_TERMS:
         raise SettingsError(

@@ -15,6 +15,7 @@ from streamlearn.text import quoted
 
 _FEW = 20  # distinct cells; so few may well be categories
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
+_REAL = re.compile(r" *-?[\d.]+([eE][-+]?\d+)? *")
 _ZERO_PADDED = re.compile(r"0\d{3,}")
 _LABEL_AS_NAMES = ("the label", "categorical")  # the one pair of roles that a column may have
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
@@ -29,11 +30,9 @@ def infer_schema(
     """Infer the schema of a sample. `kinds` overrides it, as in `{"text": ["body"]}`."""
     fixed = sample.header.kinds
     declared = [name for names in (kinds or {}).values() for name in names or ()]
-    sample.names += [
-        name
-        for name in dict.fromkeys(declared)
-        if name in sample.header.unseen and name not in sample.names
-    ]
+    for name in declared:
+        if name in sample.header.unseen and name not in sample.names:
+            sample.names.append(name)
     roles = {role: name for name, role in fixed.items()}
     label, weight = label or roles.get("label"), weight or roles.get("weight")
     label, weight = (None if name is None else sample.resolve(name) for name in (label, weight))
@@ -89,9 +88,7 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
         return _numeric_or_mixed(sample, name)
     if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
         items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
-        are_reals = all(
-            re.fullmatch(r" *-?[\d.]+([eE][-+]?\d+)? *", i) for row in items for i in row
-        )
+        are_reals = all(_REAL.fullmatch(item) for row in items for item in row)
         same_length = len(set(map(len, items))) == 1
         return "vector" if are_reals and same_length and "." in "".join(cells[:50]) else "list"
     joined = " ".join(cell[:200] for cell in cells[:200])

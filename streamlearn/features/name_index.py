@@ -149,9 +149,8 @@ class NameIndex:
         if not len(uses):
             return {}
         rows, columns = uses["row"], uses["column"]
-        starts = np.flatnonzero(
-            np.r_[True, (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])]
-        )
+        is_new = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
+        starts = np.flatnonzero(np.r_[True, is_new])
         added, columns = scorer.sums(uses, starts).astype(float), columns[starts]
         index, samples = numbered(columns)
         squares = np.bincount(index, np.square(added).sum(axis=1)) / len(draws)
@@ -187,10 +186,9 @@ class NameIndex:
 
     def saved(self, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
         entries, text = self._most_useful(NAMES_SAVED, scorer)
-        about = dict[str, Any](
-            zip(("rows", "drawn", "features"), self.name_table.counts, strict=True)
-        )
-        about["spreads"] = list(self.column_spreads(scorer).items())
+        rows, drawn, features = self.name_table.counts
+        stds = list(self.column_spreads(scorer).items())
+        about = {"rows": rows, "drawn": drawn, "features": features, "spreads": stds}
         arrays = {f"names.{key}": entries[key].copy() for key in _WORDS + _TOTALS}
         return about, arrays | {"names.text": text}
 

@@ -37,9 +37,8 @@ def list_features(
     if block.batch is not None:
         return name_table.list_batch(_named(block, block.batch, rows), terms)
     if isinstance(encoding, OnlineEncoder):
-        return name_table.list_table(
-            encoding.rows, block.table, encoding.indices(block), rows, terms
-        )
+        columns = encoding.indices(block)
+        return name_table.list_table(encoding.rows, block.table, columns, rows, terms)
     indices = [require(block, field) for field in encoding._fields]
     return name_table.list_table(encoding._encoder, block.table, indices, rows, terms)
 
@@ -147,9 +146,8 @@ def _bin(coding: Coding, at: int) -> str:
     edges, at = (coding.fine, at - AT_FINE) if at >= AT_FINE else (coding.coarse, at - AT_COARSE)
     bounds = [coding.centre + edge for edge in edges]
     # Use as few digits as tell the edges apart.
-    digits = next(
-        (n for n in range(5, 17) if len({f"{b:.{n}g}" for b in bounds}) == len(edges)), 17
-    )
+    enough = (n for n in range(5, 17) if len({f"{b:.{n}g}" for b in bounds}) == len(edges))
+    digits = next(enough, 17)
     shown = [f"{bound:.{digits}g}" for bound in bounds[max(at - 1, 0) : at + 1]]
     if len(shown) == 2:
         return f"{coding.name} {shown[0]} to {shown[1]}"

@@ -39,9 +39,8 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
         if not options.date_order and any(map(_DAY_AND_MONTH.match, cells)):
             dates.append(column)
     if not options.decimal:
-        for column, mark in zip(
-            texts, _decimal_marks(block, texts, styles, separator), strict=True
-        ):
+        marks = _decimal_marks(block, texts, styles, separator)
+        for column, mark in zip(texts, marks, strict=True):
             styles[column] = styles[column]._replace(decimal=mark)
     for column, order in zip(dates, _date_orders(block, dates), strict=True):
         styles[column] = styles[column]._replace(date_order=order)

@@ -50,9 +50,8 @@ class Schema:
 
     def require_inputs(self, source: str) -> None:
         if not self.names():
-            why = (
-                "; ".join(self.summary()) or f"it has one column; is {option('separator')} needed?"
-            )
+            one_column = f"it has one column; is {option('separator')} needed?"
+            why = "; ".join(self.summary()) or one_column
             label = quoted(self.label or "")
             raise DataError(f"{source}: there is nothing to predict {label} from: {why}")
 
@@ -60,9 +59,8 @@ class Schema:
         """Match the columns of a block with no header by position. It may lack the label."""
         if self.named or block.header.named:
             return
-        names = sorted(
-            filter(None, [self.label, self.weight, *(f.name for f in self.fields)]), key=int
-        )
+        columns = [self.label, self.weight, *(field.name for field in self.fields)]
+        names = sorted(filter(None, columns), key=int)
         if len(block.header.names) == len(names) - 1 and self.label:
             styles = block.header.styles
             block.header = Header(name for name in names if name != self.label)
@@ -125,12 +123,9 @@ class Sample:
         return [(block, index) for block, index in found if index is not None]
 
     def numbers(self, name: str) -> Floats:
-        return np.concatenate(
-            [
-                b.table.numbers(np.array([i], np.uint32), b.rows)[0]
-                for b, i in self._blocks_with(name)
-            ]
-        )[:, 0]
+        found = self._blocks_with(name)
+        columns = [b.table.numbers(np.array([i], np.uint32), b.rows)[0] for b, i in found]
+        return np.concatenate(columns)[:, 0]
 
     def times(self, name: str) -> Floats:
         return np.concatenate([b.table.times(i, b.rows)[0] for b, i in self._blocks_with(name)])

@@ -63,9 +63,7 @@ class _Scan:
         if not fields:
             raise DataError(f"{source.name}: it has no columns to describe")
         capacity = min(max(COUNTED_VALUES // len(fields), FEWEST_PER_COLUMN), MOST_PER_COLUMN)
-        trackers = [
-            ColumnTracker(fields[name], capacity) for name in sample.names if name in fields
-        ]
+        trackers = [ColumnTracker(fields[n], capacity) for n in sample.names if n in fields]
         self.trackers = {tracker.field.name: tracker for tracker in trackers}
         self.numbered = [tracker for tracker in trackers if tracker.has_numbers]
         self.named = [tracker for tracker in trackers if tracker.has_names]

@@ -130,10 +130,7 @@ class Parquet:
         first = metadata.row_group(0) if metadata.num_rows else None
         row_bytes = first.total_byte_size // max(first.num_rows, 1) if first else 0
         rows = min(BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (row_bytes + 1))
-        batches: Iterator[Any] = file.iter_batches(
-            min(max(rows, 16), max_rows), groups, use_threads=False
-        )
-        return batches
+        yield from file.iter_batches(min(max(rows, 16), max_rows), groups, use_threads=False)
 
     def span(self, low: float, high: float, start: int | None = None) -> Span:
         """Return the rows between two fractions of the file."""

@@ -153,9 +153,7 @@ class _Chunks:
         if isinstance(chunk.rows, Dicts) and not before + first:
             self._spec.require_any(names)
         if not chunk.extras.keys().isdisjoint(names):  # y takes the place of the label's column
-            columns = [
-                c for name, c in zip(names, columns, strict=True) if name not in chunk.extras
-            ]
+            columns = [c for n, c in zip(names, columns, strict=True) if n not in chunk.extras]
             names = [name for name in names if name not in chunk.extras]
         names, columns = [*names, *chunk.extras], columns.copy()
         columns += [None if extra is None else take(extra, rows) for extra in chunk.extras.values()]
@@ -164,9 +162,8 @@ class _Chunks:
             wanted = dict.fromkeys([*self._spec.names, *self._spec.expected])
             names += [name for name in wanted if folded(name) not in present]
             columns += [None] * (len(names) - len(columns))
-        block = Block(
-            self._header_of(names, chunk.rows), table_of(names, columns, end - first), "X"
-        )
+        header = self._header_of(names, chunk.rows)
+        block = Block(header, table_of(names, columns, end - first), "X")
         block.first_line, block.progress = before + first, end / chunk.rows.n_rows
         block.skip_bad_rows = self._options.skip_bad_rows
         if isinstance(chunk.rows, Matrix) and chunk.rows.is_wide:

@@ -24,9 +24,7 @@ def open_baskets(
         return _from_files(several, layout, options, temp_dir)
     if hasattr(type(X), "tocsr") and layout.kind in (None, "one-hot") and not layout.columns:
         flags = (X > 0).tocsr()
-        return BasketLists(
-            flags.indices[start:end].tolist() for start, end in pairwise(flags.indptr)
-        )
+        return BasketLists(flags.indices[a:b].tolist() for a, b in pairwise(flags.indptr))
     if getattr(X, "ndim", 1) == 1 and is_basket(X) and not hasattr(X, "read_next_batch"):
         rows = iter(X)
         first = list(islice(rows, 1))
