@@ -22,6 +22,7 @@ MOVED = {
     "models.tuning": "tuning",
     "models.tuning.search": "tuning.search",
 }
+RENAMED = {("describing.description", "Column"): "ColumnSummary"}
 _PACKAGES = {name.rpartition(".")[0] for name in MOVED}
 
 
@@ -29,10 +30,11 @@ def forwarding(module: str, *names: str) -> Callable[[str], Any]:
     """Return a module `__getattr__` that finds `names`, or else any name, in their new module."""
 
     def find(name: str) -> Any:
-        new = MOVED.get(module.removeprefix("streamlearn."))
+        old = module.removeprefix("streamlearn.")
+        new = MOVED.get(old)
         if not new or name.startswith("__") or (names and name not in names):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        return getattr(import_module(f"streamlearn.{new}"), name)
+        return getattr(import_module(f"streamlearn.{new}"), RENAMED.get((old, name), name))
 
     return find
 

@@ -21,7 +21,7 @@ from streamlearn.models.rules.settings import MiningSettings
 from streamlearn.text import option
 from streamlearn.training.job import Progress
 
-CHUNK_BYTES = 16 << 20  # of numbered baskets, mined at a time
+CHUNK_BYTES = 16 << 20  # of streams baskets, mined at a time
 # If the least frequent count in a chunk is low, chance makes many candidates, so chunks may grow.
 MIN_CHUNK_COUNT, MOST_GROWTH = 30, 16
 SLICES_PER_CHUNK = 512  # from all over the input, so that sorted input gives similar chunks
@@ -37,22 +37,22 @@ Report = Callable[[Progress], object]
 def mine(baskets: Baskets, settings: MiningSettings, report: Report) -> Rules:
     new_buffer = partial(SpillBuffer, BUFFER_BYTES, settings.temp_dir)
     with new_buffer() as slices:
-        with new_buffer() as item_counts, new_buffer() as numbered:
-            n_baskets, counts = _count_items(baskets, settings, item_counts, numbered, report)
+        with new_buffer() as counted, new_buffer() as streams:
+            n_baskets, counts = _count_items(baskets, settings, counted, streams, report)
             ranked = Items()
             for name in counts:
                 ranked.number(name)
 
             def renumbered(index: int) -> list[bytes]:
                 size = CHUNK_BYTES // SLICES_PER_CHUNK
-                return ranked.renumbered(item_counts.read(index), numbered.read(index), size)
+                return ranked.renumbered(counted.read(index), streams.read(index), size)
 
-            threads = baskets.threads if len(numbered) > 2 else 1
-            with closing(ordered_map(renumbered, range(len(numbered)), threads)) as pieces:
+            threads = baskets.threads if len(streams) > 2 else 1
+            with closing(ordered_map(renumbered, range(len(streams)), threads)) as pieces:
                 for index, piece in enumerate(pieces):
                     for basket_slice in piece:
                         slices.add(basket_slice)
-                    share = (index + 1) / len(numbered)
+                    share = (index + 1) / len(streams)
                     report(Progress("sorting", round(share * n_baskets), share))
         sets = _search(slices, array("Q", [n_baskets, *counts.values()]), settings, report)
     itemsets = sets.frequent(least_count(settings.support, n_baskets))
@@ -73,8 +73,8 @@ def least_count(support: float, n_baskets: int) -> int:
 def _count_items(
     baskets: Baskets,
     settings: MiningSettings,
-    item_counts: SpillBuffer,
-    numbered: SpillBuffer,
+    counted: SpillBuffer,
+    streams: SpillBuffer,
     report: Report,
 ) -> tuple[int, dict[str, int]]:
     """Return the number of baskets, and the counts of the frequent items from the highest down."""
@@ -82,8 +82,8 @@ def _count_items(
     with closing(baskets.pieces()) as pieces:
         for piece in pieces:
             piece_counts = piece.vocabulary()
-            item_counts.add(piece_counts)
-            numbered.add(piece.stream())
+            counted.add(piece_counts)
+            streams.add(piece.stream())
             candidates.add_candidates(piece_counts, math.floor(settings.support * piece.n_baskets))
             n_baskets += piece.n_baskets
             if len(candidates) > MAX_CANDIDATE_ITEMS:
@@ -96,7 +96,7 @@ def _count_items(
     if not n_baskets:
         cause = f"; {baskets.first_skipped}" if baskets.first_skipped else ""
         raise DataError(f"{baskets.names[0]}: it holds no baskets{cause}")
-    for piece_counts in item_counts:
+    for piece_counts in counted:
         candidates.count(piece_counts)
     counts = candidates.frequent(least_count(settings.support, n_baskets))
     return n_baskets, dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -138,11 +139,8 @@ class _GroupedBaskets(_TableBaskets):
             yield piece
             return
         with ExitStack() as stack:
-            max_bytes = GROUPED_BYTES // N_PARTITIONS // 4
-            partitions = [
-                stack.enter_context(SpillBuffer(max_bytes, self._temp_dir))
-                for _ in range(N_PARTITIONS)
-            ]
+            new_buffer = partial(SpillBuffer, GROUPED_BYTES // N_PARTITIONS // 4, self._temp_dir)
+            partitions = [stack.enter_context(new_buffer()) for _ in range(N_PARTITIONS)]
             runs = chain([bytes(buffered)], runs)
             buffered.clear()
             for run in runs:
