@@ -43,3 +43,11 @@ sl_fm_slot *sl_fm_take(sl_fm *m, uint32_t hash, float bound) {
         slot->factors[k] = (int32_t)(sl_random(stream, k) >> 32) * (bound * 0x1p-31f);
     return slot;
 }
+
+void sl_fm_deflate(sl_fm *m) {
+    const double factor = 1 / m->drift->state.inflation;
+    const size_t n_used = m->n_owned + (m->n_owned == m->most_owned ? m->n_shared : 0);
+    for (size_t slot = 1; slot <= n_used; slot++) sl_fm_slot_at(m, slot)->squares *= factor;
+    m->squares *= factor, m->count *= factor;
+    m->drift->state.inflation = 1;
+}

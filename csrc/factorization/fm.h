@@ -43,6 +43,7 @@ typedef struct {
     size_t n_entries;                     /* in use: a power of two, which grows with n_owned */
     float *slots;       /* the caller's, at first zero: SL_FM_HEAD + width floats each */
     sl_fm_entry *index; /* the caller's: sl_fm_entries(most_owned), at first zero */
+    sl_drift *drift;    /* the caller's; it inflates all the sums of squares, and `count` here */
 } sl_fm;
 
 static inline sl_fm_slot *sl_fm_slot_at(const sl_fm *m, size_t slot) {
@@ -74,6 +75,9 @@ void sl_fm_reindex(sl_fm *m);
 /* The feature's slot. If it is not yet in use, its factors start within +-bound, as a function of
  * the hash and the seed. At zero, no factor would have a gradient. */
 sl_fm_slot *sl_fm_take(sl_fm *m, uint32_t hash, float bound);
+
+/* Divides the sums by their inflation. */
+void sl_fm_deflate(sl_fm *m);
 
 /* As sl_learn() and sl_score(), for `scores->raw` alone. In learning, every z is clamped.
  * When it only scores, `sums` may be given, and gets sum_i v_i z_i for each row: `width` floats. */

@@ -16,7 +16,7 @@ bool sl_encode_date(const sl_field *field, sl_cell cell, const sl_style *style, 
     const sl_calendar t = sl_calendar_of(seconds);
     const int parts[] = {t.year, t.month, t.day, t.weekday, t.hour};
     for (uint32_t p = 0; p < 5; p++) {
-        const uint32_t key = parts[p] << 3 | p;
+        const uint32_t key = sl_calendar_key(p, parts[p]);
         sl_emit(out, sl_murmur((const char *)&key, sizeof key, field->seed), 1);
         if (field->hear) field->hear(field, out->hash[-1], (const char *)&key, sizeof key);
     }

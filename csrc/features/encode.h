@@ -115,6 +115,9 @@ SL_INLINE void sl_encode_category(const sl_field *field, sl_cell cell, const sl_
     *out->value++ = 1;
 }
 
+/* What is hashed for a part of a date: 0 to 4 are the year, month, day, weekday and hour. */
+SL_INLINE uint32_t sl_calendar_key(uint32_t part, int value) { return value << 3 | part; }
+
 bool sl_encode_date(const sl_field *field, sl_cell cell, const sl_style *style, sl_out *out);
 /* One item of a list or a vector; it gives one feature at most. */
 bool sl_encode_item(const sl_field *field, sl_cell item, uint32_t position, sl_out *out);

@@ -3,6 +3,7 @@
 #define SL_LINEAR_H
 
 #include "common/batch.h"
+#include "linear/drift.h"
 
 typedef enum { SL_GRADIENT, SL_FTRL, SL_COIN } sl_rule;
 typedef enum { SL_SQUARED, SL_CLASSIC, SL_HINGE, SL_QUANTILE, SL_LOGISTIC, SL_POISSON } sl_loss;
@@ -46,7 +47,11 @@ typedef struct {
     sl_settings settings;
     sl_state state;
     sl_table table;
-    double *norms; /* the caller's: per output, the sums of h * |x / scale|^2 and of h */
+    double *norms;   /* the caller's: per output, the sums of h * |x / scale|^2 and of h */
+    sl_drift *drift; /* the caller's, for the adaptive gradient rule; or NULL */
+    /* The caller's: for each cycle of features, such as the months, its length and its hashes. */
+    const uint32_t *cycles;
+    size_t cycles_length;
 } sl_learner;
 
 /* How a row's sections become its features: each as it is, the constant, then the terms. */
@@ -97,7 +102,11 @@ size_t sl_list_slots(const uint64_t *used, size_t n_words, size_t first, uint32_
  */
 bool sl_table_copy(const sl_table *table, size_t plane, const uint32_t *slots, size_t n_slots,
                    size_t n_outputs, float *values, bool into_table);
-/* Applies the pending L1 and L2 to every weight. */
+/* Applies the pending L1 and L2 to every weight, and what drift.h has forgotten to every sum. */
 void sl_settle(sl_learner *m);
+/* Gives each feature of a cycle that was never learnt the weight of the last one before it that
+ * was. Every row has one of them, so they share in the intercept, and a weight of 0 would make the
+ * score jump. sl_learn() does this as it goes. It needs `drift`, and so the adaptive rule. */
+void sl_fill_cycles(const sl_learner *m);
 
 #endif

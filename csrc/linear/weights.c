@@ -1,5 +1,6 @@
 #include "linear/weights.h"
 
+#include <float.h>
 #include <string.h>
 
 sl_table sl_table_shape(size_t n_slots, size_t n_outputs, size_t n_planes) {
@@ -57,8 +58,18 @@ bool sl_table_copy(const sl_table *t, size_t plane, const uint32_t *slots, size_
     return true;
 }
 
+static void deflate(const sl_table *t, sl_drift_state *drift) {
+    const float factor = 1 / drift->inflation;
+    float *first = t->floats + sl_plane_offset(t, 1);
+    for (size_t i = 0; i < t->n_slots; i++)
+        for (float *G = first + i * t->slot_floats, *end = G + t->n_outputs; G < end; G++)
+            if (*G != 0) *G = sl_max(*G * factor, FLT_MIN);
+    drift->inflation = 1;
+}
+
 void sl_settle(sl_learner *m) {
     const sl_table *t = &m->table;
+    if (m->drift && m->drift->state.inflation != 1) deflate(t, &m->drift->state);
     const float gravity = m->state.gravity, contraction = m->state.contraction;
     if (gravity == 0 && contraction == 1) return;
     for (size_t i = 0; i < t->n_slots; i++)

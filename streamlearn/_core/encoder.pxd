@@ -19,6 +19,7 @@ cdef extern from "features/encode.h" nogil:
         const uint8_t *idf
         uint32_t (*lower)(uint32_t) noexcept nogil
         size_t (*compose)(const char *, size_t, char *) noexcept nogil
+    uint32_t sl_calendar_key(uint32_t, int)
     uint32_t sl_murmur(const char *, size_t, uint32_t)
     Py_ssize_t sl_encode_rows(
         const sl_field *, const sl_column *, size_t, const uint32_t *, size_t, sl_batch *, uint32_t *

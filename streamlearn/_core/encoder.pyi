@@ -10,6 +10,8 @@ IDF_SLOTS: int
 MAX_NGRAMS: int
 
 def name_seed(name: str) -> int: ...
+def calendar_cycles(seeds: list[int]) -> bytes:
+    """The tokens of the date fields with these seeds, as `cycles` in csrc/linear/linear.h."""
 
 class Encoder:
     """Built from `streamlearn.features.hashing.Coding`s, in ascending order of group."""

@@ -17,6 +17,7 @@ cdef extern from "Python.h" nogil:
     uint32_t Py_UNICODE_TOLOWER(uint32_t)  # a table look-up, which needs no GIL
 
 IDF_SLOTS, MAX_NGRAMS = SL_IDF_SLOTS, SL_MAX_NGRAMS
+CALENDAR = range(1970, 2070), range(1, 13), range(1, 32), range(7), range(24)
 KINDS = {
     "numeric": SL_NUMERIC, "mixed": SL_MIXED, "categorical": SL_CATEGORICAL, "date": SL_DATE,
     "text": SL_WORDS, "list": SL_LIST, "vector": SL_VALUES, "pairs": SL_PAIRS,
@@ -39,6 +40,18 @@ cdef size_t compose(const char *text, size_t length, char *out) noexcept with gi
 def name_seed(str name):
     cdef bytes encoded = name.encode(errors="replace")
     return sl_murmur(encoded, len(encoded), 0)
+
+
+def calendar_cycles(seeds):
+    cdef uint32_t key
+    words = []
+    for seed in seeds:
+        for part, values in enumerate(CALENDAR):
+            words.append(len(values))
+            for value in values:
+                key = sl_calendar_key(part, value)
+                words.append(sl_murmur(<const char *>&key, sizeof(key), seed))
+    return np.array(words, np.uint32).tobytes()
 
 
 cdef bint set_edges(float *edges, Py_ssize_t room, given) except -1:

@@ -5,7 +5,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from streamlearn._core.batch cimport Batch, sl_batch
 from streamlearn._core.linear cimport (
-    Crossing, RowLearner, raise_for_status, sl_loss, sl_scores, sl_status,
+    Crossing, RowLearner, raise_for_status, sl_drift, sl_loss, sl_scores, sl_status,
 )
 
 import numpy as np
@@ -28,6 +28,7 @@ cdef extern from "factorization/fm.h" nogil:
         size_t rank, width, n_owned, most_owned, n_shared, n_entries
         float *slots
         sl_fm_entry *index
+        sl_drift *drift
     size_t sl_fm_entries(size_t)
     void sl_fm_reindex(sl_fm *)
     sl_status sl_fm_process(sl_fm *, bint, const sl_batch *, size_t *, float *, float *)
@@ -43,7 +44,7 @@ cdef class Machine(RowLearner):
     def __init__(self, size_t rank, size_t most_owned, size_t n_shared, allocate):
         if not (0 < rank <= SL_FM_MAX_RANK and n_shared and most_owned + n_shared <= 1 << 30):
             raise ValueError("the rank or the number of slots is out of range")
-        self.n_outputs, self.writable = 1, True
+        self.n_outputs, self.writable, self.c.drift = 1, True, &self.c_drift
         self.c.rank, self.c.width = rank, -(-<int>rank // SL_FM_LANES) * SL_FM_LANES
         self.c.most_owned, self.c.n_shared = most_owned, n_shared
         shape = 1 + most_owned + n_shared, SL_FM_HEAD + self.c.width

@@ -3,6 +3,21 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from streamlearn._core.batch cimport Batch, sl_batch
 
 
+cdef extern from "linear/drift.h" nogil:
+    double SL_MAX_INFLATION
+    ctypedef struct sl_drift_state:
+        double inflation, age, noise, n_noise, row_squares, n_tested, urgent, calm
+        uint64_t alarms, changes, burst
+        float gain, loss_evidence
+        float evidence[4]
+        float agreement_squares[4]
+        float bucket_squares[32]
+        float momentum[128]
+    ctypedef struct sl_drift:
+        bint detects
+        double growth, horizon
+        sl_drift_state state
+
 cdef extern from "linear/linear.h" nogil:
     enum: SL_MAX_PLANES, SL_SPARE_SLOTS, SL_MAX_ROW_FEATURES
     ctypedef enum sl_rule:
@@ -31,6 +46,9 @@ cdef extern from "linear/linear.h" nogil:
         sl_state state
         sl_table table
         double *norms
+        sl_drift *drift
+        const uint32_t *cycles
+        size_t cycles_length
     ctypedef struct sl_crossing:
         bint constant, permutations, has_crossed_only
         uint8_t crossed_only[256]
@@ -52,6 +70,7 @@ cdef extern from "linear/linear.h" nogil:
     size_t sl_list_slots(const uint64_t *, size_t, size_t, uint32_t *)
     bint sl_table_copy(const sl_table *, size_t, const uint32_t *, size_t, size_t, float *, bint)
     void sl_settle(sl_learner *)
+    void sl_fill_cycles(const sl_learner *)
 
 cdef extern from "linear/pooling.h" nogil:
     void sl_hand_out(const sl_table *, float *, size_t, const uint8_t *)
@@ -88,6 +107,7 @@ cdef class Scores:
 cdef class RowLearner:
     cdef size_t n_outputs
     cdef bint writable
+    cdef sl_drift c_drift
     cdef sl_status run(
         self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
         const sl_scores *scores, bint learning,
@@ -101,6 +121,7 @@ cdef class Learner(RowLearner):
     cdef const unsigned char[::1] memory
     cdef readonly double[::1] norms
     cdef public uint64_t turns
+    cdef bytes cycles
 
 
 cdef raise_for_status(sl_status status, str where, size_t max_features)

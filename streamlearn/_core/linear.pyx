@@ -90,6 +90,28 @@ cdef class Scores:
 cdef class RowLearner:
     """Scores and learns hashed rows, by the `run` of a subclass."""
 
+    def __cinit__(self):
+        self.c_drift.growth = self.c_drift.state.inflation = self.c_drift.state.gain = 1
+
+    def follow_change(self, bint detects, double half_life):
+        self.c_drift.detects = detects
+        self.c_drift.growth = 2 ** (1 / half_life) if half_life else 1
+
+    def set_horizon(self, double rows):
+        self.c_drift.horizon = rows
+
+    @property
+    def drift(self):
+        return self.c_drift.state
+
+    @drift.setter
+    def drift(self, sl_drift_state state):
+        counts = state.age, state.noise, state.n_noise, state.row_squares, state.n_tested, state.calm
+        is_sound = 1 <= state.inflation <= SL_MAX_INFLATION and 1 <= state.gain < 1e3
+        if not (is_sound and state.n_noise < 2.0**62 and all([0 <= count < 1e300 for count in counts])):
+            raise ValueError("the state of the online rule is out of range")
+        self.c_drift.state = state
+
     cdef sl_status run(
         self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
         const sl_scores *scores, bint learning,
@@ -144,6 +166,10 @@ cdef class Learner(RowLearner):
         names = {"rule": RULES.index(rule), "loss": LOSSES.index(loss), "link": LINKS.index(link)}
         self.c.settings = numbers | names
 
+    def follow_change(self, bint detects, double half_life):
+        RowLearner.follow_change(self, detects, half_life)
+        self.c.drift = &self.c_drift if (detects or half_life) and self.c.table.n_planes == 3 else NULL
+
     @property
     def state(self):
         return self.c.state
@@ -178,6 +204,21 @@ cdef class Learner(RowLearner):
         self._require_writable()
         with nogil:
             sl_settle(&self.c)
+
+    def set_cycles(self, bytes cycles not None):
+        if cycles == self.cycles:
+            return
+        words, at = memoryview(cycles).cast("I"), 0
+        while at < len(words):
+            at += 1 + words[at]
+        if at > len(words):
+            raise ValueError("the last cycle is cut short")
+        self.cycles = cycles
+        self.c.cycles, self.c.cycles_length = <const uint32_t *><const char *>cycles, len(words)
+
+    def fill_cycles(self):
+        self._require_writable()
+        sl_fill_cycles(&self.c)
 
     def hand_out(self, Learner copy not None, size_t n_copies, roles):
         cdef bytes codes = self._role_codes(copy, roles)

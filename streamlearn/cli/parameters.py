@@ -55,7 +55,7 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add("--encoding", metavar="KIND", help="auto, or plain for no bins, clipping or tf-idf (auto)")
     add("--ngrams", type=int, metavar="N", help="runs of up to N words (1)")
     add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
-    add("--bins", action=switch, help="bin numbers too (yes; for regression, if it helps)")
+    add("--bins", action=switch, help="bin numbers too (unless straight lines will do)")
     add("--bits", type=int, metavar="N", help="hash into 2**N weights (from the sample)")
     add("--names", action=switch, help="save features' names, which are data, for explain (yes)")
     group = parser.add_argument_group("kernel (the model file then holds rows of the data)")
@@ -67,7 +67,7 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
         "--passes",
         type=int,
         metavar="N",
-        help="over the rows (while held-out loss falls; pipes: 1)",
+        help="over the rows (while held-out loss falls; pipes, --resume: 1)",
     )
     add("--shuffle", action=switch, help="learn the rows in random order (yes; pipes: no)")
     add("--loss", help="logistic, hinge, squared, quantile or poisson (logistic or squared)")
@@ -78,6 +78,12 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
         type=float,
         metavar="RATE",
         help="the size of the steps (0.5 for a default linear model)",
+    )
+    add(
+        "--half-life",
+        type=float,
+        metavar="N",
+        help="rows until one's weight halves (on a change; naive Bayes: never)",
     )
     add("--l1", type=penalty, help="penalty that makes weights zero; cv, for lbfgs, picks it (0)")
     add("--l2", type=penalty, help="penalty that keeps weights small, or cv (0; for lbfgs, cv)")
@@ -101,7 +107,6 @@ def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
     add("--alpha", type=float, help="added to each count (0.1)")
     add("--var-smoothing", type=float, metavar="SHARE", help="of a column's variance, added (1e-9)")
     add("--class-prior", type=_by_class("uniform"), metavar="SPEC", help="uniform, or as a=1,b=3")
-    add("--half-life", type=float, metavar="N", help="rows until one's weight halves (never)")
     add("--memory-mb", type=float, metavar="MB", help="for the counts of words and names (256)")
     group = parser.add_argument_group(
         "trees (--model tree, forest or boosting; the last also takes --learning-rate and --l2)"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
-from streamlearn._core.encoder import IDF_SLOTS, Encoder, name_seed
+from streamlearn._core.encoder import IDF_SLOTS, Encoder, calendar_cycles, name_seed
 from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import SettingsError
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
@@ -62,6 +62,7 @@ class HashingEncoder:
         fields = {field.name: field for field in schema.fields}
         self._fields = [fields[coding.name] for coding in codings]
         self._encoder = Encoder(self.codings, idf)
+        self.cycles = calendar_cycles([c.seed for c in self.codings if c.kind == "date"])
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -241,6 +242,8 @@ def _scaling(sample: Sample, field: Field, bins: bool, clip: bool, tames: bool) 
     limit = CLIP if clip and len(values) >= 5 * ROWS_PER_BIN and values[0] < values[-1] else 0
     if len(values) < n_values and not limit:
         limit = max(CLIP, float(np.abs(values[[0, -1]] - centre).max()) / scale)
+    if field.kind == "date" and limit:  # time runs on past the sample, and a trend must not
+        limit = min(limit, float(np.abs(values[[0, -1]] - centre).max()) / scale)
     scaling = {"sparse": sparse, "centre": centre, "scale": scale, "limit": limit}
     return {**scaling, **(_bins(values - centre) if bins and field.kind != "date" else {})}
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
-from streamlearn._core.encoder import Encoder, name_seed
+from streamlearn._core.encoder import Encoder, calendar_cycles, name_seed
 from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.hashing import (
@@ -87,6 +87,7 @@ class OnlineEncoder(HashingEncoder):
     def _start_from(self, schema: Schema) -> None:
         self.schema, self._codings = replace(schema, fields=()), list[Coding]()
         self._places.clear()
+        self.cycles = b""
         for name in filter(None, [schema.label, schema.weight]):
             self._places[name] = self._places[folded(name)] = -1
         self.rows.set_fields(0, Encoder([], None), [], b"")
@@ -111,6 +112,7 @@ class OnlineEncoder(HashingEncoder):
                 )
                 # A stream's dates only grow, so only their place in the calendar counts.
                 self._codings.append(replace(coding, scale=math.inf, composes=self._composes))
+                self.cycles += calendar_cycles([coding.seed] if field.kind == "date" else [])
                 encoder = Encoder(self._codings[-1:], None)
                 self.rows.set_fields(place, encoder, [field.name], packed_styles([field]))
         self.schema = replace(self.schema, fields=(*self.schema.fields, *added))

@@ -18,7 +18,7 @@ from xxhash import xxh3_64
 from streamlearn.errors import ModelFileError
 from streamlearn.saved import COUNT, check_shape, refusing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors
 _CHECKSUM_BYTES = 8
 _PIECE_BYTES = 1 << 20

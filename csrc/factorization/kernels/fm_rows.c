@@ -13,6 +13,7 @@
 #include "common/rounding.h"
 #include "common/simd.h"
 #include "factorization/fm.h"
+#include "linear/kernels/change_detection.h"
 #include "linear/loss.h"
 
 #define PRIOR_ROWS 10.f
@@ -59,17 +60,23 @@ SL_INLINE void score_pairs(const use *uses, size_t n, size_t width, forward *f) 
     f->reach = sl_sum_total(&reach);
 }
 
-SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashes,
+SL_INLINE float rate_for(float squares, float cooling) {
+    return 1 / sqrtf(squares * sl_max(squares * cooling, 1));
+}
+
+SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *hashes,
                               const float *values, use *uses, size_t n, size_t width,
                               const forward *f) {
     const sl_fm_settings s = m->settings;
-    const sl_miss miss = sl_miss_of(s.loss, s.tau, f->score, row->label);
-    const float e = row->weight / s.usual_weight, squared = e * miss.slope * miss.slope;
-    if (!isfinite(squared)) return SL_DIVERGED;
+    const float inflation = m->drift->state.inflation;
+    if (!isfinite(e * miss.slope * miss.slope)) return SL_DIVERGED;
+    const float squared = sl_min(e * miss.slope * miss.slope * inflation, 1e36f);
     if (!miss.is_off) return SL_OK;
-    m->squares += squared, m->count += e;
-    const float noise = (float)(m->squares / m->count), prior = PRIOR_ROWS * noise + 1e-20f;
-    const float dither = sl_dither(m->count);
+    m->squares += squared, m->count += e * inflation;
+    const float noise = (float)(m->squares / m->count);
+    const float prior = (PRIOR_ROWS * noise + 1e-20f) * inflation;
+    const float dither = sl_dither(m->count), cooling = sl_drift_cooling(m->drift);
+    const float leak = sl_drift_leak(m->drift) * e * noise * inflation;
     float size = 1, q = 0;
     for (size_t i = 0; i < n; i++) {
         use *u = &uses[i];
@@ -80,11 +87,13 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
         const float zz = u->z * u->z;
         slot->squares = sl_add(slot->squares, squared * zz, dither);
         slot->count = sl_add(slot->count, e, dither);
-        u->rate = 1 / sqrtf(slot->squares + prior);
+        u->rate = rate_for(slot->squares + prior, cooling);
         size += zz, q += u->rate * zz;
     }
-    const float own = 1 / sqrtf((float)m->squares + prior), narrowing = 1 / sqrtf(size);
-    const float rate = s.rate * narrowing, boost = BOOST * narrowing;
+    const float own = rate_for((float)m->squares + prior, cooling), narrowing = 1 / sqrtf(size);
+    /* The rate is half the linear model's, to keep factors quiet, so a change needs more gain. */
+    const float speed = sl_drift_speed(m->drift) * (2 - 1 / m->drift->state.gain);
+    const float rate = s.rate * narrowing * speed, boost = BOOST * narrowing;
     q = q * (1 + boost * f->reach) + own;
     const float step = rate * sl_invariant_step(s.loss, miss, e, rate * q);
     const float penalty = (s.l2 + NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
@@ -95,7 +104,8 @@ SL_INLINE sl_status learn_row(sl_fm *m, const sl_row *row, const uint32_t *hashe
         const float age = u.slot->count + 2 * PRIOR_ROWS;
         const float decay = age * (penalty * u.rate * u.z * u.z) + e / 2; /* times age */
         const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
-        u.slot->weight = sl_add(u.slot->weight, move, dither);
+        const float leaked = u.slot->weight * sl_min(leak * (u.rate * u.z) * (u.rate * u.z), 0.01f);
+        u.slot->weight = sl_add(u.slot->weight, move - leaked, dither);
         EACH_VECTOR(k, width) {
             vfloat_at *v = &SL_AT(vfloat, u.slot->factors + k);
             *v += f->sum[k / SL_LANES] * pull - *v * lost;
@@ -124,7 +134,14 @@ SL_INLINE sl_status process_row(sl_fm *m, bool learning, const sl_batch *b, size
     scores[r] = f.score = (f.score + linear) + m->intercept;
     if (!isfinite(f.score)) return learns ? SL_DIVERGED : SL_OVERFLOW;
     if (sums) memcpy(sums + r * width, f.sum, width * sizeof *sums);
-    return learns ? learn_row(m, row, hashes, values, uses, n, width, &f) : SL_OK;
+    if (!learns) return SL_OK;
+    const sl_miss miss = sl_miss_of(m->settings.loss, m->settings.tau, f.score, row->label);
+    const float e = row->weight / m->settings.usual_weight;
+    const sl_status status = learn_row(m, miss, e, hashes, values, uses, n, width, &f);
+    if (status) return status;
+    sl_drift_update(m->drift, b, r, UINT32_MAX, e, miss.slope, miss.slope * miss.slope, false);
+    if (m->drift->state.inflation > SL_MAX_INFLATION) sl_fm_deflate(m);
+    return SL_OK;
 }
 
 SL_INLINE sl_status process_window(sl_fm *m, bool learning, const sl_batch *b, size_t *next,

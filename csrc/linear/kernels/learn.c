@@ -2,6 +2,7 @@
  * h the row's importance, d the slope of its loss, and q = sum of x^2 r over its features. */
 #include <stdlib.h>
 
+#include "linear/kernels/change_detection.h"
 #include "linear/kernels/sweeps.h"
 #include "linear/loss.h"
 
@@ -13,6 +14,7 @@ enum {
     L2_BYTES = 1 << 20, /* a table that fits gains nothing from that */
     L3_BYTES = 4 << 20, /* that any processor can spare */
     LONG_ROW = 128,
+    FILL_ROWS = 64,          /* between calls of sl_fill_cycles() */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -32,6 +34,7 @@ typedef struct {
     copies copies;
     per_output o;
     sl_miss *misses;
+    float slope; /* of the last row that was learnt, with one output */
     /* A sweep over a huge row. */
     visit_kind kind;
     sums sums;
@@ -170,9 +173,12 @@ SL_INLINE void sweep(job *j, per_output o, const layout layout, const visit_kind
         *o.first_sums = sl_sum_total(&total.first), *o.second_sums = sl_sum_total(&total.second);
 }
 
+SL_INLINE bool is_penalised(const sl_settings *s) { return s->l1 > 0 || s->l2 > 0; }
+
 /* Adds the lazy L1 and L2 of a step u, and returns the step that the stored weights need. */
 SL_INLINE float regularise(const sl_settings *s, sl_state *state, float u, float slope) {
-    if (!(s->l1 > 0 || s->l2 > 0) || !(fabsf(u) > 1e-8f)) return u;
+    if (!is_penalised(s)) return state->contraction == 1 ? u : u / (float)state->contraction;
+    if (!(fabsf(u) > 1e-8f)) return u;
     const double rate = fabsf(slope) > 1e-8f ? -u / (double)slope : 0;
     state->contraction *= 1 - s->l2 * rate;
     state->gravity += s->l1 * rate;
@@ -188,8 +194,13 @@ SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, c
     const bool by_pow = !s->adaptive || s->power_t != 0.5f;
     float e = state->rate * h;
     if (!s->adaptive) e *= powf((float)(state->t + h), -s->power_t);
+    const sl_drift *drift = plain ? NULL : j->m->drift;
     if (!plain) {
         for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= misses[c].slope;
+        for (size_t c = 0; drift && c < n_outputs; c++)
+            o.coefficients[c] = sl_min(o.coefficients[c] * (float)drift->state.inflation, FLT_MAX);
+        if (drift) j->k.least_G = sl_drift_least_squares(drift);
+        if (drift) j->k.cooling = sl_drift_cooling(drift);
         by_pow ? sweep(j, o, layout, ADAPT_POW) : sweep(j, o, layout, ADAPT);
     }
     for (size_t c = 0; c < n_outputs; c++) {
@@ -201,6 +212,7 @@ SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, c
                         weight = j->m->norms[2 * c + 1] += h;
             scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
         }
+        if (drift) scale *= sl_drift_speed(drift);
         const float q = plain ? squares : o.second_sums[c] * scale;
         float u = !s->invariant         ? -misses[c].slope * e
                   : s->approximate_step ? sl_approximate_step(s->loss, misses[c], e, q)
@@ -235,6 +247,35 @@ SL_INLINE void place_bets(job *j, per_output o, const layout layout, size_t n_ou
 SL_INLINE void widen(const sl_settings *s, sl_state *state, float label) {
     if (s->fixed_range) return;
     state->low = sl_min(state->low, label), state->high = sl_max(state->high, label);
+}
+
+/* Multiplies every weight but the intercept's, which is to take up what they have in common. */
+static void fade_weights(sl_learner *m, float factor) {
+    const sl_table *t = &m->table;
+    float *intercepts = t->floats + (SL_CONSTANT_HASH & (t->n_slots - 1)) * t->slot_floats;
+    m->state.contraction *= factor;
+    for (size_t c = 0; c < t->n_outputs; c++) intercepts[c] /= factor;
+}
+
+/* The online rule's part, once the row has been learnt and its slots are back in the table. */
+SL_INLINE void follow_change(job *j, const bool several, float h) {
+    sl_learner *m = j->m;
+    const sl_drift_state *state = &m->drift->state;
+    float slope = several ? 0 : j->slope, squares = slope * slope;
+    for (uint32_t c = 0; several && c < m->table.n_outputs; c++) {
+        /* Several slopes are tested as one, by fixed coefficients that are scattered over +-1. */
+        slope += j->misses[c].slope * ((int32_t)((c + 1) * 0x9e3779b1u) * 0x1p-31f);
+        squares += j->misses[c].slope * j->misses[c].slope;
+    }
+    if (several) squares /= m->table.n_outputs;
+    const double before = state->inflation;
+    sl_drift_update(m->drift, j->e.batch, j->r, m->table.n_slots - 1, h, slope, squares,
+                    is_penalised(&m->settings));
+    if (state->inflation > before && sl_drift_leak(m->drift) && !is_penalised(&m->settings))
+        fade_weights(m, sl_pow(before / state->inflation, sl_drift_leak(m->drift)));
+    if (state->inflation > SL_MAX_INFLATION) sl_settle(m);
+    const int64_t count = (int64_t)state->n_noise;
+    if (m->cycles_length && (count < FILL_ROWS || count % FILL_ROWS == 0)) sl_fill_cycles(m);
 }
 
 SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const sl_scores *scores) {
@@ -298,6 +339,7 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     }
     state.t += sl_max(h, 0);
     j->m->state = state;
+    if (!several) j->slope = misses->slope;
     return SL_OK;
 }
 
@@ -325,6 +367,8 @@ SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learnin
         if (status) return status;
         prefetch_ahead(j, layout);
         if (trains && (m->state.contraction < 1e-9 || m->state.gravity > 1e3)) sl_settle(m);
+        if (trains && m->drift && batch->rows[r].weight > 0)
+            follow_change(j, layout == SEVERAL_OUTPUTS, batch->rows[r].weight);
         work += (scores->n_features[r] + 1) * m->table.width;
     }
     return SL_OK;

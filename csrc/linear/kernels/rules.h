@@ -36,8 +36,9 @@ typedef struct {
     float adaptive, normalized; /* 1 or 0 */
     float least_s;
     float G_power, s_power;
-    float dither;   /* of the row, for sl_add() */
-    float z_dither; /* FTRL's z needs its own, as its term depends on how n was rounded */
+    float least_G, cooling; /* from drift.h */
+    float dither;           /* of the row, for sl_add() */
+    float z_dither;         /* FTRL's z needs its own, as its term depends on how n was rounded */
 } constants;
 
 SL_INLINE constants constants_of(const sl_settings *s) {
@@ -57,15 +58,17 @@ SL_INLINE float dither_at(float x, float dither) { return sl_pick(x != 0, dither
  * is by default 1 / (sqrt(G) s). */
 SL_INLINE float rate_of(const constants *k, float G, float inverse_s, const bool by_pow) {
     if (by_pow) return sl_exp(k->s_power * sl_log(inverse_s) - k->G_power * sl_log(G));
-    return sl_min(inverse_s / sqrtf(G), FLT_MAX);
+    const float cooled = sl_max(G * k->cooling * inverse_s * inverse_s, 1);
+    return sl_min(inverse_s / sqrtf(G * cooled), FLT_MAX);
 }
 
 SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x, float c,
                       const bool by_pow) {
     const float size = sl_pick(x != 0, sl_max(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
     const float old_s = *s, new_s = sl_max(old_s, size * k->normalized);
+    const float old_G = sl_max(*G, sl_min(k->least_G * square, FLT_MAX));
     const float new_G =
-        sl_min(sl_add(*G, c * k->adaptive * square, dither_at(x, k->dither)), FLT_MAX);
+        sl_min(sl_add(old_G, c * k->adaptive * square, dither_at(x, k->dither)), FLT_MAX);
     const float inverse_s = 1 / sl_max(new_s, k->least_s), ratio = old_s * inverse_s;
     /* A larger x must not inflate what the weight has learnt from smaller ones. */
     const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;

@@ -16,7 +16,7 @@ _PIECE_SLOTS = 1 << 14
 
 
 class FactorEngine(BatchEngine):
-    """Of its settings, only the bits, the loss, tau, the rate and l2 count."""
+    """Of its settings, only the bits, the loss, tau, the rate, l2 and those of drift count."""
 
     learner: Machine
 
@@ -33,6 +33,10 @@ class FactorEngine(BatchEngine):
         numbers = {name: getattr(settings, name) for name in ("tau", "rate", "l2")}
         numbers["usual_weight"] = self.usual_weight
         self.learner.configure(loss=settings.loss, seed=self.seed, **numbers)
+        self._follow_change()
+
+    def _intercept_sums(self) -> tuple[float, float]:
+        return self.learner.state["count"], self.learner.state["squares"]
 
     @property
     def is_full(self) -> bool:
@@ -59,7 +63,7 @@ class FactorEngine(BatchEngine):
         }
         arrays["factors"] = Pieces("f", (count, self.rank), columns(slice(HEAD, HEAD + self.rank)))
         meta = {"settings": self.settings._asdict(), "seed": self.seed, "state": state}
-        return meta | {"usual_weight": self.usual_weight}, arrays
+        return meta | {"usual_weight": self.usual_weight} | self.saved_drift(), arrays
 
     @classmethod
     def restored(cls, meta: dict[str, Any], file: ModelFile) -> Self:
@@ -73,6 +77,10 @@ class FactorEngine(BatchEngine):
             factors = np.asarray(file.read("factors", first * rank, end * rank))
             slots[:, HEAD : HEAD + rank] = factors.reshape(-1, rank)
         engine.learner.state = meta["state"]
+        if "drift" in meta:
+            engine.restore_drift(meta["drift"])
+        else:
+            engine.restart_drift()
         if count != engine._n_used:
             raise ValueError("the slots are not those in use")
         return engine

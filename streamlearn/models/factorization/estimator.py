@@ -12,7 +12,7 @@ from streamlearn.models.linear.serving import ServingClassifier
 class FactorClassifier(FactorModel, ServingClassifier):
     """Logistic regression for two classes, plus a low-rank weight for every pair of features.
 
-    The columns, text, loss, class weights and passes are given as for `LinearClassifier`.
+    The columns, text, loss, class weights, passes and half-life are as for `LinearClassifier`.
 
     Parameters
     ----------
@@ -61,6 +61,7 @@ class FactorClassifier(FactorModel, ServingClassifier):
         bits: int | None = None,
         loss: str = "logistic",
         learning_rate: float | None = None,
+        half_life: float | None = None,
         l2: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,
         negative_rate: float = 1.0,
@@ -110,6 +111,7 @@ class FactorRegressor(FactorModel, Regressor):
         loss: str = "squared",
         quantile: float = 0.5,
         learning_rate: float | None = None,
+        half_life: float | None = None,
         l2: float = 0.0,
         passes: int | None = None,
         shuffle: bool | None = None,

@@ -108,11 +108,15 @@ class LinearModel(Explained):
         return self._learnt.saved(self._params()["names"]) if self._learnt else (None, {})
 
     def _restore(self, state: Any, file: ModelFile) -> None:
-        if state is not None:
-            self._learnt, self._first_params = (
-                self._state_class.restored(state, file),
-                self._params(),
-            )
+        if state is None:
+            return
+        self._learnt = learnt = self._state_class.restored(state, file)
+        self._first_params = params = self._params()
+        if "detects_change" not in state["engine"]["settings"]:  # formats 1 and 2
+            new = linear_fit.settings_for(params, learnt.settings.weight_unit)
+            rule: dict[str, Any] = {"rate": new.rate, "detects_change": new.detects_change}
+            learnt.configure(learnt.settings._replace(**rule))
+            learnt.ready_engine().restart_drift()
 
 
 def matrix_state(

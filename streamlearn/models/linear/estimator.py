@@ -29,7 +29,7 @@ class LinearClassifier(ReadableModel, ServingClassifier):
         Weigh words by tf-idf at unit length. If false, each word present counts as 1.
     bins : bool, optional
         Whether numbers also give a token for their bin, which fits curves but cannot
-        extrapolate. By default they do; in a regression, only if that lowers held-out error.
+        extrapolate. By default they do, unless the sample shows that straight lines will do.
     bits : int, optional
         Features hash into ``2**bits`` weights. One more bit doubles the memory and about halves
         the collisions. By default 18 to 22, from the sample.
@@ -46,6 +46,10 @@ class LinearClassifier(ReadableModel, ServingClassifier):
         The last two go to the optimum, and fill `summary_.exact`; "newton" is for narrow tables,
         and gives standard errors.
     learning_rate : float, optional
+    half_life : float, optional
+        By default, a model that learns online takes ever smaller steps while the data is steady,
+        and larger ones when it detects a change. With a half-life, in rows, it forgets at that
+        fixed pace instead, and `fit` makes one pass in order. ``math.inf`` never forgets.
     l1, l2 : float or "cv"
         Penalties that make weights zero, or keep them small. With "lbfgs", "cv" cross-validates
         one, as is done for `l2` if neither is given and the encoding is "auto". Otherwise 0.
@@ -54,7 +58,7 @@ class LinearClassifier(ReadableModel, ServingClassifier):
     negative_rate : float, default=1
         Learn only this share of the commonest class, weighted so that probabilities stay right.
     passes : int, optional
-        By default, as many as lower the loss on held-out rows; one for a stream.
+        By default, as many as lower the loss on held-out rows; one for a stream or a warm start.
     shuffle : bool, optional
         By default true, except for one pass over a stream.
     learners : int, default=1
@@ -99,6 +103,7 @@ class LinearClassifier(ReadableModel, ServingClassifier):
         loss: str = "logistic",
         optimizer: str = "adaptive",
         learning_rate: float | None = None,
+        half_life: float | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -178,6 +183,7 @@ class LinearRegressor(ReadableModel, Regressor):
         quantile: float = 0.5,
         optimizer: str = "adaptive",
         learning_rate: float | None = None,
+        half_life: float | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         passes: int | None = None,

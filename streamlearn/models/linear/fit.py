@@ -11,6 +11,7 @@ import numpy as np
 from streamlearn._core.encoder import MAX_NGRAMS
 from streamlearn._core.linear import table_bytes
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.curvature import is_straight
 from streamlearn.features.hashing import HashingEncoder, centre_and_scale, fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.targets import Classes, label_of, sampled_classes, usual_weight, weighty
@@ -77,6 +78,11 @@ def check(params: Params, classify: bool) -> None:
     for name, most in {"learning_rate": 10**6, "negative_rate": 1, "quantile": 1}.items():
         if params.get(name) is not None and not 0 < params[name] <= most:
             raise SettingsError(f"{name} must be above 0 and at most {most:,.0f}")
+    if (half_life := params["half_life"]) is not None:
+        if not (isinstance(half_life, Real) and float(half_life) >= 1):
+            raise SettingsError(f"half_life must be 1 row or more, not {half_life!r}")
+        if params["optimizer"] != "adaptive":
+            raise SettingsError("half_life needs the adaptive optimizer, which is the default")
     if params.get("quantile", 0.5) != 0.5 and params["loss"] != "quantile":
         raise SettingsError("quantile needs the loss to be quantile")
     weights = params.get("class_weight")
@@ -129,6 +135,10 @@ def settings_for(params: Params, weight_unit: float = 1) -> Settings:
         chosen |= {"low": -50, "high": 50}
     tau = params.get("quantile", 0.5)
     chosen |= {"l1": params["l1"], "l2": params["l2"] or 0.0}
+    if params["half_life"] is not None:
+        chosen["half_life"] = float(params["half_life"])
+    elif params["optimizer"] == "adaptive":
+        chosen["detects_change"] = True
     if weight_unit != 1:  # each setting is scaled as the sums that it stands beside are
         powers = _POWERS_OF_THE_WEIGHT[params["optimizer"]]
         chosen |= {name: chosen[name] * weight_unit**power for name, power in powers.items()}
@@ -173,11 +183,10 @@ def new_state(params: Params, classify: bool, source: Source, job: Job) -> Linea
         bits -= 1
     settings = settings_for(params, _weight_unit(sample, schema.weight))
     settings = settings._replace(bits=int(bits), terms=encoding.terms)
-    if (
-        params["bins"] is None
-        and not classify
-        and any(c.coarse or c.fine for c in encoding.codings)
-    ):
+    may_drop_bins = params["bins"] is None and any(c.coarse or c.fine for c in encoding.codings)
+    if may_drop_bins and isinstance(target, Classes):
+        encoding = _with_bins_if_curved(encoding, target, sample, params["seed"])
+    elif may_drop_bins:
         rule: Params = {"adaptive": True, "normalized": True, "invariant": True}
         trial = settings._replace(**rule) if params["optimizer"] in EXACT else settings
         encoding = _with_bins_if_better(encoding, target, trial, sample, params["seed"], job)
@@ -204,6 +213,18 @@ def _bits(sample: Sample, encoding: HashingEncoder, is_stream: bool) -> int:
         seen[hashes_of(encoding.encode(block)) % len(seen)] = True
     bits = math.ceil(math.log2(SLOTS_PER_FEATURE * (np.count_nonzero(seen) + 1)))
     return min(max(bits, FEWEST_BITS), MOST_BITS)
+
+
+def _with_bins_if_curved(
+    binned: HashingEncoder, classes: Classes, sample: Sample, seed: int
+) -> HashingEncoder:
+    """Held-out loss would be unfair to bins, which pay only with more rows than a sample has."""
+    if binned.crosses:  # which may need bins where no single column shows it
+        return binned
+    plain = binned.without_bins()
+    trial = LinearState(plain, classes, Settings(FEWEST_BITS, loss="logistic", detects_change=True))
+    trial.horizon = 0
+    return plain if is_straight(sample, binned, classes, trial.learn, seed) else binned
 
 
 def _with_bins_if_better(
@@ -242,7 +263,9 @@ def resume(state: LinearState, params: Params, first_params: Params, job: Job) -
     )
     state.encoding = old.with_schema(schema)
     new = settings_for(params, state.settings.weight_unit)
-    changes = {name: getattr(new, name) for name in ("l1", "l2", "tau")}
+    changes = {
+        name: getattr(new, name) for name in ("l1", "l2", "tau", "detects_change", "half_life")
+    }
     if params["learning_rate"] != first_params["learning_rate"]:
         changes |= {"rate": new.rate, "alpha": new.alpha}
     state.configure(state.settings._replace(**changes))
@@ -272,10 +295,15 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     is_new = not (before := state.rows_learnt)
     if not schedule.in_parallel:
         state.kernel_threads = source.threads
+    # Shuffled rows can show no change among themselves, but can against what a model knew.
+    if schedule.passes == 1 and not schedule.in_parallel and not (schedule.shuffle and is_new):
+        state.horizon = len(source.sample()) if schedule.shuffle else 0
     try:
         summary = train(state, examples, valid, schedule, job)
     finally:
-        state.kernel_threads = 1
+        state.kernel_threads, state.horizon = 1, math.inf
+    if state.is_linear:
+        state.ready_engine().learner.fill_cycles()  # a solver may have set the weights
     mark_first_pass(state, before + summary.rows)
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()
@@ -310,15 +338,21 @@ def _schedule(state: LinearState, params: Params, source: Source, job: Job) -> S
     passes, shuffle = params["passes"], params["shuffle"]
     if job.callbacks.wants_predictions and (shuffle or passes not in (None, 1)):
         raise SettingsError("--predictions means one pass in order, so it cannot shuffle or repeat")
-    if job.callbacks.wants_predictions or (source.is_stream and not shuffle and passes is None):
+    if job.callbacks.wants_predictions:
+        passes, shuffle = 1, False
+    has_order = source.is_stream or params["half_life"] is not None
+    # More passes over a resumed model's new rows would crowd out what it had learnt.
+    if passes is None and (state.rows_learnt or (has_order and not shuffle)):
         passes = 1
     if shuffle is None:
-        shuffle = not (job.callbacks.wants_predictions or (source.is_stream and passes == 1))
+        shuffle = not (has_order and passes == 1)
     schedule = Schedule(
         passes, bool(shuffle), int(params["seed"]), added_row_bytes=state.added_row_bytes
     )
     if params["learners"] == 1:
         return schedule
+    if params["half_life"] is not None:
+        raise SettingsError("half_life needs the rows in order, so learners cannot share them out")
     if job.callbacks.wants_predictions or (source.is_stream and passes == 1 and not shuffle):
         raise SettingsError(
             "learners share out rows that are kept, so they cannot follow a stream or write "

@@ -28,7 +28,6 @@ from streamlearn.text import folded, quoted
 from streamlearn.training.examples import Numeric
 from streamlearn.training.job import Job
 
-ONLINE_RATE = 2.0  # with no second pass, and data that drifts, larger steps pay
 VW_LINE = re.compile(r"[-+.\d ]*('\S* ?)?\|")
 HASHED = (Field("features", "hashed"),)
 MOST_MATRIX_BITS = 24
@@ -52,8 +51,6 @@ def open_state(params: Params, classify: bool, schema: Schema, bits: int) -> Lin
     else:
         kinds = declared_kinds(params)
         encoding = OnlineEncoder(schema, kinds, cross, int(params["ngrams"]), classify)
-    if params["learning_rate"] is None and params["optimizer"] == "adaptive" and classify:
-        params = params | {"learning_rate": ONLINE_RATE}
     settings = linear_fit.settings_for(params)._replace(
         bits=int(params["bits"] or (linear_fit.MOST_BITS if cross else bits)),
         terms=encoding.terms,

@@ -168,6 +168,7 @@ class ServingModel(LinearModel):
                 y = targets.quantities([y])
                 online.check_labels(online.target_of(state), y)
                 y = float(y[0])
+            state.ready_engine()  # for any new column of dates
             refusal = self._serving().learn(x, y, w, True)
             assert refusal is None, "the model was made ready for this row"
             state.name_index.make_room(state.weights)
@@ -304,6 +305,8 @@ class ServingModel(LinearModel):
             block.rows, batch = block.rows[counted], taken(batch, counted)
         if isinstance(state.encoding, OnlineEncoder):
             batch = state.encoding.encode(block, learning=True)
+        if state.engine:
+            state.ready_engine()  # for any new column of dates
         for first, end, numbers in self._stretches(labels, len(weights), job):
             some = np.arange(*counted.searchsorted([first, end]))
             part = batch if len(some) == len(batch) else taken(batch, some)

@@ -57,6 +57,7 @@ class LinearState:
         self.is_shared = False  # with other processes, so that it cannot learn
         self.fixed_bits, self.class_weight = fixed_bits, class_weight
         self.rows_learnt, self.curve = 0, Curve()
+        self.horizon = math.inf  # of the rows that `learn` is given; see csrc/linear/drift.h
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.most_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
@@ -115,12 +116,14 @@ class LinearState:
         rows["weight"] = self.importance(labels, weights)
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
+        engine.learner.set_horizon(self.horizon)
         try:
             return batch, self.predictions(self._scores(engine, batch, learning=True))
         except (BadRowError, DivergedError):
             self.rows_learnt += len(batch)  # of which the first few have changed the model
             raise
         finally:
+            engine.learner.set_horizon(0)
             rows["label"], rows["weight"] = labels, weights
 
     def _counted(self, batch: Batch, predictions: Floats) -> Floats:
@@ -202,6 +205,8 @@ class LinearState:
             self.engine = (
                 _grown(self.engine, self.settings) if self.engine else Engine(self.settings)
             )
+        if not self.kernel:
+            self.engine.learner.set_cycles(self.encoding.cycles)
         return self.engine
 
     def configure(self, settings: Settings) -> None:
@@ -290,6 +295,7 @@ def _grown(old: Engine, settings: Settings) -> Engine:
     """An engine with more outputs. If it has fewer bits, slots that now collide keep one weight."""
     new, mask, known = Engine(settings), (1 << settings.bits) - 1, max(old.settings.outputs, 2)
     constant = np.array([CONSTANT_HASH & mask], np.uint32)
+    old.learner.settle()
     for piece in old.used_slots()[1]():
         for slots in np.array_split(np.asarray(piece), math.ceil(settings.outputs / known)):
             for plane, name in enumerate(old.planes):
@@ -302,8 +308,6 @@ def _grown(old: Engine, settings: Settings) -> Engine:
     intercepts = np.array(new.learner.read_plane(0, constant))
     intercepts[known:] = LATE_CLASS_SCORE
     new.learner.write_plane(0, constant, intercepts)
-    new.learner.state = old.learner.state
-    norms = list(old.learner.norms) * (known // old.settings.outputs)
-    for index, norm in enumerate(norms):
-        new.learner.norms[index] = norm
+    progress = old.progress()
+    new.take_progress(progress | {"norms": progress["norms"] * (known // old.settings.outputs)})
     return new

@@ -204,7 +204,7 @@ def test_a_full_table_goes_on_learning_and_is_saved_whole(in_tmp):
 def test_resuming_goes_on_as_an_unbroken_run_does(in_tmp):
     X, scores, _ = planted(3000, 30, 30)
     X.assign(y=scores).to_csv("d.csv", index=False)
-    train = "train d.csv --no-shuffle --label y"
+    train = "train d.csv --no-shuffle --half-life inf --label y"  # as two passes never forget
     main(f"{train} --model factor --passes 2 -o whole.sl".split())
     main(f"{train} --model factor --passes 1 --checkpoint-every 1000 -o half.sl".split())
     main(f"{train} --resume half.sl -o resumed.sl".split())

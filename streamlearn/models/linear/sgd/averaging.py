@@ -47,6 +47,8 @@ class Average:
         weights = planes["weight"]  # with the penalties that are pending
         weights -= weights.clip(-state["gravity"], state["gravity"])
         weights *= state["contraction"]
+        if "G" in planes:
+            planes["G"] /= engine.learner.drift["inflation"]
         norms = np.array(engine.learner.norms).reshape(-1, 2)
         if settings.rule == "coin":
             planes["z"] *= _bet_per_z(settings, planes, norms)

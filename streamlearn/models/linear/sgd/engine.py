@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -39,6 +40,10 @@ class Settings(NamedTuple):
     rate: float = 0.5
     power_t: float = 0.5
     initial_t: float = 0.0
+    detects_change: bool = (
+        False  # these two are for the adaptive gradient rule; see csrc/linear/drift.h
+    )
+    half_life: float = 0.0  # rows; 0 for none
     l1: float = 0.0
     l2: float = 0.0
     alpha: float = 0.5  # these two belong to FTRL and coin betting
@@ -81,8 +86,10 @@ class Settings(NamedTuple):
             if (value := getattr(self, name)) not in allowed:
                 raise SettingsError(f"unknown {name} {value!r}; choose from {', '.join(allowed)}")
         sizes = ("rate", "power_t", "initial_t", "l1", "l2", "alpha", "beta")
+        ranges: dict[str, tuple[float, float]]
         ranges = {"bits": (0, MAX_BITS), "outputs": (1, MAX_OUTPUTS), "tau": (0, 1)}
         ranges |= dict.fromkeys(sizes, (0, 10**18)) | {"initial_weight": (-(10**18), 10**18)}
+        ranges["half_life"] = int(self.half_life != 0), math.inf
         for name, (least, most) in ranges.items():
             if not least <= (value := getattr(self, name)) <= most:
                 label = "the learning rate" if name == "rate" else name
@@ -118,6 +125,33 @@ class BatchEngine:
         self, batch: Batch, on_bad_row: Callable[[BadRowError], None] | None = None
     ) -> Scores:
         return self._process(self.learner.score, batch, on_bad_row)
+
+    def saved_drift(self) -> dict[str, Any]:
+        """The state of the online rule, if that has run."""
+        drift = self.learner.drift
+        return {"drift": drift} if drift["n_noise"] else {}
+
+    def restore_drift(self, drift: dict[str, Any]) -> None:
+        self.learner.drift = drift
+        self._follow_change()
+
+    def restart_drift(self) -> None:
+        """Start the online rule from sums of gradients that it has not seen grow."""
+        rows, squares = self._intercept_sums()
+        rows = min(rows, 1e15)
+        drift = RowLearner().drift | {"age": rows, "calm": rows}
+        if rows >= 1 and squares:
+            # Several outputs are tested as one, by coefficients whose mean square is a third.
+            noise = squares / rows * max(self.settings.outputs / 3, 1)
+            drift |= {"noise": noise, "row_squares": squares / rows, "n_noise": rows}
+        self.restore_drift(drift)
+
+    def _intercept_sums(self) -> tuple[float, float]:
+        """The rows that were learnt, and the sum of their squared gradients, or 0 if unknown."""
+        raise NotImplementedError
+
+    def _follow_change(self) -> None:
+        self.learner.follow_change(self.settings.detects_change, self.settings.half_life)
 
     def crossing(self, batch: Batch, max_features: int = linear.MAX_ROW_FEATURES) -> Crossing:
         return _crossing(self.settings, batch.groups() if self._has_wildcard else b"", max_features)
@@ -173,6 +207,7 @@ class Engine(BatchEngine):
             raise SettingsError("a trained model cannot change its bits, outputs or update rule")
         self.settings = settings
         self.learner.configure(**{name: getattr(settings, name) for name in _LEARNER_SETTINGS})
+        self._follow_change()
         self._has_wildcard = has_wildcard(_encoded(settings.terms))
 
     def update_state(self, **changes: float) -> None:
@@ -207,7 +242,7 @@ class Engine(BatchEngine):
 
         for plane, name in enumerate(self.planes):
             arrays[name] = Pieces("f", (count, outputs), values(plane))
-        return {"settings": self.settings._asdict(), **self._progress()}, arrays
+        return {"settings": self.settings._asdict(), **self.progress()}, arrays
 
     @classmethod
     def restored(
@@ -226,13 +261,25 @@ class Engine(BatchEngine):
         engine.take_progress(meta)
         return engine
 
-    def _progress(self) -> dict[str, Any]:
-        return {"state": self.learner.state, "norms": list(self.learner.norms)}
+    def progress(self) -> dict[str, Any]:
+        """All that learning has changed, apart from the table."""
+        return {"state": self.learner.state, "norms": list(self.learner.norms)} | self.saved_drift()
 
     def take_progress(self, progress: dict[str, Any]) -> None:
         self.learner.state = progress["state"]
         for index, norm in enumerate(progress["norms"]):
             self.learner.norms[index] = norm
+        if "drift" in progress:
+            self.restore_drift(progress["drift"])
+        else:
+            self.restart_drift()
+
+    def _intercept_sums(self) -> tuple[float, float]:
+        unit, squares = self.settings.weight_unit, 0.0
+        if "G" in self.planes and self.settings.detects_change:
+            slot = array("I", [CONSTANT_HASH % (1 << self.settings.bits)])
+            squares = sum(self.learner.read_plane(1, slot)) / self.settings.outputs * unit
+        return self.learner.state["t"] / unit, squares
 
     @property
     def n_bytes(self) -> int:

@@ -103,6 +103,7 @@ class ParallelSGD:
         )
         for index in range(len(engine.learner.norms)):
             engine.learner.norms[index] = sum(learner.norms[index] for learner in learners)
+        engine.restart_drift()
 
     def _hand_out(self) -> None:
         engine, size = self._engine, len(self._threads)
