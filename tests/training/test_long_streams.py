@@ -66,3 +66,9 @@ def test_loss_falls_with_rows_and_the_mean_is_right(learner, stream):
     (_, early), (ratio, late) = LEARNERS[learner](Stream(stream, 3), [50_000, rows])
     assert ratio == pytest.approx(1, abs=0.1)  # VW's step gives 0.78
     assert late < min(early, 0.002)
+
+
+@pytest.mark.parametrize("learner", ["linear", "factor"])
+def test_long_runs_of_the_common_class_are_not_taken_for_change(learner):
+    [(ratio, _)] = LEARNERS[learner](Stream("0.1%", 3), [400_000])
+    assert ratio == pytest.approx(1, abs=0.2)  # 400 positives give the rate to within 5%

@@ -125,7 +125,10 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
         return;
     }
     if (!(s->noise > 0)) return;
-    const float error = copysignf(sqrtf((float)(square / s->noise)), slope);
+    /* At least one full error, or a run of the common class would pass for a lagging model. */
+    const double least = (double)importance * importance / s->n_noise;
+    const float error =
+        copysignf(sqrtf((float)(square / (s->noise > least ? s->noise : least))), slope);
     double horizon = s->urgent > 0 ? 0 : drift->horizon;
     s->urgent -= s->urgent > 0;
     bool is_alarm = errors_grew(s, error, horizon ? DRIFT_HANDICAP : 1);
