@@ -16,6 +16,7 @@ from streamlearn.io.schema import Sample
 MOST_ROWS, MOST_CELLS = 20_000, 200_000  # cells are rows times binned columns times classes
 SCORE_GROUPS = 16
 DEVIATIONS = 3  # of a chi-squared statistic, beyond which it is no accident
+LEAST_GAIN = 0.01  # of the log loss; a slighter curve does not make up for the noise of bins
 MOST_LOST = 0.05  # of the log loss: what may be given up unseen, or for the link's shape
 
 
@@ -47,7 +48,8 @@ def is_straight(
         chance = DEVIATIONS * math.sqrt(2 * freedom)
         # Half of a statistic's excess over its degrees of freedom is the loss that bins would save.
         may_save = max(whole - freedom, chance if level == "coarse" else 0) / 2
-        if beyond_link - freedom > chance or may_save >= MOST_LOST * loss:
+        is_curved = beyond_link - freedom > max(chance, 2 * LEAST_GAIN * loss)
+        if is_curved or may_save >= MOST_LOST * loss:
             return False
     return True
 
