@@ -51,3 +51,27 @@ void sl_fm_deflate(sl_fm *m) {
     m->squares *= factor, m->count *= factor;
     m->drift->state.inflation = 1;
 }
+
+static void fill_cycle(sl_fm *m, const uint32_t *hashes, size_t n, float least_squares) {
+    const sl_fm_slot *last = NULL;
+    for (size_t i = n; i-- && !last;)
+        if (sl_fm_find(m, hashes[i])->count) last = sl_fm_find(m, hashes[i]);
+    for (size_t i = 0; last && i < n; i++) {
+        sl_fm_slot *slot = sl_fm_take(m, hashes[i], 0);
+        slot->squares = fmaxf(slot->squares, least_squares);
+        if (slot->count) {
+            last = slot;
+        } else {
+            slot->weight = last->weight, slot->unit = last->unit;
+            memcpy(slot->factors, last->factors, m->width * sizeof(float));
+        }
+    }
+}
+
+void sl_fm_fill_cycles(sl_fm *m) {
+    const sl_drift *drift = m->drift;
+    if (m->most_owned - m->n_owned < 2 * drift->cycles_length) return;
+    const float least = sl_cycle_least_squares(drift, m->squares);
+    for (size_t at = 0; at < drift->cycles_length; at += 1 + drift->cycles[at])
+        fill_cycle(m, drift->cycles + at + 1, drift->cycles[at], least);
+}

@@ -78,6 +78,8 @@ sl_fm_slot *sl_fm_take(sl_fm *m, uint32_t hash, float bound);
 
 /* Divides the sums by their inflation. */
 void sl_fm_deflate(sl_fm *m);
+/* As sl_fill_cycles(), with the factors too. It gives their features slots, if many are free. */
+void sl_fm_fill_cycles(sl_fm *m);
 
 /* As sl_learn() and sl_score(), for `scores->raw` alone. In learning, every z is clamped.
  * When it only scores, `sums` may be given, and gets sum_i v_i z_i for each row: `width` floats. */

@@ -13,6 +13,7 @@
 
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -22,6 +23,9 @@ enum {
     SL_DRIFT_COOL_ROWS = 16384,
     SL_DRIFT_COOL_SQUARES = 20, /* about as many rows of a rare class */
     SL_DRIFT_LEAKY_AGE = 1024,
+    SL_CYCLE_PERIOD = 64, /* rows */
+    SL_CYCLE_LEAST_ROWS = 256,
+    SL_CYCLE_SHARES = 16,
 };
 
 /* Beyond this, the learner divides its sums by the inflation, before they overflow. */
@@ -49,6 +53,11 @@ typedef struct {
     /* 0 for a stream. For a shuffled batch, its rows: the model will then stand still for about as
      * long, so a passing change is not worth following. Infinite for rows that come again. */
     double horizon;
+    /* The caller's: for each cycle of features, such as the months, its length and its hashes.
+     * Every row has one of a cycle, so they share in the intercept, and a weight of 0 would make
+     * the score jump. One that was never learnt takes the weight of the last before it that was. */
+    const uint32_t *cycles;
+    size_t cycles_length;
     sl_drift_state state;
 } sl_drift;
 
@@ -84,6 +93,19 @@ static inline float sl_drift_cooling(const sl_drift *drift) {
  * too, by this share of what the sums do. Not in an old model, which would be slow to mend it. */
 static inline float sl_drift_leak(const sl_drift *drift) {
     return sl_drift_has_forgotten(drift) && drift->state.age < SL_DRIFT_LEAKY_AGE ? 0.02f : 0;
+}
+
+static inline bool sl_cycles_are_due(const sl_drift *drift) {
+    const int64_t rows = (int64_t)drift->state.n_noise;
+    return drift->cycles_length && (rows < SL_CYCLE_PERIOD || rows % SL_CYCLE_PERIOD == 0);
+}
+
+/* The least stored sum of a cycle's feature, given the intercept's. In a stream each day is the
+ * youngest feature in turn, and with the largest steps it would take up every passing error. */
+static inline float sl_cycle_least_squares(const sl_drift *drift, double of_intercept) {
+    if (isinf(drift->horizon)) return 0;
+    const double own = SL_CYCLE_LEAST_ROWS * drift->state.row_squares * drift->state.inflation;
+    return fmin(fmax(own, of_intercept / SL_CYCLE_SHARES), 1e36);
 }
 
 #endif

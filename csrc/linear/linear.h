@@ -49,9 +49,6 @@ typedef struct {
     sl_table table;
     double *norms;   /* the caller's: per output, the sums of h * |x / scale|^2 and of h */
     sl_drift *drift; /* the caller's, for the adaptive gradient rule; or NULL */
-    /* The caller's: for each cycle of features, such as the months, its length and its hashes. */
-    const uint32_t *cycles;
-    size_t cycles_length;
 } sl_learner;
 
 /* How a row's sections become its features: each as it is, the constant, then the terms. */
@@ -104,9 +101,7 @@ bool sl_table_copy(const sl_table *table, size_t plane, const uint32_t *slots, s
                    size_t n_outputs, float *values, bool into_table);
 /* Applies the pending L1 and L2 to every weight, and what drift.h has forgotten to every sum. */
 void sl_settle(sl_learner *m);
-/* Gives each feature of a cycle that was never learnt the weight of the last one before it that
- * was. Every row has one of them, so they share in the intercept, and a weight of 0 would make the
- * score jump. sl_learn() does this as it goes. It needs `drift`, and so the adaptive rule. */
+/* Tends the cycles of `drift`, if there is one. sl_learn() does so as it goes. */
 void sl_fill_cycles(const sl_learner *m);
 
 #endif

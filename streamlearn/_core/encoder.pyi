@@ -11,7 +11,7 @@ MAX_NGRAMS: int
 
 def name_seed(name: str) -> int: ...
 def calendar_cycles(seeds: list[int]) -> bytes:
-    """The tokens of the date fields with these seeds, as `cycles` in csrc/linear/linear.h."""
+    """The tokens of the date fields with these seeds, as `cycles` in csrc/linear/drift.h."""
 
 class Encoder:
     """Built from `streamlearn.features.hashing.Coding`s, in ascending order of group."""

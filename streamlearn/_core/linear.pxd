@@ -16,6 +16,8 @@ cdef extern from "linear/drift.h" nogil:
     ctypedef struct sl_drift:
         bint detects
         double growth, horizon
+        const uint32_t *cycles
+        size_t cycles_length
         sl_drift_state state
 
 cdef extern from "linear/linear.h" nogil:
@@ -47,8 +49,6 @@ cdef extern from "linear/linear.h" nogil:
         sl_table table
         double *norms
         sl_drift *drift
-        const uint32_t *cycles
-        size_t cycles_length
     ctypedef struct sl_crossing:
         bint constant, permutations, has_crossed_only
         uint8_t crossed_only[256]
@@ -108,6 +108,7 @@ cdef class RowLearner:
     cdef size_t n_outputs
     cdef bint writable
     cdef sl_drift c_drift
+    cdef bytes cycles
     cdef sl_status run(
         self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
         const sl_scores *scores, bint learning,
@@ -121,7 +122,6 @@ cdef class Learner(RowLearner):
     cdef const unsigned char[::1] memory
     cdef readonly double[::1] norms
     cdef public uint64_t turns
-    cdef bytes cycles
 
 
 cdef raise_for_status(sl_status status, str where, size_t max_features)

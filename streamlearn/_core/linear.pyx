@@ -97,6 +97,18 @@ cdef class RowLearner:
         self.c_drift.detects = detects
         self.c_drift.growth = 2 ** (1 / half_life) if half_life else 1
 
+    def set_cycles(self, bytes cycles not None):
+        if cycles == self.cycles:
+            return
+        words, at = memoryview(cycles).cast("I"), 0
+        while at < len(words):
+            at += 1 + words[at]
+        if at > len(words):
+            raise ValueError("the last cycle is cut short")
+        self.cycles = cycles
+        self.c_drift.cycles = <const uint32_t *><const char *>cycles
+        self.c_drift.cycles_length = len(words)
+
     def set_horizon(self, double rows):
         self.c_drift.horizon = rows
 
@@ -204,17 +216,6 @@ cdef class Learner(RowLearner):
         self._require_writable()
         with nogil:
             sl_settle(&self.c)
-
-    def set_cycles(self, bytes cycles not None):
-        if cycles == self.cycles:
-            return
-        words, at = memoryview(cycles).cast("I"), 0
-        while at < len(words):
-            at += 1 + words[at]
-        if at > len(words):
-            raise ValueError("the last cycle is cut short")
-        self.cycles = cycles
-        self.c.cycles, self.c.cycles_length = <const uint32_t *><const char *>cycles, len(words)
 
     def fill_cycles(self):
         self._require_writable()

@@ -141,6 +141,7 @@ SL_INLINE sl_status process_row(sl_fm *m, bool learning, const sl_batch *b, size
     if (status) return status;
     sl_drift_update(m->drift, b, r, UINT32_MAX, e, miss.slope, miss.slope * miss.slope, false);
     if (m->drift->state.inflation > SL_MAX_INFLATION) sl_fm_deflate(m);
+    if (sl_cycles_are_due(m->drift)) sl_fm_fill_cycles(m);
     return SL_OK;
 }
 

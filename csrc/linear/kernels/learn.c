@@ -14,7 +14,6 @@ enum {
     L2_BYTES = 1 << 20, /* a table that fits gains nothing from that */
     L3_BYTES = 4 << 20, /* that any processor can spare */
     LONG_ROW = 128,
-    FILL_ROWS = 64,          /* between calls of sl_fill_cycles() */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -274,8 +273,7 @@ SL_INLINE void follow_change(job *j, const bool several, float h) {
     if (state->inflation > before && sl_drift_leak(m->drift) && !is_penalised(&m->settings))
         fade_weights(m, sl_pow(before / state->inflation, sl_drift_leak(m->drift)));
     if (state->inflation > SL_MAX_INFLATION) sl_settle(m);
-    const int64_t count = (int64_t)state->n_noise;
-    if (m->cycles_length && (count < FILL_ROWS || count % FILL_ROWS == 0)) sl_fill_cycles(m);
+    if (sl_cycles_are_due(m->drift)) sl_fill_cycles(m);
 }
 
 SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const sl_scores *scores) {

@@ -61,6 +61,7 @@ class FactorState(LinearState):
     def ready_engine(self) -> Any:
         if self.engine is None:
             self.engine = FactorEngine(self.settings, self.rank, self.seed, self.usual_weight)
+        self.engine.learner.set_cycles(self.encoding.cycles)
         return self.engine
 
     def configure(self, settings: Settings) -> None:

@@ -296,14 +296,15 @@ def fit(state: LinearState, params: Params, source: Source, job: Job) -> Summary
     if not schedule.in_parallel:
         state.kernel_threads = source.threads
     # Shuffled rows can show no change among themselves, but can against what a model knew.
-    if schedule.passes == 1 and not schedule.in_parallel and not (schedule.shuffle and is_new):
+    is_online = schedule.passes == 1 and not (schedule.in_parallel or (schedule.shuffle and is_new))
+    if is_online:
         state.horizon = len(source.sample()) if schedule.shuffle else 0
     try:
         summary = train(state, examples, valid, schedule, job)
     finally:
         state.kernel_threads, state.horizon = 1, math.inf
-    if state.is_linear:
-        state.ready_engine().learner.fill_cycles()  # a solver may have set the weights
+    if state.is_linear and not is_online:  # a solver, or other threads, may have set the weights
+        state.ready_engine().learner.fill_cycles()
     mark_first_pass(state, before + summary.rows)
     if isinstance(target, Classes) and len(target) < 2 and is_new and not source.is_stream:
         state.forget()
