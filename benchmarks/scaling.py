@@ -64,7 +64,7 @@ class Run(NamedTuple):
 
     @property
     def weights(self):
-        return self.model._fitted.engine.used_slots()[0]
+        return self.model.learner.engine.used_slots()[0]
 
 
 def fitted(client, path):

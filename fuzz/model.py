@@ -33,7 +33,7 @@ def use_on_rows(model):
         return model.predict(SAVED / "rows.vw")
     prediction = model.predict_one(ROWS[0])
     if hasattr(model, "learn_one"):
-        model.learn_one(ROWS[0], *[prediction] * (model._kind != "kmeans"))
+        model.learn_one(ROWS[0], *[prediction] * (model.kind() != "kmeans"))
     return model.predict_one(ROWS[1])
 
 
@@ -75,7 +75,7 @@ def check(data):
     FILE.write_bytes(data[:-8] + xxh3_64_digest(data[:-8]))
     with refusals_allowed(), warnings.catch_warnings(action="ignore"):
         model = sl.load(FILE)
-        USES.get(model._kind, use_on_rows)(model)
+        USES.get(model.kind(), use_on_rows)(model)
         pickle.dumps(model)
 
 

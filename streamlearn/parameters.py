@@ -215,15 +215,15 @@ class Parameter(NamedTuple):
         fallback = f" By default, {self.otherwise}." if self.otherwise else ""
         return f"{name} : {self.domain.type_name}, {default}\n    {self.doc}{fallback}"
 
-    def help(self) -> str:
-        """Return the help of its option: the first sentence, and the default in parentheses."""
+    def help(self) -> tuple[str, str]:
+        """Return the help of its option, which is the first sentence, and its default as text."""
         text = self.doc.split(". ")[0].removesuffix(".").replace("`", "").replace("%", "%%")
         choices = f": {', '.join(self.domain.choices)}" if isinstance(self.domain, Choice) else ""
         default = self.otherwise.replace("`", "") if self.default is None else self.default
         if isinstance(default, bool):
             default = "yes" if default else "no"
         shown = f"{default:g}" if isinstance(default, float) else str(default)
-        return f"{text[0].lower()}{text[1:]}{choices}" + (f" ({shown})" if shown else "")
+        return f"{text[0].lower()}{text[1:]}{choices}", shown
 
 
 def parameter(

@@ -1,4 +1,4 @@
-"""Keeps the pickles of earlier releases loading, though they name modules that have since moved."""
+"""What pickles of models name. Those of earlier releases name modules that have since moved."""
 
 import sys
 from collections.abc import Callable
@@ -12,10 +12,10 @@ MOVED = {
     "association.results": "models.rules.results",
     "data.schema": "io.schema",
     "describing.description": "inspection.describe.description",
-    "models.base": "models.base.estimator",
+    "models.base": "pickles",
     "models.bayes.estimator": "models.naive_bayes.estimator",
     "models.explaining": "models.base.explaining",
-    "models.factor.base": "models.factorization.base",
+    "models.factor.base": "models.factorization.recommending",
     "models.factor.estimator": "models.factorization.estimator",
     "models.follower": "serving.follower",
     "models.linear": "models.linear.estimator",
@@ -24,6 +24,14 @@ MOVED = {
 }
 RENAMED = {("describing.description", "Column"): "ColumnSummary"}
 _PACKAGES = {name.rpartition(".")[0] for name in MOVED}
+
+
+def restore(saved: bytes, params: dict[str, Any], subclass: type | None = None) -> Any:
+    """Rebuild a pickled model. Pickles name this function, so it can never move."""
+    return import_module("streamlearn.models.base.loading").from_pickle(saved, params, subclass)
+
+
+_unpickle = restore  # its name in 0.1.0 and 0.2.0
 
 
 def forwarding(module: str, *names: str) -> Callable[[str], Any]:

@@ -81,3 +81,35 @@ def test_no_modules_import_each_other():
 
 def test_no_module_imports_a_private_name():
     assert not [each for each in IMPORTS if re.match(r"_(?!_)", each.name)]
+
+
+def private_names(tree):
+    """Those that a module defines, and those of any object that it uses."""
+    defined, used = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.Attribute) and re.match(r"_(?!_)", node.attr):
+            is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+            (defined if is_own else used).add(node.attr)
+    return defined, used
+
+
+def test_no_module_uses_a_private_member_of_another():
+    """Not even one that it inherits."""
+    of_the_standard_library = {
+        "_replace",
+        "_asdict",
+        "_fields",
+        "_make",
+        "_field_defaults",
+        "_exit",
+    }
+    found = {}
+    for path in FILES:
+        if path.suffix == ".py":
+            defined, used = private_names(ast.parse((ROOT / path).read_text()))
+            found[str(path)] = used - defined - of_the_standard_library
+    assert not {path: names for path, names in found.items() if names}

@@ -12,10 +12,10 @@ from streamlearn._core.cells cimport Walker
 from streamlearn._core.encoder cimport Encoder, sl_field
 from streamlearn._core.lock cimport LockState
 from streamlearn._core.name_table cimport NameSampler, sl_field_cell, sl_list_cells, sl_listing_rule
+from streamlearn._core.server cimport Server
 from streamlearn._core.table cimport sl_cell, sl_style
 
 from streamlearn._core.matrix import MAX_VALUE
-from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.text import folded
 
 
@@ -34,7 +34,6 @@ ctypedef struct Place:
     sl_field *field
     sl_style style
 
-cdef double max_weight = MAX_WEIGHT
 cdef object max_value = MAX_VALUE
 
 
@@ -45,32 +44,34 @@ cdef void *resized(void *memory, size_t size) except NULL:
     return memory
 
 
-cdef class OneRow:
+cdef class BayesServer(Server):
     cdef Statistics statistics
     cdef Walker walker
     cdef Batch batch
-    cdef list encoders, order, labels
-    cdef dict class_numbers, words
+    cdef list encoders
+    cdef dict words
     cdef set declared
     cdef Place counted  # that of any column of counts: they differ only in their seed
     cdef Place *places
-    cdef double *numbers
+    cdef double *values
     cdef sl_bayes_row row
     cdef readonly size_t n_places
     cdef size_t n_used
     cdef str only_name
-    cdef public object ranked_for
-    cdef public NameSampler survey
-    cdef public bint is_open, is_stale
+    cdef public NameSampler sampler
+    cdef bint is_open
 
-    def __cinit__(self, Statistics statistics not None, dict words not None, set declared not None):
-        self.words, self.declared = words, declared
+    def __init__(self, Statistics statistics not None, dict words not None, set declared not None, bint is_open):
+        self.words, self.declared, self.is_open = words, declared, is_open
         self.statistics, self.walker, self.batch = statistics, Walker({}, folded), Batch()
-        self.encoders, self.class_numbers = [], {}
+        self.encoders = []
+
+    def follow(self, learner):
+        Server.__init__(self, learner)
 
     def __dealloc__(self):
         PyMem_Free(self.places)
-        PyMem_Free(self.numbers)
+        PyMem_Free(self.values)
         PyMem_Free(self.row.ranges)
 
     def add(self, str name, int number, int bag, coding, bytes style):
@@ -83,7 +84,7 @@ cdef class OneRow:
             raise IndexError(name)
         memcpy(&place.style, PyBytes_AS_STRING(style), sizeof(sl_style))
         self.encoders.append(encoder if coding else None)
-        self.numbers = <double *>resized(self.numbers, model.n_numbers * sizeof(double))
+        self.values = <double *>resized(self.values, model.n_numbers * sizeof(double))
         self.row.ranges = <sl_range *>resized(self.row.ranges, model.n_bags * sizeof(sl_range))
         if place.shares_bag and not self.counted.field:
             self.counted = place
@@ -102,7 +103,7 @@ cdef class OneRow:
         self.walker.places[name] = index
         self.walker.places.setdefault(spelt, index)
 
-    def meet_words(self, x):
+    def add_words(self, x):
         return self.walk(x) and self.take_strangers()
 
     cdef bint take_strangers(self) except -1:
@@ -116,16 +117,9 @@ cdef class OneRow:
             self.append(self.counted, key, spelt)
         return True
 
-    def __contains__(self, str name):
-        return name in self.walker.places or folded(name) in self.walker.places
-
-    def rank(self, list order, list labels, spellings):
-        self.order, self.labels, self.class_numbers = order, labels, dict(zip(labels, order))
-        self.ranked_for = spellings
-
-    def strangers(self, x):
+    def new_keys(self, x):
         self.walker.walk(x)
-        return self.walker.strangers or []
+        return {key: value for key, value, _ in self.walker.strangers or ()}
 
     cdef bint walk(self, x) except -1:
         if type(x) is str and self.n_used == 1:
@@ -149,7 +143,7 @@ cdef class OneRow:
             return False
         cdef sl_out out = sl_out(batch.hashes, batch.values)
         for j in range(model.n_numbers):
-            self.numbers[j] = NAN
+            self.values[j] = NAN
         for j in range(model.n_bags):
             self.row.ranges[j] = sl_range(0, 0)
         for shared in range(2 if model.n_bags else 1):  # so that a bag's features lie together
@@ -158,12 +152,12 @@ cdef class OneRow:
                 if place.shares_bag != shared:
                     continue
                 if place.number >= 0 and not sl_cell_number(
-                    self.walker.cells[i], &place.style, &self.numbers[place.number]
+                    self.walker.cells[i], &place.style, &self.values[place.number]
                 ):
                     if place.bag < 0:
                         return False
-                    self.numbers[place.number] = NAN
-                if shared:  # as in Columns._counted
+                    self.values[place.number] = NAN
+                if shared:  # as in BayesEncoder
                     place.field.seed = 2 * self.walker.found[i]
                 if place.bag >= 0:
                     span, start = &self.row.ranges[place.bag], out.hash - batch.hashes
@@ -172,46 +166,34 @@ cdef class OneRow:
                     if not (shared and span.end):
                         span.start = start
                     span.end = out.hash - batch.hashes
-        self.row.numbers, self.row.hashes, self.row.values = self.numbers, batch.hashes, batch.values
+        self.row.numbers, self.row.hashes, self.row.values = self.values, batch.hashes, batch.values
         return not sl_bayes_check(model, &self.row)
 
-    def takes(self, x, y, w):
-        """Whether the label, the weight and the keys that it knows are all good."""
-        try:
-            is_good = y in self.class_numbers and 0 <= w <= max_weight
-        except TypeError:
-            return False
-        return is_good and self.walk(x) and self.encode()
+    def takes(self, x):
+        return self.walk(x) and self.encode()
 
-    def learn(self, LockState gate, x, y, w):
+    cdef int update(self, x, double label, double weight, LockState lock) except -1:
         cdef Statistics statistics = self.statistics
-        cdef double weight
-        try:
-            label, weight = self.class_numbers.get(y), w
-        except TypeError:
-            return False
-        if label is None or self.is_stale or not 0 <= weight <= max_weight or not self.walk(x):
-            return False
-        if gate is not None and gate.users:
+        if not self.walk(x) or (lock is not None and lock.users):
             return False
         if self.is_open and self.walker.strangers:
-            is_met = type(x) is dict and self.encode() and self.take_strangers()
-            return is_met and self.learn(gate, x, y, w)
-        if self.survey is not None and self.survey.has_no_room():
+            has_added = type(x) is dict and self.encode() and self.take_strangers()
+            return has_added and self.update(x, label, weight, lock)
+        if self.sampler is not None and self.sampler.has_no_room():
             return False
         if statistics.c.n_cells > statistics.most_cells or not self.encode():
             return False
         if not sl_bayes_learn(&statistics.c, &self.row, <size_t>label, weight):
             raise MemoryError
         statistics.is_prepared = False
-        if self.survey is not None and weight and self.survey.wants_row(self.survey.for_rows):
+        if self.sampler is not None and weight and self.sampler.wants_row(self.sampler.for_rows):
             self.name_cells()
         return True
 
     cdef void name_cells(self) noexcept:
-        cdef sl_field_cell *cells = self.survey.room(self.walker.count)
+        cdef sl_field_cell *cells = self.sampler.room(self.walker.count)
         cdef sl_field *fields = <sl_field *>PyMem_Malloc(self.walker.count * sizeof(sl_field))
-        cdef sl_listing_rule rule = sl_listing_rule(NULL, 0, NULL, self.survey.chooser)
+        cdef sl_listing_rule rule = sl_listing_rule(NULL, 0, NULL, self.sampler.chooser)
         cdef const Place *place
         cdef Py_ssize_t i, n = 0
         for i in range(self.walker.count if cells and fields else 0):
@@ -223,22 +205,22 @@ cdef class OneRow:
                 cells[n].field, cells[n].style = &fields[n], &place.style
                 cells[n].cell = self.walker.cells[i]
                 n += 1
-        sl_list_cells(&self.survey.c, &rule, cells, n)
+        sl_list_cells(&self.sampler.c, &rule, cells, n)
         PyMem_Free(fields)
 
-    def probabilities(self, LockState gate, x, spellings):
+    cdef int score(self, x, LockState lock) except -1:
         cdef Statistics statistics = self.statistics
-        if not self.walk(x) or (gate is not None and gate.is_changing):
-            return None
-        if self.ranked_for is not spellings or not self.encode():
-            return None
+        cdef Py_ssize_t number
+        if not self.walk(x) or (lock is not None and lock.is_changing) or not self.encode():
+            return False
         cdef double *scores = <double *>PyMem_Malloc(statistics.c.width * sizeof(double))
         try:
             statistics.prepare()
             if not scores or not sl_bayes_score(&statistics.c, &self.row, scores):
                 raise MemoryError
             sl_bayes_normalise(scores, 1, statistics.c.width)
-            order, labels = self.order, self.labels
-            return {labels[i]: exp(scores[<size_t>order[i]]) for i in range(len(order))}
+            for number in range(self.order.shape[0]):
+                self.outputs[number] = exp(scores[number])
+            return True
         finally:
             PyMem_Free(scores)

@@ -65,10 +65,12 @@ cdef class RowEncoder:
         self.walker.walk(x)
         return {key: value for key, value, _ in self.walker.strangers or ()}
 
-    def encode_one(self, x):
+    def encode_one(self, x, bint learning=False):
         cdef Batch batch = Batch()
         self.walker.walk(x)
-        self.encode(x, False, &batch.c)
+        self.encode(x, learning, &batch.c)
+        if learning:
+            sl_count_row(&self.c, &self.row)
         return batch
 
     cdef int encode(self, x, bint learning, sl_batch *batch) except -1:

@@ -19,6 +19,7 @@ from streamlearn._core.names cimport NamedBatch
 from streamlearn._core.row_encoder cimport (
     RowEncoder, sl_cells, sl_count_row, sl_dense_fields, sl_encode_dense_row, sl_encode_row,
 )
+from streamlearn._core.server cimport Server
 from streamlearn._core.table cimport sl_cell, sl_real_cell
 from streamlearn._core.text cimport sl_parse_text, sl_text_options, sl_text_report
 
@@ -72,8 +73,8 @@ cdef bint parse_features(str line, sl_batch *batch) except -1:
     return not report.status and report.lines == batch.size.rows == 1
 
 
-cdef class Target:
-    """Turns a class's number or a quantity into what the learner takes."""
+cdef class Labeller:
+    """Turns a class's number or a value into the label and weight that the engine takes."""
 
     cdef size_t n_classes
     cdef double[::1] counts, by_class, moments
@@ -82,7 +83,7 @@ cdef class Target:
 
     @staticmethod
     def classes(double[::1] counts, by_class, bint is_balanced):
-        cdef Target self = Target()
+        cdef Labeller self = Labeller()
         self.n_classes, self.counts, self.is_balanced = counts.shape[0], counts, is_balanced
         if by_class is not None:
             self.by_class, self.has_weights = by_class, True
@@ -90,7 +91,7 @@ cdef class Target:
 
     @staticmethod
     def quantity(double centre, double scale, bint is_count, moments):
-        cdef Target self = Target()
+        cdef Labeller self = Labeller()
         self.centre, self.scale, self.is_count = centre, scale, is_count
         if moments is not None:
             self.moments, self.is_running = moments, True
@@ -129,66 +130,47 @@ cdef class Target:
             return self.moments[1] + score * (sqrt(self.moments[2]) or 1)
         return self.centre + score * self.scale
 
-    def first_unusable(self, const double[:] labels):
-        for r in range(labels.shape[0]):
-            if not (self.takes(labels[r]) or isnan(labels[r])):
-                return r
 
+cdef class HashedServer(Server):
+    """Serves any learner whose maths is a `RowLearner` of hashed features."""
 
-cdef class Server:
-    """A view of a model, which is good until the model gets a new class, table or setting.
-
-    The calls on one row give NotImplemented, having changed nothing, when they cannot go ahead:
-    another thread has the model, or the row is new to it in some way. Python then prepares the
-    model, and repeats the call as `guarded`.
-    """
-
-    cdef LockState gate
-    cdef RowLearner learner
+    cdef RowLearner engine
     cdef Crossing crossing
     cdef RowEncoder encoder
-    cdef readonly Target target
+    cdef Labeller target
     cdef Batch batch
     cdef Scores scores
-    cdef double[::1] shares
-    cdef object state
-    cdef list labels
-    cdef size_t[::1] order
-    cdef readonly dict numbers
     cdef bint is_dense
-    cdef bint is_retired
     cdef readonly bint takes_matrices
     cdef int[::1] places
     cdef uint32_t[::1] hashes
     cdef double[:, ::1] constants
     cdef sl_dense_fields dense
     cdef uint32_t seed
-    cdef NameSampler survey
+    cdef NameSampler sampler
     cdef bytes terms
     cdef sl_listing_rule rule
 
-    def __init__(self, LockState gate, state, RowLearner learner, Crossing crossing, RowEncoder encoder,
-                 Target target, order, list labels):
-        self.gate, self.state, self.learner, self.crossing = gate, state, learner, crossing
-        self.encoder, self.target, self.labels = encoder, target, labels
-        self.order, self.numbers = np.array(order, np.uintp), dict(zip(labels, order))
-        self.batch, self.shares = Batch(), np.empty(len(labels) + 1)
+    def __init__(self, learner, RowLearner engine, Crossing crossing, RowEncoder encoder, Labeller target):
+        super().__init__(learner)
+        self.engine, self.crossing, self.encoder, self.target = engine, crossing, encoder, target
+        self.batch = Batch()
         self.batch.resize(1, 0, 0, 0)
-        self.scores, self.places = Scores(self.batch, learner.n_outputs), None
+        self.scores, self.places = Scores(self.batch, engine.n_outputs), None
 
-    def keep_names(self, NameSampler survey not None, bytes terms not None):
-        self.survey, self.terms, self.rule = survey, terms, survey.rule(terms, 0)
+    def keep_names(self, NameSampler sampler not None, bytes terms not None):
+        self.sampler, self.terms, self.rule = sampler, terms, sampler.rule(terms, 0)
         self.rule.encoder = NULL if self.encoder is None else &self.encoder.c
 
     @property
     def wants_names(self):
-        return self.survey is not None and self.survey.will_want_row()
+        return self.sampler is not None and self.sampler.will_want_row()
 
     cdef void name_cells(self, const sl_cells *row, sl_cell *by_field) noexcept nogil:
         """Unless the encoder is a running one, it has laid the cells out `by_field`."""
         cdef bint is_running = self.encoder.c.running != NULL
         cdef size_t k, n = 0, count = row.count if is_running else self.encoder.c.n_fields
-        cdef sl_field_cell *cells = self.survey.room(count)
+        cdef sl_field_cell *cells = self.sampler.room(count)
         cdef int f
         for k in range(count if cells else 0):
             f = row.places[k] if is_running else <int>k
@@ -196,14 +178,14 @@ cdef class Server:
                 cells[n].field, cells[n].style = &self.encoder.c.fields[f], &row.styles[f]
                 cells[n].cell = row.cells[k] if is_running else by_field[k]
                 n += 1
-        sl_list_cells(&self.survey.c, &self.rule, cells, n)
+        sl_list_cells(&self.sampler.c, &self.rule, cells, n)
 
     cdef void name_matrix_row(self, const sl_matrix *m, size_t r, sl_cell *cells, sl_batch *batch) noexcept nogil:
         cdef sl_cells row
         empty(batch)
         if self.places is None:
             if not self.encode_features(m[0], r, 1, batch):
-                sl_list_batch(&self.survey.c, &self.rule, batch, NULL, self.seed)
+                sl_list_batch(&self.sampler.c, &self.rule, batch, NULL, self.seed)
             return
         row = self.matrix_cells(m, r, cells)
         if not sl_encode_row(&self.encoder.c, &row, False, cells + m.width, batch):
@@ -227,20 +209,21 @@ cdef class Server:
             if self.encoder.c.running != NULL and self.places[c] != c:
                 self.is_dense = False
 
-    cdef inline sl_batch *features(self, x, bint learning, bint guarded) except? NULL:
+    cdef inline sl_batch *features(self, x, bint learning, LockState lock) except? NULL:
         """NULL if the call cannot go ahead. No other thread runs after this."""
-        if type(x) is str and self.encoder is None and not (learning or self.gate.is_changing):
+        cdef bint is_locked = lock is None
+        if type(x) is str and self.encoder is None and not (learning or (not is_locked and lock.is_changing)):
             return &self.batch.c if parse_features(x, &self.batch.c) else NULL
         cdef bint is_hashed = type(x) is Batch or type(x) is NamedBatch
         if not is_hashed:
-            if self.encoder is None or not (guarded or isinstance(x, dict)):
+            if self.encoder is None or not (is_locked or isinstance(x, dict)):
                 return NULL
             self.encoder.walker.walk(x)
             # Once Python has looked at them, keys that are still strangers hold nothing.
-            if learning and not guarded and self.encoder.walker.strangers is not None:
+            if learning and not is_locked and self.encoder.walker.strangers is not None:
                 if not self.encoder.takes_strangers:
                     return NULL
-        if not guarded and (self.gate.users if learning else self.gate.is_changing):
+        if not is_locked and (lock.users if learning else lock.is_changing):
             return NULL
         if is_hashed:
             return &(<Batch>x).c if len(x) == 1 else NULL
@@ -248,60 +231,35 @@ cdef class Server:
         self.encoder.encode(x, learning, &self.batch.c)
         return &self.batch.c
 
-    cdef inline int score(self, x, bint guarded) except -1:
-        cdef sl_batch *batch = self.features(x, False, guarded)
+    cdef int score(self, x, LockState lock) except -1:
+        cdef sl_batch *batch = self.features(x, False, lock)
         cdef size_t done = 0
         if not batch:
             return 0
-        check(self.learner.run(self.crossing, 0, batch, &done, &self.scores.c, False))
+        check(self.engine.run(self.crossing, 0, batch, &done, &self.scores.c, False))
         if self.target.n_classes:
-            sl_probabilities(self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, &self.shares[0])
+            sl_probabilities(self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, &self.outputs[0])
+        else:
+            self.outputs[0] = self.target.value(self.scores.c.raw[0])
         return 1
 
-    def predict_proba(self, x, bint guarded=False):
-        cdef dict shares = {}
-        cdef Py_ssize_t i
-        if not self.score(x, guarded):
-            return NotImplemented
-        # All are read first, since a label's own hash method could let another thread in.
-        values = [self.shares[self.order[i]] for i in range(self.order.shape[0])]
-        for i in range(self.order.shape[0]):
-            shares[self.labels[i]] = values[i]
-        return shares
-
-    def predict(self, x, bint guarded=False):
-        cdef Py_ssize_t i, best = 0
-        if not self.score(x, guarded):
-            return NotImplemented
-        if not self.target.n_classes:
-            return self.target.value(self.scores.c.raw[0])
-        for i in range(1, self.order.shape[0]):
-            if self.shares[self.order[i]] > self.shares[self.order[best]]:
-                best = i
-        return self.labels[best]
-
-    def learn(self, x, y, weight, bint guarded=False):
-        cdef double label, importance
+    cdef int update(self, x, double label, double importance, LockState lock) except -1:
         cdef size_t done = 0
-        try:
-            label, importance = self.numbers[y] if self.target.n_classes else y, weight
-        except (KeyError, TypeError, OverflowError):
-            return NotImplemented
-        if not (self.target.takes(label) and 0 <= importance <= 1e18 and self.learner.writable):
-            return NotImplemented
-        cdef sl_batch *batch = self.features(x, True, guarded)
-        if not batch or self.is_retired:
-            return NotImplemented
-        if self.survey is not None and self.survey.has_no_room() and not guarded:
-            return NotImplemented
+        if not (self.target.takes(label) and self.engine.writable):
+            return 0
+        cdef sl_batch *batch = self.features(x, True, lock)
+        if not batch or not self.can_learn:
+            return 0
+        if self.sampler is not None and self.sampler.has_no_room() and lock is not None:
+            return 0
         if not importance:  # so that it stays out of the running moments too
-            return
+            return 1
         cdef sl_moments moments
         if self.target.is_running:
             moments = (<sl_moments *>&self.target.moments[0])[0]
         cdef double count = self.target.counts[<size_t>label] if self.target.n_classes else 0
         self.target.label(batch, 0, label, importance)
-        cdef sl_status status = self.learner.run(self.crossing, 0, batch, &done, &self.scores.c, True)
+        cdef sl_status status = self.engine.run(self.crossing, 0, batch, &done, &self.scores.c, True)
         if status and self.target.is_running:
             (<sl_moments *>&self.target.moments[0])[0] = moments
         elif status and self.target.n_classes:
@@ -309,18 +267,15 @@ cdef class Server:
         check(status)
         if batch == &self.batch.c:
             sl_count_row(&self.encoder.c, &self.encoder.row)
-        if self.survey is not None and self.survey.wants_row(self.survey.for_rows):
+        if self.sampler is not None and self.sampler.wants_row(self.sampler.for_rows):
             if batch == &self.batch.c:
                 self.name_cells(&self.encoder.row, <sl_cell *><char *>self.encoder.scratch)
             elif type(x) is NamedBatch:
-                sl_list_batch(&self.survey.c, &self.rule, batch, &(<NamedBatch>x).names, 0)
+                sl_list_batch(&self.sampler.c, &self.rule, batch, &(<NamedBatch>x).names, 0)
             elif not (<Batch>x).n_lines:  # or it is text, whose names were not kept
-                sl_list_batch(&self.survey.c, &self.rule, batch, NULL, self.seed)
-        self.state.rows_learnt += 1
-
-    def retire(self):
-        """From now on it learns nothing, as the model has moved on."""
-        self.is_retired = True
+                sl_list_batch(&self.sampler.c, &self.rule, batch, NULL, self.seed)
+        self.learner.rows_learnt += 1
+        return 1
 
     def learn_batch(self, Batch batch not None, const double[:] labels, const double[:] weights):
         """The labels are usable, or NaN."""
@@ -331,8 +286,8 @@ cdef class Server:
         for r in range(batch.c.size.rows):
             if self.target.takes(labels[r]):
                 self.target.label(&batch.c, r, labels[r], weights[r])
-        self.state.rows_learnt += len(batch)
-        self.learner.learn(self.crossing, scores)
+        self.learner.rows_learnt += len(batch)
+        self.engine.learn(self.crossing, scores)
 
     def process_matrix(self, MatrixRows rows not None, const double[:] labels=None, const double[:] weights=None):
         """Scores, or with usable labels, learns. `rows` has no value that is too large."""
@@ -341,7 +296,7 @@ cdef class Server:
         cdef size_t step = STEP_VALUES * n_rows // (rows.n_values + n_rows * n_outputs + 1) + 1
         if by_place and (rows.c.columns or rows.c.width != <size_t>self.places.shape[0]):
             raise ValueError("expected a dense matrix with a column for each field")
-        if learning and not (self.learner.writable and <size_t>len(labels) == n_rows):
+        if learning and not (self.engine.writable and <size_t>len(labels) == n_rows):
             raise ValueError("expected a model that can learn, and a label for each row")
         step = min(step, n_rows)
         cdef Batch batch = Batch()
@@ -352,7 +307,7 @@ cdef class Server:
         cdef sl_cell *scratch = <sl_cell *><char *>cells
         cdef sl_scores scores = sl_scores(NULL, unread, unread + step * n_outputs, <uint32_t *>unread + 2 * step * n_outputs)
         cdef int status = 0
-        cdef bint is_weighted = weights is not None, is_named = learning and self.survey is not None
+        cdef bint is_weighted = weights is not None, is_named = learning and self.sampler is not None
         with nogil:
             while first < n_rows and not status:
                 empty(&batch.c)
@@ -365,13 +320,13 @@ cdef class Server:
                     self.target.label(&batch.c, r, labels[first + r], weights[first + r] if is_weighted else 1)
                 scores.raw = &raw[0 if learning else first, 0]
                 while done < batch.c.size.rows and not status:
-                    status = self.learner.run(self.crossing, 0, &batch.c, &done, &scores, learning)
+                    status = self.engine.run(self.crossing, 0, &batch.c, &done, &scores, learning)
                 first += done
             for r in range(first if is_named else 0):
-                if not self.survey.has_no_room() and self.survey.wants_row(self.survey.for_matrices):
+                if not self.sampler.has_no_room() and self.sampler.wants_row(self.sampler.for_matrices):
                     self.name_matrix_row(&rows.c, r, scratch, &batch.c)
         if learning:
-            self.state.rows_learnt += first
+            self.learner.rows_learnt += first
         if status == MISFIT:
             return None
         check(status)

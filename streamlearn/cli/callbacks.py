@@ -14,7 +14,7 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.decoding import SAMPLE_PATIENCE
 from streamlearn.io.output import CsvWriter
 from streamlearn.io.schema import Schema
-from streamlearn.models.base.supervised import TableModel
+from streamlearn.models.base.table import TableEstimator
 from streamlearn.serving.predict import with_kept
 from streamlearn.text import folded, listed, quoted
 from streamlearn.training.job import Callbacks, Progress
@@ -51,20 +51,23 @@ class CommandCallbacks(Callbacks):
         self._is_changing = False
         self._signals: list[int] = []
 
-    def follow(self, model: TableModel, predictions: CsvWriter | None) -> None:
+    def follow(self, model: TableEstimator, predictions: CsvWriter | None) -> None:
         self._model, self._predictions = model, predictions
         self.wants_predictions = predictions is not None
 
     def started(self, schema: Schema) -> None:
-        classes = self._model._classes
-        task = f"classes {listed(in_order(classes.names))}" if classes else "a quantity"
+        classes = self._model.learner.target
+        task = f"classes {listed(in_order(classes.names))}" if classes.names else "a quantity"
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
-        self._n_classes = len(classes or ())
-        if classes and not self._model.get_params().get("warm_start"):
+        self._n_classes = classes.n_classes
+        if not self._model.get_params().get("warm_start"):
             self._refuse_twins(classes.names, 0)
 
     def _refuse_twins(self, names: list[str], n_accepted: int) -> None:
-        label, declared = self._model._schema.label or "", self._model.get_params()["categorical"]
+        label, declared = (
+            self._model.schema_.label or "",
+            self._model.get_params().get("categorical"),
+        )
         if folded(label) not in map(folded, declared or ()) and (pair := twins(names, n_accepted)):
             one, other = map(quoted, pair)
             raise DataError(
@@ -75,10 +78,12 @@ class CommandCallbacks(Callbacks):
 
     def progressed(self, progress: Progress) -> None:
         self._display.show(progress)
-        classes = self._model._classes
-        if classes and (late := classes.names[self._n_classes :]):
+        if self._model.learner_ is None:  # it is still on a cluster's workers
+            return
+        classes = self._model.learner_.target
+        if late := classes.names[self._n_classes :]:
             self._refuse_twins(classes.names, self._n_classes)
-            self._n_classes = len(classes)
+            self._n_classes = classes.n_classes
             self.note(f"classes that the sample did not show: {listed(late)}")
 
     def note(self, text: str) -> None:
@@ -86,7 +91,7 @@ class CommandCallbacks(Callbacks):
 
     def predicted(self, block: Block, predictions: Floats) -> None:
         if writer := self._predictions:
-            columns = with_kept(block, self._keep, self._model._columns(predictions))
+            columns = with_kept(block, self._keep, self._model.learner.target.columns(predictions))
             writer.names = writer.names or list(columns)  # a late class cannot get a column
             writer.write([columns[name] for name in writer.names])
 

@@ -19,7 +19,7 @@ from streamlearn.cli.sources import (
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap, replacing
 from streamlearn.io.source import Source
-from streamlearn.models.base.estimator import load
+from streamlearn.models.base.loading import load
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import find_elbow
 from streamlearn.text import flag_of
@@ -93,9 +93,9 @@ def main(argv: Sequence[str]) -> None:
     reading = {"weight": args.weight, "ignore": args.ignore, "progress": display.show}
 
     resumed = _resumed(args, settings) if args.resume else None
-    columns = resumed._input_names() if resumed else args.columns or []
+    columns = resumed.schema_.names() if resumed else args.columns or []
     if args.schema_from:
-        columns, reading["schema_from"] = _saved(args.schema_from)._input_names(), args.schema_from
+        columns, reading["schema_from"] = _saved(args.schema_from).schema_.names(), args.schema_from
 
     with display, ExitStack() as stack:
         source = _source(args, columns, stack)
@@ -111,7 +111,7 @@ def main(argv: Sequence[str]) -> None:
         if centres_file:
             report.write_centres(centres_file)
         if model_file:
-            report.model._write(model_file)
+            report.model.write(model_file)
     display.note("\n".join(report.notes()))
     report_skipped(source)
     if args.json:

@@ -12,12 +12,11 @@ from streamlearn.cli.sources import (
     add_source_options,
     report_skipped,
 )
-from streamlearn.errors import SettingsError
 from streamlearn.inspection.evaluate import measure
 from streamlearn.inspection.reports.metrics import rows_measured
 from streamlearn.inspection.reports.page import report_file
-from streamlearn.models.base.estimator import load
-from streamlearn.models.base.supervised import TableModel
+from streamlearn.models.base.loading import load
+from streamlearn.models.base.predictors import require_supervised
 
 EXAMPLES = """\
 streamlearn evaluate model.sl test.csv --report report.html
@@ -37,9 +36,8 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
 
     model = load(args.model)
-    if not isinstance(model, TableModel):
-        raise SettingsError(f"{args.model}: a {type(model).__name__} does not predict a label")
-    expected = [*model._input_names(), args.label or model._schema.label or ""]
+    require_supervised(model, f"{args.model}: ")
+    expected = [*model.schema_.names(), args.label or model.schema_.label or ""]
     with ExitStack() as stack:
         source = open_anywhere(args, expected, stack)
         file = stack.enter_context(

@@ -21,8 +21,8 @@ from streamlearn.io.block import Block
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Coded, Column, CsvWriter
 from streamlearn.models.base import explaining
-from streamlearn.models.base.estimator import load
-from streamlearn.models.base.explaining import Explained
+from streamlearn.models.base.explaining import Explainable
+from streamlearn.models.base.loading import load
 from streamlearn.serving.predict import with_kept
 from streamlearn.text import printable
 from streamlearn.vw.estimator import VWModel
@@ -76,7 +76,7 @@ def main(argv: Sequence[str]) -> None:
     refuse_overlap([args.model, *args.data], [args.output])
     if isinstance(model, VWModel):
         return _explain_lines(model, args)
-    if not isinstance(model, Explained):
+    if not isinstance(model, Explainable):
         kind = type(model).__name__
         raise SettingsError(f"{args.model}: a {kind} has no score to split into features")
     if args.without_names:
@@ -87,7 +87,7 @@ def main(argv: Sequence[str]) -> None:
         _explain_model(model, args)
 
 
-def _explain_model(model: Explained, args: argparse.Namespace) -> None:
+def _explain_model(model: Explainable, args: argparse.Namespace) -> None:
     features, columns = model.explain(args.top or 20, args.by or "importance", args.label)
     rules = {"rules": model.rules(args.depth)} if hasattr(model, "rules") else {}
     if args.depth is not None and not rules:
@@ -97,7 +97,7 @@ def _explain_model(model: Explained, args: argparse.Namespace) -> None:
         if args.json:
             found = {"features": [feature._asdict() for feature in features], "columns": columns}
             file.write(json.dumps(found | rules).encode() + b"\n")
-        elif is_csv and not model._has_weights:
+        elif is_csv and not model.has_feature_weights:
             writer = CsvWriter(file, ["column", "importance"], args.verbatim)
             writer.write([list(columns), np.array(list(columns.values()), np.float32)])
         elif is_csv:
@@ -105,7 +105,7 @@ def _explain_model(model: Explained, args: argparse.Namespace) -> None:
             cells += [np.array([f[k] for f in features], np.float32) for k in range(3, 6)]
             CsvWriter(file, explaining.Feature._fields, args.verbatim).write(cells)
         else:
-            tables = "\n".join(_lines(model._schema.label, features, columns))
+            tables = "\n".join(_lines(model.schema_.label, features, columns))
             file.write("\n\n".join([*rules.values(), tables]).encode())
 
 
@@ -130,20 +130,22 @@ def _lines(
     return [*lines, *aligned([["column", "importance", "share"], *rows]), ""]
 
 
-def _explain_rows(model: Explained, args: argparse.Namespace) -> None:
+def _explain_rows(model: Explainable, args: argparse.Namespace) -> None:
     keep = args.keep or []
-    source = open_source(args, [*model._input_names(), *keep])
+    source = open_source(args, [*model.schema_.names(), *keep])
     refuse_overlap(source.names, [args.output])
-    classes, done = model._classes, 0
+    classes, done = model.learner.target, 0
 
     def explained(block: Block) -> tuple[Block, list[explaining.Contributions]]:
-        return block, model._contributions(block, args.top or 10, args.label)
+        return block, model.contributions(block, args.top or 10, args.label)
 
     with replacing(args.output, live=source.is_stream) as file:
         writer = CsvWriter(file, verbatim=args.verbatim)
-        for block, pieces in source.map(explained, min(BLOCK_ROWS, model._block_rows())):
+        for block, pieces in source.map(
+            explained, min(BLOCK_ROWS, model.learner.target.block_rows)
+        ):
             for parts in pieces:
-                results = _columns(parts, done, classes.names if classes else None)
+                results = _columns(parts, done, classes.names)
                 repeated = block.part(0, 0)
                 repeated.rows = block.rows[parts.rows]
                 columns = with_kept(repeated, keep, results)

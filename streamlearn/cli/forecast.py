@@ -28,7 +28,7 @@ from streamlearn.models.arima.feed import Feed, Feeds
 from streamlearn.models.arima.order import TRENDS
 from streamlearn.models.arima.panel import Panel
 from streamlearn.models.arima.table import SeriesReader
-from streamlearn.models.base.estimator import load
+from streamlearn.models.base.loading import load
 from streamlearn.text import flag_of, listed, quoted
 
 EXAMPLES = """\
@@ -115,7 +115,7 @@ def main(argv: Sequence[str]) -> None:
             forecast_plot.draw(figure, feeds, lambda feed: _forecast(feed, args), args.level)
         if model_file:
             panel.models = {key: feed.model for key, feed in feeds.items()}
-            (panel if panel.by else panel.models[()])._write(model_file)
+            (panel if panel.by else panel.models[()]).write(model_file)
     _report(feeds, args)
     if stop:
         raise stop
@@ -123,7 +123,9 @@ def main(argv: Sequence[str]) -> None:
 
 def _given_settings(args: argparse.Namespace) -> dict[str, Any]:
     return {
-        name: getattr(args, name) for name in ARIMA._defaults() if getattr(args, name) is not None
+        name: getattr(args, name)
+        for name in ARIMA.default_params()
+        if getattr(args, name) is not None
     }
 
 

@@ -1,183 +1,141 @@
-"""The model families, and the options that are their parameters."""
+"""Options that are the parameters of models. They are written from the models' declarations."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamlearn.cli.exact import penalty
-from streamlearn.cli.sources import Parser, add_columns_option
+from streamlearn.cli.sources import Parser
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import label_of, suggests_classes
+from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
-from streamlearn.models.base.estimator import imported
-from streamlearn.models.base.supervised import TableModel
+from streamlearn.models.base.loading import load
+from streamlearn.models.base.table import TableEstimator
+from streamlearn.parameters import Name, Names, Parameter, as_names
+from streamlearn.registry import families
 from streamlearn.text import flag_of
 
-# The class for each --model and task. Each is a TableModel, and is imported only when chosen.
-MODELS = {
-    "linear": {
-        "classify": "streamlearn.models.linear.estimator:LinearClassifier",
-        "regress": "streamlearn.models.linear.estimator:LinearRegressor",
-    },
-    "factor": {
-        "classify": "streamlearn.models.factorization:FactorClassifier",
-        "regress": "streamlearn.models.factorization:FactorRegressor",
-    },
-    "bayes": {"classify": "streamlearn.models.naive_bayes:NaiveBayes"},
-    **{
-        family: {
-            "classify": f"streamlearn.models.trees:{family.title()}Classifier",
-            "regress": f"streamlearn.models.trees:{family.title()}Regressor",
-        }
-        for family in ("tree", "forest", "boosting")
-    },
-}
-COLUMN_OPTIONS = ("numeric", "categorical", "mixed", "text", "date", "lists", "ignore")
+DEFAULT_FAMILY = "linear"
+_NOT_OPTIONS = {"warm_start", *ReadOptions._fields}  # --resume and the reading options set these
 
 
-def add_parameters(parser: Parser, only_linear: bool = False) -> list[str]:
-    """Add the options that are parameters of a model, and return their names."""
-    actions = []
-
-    def add(*flags: str, **options: Any) -> None:
-        actions.append(group.add_argument(*flags, **options))
-
-    switch = argparse.BooleanOptionalAction
-    group = parser.add_argument_group("columns (worked out from a sample unless given)")
-    for name, meaning in zip(COLUMN_OPTIONS, _COLUMN_HELP, strict=True):
-        add_columns_option(group, f"--{name}", meaning)
-    group = parser.add_argument_group("features")
+def add_model_option(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--model", choices=families(), help=f"the kind of learner ({DEFAULT_FAMILY})")
     add(
-        "--cross", action="append", metavar="A:B", help="a feature per combination; may be repeated"
+        "--task",
+        choices=["classify", "regress"],
+        help="classes, or a quantity (as the labels suggest)",
     )
-    add("--encoding", metavar="KIND", help="auto, or plain for no bins, clipping or tf-idf (auto)")
-    add("--ngrams", type=int, metavar="N", help="runs of up to N words (1)")
-    add("--tfidf", action=switch, help="weigh words by tf-idf, not by presence (yes)")
-    add("--bins", action=switch, help="bin numbers too (unless straight lines will do)")
-    add("--bits", type=int, metavar="N", help="hash into 2**N weights (from the sample)")
-    add("--names", action=switch, help="save features' names, which are data, for explain (yes)")
-    group = parser.add_argument_group("kernel (the model file then holds rows of the data)")
-    add("--kernel", metavar="rbf", help="fit a curved surface; with --loss hinge, a kernel SVM")
-    add("--gamma", type=float, help="of exp(-gamma * distance^2) (1 / the sample's variance)")
-    add("--landmarks", type=int, metavar="N", help="rows that each row is compared with (512)")
-    group = parser.add_argument_group("learning")
-    add(
-        "--passes",
-        type=int,
-        metavar="N",
-        help="over the rows (while held-out loss falls; pipes, --resume: 1)",
-    )
-    add("--shuffle", action=switch, help="learn the rows in random order (yes; pipes: no)")
-    add("--loss", help="logistic, hinge, squared, quantile or poisson (logistic or squared)")
-    add("--quantile", type=float, metavar="Q", help="for quantile loss (0.5)")
-    add("--optimizer", help="adaptive, sgd, ftrl, coin; or exact: lbfgs, newton (adaptive)")
-    add(
-        "--learning-rate",
-        type=float,
-        metavar="RATE",
-        help="the size of the steps (0.5 for a default linear model)",
-    )
-    add(
-        "--half-life",
-        type=float,
-        metavar="N",
-        help="rows until one's weight halves (on a change; naive Bayes: never)",
-    )
-    add("--l1", type=penalty, help="penalty that makes weights zero; cv, for lbfgs, picks it (0)")
-    add("--l2", type=penalty, help="penalty that keeps weights small, or cv (0; for lbfgs, cv)")
-    add("--class-weight", type=_by_class("balanced"), metavar="SPEC", help="balanced, or as yes=10")
-    add(
-        "--negative-rate",
-        type=float,
-        metavar="SHARE",
-        help="learn this share of the commonest class",
-    )
-    add("--learners", type=int, metavar="N", help="threads that learn copies, to be pooled (1)")
-    add("--seed", type=int, metavar="N", help="for shuffling and the holdout (0)")
-    if only_linear:
-        return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
-    group = parser.add_argument_group("factorisation machines (--model factor)")
-    add("--rank", type=int, metavar="N", help="factors of each feature (16)")
-    add("--user", metavar="COLUMN", help="the users, for recommend (by its title)")
-    add("--item", metavar="COLUMN", help="the items, whose names the model keeps (by its title)")
-    group = parser.add_argument_group("naive Bayes (--model bayes)")
-    add("--likelihood", help="gaussian, multinomial, bernoulli, complement or categorical (auto)")
-    add("--alpha", type=float, help="added to each count (0.1)")
-    add("--var-smoothing", type=float, metavar="SHARE", help="of a column's variance, added (1e-9)")
-    add("--class-prior", type=_by_class("uniform"), metavar="SPEC", help="uniform, or as a=1,b=3")
-    add("--memory-mb", type=float, metavar="MB", help="for the counts of words and names (256)")
-    group = parser.add_argument_group(
-        "trees (--model tree, forest or boosting; the last also takes --learning-rate and --l2)"
-    )
-    add("--trees", type=int, metavar="N", help="of a forest; the most rounds of boosting (100)")
-    add("--max-leaves", type=int, metavar="N", help="of a tree (4096; forest: 8192; boosting: 32)")
-    add("--max-depth", type=int, metavar="N", help="conditions from the root to a leaf (any)")
-    add("--min-leaf-rows", type=int, metavar="N", help="the fewest in a leaf (1; boosting: 20)")
-    add("--max-features", type=float, metavar="SHARE", help="of the columns, drawn for each split")
-    add("--prune", action=switch, help="cut a single tree back, by held-out rows (yes)")
-    add("--patience", type=int, metavar="N", help="stop after N rounds with no gain; 0 never (20)")
-    return [*COLUMN_OPTIONS, *(action.dest for action in actions)]
 
 
-_COLUMN_HELP = (
-    "quantities",
-    "names, even if they look like numbers",
-    "quantities, whose other cells are names",
-    "words",
-    "dates and times",
-    'sets of names, as ["a", "b"] or a|b',
-    "columns to leave out",
-)
+def parse_with_parameters(
+    new_parser: Callable[[], Parser], argv: Sequence[str]
+) -> tuple[Parser, argparse.Namespace, dict[str, Any]]:
+    """Parse a command that has `--model`. Returns the parameters that were given, too.
+
+    Only the chosen family is imported, unless there is some option that it lacks, such as --help.
+    """
+    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    chooser.add_argument("--model", nargs="?")
+    family = chooser.parse_known_args(argv)[0].model
+    parser = new_parser()
+    names = add_parameters(parser, [family if family in families() else DEFAULT_FAMILY])
+    if {"-h", "--help"} & set(argv) or parser.parse_known_intermixed_args(argv)[1]:
+        parser = new_parser()
+        names = add_parameters(parser, families())
+    args = parser.parse_intermixed_args(argv)
+    return parser, args, given_parameters(args, names)
 
 
-def _by_class(word: str) -> Callable[[str], str | dict[str, float]]:
-    def read(text: str) -> str | dict[str, float]:
-        if text == word:
-            return text
-        try:
-            pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
-            return {name: float(weight) for name, weight in pairs}
-        except ValueError:
-            raise argparse.ArgumentTypeError(f"expected {word}, or pairs such as yes=10") from None
+def add_parameters(parser: Parser, chosen: Iterable[str]) -> list[str]:
+    """Add an option for each parameter of these families, in a group for those that share it."""
+    declarations: dict[str, dict[str, list[Parameter]]] = {}  # by name and family
+    for family in chosen:
+        for entry in families()[family]:
+            for name, declared in entry.load().parameters.items():
+                declarations.setdefault(name, {}).setdefault(family, []).append(declared)
+    groups: dict[tuple[str, ...], Any] = {}
+    names = [name for name in declarations if name not in _NOT_OPTIONS]
+    for name in sorted(names, key=lambda name: -len(declarations[name])):
+        by_family = declarations[name]
+        if (key := tuple(by_family)) not in groups:
+            title = "every model" if len(key) == len(families()) else f"--model {', '.join(key)}"
+            groups[key] = parser.add_argument_group(f"for {title}")
+        first = by_family[key[0]][0]
+        groups[key].add_argument(flag_of(name), help=_help(by_family), **first.domain.argument())
+    return names
 
-    return read
+
+def _help(by_family: Mapping[str, list[Parameter]]) -> str:
+    """Where families declare a parameter differently, each later declaration follows the first."""
+    helps: dict[tuple[str, str], str] = {}
+    for family, declarations in by_family.items():
+        for text, default in map(Parameter.help, declarations):
+            is_repeated = any(text == earlier for earlier, _ in helps)
+            prefix = "" if family == next(iter(by_family)) else f"{family}: "
+            whole = f"{text} ({default})" if default else text
+            helps.setdefault((text, default), prefix + (default if is_repeated else whole))
+    return "; ".join(helps.values())
 
 
 def given_parameters(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def expected_columns(args: argparse.Namespace) -> list[str]:
-    """The columns that the options mention, which the input must have."""
-    names = [name for option in COLUMN_OPTIONS for name in getattr(args, option) or []]
-    roles = [getattr(args, role, None) for role in ("label", "weight", "user", "item")]
-    return [*names, *filter(None, roles)]
+def expected_columns(args: argparse.Namespace, params: Mapping[str, Any]) -> list[str]:
+    """Return the columns that the options name, which the input must have."""
+    entries = families()[args.model or DEFAULT_FAMILY]
+    named = [
+        column
+        for name, declared in entries[0].load().parameters.items()
+        if type(declared.domain) in (Name, Names)
+        for column in as_names(params.get(name))
+    ]
+    return [*named, *filter(None, [args.label, args.weight])]
 
 
-def new_model(family: str, args: argparse.Namespace, source: Source) -> TableModel:
-    """A model with default parameters, for the task that is given or that the labels suggest."""
-    tasks = MODELS[family]
+def new_model(family: str | None, args: argparse.Namespace, source: Source) -> TableEstimator:
+    """Return a model with default parameters, for the task that is given or the labels suggest."""
+    classes = [entry.load() for entry in families()[family or DEFAULT_FAMILY]]
+    by_task = {"classify" if cls.is_classifier else "regress": cls for cls in classes}
     sample = source.sample()
     label = label_of(sample, args.label)
-    named = len(tasks) == 1 or args.label in (args.categorical or [])
-    are_classes = suggests_classes(sample, label)
-    if are_classes and family == "factor":  # it takes two at most, so whole stars are ratings
+    task = args.task or (next(iter(by_task)) if len(by_task) == 1 else None)
+    if task is None:
         numbers = sample.numbers(label)
-        are_classes = len(set(numbers[np.isfinite(numbers)].tolist())) <= 2
-    task = args.task or ("classify" if named or are_classes else "regress")
-    if task not in tasks:
-        raise SettingsError(f"--model {family} cannot {task}")
-    model: TableModel = imported(tasks[task])()
-    return model
-
-
-def configured(model: TableModel, params: dict[str, Any]) -> TableModel:
-    for name in sorted(params.keys() - model.get_params().keys()):
-        option = flag_of(name)
-        why = (
-            f": {model._refusals[name]}" if name in model._refusals else "; see --task and --model"
+        # If it takes only two classes, then labels such as whole stars are ratings.
+        fits = len(set(numbers[np.isfinite(numbers)].tolist())) <= by_task["classify"].max_classes
+        is_declared = args.label in (getattr(args, "categorical", None) or [])
+        task = (
+            "classify" if is_declared or (fits and suggests_classes(sample, label)) else "regress"
         )
-        raise SettingsError(f"{option} is not for a {type(model).__name__}{why}")
+    if task not in by_task:
+        raise SettingsError(f"--model {family} cannot {task}")
+    return by_task[task]()  # type: ignore[no-any-return]
+
+
+def configured(model: TableEstimator, params: dict[str, Any]) -> TableEstimator:
+    for name in sorted(params):
+        if name not in model.parameters:
+            why = (
+                f": {model.refusals[name]}"
+                if name in model.refusals
+                else "; see --task and --model"
+            )
+            raise SettingsError(f"{flag_of(name)} is not for a {type(model).__name__}{why}")
     return model.set_params(**params)
+
+
+def with_schema_of(path: str, params: dict[str, Any]) -> TableEstimator:
+    """Return a new model with a saved one's schema, and its settings where none are given."""
+    origin = load(path)
+    if not isinstance(origin, TableEstimator):
+        raise SettingsError(f"{path}: a {type(origin).__name__} does not predict a label")
+    of_one_run = [name for name, declared in origin.parameters.items() if declared.scope == "run"]
+    kept = {name: value for name, value in origin.get_params().items() if name not in of_one_run}
+    model = configured(type(origin)(**kept), params)
+    model.take_schema(origin, path)
+    return model

@@ -8,7 +8,7 @@ from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import Parser, add_columns_option, add_source_options, report_skipped
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap
-from streamlearn.models.base.estimator import load
+from streamlearn.models.base.loading import load
 from streamlearn.serving.predict import Predicting
 
 EXAMPLES = """\
@@ -35,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
 
     model = load(args.model)
-    if not hasattr(model, "_predict_block"):
+    if not hasattr(model, "predict_block"):
         raise SettingsError(f"{args.model}: a {type(model).__name__} does not predict table rows")
     job = Predicting(model, args.keep or [], args.verbatim)
     refuse_overlap([args.model, *args.data], [args.output])

@@ -11,8 +11,8 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.output import Coded, CsvWriter
 from streamlearn.io.source import Source
-from streamlearn.models.base.estimator import load
-from streamlearn.models.factorization.base import FactorModel
+from streamlearn.models.base.loading import load
+from streamlearn.models.factorization.estimator import FactorModel
 from streamlearn.models.factorization.recommending import NO_KEYS, joined
 from streamlearn.text import listed
 
@@ -64,7 +64,7 @@ def main(argv: Sequence[str]) -> None:
         raise SettingsError(
             f"{args.model}: a {type(model).__name__} cannot recommend; train with --model factor"
         )
-    view, options = model._recommender(), read_options(args)
+    view, options = model.recommender(), read_options(args)
     asked, pairs, offered = (
         Source(paths, options, expected) if paths else None
         for paths, expected in [

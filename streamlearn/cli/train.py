@@ -12,12 +12,12 @@ from typing import Any
 from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.exact import check_exact_options, report_exact
 from streamlearn.cli.parameters import (
-    MODELS,
-    add_parameters,
+    add_model_option,
     configured,
     expected_columns,
-    given_parameters,
     new_model,
+    parse_with_parameters,
+    with_schema_of,
 )
 from streamlearn.cli.progress import Display
 from streamlearn.cli.scheduler import (
@@ -38,9 +38,10 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.io.output import CsvWriter
 from streamlearn.io.source import Source
-from streamlearn.models.base.estimator import load
 from streamlearn.models.base.fit_warnings import fit_warnings
-from streamlearn.models.base.supervised import TableModel
+from streamlearn.models.base.loading import load
+from streamlearn.models.base.predictors import require_supervised
+from streamlearn.models.base.table import TableEstimator
 from streamlearn.text import listed
 from streamlearn.training.job import Job
 
@@ -52,7 +53,7 @@ streamlearn train '/data/day-*.csv' --label click --scheduler tcp://10.0.0.1:878
 tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
 
 
-def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+def _parser() -> Parser:
     parser = Parser(
         "train",
         "DATA... -o FILE",
@@ -66,12 +67,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     )
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
-    add(
-        "--task",
-        choices=["classify", "regress"],
-        help="classes, or a quantity (as the labels suggest)",
-    )
-    add("--model", choices=MODELS, help="the kind of learner (linear)")
+    add_model_option(parser)
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
     add(
@@ -82,14 +78,17 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for shuffling and later passes")
     add("--coefficients", metavar="FILE", help="write an exact fit's table as CSV, not to stdout")
     add("--quiet", action="store_true", help="print only warnings and errors")
-    names = add_parameters(parser)
     group = parser.add_argument_group("streams (SIGUSR1 saves; SIGTERM saves and stops)")
     group.add_argument("--checkpoint-every", metavar="N", help="rows, or a time such as 30s or 5m")
     group.add_argument("--predictions", metavar="FILE", help="of each row, before it is learnt")
     add_columns_option(group, "--keep", "input columns to write with those predictions")
     add_source_options(parser)
     add_cluster_options(parser)
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    parser, args, params = parse_with_parameters(_parser, argv)
     if args.keep and not args.predictions:
         parser.error("--keep needs --predictions")
     refuse_on_cluster(args, "--checkpoint-every", "--predictions")
@@ -97,7 +96,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         parser.error("--schema-from settles the kind of model; leave out --resume, --task, --model")
     if args.relabel and not (args.task or args.resume):
         args.task = "classify"
-    return args, given_parameters(args, names)
+    return args, params
 
 
 def main(argv: Sequence[str]) -> None:
@@ -107,10 +106,11 @@ def main(argv: Sequence[str]) -> None:
     every = interval(args.checkpoint_every)
     model = _resumed(args) if args.resume else None
     if args.schema_from:
-        model = _like(args.schema_from, params)
-    expected = [*expected_columns(args), *(args.keep or [])]
+        model = with_schema_of(args.schema_from, params)
+        require_supervised(model, f"{args.schema_from}: ")
+    expected = [*expected_columns(args, params), *(args.keep or [])]
     if model:
-        expected += [*model._input_names(), model._schema.label or ""]
+        expected += [*model.schema_.names(), model.schema_.label or ""]
 
     with ExitStack() as stack:
         source = open_anywhere(args, expected, stack)
@@ -118,19 +118,21 @@ def main(argv: Sequence[str]) -> None:
         display = stack.enter_context(Display(args.quiet))
         callbacks = CommandCallbacks(args.output, display, every, source.is_stream, args.keep or [])
         stack.enter_context(callbacks.guarding())
-        model = model or source.on_sample(partial(new_model, args.model or "linear", args))
+        model = model or source.on_sample(partial(new_model, args.model, args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())
-        if (why := model._refusals.get("resume")) and (args.checkpoint_every or args.predictions):
+        if (why := model.refusals.get("resume")) and (args.checkpoint_every or args.predictions):
             raise SettingsError(f"{why}, so no --checkpoint-every or --predictions")
         table = args.coefficients and stack.enter_context(replacing(args.coefficients))
         valid = args.valid and open_beside(source, args.valid, expected, stack)
         refuse_overlap(valid.names if valid else [], _outputs(args))
         if args.relabel:
-            model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
+            model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
         callbacks.follow(model, CsvWriter(log) if log else None)
-        summary = model._fit(source, Job(args.label, args.weight, valid, args.temp_dir, callbacks))
+        summary = model.fit_source(
+            source, Job(args.label, args.weight, valid, args.temp_dir, callbacks)
+        )
         with callbacks.changing():
             model.save(args.output)
         if summary.exact:
@@ -138,8 +140,8 @@ def main(argv: Sequence[str]) -> None:
     report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
-    for doubt in fit_warnings(model, summary):
-        print(f"warning: {doubt}", file=sys.stderr)
+    for warning in fit_warnings(model.learner, summary):
+        print(f"warning: {warning}", file=sys.stderr)
     if source.unknown_keys and not (args.resume or args.schema_from):
         print(
             f"warning: the sample did not show the keys {listed(sorted(source.unknown_keys))}, so "
@@ -148,23 +150,15 @@ def main(argv: Sequence[str]) -> None:
         )
 
 
-def _resumed(args: argparse.Namespace) -> TableModel:
+def _resumed(args: argparse.Namespace) -> TableEstimator:
     model = load(args.resume)
-    if not isinstance(model, TableModel) or "warm_start" not in model.get_params():
-        why = model._refusals.get("resume", "") if isinstance(model, TableModel) else ""
+    if not isinstance(model, TableEstimator) or "warm_start" not in model.get_params():
+        why = model.refusals.get("resume", "") if isinstance(model, TableEstimator) else ""
         what = f"train cannot go on from a {type(model).__name__}"
         raise SettingsError(f"{args.resume}: {what}{why and ', since ' + why}")
     if args.task or args.model:
         raise SettingsError("--task and --model come from the model that is resumed")
     return model.set_params(warm_start=True)
-
-
-def _like(path: str, params: dict[str, Any]) -> TableModel:
-    from streamlearn.models.base.shared_schema import like
-
-    if not isinstance(model := like(path, params), TableModel):
-        raise SettingsError(f"{path}: a {type(model).__name__} does not predict a label")
-    return model
 
 
 def _outputs(args: argparse.Namespace) -> list[str]:

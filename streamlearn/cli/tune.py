@@ -16,7 +16,6 @@ from typing import Any
 
 from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
-    COLUMN_OPTIONS,
     add_parameters,
     configured,
     expected_columns,
@@ -38,7 +37,8 @@ from streamlearn.inspection.reports.page import bar, card, page, paragraph, tabl
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
-from streamlearn.models.linear.base import LinearModel
+from streamlearn.models.base.columns import KINDS
+from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.text import printable
 from streamlearn.training.job import Callbacks, Job
 from streamlearn.tuning.search import LEAST_LEAD, Search, search
@@ -76,7 +76,8 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--grid", action="append", type=_axis, metavar="NAME=A,B", help="values to combine")
     add("--folds", type=int, metavar="K", help="cross-validate (5; over 10,000 rows, a holdout)")
     add("--valid", metavar="FILE", help="rows to test on instead")
-    names = add_parameters(parser, only_linear=True)
+    names = add_parameters(parser, ["linear"])
+    parser.set_defaults(model=None)
     add_source_options(parser)
     args = parser.parse_intermixed_args(argv)
     if len(dict(args.grid or ())) < len(args.grid or ()):
@@ -103,7 +104,7 @@ def main(argv: Sequence[str]) -> None:
     began = time.monotonic()
     args, params = _parse(argv)
     args.task = args.task or ("classify" if args.relabel else None)
-    expected = expected_columns(args)
+    expected = expected_columns(args, params)
     source = open_source(args, expected)
     inputs = [
         *args.data,
@@ -129,7 +130,7 @@ def main(argv: Sequence[str]) -> None:
             args.valid, source.options, [*expected, *source.sample().names]
         )
         if args.relabel:
-            model._relabel([source, *filter(None, [valid])], args.label, dict(args.relabel))
+            model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
         job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
         grid = args.grid and dict(args.grid)
         trying = Callbacks(display.show)
@@ -167,7 +168,7 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
             value = ",".join(f"{key}={weight!r}" for key, weight in value.items())
         for item in value if isinstance(value, list) else [value] * (value is not None):
             text = str(item)
-            if name in COLUMN_OPTIONS and ("," in text or '"' in text):
+            if name in KINDS and ("," in text or '"' in text):
                 text = '"' + text.replace('"', '""') + '"'
             yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 
@@ -239,7 +240,7 @@ def _page(found: Search, command: str, model: LinearModel) -> bytes:
         card("Learning curves", line_chart(curves, "rows learnt", found.loss, log_x=True)),
         card("Leaderboard", table(header, rows)),
     ]
-    has_names = model.get_params()["names"] and not model._fitted.kernel
+    has_names = model.get_params()["names"] and not model.learner.kernel
     if has_names and (features := model.explain(MOST_FEATURES).features):
         features = sorted(features, key=lambda feature: -feature.importance)[:MOST_FEATURES]
         most = features[0].importance or 1
@@ -254,7 +255,7 @@ def _page(found: Search, command: str, model: LinearModel) -> bytes:
         ]
         header = ["feature", "class", "weight", "importance"]
         parts.append(card("Strongest features", table(header, rows, left=[1, 3])))
-    return page(f"Tuning for {model._schema.label}", *parts)
+    return page(f"Tuning for {model.schema_.label}", *parts)
 
 
 def _json(found: Search, command: str) -> str:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from streamlearn.distributed.source import ClusterSource, Skipped
 from streamlearn.distributed.tasks import Shard
+from streamlearn.training.evaluation import score_rows
 from streamlearn.training.metrics import Metrics
 
 
@@ -14,8 +15,8 @@ class _Measured(NamedTuple):
 
 
 def score_shards(model: Any, source: ClusterSource, metrics: Metrics, *roles: str | None) -> int:
-    """As `TableModel._score_rows`. `metrics` must be new."""
-    source.read_as(model._schema)
+    """As `score_rows`. `metrics` must be new."""
+    source.read_as(model.schema_)
     found = source.dispatcher.reduce(_measure, _joined, model, metrics, *roles)
     metrics.add(found.metrics)
     source.count_skipped(found.skipped)
@@ -23,7 +24,7 @@ def score_shards(model: Any, source: ClusterSource, metrics: Metrics, *roles: st
 
 
 def _measure(shard: Shard, model: Any, metrics: Metrics, *roles: str | None) -> _Measured:
-    n_unlabelled = model._score_rows(shard.source, metrics, *roles)
+    n_unlabelled = score_rows(model.learner, shard.source, metrics, *roles)
     return _Measured(metrics, n_unlabelled, [Skipped.of(shard.source)])
 
 

@@ -10,20 +10,22 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
-from streamlearn._core.encoder import IDF_SLOTS, Encoder, calendar_cycles, name_seed
+from streamlearn._core.encoder import IDF_SLOTS, calendar_cycles, name_seed
+from streamlearn._core.encoder import Encoder as TableEncoder
 from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import SettingsError
+from streamlearn.features.encoder import Encoder
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Block, Floats, Style
 from streamlearn.io.schema import Field, Sample, Schema, require
-from streamlearn.text import folded, listed, quoted
+from streamlearn.text import folded, listed, option, quoted
 
 COARSE_BINS, FINE_BINS = 10, 32
 ROWS_PER_BIN = 20
 MOST_WORDS = 250  # among a thousand cells
 CLIP = 5.0  # standard deviations
 IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
-WILD_SPREADS = 30  # a value is wild if it alone would make the deviation so many times larger
+OUTLIER_DEVIATIONS = 30  # an outlier alone would make the deviation so many times larger
 FIRST_CROSSED_GROUP, MAX_CROSSED = 128, 128  # the engine takes group ":" for a wildcard
 
 
@@ -49,7 +51,9 @@ class Coding:
     unpads: bool = False
 
 
-class HashingEncoder:
+class HashingEncoder(Encoder):
+    """Hashes each column's tokens and standardised numbers, by a fixed `Coding` for each."""
+
     def __init__(
         self,
         schema: Schema,
@@ -60,8 +64,8 @@ class HashingEncoder:
         self.schema, self.codings, self.idf = schema, list(codings), idf
         self.crosses = crosses  # each is a list of groups
         fields = {field.name: field for field in schema.fields}
-        self._fields = [fields[coding.name] for coding in codings]
-        self._encoder = Encoder(self.codings, idf)
+        self.fields = [fields[coding.name] for coding in codings]
+        self.compiled = TableEncoder(self.codings, idf)
         self.cycles = calendar_cycles([c.seed for c in self.codings if c.kind == "date"])
 
     @property
@@ -77,8 +81,8 @@ class HashingEncoder:
             lines = rows_of(block.batch)["line"]
             batch = taken(block.batch, lines.searchsorted(block.lines[block.rows]))
         else:
-            indices = [require(block, field) for field in self._fields]
-            batch, misfits = self._encoder.encode(block.table, indices, block.rows)
+            indices = [require(block, field) for field in self.fields]
+            batch, misfits = self.compiled.encode(block.table, indices, block.rows)
             if misfits is not None:
                 kept = block.reject(misfits > 0, lambda r: self._why(block, r, misfits[r] - 1))
                 batch = taken(batch, np.flatnonzero(kept))
@@ -88,7 +92,8 @@ class HashingEncoder:
 
     def _why(self, block: Block, row: int, field: int) -> str:
         name, kind = self.codings[field].name, self.codings[field].kind
-        retrain = ", train with the column as --categorical" + " or --mixed" * (kind == "numeric")
+        retrain = f", train with the column as {option('categorical')}"
+        retrain += f" or {option('mixed')}" if kind == "numeric" else ""
         expected = {"date": "date", "vector": "list of numbers", "pairs": "list of index:value"}
         return block.misfit(
             name, row, expected.get(kind, "number"), retrain * (kind in ("numeric", "date"))
@@ -99,17 +104,22 @@ class HashingEncoder:
         """The same function, for one dict at a time."""
         names = [coding.name for coding in self.codings]
         rows = RowEncoder(Walker(places_of(names), folded, is_closed=True))
-        rows.set_fields(0, self._encoder, names, packed_styles(self._fields))
+        rows.set_fields(0, self.compiled, names, packed_styles(self.fields))
         return rows
+
+    def encode_row(self, row: Any, learning: bool = False) -> Batch:
+        return row if isinstance(row, Batch) else self.rows.encode_one(row, learning)
 
     def only(self, names: Sequence[str]) -> Callable[[Block], Batch]:
         """As `encode`, for these columns alone."""
         codings = [coding for coding in self.codings if coding.name in names]
         return HashingEncoder(self.schema, codings, (), self.idf).encode
 
-    def with_schema(self, schema: Schema) -> "HashingEncoder":
+    def with_schema(self, schema: Schema) -> Self:
+        if schema == self.schema:
+            return self
         schema.check_label(schema.label)
-        return HashingEncoder(schema, self.codings, self.crosses, self.idf)
+        return type(self)(schema, self.codings, self.crosses, self.idf)
 
     def without_bins(self) -> "HashingEncoder":
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
@@ -125,8 +135,7 @@ class HashingEncoder:
         ]
         return HashingEncoder(self.schema, codings, self.crosses, self.idf)
 
-    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """JSON-able data, and arrays by name."""
+    def get_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         codings = [vars(coding) for coding in self.codings]
         about = {"schema": self.schema.to_json(), "codings": codings, "crosses": self.crosses}
         return about, {} if self.idf is None else {"idf": self.idf}
@@ -164,8 +173,11 @@ def fit_encoder(
     if len(names) > MAX_CROSSED:
         raise SettingsError(f"at most {MAX_CROSSED} columns can be crossed")
     groups = {name: group for group, name in enumerate(names, start=FIRST_CROSSED_GROUP)}
-    # Without bins the model is to be linear; and a wild label may be what a wild value predicts.
-    tames = bins and (clip or not (schema.label and _has_wild(sample.numbers(schema.label))))
+    # Outliers are kept where the model is to be linear, and where the label has outliers too,
+    # since the column's outliers may be what predicts those.
+    drops_outliers = bins and (
+        clip or not (schema.label and _has_outliers(sample.numbers(schema.label)))
+    )
     codings, seeds = [], set[int]()
     for field in schema.fields:
         if field.kind == "ignored":
@@ -175,7 +187,9 @@ def fit_encoder(
             seed = name_seed(f"{field.name}{seed}")
         seeds.add(seed)
         coding = Coding(field.name, field.kind, seed, group, field.date_order, ngrams)
-        coding = replace(coding, composes=True, **_scaling(sample, field, bins, clip, tames))
+        coding = replace(
+            coding, composes=True, **_scaling(sample, field, bins, clip, drops_outliers)
+        )
         if field.kind == "categorical":
             cells = sample.strings(field.name)
             coding = replace(coding, folds=_are_words(cells), unpads=_zeros_are_padding(cells))
@@ -226,14 +240,16 @@ def _zeros_are_padding(cells: list[str]) -> bool:
     return len(widths) <= 1 and len({code.lstrip("0") for code in codes}) == len(codes)
 
 
-def _scaling(sample: Sample, field: Field, bins: bool, clip: bool, tames: bool) -> dict[str, Any]:
+def _scaling(
+    sample: Sample, field: Field, bins: bool, clip: bool, drops_outliers: bool
+) -> dict[str, Any]:
     if field.kind not in ("numeric", "mixed", "date"):
         return {}
     values = sample.times(field.name) if field.kind == "date" else sample.numbers(field.name)
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return {}
-    n_values, values = len(values), _without_wild(values) if tames else values
+    n_values, values = len(values), _without_outliers(values) if drops_outliers else values
     # Where most rows share a value, leaving it out keeps rows short and learning well conditioned.
     median = values[len(values) // 2]
     sparse = bool(2 * np.count_nonzero(values == median) > len(values))
@@ -248,19 +264,19 @@ def _scaling(sample: Sample, field: Field, bins: bool, clip: bool, tames: bool) 
     return {**scaling, **(_bins(values - centre) if bins and field.kind != "date" else {})}
 
 
-def _without_wild(values: Floats) -> Floats:
+def _without_outliers(values: Floats) -> Floats:
     """Sorted values, less the few, such as 999999999, that would flatten all the others."""
     n_ends = len(values) // 200 + 1
     if len(values) < 20 or values[n_ends] == values[-n_ends - 1]:
         return values
     centre, scale = centre_and_scale(values[n_ends:-n_ends])
-    reach = WILD_SPREADS * scale * len(values) ** 0.5
+    reach = OUTLIER_DEVIATIONS * scale * len(values) ** 0.5
     return values.compress((centre - reach <= values) & (values <= centre + reach))
 
 
-def _has_wild(values: Floats) -> bool:
+def _has_outliers(values: Floats) -> bool:
     values = np.sort(values[np.isfinite(values)])
-    return len(_without_wild(values)) < len(values)
+    return len(_without_outliers(values)) < len(values)
 
 
 def centre_and_scale(values: Floats, centre: float | None = None) -> tuple[float, float]:
@@ -268,8 +284,8 @@ def centre_and_scale(values: Floats, centre: float | None = None) -> tuple[float
     size = float(np.abs(values).max()) or 1.0
     shrunk = values / size
     centre = size * float(shrunk.mean()) if centre is None else float(centre)
-    spread = size * float(np.sqrt(np.square(shrunk - centre / size).mean()))
-    return centre, max(spread if spread > 1e-14 * size else size, 1e-300)
+    deviation = size * float(np.sqrt(np.square(shrunk - centre / size).mean()))
+    return centre, max(deviation if deviation > 1e-14 * size else size, 1e-300)
 
 
 def _bins(values: Floats) -> dict[str, list[float]]:

@@ -39,8 +39,8 @@ def list_features(
     if isinstance(encoding, OnlineEncoder):
         columns = encoding.indices(block)
         return name_table.list_table(encoding.rows, block.table, columns, rows, terms)
-    indices = [require(block, field) for field in encoding._fields]
-    return name_table.list_table(encoding._encoder, block.table, indices, rows, terms)
+    indices = [require(block, field) for field in encoding.fields]
+    return name_table.list_table(encoding.compiled, block.table, indices, rows, terms)
 
 
 def listings(

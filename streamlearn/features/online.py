@@ -25,6 +25,7 @@ from streamlearn.features.inference import infer_schema
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.memory.containers import MAX_KEYS, table_of
+from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample, Schema
 from streamlearn.text import folded, quoted
 
@@ -60,6 +61,8 @@ def first_fields(block: Block, names: Sequence[str], kinds: Kinds) -> list[Field
 
 class OnlineEncoder(HashingEncoder):
     """Past `MAX_KEYS` columns, new ones get no statistics: their numbers are taken as they are."""
+
+    is_online = True
 
     def __init__(
         self,
@@ -136,15 +139,26 @@ class OnlineEncoder(HashingEncoder):
         found = {self._place(name): column for column, name in enumerate(block.header.names)}
         return list(map(found.get, range(len(self._codings))))
 
-    def take_columns(self, block: Block) -> None:
+    def add_columns(self, block: Block) -> None:
         new = [name for name in block.header.names if self._place(name) is None]
         if new and not self.rows.takes_strangers:
             self._add(first_fields(block, new, self._kinds))
 
-    def take_keys(self, row: Any) -> None:
+    def add_keys(self, row: Any) -> None:
+        if isinstance(row, Batch):
+            return
         if not self.rows.takes_strangers and (new := self.rows.strangers(row)):
             table = table_of(list(new), [[value] for value in new.values()], 1)
-            self.take_columns(Block(Header(new), table, "the row"))
+            self.add_columns(Block(Header(new), table, "the row"))
+
+    def encode_and_update(self, block: Block) -> Batch:
+        return self.encode(block, learning=True)
+
+    def frozen(self) -> None:
+        return None
+
+    def copy(self) -> Self:
+        return self.from_state(self.get_state()[0], None)
 
     def only(self, names: Sequence[str]) -> Callable[[Block], Batch]:
         return partial(self.encode, among=set(map(self._place, names)))
@@ -184,7 +198,7 @@ class OnlineEncoder(HashingEncoder):
             self._start_from(schema)
         return self
 
-    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def get_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         moments = self._moments[:, : len(self._codings)].tolist()
         about = {"schema": self.schema.to_json(), "moments": moments, "rows": self.rows.n_rows}
         return about | {"open": self._about}, {}
@@ -195,3 +209,25 @@ class OnlineEncoder(HashingEncoder):
         encoding._moments[:, : len(encoding._codings)] = restored_moments(about["moments"])
         encoding.rows.n_rows = about["rows"]
         return encoding
+
+
+def online_schema(sample: Sample, label: str, weight: str | None) -> Schema:
+    """Return a schema with no fields yet, or with the one that stands for hashed features."""
+    roles = {role: name for name, role in sample.header.kinds.items()}
+    fields = () if sample.blocks[0].batch is None else (Field("features", "hashed"),)
+    return Schema(fields, label, weight or roles.get("weight"), sample.header.named)
+
+
+def online_encoder(
+    schema: Schema, kinds: Kinds, cross: Sequence[str], ngrams: int, clips: bool
+) -> HashingEncoder:
+    """Features that come hashed need no statistics, so only a table gets an `OnlineEncoder`."""
+    if not schema.fields:
+        return OnlineEncoder(schema, kinds, cross, ngrams, clips)
+    groups = [[name.encode()[0] for name in term.split(":")] for term in cross]
+    return HashingEncoder(schema, [], groups)
+
+
+def load_encoder(about: dict[str, Any], file: ModelFile) -> HashingEncoder:
+    kind = OnlineEncoder if "open" in about else HashingEncoder
+    return kind.from_state(about, file.read("idf") if "idf" in file else None)

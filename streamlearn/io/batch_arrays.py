@@ -1,7 +1,7 @@
-"""A batch's arrays, seen from NumPy."""
+"""The two forms of batch, hashed and dense, and their arrays as NumPy sees them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,34 @@ ROW = np.dtype(
 )
 
 
-def rows_of(batch: Batch) -> NDArray[np.void]:
-    """Return a writable view of the batch's `sl_row`s."""
+DENSE_ROW = np.dtype([("label", "f8"), ("weight", "f8"), ("held_out", "?")], align=True)
+
+
+class DenseBatch:
+    """Rows whose numbers stay as they are, in a matrix, perhaps with hashed features beside it."""
+
+    def __init__(self, matrix: Any, hashed: Batch | None = None, rows: Any = None) -> None:
+        self.matrix, self.hashed = matrix, hashed
+        self.rows = np.zeros(matrix.shape[0], DENSE_ROW) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+AnyBatch = Batch | DenseBatch
+SomeBatch = TypeVar("SomeBatch", bound=AnyBatch)
+
+
+def n_values(batch: AnyBatch) -> int:
+    if isinstance(batch, DenseBatch):
+        return int(batch.matrix.size) + (n_values(batch.hashed) if batch.hashed else 0)
+    return batch.size[2]
+
+
+def rows_of(batch: AnyBatch) -> NDArray[np.void]:
+    """Return a writable record for each row, with its "label", "weight" and "held_out"."""
+    if isinstance(batch, DenseBatch):
+        return batch.rows
     return np.frombuffer(batch.arrays()[0], ROW)
 
 
@@ -32,11 +58,15 @@ def compressed(batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.uint32], N
     return np.frombuffer(values, np.float32), hashes, starts.astype(np.intp)
 
 
-def taken(batch: Batch, rows: Any) -> Batch:
-    part = Batch()
+def taken(batch: SomeBatch, rows: Any) -> SomeBatch:
+    """Return a new batch of the rows with these numbers."""
+    if isinstance(batch, DenseBatch):
+        hashed = None if batch.hashed is None else taken(batch.hashed, rows)
+        return DenseBatch(batch.matrix[rows], hashed, batch.rows[rows])  # type: ignore[return-value]
+    part: Any = Batch()
     part.source, part.first_line = batch.source, batch.first_line
     part.extend(batch, np.ascontiguousarray(rows, np.uint32))
-    return part
+    return part  # type: ignore[no-any-return]
 
 
 def in_pieces(batch: Batch, most_rows: int) -> Iterator[Batch]:

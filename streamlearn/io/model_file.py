@@ -9,6 +9,7 @@ be written to a pipe. Arrays are plain buffers here, which keeps NumPy out of st
 import io
 import json
 import math
+import re
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
@@ -152,3 +153,8 @@ class ModelFile:
         if checksum.digest() != self._file.read():
             raise self.error("it is damaged or cut short; restore it from a copy, or train again")
         return checksum.digest()
+
+
+def is_vw_binary(file: io.BufferedReader) -> bool:
+    """Return whether it is one of VW's models, which start with a version's length and its text."""
+    return bool(re.match(rb"(?s).\0\0\0\d+\.", file.peek(16)))

@@ -9,29 +9,30 @@ from weakref import WeakKeyDictionary
 from xxhash import xxh3_128
 
 from streamlearn.errors import MergeError
-from streamlearn.models.base.estimator import Estimator, imported, load
+from streamlearn.models.base.estimator import Estimator
+from streamlearn.models.base.loading import load
 from streamlearn.models.base.merger import Merger
-
-MERGERS = {
-    "linear-classifier": "linear.merging:LinearMerger",
-    "linear-regressor": "linear.merging:LinearMerger",
-    "naive-bayes": "naive_bayes.merging:BayesMerger",
-    "kmeans": "kmeans.merging:KMeansMerger",
-}
-_VW_CAUSE = (
-    "a vw model keeps no count of its labels, so nothing would show whether its shard is like "
-    "the others\nTrain the shards with `streamlearn train`, which reads VW text too"
-)
 
 
 def merge(models: Iterable[Any]) -> Any:
-    """A new model that stands for all of `models`, and can go on learning.
+    """Make one model that stands for all of `models`, and can go on learning.
 
-    They are models or paths, and are taken one at a time, so memory does not grow with their
-    number. Naive Bayes merges exactly, k-means by weighted centres, and linear models by averaging
+    Naive Bayes merges exactly, k-means by weighted centres, and linear models by averaging
     each weight by its accumulated gradient. Fit the shards with `schema_from=`, so that they share
     their columns. Models that do not fit together raise `MergeError`, which gives the reason.
 
+    Parameters
+    ----------
+    models : iterable of estimators or paths
+        They are taken one at a time, so memory does not grow with their number.
+
+    Returns
+    -------
+    estimator
+        A model of their class.
+
+    Examples
+    --------
     >>> from streamlearn import NaiveBayes
     >>> monday = NaiveBayes().fit([[1.0], [2.0], [9.0]], ["low", "low", "high"])
     >>> tuesday = NaiveBayes().fit([[8.0], [20.0], [22.0]], ["high", "top", "top"])
@@ -46,15 +47,13 @@ def gathered(models: Iterable[Any]) -> Merger:
         raise MergeError("merge takes a list of models or of paths, as in merge([a, b])")
     merger = None
     for name, model in _each_once(models):
-        if model._kind not in MERGERS:
-            cause = f"{type(model).__name__} models cannot be merged"
-            cause += f": {model._refusals['merge']}" if "merge" in model._refusals else ""
-            raise MergeError(f"{name}: {_VW_CAUSE if model._kind == 'vw' else cause}")
+        if "merge" in model.refusals or not hasattr(model, "merger"):
+            reason = f": {model.refusals['merge']}" if "merge" in model.refusals else ""
+            raise MergeError(f"{name}: {type(model).__name__} models cannot be merged{reason}")
         with model.lock.steady():
             if not model.__sklearn_is_fitted__():
                 raise MergeError(f"{name}: it has learnt nothing")
-            if merger is None:
-                merger = imported(f"streamlearn.models.{MERGERS[model._kind]}")(model, name)
+            merger = merger or model.merger(name)
             merger.add(model, name)
         del model  # before the next is loaded
     if merger is None:

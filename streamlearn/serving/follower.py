@@ -8,7 +8,7 @@ from typing import Any
 
 from streamlearn.errors import StreamlearnError
 from streamlearn.files import StrPath
-from streamlearn.models.base.estimator import load
+from streamlearn.models.base.loading import load
 
 _LOG = logging.getLogger("streamlearn")
 

@@ -60,11 +60,11 @@ class Predicting:
     verbatim: bool
 
     def __post_init__(self) -> None:
-        if not hasattr(self.model, "_predict_block"):
+        if not hasattr(self.model, "predict_block"):
             raise SettingsError(f"a {type(self.model).__name__} does not predict table rows")
 
     def expected(self) -> list[str]:
-        return [*self.model._input_names(), *self.keep]
+        return [*self.model.schema_.names(), *self.keep]
 
     def save(
         self, source: Any, output: StrPath, progress: Callable[[Progress], object] | None = None
@@ -73,7 +73,7 @@ class Predicting:
         if not isinstance(source, Source):
             from streamlearn.distributed.writing import write_on_workers
 
-            source.read_as(self.model._schema)
+            source.read_as(self.model.schema_)
             return write_on_workers(source, self.write, output, "predictions")
         refuse_overlap(source.names, [output])
         with replacing(output, live=source.is_stream) as file:
@@ -90,10 +90,10 @@ class Predicting:
 
         def predicted(block: Block) -> tuple[list[str], bytes, int, float]:
             with model.lock.reading():
-                columns = with_kept(block, self.keep, model._predict_block(block))
+                columns = with_kept(block, self.keep, model.predict_block(block))
             return list(columns), writer.format(list(columns.values())), len(block), block.progress
 
-        max_rows = model._block_rows() if hasattr(model, "_block_rows") else BLOCK_ROWS
+        max_rows = model.learner.target.block_rows if hasattr(model, "learner_") else BLOCK_ROWS
         for writer.names, lines, rows, share in source.map(predicted, max_rows):
             if rows:
                 writer.write_formatted(lines)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamlearn.io.block import Floats
-from streamlearn.training.metrics import MIN_PROBABILITY
+from streamlearn.training.metrics import row_losses
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2
 WINDOW, WINDOWS_PER_DOUBLING = 4096, 32  # in a long run, these rows stand for the rest
@@ -21,19 +21,17 @@ class Curve:
     descent: list[float] = field(default_factory=list)  # an exact fit's objective, by pass
     rounds: list[float] = field(default_factory=list)  # boosting's held-out loss
 
+    def wants(self, before: int, n_rows: int) -> bool:
+        """Return whether any of the rows that follow the first `before` are in a window."""
+        period = (1 << before.bit_length()) // (2 * WINDOWS_PER_DOUBLING) + 1
+        return (before + n_rows) % period < n_rows + WINDOW
+
     def add(
         self, before: int, labels: Floats, predictions: Floats, weights: Any, step: int = 1
     ) -> None:
         """Note what was predicted for each `step`th row that follows the first `before`."""
-        period = (1 << before.bit_length()) // (2 * WINDOWS_PER_DOUBLING) + 1
-        if step == 1 and (before + len(labels)) % period >= len(labels) + WINDOW:
-            return
         at = np.flatnonzero(~np.isnan(labels) & (weights > 0))
-        if predictions.ndim == 1:
-            losses = np.minimum(np.abs(predictions[at] - labels[at]), 1e140) ** 2
-        else:
-            given = predictions[at, labels[at].astype(np.intp)]
-            losses = -np.log(np.maximum(given, MIN_PROBABILITY))
+        losses = row_losses(labels[at], predictions[at])
         rows, weights = before + at * step + 1, weights[at].astype(float)
         spans = _span(rows)
         for span in range(spans[0], spans[-1] + 1) if len(at) else ():

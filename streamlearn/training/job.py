@@ -53,6 +53,8 @@ class Job(NamedTuple):
     temp_dir: StrPath | None = None
     callbacks: Callbacks = Callbacks()
     classes: tuple[object, ...] = ()  # labels that `partial_fit` was told of ahead
+    matrix_width: int | None = None  # if a new model is given a matrix
+    class_labels: dict[str, Any] | None = None  # each label of `y`, by the name of its class
 
 
 class ExactFit(NamedTuple):

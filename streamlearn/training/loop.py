@@ -1,44 +1,64 @@
-"""Passes, shuffling and stopping on a holdout, for any learner of batches."""
+"""The training loop of every online learner: passes, shuffling, and stopping on a holdout."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn.errors import BadRowError, DivergedError
-from streamlearn.features.targets import no_labelled_rows
+from streamlearn.features.targets import Classes, no_labelled_rows
 from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.formats.part import OrderNeededError
 from streamlearn.io.pipeline import ordered_map
+from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
-from streamlearn.training.learner import Learner, Schedule, Solver
-from streamlearn.training.metrics import ErrorMetrics, Metrics, figures_of
+from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
+from streamlearn.training.metrics import Metrics, figures_of, new_metrics
+from streamlearn.training.splitters import (
+    FOLDS,
+    StreamingHoldout,
+    fold_numbers,
+    holdout_draws,
+    holdout_share,
+)
 
-HELD_SHARE, MOST_HELD_ROWS, FEWEST_HELD_ROWS = 0.1, 100_000, 10
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
-FOLDS, MOST_FOLDED_ROWS = 5, 1_000  # a tenth of so few rows would stop the passes by chance
+MOST_FOLDED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
+PROGRESSIVE = "each row before it was learnt"
 
 _Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
 
 
-def train(
-    learner: Learner, examples: Examples, valid: Examples | None, schedule: Schedule, job: Job
-) -> Summary:
+def train(learner: OnlineLearner, source: Source, schedule: Schedule, job: Job) -> Summary:
+    """Take the learner through the schedule, and test it on `job.valid` or on its own rows."""
+    examples, valid = examples_for(learner, source, schedule, job)
     with ExitStack() as files:
-        return Run(learner, examples, valid, schedule, job, files).summary()
+        summary = Run(learner, examples, valid, schedule, job, files).summary()
+    if not learner.has_learnt:
+        raise no_labelled_rows(source, has_labels=True)
+    return summary
 
 
-class Tried(NamedTuple):
+def examples_for(
+    learner: Learner, source: Source, schedule: Schedule, job: Job
+) -> tuple[Examples, Examples | None]:
+    """Return the rows to learn, and the job's rows to test on."""
+    options = schedule.records_names, schedule.thinned, schedule.seed, job.callbacks
+    examples = Examples(source, learner, False, *options)
+    return examples, Examples(job.valid, learner, is_test=True) if job.valid else None
+
+
+class PassSearch(NamedTuple):
     """How the search for the number of passes ended."""
 
     summary: Summary
@@ -48,7 +68,9 @@ class Tried(NamedTuple):
 
 @dataclass
 class Run:
-    learner: Learner
+    """One run of the loop. `files` closes its temporary files."""
+
+    learner: OnlineLearner
     examples: Examples
     valid: Examples | None
     schedule: Schedule
@@ -60,32 +82,36 @@ class Run:
 
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
-        tested_on = "each row before it was learnt"
+        tested_on = PROGRESSIVE
         may_skip_spool, calibrates = not self.schedule.in_parallel, self._calibrates
         if calibrates:
             examples.keep_unthinned(self._new_spool)
         repeated = None  # the rows, if they are learnt more than once
-        if passes == 1 and may_skip_spool and not self.schedule.shuffle:
-            metrics = self._as_they_come(examples)
+        if self.schedule.holds_out and not self.valid:
+            metrics, tested_on = self._with_holdout(), "held-out rows"
+        elif passes == 1 and may_skip_spool and not self.schedule.shuffle:
+            metrics = self.in_order(examples)
         elif passes == 1 and may_skip_spool and (direct := self._without_spool()):
             examples, metrics = direct
         elif passes:
             spool = self._spooled()
             metrics = self._pass(spool, 1)
             for number in range(2, passes + 1):
-                self._pass(repeated := spool, number)
-            tested_on += ", in the first pass" * (passes > 1)
+                self._pass(spool, number)
+            if passes > 1:
+                repeated, tested_on = spool, f"{PROGRESSIVE}, in the first pass"
         else:
-            tried = self.try_passes(self._spooled())
+            search = self.try_passes(self._spooled())
             if not self.schedule.only_testing:
-                tried.finish()
-            return tried.summary
+                search.finish()
+            return search.summary
+        require_labels(examples)
         if calibrates:
             self._calibrate(examples, repeated)
         if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
-        return _summary(examples, passes, metrics, tested_on)
+        return _summary(examples, passes or 1, metrics, tested_on)
 
     @property
     def _calibrates(self) -> bool:
@@ -104,23 +130,51 @@ class Run:
             return None
         examples.keep_unthinned(self._new_spool)
         try:
-            return examples, self._as_they_come(examples)
+            return examples, self.in_order(examples)
         except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
             with self.job.callbacks.changing():
                 self.learner.forget()
             return None
 
-    def _as_they_come(self, examples: Examples) -> Metrics:
-        metrics, callbacks = self.learner.new_metrics(detailed=False), self.job.callbacks
+    def in_order(self, examples: Examples, holdout: StreamingHoldout | None = None) -> Metrics:
+        """Learn the rows as they are read, except those that `holdout` sets aside."""
+        learner, callbacks = self.learner, self.job.callbacks
+        metrics, is_tested = metrics_for(learner, detailed=False), not (holdout or self.valid)
         for block, batch in examples:
             with callbacks.changing(len(batch)):
-                predictions = self.learner.learn(batch)
-                callbacks.predicted(block, predictions)
-            record(self.learner, metrics, batch, predictions)
-            share = examples.source.share_read(block)
-            callbacks.progressed(Progress("learning", metrics.rows, share, metrics.loss))
-        require_labels(examples)
+                if holdout:
+                    holdout.split(batch)
+                    self._learn_released(holdout.release())
+                if callbacks.wants_predictions:
+                    predictions, step = learner.learn(batch), 1
+                    callbacks.predicted(block, predictions)
+                else:
+                    predictions, step = learner.learn_and_sample(batch, is_tested)
+            if not holdout:
+                record(learner, metrics, batch, predictions, step)
+            share, loss = examples.source.share_read(block), None if holdout else metrics.loss
+            callbacks.progressed(Progress("learning", examples.n_labelled, share, loss))
+        if holdout:
+            with callbacks.changing():
+                self._learn_released(holdout.release(is_last=True))
         return metrics
+
+    def _with_holdout(self) -> Metrics:
+        """One pass in order. The held-out rows test the learner, and are then learnt too."""
+        holdout = StreamingHoldout(self.schedule.seed)
+        try:
+            self.in_order(self.examples, holdout)
+            return tested_on_batches(
+                self.learner, holdout.batches if self.learner.has_learnt else []
+            )
+        finally:
+            with self.job.callbacks.changing():
+                self._learn_released(holdout.batches)
+
+    def _learn_released(self, batches: Iterable[Any]) -> None:
+        """These rows were counted when they were read."""
+        for batch in batches:
+            self.learner.update_unscored(batch)
 
     def _new_spool(self) -> Spool:
         return self.files.enter_context(Spool(self.job.temp_dir, self.schedule.seed))
@@ -140,17 +194,19 @@ class Run:
         require_labels(self.examples)
         return spool
 
-    def try_passes(self, spool: Spool) -> Tried:
+    def try_passes(self, spool: Spool) -> PassSearch:
         """Add passes while they lower the loss on held-out rows."""
-        learner, held_out, share = self.learner, self._new_spool(), held_share(len(spool))
-        if self.valid or share * len(spool) < FEWEST_HELD_ROWS:
-            share = 0
+        learner, held_out, share = (
+            self.learner,
+            self._new_spool(),
+            0.0 if self.valid else holdout_share(len(spool)),
+        )
         for _, batch in self.valid or ():
             held_out.append(batch)
         calibrates = self._calibrates
         refit = self._pass_bytes(spool) <= SMALL_BYTES and not learner.rows_learnt
         # A few large errors rule a regression's loss. For classes, folds gained nothing.
-        is_regression = isinstance(learner.new_metrics(detailed=False), ErrorMetrics)
+        is_regression = not learner.target.n_classes
         solver = self.schedule.solver
         if solver and not (refit and (share or held_out) and solver.suits(self._batches(spool))):
             solver = None
@@ -165,7 +221,7 @@ class Run:
             if done == 1 or is_best:
                 best, least, best_metrics = done, loss, metrics
                 if not refit:
-                    learner.keep(kept)
+                    learner.write_weights(kept)
             if held_out:
                 self.job.callbacks.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
         optimum = None
@@ -180,7 +236,7 @@ class Run:
             elif not refit:
                 if best < done:
                     with self.job.callbacks.changing():
-                        learner.go_back(kept)
+                        learner.read_weights(kept)
                 if share:
                     self._pass(held_out, best, stage="held-out rows")
             if calibrates:
@@ -189,62 +245,61 @@ class Run:
         tested_on = self.valid.source.name if self.valid else "held-out rows"
         if not held_out and not self.schedule.only_testing:
             best_metrics = progressive
-            tested_on = "each row before it was learnt, in the first pass"
-        return Tried(_summary(self.examples, best, best_metrics, tested_on), best_metrics, finish)
+            tested_on = f"{PROGRESSIVE}, in the first pass"
+        return PassSearch(
+            _summary(self.examples, best, best_metrics, tested_on), best_metrics, finish
+        )
 
     def _pass_bytes(self, spool: Spool) -> int:
         return spool.n_bytes + len(spool) * self.schedule.added_row_bytes
 
     def _trials(
-        self, spool: Spool, held: float, tested_on: Spool
+        self, spool: Spool, held_share: float, tested_on: Spool
     ) -> Iterator[tuple[int, bool, float, Metrics]]:
         """Go on from a first pass while the loss falls.
 
         Gives each test's passes, whether it is the best so far, its loss and its metrics.
         """
         done, stopping = 1, stopping_for(self._pass_bytes(spool))
-        for passes in passes_to_test(self._pass_bytes(spool), self.learner.most_passes):
+        for passes in passes_to_test(self._pass_bytes(spool), self.learner.max_passes):
             for number in range(done + 1, passes + 1):
-                self._pass(spool, number, held)
+                self._pass(spool, number, held_share)
             done = passes
             loss, metrics = self._test(tested_on)
             yield passes, stopping.record(loss), loss, metrics
             if stopping.should_stop:
                 break
 
-    def _optima(self, solver: Solver | None, spool: Spool, held: float = 0) -> Iterator[int]:
+    def _optima(self, solver: Solver | None, spool: Spool, held_share: float = 0) -> Iterator[int]:
         """Give the learner each of the solver's optima in turn."""
-        optima = solver.optima(self._batches(spool, held=held)) if solver else []
+        optima = solver.optima(self._batches(spool, held_share=held_share)) if solver else []
         for index, take in enumerate(optima):
             with self.job.callbacks.changing():
                 take()
             yield index
 
     def _refit(self, spool: Spool, passes: int, solver: Solver | None, optimum: int | None) -> None:
-        self._afresh(spool, passes)
+        self._start_again(spool, passes)
         if solver and optimum is not None:
             take = solver.optima(self._batches(spool))[optimum]
             with self.job.callbacks.changing():
                 take()
             self.job.callbacks.note("an exact fit did better on held-out rows, and was kept")
 
-    def _cross_validated(self, spool: Spool, solver: Solver | None) -> Tried:
+    def _cross_validated(self, spool: Spool, solver: Solver | None) -> PassSearch:
         """Hold out every row once, and take the passes that do best over all folds."""
-        batches, folds = list(self._batches(spool, self.schedule.seed)), []
-        solved: dict[int, list[_Answers]] = {}
+        seed, whole = self.schedule.seed, Batch()
+        for batch in self._batches(spool):
+            whole.extend(batch, np.arange(len(batch), dtype=np.uint32))
+        fold_of = fold_numbers(seed, 0, len(whole))
+        folds, solved = [], dict[int, list[_Answers]]()
         for fold in range(FOLDS):
             learnt, held_out = self._new_spool(), self._new_spool()
-            for batch in batches:
-                is_held = np.arange(len(batch)) % FOLDS == fold
-                learnt.append(taken(batch, np.flatnonzero(~is_held)))
-                held_out.append(taken(batch, np.flatnonzero(is_held)))
-            self._afresh(learnt, 1, "cross-validating")
-            folds.append(
-                {
-                    passes: self._answers(held_out)
-                    for passes, *_ in self._trials(learnt, 0, held_out)
-                }
-            )
+            learnt.append(taken(whole, np.flatnonzero(fold_of != fold)))
+            held_out.append(taken(whole, np.flatnonzero(fold_of == fold)))
+            self._start_again(learnt, 1, "cross-validating")
+            trials = self._trials(learnt, 0, held_out)
+            folds.append({passes: self._answers(held_out) for passes, *_ in trials})
             for index in self._optima(solver, learnt):
                 solved.setdefault(index, []).append(self._answers(held_out))
         # A fold that stopped early counts as it then stood.
@@ -257,19 +312,25 @@ class Run:
         for index, each in solved.items():
             if _total(each) < _total(chosen):
                 optimum, chosen = index, each
-        metrics = self.learner.new_metrics(detailed=True)
-        for _, answers in chosen:
-            for batch, predictions in answers:
-                record(self.learner, metrics, batch, predictions)
+        predictions = np.empty(len(whole))
+        for fold, (_, answers) in enumerate(chosen):
+            predictions[fold_of == fold] = np.concatenate([part for _, part in answers])
+        # A user's summary is of the usual holdout, so that it compares with other learners'.
+        share = 1 if self.schedule.only_testing else holdout_share(len(whole))
+        held = np.flatnonzero(holdout_draws(seed, 0, len(whole)) < share)
+        metrics = metrics_for(self.learner)
+        record(self.learner, metrics, taken(whole, held), predictions[held])
         summary = _summary(self.examples, best, metrics, "held-out rows")
-        return Tried(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
+        return PassSearch(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
 
     def _answers(self, spool: Spool) -> _Answers:
         pairs = [(batch, self.learner.predict(batch)) for batch in self._batches(spool)]
-        loss, weight = np.sum([self.learner.loss(*pair) for pair in pairs] or [(0, 0)], axis=0)
+        loss, weight = np.sum(
+            [summed_loss(self.learner, *pair) for pair in pairs] or [(0, 0)], axis=0
+        )
         return loss / (weight or 1), pairs
 
-    def _afresh(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
+    def _start_again(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
         with self.job.callbacks.changing():
             self.learner.forget()
         for number in range(1, passes + 1):
@@ -279,19 +340,19 @@ class Run:
         self,
         spool: Spool,
         number: int,
-        held: float = 0,
+        held_share: float = 0,
         held_out: Spool | None = None,
         stage: str | None = None,
     ) -> Metrics:
-        metrics, callbacks = self.learner.new_metrics(detailed=False), self.job.callbacks
+        metrics, callbacks = metrics_for(self.learner, detailed=False), self.job.callbacks
         seed = pass_seed(self.schedule.seed, number) if self.schedule.shuffle else None
-        lessons = self.schedule.in_parallel or self._in_order
+        loop = self.schedule.in_parallel or self._one_by_one
         try:
-            for batch, predictions in lessons(
-                self._batches(spool, seed, held, held_out), callbacks
+            for batch, predictions in loop(
+                self._batches(spool, seed, held_share, held_out), callbacks
             ):
                 record(self.learner, metrics, batch, predictions)
-                share = min(metrics.rows / (len(spool) * (1 - held)), 1)
+                share = min(metrics.rows / (len(spool) * (1 - held_share)), 1)
                 callbacks.progressed(
                     Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
                 )
@@ -300,7 +361,7 @@ class Run:
             raise type(error)(f"{self.examples.source.name}: {cause}") from None
         return metrics
 
-    def _in_order(
+    def _one_by_one(
         self, batches: Iterable[Batch], callbacks: Callbacks
     ) -> Iterator[tuple[Batch, Floats]]:
         for batch in batches:
@@ -309,43 +370,66 @@ class Run:
             yield batch, predictions
 
     def _test(self, spool: Spool) -> tuple[float, Metrics]:
-        metrics, totals = self.learner.new_metrics(detailed=True), np.zeros(2)
+        metrics, totals = metrics_for(self.learner), np.zeros(2)
         for batch in self._batches(spool):
             predictions = self.learner.predict(batch)
-            totals += self.learner.loss(batch, predictions)
+            totals += summed_loss(self.learner, batch, predictions)
             if self.on_test:
                 self.on_test(metrics, batch, predictions)
             record(self.learner, metrics, batch, predictions)
         return totals[0] / (totals[1] or 1), metrics
 
     def _batches(
-        self, spool: Spool, seed: int | None = None, held: float = 0, held_out: Spool | None = None
+        self,
+        spool: Spool,
+        seed: int | None = None,
+        held_share: float = 0,
+        held_out: Spool | None = None,
     ) -> Iterator[Batch]:
         threads = self.examples.source.threads
         threads = max(threads // max(len(self.siblings), 1), 1)
         threads = min(threads, 2 if spool.n_bytes > 4 << 20 else 1)  # one reader keeps up
-        most = self.learner.batch_rows
-        with closing(ordered_map(lambda read: read(), spool.batches(seed, held), threads)) as pairs:
+        most = self.learner.target.block_rows
+        with closing(
+            ordered_map(lambda read: read(), spool.batches(seed, held_share), threads)
+        ) as pairs:
             for batch, others in pairs:
                 if held_out is not None:
                     held_out.append(others)
                 yield from in_pieces(batch, most)
 
 
+def metrics_for(learner: Learner, detailed: bool = True) -> Metrics:
+    return new_metrics(isinstance(learner.target, Classes), detailed)
+
+
 def tested(learner: Learner, examples: Examples) -> Metrics:
-    metrics = learner.new_metrics(detailed=True)
-    for _, batch in examples:
+    return tested_on_batches(learner, (batch for _, batch in examples))
+
+
+def tested_on_batches(learner: Learner, batches: Iterable[Any]) -> Metrics:
+    metrics = metrics_for(learner)
+    for batch in batches:
         record(learner, metrics, batch, learner.predict(batch))
     return metrics
 
 
-def record(learner: Learner, metrics: Metrics, batch: Batch, predictions: Floats) -> None:
-    rows = rows_of(batch)
-    labels, weights = rows["label"].astype(float), rows["weight"].astype(float)
-    if (unknown := np.isnan(labels)).any() or rows["held_out"].any():
-        known = ~unknown & (rows["held_out"] == 0)
-        labels, predictions, weights = labels[known], predictions[known], weights[known]
-    metrics.update(learner.truth(labels), predictions, weights)
+def record(
+    learner: Learner, metrics: Metrics, batch: Any, predictions: Floats, step: int = 1
+) -> None:
+    """Add the predictions of each `step`th row, where it has a label and is not held out."""
+    rows = rows_of(batch)[::step]
+    labels, weights = rows["label"], rows["weight"].astype(float)
+    is_counted = ~np.isnan(labels) & (rows["held_out"] == 0)
+    if not is_counted.all():
+        labels, predictions, weights = (each[is_counted] for each in (labels, predictions, weights))
+    metrics.update(learner.target.truth(labels), predictions, weights)
+
+
+def summed_loss(learner: Learner, batch: Any, predictions: Floats) -> tuple[float, float]:
+    """Return the weighted sum of what the learner minimises, and the sum of the weights."""
+    losses, weights = learner.row_losses(batch, predictions)
+    return float((weights * losses).sum()), float(weights.sum(dtype=float))
 
 
 def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
@@ -359,10 +443,6 @@ def _total(folds: list[_Answers]) -> float:
 
 def pass_seed(seed: int, number: int) -> int:
     return seed * 1_000_003 + number
-
-
-def held_share(n_rows: int) -> float:
-    return min(HELD_SHARE, MOST_HELD_ROWS / max(n_rows, 1))
 
 
 def stopping_for(n_bytes: int) -> EarlyStopping:

@@ -255,6 +255,18 @@ class ErrorMetrics:
         }
 
 
+def new_metrics(has_classes: bool, detailed: bool = True) -> Metrics:
+    return ClassMetrics(detailed) if has_classes else ErrorMetrics()
+
+
+def row_losses(labels: Floats, predictions: Floats) -> Floats:
+    """Return each row's squared error or, given a probability for each class, its log loss."""
+    if predictions.ndim == 1:
+        return np.minimum(np.abs(predictions - labels), 1e140) ** 2
+    given = predictions[np.arange(len(labels)), labels.astype(np.intp)]
+    return -np.log(np.maximum(given, MIN_PROBABILITY))
+
+
 def figures_of(metrics: Metrics) -> dict[str, Any] | None:
     """Its report, unless no row with a weight was measured."""
     return None if math.isnan(metrics.loss) else metrics.report()

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
-from streamlearn.io.memory import forms as inputs
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.base.sources import SourceFactory
-from streamlearn.models.linear.base import LinearModel
-from streamlearn.training.job import Callbacks, Job, Progress
+from streamlearn.models.linear.estimator import LinearModel
+from streamlearn.training.job import Callbacks, Progress
 from streamlearn.tuning.search import Trial, search
 
 
@@ -58,15 +57,13 @@ def tune(
     >>> best.model.classes_.tolist()
     ['no', 'yes']
     """
-    if not isinstance(model, LinearModel) or not model._state_class.is_linear:
+    if not isinstance(model, LinearModel):
         raise SettingsError("tune takes a LinearClassifier or a LinearRegressor, and then the data")
-    params, defaults = model.get_params(), model._defaults()
+    params, defaults = model.get_params(), model.default_params()
     new = type(model)(**params)
-    feed = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))
-    source, tests = feed.source(X, y, sample_weight), None
-    if valid is not None:
-        tests = feed.source(*valid) if inputs.is_pair(valid) else feed.source(valid)
-    job = Job(feed.label, feed.weight, tests, temp_dir, Callbacks(progress))
+    sources = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))
+    source, tests = sources.source(X, y, sample_weight), sources.validation(valid)
+    job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
     fixed = [name for name, value in params.items() if repr(value) != repr(defaults[name])]
     found, summary = search(new, source, job, grid, trials, folds, fixed)
     new.summary_ = summary

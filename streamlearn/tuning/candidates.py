@@ -8,8 +8,9 @@ from typing import Any
 
 from streamlearn._core.records import uniform
 from streamlearn.errors import SettingsError
-from streamlearn.models.linear.fit import OPTIMIZERS, Params
 from streamlearn.models.linear.kernel import LEAST_GAMMA, MOST_GAMMA
+from streamlearn.models.linear.settings import OPTIMIZERS
+from streamlearn.training.learner import Params
 
 TUNABLE = ("optimizer", "learning_rate", "l1", "l2", "loss", "bits", "cross", "gamma", "landmarks")
 MOST_SETTINGS = 1000

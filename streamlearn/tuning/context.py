@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from streamlearn._core.linear import table_bytes
 from streamlearn.errors import DataError
-from streamlearn.features.targets import Classes
+from streamlearn.features.targets import Classes, Numeric
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
-from streamlearn.models.base.columns import as_names
-from streamlearn.models.linear import fit as linear_fit
 from streamlearn.models.linear import kernel as rbf
-from streamlearn.models.linear.fit import Params
-from streamlearn.models.linear.state import LinearState
-from streamlearn.training.examples import Examples, Numeric, outputs_of
+from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.parameters import as_names
+from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job
-from streamlearn.training.loop import Tried, held_share
+from streamlearn.training.learner import Params
+from streamlearn.training.loop import PassSearch
+from streamlearn.training.splitters import FOLDS, holdout_share
 from streamlearn.tuning.successive_halving import (
     FEWEST_TEST_ROWS,
     Result,
@@ -28,15 +28,14 @@ from streamlearn.tuning.successive_halving import (
     with_holdout,
 )
 
-FOLDS = 5
 MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one fold only
 TABLES_BYTES = 512 << 20  # of the trials' weights, at any time
 
 
 class Finalist(NamedTuple):
     changes: Params
-    state: LinearState
-    tried: Tried
+    state: LinearLearner
+    tried: PassSearch
 
 
 class SearchContext:
@@ -45,8 +44,8 @@ class SearchContext:
     def __init__(
         self,
         params: Params,
-        base: LinearState,
-        new_state: Callable[[Params], LinearState],
+        base: LinearLearner,
+        new_state: Callable[[Params], LinearLearner],
         field: list[Params],
         source: Source,
         job: Job,
@@ -56,12 +55,8 @@ class SearchContext:
         self.all = base
         if self.crosses != self._crosses({}):
             self.all = new_state(params | {"cross": self.crosses})
-        if isinstance(target := self.all.target, Classes):
-            self.all.class_weight = linear_fit.class_weights(params["class_weight"], target, source)
-        see = self.all.see if params["names"] else None
-        self.examples = Examples(
-            source, self.all.encoding, self.all.target, see=see, sums=self.all.label_sums
-        )
+        self.all.class_to_thin(source)  # which checks the names in `class_weight`
+        self.examples = Examples(source, self.all, records_names=True)
         self.finalists: list[Finalist] = []
         self._kernels = {self._kernel_key({}): base.kernel}
         for changes in field:
@@ -84,7 +79,7 @@ class SearchContext:
         if isinstance(state.target, Classes) and len(state.target) < 2:
             raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
         if job.valid:
-            tests = Examples(job.valid, state.encoding, state.target, frozen=True)
+            tests = Examples(job.valid, state, is_test=True)
             return [Split(spools, self._dealt(tests, 1, files)[0])], job.valid.name
         if len(spools) == 1:
             return [with_holdout(spools[0], 1 / FOLDS, seed, job, files)], "held-out rows"
@@ -105,7 +100,7 @@ class SearchContext:
             bool(split.held)
             and is_usual
             and params.get("negative_rate", 1) == params["learners"] == 1
-            and n_rows * held_share(n_rows) >= FEWEST_TEST_ROWS
+            and n_rows * holdout_share(n_rows) >= FEWEST_TEST_ROWS
             and sum(map(self.table_bytes, field)) <= TABLES_BYTES
         )
 
@@ -114,24 +109,22 @@ class SearchContext:
         states = [self.learner(changes) for changes in field]
         outcomes = list(race.train(states, self.examples, files))
         for changes, state, (_, tried) in zip(field, states, outcomes, strict=True):
-            state.name_index, state.label_sums = self.all.name_index, self.all.label_sums
+            state.name_index = self.all.name_index
             self.finalists += [Finalist(changes, state, tried)] if tried else []
         return [result for result, _ in outcomes]
 
-    def learner(self, changes: Params) -> LinearState:
+    def learner(self, changes: Params) -> LinearLearner:
         params, crosses, shared = self.params | changes, self._crosses(changes), self.all
         terms = tuple(shared.settings.terms[self.crosses.index(cross)] for cross in crosses)
         bits = params["bits"] or (shared if terms else self.base).settings.bits
-        settings = linear_fit.settings_for(params, shared.settings.weight_unit)
+        settings = shared.settings_for(params, shared.settings.weight_unit)
         settings = settings._replace(bits=int(bits), terms=terms)
         is_fixed, kernel = params["bits"] is not None, self._kernels[self._kernel_key(changes)]
-        return LinearState(
-            shared.encoding, shared.target, settings, is_fixed, shared.class_weight, kernel
-        )
+        return LinearLearner(shared.encoder, shared.target, params, settings, is_fixed, kernel)
 
     def table_bytes(self, changes: Params) -> int:
         settings, target = self.learner(changes).settings, self.all.target
-        outputs = outputs_of(target)
+        outputs = target.n_outputs
         return table_bytes(1 << settings.bits, outputs, len(settings.planes))
 
     def shown(self, loss: float) -> float:

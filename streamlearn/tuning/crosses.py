@@ -1,7 +1,6 @@
 """Which pairs of columns are worth crossing: those that explain what a model gets wrong."""
 
 import math
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from streamlearn.io.block import Floats
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
-from streamlearn.models.linear.state import LinearState
+from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.training.examples import Examples
 
 MOST_CROSSES, MOST_COLUMNS = 4, 128
@@ -25,14 +24,14 @@ LEAST_SCORE = 5.0  # standard deviations, which chance hardly gives among thousa
 PRIOR_ROWS = 10  # a cell's mean is shrunk as if it had so many more rows, all at zero
 
 
-def promising(base: LinearState, sample: Sample, seed: int, threads: int) -> list[str]:
+def promising(base: LinearLearner, sample: Sample, seed: int, threads: int) -> list[str]:
     """The best crosses of two columns, as `cross` takes them."""
-    encoding, places = _grouped(base.encoding, sample)
+    encoding, places = _grouped(base.encoder, sample)
     if len({name for name, _, _ in places}) < 2:
         return []
-    state = LinearState(encoding, deepcopy(base.target), base.settings._replace(terms=()))
+    state = LinearLearner(encoding, base.target.blank(), {}, base.settings._replace(terms=()))
     batch = Batch()
-    for _, part in Examples(Source(sample), encoding, state.target):
+    for _, part in Examples(Source(sample), state):
         batch.extend(part, np.flatnonzero(~np.isnan(rows_of(part)["label"])).astype(np.uint32))
     n_rows = min(MOST_CELLS // math.comb(len(places), 2), MOST_ROWS)
     batch = taken(batch, np.argsort(uniform(seed, 0, len(batch)))[:n_rows])
@@ -91,17 +90,17 @@ def _grouped(
     return HashingEncoder(encoding.schema, codings, (), encoding.idf), places
 
 
-def _residuals(state: LinearState, batch: Batch, seed: int) -> Floats:
+def _residuals(state: LinearLearner, batch: Batch, seed: int) -> Floats:
     """Each row's error after one pass. Classes are put on a line, at random."""
     residuals = np.empty(len(batch))
-    spans = np.array_split(np.arange(len(batch)), math.ceil(len(batch) / state.batch_rows))
+    spans = np.array_split(np.arange(len(batch)), math.ceil(len(batch) / state.target.block_rows))
     parts = [taken(batch, rows) for rows in spans]
     for part in parts:
         state.learn(part)
     for rows, part in zip(spans, parts, strict=True):
         predictions, labels = state.predict(part), rows_of(part)["label"]
         if predictions.ndim == 1:
-            residuals[rows] = state.truth(labels.astype(float)) - predictions
+            residuals[rows] = state.target.truth(labels.astype(float)) - predictions
         else:
             places = np.argsort(uniform(seed, 0, predictions.shape[1]))
             residuals[rows] = places[labels.astype(np.intp)] - predictions @ places

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.source import Source
-from streamlearn.models.base.columns import as_names
-from streamlearn.models.linear import fit as linear_fit
-from streamlearn.models.linear.base import LinearModel
-from streamlearn.models.linear.fit import Params
-from streamlearn.models.linear.state import LinearState
+from streamlearn.models.linear.estimator import LinearModel
+from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.parameters import as_names
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
+from streamlearn.training.learner import Params, Setup
 from streamlearn.tuning import candidates
 from streamlearn.tuning.context import TABLES_BYTES, Finalist, SearchContext
 from streamlearn.tuning.crosses import promising
@@ -58,13 +57,13 @@ def search(
     Without a grid, the `fixed` ones stay. The trials are shown to `callbacks`, if there is one.
     """
     trying = job._replace(callbacks=callbacks or job.callbacks)
-    params, classify = model.get_params(), model._classifies
-    _check(params, classify, grid, trials, folds, job)
+    _check(model, grid, trials, folds, job)
+    params, classify = model.checked_params(), model.is_classifier
     if source.is_stream or (job.valid and job.valid.is_stream):
         raise DataError(f"{source.name}: the winner needs the rows again; save them in a file")
 
-    def new_state(params: Params) -> LinearState:
-        return model._new_state(params, source, trying)
+    def new_state(params: Params) -> LinearLearner:
+        return model.new_learner(Setup(params, source.sample(), source, trying))  # type: ignore[return-value]
 
     base, threads = new_state(params), source.threads
     if grid is not None:
@@ -76,14 +75,14 @@ def search(
         offers = candidates.around(params, set(fixed), crosses, gamma)
         field = _distinct(params, offers, trials or TRIALS)
     for changes in field:
-        _check_trial(params, changes, classify)
-    pinned = {"bins": any(c.coarse or c.fine for c in base.encoding.codings)}
+        _check_trial(model, changes)
+    pinned = {"bins": any(c.coarse or c.fine for c in base.encoder.codings)}
     track = SearchContext(params | pinned, base, new_state, field, source, trying)
 
     with ExitStack() as files:
         splits, tested_on = track.splits(folds, files)
         at_once = max(TABLES_BYTES // max(map(track.table_bytes, field)), 1)
-        solver_for = partial(linear_fit.solver_for, job=job)
+        solver_for = partial(LinearLearner.solver, job=job)
         judge = track.all.row_losses
         race = TrialRunner(
             splits,
@@ -106,7 +105,7 @@ def search(
             summary := _finished(model, track.finalists.pop(), source, job, race.added_row_bytes)
         ):
             return found, summary
-    return found, model._fit_source(source, job)
+    return found, model.fit_source(source, job)
 
 
 def _finished(
@@ -117,17 +116,20 @@ def _finished(
     It did not if its rows were encoded for crosses that it lacks, which orders their features
     differently. Then only learning again gives the model that the printed command does.
     """
-    fresh, state = model._new_state(model.get_params(), source, job), winner.state
+    fresh: Any = model.new_learner(Setup(model.checked_params(), source.sample(), source, job))
+    state = winner.state
     settings = fresh.settings._replace(outputs=state.settings.outputs)
-    if (fresh.encoding.state()[0], settings) != (state.encoding.state()[0], state.settings):
+    if (fresh.encoder.get_state()[0], settings) != (state.encoder.get_state()[0], state.settings):
         return None
     if fresh.added_row_bytes != added_row_bytes:  # which shaped its passes
         return None
-    model._take(fresh)  # whose classes are those of the sample, as the callbacks expects
-    job.callbacks.started(fresh.encoding.schema)
-    model._take(state)
+    model.set_learner(fresh)  # whose classes are those of the sample, as the callbacks expects
+    job.callbacks.started(fresh.encoder.schema)
+    state.params, state.matrix_width = fresh.params, fresh.matrix_width
+    model.set_learner(state)
     winner.tried.finish()
-    linear_fit.mark_first_pass(state, (summary := winner.tried.summary).rows)
+    summary = winner.tried.summary
+    state.mark_first_pass(summary.rows)
     job.callbacks.progressed(Progress("learning", summary.rows, 1))
     return summary
 
@@ -136,8 +138,8 @@ _LOSS_NAMES = {"squared": "RMSE", "quantile": "quantile loss", "poisson": "Poiss
 _LOSS_NAMES |= dict.fromkeys(["logistic", "hinge"], "log loss")
 
 
-def _check(params: Params, classify: bool, grid: Any, trials: Any, folds: Any, job: Job) -> None:
-    _check_trial(params, {}, classify)
+def _check(model: LinearModel, grid: Any, trials: Any, folds: Any, job: Job) -> None:
+    _check_trial(model, {})
     limits = ("trials", trials, candidates.MOST_SETTINGS), ("folds", folds, MOST_FOLDS)
     for name, value, most in limits:
         if value is not None and not (isinstance(value, Integral) and 2 <= int(value) <= most):
@@ -148,13 +150,14 @@ def _check(params: Params, classify: bool, grid: Any, trials: Any, folds: Any, j
         raise SettingsError("settings are tested on folds or on valid rows, but not on both")
 
 
-def _check_trial(params: Params, changes: Params, classify: bool) -> None:
+def _check_trial(model: LinearModel, changes: Params) -> None:
+    params = model.get_params()
     tried = params | changes
     if tried["optimizer"] not in (allowed := candidates.ONLINE):
         raise SettingsError(f"tune compares {', '.join(allowed)}, not {tried['optimizer']!r}")
     if "cv" in (tried["l1"], tried["l2"]):
         raise SettingsError("tune chooses penalties itself; cv is for train --optimizer lbfgs")
-    linear_fit.check(tried, classify)
+    model.clone(changes).checked_params()
     if (tried["loss"] == "poisson") != (params["loss"] == "poisson"):
         raise SettingsError("Poisson loss reads labels differently, so it must be tuned by itself")
 

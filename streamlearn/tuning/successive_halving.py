@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.records import uniform
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Floats
@@ -18,17 +17,17 @@ from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.spool import Spool
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress
-from streamlearn.training.learner import Learner, Schedule, Solver
+from streamlearn.training.learner import OnlineLearner, Schedule, Solver
 from streamlearn.training.loop import (
-    MOST_HELD_ROWS,
     SMALL_BYTES,
+    PassSearch,
     Run,
-    Tried,
     pass_seed,
     passes_to_test,
     stopping_for,
 )
 from streamlearn.training.metrics import Metrics
+from streamlearn.training.splitters import MAX_HOLDOUT_ROWS, fold_numbers
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 Judge = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
@@ -93,7 +92,7 @@ def dealt(
     spools = [files.enter_context(Spool(job.temp_dir, seed)) for _ in range(count)]
     done = 0
     for batch in batches:
-        hands = (uniform(seed + 2, done, len(batch)) * count).astype(np.uint32)
+        hands = fold_numbers(seed, done, len(batch), count)
         for hand, spool in enumerate(spools):
             rows_of(batch)["held_out"] = hands != hand
             spool.append(batch)
@@ -106,7 +105,7 @@ def with_holdout(spool: Spool, held: float, seed: int, job: Job, files: ExitStac
     tested = files.enter_context(Spool(job.temp_dir, seed))
     for read_batch in spool.batches(seed, held):
         tested.append(read_batch()[1])
-        if len(tested) >= MOST_HELD_ROWS:
+        if len(tested) >= MAX_HOLDOUT_ROWS:
             break
     return Split([spool], tested, held)
 
@@ -132,7 +131,7 @@ class TrialRunner:
         spooled = round(sum(spool.n_bytes for spool in split.learnt) * (1 - split.held))
         return spooled + self.n_rows * self.added_row_bytes
 
-    def run(self, makers: Sequence[Callable[[], Learner]], budget: Budget) -> list[Result]:
+    def run(self, makers: Sequence[Callable[[], OnlineLearner]], budget: Budget) -> list[Result]:
         """Teach new learners until the budget is spent, or more passes no longer help."""
         threads = min(self.threads, self.at_once)
         # The learners of a heat share the reading of each batch. Each heat has a thread.
@@ -155,8 +154,8 @@ class TrialRunner:
         return results
 
     def train(
-        self, learners: Sequence[Learner], examples: Examples, files: ExitStack
-    ) -> Iterator[tuple[Result, Tried | None]]:
+        self, learners: Sequence[OnlineLearner], examples: Examples, files: ExitStack
+    ) -> Iterator[tuple[Result, PassSearch | None]]:
         """Take learners through the passes that `train` makes, on the rows that it holds out.
 
         The rows of `examples` must be the one split's one spool. A learner that has not diverged
@@ -165,7 +164,7 @@ class TrialRunner:
         ((spool,),) = (split.learnt for split in self.splits)
         job, running = Job(temp_dir=self.job.temp_dir), set(map(id, learners))
 
-        def trained(learner: Learner) -> tuple[Result, Tried | None]:
+        def trained(learner: OnlineLearner) -> tuple[Result, PassSearch | None]:
             schedule = Schedule(
                 seed=self.seed,
                 solver=self.solver_for(learner),
@@ -201,12 +200,12 @@ class TrialRunner:
             self.job.callbacks.progressed(Progress(stage, rows, done / len(learners)))
             yield result, tried
 
-    def _heat(self, learners: list[Learner], split: Split, budget: Budget) -> list[Result]:
+    def _heat(self, learners: list[OnlineLearner], split: Split, budget: Budget) -> list[Result]:
         """As `train` does, test after 1, 2, 3, 4, 6, ... passes, and count the best."""
         results = [_diverged() for _ in learners]
         running, stops = dict(enumerate(learners)), [stopping_for(self.n_bytes) for _ in learners]
-        most_rows, most_passes = learners[0].batch_rows, learners[0].most_passes
-        n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MOST_HELD_ROWS / len(self.splits))
+        most_rows, most_passes = learners[0].target.block_rows, learners[0].max_passes
+        n_tested = min(max(budget.rows / 2, FEWEST_TEST_ROWS), MAX_HOLDOUT_ROWS / len(self.splits))
         tests = partial(_batches, [split.tested], self.seed, most_rows, n_tested)
         rows = done = 0
         for passes in passes_to_test(self.n_bytes, min(most_passes, budget.passes)):
@@ -233,7 +232,7 @@ class TrialRunner:
                 self._solve(learner, result, learnt, tests)
         return results
 
-    def _solve(self, learner: Learner, result: Result, learnt: _Rows, tests: _Rows) -> None:
+    def _solve(self, learner: OnlineLearner, result: Result, learnt: _Rows, tests: _Rows) -> None:
         """Let the best exact fit stand for the learner, if it does better than the passes."""
         solver = self.solver_for(learner)
         if solver and math.isfinite(result.loss) and solver.suits(learnt()):
@@ -247,7 +246,9 @@ class TrialRunner:
         """Losses and weights, as a copy: a view would keep the whole batch in memory."""
         return np.array(self.judge(batch, predictions))
 
-    def _tested(self, running: dict[int, Learner], batches: Iterator[Batch]) -> dict[int, Any]:
+    def _tested(
+        self, running: dict[int, OnlineLearner], batches: Iterator[Batch]
+    ) -> dict[int, Any]:
         found = [
             _each(running, lambda learner: self._judged(batch, learner.predict(batch)))  # noqa: B023
             for batch in batches
@@ -255,7 +256,9 @@ class TrialRunner:
         return {k: np.concatenate([part[k] for part in found], axis=1) for k in running}
 
 
-def _each(running: dict[int, Learner], step: Callable[[Learner], Any]) -> dict[int, Any]:
+def _each(
+    running: dict[int, OnlineLearner], step: Callable[[OnlineLearner], Any]
+) -> dict[int, Any]:
     """Take a step with each learner. Those whose numbers overflow are out."""
     results = {}
     for k, learner in list(running.items()):

@@ -3,9 +3,9 @@
 import io
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from streamlearn.models.base.estimator import Estimator
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
-from streamlearn.vw.model import KIND, Model
+from streamlearn.vw.model import Model
 from streamlearn.vw.translate import text_reader
 
 if TYPE_CHECKING:
@@ -51,14 +51,17 @@ class VWModel(Estimator):
     'shirt'
     """
 
-    _kind = KIND
+    refusals: ClassVar[Mapping[str, str]] = {
+        "merge": "a vw model keeps no count of its labels, so nothing would show whether its shard "
+        "is like the others\nTrain the shards with `streamlearn train`, which reads VW text too"
+    }
 
     def __init__(self, flags: str = "") -> None:
         self.flags = flags
         self._model: Model | None = None
 
     @classmethod
-    def _from_vw(cls, file: io.BufferedReader, name: str) -> Self:
+    def from_vw(cls, file: io.BufferedReader, name: str) -> Self:
         loaded = cls()
         loaded._use(read_binary(file, name, {}, lambda _: None))
         return loaded
@@ -82,10 +85,10 @@ class VWModel(Estimator):
             raise NotFittedError("this model has learnt nothing; call learn_one or partial_fit")
         return self._model
 
-    def _state(self) -> tuple[Any, dict[str, Any]]:
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
         return self._model.saved() if self._model else (None, {})
 
-    def _restore(self, state: Any, file: ModelFile) -> None:
+    def set_state(self, state: Any, file: ModelFile) -> None:
         if state is not None:
             self._use(Model.restored(file, {}))
 

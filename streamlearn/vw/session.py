@@ -11,9 +11,8 @@ from streamlearn._core.linear import MAX_ROW_FEATURES
 from streamlearn._core.names import NamedBatch, SlotNames
 from streamlearn.errors import SettingsError
 from streamlearn.files import replacing
-from streamlearn.io.model_file import ModelFile
+from streamlearn.io.model_file import ModelFile, is_vw_binary
 from streamlearn.io.pipeline import default_threads
-from streamlearn.models.base.foreign import is_vw_binary
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.audit import Audit
 from streamlearn.vw.binary import read_binary, write_binary

@@ -154,7 +154,7 @@ def test_a_cross_learns_what_single_columns_cannot():
 @pytest.mark.parametrize("optimizer", ["adaptive", "sgd", "ftrl", "coin"])
 def test_classes_may_appear_late_in_a_stream(monkeypatch, optimizer):
     monkeypatch.setattr("streamlearn.io.source.SAMPLE_BYTES", 1000)
-    monkeypatch.setattr("streamlearn.training.examples.BLOCK_ROWS", 100)
+    monkeypatch.setattr("streamlearn.features.targets.BLOCK_ROWS", 100)
     names = [*"zy" * 300, *"zyb" * 300, *"zyba" * 300]
     write_rows("t.csv", [{"hint": f"is {name}", "y": name} for name in names])
     stream = io.BytesIO(Path("t.csv").read_bytes())

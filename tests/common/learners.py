@@ -7,6 +7,7 @@ import numpy as np
 
 import streamlearn as sl
 from streamlearn.vw.estimator import VWModel
+from tests.common.toy_learner import SoftmaxClassifier
 
 ONLINE_METHODS = ("partial_fit", "learn_one")
 
@@ -140,6 +141,7 @@ LEARNERS = {
     "kmeans-forgetting": Entry(
         sl.KMeans(3, sample_size=200, standardize=True, half_life=900), POINTS, resuming=0.05
     ),
+    "toy": Entry(SoftmaxClassifier(passes=1), CLASSES),
     "arima": Entry(sl.ARIMA((1, 0, 1), buffer_size=100), SERIES),
 }
 NOT_LEARNERS = {"arima-panel"}  # kinds of file that only hold other models

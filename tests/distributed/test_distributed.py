@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 
 import streamlearn as sl
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.models.linear.state import LinearState
+from streamlearn.models.linear.learner import LinearLearner
 from tests.common.command import run
 from tests.common.tables import shoppers, train
 
@@ -114,12 +114,12 @@ def test_lbfgs_equals_one_machines(client, model, columns, shards):
 
 def arm(fuse):
     """Have the first worker to learn a second batch die there, in the middle of its pass."""
-    learn, calls = LinearState.learn, []
+    learn, calls = LinearLearner.learn, []
 
     def learning(state, batch):
         calls.append(1)
         if len(calls) == 2:
-            LinearState.learn = learn
+            LinearLearner.learn = learn
             try:
                 os.unlink(fuse)
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -127,7 +127,7 @@ def arm(fuse):
                 pass
         return learn(state, batch)
 
-    LinearState.learn = learning
+    LinearLearner.learn = learning
 
 
 def test_a_worker_killed_in_mid_pass_changes_nothing(client, in_tmp):
@@ -140,7 +140,7 @@ def test_a_worker_killed_in_mid_pass_changes_nothing(client, in_tmp):
     client.wait_for_workers(2)
     assert not fuse.exists()
     assert hit.summary_ == calm.summary_
-    assert hit.summary_.rows == hit._classes.counts.sum() == len(frame)
+    assert hit.summary_.rows == hit.learner.target.counts.sum() == len(frame)
     assert (hit.predict_proba(frame) == calm.predict_proba(frame)).all()
 
 

@@ -187,7 +187,7 @@ def test_a_late_feature_is_named_among_more_names_than_fit(monkeypatch):
     lines = (f"u{cell},{y}\n" for cell, y in zip(cells.tolist(), labels.tolist(), strict=True))
     Path("rows.csv").write_text("user,y\n" + "".join(lines))
     model = sl.LinearClassifier(categorical=["user"]).fit("rows.csv", label="y")
-    assert model._fitted.name_index.name_table.n_bytes <= 1 << 17
+    assert model.learner.name_index.name_table.n_bytes <= 1 << 17
     model.save("m.sl")
     best = summary()["features"][0]
     assert best["name"] == "user=u-1"
@@ -347,7 +347,7 @@ def test_a_service_names_a_late_feature_in_bounded_memory(monkeypatch):
     for k in range(100_000):
         is_late = k > 80_000 and k % 4 == 0
         model.learn_one({"user": "late" if is_late else f"u{k}"}, is_late or k % 11 == 0)
-    assert model._fitted.name_index.name_table.n_bytes < 1 << 17
+    assert model.learner.name_index.name_table.n_bytes < 1 << 17
     best = model.explain().features[0]
     assert (best.name, best.share) == ("user=late", pytest.approx(0.05, rel=0.3))
 

@@ -135,7 +135,7 @@ def test_the_report_has_a_learning_curve_and_features(options):
     rows = [{key: row[key] for key in ("shop", "body", "price", "y")} for row in every_kind(1500)]
     train(write_rows("rows.csv", rows), *options)
     call("evaluate", "m.sl", "rows.csv", "--report", "page.html")
-    page, curve = Path("page.html").read_text(), sl.load("m.sl")._fitted.curve
+    page, curve = Path("page.html").read_text(), sl.load("m.sl").learner.curve
     assert "Learning curve" in page
     assert "body:cheap" in page
     losses = curve.descent or [loss / weight for _, loss, weight in curve.spans]

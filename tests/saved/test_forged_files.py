@@ -138,9 +138,9 @@ def test_a_cached_label_that_has_no_name_is_shown_as_a_number():
 
 def test_the_nodes_of_a_tree_cannot_share_children():
     model = sl.load(SAVED / "tree-0.2.sl")
-    nodes = model._fitted.trees.nodes.copy()
+    nodes = model.learner.trees.nodes.copy()
     nodes[1] = nodes[2] = [3, *nodes[0, 1:]]
-    about, arrays = model._state()
+    about, arrays = model.get_state()
     model._state = lambda: (about, arrays | {"nodes": nodes})
     model.save("forged")
     with pytest.raises(ModelFileError, match="parents"):

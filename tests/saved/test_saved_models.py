@@ -24,9 +24,10 @@ import pytest
 
 import streamlearn as sl
 from streamlearn.cli import _dispatch as main
-from streamlearn.models.base.estimator import KINDS
+from streamlearn.registry import KINDS
 from tests.common.command import ROOT
 
+OWN_KINDS = {kind for kind, entry in KINDS.items() if entry.module.startswith("streamlearn.")}
 FOLDER = ROOT / "tests/saved/models"
 RECORDS = sorted(FOLDER.glob("*.txt"))
 STORED = sorted(record.with_suffix("") for record in FOLDER.glob("*/*.json"))
@@ -52,7 +53,7 @@ def nearly(number):
 
 
 def test_every_kind_has_a_saved_model():
-    assert {sl.load(record.with_suffix(".sl"))._kind for record in RECORDS} == set(KINDS)
+    assert {sl.load(record.with_suffix(".sl")).kind() for record in RECORDS} == OWN_KINDS
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.stem)
@@ -102,7 +103,7 @@ def assert_answers(stored, answers, tolerance):
 
 def test_every_kind_has_a_pickle():
     stored = [pickle.loads(path.read_bytes()) for path in STORED if path.suffix == ".pickle"]
-    assert {each._kind for each in stored if hasattr(each, "get_params")} == set(KINDS)
+    assert {each.kind() for each in stored if hasattr(each, "get_params")} == OWN_KINDS
 
 
 @pytest.mark.parametrize("is_stored_again", [False, True], ids=["as it was", "stored again"])

@@ -96,7 +96,12 @@ def test_no_update_is_lost_while_classes_and_columns_join():
 
     with meanwhile(predict, lambda: pickle.dumps(model)), ThreadPoolExecutor(4) as pool:
         list(pool.map(teach, range(4)))
-    assert model._classes.counts[model._classes.order()].tolist() == [201, 200, 200, 200]
+    assert model.learner.target.counts[model.learner.target.order()].tolist() == [
+        201,
+        200,
+        200,
+        200,
+    ]
     assert [model.predict_one({"word": f"w{label}"}) for label in range(4)] == [0, 1, 2, 3]
 
 
@@ -227,5 +232,5 @@ def test_the_example_service_learns_from_concurrent_clients(tmp_path):
         server.terminate()
         server.wait(60)
     model = sl.load(path)
-    assert model._classes.counts.tolist() == [25] * 4
+    assert model.learner.target.counts.tolist() == [25] * 4
     assert [model.predict_one({"city": city}) for city in cities] == [f"{c} coat" for c in cities]

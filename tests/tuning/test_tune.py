@@ -231,7 +231,7 @@ def test_a_pipe_is_tuned_as_its_file_is_and_names_stay_text():
         (["--grid", "l2"], "expected a name and its values"),
         (["--grid", "l2=much"], "expected a name and its values"),
         (["--grid", "ngrams=1,2"], "cannot vary 'ngrams'"),
-        (["--grid", "l2=-1"], "l2 must be from 0"),
+        (["--grid", "l2=-1"], "--l2 must be cv, or a number from 0"),
         (["--grid", "optimizer=adam"], "not 'adam'"),
         (["--grid", "l2=0", "--grid", "l2=1"], "twice"),
         (["--grid", "l1=" + "1," * 40 + "1", "--grid", "l2=" + "1," * 40 + "1"], "limit is 1,000"),

@@ -27,8 +27,8 @@ from streamlearn.inspection.reports.page import (
 )
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
-from streamlearn.models.base.explaining import Explained, Explanation, Feature
-from streamlearn.models.base.supervised import TableModel
+from streamlearn.models.base.explaining import Explainable, Explanation, Feature
+from streamlearn.models.base.table import TableEstimator
 from streamlearn.text import quoted
 from streamlearn.training.curve import Curve
 from streamlearn.training.metrics import ClassMetrics, ErrorMetrics, Metrics
@@ -38,7 +38,7 @@ DIAGONAL = [(0, 0), (1, 1)]
 
 
 def evaluation_page(
-    model: TableModel, source: Source, metrics: Metrics, figures: dict[str, Any]
+    model: TableEstimator, source: Source, metrics: Metrics, figures: dict[str, Any]
 ) -> bytes:
     header, *rows = figure_rows(figures)
     cards, wide = [card("Figures", table(header, rows))], list[Html]()
@@ -47,11 +47,11 @@ def evaluation_page(
         (cards if len(classes) <= 3 else wide).append(_confusion(classes, figures["confusion"]))
     if isinstance(metrics, Residuals):
         cards += metrics.cards()
-    if isinstance(model, Explained):
-        cards += _learning(model._fitted.curve, "log loss" if model._classes else "RMSE")
+    if isinstance(model, Explainable):
+        cards += _learning(model.learner.curve, "log loss" if model.is_classifier else "RMSE")
         with suppress(SettingsError):  # it kept no names
-            wide += _importance(model._explanation(model._explainer(), TOP_FEATURES))
-    about = f"{type(model).__name__} for {quoted(model._schema.label or '')}: "
+            wide += _importance(model.explanation(model.explainer(), TOP_FEATURES))
+    about = f"{type(model).__name__} for {quoted(model.schema_.label or '')}: "
     about += rows_measured(figures)
     about += f"; {source.n_skipped:,} bad rows were skipped" * bool(source.n_skipped)
     title = f"Evaluation on {PurePath(source.name).name}"

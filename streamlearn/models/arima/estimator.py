@@ -75,8 +75,6 @@ class ARIMA(Estimator):
     [16.0, 26.0, 36.0, 26.0]
     """
 
-    _kind = "arima"
-
     def __init__(
         self,
         order: Sequence[int] | None = None,
@@ -284,13 +282,13 @@ class ARIMA(Estimator):
         likelihood = f"log likelihood {self.log_likelihood_:.2f}, AIC {self.aic_:.2f}{scope}"
         return "\n".join([*lines, f"  error s.d. {fitted.sigma:.6g}, {likelihood}"])
 
-    def _state(self) -> tuple[Any, dict[str, Any]]:
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
         if self._learner is None:
             return None, {}
         state, arrays = self._learner.state()
         return {**state, "timeline": self._timeline, "arrays": list(arrays)}, arrays
 
-    def _restore(self, state: Any, file: ModelFile, prefix: str = "") -> None:
+    def set_state(self, state: Any, file: ModelFile, prefix: str = "") -> None:
         for name, value in self.get_params().items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
         if state is not None:

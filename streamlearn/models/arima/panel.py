@@ -11,23 +11,21 @@ class Panel(Estimator):
     """What `forecast --by` saves. `models` maps the values of the `by` columns to an ARIMA, and
     `settings` are the parameters for a series that is yet to come."""
 
-    _kind = "arima-panel"
-
     def __init__(self, by: list[str], settings: dict[str, Any]) -> None:
         self.by = by
         self.settings = settings
         self.models: dict[tuple[str, ...], ARIMA] = {}
 
-    def _state(self) -> tuple[Any, dict[str, Any]]:
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
         series = []
         arrays: dict[str, Any] = {}
         for index, (key, model) in enumerate(self.models.items()):
-            state, own = model._state()
+            state, own = model.get_state()
             series.append({"key": key, "params": model.get_params(), "state": state})
             arrays |= {f"{index}.{name}": array for name, array in own.items()}
         return series, arrays
 
-    def _restore(self, state: Any, file: ModelFile) -> None:
+    def set_state(self, state: Any, file: ModelFile) -> None:
         for index, series in enumerate(state):
             model = self.models[tuple(series["key"])] = ARIMA(**series["params"])
-            model._restore(series["state"], file, prefix=f"{index}.")
+            model.set_state(series["state"], file, prefix=f"{index}.")

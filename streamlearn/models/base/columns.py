@@ -1,23 +1,44 @@
-"""The parameters in which a user names columns, for any model of a table."""
+"""The parameters in which a user says what kind of data each column holds."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-Names = Sequence[str] | None
+from streamlearn._core.encoder import MAX_NGRAMS
+from streamlearn.models.base.estimator import Estimator
+from streamlearn.parameters import Integer, Names, as_names, parameter
+
+# The kind of field that each parameter declares.
 KINDS = {name: name for name in ("numeric", "categorical", "mixed", "text", "date")}
 KINDS |= {"lists": "list", "ignore": "ignored"}
+Columns = Sequence[str] | None
 
 
-def as_names(value: Any) -> list[str]:
-    if isinstance(value, set | frozenset):  # in the order in which it is saved
-        value = sorted(value)
-    return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
+def _columns(doc: str) -> Any:
+    return parameter(Names(), doc, default=None, scope="schema")
 
 
-def named_columns(params: Mapping[str, Any]) -> list[str]:
-    return [name for option in KINDS for name in as_names(params[option])]
+class ColumnParameters(Estimator):
+    """For estimators that read every kind of column. Kinds that are not declared are inferred."""
+
+    numeric: Columns = _columns("Columns of numbers.")
+    categorical: Columns = _columns("Columns of categories, even if they look like numbers.")
+    mixed: Columns = _columns("Columns of numbers, whose other cells are categories.")
+    text: Columns = _columns("Columns of words.")
+    date: Columns = _columns("Columns of dates and times.")
+    lists: Columns = _columns('Columns that hold sets of names, as ["a", "b"] or a|b.')
+    ignore: Columns = _columns("Columns to leave out.")
+    ngrams: int = parameter(
+        Integer(1, MAX_NGRAMS),
+        "Text gives runs of up to this many words. 2 often helps, and doubles the work.",
+        default=1,
+        scope="schema",
+    )
 
 
 def declared_kinds(params: Mapping[str, Any]) -> dict[str, list[str]]:
-    """As `infer_schema` takes them."""
-    return {kind: as_names(params[option]) for option, kind in KINDS.items()}
+    """Return the columns that the user has declared, by kind, as `infer_schema` takes them."""
+    return {kind: as_names(params.get(name)) for name, kind in KINDS.items()}
+
+
+def declared_columns(params: Mapping[str, Any]) -> list[str]:
+    return [name for names in declared_kinds(params).values() for name in names]

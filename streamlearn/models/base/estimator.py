@@ -1,85 +1,145 @@
-"""What every learner shares: parameters, saving, loading and pickling."""
+"""What every estimator shares: its parameters, its lock, and being saved and pickled."""
 
 import inspect
 import io
 from collections.abc import Mapping
-from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
+from contextlib import suppress
+from copy import deepcopy
+from functools import cache
+from typing import Any, BinaryIO, ClassVar, Self, dataclass_transform
 
-from streamlearn.errors import SettingsError
+from streamlearn import pickles, registry
+from streamlearn.errors import NotFittedError, SettingsError, not_fitted
 from streamlearn.files import StrPath, replacing
 from streamlearn.io.model_file import ModelFile, write_model
-from streamlearn.models.base.file_schemas import check_contents
-from streamlearn.models.base.foreign import is_vw_binary
-from streamlearn.saved import refusing
-
-if TYPE_CHECKING:
-    from streamlearn.models.base.locking import ReadWriteLock
-
-# A model file names its kind, never a class, so loading can import nothing but these.
-KINDS = {
-    "arima": "streamlearn.models.arima:ARIMA",
-    "arima-panel": "streamlearn.models.arima.panel:Panel",
-    "factor-classifier": "streamlearn.models.factorization:FactorClassifier",
-    "factor-regressor": "streamlearn.models.factorization:FactorRegressor",
-    "kmeans": "streamlearn.models.kmeans:KMeans",
-    "linear-classifier": "streamlearn.models.linear.estimator:LinearClassifier",
-    "linear-regressor": "streamlearn.models.linear.estimator:LinearRegressor",
-    "vw": "streamlearn.vw.estimator:VWModel",
-    "naive-bayes": "streamlearn.models.naive_bayes:NaiveBayes",
-    "tree-classifier": "streamlearn.models.trees:TreeClassifier",
-    "tree-regressor": "streamlearn.models.trees:TreeRegressor",
-    "forest-classifier": "streamlearn.models.trees:ForestClassifier",
-    "forest-regressor": "streamlearn.models.trees:ForestRegressor",
-    "boosting-classifier": "streamlearn.models.trees:BoostingClassifier",
-    "boosting-regressor": "streamlearn.models.trees:BoostingRegressor",
-}
+from streamlearn.models.base.docstrings import with_shared_sections
+from streamlearn.models.base.locking import ReadWriteLock
+from streamlearn.parameters import Parameter, parameter, refuse_unknown
 
 
-class Estimator:
-    """A learner whose constructor only stores its parameters, as in scikit-learn."""
+class _Locked:
+    """The lock is in a slot, since scikit-learn takes all that is in `__dict__` for state."""
 
-    _kind: ClassVar[str]
-    _refusals: ClassVar[Mapping[str, str]] = {}  # why it lacks a parameter, or "merge"
+    __slots__ = ("lock",)
+    lock: ReadWriteLock
 
-    @cached_property
-    def lock(self) -> "ReadWriteLock":
-        from streamlearn.models.base.locking import ReadWriteLock
 
-        guard: ReadWriteLock = vars(self).setdefault(
-            "_guard", ReadWriteLock()
-        )  # two threads may get here
-        return guard
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(parameter,))
+class Estimator(_Locked):
+    """The base of all estimators.
 
-    def _notes(self) -> dict[str, Any]:
-        """Private attributes that are saved as they are."""
-        return {}
+    A subclass declares each parameter once, as an attribute made by `parameter`. Its constructor
+    and the Parameters section of its docstring are written from those declarations. As in
+    scikit-learn, the constructor only stores the values, and they are checked when it learns.
+    """
 
-    def _state(self) -> tuple[Any, dict[str, Any]]:
-        """What has been learnt, if anything: JSON-able data, and arrays by name."""
-        raise NotImplementedError
+    parameters: ClassVar[dict[str, Parameter]] = {}
+    # Why it lacks a parameter, or a feature such as "merge" or "resume", that others have.
+    refusals: ClassVar[Mapping[str, str]] = {}
 
-    def _restore(self, state: Any, file: ModelFile) -> None:
-        """Take back what `_state` gave. The arrays are in `file`."""
-        raise NotImplementedError
+    def __new__(cls, *args: Any, **params: Any) -> Self:
+        self = super().__new__(cls)
+        self.lock = ReadWriteLock()
+        return self
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
+        for name in own:
+            delattr(cls, name)
+        _DECLARED[cls], cls.parameters = own, {}
+        for base in cls.__mro__:
+            for name, declaration in _DECLARED.get(base, {}).items():
+                cls.parameters.setdefault(name, declaration)
+        if cls.__init__ is object.__init__ or hasattr(cls.__init__, "__signature__"):
+            cls.__init__ = _constructor(cls.parameters)  # type: ignore[method-assign]
+        cls.__doc__ = with_shared_sections(cls, cls.parameters)
 
     @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+    def kind(cls) -> str:
+        """Return the name by which model files know this class."""
+        if (kind := registry.kind_of(cls)) is None:
+            raise SettingsError(f"{cls.__name__} needs a call of streamlearn.registry.register")
+        return kind
+
+    @classmethod
+    def default_params(cls) -> dict[str, Any]:
+        return _defaults(cls.__init__)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._defaults()}
+        """Get the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Has no effect, as no parameter is an estimator. scikit-learn passes it.
+
+        Returns
+        -------
+        dict
+            The value of each parameter, by name.
+        """
+        return {name: getattr(self, name) for name in self.default_params()}
 
     def set_params(self, **params: Any) -> Self:
-        if unknown := params.keys() - self._defaults().keys():
-            known = ", ".join(self._defaults())
-            raise SettingsError(f"unknown parameter {min(unknown)!r}; choose from {known}")
+        """Change parameters. They are checked, and take effect, when the model next learns.
+
+        Parameters
+        ----------
+        **params
+            New values, by name.
+
+        Returns
+        -------
+        self
+        """
+        refuse_unknown(params, self.default_params(), type(self).__name__)
         vars(self).update(params)
         return self
 
+    def clone(
+        self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """Make another model with the same parameters, as river's `clone` does.
+
+        Parameters
+        ----------
+        new_params : dict, optional
+            Parameters that the new model has in place of this one's.
+        include_attributes : bool, default=False
+            Whether the new model is a copy of what has been learnt, too.
+
+        Returns
+        -------
+        estimator
+            A model of the same class.
+        """
+        new = deepcopy(self) if include_attributes else type(self)(**deepcopy(self.get_params()))
+        return new.set_params(**new_params) if new_params else new
+
+    def checked_params(self) -> dict[str, Any]:
+        """Return the parameters as plain Python values, or raise if any is wrong."""
+        each = self.parameters.items()
+        params = {name: declared.check(name, getattr(self, name)) for name, declared in each}
+        self.check_together(params)
+        return params
+
+    def saved_params(self) -> dict[str, Any]:
+        """As `checked_params`, but a wrong value passes, so that any saved model opens."""
+        params = {name: getattr(self, name) for name in self.parameters}
+        for name, declared in self.parameters.items():
+            with suppress(SettingsError):
+                params[name] = declared.check(name, params[name])
+        return params
+
+    def check_together(self, params: dict[str, Any]) -> None:
+        """Raise if parameters that are each in range do not go together."""
+
+    def not_fitted_error(self) -> NotFittedError:
+        return not_fitted(f"this {type(self).__name__} has not learnt anything yet")
+
     def __repr__(self) -> str:
-        defaults = self._defaults()
+        defaults = self.default_params()
         changed = [
             f"{name}={value!r}"
             for name, value in self.get_params().items()
@@ -87,59 +147,74 @@ class Estimator:
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
-    def save(self, path: StrPath) -> None:
-        """Write the model. A reader of `path` finds the old model or the new one, never a mix."""
-        with replacing(path) as file:
-            self._write(file)
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
+        """Return what has been learnt: data for JSON, or None if nothing, and arrays by name."""
+        raise NotImplementedError
 
-    def _write(self, file: BinaryIO) -> None:
+    def set_state(self, state: Any, file: ModelFile) -> None:
+        """Take back what `get_state` gave. The arrays are in `file`."""
+        raise NotImplementedError
+
+    def get_notes(self) -> dict[str, Any]:
+        """Return data that is saved beside the state, and found again in `file.meta["notes"]`."""
+        return {}
+
+    def save(self, path: StrPath) -> None:
+        """Write the model to a file, which `streamlearn.load` reads.
+
+        A reader of `path` finds the old model or the new one, never a mix.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace.
+
+        Returns
+        -------
+        None
+        """
+        with replacing(path) as file:
+            self.write(file)
+
+    def write(self, file: BinaryIO) -> None:
         with self.lock.steady():
-            state, arrays = self._state()
-            meta = {"params": self.get_params(), "state": state, "notes": self._notes()}
-            write_model(file, self._kind, meta, arrays)
+            state, arrays = self.get_state()
+            meta = {"params": self.get_params(), "state": state, "notes": self.get_notes()}
+            write_model(file, self.kind(), meta, arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._write(saved := io.BytesIO())
-        return _unpickle, (saved.getvalue(), self.get_params(), type(self))
+        saved = io.BytesIO()
+        self.write(saved)
+        # The file names the kind, so only a user's own subclass needs naming by its module.
+        is_registered = registry.KINDS[self.kind()].load() is type(self)
+        subclass = None if is_registered else type(self)
+        return pickles.restore, (saved.getvalue(), self.get_params(), subclass)
 
 
-def load(path: StrPath, mmap: bool = False) -> Any:
-    """Read a model of any kind. Loading runs no code from the file.
-
-    With `mmap`, all the processes that load one linear model share one copy of its weights, and
-    it can predict but not learn.
-    """
-    with open(path, "rb") as opened:
-        if is_vw_binary(opened):
-            return imported(KINDS["vw"])._from_vw(opened, str(path))
-        file = ModelFile(opened, str(path))
-        file.shares = mmap
-        try:
-            with refusing(file.error):
-                check_contents(file)
-                return _from_file(file)
-        finally:
-            file.confirm()
+_DECLARED: dict[type, dict[str, Parameter]] = {}  # by the class in whose body they stand
 
 
-def imported(place: str) -> Any:
-    """The class that a registry names as "module:Class"."""
-    module, name = place.split(":")
-    return getattr(import_module(module), name)
+@cache
+def _defaults(constructor: Any) -> dict[str, Any]:
+    """These come from the signature, since a user's subclass may have its own constructor."""
+    parameters = inspect.signature(constructor).parameters
+    return {name: each.default for name, each in parameters.items() if name != "self"}
 
 
-def _unpickle(saved: bytes, params: dict[str, Any], cls: Any = None) -> Estimator:
-    """JSON has no tuples, and only strings as keys, so the parameters come beside it."""
-    file = ModelFile(io.BytesIO(saved), "pickle")
-    file.meta["params"] = params
-    return _from_file(file, cls)
+def _constructor(parameters: dict[str, Parameter]) -> Any:
+    """Return an `__init__` that stores these parameters, and shows them in its signature."""
+    defaults = {name: declared.default for name, declared in parameters.items()}
+    positional = [name for name, declared in parameters.items() if declared.positional]
 
+    def __init__(self: Estimator, *args: Any, **keywords: Any) -> None:
+        refuse_unknown(keywords, defaults, type(self).__name__)
+        given = signature.bind(self, *args, **keywords).arguments if args else keywords
+        vars(self).update({name: given.get(name, default) for name, default in defaults.items()})
 
-def _from_file(file: ModelFile, cls: Any = None) -> Estimator:
-    if file.kind not in KINDS:
-        raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
-    model: Estimator = (cls or imported(KINDS[file.kind]))(**file.meta["params"])
-    notes = file.meta.get("notes", {})
-    vars(model).update({name: notes[name] for name in model._notes() if name in notes})
-    model._restore(file.meta["state"], file)
-    return model
+    entry = inspect.Parameter
+    entries = [entry("self", entry.POSITIONAL_OR_KEYWORD)]
+    for name in dict.fromkeys([*positional, *parameters]):
+        kind = entry.POSITIONAL_OR_KEYWORD if name in positional else entry.KEYWORD_ONLY
+        entries.append(entry(name, kind, default=defaults[name]))
+    signature = __init__.__signature__ = inspect.Signature(entries)  # type: ignore[attr-defined]
+    return __init__

@@ -1,10 +1,10 @@
 """Why a model says what it says: its strongest features, and the parts of a row's score.
 
-A kind of model takes part by being `Explained`, and supplying an `Explainer`.
+A kind of model takes part by being `Explainable`, and supplying an `Explainer`.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from streamlearn.errors import SettingsError
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.names import INTERCEPT, Records
-from streamlearn.features.targets import Classes
+from streamlearn.features.targets import Classes, Target
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import class_name
-from streamlearn.models.base.predictor import Predictor, Row
-from streamlearn.text import listed, quoted
+from streamlearn.models.base.rows import Row
+from streamlearn.models.base.table import TableEstimator
+from streamlearn.parameters import Boolean, Choice, Integer, parameter
+from streamlearn.text import listed, option, quoted
 
 OTHERS = "(others)"
 ORDERS = ("importance", "weight")
@@ -24,17 +26,43 @@ WEIGHTS_AT_ONCE = 1 << 22
 
 
 class Feature(NamedTuple):
+    """One feature of an `Explanation`.
+
+    Attributes
+    ----------
+    name, column : str
+        The feature, and the input column that it comes from.
+    label : str or None
+        The class that a positive weight speaks for.
+    weight : float
+        What it adds to the score; for a number, per unit of its column.
+    importance : float
+        The standard deviation of what it adds, over the training rows.
+    share : float
+        Of those rows that have it.
+    """
+
     name: str
     column: str
-    label: str | None  # the class that a positive weight speaks for
-    weight: float  # what it adds to the score; for a number, per unit of its column
-    importance: float  # the standard deviation of what it adds, over the training rows
-    share: float  # of those rows that have it
+    label: str | None
+    weight: float
+    importance: float
+    share: float
 
 
 class Explanation(NamedTuple):
-    features: list[Feature]  # the strongest first; with more than two classes, class by class
-    columns: dict[str, float]  # the importance of each, the largest first
+    """What `explain` returns.
+
+    Attributes
+    ----------
+    features : list of Feature
+        The strongest first; with more than two classes, class by class.
+    columns : dict
+        The importance of each column, the largest first.
+    """
+
+    features: list[Feature]
+    columns: dict[str, float]
 
 
 class Parts(NamedTuple):
@@ -85,65 +113,90 @@ class Explainer(Protocol):
         """For that class, or each row's predicted one. Bad rows leave the block first."""
 
 
-class Explained(Predictor):
-    _has_weights = True  # or else only its columns have an importance
+class Explainable(TableEstimator):
+    """An estimator whose score is a sum of named parts. A subclass supplies `explainer`."""
 
-    @property
-    def _fitted(self) -> Any:
-        """What it has learnt, with the `curve` of its training."""
-        raise NotImplementedError
+    has_feature_weights: ClassVar[bool] = True  # or else only its columns have an importance
 
-    def _explainer(self) -> Explainer:
+    names: bool = parameter(
+        Boolean(),
+        """Keep the names of features for `explain`. They are words and cells of the training rows,
+        so anyone who gets the saved model can read them.""",
+        default=True,
+    )
+
+    def explainer(self) -> Explainer:
         raise NotImplementedError
 
     def explain(
         self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
     ) -> Explanation:
-        """The strongest `features` by name, and the importance of all `columns`.
+        """Name the strongest features, and give the importance of every column.
 
-        They are ranked `by` "importance", over all training rows, or by "weight", in the rows that
-        have them. With more than two classes, each class gets its `top`, unless `label` names one.
-        Names and figures come from `rows`, if given. A model that kept no names needs them.
+        Parameters
+        ----------
+        top : int, default=20
+            How many features to list. With more than two classes, each class gets so many.
+        by : {"importance", "weight"}, default="importance"
+            Rank them by their effect on all training rows, or on the rows that have them.
+        label : label, optional
+            The one class to explain.
+        rows : table, optional
+            Rows to take the names and the figures from. A model that kept no names needs them.
+
+        Returns
+        -------
+        Explanation
         """
-        if by not in ORDERS or top < 1:
-            raise SettingsError(f"features are ranked by {' or '.join(ORDERS)}; top is 1 or more")
+        top, by = Integer(1).check("top", top), Choice(*ORDERS).check("by", by)
         name_index = NameIndex()
 
         def explainer() -> Explainer:
-            made = self._explainer()
+            made = self.explainer()
             made.name_index = made.name_index if rows is None else name_index
             return made
 
-        for block in () if rows is None else self._map(rows, lambda block: block):
+        for block in () if rows is None else self.map_blocks(self.learner, rows, lambda b: b):
             with self.lock.reading():
                 explainer().see(block)
         with self.lock.reading():
-            return self._explanation(explainer(), top, by, label)
+            return self.explanation(explainer(), top, by, label)
 
-    def _explanation(
+    def explanation(
         self, view: Explainer, top: int, by: str = "importance", label: Any = None
     ) -> Explanation:
         if not view.has_names:
             raise SettingsError(
                 "this model holds no names of features\n"
-                "Give it rows to explain, or train it without --no-names"
+                f"Give it rows to explain, or train it without {option('names', False)}"
             )
-        features = view.strongest(top, by, _explained_classes(self._classes, label))
+        features = view.strongest(top, by, _explained_classes(self.learner.target, label))
         return Explanation(features, dict(sorted(view.columns().items(), key=lambda c: -c[1])))
 
     def explain_one(self, x: Row, label: Any = None) -> dict[str, float]:
-        """The named parts of a row's score, which they sum to: the largest first.
+        """Split one row's score into named parts.
 
-        The score is the predicted quantity (for Poisson loss, its logarithm), or the log-odds of
-        the class `label`: by default the positive one of two, and the predicted one of more.
+        The score is the predicted value (for Poisson loss, its logarithm), or a class's log-odds.
+
+        Parameters
+        ----------
+        x : dict, str or array-like
+            A row, as for `predict_one`.
+        label : label, optional
+            The class. By default the positive one of two, and the predicted one of more.
+
+        Returns
+        -------
+        dict
+            The parts, which sum to the score, with the largest first.
         """
-        [[found]] = self._map([x], lambda block: self._contributions(block, None, label))
+        [[found]] = self.map_blocks(self.learner, [x], lambda b: self.contributions(b, None, label))
         return found.by_name()  # type: ignore[no-any-return]
 
-    def _contributions(self, block: Block, top: int | None, label: Any) -> list[Contributions]:
-        self._schema.align(block)
-        number, *others = _explained_classes(self._classes, label)
-        return [ranked(p, top) for p in self._explainer().parts(block, None if others else number)]
+    def contributions(self, block: Block, top: int | None, label: Any) -> list[Contributions]:
+        self.schema_.align(block)
+        number, *others = _explained_classes(self.learner.target, label)
+        return [ranked(p, top) for p in self.explainer().parts(block, None if others else number)]
 
 
 def ranked(parts: Parts, top: int | None) -> Contributions:
@@ -194,9 +247,9 @@ def _summed(rows: Any, codes: Any, amounts: Any) -> tuple[Any, Any, Any]:
     return keys >> 32, keys & 0xFFFFFFFF, np.bincount(index, amounts)
 
 
-def _explained_classes(classes: Classes | None, label: object) -> list[int]:
+def _explained_classes(classes: Target, label: object) -> list[int]:
     """The class `label`; or else the positive one of two, all of more, and 0 for a quantity."""
-    if classes is None:
+    if not isinstance(classes, Classes):
         if label is not None:
             raise SettingsError("a regression has no classes")
         return [0]

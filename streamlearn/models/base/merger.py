@@ -23,36 +23,36 @@ class Merger:
     settings: tuple[str, ...]  # the parameters that must agree
 
     def __init__(self, first: Any, name: str) -> None:
-        self._first, self._name, self._class = name, name, type(first)
-        self._kind, self._params = first._kind, first.get_params()
+        self.first_name, self.name, self.model_class = name, name, type(first)
+        self._kind, self.params = first.kind(), first.get_params()
 
     def add(self, model: Any, name: str) -> None:
-        self._name = name
-        if model._kind != self._kind:
-            kinds = f"it is a {type(model).__name__}, and that is a {self._class.__name__}"
-            self._refuse(kinds, SHARE_SCHEMA)
+        self.name = name
+        if model.kind() != self._kind:
+            kinds = f"it is a {type(model).__name__}, and that is a {self.model_class.__name__}"
+            self.refuse(kinds, SHARE_SCHEMA)
         theirs, ours = (
             {name: _spelt(params.get(name)) for name in self.settings}
-            for params in (model.get_params(), self._params)
+            for params in (model.get_params(), self.params)
         )
-        self._require_same(theirs, ours, SHARE_SETTINGS)
-        self._take(model)
+        self.require_same(theirs, ours, SHARE_SETTINGS)
+        self.absorb(model)
 
-    def _take(self, model: Any) -> None:
+    def absorb(self, model: Any) -> None:
         raise NotImplementedError
 
     def merged(self) -> Any:
         raise NotImplementedError
 
-    def _refuse(self, cause: str, remedy: str = SHARE_SCHEMA) -> NoReturn:
-        raise MergeError(f"{self._name} does not fit with {self._first}: {cause}\n{remedy}")
+    def refuse(self, cause: str, remedy: str = SHARE_SCHEMA) -> NoReturn:
+        raise MergeError(f"{self.name} does not fit with {self.first_name}: {cause}\n{remedy}")
 
-    def _require_same(
+    def require_same(
         self, theirs: Mapping[str, Any], ours: Mapping[str, Any], remedy: str = SHARE_SCHEMA
     ) -> None:
         for key in {**ours, **theirs}:
             if (found := theirs.get(key, "absent")) != (wanted := ours.get(key, "absent")):
-                self._refuse(f"{key} is {found}, not {wanted}", remedy)
+                self.refuse(f"{key} is {found}, not {wanted}", remedy)
 
 
 class PredictorMerger(Merger):
@@ -60,15 +60,21 @@ class PredictorMerger(Merger):
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        self._roles, self._labels, self._width = _roles(first), dict[str, Any](), first._width
+        self._roles, self._labels, self._width = (
+            _roles(first),
+            dict[str, Any](),
+            first.learner.matrix_width,
+        )
 
-    def _take_roles(self, model: Any) -> None:
-        self._require_same(_roles(model), self._roles)
-        self._labels = model._class_labels() | self._labels
+    def take_roles(self, model: Any) -> None:
+        self.require_same(_roles(model), self._roles)
+        self._labels = model.learner.target.known_labels() | self._labels
 
-    def _new_model(self, state: Any) -> Any:
-        model = self._class(**self._params)
-        model._learnt, model._labels, model._width = state, self._labels, self._width
+    def new_model(self, learner: Any) -> Any:
+        model = self.model_class(**self.params)
+        learner.target.labels, learner.matrix_width = self._labels, self._width
+        learner.configure(model.checked_params())
+        model.set_learner(learner)
         return model
 
 
@@ -88,9 +94,10 @@ def columns_of(schema: Schema) -> dict[str, str]:
 
 
 def _roles(model: Any) -> dict[str, Any]:
-    schema = model._schema
+    schema = model.schema_
     rows = "a table with a header" if schema.named else "a table without a header"
-    rows = f"a matrix of {model._width:,} columns" if model._width else rows
+    if width := model.learner.matrix_width:
+        rows = f"a matrix of {width:,} columns"
     return {"its input": rows, "the label": quoted(schema.label or "")}
 
 

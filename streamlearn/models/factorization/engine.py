@@ -33,7 +33,7 @@ class FactorEngine(BatchEngine):
         numbers = {name: getattr(settings, name) for name in ("tau", "rate", "l2")}
         numbers["usual_weight"] = self.usual_weight
         self.learner.configure(loss=settings.loss, seed=self.seed, **numbers)
-        self._follow_change()
+        self.apply_drift_settings()
 
     def _intercept_sums(self) -> tuple[float, float]:
         return self.learner.state["count"], self.learner.state["squares"]

@@ -1,36 +1,244 @@
-"""Factorisation machines for two classes and for quantities."""
+"""Factorisation machines, for two classes and for numbers."""
 
-from collections.abc import Mapping
-from typing import Any
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
-from streamlearn.models.base.columns import Names
-from streamlearn.models.base.predictor import Regressor
-from streamlearn.models.factorization.base import FactorModel
-from streamlearn.models.linear.serving import ServingClassifier
+from streamlearn._core.fm import MAX_RANK
+from streamlearn.errors import SettingsError
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.targets import Target, label_of, usual_weight
+from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import declared_columns, declared_kinds
+from streamlearn.models.base.explaining import Explainable, Explainer
+from streamlearn.models.base.rows import Row, as_row
+from streamlearn.models.factorization.columns import (
+    stands_for,
+    taken_for_names,
+    times_of,
+    with_times_held,
+)
+from streamlearn.models.factorization.learner import DEFAULT_RATE, FactorLearner
+from streamlearn.models.factorization.recommending import (
+    Recommendation,
+    Recommender,
+    block_of,
+    recommend_one,
+)
+from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
+from streamlearn.models.linear.bins import with_bins_if_useful
+from streamlearn.models.linear.settings import FEWEST_BITS, new_settings
+from streamlearn.parameters import Boolean, Integer, Name, Real, as_names, parameter
+from streamlearn.text import folded, option, quoted
+from streamlearn.training.job import Job, Summary
+from streamlearn.training.learner import Learner, Params, Setup
+
+DEFAULT_BITS, MAX_BITS = 22, 30
+_NO_AVERAGE = "factors that are learnt apart point in unrelated directions, so cannot be averaged"
 
 
-class FactorClassifier(FactorModel, ServingClassifier):
+class FactorModel(SgdModel, Explainable):
+    """What the two factorisation estimators share."""
+
+    learner_class = FactorLearner
+    refusals: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(["merge", "learners", "cluster"], _NO_AVERAGE),
+        "optimizer": "its loss is not convex, so it has no exact fit, and one rule of its own",
+        "cross": "it crosses every pair of columns already",
+    }
+
+    rank: int = parameter(
+        Integer(1, MAX_RANK),
+        "The factors of each feature. More can fit richer tastes; each 16 take 64 bytes a feature.",
+        default=16,
+        search=[4, 32, 64],
+        scope="model",
+    )
+    user: str | None = parameter(
+        Name(),
+        "The column of users, for `recommend`.",
+        default=None,
+        otherwise="one with a title such as userId",
+        scope="schema",
+    )
+    item: str | None = parameter(
+        Name(),
+        "The column of items, whose names the model keeps.",
+        default=None,
+        otherwise="one with a title such as movie",
+        scope="schema",
+    )
+    bits: int | None = parameter(
+        Integer(1, MAX_BITS),
+        """The table has 2**bits slots. Only those in use take up memory. Features get one each
+        until three quarters are taken, and later ones share the rest.""",
+        default=None,
+        otherwise=str(DEFAULT_BITS),
+        scope="schema",
+    )
+    learning_rate: float | None = parameter(
+        Real(0, 1e6, above=True),
+        "The size of the steps.",
+        default=None,
+        otherwise=str(DEFAULT_RATE),
+        search=[0.1, 0.5, 0.04],
+    )
+    l2: float = parameter(
+        Real(0, 1e18),
+        "A penalty on the factors of each row's features. It adds to one that follows the noise.",
+        default=0.0,
+        search=[0.01, 0.1],
+    )
+    names: bool = parameter(
+        Boolean(),
+        """Keep the names of items for `recommend`. Anyone who gets the saved model can read them.
+        The names of users are never kept.""",
+        default=True,
+    )
+
+    def check_together(self, params: Params) -> None:
+        super().check_together(params)
+        if self.user is not None and folded(str(self.user)) == folded(str(self.item)):
+            raise SettingsError("user and item must be two different columns")
+        for name in self._roles():
+            if folded(name) in map(folded, declared_columns(params | {"categorical": None})):
+                raise SettingsError(f"column {quoted(name)} holds users or items, which are names")
+
+    def _roles(self) -> list[str]:
+        return [str(name) for name in (self.user, self.item) if name is not None]
+
+    def named_columns(self) -> list[str]:
+        return [*super().named_columns(), *self._roles()]
+
+    def _with_categories(self, params: Params, columns: Iterable[str]) -> Params:
+        """Declare the users, the items, and these columns unless the user has, to be categories."""
+        declared = set(map(folded, declared_columns(params)))
+        more = [*self._roles(), *(name for name in columns if folded(name) not in declared)]
+        return params | {"categorical": [*as_names(params["categorical"]), *more]}
+
+    def new_learner(self, setup: Setup) -> Learner:
+        """Numbered users and items are categories, and times that only tell them are left out."""
+        times: dict[str, Any] = {}
+        if setup.is_online:
+            declared = self._with_categories(setup.params, [*USER_NAMES, *ITEM_NAMES])
+        else:
+            declared, times = self._declared_from_sample(setup)
+        learner: Any = super().new_learner(setup._replace(params=declared))
+        learner.params = setup.params
+        if not setup.is_online:
+            learner.encoder = with_times_held(learner.encoder, times)
+            learner.usual_weight = usual_weight(setup.sample, learner.encoder.schema.weight)
+        return learner  # type: ignore[no-any-return]
+
+    def _declared_from_sample(self, setup: Setup) -> tuple[Params, dict[str, Any]]:
+        """Return the parameters with more columns declared, and the sample's columns of times."""
+        params, sample, job = setup.params, setup.sample, setup.job
+        label = label_of(sample, job.label)
+        schema = infer_schema(sample, label, job.weight, declared_kinds(params))
+        declared = set(map(folded, declared_columns(params)))
+        times = {k: v for k, v in times_of(sample, schema).items() if folded(k) not in declared}
+        names = [name for name in taken_for_names(sample, schema, label) if name not in times]
+        roles = [*names, *schema.names("categorical")]
+        roles = [name for name in roles if folded(name) in (*USER_NAMES, *ITEM_NAMES)]
+        proxies = {
+            time: role
+            for time, values in times.items()
+            for role in map(sample.resolve, [*roles, *self._roles()])
+            if stands_for(sample, time, values, role)
+        }
+        for time, role in proxies.items():
+            keeping = option("date" if time in schema.names("date") else "numeric")
+            job.callbacks.note(
+                f"column {quoted(time)} is ignored: it mostly tells the {quoted(role)}, so later "
+                f"times would spoil predictions; {keeping} keeps it"
+            )
+        ignored = [*as_names(params["ignore"]), *proxies]
+        return self._with_categories(params, names) | {"ignore": ignored}, times
+
+    def make_learner(self, encoder: Any, target: Target, setup: Setup) -> FactorLearner:
+        params = setup.params
+        if not setup.is_online:
+            # The linear model that tries out the bins has its own rate, and needs a smaller table.
+            trial = setup._replace(params=params | {"learning_rate": None, "bits": FEWEST_BITS})
+            encoder = with_bins_if_useful(
+                encoder, target, new_settings(encoder, target, trial), trial
+            )
+        settings = FactorLearner.settings_for(params)._replace(bits=params["bits"] or DEFAULT_BITS)
+        return FactorLearner(encoder, target, params, settings)
+
+    def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
+        summary, note = super().fit_learner(learner, source, job), job.callbacks.note
+        if self.names and (items := learner.catalogue) and items.names:
+            note(
+                f"the model holds the names of {len(items.names):,} items of "
+                f"{quoted(items.column)}, to recommend them; "
+                f"{option('names', False)} leaves them out"
+            )
+        if learner.ready_engine().is_full:
+            note(f"the table is full, so late features share slots; try more {option('bits')}")
+        return summary
+
+    def explainer(self) -> Explainer:
+        raise SettingsError(
+            "a factorisation machine's score comes from pairs of features, so it has no weight "
+            f"for each to show\nTrain a linear model, with {option('cross')} for the pairs that "
+            "matter"
+        )
+
+    def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
+        super().learn_one(x, y, w)
+        if self.names and w and (items := self.learner.items()) and items.is_whole:
+            row = x if isinstance(x, dict) else as_row(self.learner, x)
+            if (name := row.get(items.column)) is None:
+                wanted = folded(items.column)
+                name = next((v for key, v in row.items() if folded(str(key)) == wanted), None)
+            if type(name) in (str, int):
+                items.add([str(name)])
+            elif str(name) not in items.names:
+                items.add(block_of({"item": [name]}, "the row").categories("item")[1])
+
+    def recommender(self) -> Recommender:
+        """Return a view that is kept until the model learns more. The caller holds the lock."""
+        learner = self.learner
+        n_items = len(learner.catalogue.names) if learner.catalogue else 0
+        version = learner.engine, learner.rows_learnt, n_items, self.user
+        if (kept := learner.recommender) is None or kept[0] != version:
+            proxy: Any = weakref.proxy(learner)  # a cycle would keep its table from being freed
+            kept = learner.recommender = version, Recommender(proxy, self.user)
+        return kept[1]  # type: ignore[no-any-return]
+
+    def recommend(
+        self, user: Any, top: int = 10, *, exclude: Any = None, items: Any = None
+    ) -> list[Recommendation]:
+        """Find the best items for a user.
+
+        A user or an item that the model has not met adds nothing, which leaves the other's bias.
+
+        Parameters
+        ----------
+        user : name or dict
+            The user, or a dict of that and other columns that are known, such as the time.
+        top : int, default=10
+            How many items to give.
+        exclude : list or table, optional
+            Items to leave out, or a file or a frame of the users and the items that they have seen.
+        items : list or table, optional
+            The items to choose from. The other columns of a table count too. By default, all the
+            items that the model has met.
+
+        Returns
+        -------
+        list of Recommendation
+            The best first, each with its prediction.
+        """
+        top = Integer(1).check("top", top)
+        with self.lock.reading():
+            return recommend_one(self.recommender(), user, top, exclude, items)
+
+
+class FactorClassifier(FactorModel, SgdClassifier):
     """Logistic regression for two classes, plus a low-rank weight for every pair of features.
-
-    The columns, text, loss, class weights, passes and half-life are as for `LinearClassifier`.
-
-    Parameters
-    ----------
-    rank : int, default=16
-        The factors of each feature. More can fit richer tastes; each 16 take 64 bytes a feature.
-    user, item : str, optional
-        The columns for `recommend`, if their titles do not tell, as "userId" and "movie" do.
-    bits : int, default=22
-        The table has ``2**bits`` slots, of which only those in use take up memory. Features get
-        one each until three quarters are taken, and later ones share the rest.
-    learning_rate : float, default=0.25
-    l2 : float, default=0
-        A penalty on the factors of each row's features, beyond one that follows from the noise.
-    seed : int, default=0
-        For shuffling, the holdout and the factors' first values.
-    names : bool, default=True
-        Whether to keep the names of items for `recommend`. Anyone who gets the saved model can
-        read them. The names of users are never kept.
 
     Examples
     --------
@@ -40,45 +248,11 @@ class FactorClassifier(FactorModel, ServingClassifier):
     'x'
     """
 
-    _kind, _classifies = "factor-classifier", True
-
-    def __init__(
-        self,
-        *,
-        rank: int = 16,
-        user: str | None = None,
-        item: str | None = None,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        ngrams: int = 1,
-        tfidf: bool = True,
-        bins: bool | None = None,
-        bits: int | None = None,
-        loss: str = "logistic",
-        learning_rate: float | None = None,
-        half_life: float | None = None,
-        l2: float = 0.0,
-        class_weight: Mapping[Any, float] | str | None = None,
-        negative_rate: float = 1.0,
-        passes: int | None = None,
-        shuffle: bool | None = None,
-        seed: int = 0,
-        names: bool = True,
-        warm_start: bool = False,
-    ) -> None:
-        self._store(locals())
+    max_classes = 2
 
 
-class FactorRegressor(FactorModel, Regressor):
-    """A factorisation machine for ratings and other quantities.
-
-    It has the parameters of `FactorClassifier`, apart from those about classes, and the `loss`
-    and `quantile` of `LinearRegressor`.
+class FactorRegressor(FactorModel, SgdRegressor):
+    """A factorisation machine for ratings and other numbers.
 
     Examples
     --------
@@ -88,35 +262,3 @@ class FactorRegressor(FactorModel, Regressor):
     >>> best.item, round(best.prediction)
     (2, 5)
     """
-
-    _kind, _classifies = "factor-regressor", False
-
-    def __init__(
-        self,
-        *,
-        rank: int = 16,
-        user: str | None = None,
-        item: str | None = None,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        ngrams: int = 1,
-        tfidf: bool = True,
-        bins: bool | None = None,
-        bits: int | None = None,
-        loss: str = "squared",
-        quantile: float = 0.5,
-        learning_rate: float | None = None,
-        half_life: float | None = None,
-        l2: float = 0.0,
-        passes: int | None = None,
-        shuffle: bool | None = None,
-        seed: int = 0,
-        names: bool = True,
-        warm_start: bool = False,
-    ) -> None:
-        self._store(locals())

@@ -6,6 +6,7 @@ intercept, plus the product of their summed factors. So each side is put through
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +19,34 @@ from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.memory.containers import table_of
+from streamlearn.io.memory.forms import is_empty, is_files
+from streamlearn.io.memory.source import table_source
+from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.item_names import MAX_ITEMS
-from streamlearn.models.factorization.state import FactorState
+from streamlearn.models.factorization.learner import FactorLearner
 from streamlearn.text import listed, quoted
 
 NO_KEYS = np.empty(0, np.uint64)
 SCORES_AT_ONCE = 1 << 20
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 Keys = NDArray[np.uint64]  # the hashes of names, by which two spellings of one are equal
+
+
+class Recommendation(NamedTuple):
+    """An item for a user.
+
+    Attributes
+    ----------
+    item : str or int
+        Its name.
+    prediction : float
+        The rating, or the probability of the positive class.
+    """
+
+    item: Any
+    prediction: float
 
 
 class Side(NamedTuple):
@@ -61,9 +80,9 @@ def block_of(columns: Mapping[Any, Any], what: str) -> Block:
 class Recommender:
     """A view of a model. The caller keeps the model from changing."""
 
-    def __init__(self, state: FactorState, user: str | None) -> None:
-        self._state, schema = state, state.encoding.schema
-        item = column_for(state.item, ITEM_NAMES, schema)
+    def __init__(self, state: FactorLearner, user: str | None) -> None:
+        self._state, schema = state, state.encoder.schema
+        item = column_for(state.params["item"], ITEM_NAMES, schema)
         others = [name for name in schema.names() if name != item]
         user = column_for(others[0] if len(others) == 1 else user, USER_NAMES, schema)
         if item is None or user is None:
@@ -79,7 +98,7 @@ class Recommender:
     def _encoded(self, block: Block, names: Sequence[str]) -> Batch:
         """The features of these columns alone."""
         if (key := tuple(names)) not in self._encodings:
-            self._encodings[key] = self._state.encoding.only(names)
+            self._encodings[key] = self._state.encoder.only(names)
         return self._encodings[key](block)
 
     def keys(self, block: Block, *columns: str) -> list[Keys]:
@@ -91,7 +110,7 @@ class Recommender:
     def side(self, block: Block, column: str, alone: bool = False) -> Side:
         """Unless `column` counts `alone`, so do the model's other columns that the block has."""
         other = self.item if column == self.user else self.user
-        found = [n for n in self._state.encoding.schema.names() if block.header.find(n) is not None]
+        found = [n for n in self._state.encoder.schema.names() if block.header.find(n) is not None]
         self.keys(block, column)
         batch = self._encoded(
             block, used := [column] if alone else [n for n in found if n != other]
@@ -111,7 +130,7 @@ class Recommender:
         def side(block: Block) -> Side:
             if not block.header.named and len(block.header.names) == 1:  # a bare list of names
                 block.header = Header([column])
-            self._state.encoding.schema.align(block)
+            self._state.encoder.schema.align(block)
             is_log = all(block.header.find(name) is not None for name in (self.user, self.item))
             return self.side(block, column, is_log)
 
@@ -153,7 +172,7 @@ class Recommender:
         wanted = np.sort(users.keys)
 
         def pairs(block: Block) -> Keys:
-            self._state.encoding.schema.align(block)
+            self._state.encoder.schema.align(block)
             who, what = self.keys(block, self.user, self.item)
             return (who << np.uint64(32) | what)[_places(wanted, who)[1]]
 
@@ -189,7 +208,7 @@ class Recommender:
             chosen, least = (np.take_along_axis(each, order, 1) for each in (chosen, least))
             rows, ranks = np.nonzero(least < np.inf)
             own = users.scores[some] - np.float32(state.engine.learner.state["intercept"])
-            values = state.predictions((own[rows] - sign * least[rows, ranks])[:, None])
+            values = state.link((own[rows] - sign * least[rows, ranks])[:, None])
             values = values[:, positive] if classes else values
             yield Choices(first + rows, chosen[rows, ranks], ranks + 1, values)
 
@@ -228,3 +247,50 @@ def _pairs_of(users: Keys, seen: Keys) -> tuple[NDArray[np.intp], Keys]:
     counts = seen.searchsorted(shifted | low, "right") - starts
     at = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
     return np.repeat(np.arange(len(users)), counts), seen[at] & low
+
+
+def recommend_one(
+    view: Recommender, user: Any, top: int, exclude: Any, items: Any
+) -> list[Recommendation]:
+    """See `FactorModel.recommend`."""
+    row = dict(user) if hasattr(user, "keys") else {view.user: user}
+    _require_names([row.get(view.user)], "user")
+    asked = view.side(block_of({k: [v] for k, v in row.items()}, "user"), view.user)
+    if not len(asked.keys):
+        raise DataError("user: it is missing; give a name, even one that is new")
+    if items is None:
+        choice = view.kept_items()
+    elif _is_table(items):
+        offered = table_source(items, ReadOptions(), [view.item])
+        choice = view.items(view.read(offered, view.item))
+    else:
+        choice = view.items([view.named(view.item, _listed(items, "items"))])
+    barred = seen = NO_KEYS
+    if exclude is not None and not _is_table(exclude):
+        barred = view.named(view.item, _listed(exclude, "exclude")).keys
+    elif exclude is not None and not is_empty(exclude):
+        pairs = table_source(exclude, ReadOptions(), [view.user, view.item])
+        seen = view.seen(pairs, asked)
+    [found] = view.best(asked, choice, top, barred, seen)
+    names = choice.names[found.items].tolist()
+    names = list(map(int, names)) if view.are_whole(choice) else names
+    return list(map(Recommendation, names, found.predictions.tolist()))
+
+
+def _is_table(given: Any) -> bool:
+    return is_files(given) or hasattr(given, "columns") or hasattr(given, "column_names")
+
+
+def _listed(given: Any, what: str) -> list[Any]:
+    """A lone number stands for a list of one, and a recommendation for its item."""
+    names = [given] if isinstance(given, Real | Recommendation) else given
+    names = [name.item if isinstance(name, Recommendation) else name for name in names]
+    _require_names(names, what)
+    return names
+
+
+def _require_names(names: list[Any], what: str) -> None:
+    """A pair or a list would be spelt out as one new name, which matches nothing."""
+    for kind in set(map(type, names)):
+        if issubclass(kind, Iterable) and not issubclass(kind, str | bytes):
+            raise DataError(f"{what}: expected a name or a number, found a {kind.__name__}")

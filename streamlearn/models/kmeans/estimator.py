@@ -1,6 +1,7 @@
 """The public face of k-means."""
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from streamlearn.io.memory.labels import as_weights
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.estimator import Estimator
+from streamlearn.models.base.loading import load
 from streamlearn.models.kmeans import storage
 from streamlearn.models.kmeans.inputs import (
     Layout,
@@ -84,7 +86,6 @@ class KMeans(Estimator):
     [1]
     """
 
-    _kind = "kmeans"
     labels_: Labels
 
     def __init__(
@@ -134,9 +135,7 @@ class KMeans(Estimator):
             raise SettingsError("n_clusters lists no number")
         reader = self._with(max(counts))
         if (origin := reading.pop("schema_from", None)) is not None:
-            from streamlearn.models.base.shared_schema import take_schema
-
-            take_schema(reader, origin)
+            reader._take_schema(origin)
         if reading.get("client") is not None or hasattr(X, "n_threads"):  # a ClusterSource
             from streamlearn.models.kmeans import distributed
 
@@ -324,6 +323,23 @@ class KMeans(Estimator):
         self._outdate()
         stream.learn(points, weights)
 
+    def _take_schema(self, origin: Any) -> None:
+        name = os.fspath(origin) if isinstance(origin, str | os.PathLike) else "schema_from"
+        origin = load(name) if isinstance(origin, str | os.PathLike) else origin
+        if not isinstance(origin, KMeans):
+            other = type(origin).__name__
+            raise SettingsError(f"{name}: a KMeans cannot take its schema from a {other}")
+        if self.columns not in (None, origin.columns):
+            raise SettingsError(f"{name}: its schema was made with columns={origin.columns!r}")
+        stream, layout = origin._fitted()
+        settings, empty = Settings.checked(vars(self)), stream.pieces[0][:0].copy()
+        self._learnt = settings.new_stream(empty, layout.sparse, FIT_SAMPLE_FACTOR), layout
+
+    def merger(self, name: str) -> Any:
+        from streamlearn.models.kmeans.merging import KMeansMerger
+
+        return KMeansMerger(self, name)
+
     def _outdate(self) -> None:
         self._figures = None
         vars(self).pop("labels_", None)
@@ -378,17 +394,17 @@ class KMeans(Estimator):
         return labelled_pieces(*self._current(), X, reading, thread_count(self.threads), measures)
 
     @property
-    def _schema(self) -> Schema:
+    def schema_(self) -> Schema:
         return Reader(self._fitted()[1]).schema
 
     def _input_names(self) -> list[str]:
         return Reader(self._fitted()[1]).names
 
-    def _predict_block(self, block: Block) -> dict[str, Labels]:
+    def predict_block(self, block: Block) -> dict[str, Labels]:
         centres, layout = self._current()
         return {"prediction": labelled(centres, Reader(layout).read(block)[0])[0]}
 
-    def _state(self) -> tuple[Any, dict[str, Any]]:
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
         if self._learnt is None:
             return None, {}
         stream, layout = self._learnt
@@ -398,7 +414,7 @@ class KMeans(Estimator):
             arrays["sizes"], arrays["inertias"], state["exact_figures"] = self._figures
         return state, arrays
 
-    def _restore(self, state: Any, file: ModelFile) -> None:
+    def set_state(self, state: Any, file: ModelFile) -> None:
         if state is None:
             return
         self._learnt = storage.restored(state, file), Layout(**state["layout"])

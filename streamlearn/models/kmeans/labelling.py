@@ -8,7 +8,7 @@ import numpy as np
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.io.memory.forms import is_stream
 from streamlearn.io.pipeline import ordered_map
-from streamlearn.models.base.distributed_sources import refuse_client
+from streamlearn.models.base.sources import refuse_client
 from streamlearn.models.kmeans.inputs import Layout, as_matrix, as_points, batches
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.tables import Table, is_source, refuse_reading_options

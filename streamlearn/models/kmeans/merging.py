@@ -12,7 +12,6 @@ import numpy as np
 
 from streamlearn._core.kmeans import Points
 from streamlearn.models.base.merger import Merger, columns_of
-from streamlearn.models.kmeans.estimator import KMeans
 from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import Doubles, Sample
 from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
@@ -24,16 +23,18 @@ from streamlearn.text import quoted
 class KMeansMerger(Merger):
     settings = ("n_clusters", "standardize", "half_life")
 
-    def __init__(self, first: KMeans, name: str) -> None:
+    def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
         self._layout = first._fitted()[1]
-        self._pool = KMeans(**self._params | {"half_life": None})  # whose rows are the groups
+        self._pool = self.model_class(
+            **self.params | {"half_life": None}
+        )  # whose rows are the groups
         self._rows = 0
         self._moments = np.zeros((4, 0))  # of the models' rows, if they are standardised
         self._scatter = np.zeros(0)  # within the groups, by column, in its own units
 
-    def _take(self, model: KMeans) -> None:
-        self._require_same(_columns(model._fitted()[1]), _columns(self._layout))
+    def absorb(self, model: Any) -> None:
+        self.require_same(_columns(model._fitted()[1]), _columns(self._layout))
         stream = copy.deepcopy(model)._fitted()[0]
         stream.current()
         if stream.holds_rows:
@@ -52,12 +53,12 @@ class KMeansMerger(Merger):
         scatter = stream.scatter / boost * shares / shares.sum() / scale**2
         self._scatter = _padded(self._scatter, width) + _padded(scatter, width)
 
-    def merged(self) -> KMeans:
-        return self.finished(self._params["n_clusters"])
+    def merged(self) -> Any:
+        return self.finished(self.params["n_clusters"])
 
-    def finished(self, k: int) -> KMeans:
+    def finished(self, k: int) -> Any:
         """With k clusters, which may be fewer than the models have."""
-        model: KMeans = self._class(**self._params | {"n_clusters": k})
+        model: Any = self.model_class(**self.params | {"n_clusters": k})
         pool, layout = self._pool._fitted()
         stream: Stream = copy.copy(pool)
         stream.stand_for(self._rows, None if pool.moments is None else self._moments, self._scatter)

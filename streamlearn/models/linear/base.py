@@ -1,135 +1,159 @@
-"""What the linear estimators share below their public methods: state, saving and the commands."""
+"""What linear models and factorisation machines share: their parameters, encoder and passes."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
-from streamlearn.errors import SettingsError
-from streamlearn.features.hashing import HashingEncoder
-from streamlearn.features.online import OnlineEncoder
-from streamlearn.features.targets import Classes
-from streamlearn.io.block import Block, Floats
-from streamlearn.io.model_file import ModelFile
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.hashing import HashingEncoder, fit_encoder
+from streamlearn.features.online import online_encoder
+from streamlearn.features.targets import Numeric, RunningNumeric, sampled_numeric
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
-from streamlearn.models.base.columns import named_columns
-from streamlearn.models.base.explaining import Explained, Explainer
-from streamlearn.models.linear import fit as linear_fit
-from streamlearn.models.linear.explaining import LinearExplainer
-from streamlearn.models.linear.online import bits_for_width, open_state
-from streamlearn.models.linear.state import LinearState
+from streamlearn.models.base.columns import ColumnParameters, declared_kinds
+from streamlearn.models.base.online import OnlineEstimator
+from streamlearn.models.base.predictors import Classifier, Regressor
+from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.models.linear.settings import is_plain
+from streamlearn.parameters import Boolean, ByClass, Choice, Integer, OrWord, Real, parameter
+from streamlearn.text import listed, option
 from streamlearn.training.job import Job, Summary
+from streamlearn.training.learner import Params, Setup
+from streamlearn.training.loop import train
 
 
-class LinearModel(Explained):
-    _classifies: ClassVar[bool]
-    _state_class: ClassVar[type[LinearState]] = LinearState
-    _learnt: LinearState | None = None
-    _first_params: dict[str, Any]  # those that made `_learnt`
+class SgdModel(ColumnParameters, OnlineEstimator):
+    """An estimator that takes gradient steps on hashed features."""
 
-    @property
-    def _fitted(self) -> LinearState:
-        if self._learnt is None:
-            raise self._not_fitted()
-        return self._learnt
+    tfidf: bool = parameter(
+        Boolean(),
+        "Weigh words by tf-idf at unit length. If false, each word that is present counts as 1.",
+        default=True,
+        scope="schema",
+    )
+    bins: bool | None = parameter(
+        Boolean(),
+        "Give each number a token for its bin too. That fits curves, but cannot extrapolate.",
+        default=None,
+        otherwise="unless straight lines will do",
+        scope="schema",
+    )
+    half_life: float | None = parameter(
+        Real(1),
+        """The rows after which a row's weight has halved. Without it, a model that learns online
+        takes ever smaller steps while the data is steady, and larger ones when it detects a change.
+        With it, the model forgets at that fixed pace, and `fit` makes one pass in order.
+        ``math.inf`` never forgets.""",
+        default=None,
+        otherwise="on a change",
+    )
+    passes: int | None = parameter(
+        Integer(1, 10**6),
+        "The passes over the rows.",
+        default=None,
+        otherwise="while held-out loss falls; 1 for a stream or a resumed model",
+        scope="run",
+    )
+    shuffle: bool | None = parameter(
+        Boolean(),
+        "Learn the rows in random order.",
+        default=None,
+        otherwise="yes, except for one pass over a stream",
+        scope="run",
+    )
+    seed: int = parameter(
+        Integer(0, 2**32 - 1),
+        "The seed of shuffling and the holdout. The same seed gives the same model.",
+        default=0,
+    )
 
-    @property
-    def _schema(self) -> Schema:
-        return self._fitted.encoding.schema
+    def check_online(self, params: Params) -> None:
+        if self.learner_ and self.learner.is_shared:
+            raise SettingsError("this model was loaded with mmap=True, so it cannot learn")
 
-    @property
-    def _classes(self) -> Classes | None:
-        target = self._fitted.target
-        return target if isinstance(target, Classes) else None
+    def make_encoder(self, schema: Schema, setup: Setup) -> HashingEncoder:
+        params, cross = setup.params, setup.params.get("cross") or []
+        if setup.is_online:
+            kinds = declared_kinds(params)
+            return online_encoder(schema, kinds, cross, params["ngrams"], self.is_classifier)
+        # A matrix holds features that its maker has chosen, so by default the model is linear in
+        # them. A kernel needs outliers handled as they are for bins, but no bins.
+        has_kernel, plain = bool(params.get("kernel")), is_plain(params)
+        is_linear_matrix = bool(setup.job.matrix_width) and not params["bins"] and not has_kernel
+        bins = has_kernel or not (params["bins"] is False or is_linear_matrix or plain)
+        tfidf, clip = params["tfidf"] and not plain, self.is_classifier or has_kernel
+        encoder = fit_encoder(setup.sample, schema, cross, params["ngrams"], tfidf, bins, clip)
+        if is_linear_matrix:
+            codings = [replace(coding, limit=0.0) for coding in encoder.codings]
+            encoder = HashingEncoder(schema, codings, encoder.crosses, encoder.idf)
+        return encoder.plain() if plain else encoder.without_bins() if has_kernel else encoder
 
-    def _params(self) -> dict[str, Any]:
-        """All that `linear_fit` reads, of which a subclass may offer only some."""
-        return self.get_params()
-
-    def _check(self, params: dict[str, Any]) -> None:
-        linear_fit.check(params, self._classifies)
-
-    def _explainer(self) -> Explainer:
-        self._require_additive()
-        return LinearExplainer(self._fitted)
-
-    def _require_additive(self, error: type[Exception] = SettingsError) -> None:
-        if self._fitted.kernel:
-            raise error(
-                "this model has a kernel: its weights belong to landmarks, so its score does not "
-                "split into columns\nCompare its predictions for changed rows, or train without one"
-            )
-
-    def _expected(self) -> list[str]:
-        return named_columns(self._params())
-
-    def _is_open(self) -> bool:
-        return not self._learnt or isinstance(self._learnt.encoding, OnlineEncoder)
-
-    def _fit_source(self, source: Source, job: Job) -> Summary:
-        params, earlier = self._params(), self._learnt
-        self._check(params)
-        if earlier and (params["warm_start"] or not earlier.rows_learnt):
-            linear_fit.resume(state := earlier, params, self._first_params, job)
-            if isinstance(state.encoding, OnlineEncoder):
-                for block in source.sample().blocks:
-                    state.encoding.take_columns(block)
-                    state.encoding.encode(block.part(0, len(block)), learning=True)
-        else:
-            state = self._new_state(params, source, job)
-        self._take(state)
+    def fit_learner(self, learner: LinearLearner, source: Source, job: Job) -> Summary:
+        schedule, before = learner.schedule(source, job), learner.rows_learnt
+        if not schedule.in_parallel:
+            learner.kernel_threads = source.threads
+        # Shuffled rows can show no change among themselves, but can against what a model knew.
+        is_one_pass = schedule.passes == 1 and not schedule.in_parallel
+        is_online = is_one_pass and (before or not schedule.shuffle)
+        if is_online:
+            learner.horizon = len(source.sample()) if schedule.shuffle else 0
         try:
-            return linear_fit.fit(state, params, source, job)
+            summary = train(learner, source, schedule, job)
         finally:
-            if not state.rows_learnt:
-                self._learnt = None if earlier is state else earlier
-
-    def _fit_cluster(self, source: Any, job: Job) -> Summary:
-        from streamlearn.models.linear.distributed.fit import fit
-
-        return fit(self, source, job)
-
-    def _new_state(self, params: dict[str, Any], source: Source, job: Job) -> LinearState:
-        if self._width:
-            return matrix_state(params, self._classifies, source, job, self._width)
-        return linear_fit.new_state(params, self._classifies, source, job)
-
-    def _open_state(self, params: dict[str, Any], schema: Schema, bits: int) -> LinearState:
-        return open_state(params, self._classifies, schema, bits)
-
-    def _take(self, state: LinearState) -> None:
-        self._changed()
-        self._learnt, self._first_params = state, self._params()
-
-    def _predictions(self, block: Block) -> Floats:
-        state = self._fitted
-        return state.predict(state.encoding.encode(block))
-
-    def _state(self) -> tuple[Any, dict[str, Any]]:
-        return self._learnt.saved(self._params()["names"]) if self._learnt else (None, {})
-
-    def _restore(self, state: Any, file: ModelFile) -> None:
-        if state is None:
-            return
-        self._learnt = learnt = self._state_class.restored(state, file)
-        self._first_params = params = self._params()
-        if "detects_change" not in state["engine"]["settings"]:  # formats 1 and 2
-            new = linear_fit.settings_for(params, learnt.settings.weight_unit)
-            rule: dict[str, Any] = {"rate": new.rate, "detects_change": new.detects_change}
-            learnt.configure(learnt.settings._replace(**rule))
-            learnt.ready_engine().restart_drift()
+            learner.kernel_threads, learner.horizon = 1, math.inf
+        if learner.is_linear and not is_online:  # a solver or other threads may have set weights
+            learner.ready_engine().learner.fill_cycles()
+        learner.mark_first_pass(before + summary.rows)
+        if learner.target.n_classes == 1 and not before and not source.is_stream:
+            learner.forget()
+            raise DataError(
+                f"{source.name}: every label is {listed(learner.target.names)}, "
+                "and with one class there is nothing to learn"
+            )
+        return summary
 
 
-def matrix_state(
-    params: dict[str, Any], classify: bool, source: Source, job: Job, width: int
-) -> LinearState:
-    """A matrix holds features that its maker has chosen, so by default the model is linear in
-    them: no bins, and no clipping."""
-    state = linear_fit.new_state(params | {"bins": bool(params["bins"])}, classify, source, job)
-    old = state.encoding
-    if not params["bins"] and not state.kernel:
-        codings = [replace(coding, limit=0.0) for coding in old.codings]
-        state.encoding = HashingEncoder(old.schema, codings, old.crosses, old.idf)
-    if not state.fixed_bits:
-        bits = max(state.settings.bits, bits_for_width(width))
-        state.settings = state.settings._replace(bits=bits)
-    return state
+class SgdClassifier(SgdModel, Classifier):
+    loss: str = parameter(
+        Choice("logistic", "hinge"),
+        "The loss of a classifier. Only logistic loss gives calibrated probabilities.",
+        default="logistic",
+        scope="model",
+    )
+    class_weight: Mapping[Any, float] | str | None = parameter(
+        OrWord(ByClass(Real(0, 1e9)), "balanced"),
+        """The cost of errors on each class, or balanced. This shifts the probabilities towards
+        the classes that cost more.""",
+        default=None,
+    )
+    negative_rate: float = parameter(
+        Real(0, 1, above=True),
+        "Learn only this share of the commonest class. It is weighted to keep probabilities right.",
+        default=1.0,
+    )
+
+
+class SgdRegressor(SgdModel, Regressor):
+    loss: str = parameter(
+        Choice("squared", "quantile", "poisson"),
+        "The loss of a regression. These predict the mean, a quantile, and the mean of counts.",
+        default="squared",
+        scope="model",
+    )
+    quantile: float = parameter(
+        Real(0, 1, above=True),
+        "The quantile, for quantile loss. 0.5 is the median, which outliers hardly move.",
+        default=0.5,
+    )
+
+    def check_together(self, params: Params) -> None:
+        super().check_together(params)
+        if params["quantile"] != 0.5 and params["loss"] != "quantile":
+            raise SettingsError(f"{option('quantile')} needs {option('loss', 'quantile')}")
+
+    def make_target(self, schema: Schema, setup: Setup) -> Numeric:
+        is_count = setup.params["loss"] == "poisson"
+        if setup.is_online:
+            return RunningNumeric(is_count)
+        return sampled_numeric(setup.sample, schema.label or "", is_count)

@@ -15,7 +15,7 @@ from streamlearn.io.batch_arrays import in_pieces, rows_of
 from streamlearn.io.block import Floats
 
 if TYPE_CHECKING:
-    from streamlearn.models.linear.state import LinearState
+    from streamlearn.models.linear.learner import LinearLearner
 
 # The losses whose best prediction is a mean, and the link from a score to that mean.
 LINKS = {"squared": "identity", "logistic": "logistic", "poisson": "poisson"}
@@ -23,7 +23,7 @@ MOST_STEPS = 10
 LAST_STEP = 0.1  # after a smaller one, the mean is off by at most half its square
 
 
-def fit_intercepts(state: "LinearState", batches: Callable[[], Iterable[Batch]]) -> None:
+def fit_intercepts(state: "LinearLearner", batches: Callable[[], Iterable[Batch]]) -> None:
     """Newton's method on the model's own loss. Each step reads the rows once."""
     for _ in range(MOST_STEPS if state.settings.loss in LINKS else 0):
         steps = _newton_steps(state, batches()).clip(-1, 1)
@@ -32,11 +32,13 @@ def fit_intercepts(state: "LinearState", batches: Callable[[], Iterable[Batch]])
             break
 
 
-def _newton_steps(state: "LinearState", batches: Iterable[Batch]) -> Floats:
+def _newton_steps(state: "LinearLearner", batches: Iterable[Batch]) -> Floats:
     loss, outputs = state.settings.loss, state.settings.outputs
     residual, curvature = np.zeros((2, outputs))
     weight, n_rows = 0.0, 0
-    for batch in (piece for whole in batches for piece in in_pieces(whole, state.batch_rows)):
+    for batch in (
+        piece for whole in batches for piece in in_pieces(whole, state.target.block_rows)
+    ):
         rows, scores = rows_of(batch), state.scores(batch)
         weights = state.importance(rows["label"], rows["weight"]).astype(float)
         means = np.asarray(linked(LINKS[loss], scores.ravel()), float).reshape(scores.shape)

@@ -1,76 +1,251 @@
-"""Hashed linear models for classes and for quantities."""
+"""Hashed linear models, for classes and for numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from streamlearn.errors import SettingsError
+from streamlearn.features.targets import Target
 from streamlearn.io.block import Floats
-from streamlearn.models.base.columns import Names
-from streamlearn.models.base.predictor import Regressor
-from streamlearn.models.linear.coefficients import ReadableModel
-from streamlearn.models.linear.serving import ServingClassifier
+from streamlearn.io.source import Source
+from streamlearn.models.base.explaining import Explainable, Explainer
+from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
+from streamlearn.models.linear.bins import with_bins_if_useful
+from streamlearn.models.linear.coefficients import slopes
+from streamlearn.models.linear.explaining import LinearExplainer
+from streamlearn.models.linear.kernel import LEAST_GAMMA, MOST_GAMMA, MOST_LANDMARKS, Points
+from streamlearn.models.linear.kernel import check as check_kernel
+from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.models.linear.settings import EXACT, OPTIMIZERS, is_plain, new_settings
+from streamlearn.models.linear.sgd.parallel import MOST_LEARNERS
+from streamlearn.parameters import Choice, Integer, Names, OrWord, Real, parameter
+from streamlearn.text import option
+from streamlearn.training.job import Job, Summary
+from streamlearn.training.learner import Params, Setup
+from streamlearn.training.loop import examples_for
 
 
-class LinearClassifier(ReadableModel, ServingClassifier):
-    """Logistic regression on hashed columns, in memory that does not grow with the data.
+class _Crosses(Names):
+    def parse(self, text: str) -> list[str]:
+        return [] if text == "none" else text.split("+")
 
-    Parameters
+    def argument(self) -> dict[str, Any]:
+        return {"action": "append", "metavar": "A:B"}
+
+
+class LinearModel(SgdModel, Explainable):
+    """What the two linear estimators share.
+
+    Attributes
     ----------
-    numeric, categorical, mixed, text, date, lists, ignore : list of str, optional
-        Columns whose kind is not to be inferred from a sample.
-    cross : list of str, optional
-        Each, such as ``"user:ad"``, adds a feature for every combination of those columns.
-    encoding : {"auto", "plain"}, default="auto"
-        "plain" takes columns as they are: no bins, no clipping, and words by their counts.
-    ngrams : int, default=1
-        Text gives runs of up to this many words. 2 often helps, and doubles the work.
-    tfidf : bool, default=True
-        Weigh words by tf-idf at unit length. If false, each word present counts as 1.
-    bins : bool, optional
-        Whether numbers also give a token for their bin, which fits curves but cannot
-        extrapolate. By default they do, unless the sample shows that straight lines will do.
-    bits : int, optional
-        Features hash into ``2**bits`` weights. One more bit doubles the memory and about halves
-        the collisions. By default 18 to 22, from the sample.
-    kernel : {"rbf"}, optional
-        Learn from each row's nearness, ``exp(-gamma * distance**2)``, to some landmarks. With hinge
-        loss this is a kernel SVM. The landmarks are rows of the data, and the saved model has them.
-    gamma : float, optional
-        A larger one gives a more wiggly model. By default, one over the sample's total variance.
-    landmarks : int, optional
-        At most 512 by default. More come closer to the exact kernel; time grows as their square.
-    loss : {"logistic", "hinge"}, default="logistic"
-        Only logistic loss gives calibrated probabilities.
-    optimizer : {"adaptive", "sgd", "ftrl", "coin", "lbfgs", "newton"}, default="adaptive"
-        The last two go to the optimum, and fill `summary_.exact`; "newton" is for narrow tables,
-        and gives standard errors.
-    learning_rate : float, optional
-    half_life : float, optional
-        By default, a model that learns online takes ever smaller steps while the data is steady,
-        and larger ones when it detects a change. With a half-life, in rows, it forgets at that
-        fixed pace instead, and `fit` makes one pass in order. ``math.inf`` never forgets.
-    l1, l2 : float or "cv"
-        Penalties that make weights zero, or keep them small. With "lbfgs", "cv" cross-validates
-        one, as is done for `l2` if neither is given and the encoding is "auto". Otherwise 0.
-    class_weight : "balanced" or dict, optional
-        Makes errors on some classes cost more. This shifts the probabilities towards them.
-    negative_rate : float, default=1
-        Learn only this share of the commonest class, weighted so that probabilities stay right.
-    passes : int, optional
-        By default, as many as lower the loss on held-out rows; one for a stream or a warm start.
-    shuffle : bool, optional
-        By default true, except for one pass over a stream.
-    learners : int, default=1
-        In `fit`, this many threads each learn a copy of the weights, and the copies are pooled.
-        That is faster where there are crosses or many passes, and gives a slightly different model.
-    seed : int, default=0
-        The same seed gives the same model.
-    names : bool, default=True
-        Whether to keep the names of features for `explain`. They are words and cells of the
-        data, so anyone who gets the saved model can read them.
-    warm_start : bool, default=False
-        Whether `fit` goes on from what has been learnt.
+    coef_ : ndarray
+        The slope of the score for each column, in the units of the data. It is NaN for a column
+        that holds no numbers. A classifier has a row of them, or a row for each of several classes.
+    intercept_ : float or ndarray
+        The score where every number is 0.
+    """
+
+    learner_class = LinearLearner
+
+    cross: Sequence[str] | None = parameter(
+        _Crosses(),
+        """Add a feature for every combination of some columns, as user:ad does. Several crosses
+        may be given.""",
+        default=None,
+        scope="schema",
+    )
+    encoding: str = parameter(
+        Choice("auto", "plain"),
+        """How columns become features. "plain" takes them as they are: no bins, no clipping, and
+        words by their counts. A file's character set is given by `charset`.""",
+        default="auto",
+        scope="schema",
+    )
+    bits: int | None = parameter(
+        Integer(1, 31),
+        """Features hash into 2**bits weights. One more bit doubles the memory and about halves the
+        collisions.""",
+        default=None,
+        otherwise="18 to 22, from the sample",
+        scope="schema",
+    )
+    kernel: str | None = parameter(
+        Choice("rbf"),
+        """Fit a curved surface, from each row's nearness to some landmarks. With hinge loss this is
+        a kernel SVM. The landmarks are rows of the data, and the saved model holds them.""",
+        default=None,
+        scope="schema",
+    )
+    gamma: float | None = parameter(
+        Real(LEAST_GAMMA, MOST_GAMMA),
+        "The kernel is exp(-gamma * distance**2). A larger one gives a more wiggly model.",
+        default=None,
+        otherwise="1 / the sample's variance",
+        scope="schema",
+    )
+    landmarks: int | None = parameter(
+        Integer(1, MOST_LANDMARKS),
+        """The rows that the kernel compares each row with. More come closer to the exact kernel,
+        and time grows as their square.""",
+        default=None,
+        otherwise="at most 512",
+        scope="schema",
+    )
+    optimizer: str = parameter(
+        Choice(*OPTIMIZERS, *EXACT),
+        """The update rule. The last two go to the optimum, and fill `summary_.exact`; "newton" is
+        for narrow tables, and gives standard errors.""",
+        default="adaptive",
+        scope="model",
+    )
+    learning_rate: float | None = parameter(
+        Real(0, 1e6, above=True),
+        "The size of the steps.",
+        default=None,
+        otherwise="0.5 for the adaptive optimizer",
+    )
+    l1: float | str = parameter(
+        OrWord(Real(0, 1e18), "cv"),
+        'The penalty that makes weights zero. With lbfgs, "cv" chooses it by cross-validation.',
+        default=0.0,
+    )
+    l2: float | str | None = parameter(
+        OrWord(Real(0, 1e18), "cv"),
+        'The penalty that keeps weights small. With lbfgs, "cv" chooses it by cross-validation.',
+        default=None,
+        otherwise="0; cv for lbfgs without l1 or the plain encoding",
+    )
+    learners: int = parameter(
+        Integer(1, MOST_LEARNERS),
+        """The threads that each learn a copy of the weights in `fit`. The copies are averaged. That
+        is faster where there are crosses or many passes, and gives a slightly different model.""",
+        default=1,
+    )
+
+    def check_together(self, params: Params) -> None:
+        super().check_together(params)
+        optimizer, half_life = params["optimizer"], option("half_life")
+        if params["half_life"] is not None and optimizer != "adaptive":
+            raise SettingsError(f"{half_life} needs the adaptive optimizer, which is the default")
+        if params["half_life"] is not None and params["learners"] > 1:
+            raise SettingsError(
+                f"{half_life} needs the rows in order, so learners cannot share them"
+            )
+        if [params["l1"], params["l2"]].count("cv") > (optimizer == "lbfgs"):
+            lbfgs = option("optimizer", "lbfgs")
+            raise SettingsError(f"cv needs {lbfgs}, and chooses either l1 or l2")
+        if is_plain(params) and params["bins"]:
+            raise SettingsError("the plain encoding has no bins")
+        check_kernel(params, optimizer in EXACT)
+        if optimizer in EXACT:
+            _check_exact(params)
+
+    def check_online(self, params: Params) -> None:
+        super().check_online(params)
+        if params["optimizer"] in EXACT:
+            raise SettingsError(f"{params['optimizer']} needs all the rows at once; call fit")
+        if self.learner_ is None and is_plain(params):
+            raise SettingsError("the plain encoding needs a sample; call fit on some rows first")
+        if self.learner_ is None and params["kernel"]:
+            raise SettingsError(
+                "a kernel takes its landmarks from a sample; call fit on some rows first"
+            )
+
+    def make_learner(self, encoder: Any, target: Target, setup: Setup) -> LinearLearner:
+        params, kernel = setup.params, None
+        if params["kernel"]:
+            points = Points.sampled(setup.sample, encoder, params["seed"])
+            kernel = points.kernel(params["gamma"], params["landmarks"])
+        settings = new_settings(encoder, target, setup)
+        encoder = with_bins_if_useful(encoder, target, settings, setup)
+        return LinearLearner(encoder, target, params, settings, params["bits"] is not None, kernel)
+
+    def fit_learner(self, learner: LinearLearner, source: Source, job: Job) -> Summary:
+        if learner.params["optimizer"] not in EXACT:
+            return super().fit_learner(learner, source, job)
+        from streamlearn.models.linear.solvers import fit as exact
+
+        examples, valid = examples_for(learner, source, learner.schedule(source, job), job)
+        params = learner.params | ({"encoding": "plain"} if is_plain(learner.params) else {})
+        return exact.fit(learner, params, examples, valid, job)
+
+    def fit_distributed(self, source: Any, job: Job) -> Summary:
+        from streamlearn.models.linear.distributed.fit import fit
+
+        return fit(self, source, job)
+
+    def merger(self, name: str) -> Any:
+        from streamlearn.models.linear.merging import LinearMerger
+
+        return LinearMerger(self, name)
+
+    def schema_params(self) -> Params:
+        return super().schema_params() | {"bits": self.learner.settings.bits}
+
+    def explainer(self) -> Explainer:
+        self._require_additive()
+        return LinearExplainer(self.learner)
+
+    def _require_additive(self, error: type[Exception] = SettingsError) -> None:
+        if self.learner.kernel:
+            raise error(
+                "this model has a kernel: its weights belong to landmarks, so its score does not "
+                "split into columns\nCompare its predictions for changed rows, or train without one"
+            )
+
+    def _linear_scores(self, X: Any) -> Floats:
+        """Return the score that is linear in the features: one by row, or by row and class."""
+        raise NotImplementedError
+
+    def _slopes(self) -> tuple[Floats, Any]:
+        self._require_additive(AttributeError)
+        return slopes(self.learner, self._linear_scores)
+
+    def coefficients(self, column: str, values: Any) -> Floats:
+        """Find what each of some values of a column adds to the score, against a missing cell.
+
+        The score is that of `decision_function`, or a regressor's prediction (its logarithm, with
+        Poisson loss).
+
+        Parameters
+        ----------
+        column : str
+            An input column.
+        values : iterable
+            Cells that it might hold.
+
+        Returns
+        -------
+        ndarray of shape (n_values,) or (n_values, n_classes)
+            With more than two classes, each has a column.
+        """
+        self._require_additive()
+        if column not in self.schema_.names():
+            raise SettingsError(f"the model reads no column {column!r}")
+        scores = self._linear_scores([{column: value} for value in [None, *values]])
+        return scores[1:] - scores[:1]
+
+
+def _check_exact(params: Params) -> None:
+    optimizer = params["optimizer"]
+    if params["loss"] in ("hinge", "quantile"):
+        raise SettingsError(f"{optimizer} needs a smooth loss: logistic, squared or poisson")
+    if params["learners"] != 1:
+        raise SettingsError(f"{optimizer} uses every thread already, so leave out learners")
+    if params["learning_rate"] is not None:
+        raise SettingsError(f"{optimizer} has no learning rate")
+    reweighs = params.get("class_weight") or params.get("negative_rate", 1) < 1
+    if optimizer == "newton" and (params["l1"] or params["l2"] or reweighs or params["passes"]):
+        remedy = f"{option('optimizer', 'lbfgs')} with {option('encoding', 'plain')}"
+        raise SettingsError(
+            "newton's standard errors do not hold with l1, l2, class_weight, negative_rate or "
+            f"a limit on passes; use {remedy}"
+        )
+
+
+class LinearClassifier(LinearModel, SgdClassifier):
+    """Logistic regression on hashed columns, in memory that does not grow with the data.
 
     Examples
     --------
@@ -79,54 +254,30 @@ class LinearClassifier(ReadableModel, ServingClassifier):
     (['no', 'yes'], ['last_remark'])
     """
 
-    _kind, _classifies = "linear-classifier", True
-
-    def __init__(
-        self,
-        *,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        cross: Names = None,
-        encoding: str = "auto",
-        ngrams: int = 1,
-        tfidf: bool = True,
-        bins: bool | None = None,
-        bits: int | None = None,
-        kernel: str | None = None,
-        gamma: float | None = None,
-        landmarks: int | None = None,
-        loss: str = "logistic",
-        optimizer: str = "adaptive",
-        learning_rate: float | None = None,
-        half_life: float | None = None,
-        l1: float | str = 0.0,
-        l2: float | str | None = None,
-        class_weight: Mapping[Any, float] | str | None = None,
-        negative_rate: float = 1.0,
-        passes: int | None = None,
-        shuffle: bool | None = None,
-        learners: int = 1,
-        seed: int = 0,
-        names: bool = True,
-        warm_start: bool = False,
-    ) -> None:
-        self._store(locals())
-
     def decision_function(self, X: Any, **reading: Any) -> Floats:
-        """The log odds of the second of two classes, or else each class's against the rest."""
-        model = self._present()
-        parts = (np.c_[-s, s] if s.shape[1] == 1 else s for s in model._scores(X, **reading))
-        if len(model.classes_) == 1:
+        """Predict log odds.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            Those of the second of two classes, or else of each class against the rest.
+        """
+        learner = self.learner
+        blocks = self.iter_scores(learner, X, **reading)
+        parts = (np.c_[-scores, scores] if scores.shape[1] == 1 else scores for scores in blocks)
+        if learner.target.n_classes == 1:
             return np.concatenate(list(parts), dtype=float)[:, 1]
-        scores = model._by_class(parts, -np.inf).astype(float)
+        scores = self.by_class(learner, parts, -np.inf).astype(float)
         return scores[:, 1] if scores.shape[1] == 2 else scores
 
-    def _decisions(self, X: Any) -> Floats:
+    def _linear_scores(self, X: Any) -> Floats:
         return self.decision_function(X)
 
     @property
@@ -136,20 +287,12 @@ class LinearClassifier(ReadableModel, ServingClassifier):
 
     @property
     def intercept_(self) -> Floats:
+        """The log odds where every number is 0."""
         return np.atleast_1d(self._slopes()[1])
 
 
-class LinearRegressor(ReadableModel, Regressor):
+class LinearRegressor(LinearModel, SgdRegressor):
     """Linear regression on hashed columns, for labels and inputs of any scale.
-
-    It has the parameters of `LinearClassifier`, apart from those about classes, and:
-
-    Parameters
-    ----------
-    loss : {"squared", "quantile", "poisson"}, default="squared"
-        Predict the mean, a quantile, or the mean of counts through a logarithm.
-    quantile : float, default=0.5
-        For quantile loss; 0.5 is the median, which outliers hardly move.
 
     Examples
     --------
@@ -158,46 +301,9 @@ class LinearRegressor(ReadableModel, Regressor):
     1500
     """
 
-    _kind, _classifies = "linear-regressor", False
-
-    def __init__(
-        self,
-        *,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        cross: Names = None,
-        encoding: str = "auto",
-        ngrams: int = 1,
-        tfidf: bool = True,
-        bins: bool | None = None,
-        bits: int | None = None,
-        kernel: str | None = None,
-        gamma: float | None = None,
-        landmarks: int | None = None,
-        loss: str = "squared",
-        quantile: float = 0.5,
-        optimizer: str = "adaptive",
-        learning_rate: float | None = None,
-        half_life: float | None = None,
-        l1: float | str = 0.0,
-        l2: float | str | None = None,
-        passes: int | None = None,
-        shuffle: bool | None = None,
-        learners: int = 1,
-        seed: int = 0,
-        names: bool = True,
-        warm_start: bool = False,
-    ) -> None:
-        self._store(locals())
-
-    def _decisions(self, X: Any) -> Floats:
+    def _linear_scores(self, X: Any) -> Floats:
         predictions = self.predict(X)
-        return np.log(predictions) if self._fitted.settings.loss == "poisson" else predictions
+        return np.log(predictions) if self.learner.settings.loss == "poisson" else predictions
 
     @property
     def coef_(self) -> Floats:
@@ -206,4 +312,5 @@ class LinearRegressor(ReadableModel, Regressor):
 
     @property
     def intercept_(self) -> float:
+        """The prediction, or its logarithm, where every number is 0."""
         return float(self._slopes()[1])

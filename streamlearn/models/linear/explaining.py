@@ -12,17 +12,17 @@ import numpy as np
 from streamlearn._core.name_table import numbered
 from streamlearn.features.name_index import terms_of, typical_value
 from streamlearn.features.names import Speller, listings
-from streamlearn.features.targets import Classes
+from streamlearn.features.targets import Classes, Numeric
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.base.explaining import Feature, Parts, best_weights
+from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
 from streamlearn.models.linear.sgd.weights import Weights
-from streamlearn.models.linear.state import LinearState
 
 
 class LinearExplainer:
-    def __init__(self, state: LinearState) -> None:
-        self._state, self._encoding, self._target = state, state.encoding, state.target
+    def __init__(self, state: LinearLearner) -> None:
+        self._state, self._encoding, self._target = state, state.encoder, state.target
         self.name_index, self._weights = state.name_index, Weights(state.ready_engine())
 
     @property
@@ -79,13 +79,13 @@ class LinearExplainer:
 
     def _output_and_factor(self, numbers: Any) -> tuple[Any, Floats]:
         """For each class's number, the output that scores it, and the score of one unit of that."""
-        if not isinstance(target := self._target, Classes):
+        if isinstance(target := self._target, Numeric):
             return numbers, np.full(len(numbers), 1.0 if target.is_count else target.scale)
         if self._weights.outputs > 1:
             return numbers, np.ones(len(numbers))
         return 0 * numbers, 2.0 * numbers - 1
 
     def _offset(self) -> float:
-        if isinstance(target := self._target, Classes):
+        if not isinstance(target := self._target, Numeric):
             return 0
         return math.log(target.scale) if target.is_count else target.centre

@@ -7,7 +7,6 @@ import math
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,19 +43,11 @@ _ARRAYS = ("hashes", "centres", "landmarks", "whitening")
 
 def check(params: dict[str, Any], is_exact: bool) -> None:
     kernel, gamma, landmarks = map(params.get, PARAMETERS)
-    if kernel not in (None, "rbf"):
-        raise SettingsError(f"kernel must be rbf, not {kernel!r}; for a linear model, leave it out")
     if kernel is None:
         if gamma is not None or landmarks is not None:
             raise SettingsError("gamma and landmarks need the kernel to be rbf")
         return
-    if not (
-        gamma is None or (isinstance(gamma, Real) and LEAST_GAMMA <= float(gamma) <= MOST_GAMMA)
-    ):
-        raise SettingsError(f"gamma must be from {LEAST_GAMMA:g} to {MOST_GAMMA:g}, not {gamma!r}")
-    count = LANDMARKS if landmarks is None else landmarks
-    if not (isinstance(count, Integral) and 1 <= int(count) <= MOST_LANDMARKS):
-        raise SettingsError(f"landmarks must be a whole number from 1 to {MOST_LANDMARKS:,}")
+    count = landmarks or LANDMARKS
     for name, reason in {
         "cross": params["cross"] and "it already combines all the columns",
         "names switched off": not params["names"] and HOLDS_ROWS,

@@ -71,7 +71,7 @@ def _entropy(counts: Floats) -> float:
 
 class NumericMix:
     def __init__(self) -> None:
-        self._sums, self._within = np.zeros(3), 0.0  # as in `LinearState.label_sums`
+        self._sums, self._within = np.zeros(3), 0.0  # as in `LinearLearner.target.sums`
         self._n_shards, self._row_weights = 0, 0.0
         self._low, self._high = (math.inf, ""), (-math.inf, "")
 

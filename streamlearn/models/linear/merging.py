@@ -8,8 +8,7 @@ import numpy as np
 from streamlearn.errors import MergeError
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.name_index import NameIndex
-from streamlearn.features.online import OnlineEncoder
-from streamlearn.features.targets import Classes
+from streamlearn.features.targets import Classes, Numeric, RunningNumeric
 from streamlearn.models.base.merger import (
     SHARE_SETTINGS,
     PredictorMerger,
@@ -17,8 +16,8 @@ from streamlearn.models.base.merger import (
     columns_of,
 )
 from streamlearn.models.linear.label_shift import ClassMix, NumericMix
+from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.averaging import Average
-from streamlearn.models.linear.state import LinearState
 from streamlearn.text import quoted
 
 _STATISTICS = ("centre", "scale", "limit", "sparse", "coarse", "fine")
@@ -29,22 +28,22 @@ class LinearMerger(PredictorMerger):
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        state: LinearState = first._fitted
-        target = Classes() if isinstance(state.target, Classes) else state.target
-        self._state = LinearState(
-            state.encoding, target, state.settings, state.fixed_bits, kernel=state.kernel
+        state: LinearLearner = first.learner
+        target = Classes() if isinstance(state.target, Classes) else state.target.blank()
+        self._state = LinearLearner(
+            state.encoder, target, state.params, state.settings, state.fixed_bits, state.kernel
         )
         self._mix = ClassMix() if isinstance(target, Classes) else NumericMix()
         self._average: Average | None = None
 
-    def _take(self, model: Any) -> None:
-        state: LinearState = model._fitted
+    def absorb(self, model: Any) -> None:
+        state: LinearLearner = model.learner
         self._check(state)
-        self._take_roles(model)
+        self.take_roles(model)
         merged, engine = self._state, state.ready_engine()
         if isinstance(merged.target, Classes) and isinstance(state.target, Classes):
             known, totals = len(merged.target), state.target.counts
-            merged.target.add(state.target.names, self._name)
+            merged.target.add(state.target.names, self.name)
             numbers = class_numbers(merged.target, state.target)
             merged.target.counts[numbers] += totals
             average = Average.of(engine, totals.sum()).renumbered(numbers, len(merged.target))
@@ -52,36 +51,38 @@ class LinearMerger(PredictorMerger):
                 self._average = self._average.renumbered(range(known), len(merged.target))
             totals = np.bincount(numbers, totals, len(merged.target)).astype(float)
         else:
-            totals = state.label_sums
-            merged.label_sums += totals
+            assert isinstance(state.target, Numeric)
+            assert isinstance(merged.target, Numeric)
+            totals = state.target.sums
+            merged.target.sums += totals
             average = Average.of(engine, totals[0] or state.rows_learnt)
         self._average = self._average + average if self._average else average
         rows = state.curve.repeats_after or state.rows_learnt
-        self._mix.add(self._name, totals, rows)
+        self._mix.add(self.name, totals, rows)
         merged.rows_learnt += rows
         merged.name_index.add(state.name_index, scorer=state.weights())
-        self._params["names"] &= model.names
+        self.params["names"] &= model.names
 
-    def _check(self, state: LinearState) -> None:
-        if isinstance(state.encoding, OnlineEncoder) or state.label_moments is not None:
+    def _check(self, state: LinearLearner) -> None:
+        if state.encoder.is_online or isinstance(state.target, RunningNumeric):
             raise MergeError(
-                f"{self._name}: it began with partial_fit or learn_one, so it scales numbers by "
+                f"{self.name}: it began with partial_fit or learn_one, so it scales numbers by "
                 "running statistics of its own\nBegin every shard with fit(..., schema_from=) "
                 "one and the same model"
             )
         if state.is_shared:
-            raise MergeError(f"{self._name}: it was loaded with mmap=True; give its path instead")
+            raise MergeError(f"{self.name}: it was loaded with mmap=True; give its path instead")
         ours = self._state
-        self._require_same(columns_of(state.encoding.schema), columns_of(ours.encoding.schema))
+        self.require_same(columns_of(state.encoder.schema), columns_of(ours.encoder.schema))
         if state.kernel != ours.kernel:
             both = state.kernel and ours.kernel
-            self._refuse("its kernel has other landmarks" if both else "only one has a kernel")
-        if cause := _difference(state.encoding, ours.encoding):
-            self._refuse(cause)
-        if not isinstance(ours.target, Classes) and state.target != ours.target:
-            self._refuse("its label was centred and scaled by another sample")
-        self._require_same({"bits": state.settings.bits}, {"bits": ours.settings.bits})
-        self._require_same(_rule(state), _rule(ours), SHARE_SETTINGS)
+            self.refuse("its kernel has other landmarks" if both else "only one has a kernel")
+        if cause := _difference(state.encoder, ours.encoder):
+            self.refuse(cause)
+        if state.target.get_state().get("quantity") != ours.target.get_state().get("quantity"):
+            self.refuse("its label was centred and scaled by another sample")
+        self.require_same({"bits": state.settings.bits}, {"bits": ours.settings.bits})
+        self.require_same(_rule(state), _rule(ours), SHARE_SETTINGS)
 
     def merged(self) -> Any:
         state = self._state
@@ -89,14 +90,12 @@ class LinearMerger(PredictorMerger):
         self._mix.check(state.target)
         state.engine = self._average.engine()
         state.settings = state.engine.settings
-        if not self._params["names"]:
+        if not self.params["names"]:
             state.name_index = NameIndex()
-        model = self._new_model(state)
-        model._first_params = model.get_params()
-        return model
+        return self.new_model(state)
 
 
-def _rule(state: LinearState) -> dict[str, Any]:
+def _rule(state: LinearLearner) -> dict[str, Any]:
     settings = state.settings._replace(outputs=1)._asdict()
     return {
         "the learning rate": settings["rate" if settings["rule"] == "gradient" else "alpha"]

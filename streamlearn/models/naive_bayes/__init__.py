@@ -1,5 +1,1 @@
 """Naive Bayes, learnt in one pass."""
-
-from streamlearn.models.naive_bayes.estimator import NaiveBayes
-
-__all__ = ["NaiveBayes"]

@@ -16,8 +16,7 @@ from streamlearn.features.name_index import typical_value
 from streamlearn.features.names import Records, Speller, listings
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.base.explaining import Feature, Parts, best_weights
-from streamlearn.models.naive_bayes.columns import Rows
-from streamlearn.models.naive_bayes.state import BayesState
+from streamlearn.models.naive_bayes.learner import BayesLearner
 
 # Gauss-Hermite's three points, which give the mean and variance of a parabola exactly.
 NODES, MASSES = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
@@ -25,40 +24,41 @@ ROWS_TIMES_CLASSES = 4096
 
 
 class BayesExplainer:
-    def __init__(self, state: BayesState) -> None:
-        self._state, self._layout, self._terms = state, state.columns.layout, state.terms()
-        self.name_index = state.name_index
+    def __init__(self, learner: BayesLearner) -> None:
+        self._learner, self._encoder, self._terms = (
+            learner,
+            learner.encoder.frozen(),
+            learner.terms(),
+        )
+        self.name_index = learner.name_index
         if len(self._terms.classes) < 2:
             raise SettingsError("this model has learnt one class, so there is nothing to explain")
 
     @property
     def has_names(self) -> bool:
-        return bool(self.name_index.rows) or not self._layout.encoding
-
-    def _read(self, block: Block) -> Rows:
-        return self._state.columns.checked(block, self._layout.read(block), self._state.statistics)
+        return bool(self.name_index.rows) or not self._encoder.hashing
 
     def see(self, block: Block) -> None:
-        self._read(block)
-        if self._layout.encoding:
-            self.name_index.see(block, self._layout.encoding, lambda: self._terms)
+        self._encoder.encode(block)
+        if self._encoder.hashing:
+            self.name_index.see(block, self._encoder.hashing, lambda: self._terms)
 
     def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
         numbers, features = self._numbers(), list[Feature]()
         named = self._in_bags(top, by)
         for output in np.flatnonzero(np.isin(self._terms.classes, classes)).tolist():
-            label, found = self._state.classes.names[self._terms.classes[output]], named(output)
+            label, found = self._learner.target.names[self._terms.classes[output]], named(output)
             for name, (weights, spreads, share) in numbers.items():
                 size = spreads[output] / (1 if by == "importance" else np.sqrt(share))
                 found.append((size, name, name, weights[output], spreads[output], share))
             for size, name, column, *figures in sorted(found, key=lambda f: -f[0])[:top]:
                 features += [Feature(name, column, label, *map(float, figures))] * bool(size)
-        order = {self._state.classes.names[number]: k for k, number in enumerate(classes)}
+        order = {self._learner.target.names[number]: k for k, number in enumerate(classes)}
         return sorted(features, key=lambda feature: order[feature.label or ""])
 
     def _in_bags(self, top: int, by: str) -> Any:
         """A function of the output that gives each strong feature's size, names and figures."""
-        if not (encoding := self._layout.encoding):
+        if not (encoding := self._encoder.hashing):
             return lambda output: []
         speller, scorer = Speller(encoding, self.name_index.name_table), self._terms
         entries = speller.entries.copy()
@@ -80,8 +80,8 @@ class BayesExplainer:
     def _numbers(self) -> dict[str, tuple[Floats, Floats, float]]:
         """For each number, by output, the slope at its mean and the spread of what it adds, were
         it distributed as the model has it; and the share of rows that have it."""
-        statistics, scorer, found = self._state.statistics, self._terms, {}
-        for number, field in enumerate(self._layout.numbers):
+        statistics, scorer, found = self._learner.statistics, self._terms, {}
+        for number, field in enumerate(self._encoder.numbers):
             weights, means, squares = statistics.moments[:, :, number].T
             if not (total := weights.sum()):
                 continue
@@ -106,8 +106,8 @@ class BayesExplainer:
         return found
 
     def columns(self) -> dict[str, float]:
-        found = dict.fromkeys(self._layout.schema.names(), 0.0)
-        if encoding := self._layout.encoding:
+        found = dict.fromkeys(self._encoder.schema.names(), 0.0)
+        if encoding := self._encoder.hashing:
             speller = Speller(encoding, self.name_index.name_table)
             ids, spreads = speller.entries["column"], self.name_index.column_spreads(self._terms)
             firsts = numbered(ids)[1]
@@ -121,19 +121,19 @@ class BayesExplainer:
 
     def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
         """The names come from the rows, so the model needs none."""
-        state, encoding = self._state, self._layout.encoding
+        learner, encoding = self._learner, self._encoder.hashing
         if label is not None and label not in self._terms.classes:
             raise SettingsError("this model has learnt no row of that class")
-        logs = state.log_probabilities(read := self._read(block))
+        logs = learner.scores(read := self._encoder.encode(block))
         own = logs.argmax(axis=1) if label is None else np.full(len(logs), label)
         logs[np.arange(len(own)), own] = -np.inf
         rivals, step = logs.argmax(axis=1), max(ROWS_TIMES_CLASSES // self._terms.outputs, 1)
         pieces: Any = ((slice(k, k + step), None, None) for k in range(0, len(block), step))
         for some, speller, uses in listings(encoding, b"", block, step) if encoding else pieces:
-            numbers, names = read.numbers[some], [field.name for field in self._layout.numbers]
+            numbers, names = read.matrix[some], [field.name for field in self._encoder.numbers]
             rows, codes = np.nonzero(~np.isnan(numbers))
-            added = terms(state.statistics, codes, 0, numbers[rows, codes])
-            constants = np.tile(constant_terms(state.statistics)[-1], (len(numbers), 1))
+            added = terms(learner.statistics, codes, 0, numbers[rows, codes])
+            constants = np.tile(constant_terms(learner.statistics)[-1], (len(numbers), 1))
             if speller:
                 uses, values = self._distinct(uses)
                 rows, codes = np.r_[rows, uses["row"]], np.r_[codes, uses["entry"] + len(names)]
@@ -146,17 +146,17 @@ class BayesExplainer:
 
     def _distinct(self, uses: Records) -> tuple[Records, Floats]:
         """Without empty cells, and with one value for the features of a row that share a key."""
-        bags, all_bags = self._terms.bags(uses), self._state.columns.bags
+        bags, all_bags = self._terms.bags(uses), self._learner.encoder.bags
         masks, marks = np.array([(bag.missing_mask, bag.missing) for bag in all_bags]).T
         kept = uses["hash"] & masks[bags] != marks[bags]
         uses, places = uses[kept], uses["row"][kept] * np.intp(len(all_bags)) + bags[kept]
-        keys = places << 32 | uses["hash"] & self._state.statistics.mask
+        keys = places << 32 | uses["hash"] & self._learner.statistics.mask
         _, firsts, index = np.unique(keys, return_index=True, return_inverse=True)
         return uses[firsts], np.bincount(index, uses["value"]).astype(float)
 
     def _of_zeros(self, uses: Records, n_rows: int) -> Floats:
         """Gaussian and Bernoulli bags score a row of zeros, from which each feature departs."""
-        counts = np.tile([not bag.optional for bag in self._state.columns.bags], (n_rows, 1))
+        counts = np.tile([not bag.optional for bag in self._learner.encoder.bags], (n_rows, 1))
         counts[uses["row"], self._terms.bags(uses)] = True
         counts &= self._terms.has("gaussian") | self._terms.has("bernoulli")
-        return counts @ constant_terms(self._state.statistics)[:-1]  # type: ignore[no-any-return]
+        return counts @ constant_terms(self._learner.statistics)[:-1]  # type: ignore[no-any-return]

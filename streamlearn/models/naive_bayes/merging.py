@@ -6,8 +6,7 @@ import numpy as np
 
 from streamlearn.features.name_index import NameIndex
 from streamlearn.models.base.merger import PredictorMerger, class_numbers, columns_of, described
-from streamlearn.models.naive_bayes.columns import ALL_BITS, COUNTS, Column, Columns
-from streamlearn.models.naive_bayes.state import BayesState
+from streamlearn.models.naive_bayes.encoder import ALL_BITS, COUNTS, BayesEncoder, Column
 from streamlearn.text import quoted
 
 
@@ -16,16 +15,16 @@ class BayesMerger(PredictorMerger):
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        self._state = BayesState(Columns.from_json(first._fitted.columns.to_json()), self._params)
+        self._merged = first.learner.blank(first.checked_params())
 
-    def _take(self, model: Any) -> None:
-        self._take_roles(model)
-        state, merged = model._fitted, self._state
-        pairs = self._paired(state.columns)
-        merged.add_classes(state.classes.names, self._name)
+    def absorb(self, model: Any) -> None:
+        self.take_roles(model)
+        learner, merged = model.learner, self._merged
+        pairs = self._paired(learner.encoder)
+        merged.add_classes(learner.target.names, self.name)
         merged.make_room()
-        classes = class_numbers(merged.classes, state.classes)
-        ours, theirs, k = merged.statistics, state.statistics, len(classes)
+        classes = class_numbers(merged.target, learner.target)
+        ours, theirs, k = merged.statistics, learner.statistics, len(classes)
         # Weights are stored times the gain. A mean is no weight.
         factors = np.array([1 / theirs.gain, 1, 1 / theirs.gain])[:, None]
         ours.weights[classes] += theirs.weights[:k] / theirs.gain
@@ -41,28 +40,26 @@ class BayesMerger(PredictorMerger):
 
         for to, source in {(max(a.bag, 0), max(b.bag, 0)) for a, b in pairs if _has_bag(a)}:
             keys, found = theirs.features(source)
-            if state.columns.bags[source].group == COUNTS:
+            if learner.encoder.bags[source].group == COUNTS:
                 keys = self._rekeyed(keys, pairs)
-            cells = np.zeros((*found.shape[:2], len(merged.classes)))
+            cells = np.zeros((*found.shape[:2], len(merged.target)))
             cells[:, :, classes] = found[:, :, :k] * factors[: found.shape[1]]
             ours.totals[to, classes] += theirs.totals[source, :k] / theirs.gain
             if len(keys):
                 ours.add_features(to, keys, cells)
         seeds = {b.coding.seed: a.coding.seed for a, b in pairs if a.coding and b.coding}
-        merged.name_index.add(state.name_index, seeds)
-        self._params["names"] &= model.names
+        merged.name_index.add(learner.name_index, seeds)
+        self.params["names"] &= model.names
         merged.make_room()
 
-    def _paired(self, theirs: Columns) -> list[tuple[Column, Column]]:
+    def _paired(self, theirs: BayesEncoder) -> list[tuple[Column, Column]]:
         """Each of their columns, after the merged model's of that name. Open models bring more."""
-        ours = self._state.columns
-        if not (ours.is_open and theirs.is_open):
-            self._require_same(columns_of(theirs.layout.schema), columns_of(ours.layout.schema))
+        ours = self._merged.encoder
+        if not (ours.is_online and theirs.is_online):
+            self.require_same(columns_of(theirs.schema), columns_of(ours.schema))
         known, pairs = {column.field.name: column for column in ours.all}, []
-        if ("hashed" in {c.field.kind for c in ours.all}) != bool(
-            theirs.layout.schema.names("hashed")
-        ):
-            self._refuse("VW text and tables cannot share a model")
+        if ("hashed" in {c.field.kind for c in ours.all}) != bool(theirs.schema.names("hashed")):
+            self.refuse("VW text and tables cannot share a model")
         for column in theirs.all:
             name, found = column.field.name, _reading(theirs, column)
             if name not in known:
@@ -71,7 +68,7 @@ class BayesMerger(PredictorMerger):
                 ours.add(column.field, column.coding, signed="gaussian" in found)
                 known[name] = ours.all[-1]
             key = f"column {quoted(name)}"
-            self._require_same({key: found}, {key: _reading(ours, known[name])})
+            self.require_same({key: found}, {key: _reading(ours, known[name])})
             pairs.append((known[name], column))
         return pairs
 
@@ -87,26 +84,23 @@ class BayesMerger(PredictorMerger):
         )
         if (seeds[:, 0] == seeds[:, 1]).all():
             return keys
-        if self._state.statistics.mask != ALL_BITS:
-            self._refuse(
+        if self._merged.statistics.mask != ALL_BITS:
+            self.refuse(
                 "its columns are in another order, and memory_mb has made some share counts"
             )
         return seeds[seeds[:, 1].searchsorted(keys), 0]
 
     def merged(self) -> Any:
-        if not self._params["names"]:
-            self._state.name_index = NameIndex()
-        self._state.configure(self._params)
-        model = self._new_model(self._state)
-        model._changed()
-        return model
+        if not self.params["names"]:
+            self._merged.name_index = NameIndex()
+        return self.new_model(self._merged)
 
 
 def _has_bag(column: Column) -> bool:
     return column.bag >= 0 or column.field.kind == "hashed"  # whose bag is the only one
 
 
-def _reading(columns: Columns, column: Column) -> str:
+def _reading(columns: BayesEncoder, column: Column) -> str:
     """All that must agree for a column's statistics to add up."""
     words = [described(column.field)]
     if _has_bag(column) and columns.bags[max(column.bag, 0)].likelihood == "gaussian":

@@ -10,30 +10,30 @@ from streamlearn._core.bayes_terms import terms
 from streamlearn._core.name_table import numbered
 from streamlearn.features.names import Records
 from streamlearn.io.block import Floats
-from streamlearn.models.naive_bayes.columns import Columns
+from streamlearn.models.naive_bayes.encoder import BayesEncoder
 
 
 class Terms:
     """A `Scorer` for the name index. An output is a class against the mean of the others."""
 
-    def __init__(self, columns: Columns, statistics: Statistics) -> None:
-        self._columns, self._statistics = columns, statistics
+    def __init__(self, encoder: BayesEncoder, statistics: Statistics) -> None:
+        self._encoder, self._statistics = encoder, statistics
         self.classes = np.flatnonzero(statistics.weights > 0)  # the others are never predicted
         self.outputs = max(len(self.classes), 1)
 
     def bags(self, features: Records) -> NDArray[np.intp]:
-        by_seed = {c.coding.seed: c.bag for c in self._columns.all if c.coding}
+        by_seed = {c.coding.seed: c.bag for c in self._encoder.all if c.coding}
         index, firsts = numbered(features["column"])
         seeds = features["column"][firsts].tolist()
         return np.array([by_seed.get(seed, 0) for seed in seeds], np.intp)[index]  # 0 if hashed
 
     def has(self, likelihood: str) -> NDArray[np.bool_]:
         """By bag."""
-        return np.array([bag.likelihood == likelihood for bag in self._columns.bags], bool)
+        return np.array([bag.likelihood == likelihood for bag in self._encoder.bags], bool)
 
     def of(self, features: Records, values: Any) -> Floats:
         """What each adds to the log-likelihood of each class's number."""
-        parts = self.bags(features) + self._columns.n_numbers
+        parts = self.bags(features) + self._encoder.n_numbers
         return terms(self._statistics, parts, features["hash"], values)
 
     def contrasted(self, by_class: Floats) -> Floats:

@@ -12,7 +12,7 @@ from streamlearn._core.trees import LEAF, VALID, left_out
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import COUNT, Builder, G, Growth, H, Part, Tree
 from streamlearn.models.trees.cache import NO_FOLD, Rows
-from streamlearn.models.trees.settings import Task
+from streamlearn.models.trees.task import Task
 from streamlearn.training.job import Progress
 
 PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 5000, 20_000, 16 << 20
@@ -53,10 +53,10 @@ def _growing(
 
 
 def fit_forest(task: Task) -> None:
-    """Some rows are tested on the trees whose samples lack them."""
-    state, cache, n_trees = task.state, task.cache, task.params["trees"]
+    """The holdout is learnt too, and is tested on the trees whose samples lack them."""
+    ensemble, cache, n_trees = task.ensemble, task.cache, task.params["trees"]
     growth = task.growth(1, task.n_columns**-0.5 if task.has_classes else 1 / 3)
-    numbers, rows = cache.some(min(OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES // task.n_columns))
+    numbers, rows = cache.holdout(min(OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES // task.n_columns))
 
     def grow(builder: Builder, index: int) -> tuple[Part, Any, Floats]:
         tree = builder.grow_on_labels(task.aim(), task.seed(index), bootstrap=True)
@@ -64,15 +64,15 @@ def fit_forest(task: Task) -> None:
         unseen = left_out(task.seed(index), numbers)
         return part, unseen, task.joined([part]).sums(rows.bins[unseen])
 
-    parts, votes, sums = [], np.zeros(len(numbers)), np.zeros((len(numbers), state.n_outputs))
+    parts, votes, sums = [], np.zeros(len(numbers)), np.zeros((len(numbers), ensemble.n_outputs))
     with _growing(task, growth, grow, range(n_trees)) as results:
         for part, unseen, scores in results:
             parts.append(part)
             votes += unseen
             sums[unseen] += scores
-    state.trees, state.factor = task.joined(parts), 1 / n_trees
+    ensemble.trees, ensemble.factor = task.joined(parts), 1 / n_trees
     for held in cache.fold(VALID) if cache.counts[VALID] else ():
-        task.record(held, state.trees.sums(held.bins) / n_trees)
+        task.record(held, ensemble.trees.sums(held.bins) / n_trees)
     if not cache.counts[VALID] and cache.n_rows > 1:
         tested, task.tested_on = votes > 0, "out-of-bag rows"
         out_of_bag = Rows._make(part[tested] for part in rows)
@@ -81,7 +81,7 @@ def fit_forest(task: Task) -> None:
 
 def fit_tree(task: Task) -> None:
     """Cost-complexity pruning (Breiman et al. 1984), at the price that held-out rows favour."""
-    state, cache, shrinkage = task.state, task.cache, TREE_SHRINKAGE * task.has_classes
+    ensemble, cache, shrinkage = task.ensemble, task.cache, TREE_SHRINKAGE * task.has_classes
     folds = cache.test_folds(PRUNING_ROWS, 10)
     folds = folds if task.params["prune"] or folds == [VALID] else []
     grown = folds if folds == [VALID] else [*folds, NO_FOLD]
@@ -98,13 +98,13 @@ def fit_tree(task: Task) -> None:
     tied = np.flatnonzero((total := np.sum(errors, axis=0)) == total.min())
     best = tied[len(tied) // 2] if folds and task.params["prune"] else -1
     pruned = [_pruned(tree, PRICES[best]) for tree in trees]
-    for fold, tree in zip(folds, pruned, strict=False):
-        tested = task.joined([tree.part(tree.means(shrinkage))])
-        for rows in cache.fold(fold):
+    if folds:  # the first is the holdout
+        tested = task.joined([pruned[0].part(pruned[0].means(shrinkage))])
+        for rows in cache.fold(folds[0]):
             task.record(rows, tested.sums(rows.bins))
-    state.trees = task.joined([pruned[-1].part(pruned[-1].means(shrinkage))])
-    state.node_rows = pruned[-1].sums[:, COUNT].astype(np.int64)
-    task.callbacks.note(f"leaves: {(len(state.node_rows) + 1) // 2:,}")
+    ensemble.trees = task.joined([pruned[-1].part(pruned[-1].means(shrinkage))])
+    ensemble.node_rows = pruned[-1].sums[:, COUNT].astype(np.int64)
+    task.callbacks.note(f"leaves: {(len(ensemble.node_rows) + 1) // 2:,}")
 
 
 def _worth_splitting(tree: Tree, prices: Floats) -> Any:

@@ -41,7 +41,7 @@ class Binning:
         return self.binner.bins(*features_of(batch))
 
     def saved(self, names: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-        about, _ = self.encoding.state()
+        about, _ = self.encoding.get_state()
         columns = self.columns if names else map(_nameless, self.columns, range(len(self.columns)))
         arrays = {"keys": self._keys, "edges": self.edges[np.isfinite(self.edges)]}
         arrays |= {"n_edges": np.isfinite(self.edges).sum(axis=1), "defaults": self._defaults}

@@ -1,20 +1,20 @@
-"""The binned rows and their state: in a bounded amount of memory, and beyond it on disk."""
+"""The binned rows and their ensemble: in a bounded amount of memory, and beyond it on disk."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamlearn._core.records import uniform
 from streamlearn._core.trees import VALID
 from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
 from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.trees.binning import Bins
+from streamlearn.training.splitters import holdout_draws, holdout_share
 
 RESIDENT_BYTES = 128 << 20
 CHUNK_ROWS, CHUNK_BYTES = 1 << 14, 1 << 20
-N_FOLDS, NO_FOLD = VALID, -1
+N_FOLDS, HOLDOUT_FOLD, NO_FOLD = VALID, 0, -1
 LEAST_WEIGHT = 1e-30
 
 
@@ -36,7 +36,8 @@ class Rows(NamedTuple):
 
 
 class Cache:
-    """Each row to learn is in one of ten folds, at random. Rows to test on have the fold VALID."""
+    """Each row to learn is in one of ten folds, by its draw, so that the first fold is the holdout
+    of every learner. Rows to test on have the fold VALID."""
 
     def __init__(self, store: SpillBuffer, n_columns: int, seed: int) -> None:
         self.store, self._seed = store, seed
@@ -58,7 +59,7 @@ class Cache:
         """Rows that lack a label or a weight are left out."""
         if not (useful := ~np.isnan(labels) & (weights >= LEAST_WEIGHT)).all():
             bins, labels, weights = bins[useful], labels[useful], weights[useful]
-        draws = uniform(self._seed, self._n_closed + self._n_open, len(bins))
+        draws = holdout_draws(self._seed, self._n_closed + self._n_open, len(bins))
         facts = np.array([labels, weights, np.maximum(draws * N_FOLDS // 1, VALID * is_valid)])
         while count := min(len(bins), self._size - self._n_open):
             room = slice(self._n_open, self._n_open + count)
@@ -95,6 +96,9 @@ class Cache:
         count = min(most, self.n_rows)
         bounds = np.arange(count + 1) * self.n_rows // count
         numbers = np.random.default_rng(self._seed).integers(bounds[:-1], bounds[1:])
+        return self._rows_at(numbers)
+
+    def _rows_at(self, numbers: Any) -> tuple[Any, Rows]:
         parts = []
         for first, count, bins, facts in self.chunks:
             start, end = numbers.searchsorted([first, first + count])
@@ -103,9 +107,23 @@ class Cache:
                 parts.append((self.store.read(bins)[chosen], labels, weights))
         return numbers.astype(np.uint64), Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def holdout(self, most: int) -> tuple[Any, Rows]:
+        """Return the numbers and the rows of the holdout, or of all the rows if they are few."""
+        if not holdout_share(self.n_rows):
+            return self.some(most)
+        folds = (self.store.read(chunk.facts)[2] for chunk in self.chunks)
+        step = -(-int(self.counts[HOLDOUT_FOLD]) // most) or 1
+        numbers = [
+            chunk.first_row + np.flatnonzero(each == HOLDOUT_FOLD)[::step]
+            for chunk, each in zip(self.chunks, folds, strict=True)
+        ]
+        return self._rows_at(np.concatenate(numbers))
+
     def test_folds(self, wanted_rows: int, most: int) -> list[int]:
         """The folds to hold out in turn, so as to test about so many rows."""
         if self.counts[VALID]:
             return [VALID]
-        count = min(-(-wanted_rows * N_FOLDS // self.n_rows), most) * (self.n_rows >= 100)
+        count = (
+            min(-(-wanted_rows * N_FOLDS // self.n_rows), most) if holdout_share(self.n_rows) else 0
+        )
         return [fold for fold in range(count) if self.counts[fold]]

@@ -1,126 +1,208 @@
-"""The public face of trees."""
+"""The estimators of trees: a single tree, a random forest and gradient boosting."""
 
-from streamlearn.errors import SettingsError
-from streamlearn.models.base.columns import Names
-from streamlearn.models.trees.bagging import fit_forest, fit_tree
-from streamlearn.models.trees.base import TreeModel, TreeModelClassifier, TreeModelRegressor
-from streamlearn.models.trees.boosting import fit_boosting
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from streamlearn.features.hashing import HashingEncoder, centre_and_scale
+from streamlearn.features.targets import Numeric, Target
+from streamlearn.io.block import Floats
+from streamlearn.io.memory.containers import Matrix, is_sparse
+from streamlearn.io.schema import Schema
+from streamlearn.models.base.columns import ColumnParameters
+from streamlearn.models.base.explaining import Explainable, Explanation
+from streamlearn.models.base.predictors import Classifier, Regressor
+from streamlearn.models.trees.bin_selection import raw_encoding
+from streamlearn.models.trees.explaining import TreeExplainer
 from streamlearn.models.trees.export_text import rule_lines
+from streamlearn.models.trees.learners import BoostingLearner, ForestLearner, TreeLearner
+from streamlearn.parameters import Boolean, Integer, Real, parameter
+from streamlearn.training.learner import Setup
+
+NEEDS_ALL_ROWS = "trees choose each split from all the rows at once"
+
+
+def _max_leaves(default: int, advice: str, search: list[int]) -> Any:
+    doc = f"The most leaves of a tree. {advice}"
+    return parameter(Integer(2, 1 << 20), doc, default=default, search=search)
+
+
+class TreeModel(ColumnParameters, Explainable):
+    """What the estimators of trees share.
+
+    Attributes
+    ----------
+    n_trees_ : int
+        The number of trees.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the importance that `explain` gives.
+    """
+
+    has_feature_weights = False
+    refusals: ClassVar[Mapping[str, str]] = dict.fromkeys(["merge", "resume"], NEEDS_ALL_ROWS) | {
+        "cluster": f"{NEEDS_ALL_ROWS}, on one machine"
+    }
+
+    max_depth: int | None = parameter(
+        Integer(1, 1 << 20),
+        "The most conditions from the root to a leaf.",
+        default=None,
+        otherwise="any number",
+    )
+    min_leaf_rows: int | None = parameter(
+        Integer(1, 10**12),
+        "The fewest rows in a leaf. More makes the model smoother.",
+        default=None,
+        otherwise="1; for boosting 20, or fewer on a small table",
+        search=[5, 50, 200],
+    )
+    max_features: float | None = parameter(
+        Real(1e-9, 1),
+        "The share of the columns that each split chooses from. Raise it if few columns matter.",
+        default=None,
+        otherwise="all; in a forest their square root, or a third for a regression",
+        search=[0.5, 0.2, 0.8],
+    )
+    seed: int = parameter(
+        Integer(0, 2**32 - 1),
+        "The seed of the holdout, and of the rows and columns that are drawn.",
+        default=0,
+    )
+    threads: int | None = parameter(
+        Integer(1, 256),
+        "The threads that grow trees. The model does not depend on it.",
+        default=None,
+        otherwise="one for each core, up to 8",
+        scope="run",
+    )
+
+    @property
+    def partial_fit(self) -> NoReturn:
+        # This is not a method, since scikit-learn calls any that it finds.
+        raise AttributeError(f"{NEEDS_ALL_ROWS}; call fit, which takes data of any size")
+
+    learn_one = partial_fit
+
+    @property
+    def n_trees_(self) -> int:
+        """The number of trees."""
+        return len(self.learner.trees.roots)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each input column's share of the importance that `explain` gives."""
+        learner, names = self.learner, [field.name for field in self.schema_.fields]
+        if self.schema_.names("hashed", "pairs"):
+            if not learner.matrix_width:
+                raise AttributeError("these features have no positions; see explain")
+            names = list(map(str, range(learner.matrix_width)))
+        found = np.array([learner.importance.get(name, 0.0) for name in names])
+        return found / (found.sum() or 1)  # type: ignore[no-any-return]
+
+    def hashes_matrix(self, rows: Matrix) -> bool:
+        return rows.is_wide and is_sparse(rows.matrix)
+
+    def make_target(self, schema: Schema, setup: Setup) -> Target:
+        """A number is centred on its median and scaled by a power of two, to lose few digits."""
+        if self.is_classifier:
+            return super().make_target(schema, setup)
+        values = setup.sample.numbers(schema.label or "")
+        values = np.sort(values[np.isfinite(values)])
+        if not len(values):
+            return Numeric(0.0, 1.0)
+        centre, scale = centre_and_scale(values, values[len(values) // 2])
+        return Numeric(centre, 2.0 ** (math.frexp(scale)[1] - 1))
+
+    def make_encoder(self, schema: Schema, setup: Setup) -> HashingEncoder:
+        return raw_encoding(setup.sample, schema, setup.params["ngrams"])
+
+    def explainer(self) -> TreeExplainer:
+        return TreeExplainer(self.learner)
+
+    def explain(
+        self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
+    ) -> Explanation:
+        # Trees have no weights, so there are no `features`, and `rows` give no names.
+        found = super().explain(top, by, label)
+        if rows is None:
+            return found
+        explainer = self.explainer()
+        for block in self.map_blocks(self.learner, rows, lambda block: block):
+            explainer.see(block)
+        return self.explanation(explainer, top)
 
 
 class SingleTree(TreeModel):
-    _grow = fit_tree
+    learner_class = TreeLearner
 
-    def __init__(
-        self,
-        *,
-        prune: bool = True,
-        max_leaves: int = 4096,
-        max_depth: int | None = None,
-        min_leaf_rows: int | None = None,
-        max_features: float | None = None,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        ngrams: int = 1,
-        names: bool = True,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._store(locals())
+    prune: bool = parameter(
+        Boolean(), "Cut the tree back to the size that does best on held-out rows.", default=True
+    )
+    max_leaves: int = _max_leaves(4096, "Lower it for rules that fit on a page.", [])
 
     def rules(self, max_depth: int | None = None) -> str:
-        """The tree as indented conditions. Each leaf has its answer and its training rows."""
-        if max_depth is not None and max_depth < 1:
-            raise SettingsError("the depth must be 1 or more")
-        return "\n".join(rule_lines(self._fitted, max_depth))
+        """Write the tree as indented conditions. Each leaf has its answer and its training rows.
+
+        Parameters
+        ----------
+        max_depth : int, optional
+            The most conditions to show on the way to a leaf.
+
+        Returns
+        -------
+        str
+        """
+        depth = None if max_depth is None else Integer(1).check("depth", max_depth)
+        return "\n".join(rule_lines(self.learner, depth))
 
 
 class Forest(TreeModel):
-    _grow = fit_forest
+    learner_class = ForestLearner
 
-    def __init__(
-        self,
-        *,
-        trees: int = 100,
-        max_leaves: int = 8192,
-        max_depth: int | None = None,
-        min_leaf_rows: int | None = None,
-        max_features: float | None = None,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        ngrams: int = 1,
-        names: bool = True,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._store(locals())
+    trees: int = parameter(
+        Integer(1, 100_000),
+        "The trees of a forest. More are never worse, but cost time and space in proportion.",
+        default=100,
+    )
+    max_leaves: int = _max_leaves(
+        8192, "It bounds the model's size. Raise it for many rows with little noise.", []
+    )
 
 
 class Boosting(TreeModel):
-    _grow, _is_boosted = fit_boosting, True
+    learner_class = BoostingLearner
 
-    def __init__(
-        self,
-        *,
-        trees: int = 100,
-        learning_rate: float = 0.1,
-        patience: int = 20,
-        l2: float = 1.0,
-        max_leaves: int = 32,
-        max_depth: int | None = None,
-        min_leaf_rows: int | None = None,
-        max_features: float | None = None,
-        numeric: Names = None,
-        categorical: Names = None,
-        mixed: Names = None,
-        text: Names = None,
-        date: Names = None,
-        lists: Names = None,
-        ignore: Names = None,
-        ngrams: int = 1,
-        names: bool = True,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._store(locals())
+    trees: int = parameter(
+        Integer(1, 100_000),
+        "The most rounds of boosting. With more than two classes, a round grows a tree for each.",
+        default=100,
+        search=[400],
+    )
+    learning_rate: float = parameter(
+        Real(1e-9, 1),
+        "The share of each tree that is added. Less, with more `trees`, is slower but better.",
+        default=0.1,
+        search=[0.05, 0.2],
+    )
+    patience: int = parameter(
+        Integer(0, 100_000),
+        """Stop after so many rounds that have not lowered the held-out loss. The best round is
+        kept. With 0, all the rows are learnt for all the rounds.""",
+        default=20,
+    )
+    l2: float = parameter(
+        Real(0, 1e18),
+        "The penalty that shrinks the values of leaves with few rows.",
+        default=1.0,
+        search=[10.0, 100.0],
+    )
+    max_leaves: int = _max_leaves(32, "More capture more interactions and more noise.", [8, 128, 4])
 
 
-class TreeClassifier(SingleTree, TreeModelClassifier):
+class TreeClassifier(SingleTree, Classifier):
     """One decision tree, which can be read. A forest or boosting predicts better.
-
-    Parameters
-    ----------
-    prune : bool, default=True
-        Whether to cut the tree back to the size that does best on held-out rows.
-    max_leaves : int, default=4096
-        Lower it, or `max_depth`, for rules that fit on a page.
-    max_depth : int, optional
-        The most conditions in a rule.
-    min_leaf_rows : int, default=1
-        More makes the tree smoother.
-    max_features : float, default=1
-        The share of the columns that each split chooses from.
-    numeric, categorical, mixed, text, date, lists, ignore : list of str, optional
-        Columns whose kind is not to be inferred.
-    ngrams : int, default=1
-        Text gives runs of up to this many words.
-    names : bool, default=True
-        Whether to save the categories and words that rules name. They are cells of the training
-        rows, which anyone who has the model can read.
-    seed : int, default=0
-        For the held-out rows, and the rows and columns that are drawn.
-    threads : int, optional
-        By default one for each core, up to 8. The model does not depend on it.
 
     Examples
     --------
@@ -130,34 +212,20 @@ class TreeClassifier(SingleTree, TreeModelClassifier):
     age > 21: adult (83%, 2 rows)
     """
 
-    _kind = "tree-classifier"
 
+class TreeRegressor(SingleTree, Regressor):
+    """One decision tree, whose leaves hold means. A forest or boosting predicts better.
 
-class TreeRegressor(SingleTree, TreeModelRegressor):
-    """One tree of means. Its parameters are those of `TreeClassifier`.
-
+    Examples
+    --------
     >>> print(TreeRegressor().fit([{"size": "S"}, {"size": "L"}, {"size": "S"}], [2, 9, 3]).rules())
     size not in {L}: 2.5 (2 rows)
     size in {L}: 9 (1 row)
     """
 
-    _kind = "tree-regressor"
 
-
-class ForestClassifier(Forest, TreeModelClassifier):
+class ForestClassifier(Forest, Classifier):
     """The mean of deep trees, each grown on a bootstrap sample. It needs little tuning.
-
-    Parameters
-    ----------
-    trees : int, default=100
-        More are never worse, but cost time and space in proportion.
-    max_leaves : int, default=8192
-        Of each tree, which bounds the model's size. Raise it for many rows with little noise.
-    max_features : float, optional
-        The share of the columns that each split chooses from; by default, the square root of
-        their number. Raise it if few columns matter.
-
-    The others are those of `TreeClassifier`.
 
     Examples
     --------
@@ -166,35 +234,13 @@ class ForestClassifier(Forest, TreeModelClassifier):
     ('out-of-bag rows', 20)
     """
 
-    _kind = "forest-classifier"
+
+class ForestRegressor(Forest, Regressor):
+    """The mean of deep regression trees, each grown on a bootstrap sample."""
 
 
-class ForestRegressor(Forest, TreeModelRegressor):
-    """As `ForestClassifier`, for a quantity. A split chooses from a third of the columns."""
-
-    _kind = "forest-regressor"
-
-
-class BoostingClassifier(Boosting, TreeModelClassifier):
+class BoostingClassifier(Boosting, Classifier):
     """A sum of small trees, each fitted to the errors so far. Often the most accurate on a table.
-
-    Parameters
-    ----------
-    trees : int, default=100
-        The most rounds. With more than two classes, a round grows a tree for each.
-    learning_rate : float, default=0.1
-        The share of each tree that is added. Less, with more `trees`, is slower and a bit better.
-    patience : int, default=20
-        Stop once so many rounds have not lowered the held-out loss, and keep the best round.
-        With 0, all the rows are learnt for all the rounds.
-    l2 : float, default=1.0
-        Shrinks the values of leaves that have few rows.
-    max_leaves : int, default=32
-        More leaves capture more interactions, and more noise.
-    min_leaf_rows : int, optional
-        By default 20, or about a twentieth of the rows if that is less.
-
-    The others are those of `TreeClassifier`.
 
     Examples
     --------
@@ -203,10 +249,6 @@ class BoostingClassifier(Boosting, TreeModelClassifier):
     True
     """
 
-    _kind = "boosting-classifier"
 
-
-class BoostingRegressor(Boosting, TreeModelRegressor):
-    """As `BoostingClassifier`, for a quantity, by squared error."""
-
-    _kind = "boosting-regressor"
+class BoostingRegressor(Boosting, Regressor):
+    """A sum of small trees, each fitted to the errors so far, by squared error."""

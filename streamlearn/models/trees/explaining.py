@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamlearn.features.name_index import NameIndex
+from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.base.explaining import Feature, Parts
 from streamlearn.models.trees.binning import Bins
-from streamlearn.models.trees.state import TreeState
-from streamlearn.training.examples import Numeric
+from streamlearn.models.trees.ensemble import Ensemble
 
 PARTS_AT_ONCE = 1 << 20
 
@@ -18,24 +18,26 @@ PARTS_AT_ONCE = 1 << 20
 class TreeExplainer:
     has_names = True  # of columns, which is all that it needs
 
-    def __init__(self, state: TreeState) -> None:
-        self._state, self.name_index = state, NameIndex()
-        sources = [column.source for column in state.binning.columns]
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble, self.name_index = ensemble, NameIndex()
+        sources = [column.source for column in ensemble.binning.columns]
         self._names = list(dict.fromkeys(sources))
         numbers = {name: number for number, name in enumerate(self._names)}
         self._codes = np.array([numbers[source] for source in sources])
-        self._unit = state.target.scale if isinstance(state.target, Numeric) else 1.0
+        self._unit = ensemble.target.scale if isinstance(ensemble.target, Numeric) else 1.0
         self._step = PARTS_AT_ONCE // len(sources)
         self._weight = 0.0
-        self._sums = np.zeros((2, state.n_outputs, len(self._names)))  # of parts and their squares
+        self._sums = np.zeros(
+            (2, ensemble.n_outputs, len(self._names))
+        )  # of parts and their squares
 
     def see(self, block: Block) -> None:
-        bins = self._state.binning.bins(self._state.encoding.encode(block))
+        bins = self._ensemble.binning.bins(self._ensemble.encoder.encode(block))
         self.measure(bins, np.ones(len(bins)))
 
     def measure(self, bins: Bins, weights: Floats) -> None:
         self._weight += weights.sum()
-        for output in range(self._state.n_outputs):
+        for output in range(self._ensemble.n_outputs):
             for first in range(0, len(bins), self._step):
                 some = slice(first, first + self._step)
                 parts = self._amounts(bins[some], np.full(len(bins[some]), output))
@@ -46,32 +48,38 @@ class TreeExplainer:
 
     def columns(self) -> dict[str, float]:
         if not self._weight:
-            return self._state.importance
+            return self._ensemble.importance
         means, squares = self._sums / self._weight
         spreads = self._unit * np.sqrt(np.maximum(squares - means**2, 0).mean(axis=0))
         return dict(zip(self._names, spreads.tolist(), strict=True))
 
     def _amounts(self, bins: Bins, outputs: Any) -> Floats:
         """By row and column of the table."""
-        parts = self._state.trees.parts(bins, outputs.astype(np.uint32))
+        parts = self._ensemble.trees.parts(bins, outputs.astype(np.uint32))
         places = np.arange(len(bins))[:, None] * len(self._names) + self._codes
         sums = np.bincount(places.ravel(), parts.ravel()).reshape(len(bins), -1)
-        return self._state.factor * sums  # type: ignore[return-value]
+        return self._ensemble.factor * sums  # type: ignore[return-value]
 
     def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
-        state, trees = self._state, self._state.trees
-        every = state.binning.bins(state.encoding.encode(block))
-        roots = trees.values[trees.roots].astype(float).reshape(-1, state.n_outputs)
-        starts = state.base + state.factor * roots.sum(axis=0)
+        ensemble, trees = self._ensemble, self._ensemble.trees
+        every = ensemble.binning.bins(ensemble.encoder.encode(block))
+        roots = trees.values[trees.roots].astype(float).reshape(-1, ensemble.n_outputs)
+        starts = ensemble.base + ensemble.factor * roots.sum(axis=0)
         for first in range(0, len(every), self._step):
             bins = every[first : first + self._step]
-            chosen = state.predictions(bins).argmax(axis=1) if label is None else label
+            chosen = (
+                ensemble.link(ensemble.base + ensemble.factor * ensemble.trees.sums(bins)).argmax(
+                    axis=1
+                )
+                if label is None
+                else label
+            )
             labels = np.broadcast_to(chosen, len(bins))
-            outputs = labels * (state.n_outputs > 1)
+            outputs = labels * (ensemble.n_outputs > 1)
             intercepts, amounts = starts[outputs], self._amounts(bins, outputs)
-            if isinstance(state.target, Numeric):
-                intercepts, amounts = state.answers(intercepts[:, None]), self._unit * amounts
-            elif state.n_outputs == 1 and label == 0:
-                intercepts, amounts = (not state.are_logits) - intercepts, -amounts
+            if isinstance(ensemble.target, Numeric):
+                intercepts, amounts = ensemble.link(intercepts[:, None]), self._unit * amounts
+            elif ensemble.n_outputs == 1 and label == 0:
+                intercepts, amounts = (not ensemble.are_logits) - intercepts, -amounts
             rows, codes = np.nonzero(amounts)
             yield Parts(first, intercepts, labels, rows, codes, amounts[rows, codes], self._names)

@@ -7,20 +7,20 @@ import numpy as np
 from streamlearn._core.trees import BINS, LEAF, MISSING_RIGHT
 from streamlearn.features.targets import Classes
 from streamlearn.models.trees.binning import Column
-from streamlearn.models.trees.state import TreeState
+from streamlearn.models.trees.ensemble import Ensemble
 from streamlearn.text import counted, printable
 
 
-def rule_lines(state: TreeState, max_depth: int | None) -> Iterator[str]:
+def rule_lines(ensemble: Ensemble, max_depth: int | None) -> Iterator[str]:
     """A line for each node, indented by its depth."""
-    nodes, rows = state.trees.nodes.tolist(), state.node_rows.tolist()
-    answers = state.answers(state.trees.values.astype(float))
+    nodes, rows = ensemble.trees.nodes.tolist(), ensemble.node_rows.tolist()
+    answers = ensemble.link(ensemble.trees.values.astype(float))
     waiting = [(0, 0, "all rows")]
     while waiting:
         node, depth, condition = waiting.pop()
         left, column, test = nodes[node]
-        if isinstance(state.target, Classes):
-            answer = f"{state.target.names[answers[node].argmax()]} ({answers[node].max():.0%}, "
+        if isinstance(ensemble.target, Classes):
+            answer = f"{ensemble.target.names[answers[node].argmax()]} ({answers[node].max():.0%}, "
         else:
             answer = f"{answers[node]:.6g} ("
         answer += f"{counted(rows[node], 'row')})"
@@ -29,16 +29,16 @@ def rule_lines(state: TreeState, max_depth: int | None) -> Iterator[str]:
         if depth or ending:
             yield printable(f"{'|   ' * (depth - 1)}{condition}{ending}")
         if not ending:
-            sides = _sides(state, column, test)
+            sides = _sides(ensemble, column, test)
             waiting += [(left + side, depth + 1, sides[side]) for side in (1, 0)]
 
 
-def _sides(state: TreeState, index: int, test: int) -> list[str]:
+def _sides(ensemble: Ensemble, index: int, test: int) -> list[str]:
     """The conditions of the left child and of the right."""
-    column, threshold = state.binning.columns[index], test % BINS
+    column, threshold = ensemble.binning.columns[index], test % BINS
     name = column.name
     if column.kind == "category":
-        goes_right = np.unpackbits(state.trees.sets[test], bitorder="little")
+        goes_right = np.unpackbits(ensemble.trees.sets[test], bitorder="little")
         pairs = zip(column.categories, goes_right[1:], strict=False)
         listed = sorted(category for category, side in pairs if side != goes_right[0])
         shown = f"{{{', '.join(map(_item, listed))}}}"
@@ -48,9 +48,9 @@ def _sides(state: TreeState, index: int, test: int) -> list[str]:
         return [f"{name} is absent", f"{name} is present"]
     if not threshold:
         return [f"{name} is missing", f"{name} is not missing"]
-    edge = _shown(column, state.binning.edges[index], threshold - 1)
+    edge = _shown(column, ensemble.binning.edges[index], threshold - 1)
     sides = [f"{name} <= {edge}", f"{name} > {edge}"]
-    if any(f.optional and f.name == column.source for f in state.encoding.schema.fields):
+    if any(f.optional and f.name == column.source for f in ensemble.encoder.schema.fields):
         sides[test >= MISSING_RIGHT] += " or missing"
     return sides
 

@@ -15,7 +15,7 @@ from scipy.sparse import csr_matrix
 
 import streamlearn as sl
 from streamlearn.errors import DataError, NotFittedError
-from streamlearn.models.base.estimator import KINDS
+from streamlearn.registry import KINDS
 from tests.common.learners import LEARNERS, NOT_LEARNERS
 
 N_ROWS = 300
@@ -65,7 +65,7 @@ def pickled(model):
 
 
 def test_every_kind_of_model_is_checked():
-    assert {entry.model._kind for entry in LEARNERS.values()} | NOT_LEARNERS == set(KINDS)
+    assert {entry.model.kind() for entry in LEARNERS.values()} | NOT_LEARNERS == set(KINDS)
 
 
 @each("partial_fit", "learn_one")

@@ -98,7 +98,7 @@ def test_bayes_whose_words_outgrow_their_memory():
     rows = pd.DataFrame({"text": texts, "y": np.arange(1500) % 2})
     models = shard_models(lambda: sl.NaiveBayes(memory_mb=1), cut(rows, 4), label="y")
     whole = sl.NaiveBayes(memory_mb=1).fit(rows, label="y")
-    assert whole._learnt.statistics.mask < models[0]._learnt.statistics.mask
+    assert whole.learner.statistics.mask < models[0].learner.statistics.mask
     assert_allclose(
         sl.merge(models).predict_log_proba(rows), whole.predict_log_proba(rows), atol=1e-8
     )
@@ -167,7 +167,7 @@ def test_linear_classes_are_matched_by_name():
     for start, model in enumerate(models):  # each meets the classes in another order
         for line, label in zip(lines[start:], labels[start:], strict=True):
             model.learn_one(line, label)
-    assert len({tuple(model._classes.names) for model in models}) == 3
+    assert len({tuple(model.learner.target.names) for model in models}) == 3
     assert sl.merge(models).predict(lines).tolist() == labels
 
 
@@ -202,7 +202,7 @@ def test_columns_are_about_as_important_as_in_one_model(cls):
 
 
 def test_a_model_of_the_first_release_whose_classes_have_their_accents_apart():
-    old = sl.load("tests/models/accents-linear-0.1.sl")
+    old = sl.load("tests/saved/models/accents-linear-0.1.sl")
     rows = visits("NFD")[:36]
     assert_allclose(sl.merge([old]).predict_proba(rows), old.predict_proba(rows), atol=1e-6)
 
@@ -235,7 +235,7 @@ MISFITS = {
     "same model as": lambda a, b: a,
     "cannot be merged": lambda a, b: sl.ARIMA(),
     "expected a model or a path": lambda a, b: b,
-    "vw model": lambda a, b: "tests/models/vw-0.1.sl",
+    "vw model": lambda a, b: "tests/saved/models/vw-0.1.sl",
 }
 
 
@@ -273,7 +273,7 @@ def test_shards_sorted_by_a_quantity_are_refused_but_tiny_random_ones_are_not():
     ):
         first = cls(passes=1).fit(own, label=label)
         tiny = (cls(passes=1).fit(part, schema_from=first) for part in cut(own[:100], 20))
-        assert sl.merge(tiny)._learnt.rows_learnt == 100
+        assert sl.merge(tiny).learner.rows_learnt == 100
 
 
 def test_schema_from_takes_no_weights_and_refuses_another_schema():

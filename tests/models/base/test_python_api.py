@@ -157,12 +157,12 @@ def test_partial_fit_does_not_depend_on_how_rows_are_cut(width, kind):
     X, y = matrix(width, 120)
     X[5:, 1][::7] = np.nan
     y = y > 9 if kind is sl.LinearClassifier else y
-    whole = kind().partial_fit(X, y)._decisions(X)
+    whole = kind().partial_fit(X, y)._linear_scores(X)
     for form, size in [(X, 1), (sparse.csr_array(X), 1), (X, 17)]:
         model = kind()
         for first in range(0, len(y), size):
             model.partial_fit(form[first : first + size], y[first : first + size])
-        assert_allclose(model._decisions(X), whole, rtol=1e-4, atol=1e-4)
+        assert_allclose(model._linear_scores(X), whole, rtol=1e-4, atol=1e-4)
 
 
 def test_classes_can_be_named_ahead():

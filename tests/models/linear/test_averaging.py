@@ -37,7 +37,7 @@ def table(engine, plane):
 )
 def test_weights_are_averaged_by_gradient_in_any_order(optimizer, gradient, n_classes):
     models = [fitted(k, n_classes, 200 + 100 * k, optimizer=optimizer) for k in range(4)]
-    engines = [model._learnt.engine for model in models]
+    engines = [model.learner.engine for model in models]
     says = np.array(
         [table(e, gradient) if gradient else [[200 + 100 * k]] for k, e in enumerate(engines)]
     )
@@ -55,9 +55,9 @@ def test_weights_are_averaged_by_gradient_in_any_order(optimizer, gradient, n_cl
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_the_mean_of_equal_engines_learns_on_as_they_do(optimizer, penalties, n_classes):
     one, other = (fitted(0, n_classes, optimizer=optimizer, **penalties) for _ in range(2))
-    one._learnt.engine.learner.settle()
-    average = Average.of(other._learnt.engine)
-    other._learnt.engine = (average + average + average).engine(pooled=False)
+    one.learner.engine.learner.settle()
+    average = Average.of(other.learner.engine)
+    other.learner.engine = (average + average + average).engine(pooled=False)
     other._changed()
     X, y = rows(1, n_classes, 100)
     expected = one.partial_fit(X, y).predict_proba(X)
@@ -65,7 +65,7 @@ def test_the_mean_of_equal_engines_learns_on_as_they_do(optimizer, penalties, n_
 
 
 def test_classes_move_to_their_new_numbers():
-    two, three = (fitted(0, n)._learnt.engine for n in (2, 3))
+    two, three = (fitted(0, n).learner.engine for n in (2, 3))
     weights = table(two, "weight")
     assert_allclose(table(Average.of(two).renumbered([1, 0], 2).engine(), "weight"), -weights)
     wide = table(Average.of(two).renumbered([2, 0], 3).engine(), "weight")

@@ -76,7 +76,7 @@ def test_hashed_values_are_taken_as_they_are_even_far_from_zero():
     points = np.random.default_rng(0).integers(-20, 20, (150, 3)) / 8 + [1e5, 0, 0]
     lines = [f"{k % 2} | a:{a} b:{b} c:{c / 2} c:{c / 2}" for k, (a, b, c) in enumerate(points)]
     model = svm(passes=1).fit(lines)
-    gamma = model._fitted.kernel.gamma
+    gamma = model.learner.kernel.gamma
     assert gamma == pytest.approx(1 / points.var(axis=0).sum(), rel=0.2)  # from 149 pairs
     assert_allclose(gram(model, lines), rbf_kernel(points - points[0], gamma=gamma), atol=2e-4)
 
@@ -224,13 +224,13 @@ def test_tune_finds_a_narrower_kernel_by_default_and_in_a_grid(in_tmp, capfd):
     y = (4 * X).astype(int).sum(axis=1) % 2  # a chessboard
     usual = svm(landmarks=128, passes=10).fit(X[:600], y[:600])
     best = sl.tune(usual, X[:600], y[:600], trials=8, folds=3)
-    assert best.changes["gamma"] > 3 * usual._fitted.kernel.gamma
+    assert best.changes["gamma"] > 3 * usual.learner.kernel.gamma
     assert best.model.score(X[600:], y[600:]) > usual.score(X[600:], y[600:]) + 0.1
     pd.DataFrame(X, columns=["a", "b"]).assign(y=y).to_csv("a.csv", index=False)
     grid = ["--grid", "gamma=0.01,5", "--grid", "landmarks=8,128", "--report", "report.html"]
     main(["tune", *TRAIN[1:], *grid, "--passes", "5", "-o", "best.sl"])
     model = sl.load("best.sl")
-    assert (model._fitted.kernel.gamma, len(model._fitted.kernel)) == (5, 128)
+    assert (model.learner.kernel.gamma, len(model.learner.kernel)) == (5, 128)
     assert "--gamma 5" in capfd.readouterr().out
 
 

@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -279,7 +278,7 @@ def test_past_its_memory_the_model_stays_small_right_and_free_of_the_batching():
 
 
 def test_a_model_of_the_first_release_still_loads():
-    model = load(Path(__file__).parent / "models/bayes-0.1.sl")
+    model = load(ROOT / "tests/saved/models/bayes-0.1.sl")
     X, y = customers()
     expected = NaiveBayes().fit(X[:40], y[:40]).predict_proba(X)
     assert_allclose(model.predict_proba(X), expected, atol=1e-12)

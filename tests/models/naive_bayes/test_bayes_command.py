@@ -170,8 +170,8 @@ def test_a_bad_row_stops_the_run_or_is_skipped(cell, options, message):
     [
         (["--likelihood", "poisson"], "likelihood must be one of"),
         (["--alpha", "0"], "alpha must be a number from"),
-        (["--half-life", "nan"], "half_life must be a number from"),
-        (["--class-prior", "yes=1"], "class_prior gives no share to 'no'"),
+        (["--half-life", "nan"], "--half-life must be a number from"),
+        (["--class-prior", "yes=1"], "--class-prior gives no share to 'no'"),
         (["--passes", "3"], "--passes is not for a NaiveBayes"),
         (["--task", "regress"], "cannot regress"),
     ],

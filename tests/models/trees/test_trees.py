@@ -373,10 +373,10 @@ def test_what_cannot_be_done_is_refused():
 )
 def test_a_forged_model_is_refused(array, place, value, tmp_path):
     model = sl.ForestRegressor(trees=2).fit(*grid(100)[:2])
-    state, arrays = model._state()
+    state, arrays = model.get_state()
     arrays[array][place] = value
     with open(tmp_path / "bad.sl", "wb") as file:
-        write_model(file, model._kind, {"params": {}, "state": state}, arrays)
+        write_model(file, model.kind(), {"params": {}, "state": state}, arrays)
     with pytest.raises(ModelFileError, match="not valid"):
         sl.load(tmp_path / "bad.sl")
 

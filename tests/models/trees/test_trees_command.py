@@ -70,7 +70,7 @@ def test_vw_text_is_learnt_and_its_features_are_named(printed):
     [
         ([*TRAIN, "tree", "--trees", "5"], "--trees is not for a TreeClassifier"),
         ([*TRAIN, "forest", "--passes", "2"], "--passes is not for"),
-        ([*TRAIN, "boosting", "--l2", "cv"], "l2 must be a number"),
+        ([*TRAIN, "boosting", "--l2", "cv"], "--l2: expected a number"),
         ([*TRAIN, "forest", "--checkpoint-every", "5"], "all the rows at once"),
         ([*TRAIN, "boosting", "--predictions", "p.csv"], "all the rows at once"),
         (["train", OLD, "--resume", "m.sl", "-o", "n.sl"], "all the rows at once"),

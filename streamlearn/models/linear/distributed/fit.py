@@ -8,28 +8,28 @@ import numpy as np
 
 from streamlearn.distributed.source import ClusterSource, Skipped
 from streamlearn.errors import DataError, MergeError, SettingsError
-from streamlearn.features.online import OnlineEncoder
-from streamlearn.features.targets import Classes, no_labelled_rows
+from streamlearn.features.targets import Classes, Numeric, no_labelled_rows
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import KINDS
-from streamlearn.models.linear import fit as linear_fit
 from streamlearn.models.linear.distributed import worker as cache
 from streamlearn.models.linear.distributed.design import DistributedDesign
 from streamlearn.models.linear.distributed.refinement import FIRST_STRENGTH, Finish
 from streamlearn.models.linear.distributed.validation import Judge
 from streamlearn.models.linear.distributed.worker import HELD_FOLD, Census, Learnt, Plan
-from streamlearn.models.linear.fit import Params
 from streamlearn.models.linear.label_shift import ClassMix, NumericMix
+from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.models.linear.settings import is_plain
 from streamlearn.models.linear.sgd.averaging import Average
 from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import LOSSES
-from streamlearn.models.linear.state import LinearState
 from streamlearn.text import listed
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
-from streamlearn.training.loop import FEWEST_HELD_ROWS, held_share, pass_seed, tested
+from streamlearn.training.learner import Params, Setup
+from streamlearn.training.loop import pass_seed, tested
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.splitters import holdout_share
 
 # Any other parameter must have its default, so that a new one is never ignored.
 HONOURED = {*KINDS, "cross", "encoding", "ngrams", "tfidf", "bins", "bits", "loss", "quantile"}
@@ -38,34 +38,32 @@ HONOURED |= {"shuffle", "seed", "names", "warm_start"}
 
 
 def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
-    params, earlier = model.get_params(), model._learnt
-    linear_fit.check(params, model._classifies)
-    goes_on = earlier is not None and (params["warm_start"] or not earlier.rows_learnt)
-    _check(params, model._defaults(), earlier if goes_on else None)
+    params, earlier, goes_on = model.checked_params(), model.learner_, model.goes_on()
+    _check(params, model.default_params(), earlier if goes_on else None)
     sent = job._replace(valid=None, callbacks=Callbacks())
     if source.is_small and not job.valid:
         return _on_one_worker(model, source, sent, job.callbacks)
     if goes_on:
-        linear_fit.resume(earlier, params, model._first_params, job)
+        model.resume(params, job)
     begun, plan = source.on_sample(_begun, model, goes_on, sent)
-    model._take(begun._fitted)
+    model.set_learner(begun.learner)
     if goes_on:
-        source.read_as(model._schema)
+        source.read_as(model.schema_)
     try:
-        job.callbacks.started(model._schema)
+        job.callbacks.started(model.schema_)
         return _Run(model, source, plan, job).summary()
     except BaseException:  # the weights between two rounds are no model
-        model._learnt = earlier if earlier and earlier.rows_learnt else None
+        model.learner_ = earlier if earlier and earlier.rows_learnt else None
         raise
 
 
-def _check(params: Params, defaults: Params, earlier: LinearState | None) -> None:
+def _check(params: Params, defaults: Params, earlier: LinearLearner | None) -> None:
     for name in sorted(params.keys() - HONOURED):
         if params[name] != defaults[name]:
             raise SettingsError(f"{name} does not work on a cluster; leave it out")
     if params["optimizer"] == "newton":
         raise SettingsError("optimizer newton does not run on a cluster; use lbfgs")
-    if earlier and isinstance(earlier.encoding, OnlineEncoder):
+    if earlier and earlier.encoder.is_online:
         raise SettingsError(
             "a cluster cannot resume (warm_start) a model that began with partial_fit or learn_one"
         )
@@ -86,43 +84,42 @@ def _on_one_worker(model: Any, source: ClusterSource, job: Job, callbacks: Callb
     for warning in advice:
         warnings.warn(warning, stacklevel=2)
     source.count_skipped([skipped])
-    model._take(fitted._fitted)
-    callbacks.started(model._schema)
+    model.set_learner(fitted.learner)
+    callbacks.started(model.schema_)
     return summary  # type: ignore[no-any-return]
 
 
 def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, ...]:
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
-        summary = model._fit_source(source, job)
+        summary = model.fit_source(source, job)
     return model, summary, Skipped.of(source), [warning.message for warning in caught or ()]
 
 
 def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Plan]:
-    params = model.get_params()
+    params = model.checked_params()
     if not goes_on:
-        model._take(model._new_state(params, source, job))
-    state = model._fitted
-    thinned = linear_fit.weigh_classes(state, params, source)
-    if params["optimizer"] == "lbfgs" and linear_fit.is_plain(params) and not goes_on:
+        model.set_learner(model.new_learner(Setup(params, source.sample(), source, job)))
+    state = model.learner
+    thinned = state.class_to_thin(source)
+    if params["optimizer"] == "lbfgs" and is_plain(params) and not goes_on:
         exact.keep_apart(state, source)
-    return model, Plan(int(params["seed"]), job.temp_dir, state.class_weight, thinned)
+    return model, Plan(int(params["seed"]), job.temp_dir, thinned)
 
 
 def _named(source: Source, model: Any) -> tuple[Any, Metrics]:
     """The model with the names of the sample's features, and its figures there."""
-    state, sample = model._fitted, Source(source.sample())
+    state, sample = model.learner, Source(source.sample())
     sample.renamers = source.renamers
-    see = state.see if model.names else None
-    return model, tested(state, Examples(sample, state.encoding, state.target, True, see=see))
+    return model, tested(state, Examples(sample, state, is_test=True, records_names=True))
 
 
 class _Run:
     def __init__(self, model: Any, source: ClusterSource, plan: Plan, job: Job) -> None:
         self._model, self._source, self._plan, self._job = model, source, plan, job
-        self._params: Params = model.get_params()
-        self._state: LinearState = model._fitted
+        self._params: Params = model.checked_params()
+        self._state: LinearLearner = model.learner
         self._valid: Any = job.valid
-        self._state.class_weight, self._before = plan.class_weight, self._state.rows_learnt
+        self._before = self._state.rows_learnt
         self._rows = 0
 
     def summary(self) -> Summary:
@@ -136,7 +133,7 @@ class _Run:
         self._rows = sum(shard.labelled for shard in shards)
         self._take_labels(shards)
         if self._valid:
-            self._valid.read_as(self._state.encoding.schema)
+            self._valid.read_as(self._state.encoder.schema)
             self._read(self._valid, "tested")
         if is_exact:
             sizes = [shard.labelled + shard.unlabelled for shard in shards]
@@ -163,7 +160,7 @@ class _Run:
 
     def name_features(self) -> Metrics:
         named, metrics = self._source.on_sample(_named, self._model)
-        self._state.name_index = named._fitted.name_index
+        self._state.name_index = named.learner.name_index
         return metrics  # type: ignore[no-any-return]
 
     def _read(self, source: ClusterSource, role: str) -> list[Census]:
@@ -189,8 +186,8 @@ class _Run:
                     f"{name}: every label is {listed(classes.names)}, "
                     "and with one class there is nothing to learn"
                 )
-        else:
-            state.label_sums += sum(shard.totals for shard in shards)
+        elif isinstance(state.target, Numeric):
+            state.target.sums += sum(shard.totals for shard in shards)
         if not self._before:
             state.engine = None  # which was made before all the classes were known
         state.ready_engine()
@@ -236,8 +233,7 @@ class _Run:
             self._source.dispatcher,
             sum(shard.spooled for shard in shards),
         )
-        share = held_share(rows)
-        share = 0 if self._valid or share * rows < FEWEST_HELD_ROWS else share
+        share = 0 if self._valid else holdout_share(rows)
         dispatcher.prepare(cache.design_from_spool, self._model, share)
         design = DistributedDesign(dispatcher, state.settings.bits)
         problems = exact.problems_of(state, design, self._source.name)
@@ -286,7 +282,7 @@ def _added(a: Metrics, b: Metrics) -> Metrics:
     return a.add(b)
 
 
-def _weights(state: LinearState, design: DistributedDesign) -> Floats:
+def _weights(state: LinearLearner, design: DistributedDesign) -> Floats:
     """Those of the design's columns, output by output."""
     known = Average.of(state.ready_engine()).over(design.slots)
     return known.planes["weight"][known.slots.searchsorted(design.slots)].T.astype(float).ravel()

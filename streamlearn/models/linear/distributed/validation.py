@@ -33,7 +33,7 @@ class Judge:
         may_scale: bool,
     ) -> None:
         self._held, self._design, self._watcher = held, design, callbacks
-        classifies = isinstance(model._fitted.target, Classes)
+        classifies = isinstance(model.learner.target, Classes)
         self._scales = SCALES if classifies and may_scale else SCALES[:1]
         self._luck = LUCKY_NATS * classifies
         held.prepare(cache.ready_trials, model, design.slots)

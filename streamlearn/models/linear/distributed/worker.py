@@ -17,14 +17,14 @@ from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.batch_arrays import in_pieces, rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.spool import Spool
+from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.averaging import Average
 from streamlearn.models.linear.sgd.engine import Engine
 from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import Design
-from streamlearn.models.linear.state import LinearState
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job
-from streamlearn.training.loop import record
+from streamlearn.training.loop import metrics_for, record, summed_loss
 from streamlearn.training.metrics import Metrics
 
 HELD_FOLD = 1
@@ -35,7 +35,6 @@ class Plan(NamedTuple):
 
     seed: int
     temp_dir: StrPath | None
-    class_weight: Any
     thinned: tuple[int, float] | None
 
 
@@ -60,43 +59,33 @@ class Census(NamedTuple):
     skipped: Skipped
 
 
-def _state(model: Any, plan: Plan) -> LinearState:
-    state: LinearState = model._fitted
-    state.class_weight = plan.class_weight
-    return state
-
-
 def _seed(shard: Shard, plan: Plan) -> int:
     return plan.seed + (shard.index << 32)
 
 
-def _examples(shard: Shard, state: LinearState, plan: Plan, frozen: bool = False) -> Examples:
+def _examples(shard: Shard, state: LinearLearner, plan: Plan, frozen: bool = False) -> Examples:
     thinned, seed = None if frozen else plan.thinned, _seed(shard, plan)
-    return Examples(
-        shard.source, state.encoding, state.target, frozen, thinned, seed, sums=state.label_sums
-    )
+    return Examples(shard.source, state, frozen, thinned=thinned, seed=seed)
 
 
 def read(shard: Shard, model: Any, plan: Plan, role: str) -> Census:
     """The rows' `role` is to be "learnt", "tested" on, or only "counted"."""
-    state = _state(model, plan)
+    state = model.learner
     spool, held = (
         shard.files.enter_context(Spool(plan.temp_dir, _seed(shard, plan))) for _ in range(2)
     )
-    if classes := state.target if isinstance(state.target, Classes) else None:
-        classes.counts[:] = 0
-    state.label_sums[:] = 0
+    target = state.target = state.target.blank()
     for _, batch in (examples := _examples(shard, state, plan, role == "tested")):
         if role != "counted":
             (held if role == "tested" else spool).append(batch)
-    names, totals = (classes.names, classes.counts) if classes else ([], state.label_sums)
+    names, totals = target.names, target.counts if target.names else target.sums
     shard.kept = Cache(plan, names, spool, held)
     counts = examples.n_labelled, examples.n_unlabelled, len(spool)
     return Census(*counts, names, totals, Skipped.of(shard.source))
 
 
 def _batches(
-    cache: Cache, state: LinearState, seed: int | None = None
+    cache: Cache, state: LinearLearner, seed: int | None = None
 ) -> Iterator[tuple[Batch, Batch]]:
     """The rows to learn and those held out, with the model's class numbers."""
     numbers = None
@@ -118,7 +107,7 @@ def _new_design(shard: Shard, bits: int) -> Design:
 def design_from_spool(shard: Shard, model: Any, held_share: float) -> None:
     """Also sets the holdout apart."""
     cache: Cache = shard.kept
-    state, cache.held_share = _state(model, cache.plan), held_share
+    state, cache.held_share = model.learner, held_share
     design, engine = (
         _new_design(shard, state.settings.bits),
         Engine(state.settings._replace(bits=0)),
@@ -133,7 +122,8 @@ def design_from_spool(shard: Shard, model: Any, held_share: float) -> None:
 
 def design_from_source(shard: Shard, model: Any, firsts: list[int]) -> None:
     """With the folds that one machine would give the rows."""
-    state = _state(model, plan := shard.kept.plan)
+    state = model.learner
+    plan = shard.kept.plan
     design, examples = _new_design(shard, state.settings.bits), _examples(shard, state, plan)
     exact.fill(design, examples, state, plan.seed, Job(), first=firsts[shard.index])
 
@@ -147,28 +137,28 @@ class Learnt(NamedTuple):
 
 
 def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
-    state = _state(model, shard.kept.plan)
-    metrics = state.new_metrics(detailed=False)
+    state = model.learner
+    metrics = metrics_for(state, detailed=False)
     try:
         for batch, _ in _batches(shard.kept, state, seed):
-            for piece in in_pieces(batch, state.batch_rows):
+            for piece in in_pieces(batch, state.target.block_rows):
                 record(state, metrics, piece, state.learn(piece))
     except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
         raise type(error)(f"{shard.source.name}: {str(error).partition(': ')[2]}") from None
     return Learnt(Average.of(state.ready_engine(), metrics.rows), metrics)
 
 
-def _held_rows(cache: Cache, state: LinearState) -> Iterator[Batch]:
+def _held_rows(cache: Cache, state: LinearLearner) -> Iterator[Batch]:
     return (
         piece
         for unpack in cache.held.batches(None)
-        for piece in in_pieces(unpack()[0], state.batch_rows)
+        for piece in in_pieces(unpack()[0], state.target.block_rows)
     )
 
 
 def holdout_test(shard: Shard, model: Any) -> Metrics:
-    state = _state(model, shard.kept.plan)
-    metrics = state.new_metrics(detailed=True)
+    state = model.learner
+    metrics = metrics_for(state, detailed=True)
     for batch in _held_rows(shard.kept, state):
         record(state, metrics, batch, state.predict(batch))
     return metrics
@@ -176,7 +166,7 @@ def holdout_test(shard: Shard, model: Any) -> Metrics:
 
 def ready_trials(shard: Shard, model: Any, slots: NDArray[np.uint32]) -> None:
     """So that `holdout_losses` needs nothing but weights, for those slots."""
-    state = _state(model, shard.kept.plan)
+    state = model.learner
     progress, state.engine = state.ready_engine().learner.state, None
     shard.kept.tester = state, slots, {name: progress[name] for name in ("low", "high")}
 
@@ -192,5 +182,5 @@ def holdout_losses(shard: Shard, trials: list[Any], scales: Sequence[float]) -> 
         for batch in _held_rows(shard.kept, state):
             scores = state.scores(batch)
             for total, scale in zip(sums, scales, strict=True):
-                total += *state.loss(batch, state.predictions(scores * scale)), len(batch)
+                total += *summed_loss(state, batch, state.link(scores * scale)), len(batch)
     return totals

@@ -133,7 +133,7 @@ class BatchEngine:
 
     def restore_drift(self, drift: dict[str, Any]) -> None:
         self.learner.drift = drift
-        self._follow_change()
+        self.apply_drift_settings()
 
     def restart_drift(self) -> None:
         """Start the online rule from sums of gradients that it has not seen grow."""
@@ -150,7 +150,7 @@ class BatchEngine:
         """The rows that were learnt, and the sum of their squared gradients, or 0 if unknown."""
         raise NotImplementedError
 
-    def _follow_change(self) -> None:
+    def apply_drift_settings(self) -> None:
         self.learner.follow_change(self.settings.detects_change, self.settings.half_life)
 
     def crossing(self, batch: Batch, max_features: int = linear.MAX_ROW_FEATURES) -> Crossing:
@@ -207,7 +207,7 @@ class Engine(BatchEngine):
             raise SettingsError("a trained model cannot change its bits, outputs or update rule")
         self.settings = settings
         self.learner.configure(**{name: getattr(settings, name) for name in _LEARNER_SETTINGS})
-        self._follow_change()
+        self.apply_drift_settings()
         self._has_wildcard = has_wildcard(_encoded(settings.terms))
 
     def update_state(self, **changes: float) -> None:

@@ -17,17 +17,18 @@ from streamlearn.io.batch_arrays import hashes_of, rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
+from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine
 from streamlearn.models.linear.solvers import lbfgs, newton
 from streamlearn.models.linear.solvers import regularization_path as path
 from streamlearn.models.linear.solvers.design import Design, Problem, Sums
 from streamlearn.models.linear.solvers.terms import Terms, Units, in_file_order, number_terms
-from streamlearn.models.linear.state import LinearState
 from streamlearn.training.curve import Curve
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested
 from streamlearn.training.metrics import figures_of
+from streamlearn.training.splitters import FOLDS, fold_numbers
 
 TOLERANCE, FOLD_TOLERANCE = 1e-8, 1e-3  # see lbfgs.minimise
 SMALL_TOLERANCE, SMALL_BYTES = 1e-12, 1 << 20  # for a design on which passes cost nothing
@@ -38,10 +39,14 @@ MOST_LISTED = 10_000
 
 
 def fit(
-    state: LinearState, params: dict[str, Any], examples: Examples, valid: Examples | None, job: Job
+    state: LinearLearner,
+    params: dict[str, Any],
+    examples: Examples,
+    valid: Examples | None,
+    job: Job,
 ) -> Summary:
     source, is_newton = examples.source, params["optimizer"] == "newton"
-    terms = Terms(state.encoding) if is_newton else None
+    terms = Terms(state.encoder) if is_newton else None
     if params["encoding"] == "plain" and not is_newton:
         keep_apart(state, source)
     bits = state.ready_engine().settings.bits
@@ -53,7 +58,7 @@ def fit(
         require_labels(examples)
         run = Fit(state, design, params, examples.n_labelled, source.name, job)
         result = run.by_newton(terms) if terms else run.by_lbfgs(examples.unthinned)
-    tests = valid or Examples(Source(source.sample()), state.encoding, state.target, frozen=True)
+    tests = valid or Examples(Source(source.sample()), state, is_test=True)
     metrics = tested(state, tests)
     require_labels(valid or examples)
     figures = figures_of(metrics)
@@ -62,10 +67,10 @@ def fit(
     return Summary(*counts, figures, tested_on, result)
 
 
-def keep_apart(state: LinearState, source: Source) -> None:
+def keep_apart(state: LinearLearner, source: Source) -> None:
     """Choose bits at which each of the sample's features has a coefficient of its own."""
     if not state.fixed_bits:
-        hashes = (hashes_of(state.encoding.encode(block)) for block in source.sample().blocks)
+        hashes = (hashes_of(state.encoder.encode(block)) for block in source.sample().blocks)
         state.settings = state.settings._replace(bits=_bits_apart(hashes))
 
 
@@ -82,7 +87,7 @@ def _bits_apart(parts: Iterable[Any]) -> int:
 def fill(
     design: Design,
     examples: Examples,
-    state: LinearState,
+    state: LinearLearner,
     seed: int,
     job: Job,
     terms: Terms | None = None,
@@ -93,7 +98,7 @@ def fill(
     for block, batch in examples:
         rows = rows_of(batch)
         rows["weight"][rows["held_out"] > 0] = 0  # those that `negative_rate` leaves out
-        rows["held_out"] = path.fold_numbers(int(seed), first, len(rows))
+        rows["held_out"] = fold_numbers(int(seed), first, len(rows))
         first += len(rows)
         design.append(batch, engine.crossing(batch))
         if terms:
@@ -103,7 +108,7 @@ def fill(
     design.finish()
 
 
-def problems_of(state: LinearState, design: Design, name: str) -> list[Problem]:
+def problems_of(state: LinearLearner, design: Design, name: str) -> list[Problem]:
     """One for each output."""
     problems, has_weight = [Problem(state.settings.loss)], bool(design.width)
     if isinstance(target := state.target, Classes):
@@ -122,7 +127,7 @@ def problems_of(state: LinearState, design: Design, name: str) -> list[Problem]:
 class Fit:
     def __init__(
         self,
-        state: LinearState,
+        state: LinearLearner,
         design: Design,
         params: dict[str, Any],
         rows: int,
@@ -131,7 +136,7 @@ class Fit:
     ) -> None:
         self._state, self._design, self._params = state, design, params
         self._watcher, self._rows = job.callbacks, rows
-        self._units = Units(design, state.encoding, state.target)
+        self._units = Units(design, state.encoder, state.target)
         self._problems = problems_of(state, design, name)
         # Plain penalties are on coefficients in the data's units, beside the loss in its units.
         is_plain = params["encoding"] == "plain"
@@ -228,7 +233,7 @@ class Fit:
             lambda fold, l1, starts: self._fold(l1, l2, fold, starts),
             penalties,
             start,
-            path.FOLDS,
+            FOLDS,
             6,
         )
 
@@ -239,7 +244,7 @@ class Fit:
             lambda fold, l2, starts: self._fold(l1, l2, fold, starts),
             penalties,
             self._zeros(),
-            1 if is_large else path.FOLDS,
+            1 if is_large else FOLDS,
             1 if is_large else 2,
         )
 
@@ -263,10 +268,10 @@ class Fit:
     def _listed(self, weights: Floats) -> dict[str, Any]:
         """The intercept, the numeric columns in order, and then the rest, largest first."""
         state, design = self._state, self._design
-        numbers = [c for c in in_file_order(state.encoding) if c.kind in ("numeric", "mixed")]
+        numbers = [c for c in in_file_order(state.encoder) if c.kind in ("numeric", "mixed")]
         leading = {CONSTANT_HASH: INTERCEPT}
         leading |= {term.hash: term.name for coding in numbers for term in number_terms(coding)}
-        known = state.name_index.names(state.encoding) | leading
+        known = state.name_index.names(state.encoder) | leading
         names = dict(zip(design.columns(known).tolist(), known.values(), strict=True))
         first = design.columns(leading)
         first = first[first >= 0]
@@ -291,7 +296,7 @@ class Fit:
                 f"Newton's method takes two classes, not {len(self._problems)}; "
                 "use --optimizer lbfgs, or --task regress if the label is a quantity"
             )
-        crosses = resolve_terms(map(bytes, state.encoding.crosses), b"", keep_duplicates=False)
+        crosses = resolve_terms(map(bytes, state.encoder.crosses), b"", keep_duplicates=False)
         names, hashes = zip(*gathered.listed(design, crosses), strict=True)
         bits = state.settings.bits if state.fixed_bits else _bits_apart([design.slots])
         if len(set((design.slots % (1 << bits)).tolist())) < design.width:

@@ -1,14 +1,13 @@
 """Chooses a penalty by cross-validation, from strong to weak, each fit starting from the last."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamlearn._core.records import uniform
 from streamlearn.models.linear.solvers.design import Floats
+from streamlearn.training.early_stopping import EarlyStopping
 
-FOLDS = 5
 MIN_GAIN = 1e-3  # the relative fall in held-out loss that makes a weaker penalty worth trying
 
 
@@ -23,27 +22,21 @@ class Stop(NamedTuple):
 FoldFit = Callable[[int, float, list[Floats]], tuple[list[Floats], float]]
 
 
-def fold_numbers(seed: int, first: int, count: int) -> Any:
-    """Each run of `FOLDS` rows has one of every fold, in a turn that does not repeat."""
-    runs, places = np.divmod(np.arange(first, first + count), FOLDS)
-    turns = uniform(seed, first // FOLDS, count // FOLDS + 2)[runs - first // FOLDS]
-    return (places + (turns * FOLDS).astype(int)) % FOLDS
-
-
 def follow(
     fit: FoldFit, penalties: Iterable[float], start: list[Floats], n_folds: int, patience: int
 ) -> list[Stop]:
     """The path, until `patience` penalties in a row have not gained."""
     path: list[Stop] = []
-    weights, losses, misses = [start] * n_folds, np.zeros(n_folds), 0
+    weights, losses = [start] * n_folds, np.zeros(n_folds)
+    stopping = EarlyStopping(patience, MIN_GAIN)
     for penalty in penalties:
         for fold in range(n_folds):
             weights[fold], losses[fold] = fit(fold, penalty, weights[fold])
         loss, error = losses.mean(), losses.std(ddof=1) / n_folds**0.5 if n_folds > 1 else np.nan
         used = np.mean([np.count_nonzero(np.any(each, axis=0)) for each in weights]) - 1
-        gains = loss < (1 - MIN_GAIN) * min((stop.loss for stop in path), default=np.inf)
         path.append(Stop(penalty, float(loss), float(error), max(float(used), 0)))
-        if (misses := 0 if gains else misses + 1) >= patience:
+        stopping.record(float(loss))
+        if stopping.should_stop:
             break
     return path
 

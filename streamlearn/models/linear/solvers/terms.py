@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from streamlearn.errors import SettingsError
 from streamlearn.features.hashing import Coding, HashingEncoder
 from streamlearn.features.names import INTERCEPT
-from streamlearn.features.targets import Classes, in_order
+from streamlearn.features.targets import Numeric, Target, in_order
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
 from streamlearn.models.linear.solvers.design import Design
 from streamlearn.models.linear.solvers.newton import collinear
 from streamlearn.text import quoted
-from streamlearn.training.examples import Numeric
 
 MOST_TERMS = 1000
 _CROSS_PRIME = 16777619  # SL_CROSS_PRIME
@@ -29,7 +28,7 @@ _USE_LBFGS = "Leave such columns out with --ignore, or use --optimizer lbfgs"
 class Units:
     """How the weights of standardised features and labels relate to the data's own units."""
 
-    def __init__(self, design: Design, encoding: HashingEncoder, target: Classes | Numeric) -> None:
+    def __init__(self, design: Design, encoding: HashingEncoder, target: Target) -> None:
         self._offset, score, self.of_loss = 0.0, 1.0, 1.0
         if isinstance(target, Numeric) and target.is_count:
             self._offset, self.of_loss = math.log(target.scale), target.scale

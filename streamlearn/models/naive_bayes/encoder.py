@@ -1,7 +1,8 @@
 """Which likelihood each column gets, and how a block becomes what the statistics take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.bayes import MAX_NUMBER, WHOLE, Statistics
 from streamlearn.errors import DataError
+from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import Coding, HashingEncoder, fit_encoder
-from streamlearn.io.batch_arrays import taken
+from streamlearn.features.inference import infer_schema
+from streamlearn.io.batch_arrays import DenseBatch, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample, Schema, require
-from streamlearn.text import quoted
+from streamlearn.text import folded, option, quoted
 
 COUNTED = ("multinomial", "complement", "bernoulli")
 # A column that gives one name is known by its position in the first group, and numbers that are
@@ -36,14 +39,6 @@ class Bag(NamedTuple):
     repeats: bool = False
 
 
-class Rows(NamedTuple):
-    numbers: Floats
-    batch: Batch | None
-
-    def taken(self, rows: Any) -> "Rows":
-        return Rows(self.numbers[rows], None if self.batch is None else taken(self.batch, rows))
-
-
 class Column(NamedTuple):
     field: Field
     number: int = -1  # its place among those that have moments
@@ -51,38 +46,71 @@ class Column(NamedTuple):
     coding: Coding | None = None
 
 
-class Layout(NamedTuple):
-    """What reads a block, for the columns that there were at one time."""
+class FrozenEncoder(Encoder):
+    """Reads blocks, for the columns that a `BayesEncoder` had at one time."""
 
-    schema: Schema
-    numbers: list[Field]
-    encoding: HashingEncoder | None
+    def __init__(self, schema: Schema, columns: list[Column], bags: list[Bag]) -> None:
+        self.schema, self._bags = schema, bags
+        self.numbers = [column.field for column in columns if column.number >= 0]
+        codings = sorted((c.coding for c in columns if c.coding), key=lambda c: c.group)
+        has_bags = codings or schema.names("hashed")
+        self.hashing = HashingEncoder(schema, codings) if has_bags else None
 
-    def read(self, block: Block) -> Rows:
-        """Some bad rows leave the block; `Columns.checked` finds the rest."""
-        batch = self.encoding.encode(block) if self.encoding else None
+    @cached_property
+    def _checker(self) -> Statistics:
+        """These stay empty. The model's own may be resized while a block is being read."""
+        statistics = Statistics()
+        statistics.resize(1, len(self.numbers), self._bags)
+        return statistics
+
+    def encode(self, block: Block) -> DenseBatch:
+        hashed = self.hashing.encode(block) if self.hashing else None
+        batch = DenseBatch(self._read_numbers(block), hashed)
+        causes = self._checker.check(batch.matrix, hashed)
+        if not causes.any():
+            return batch
+        kept = block.reject(causes > 0, lambda row: self._why(block, batch, row, causes[row] - 1))
+        return taken(batch, np.flatnonzero(kept))
+
+    def _read_numbers(self, block: Block) -> Floats:
+        """A cell that is no number is infinite, unless its column is mixed."""
         indices = [require(block, field) for field in self.numbers]
         chosen = np.array([index for index in indices if index is not None], np.uint32)
-        numbers, misfits = block.table.numbers(chosen, block.rows)  # a misfit is infinite
+        numbers, n_unreadable = block.table.numbers(chosen, block.rows)
         if len(chosen) < len(indices):
             found, numbers = numbers, np.full((len(block), len(indices)), np.nan)
             numbers[:, [index is not None for index in indices]] = found
-        if misfits:
+        if n_unreadable:
             numbers[np.isinf(numbers) & [field.kind == "mixed" for field in self.numbers]] = np.nan
-        return Rows(numbers, batch)
+        return numbers
+
+    def _why(self, block: Block, batch: DenseBatch, row: int, index: int) -> str:
+        if index >= len(self.numbers):
+            bag = self._bags[index - len(self.numbers)]
+            return (
+                f"Negative values in data: {bag.name} has one, but the {bag.likelihood} "
+                "likelihood takes counts\nCorrect it, train with the gaussian likelihood"
+            )
+        name = self.numbers[index].name
+        if np.isinf(batch.matrix[row, index]):
+            remedy = f", train with the column as {option('categorical')} or {option('mixed')}"
+            return block.misfit(name, row, other_remedy=remedy)
+        return f"the number in column {quoted(name)} is beyond ±{MAX_NUMBER:g}\nCorrect the cell"
 
 
-class Columns:
+class BayesEncoder(Encoder):
     """Columns can be added at any time, and those already there keep their places."""
 
-    def __init__(self, roles: Schema, likelihood: str, ngrams: int, is_open: bool) -> None:
-        self.roles, self.likelihood, self.ngrams = replace(roles, fields=()), likelihood, ngrams
-        self.is_open = is_open  # whether they may come and go
+    def __init__(self, roles: Schema, likelihood: str, ngrams: int, is_online: bool) -> None:
+        self._schema, self.likelihood, self.ngrams = replace(roles, fields=()), likelihood, ngrams
+        self.is_online = is_online
+        self.kinds: dict[str, list[str]] = {}  # that the user has declared, for columns yet to come
         self._all: list[Column] = []
-        self.words: dict[int, str] = {}  # by place: the counts that `OneRow` has met by itself
+        self._folded_names: set[str] = set()
+        self.words: dict[int, str] = {}  # by place: the counts that the server has met by itself
         self.bags: list[Bag] = []
         self.n_numbers = 0
-        self._layout = Layout(self.roles, [], None)
+        self._frozen: FrozenEncoder | None = None
 
     @property
     def all(self) -> list[Column]:
@@ -92,7 +120,26 @@ class Columns:
             self._all[place : place + 1] = [self._counted(field, place)]  # other readers may too
         return self._all
 
+    def new_columns(self, block: Block) -> list[str]:
+        """Return the block's columns that an online encoder would take in."""
+        roles = self.schema
+        if not (self.is_online and roles.named and len(block)) or block.batch is not None:
+            return []
+        others = set(map(folded, filter(None, [roles.label, roles.weight])))
+        names = (name for name in Sample([block]).names if folded(name) not in others)
+        return [name for name in names if folded(name) not in self._folded_names]
+
+    def add_columns(self, block: Block) -> None:
+        if names := self.new_columns(block):
+            sample = Sample([block])
+            sample.names = names
+            self.add_sampled(
+                sample, infer_schema(sample, kinds=present_kinds(self.kinds, sample)).fields
+            )
+
     def add_sampled(self, sample: Sample, fields: Sequence[Field]) -> None:
+        if self.is_online:
+            fields = list(_at_first_sight(fields, sample))
         if self.likelihood == "categorical":
             numeric = ("numeric", "mixed")
             fields = [replace(f, kind="categorical") if f.kind in numeric else f for f in fields]
@@ -100,12 +147,12 @@ class Columns:
         encoding = fit_encoder(sample, others, ngrams=self.ngrams, tfidf=False, bins=False)
         # Whether case and leading zeros count is not for the first few rows to settle.
         codings = {
-            c.name: replace(c, folds=False, unpads=False) if self.is_open else c
+            c.name: replace(c, folds=False, unpads=False) if self.is_online else c
             for c in encoding.codings
         }
         signed = bool(others.names("pairs", "hashed")) and _has_negatives(encoding, sample)
         for field in fields:
-            field = replace(field, optional=True) if self.is_open else field
+            field = replace(field, optional=True) if self.is_online else field
             self.add(field, codings.get(field.name), signed)
 
     def add(self, field: Field, coding: Coding | None = None, signed: bool = False) -> None:
@@ -139,7 +186,7 @@ class Columns:
         if group == N_GROUPS:
             raise DataError(
                 f"naive Bayes takes at most {N_GROUPS - 2} columns of text, dates or lists; "
-                "leave some out with --ignore"
+                f"leave some out with {option('ignore')}"
             )
         bag = Bag(f"column {quoted(coding.name)}", "multinomial", group, position)
         if kind in ("categorical", "mixed", "date"):
@@ -163,44 +210,33 @@ class Columns:
         return "gaussian" if is_measured and kind not in ("text", "list") else "multinomial"
 
     @property
-    def layout(self) -> Layout:
-        layout = self._layout
-        if len(layout.schema.fields) < len(self.all):
-            columns = self.all.copy()  # another thread may be adding to them
-            schema = replace(self.roles, fields=tuple(column.field for column in columns))
-            codings = sorted((c.coding for c in columns if c.coding), key=lambda c: c.group)
-            encoding = (
-                HashingEncoder(schema, codings) if codings or schema.names("hashed") else None
-            )
-            numbers = [column.field for column in columns if column.number >= 0]
-            layout = self._layout = Layout(schema, numbers, encoding)
-        return layout
+    def schema(self) -> Schema:  # type: ignore[override]
+        schema, columns = self._schema, self.all
+        if added := [column.field for column in columns[len(schema.fields) :]]:
+            self._folded_names.update(folded(field.name) for field in added)
+            schema = self._schema = replace(schema, fields=(*schema.fields, *added))
+        return schema
 
-    def rename_roles(self, label: str | None, weight: str | None) -> None:
-        roles = self.roles
-        self.roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
-        self._layout = Layout(self.roles, [], None)
+    def frozen(self) -> FrozenEncoder:
+        schema, frozen = self.schema, self._frozen
+        if frozen is None or frozen.schema is not schema:
+            columns = self.all[: len(schema.fields)]  # another thread may be adding to them
+            frozen = self._frozen = FrozenEncoder(schema, columns, self.bags.copy())
+        return frozen
 
-    def checked(self, block: Block, rows: Rows, statistics: Statistics) -> Rows:
-        """The rows that the statistics can take. The others leave the block."""
-        causes = statistics.check(*rows)
+    def encode(self, block: Block) -> DenseBatch:
+        return self.frozen().encode(block)
 
-        def why(row: int) -> str:
-            if (index := causes[row] - 1) >= self.n_numbers:
-                bag = self.bags[index - self.n_numbers]
-                return (
-                    f"Negative values in data: {bag.name} has one, but the {bag.likelihood} "
-                    "likelihood takes counts\nCorrect it, train with the gaussian likelihood"
-                )
-            name = self.layout.numbers[index].name
-            if np.isinf(rows.numbers[row, index]):
-                remedy = ", train with the column as --categorical or --mixed"
-                return block.misfit(name, row, other_remedy=remedy)
-            return (
-                f"the number in column {quoted(name)} is beyond ±{MAX_NUMBER:g}\nCorrect the cell"
-            )
+    def with_schema(self, schema: Schema) -> Self:
+        if (schema.label, schema.weight) != (self._schema.label, self._schema.weight):
+            self.schema.check_label(schema.label)
+            self._schema = replace(self.schema, label=schema.label, weight=schema.weight)
+        return self
 
-        return rows.taken(np.flatnonzero(block.reject(causes > 0, why))) if causes.any() else rows
+    def copy(self) -> Self:
+        other = self.from_state(self.get_state()[0])
+        other.kinds = self.kinds
+        return other
 
     def likelihood_of(self, column: Column, statistics: Statistics) -> str:
         if column.number >= 0:
@@ -208,16 +244,16 @@ class Columns:
         is_named = column.field.kind in ("categorical", "date")
         return "categorical" if is_named else self.bags[column.bag].likelihood
 
-    def to_json(self) -> dict[str, Any]:
+    def get_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {
-            "settings": [self.likelihood, self.ngrams, self.is_open],
-            "schema": self.layout.schema.to_json(),
+            "settings": [self.likelihood, self.ngrams, self.is_online],
+            "schema": self.schema.to_json(),
             "places": [[c.number, c.bag, c.coding and vars(c.coding)] for c in self.all],
             "bags": [bag._asdict() for bag in self.bags],
-        }
+        }, {}
 
     @classmethod
-    def from_json(cls, about: dict[str, Any]) -> Self:
+    def from_state(cls, about: dict[str, Any]) -> Self:
         columns = cls(schema := Schema.from_json(about["schema"]), *about["settings"])
         columns._all = [
             Column(field, number, bag, coding and Coding(**coding))
@@ -226,6 +262,23 @@ class Columns:
         columns.n_numbers = sum(column.number >= 0 for column in columns.all)
         columns.bags = [Bag(**bag) for bag in about["bags"]]
         return columns
+
+
+def present_kinds(kinds: Mapping[str, list[str]], sample: Sample) -> dict[str, list[str]]:
+    """Return the declared columns that the sample has. In online learning, others may follow."""
+    present = set(map(folded, sample.names))
+    return {kind: [n for n in names if folded(n) in present] for kind, names in kinds.items()}
+
+
+def _at_first_sight(fields: Sequence[Field], sample: Sample) -> Iterator[Field]:
+    """A few rows cannot rule a column out, and one that is empty so far may yet hold anything."""
+    for field in fields:
+        if field.note == "all different":  # as it would be in a smaller batch
+            yield replace(field, kind="categorical", note="")
+        elif field.note != "empty":
+            yield field
+        elif not sample.header.sparse:
+            yield replace(field, kind="mixed", note="")
 
 
 def _has_negatives(encoding: HashingEncoder, sample: Sample) -> bool:

@@ -1,0 +1,58 @@
+"""Reads a model of any kind from its file."""
+
+import io
+from typing import Any
+
+from streamlearn.errors import UnknownParameterError
+from streamlearn.files import StrPath
+from streamlearn.io.model_file import ModelFile, is_vw_binary
+from streamlearn.models.base.file_schemas import check_contents
+from streamlearn.registry import KINDS
+from streamlearn.saved import refusing
+
+
+def load(path: StrPath, mmap: bool = False) -> Any:
+    """Read a model of any kind. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that a model's `save` or a command wrote, or one of Vowpal Wabbit's binary models.
+    mmap : bool, default=False
+        If true, all the processes that load one linear model share one copy of its weights. The
+        model can then predict, but not learn.
+
+    Returns
+    -------
+    estimator
+        The model, of the class that saved it.
+    """
+    with open(path, "rb") as opened:
+        if is_vw_binary(opened):
+            return KINDS["vw"].load().from_vw(opened, str(path))
+        file = ModelFile(opened, str(path))
+        file.shares = mmap
+        try:
+            with refusing(file.error):
+                check_contents(file)
+                return _from_file(file)
+        finally:
+            file.confirm()
+
+
+def from_pickle(saved: bytes, params: dict[str, Any], subclass: type | None) -> Any:
+    """JSON has no tuples, and only strings as keys, so the parameters come beside the file."""
+    file = ModelFile(io.BytesIO(saved), "pickle")
+    file.meta["params"] = params
+    return _from_file(file, subclass)
+
+
+def _from_file(file: ModelFile, subclass: type | None = None) -> Any:
+    if file.kind not in KINDS:
+        raise file.error(f"its kind, {file.kind!r}, is unknown to this version of streamlearn")
+    try:
+        model = (subclass or KINDS[file.kind].load())(**file.meta["params"])
+    except UnknownParameterError as error:
+        raise file.error(str(error)) from None
+    model.set_state(file.meta["state"], file)
+    return model

@@ -1,0 +1,234 @@
+"""The two kinds of supervised estimator: their targets, and scikit-learn's and river's methods."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.errors import SettingsError
+from streamlearn.features.targets import Classes, Numeric, Target, sampled_classes, sampled_numeric
+from streamlearn.io.block import Floats
+from streamlearn.io.memory.containers import batch_of_one
+from streamlearn.io.memory.forms import is_empty
+from streamlearn.io.memory.labels import as_vector, label_array, quantities
+from streamlearn.io.schema import Schema
+from streamlearn.models.base.rows import Row
+from streamlearn.models.base.table import TableEstimator
+from streamlearn.training.learner import Learner, Setup
+
+
+class Classifier(TableEstimator):
+    """An estimator whose learner gives a probability for each class.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted. Of two, the second is the positive class.
+    """
+
+    is_classifier = True
+    max_classes: ClassVar[float] = math.inf
+
+    def make_target(self, schema: Schema, setup: Setup) -> Target:
+        if setup.is_online:
+            return Classes()
+        return sampled_classes(setup.sample, schema.label or "", setup.source.name)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, in the order of the columns of `predict_proba`."""
+        with self.lock.reading():
+            return label_array(self.learner.target.ranking()[1])
+
+    def by_class(self, learner: Learner, parts: Iterable[Floats], absent: float) -> Floats:
+        """Join the results of blocks, with a column for each of `classes_`.
+
+        Blocks that were scored before another thread added a class are `absent` in its column.
+        """
+        parts = list(parts)
+        with self.lock.reading():
+            order = learner.target.ranking()[0]
+        for index, part in enumerate(parts):
+            if n_late := len(order) - part.shape[1]:
+                parts[index] = np.pad(part, [(0, 0), (0, n_late)], constant_values=absent)
+        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return whole if order == sorted(order) else whole.take(order, axis=1)
+
+    def predict_proba(self, X: Any, **reading: Any) -> Floats:
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`.
+        """
+        learner = self.learner
+        if is_empty(X):
+            return np.empty((0, len(self.classes_)))
+        return self.by_class(learner, map(learner.link, self.iter_scores(learner, X, **reading)), 0)
+
+    def predict_log_proba(self, X: Any, **reading: Any) -> Floats:
+        """Predict the logarithm of the probability of each class.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`.
+        """
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, **reading))
+
+    def predict(self, X: Any, **reading: Any) -> NDArray[Any]:
+        """Predict the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        learner, chosen = self.learner, []
+        if is_empty(X):
+            return self.classes_[:0]
+        for part in map(learner.link, self.iter_scores(learner, X, **reading)):
+            with self.lock.reading():
+                order, labels = learner.target.ranking()
+            known = [rank for rank, number in enumerate(order) if number < part.shape[1]]
+            likeliest = part.take([order[rank] for rank in known], axis=1).argmax(axis=1)
+            chosen.append(label_array(labels)[known][likeliest])
+        return np.concatenate(chosen)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Measure the accuracy.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        y : array-like of shape (n_rows,)
+            Their true classes.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's importance.
+
+        Returns
+        -------
+        float
+            The share of rows whose likeliest class is the true one.
+        """
+        predicted = self.predict(X)
+        return float(np.average(predicted == as_vector(y, len(predicted)), weights=sample_weight))
+
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """Predict the probability of each class for one row.
+
+        Parameters
+        ----------
+        x : dict, str or array-like
+            A dict, a line of VW text, a text, or a row of a matrix.
+
+        Returns
+        -------
+        dict
+            A probability by label. It is empty until something has been learnt.
+        """
+        learner, found = self.learner_, NotImplemented
+        if learner is not None and (server := learner.server) is not None:
+            found = server.predict_proba(x, self.lock)
+        if found is NotImplemented:
+            found = self.serve("predict_proba", x, {})
+        if found is NotImplemented:
+            with self.lock.steady():
+                probabilities = self.predict_proba(batch_of_one(x))[0].tolist()
+                return dict(zip(self.classes_.tolist(), probabilities, strict=True))
+        return found  # type: ignore[no-any-return]
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
+
+class Regressor(TableEstimator):
+    """An estimator whose learner gives a number for each row."""
+
+    def make_target(self, schema: Schema, setup: Setup) -> Target:
+        if setup.is_online:
+            return Numeric(0.0, 1.0)
+        return sampled_numeric(setup.sample, schema.label or "")
+
+    def predict(self, X: Any, **reading: Any) -> Floats:
+        """Predict a value for each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        learner = self.learner
+        parts = () if is_empty(X) else map(learner.link, self.iter_scores(learner, X, **reading))
+        return np.concatenate([np.empty(0), *parts])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Measure R², the share of the variance of y that the predictions explain.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        y : array-like of shape (n_rows,)
+            Their true values.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's importance.
+
+        Returns
+        -------
+        float
+            1 at best; 0 for a model that always predicts the mean.
+        """
+        predicted = self.predict(X)
+        y = quantities(as_vector(y, len(predicted)))
+        error = np.average((y - predicted) ** 2, weights=sample_weight)
+        deviations = y - np.average(y, weights=sample_weight)
+        variance = np.average(deviations**2, weights=sample_weight)
+        return float(1 - error / variance) if variance else float(error == 0)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def require_supervised(model: Any, prefix: str = "") -> None:
+    if not isinstance(model, Classifier | Regressor):
+        raise SettingsError(f"{prefix}a {type(model).__name__} does not predict a label")

@@ -1,0 +1,479 @@
+"""The base of every estimator that learns from a table: `fit`, prediction by blocks, and saving."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.encoder import Encoder
+from streamlearn.features.hashing import fit_encoder
+from streamlearn.features.inference import infer_schema
+from streamlearn.features.online import online_encoder, online_schema
+from streamlearn.features.targets import Target, label_of, rename_classes, weighty
+from streamlearn.files import StrPath
+from streamlearn.io.block import Block
+from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse
+from streamlearn.io.memory.input_spec import InputSpec
+from streamlearn.io.memory.labels import label_name, storable
+from streamlearn.io.memory.source import block_rows
+from streamlearn.io.model_file import ModelFile
+from streamlearn.io.options import ReadOptions
+from streamlearn.io.output import Column
+from streamlearn.io.schema import Schema
+from streamlearn.io.source import Source
+from streamlearn.models.base.columns import declared_columns, declared_kinds
+from streamlearn.models.base.estimator import Estimator
+from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
+from streamlearn.models.base.loading import load
+from streamlearn.models.base.rows import Row, as_row
+from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
+from streamlearn.text import option
+from streamlearn.training.job import Callbacks, Job, Progress, Summary
+from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
+from streamlearn.training.loop import train
+
+
+class _Fitted:
+    """These stand apart, since type checkers take an estimator's own attributes for parameters."""
+
+    learner_: Learner | None = None
+    summary_: Summary
+    _supervised = True  # river asks for this
+
+
+class TableEstimator(Estimator, _Fitted):
+    """An estimator is parameters, an encoder, a target and a learner. This class owns the rest.
+
+    A subclass declares its parameters and its `learner_class`, and inherits `Classifier` or
+    `Regressor` for its target. The `make_` methods have defaults that suit a hashed learner.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        What each column was taken to be.
+    summary_ : Summary
+        After `fit`, the counts of rows and the metrics on held-out rows. It is not saved.
+    n_features_in_ : int
+        The number of input columns.
+    feature_names_in_ : ndarray of str
+        Their names, if the input had any.
+    """
+
+    learner_class: ClassVar[type[Learner]]
+    is_classifier: ClassVar[bool] = False
+
+    def make_schema(self, setup: Setup) -> Schema:
+        """Infer the kind of each column. For an online start, columns join later."""
+        sample, job = setup.sample, setup.job
+        label = label_of(sample, job.label)
+        if setup.is_online:
+            return online_schema(sample, label, job.weight)
+        schema = infer_schema(sample, label, job.weight, declared_kinds(setup.params))
+        schema.require_inputs(setup.source.name)
+        return schema
+
+    def make_target(self, schema: Schema, setup: Setup) -> Target:
+        raise NotImplementedError
+
+    def make_encoder(self, schema: Schema, setup: Setup) -> Encoder:
+        """Return a hashing encoder, fitted to the sample or, for an online start, running."""
+        params, ngrams = setup.params, setup.params.get("ngrams", 1)
+        if setup.is_online:
+            return online_encoder(schema, declared_kinds(params), [], ngrams, self.is_classifier)
+        return fit_encoder(setup.sample, schema, ngrams=ngrams, clip=self.is_classifier)
+
+    def make_learner(self, encoder: Encoder, target: Target, setup: Setup) -> Learner:
+        return self.learner_class(encoder, target, setup.params)
+
+    def new_learner(self, setup: Setup) -> Learner:
+        """Return a learner that has learnt nothing, made by the four `make_` methods."""
+        schema = self.make_schema(setup)
+        if not setup.is_online:
+            setup = setup._replace(sample=weighty(setup.sample, schema.weight))
+        target = self.make_target(schema, setup)
+        learner = self.make_learner(self.make_encoder(schema, setup), target, setup)
+        learner.matrix_width = setup.job.matrix_width
+        if setup.job.class_labels is not None:
+            learner.target.labels = setup.job.class_labels
+        return learner
+
+    def hashes_matrix(self, rows: Matrix) -> bool:
+        """Return whether a new model takes a matrix as features by index, and not as a table."""
+        return rows.is_wide
+
+    def named_columns(self) -> list[str]:
+        """Return the columns that the parameters name, which the input must have."""
+        return declared_columns(vars(self))
+
+    def input_spec(self, *also_expected: str) -> InputSpec:
+        """Return what the model knows of its input."""
+        learner, name = self.learner_, type(self).__name__
+        expected = [*self.named_columns(), *also_expected]
+        if learner is None:
+            return InputSpec(None, None, name, expected)
+        encoder = learner.encoder
+        return InputSpec(encoder.schema, learner.matrix_width, name, expected, encoder.is_online)
+
+    def class_name(self, label: Any) -> str:
+        """Return the name of a label's class. 1 and True are one class, as Python equates them."""
+        name = label_name(label)
+        twin = {"1": "true", "true": "1", "0": "false", "false": "0"}.get(name)
+        known = self.learner_.target.names if twin and self.learner_ else []
+        return twin if twin in known and name not in known else name
+
+    @property
+    def learner(self) -> Any:
+        """The fitted learner. A long call holds on to it, so `fit` cannot replace it midway."""
+        if (learner := self.learner_) is None:
+            raise self.not_fitted_error()
+        return learner
+
+    @property
+    def schema_(self) -> Schema:
+        """What each column was taken to be."""
+        return self.learner.encoder.schema  # type: ignore[no-any-return]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of input columns."""
+        return self.learner.matrix_width or len(self.schema_.fields)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the input columns, if they had any."""
+        if self.learner.matrix_width or self.schema_.names("hashed"):
+            raise AttributeError("this model's columns have no names")
+        return np.array([field.name for field in self.schema_.fields], object)
+
+    def set_params(self, **params: Any) -> Self:
+        with self.lock.changing():
+            self.set_learner(self.learner_)
+            return super().set_params(**params)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.parameters and self.learner_:
+            self.set_learner(self.learner_)  # so that the next row takes up the new value
+        super().__setattr__(name, value)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        label: str | None = None,
+        weight: str | None = None,
+        relabel: Mapping[Any, Any] | None = None,
+        valid: Any = None,
+        schema_from: Any = None,
+        client: Any = None,
+        shards: int | None = None,
+        temp_dir: StrPath | None = None,
+        progress: Callable[[Progress], object] | None = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn a new model, as `streamlearn train` does. Until it ends, the old one serves.
+
+        Parameters
+        ----------
+        X : table
+            A matrix, a data frame, a list of dicts or of strings, a path, several paths, a binary
+            file, an Arrow stream, or an iterable of rows, of batches or of (x, y) pairs.
+        y : array-like of shape (n_rows,), optional
+            The labels, unless they are a column of X.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's importance, unless that is a column of X.
+        label, weight : str, optional
+            The columns of X that hold the labels and the weights.
+        relabel : dict, optional
+            New names for classes, such as ``{"Y": "yes"}``.
+        valid : table or (X, y), optional
+            Rows to test and stop on, in place of a holdout.
+        schema_from : estimator or path, optional
+            A model whose columns, encoding and label are taken, so that the two can be merged.
+        client : distributed.Client, optional
+            A Dask cluster that does the work. X is then paths, globs or a Dask DataFrame.
+        shards : int, optional
+            The pieces that the cluster cuts X into. By default, one for each worker thread.
+        temp_dir : path, optional
+            The folder for rows that are kept for shuffling and for later passes.
+        progress : callable, optional
+            Is called with a `Progress` from time to time.
+        **reading
+            How to read files: the fields of `ReadOptions`, such as `skip_bad_rows`.
+
+        Returns
+        -------
+        self
+        """
+        is_warm = getattr(self, "warm_start", False) and self.learner_ is not None
+        new = deepcopy(self) if is_warm else type(self)(**self.get_params())
+        if schema_from is not None:
+            new.take_schema(schema_from)
+        with ExitStack() as stack:
+            options = ReadOptions.for_call(self.fit, reading)
+            sources = source_factory(client, shards, stack, new, label, weight, options)
+            source = sources.source(X, y, sample_weight)
+            if sample_weight is not None and client is None and not np.asarray(sample_weight).any():
+                raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
+            tests = sources.validation(valid)
+            if relabel:
+                new.relabel_sources([source, *filter(None, [tests])], sources.label, relabel)
+            job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
+            try:
+                summary = new.fit_source(source, job)
+            except KeyboardInterrupt:  # what was learnt is kept, unless it would replace a model
+                if new.learner_ and (is_warm or not self.learner_):
+                    self.set_learner(new.learner_)
+                raise
+        self.set_learner(new.learner_)
+        self.summary_ = summary
+        for warning in fit_warnings(self.learner, summary):
+            if WORSE in warning:  # the others are common, and plain from the metrics
+                warnings.warn(warning, stacklevel=2)
+        return self
+
+    def set_learner(self, learner: Learner | None) -> None:
+        with self.lock.changing():
+            for each in filter(None, [self.learner_, learner]):
+                each.reset_server()
+            self.learner_ = learner
+
+    def goes_on(self) -> bool:
+        """Return whether `fit_source` would go on with the present learner."""
+        learner = self.learner_
+        return bool(learner and (getattr(self, "warm_start", False) or not learner.has_learnt))
+
+    def fit_source(self, source: Any, job: Job) -> Summary:
+        """Learn in place, so that the job's callbacks can save the model as it goes.
+
+        The source may be on a cluster. A failure before any row is learnt leaves the old learner.
+        """
+        params, earlier = self.checked_params(), self.learner_
+        if not isinstance(source, Source):
+            return self.fit_distributed(source, job)
+        if self.goes_on():
+            self.resume(params, job)
+        else:
+            self.set_learner(self.new_learner(Setup(params, source.sample(), source, job)))
+        learner = self.learner
+        try:
+            job.callbacks.started(learner.encoder.schema)
+            return self.fit_learner(learner, source, job)
+        finally:
+            learner.reset_server()
+            if not learner.has_learnt:
+                self.set_learner(None if earlier is learner else earlier)
+
+    def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
+        """Take a learner that is ready through the rows."""
+        if isinstance(learner, BatchLearner):
+            return learner.fit(source, job)
+        return train(learner, source, learner.schedule(source, job), job)
+
+    def fit_distributed(self, source: Any, job: Job) -> Summary:
+        """As `fit_source`, on a cluster. If there is a `job.valid`, it is on the cluster too."""
+        raise self.refusal("cluster", "cannot learn on a cluster")
+
+    def refusal(self, feature: str, message: str) -> SettingsError:
+        reason = f": {self.refusals[feature]}" if feature in self.refusals else ""
+        return SettingsError(f"a {type(self).__name__} {message}{reason}")
+
+    def resume(self, params: Params, job: Job) -> None:
+        """Give the learner the job's label and weight, and the parameters that can change."""
+        learner: OnlineLearner = self.learner
+        if params != learner.params:
+            for name, declared in self.parameters.items():
+                is_same = (params[name] or None) == (learner.params[name] or None)
+                if declared.scope in ("schema", "model") and not is_same:
+                    raise SettingsError(f"{option(name)} cannot change in a model that has learnt")
+            learner.configure(params)
+            learner.reset_server()
+        old = learner.encoder.schema
+        label, weight = job.label or old.label, job.weight or old.weight
+        if (label, weight) != (old.label, old.weight):
+            learner.encoder = learner.encoder.with_schema(replace(old, label=label, weight=weight))
+            learner.reset_server()
+
+    def take_schema(self, origin: Any, name: str | None = None) -> None:
+        """Give a new model the columns, encoding and classes of `origin`, a model or a path."""
+        if isinstance(origin, str | os.PathLike):
+            origin, name = load(origin), os.fspath(origin)
+        name, own_class = name or option("schema_from"), type(self).__name__
+        if self.learner_:
+            raise SettingsError(
+                f"a model that goes on learning keeps its schema; leave out {option('schema_from')}"
+            )
+        if not isinstance(origin, TableEstimator) or origin.kind() != self.kind():
+            raise SettingsError(
+                f"{name}: a {own_class} cannot take its schema from a {type(origin).__name__}"
+            )
+        if "merge" in self.refusals:
+            raise self.refusal("merge", "cannot share a schema")
+        params, defaults = self.checked_params(), self.default_params()
+        with origin.lock.steady():
+            if (learner := origin.learner_) is None:
+                raise SettingsError(f"{name}: it has learnt nothing, so it has no schema yet")
+            try:
+                for key, theirs in origin.schema_params().items():
+                    if params[key] != defaults[key] and params[key] != theirs:
+                        made = f"{key}={theirs!r}, not {params[key]!r}"
+                        raise SettingsError(f"its schema was made with {made}")
+                blank = learner.blank(params)
+            except SettingsError as error:
+                raise SettingsError(f"{name}: {error}") from None
+            blank.matrix_width, blank.target.labels = learner.matrix_width, _labels_of(learner)
+        self.set_learner(blank)
+
+    def schema_params(self) -> Params:
+        """Return the parameters that a model which shares this one's schema cannot differ in."""
+        scopes = {name: declared.scope for name, declared in self.parameters.items()}
+        return {name: self.learner.params[name] for name in scopes if scopes[name] == "schema"}
+
+    def relabel_sources(
+        self, sources: Sequence[Source], label: str | None, relabel: Mapping[Any, Any]
+    ) -> None:
+        """Have the sources, which it is about to learn from and test on, rename classes."""
+        if not self.is_classifier:
+            raise SettingsError(f"{option('relabel')} renames classes, and a regression has none")
+        label = label or (self.schema_.label if self.learner_ else None)
+        label = sources[0].on_sample(_label_of, label)
+        for source in sources:
+            rename_classes(source, label, relabel)
+
+    def map_blocks(
+        self, learner: Learner, X: Any, function: Callable[[Block], Any], **reading: Any
+    ) -> Iterator[Any]:
+        """Yield the function of each block of X. It sees the learner between two changes."""
+
+        def locked(block: Block) -> Any:
+            with self.lock.reading():
+                learner.encoder.schema.align(block)
+                return function(block)
+
+        refuse_client(reading)
+        source = SourceFactory(self, options=ReadOptions(**reading)).source(X, learning=False)
+        return source.map(locked, learner.target.block_rows)
+
+    def as_matrix(self, X: Any) -> Matrix | None:
+        """Return X if it is a matrix of numbers, with its columns named as the model's are."""
+        if not (isinstance(X, np.ndarray) or is_sparse(X)):
+            return None
+        rows = in_memory(X)
+        if not (isinstance(rows, Matrix) and rows.kind and rows.n_rows):
+            return None
+        self.input_spec().fit(rows)
+        return rows
+
+    def iter_scores(self, learner: Learner, X: Any, **reading: Any) -> Iterator[Any]:
+        """Yield the learner's raw scores for some rows of X at a time."""
+        rows = None if reading else self.as_matrix(X)
+        with self.lock.reading():
+            is_direct = rows is not None and learner.takes_matrix(rows)
+        if rows is None or not is_direct:
+            encode = learner.encoder.encode
+            yield from self.map_blocks(learner, X, lambda b: learner.scores(encode(b)), **reading)
+            return
+        step = min(block_rows(rows), learner.target.block_rows)
+        for first in range(0, rows.n_rows, step):
+            with self.lock.reading():
+                scores = learner.matrix_scores(rows, first, min(first + step, rows.n_rows))
+            yield scores
+
+    def predict_block(self, block: Block) -> dict[str, Column]:
+        """Return the columns that `streamlearn predict` writes. The caller holds the lock."""
+        learner = self.learner
+        learner.encoder.schema.align(block)
+        return learner.target.columns(learner.predict(learner.encoder.encode(block)))  # type: ignore[no-any-return]
+
+    def serve(self, method: str, x: Row, untaught: Any) -> Any:
+        """Answer a one-row call that the server has given up on, or that came before it was made.
+
+        Returns NotImplemented if the row needs the batch methods.
+        """
+        learner = self.learner_
+        if learner and learner.server and (row := as_row(learner, x)) is not x:
+            found = getattr(learner.server, method)(row, self.lock)
+            if found is not NotImplemented:
+                return found
+        with self.lock.reading():
+            if (learner := self.learner_) is None:
+                return untaught
+            return getattr(learner.get_server(), method)(as_row(learner, x), None)
+
+    def predict_one(self, x: Row) -> Any:
+        """Predict for one row, in about a microsecond for most models.
+
+        Parameters
+        ----------
+        x : dict, str or array-like
+            A dict, a line of VW text, a text, or a row of a matrix.
+
+        Returns
+        -------
+        label or float
+            The likeliest class, or the predicted value. Until something has been learnt, a
+            classifier gives None and a regressor 0.
+        """
+        learner, found = self.learner_, NotImplemented
+        if learner is not None and (server := learner.server) is not None:
+            found = server.predict(x, self.lock)
+        if found is NotImplemented:
+            found = self.serve("predict", x, None if self.is_classifier else 0.0)
+        return self.predict(batch_of_one(x)).tolist()[0] if found is NotImplemented else found
+
+    def predict(self, X: Any, **reading: Any) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
+        if (learner := self.learner_) is None:
+            return None, {}
+        if "names" in self.parameters:  # which decides what is saved, even if set after learning
+            learner.params = learner.params | {"names": bool(vars(self)["names"])}
+        return learner.get_state()
+
+    def get_notes(self) -> dict[str, Any]:
+        learner = self.learner_
+        labels = {name: storable(label) for name, label in _labels_of(learner).items()}
+        return {"_width": learner and learner.matrix_width, "_labels": labels}
+
+    def set_state(self, state: Any, file: ModelFile) -> None:
+        if state is not None:
+            learner = self.learner_class.from_state(state, file, self.saved_params())
+            notes = file.meta.get("notes", {})
+            learner.matrix_width = notes.get("_width")
+            learner.target.labels = dict(notes.get("_labels", {}))
+            self.learner_ = learner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A model file has only plain labels, where these may be dates or members of an enum.
+        with self.lock.steady():
+            return *super().__reduce__(), {"_labels": _labels_of(self.learner_)}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if self.learner_:
+            self.learner_.target.labels = dict(pickled["_labels"])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.learner_ is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        accepted = InputTags(sparse=True, categorical=True, string=True, allow_nan=True)
+        return Tags(None, TargetTags(required=True), input_tags=accepted)
+
+
+def _labels_of(learner: Learner | None) -> dict[str, Any]:
+    return learner.target.known_labels() if learner else {}
+
+
+def _label_of(source: Source, label: str | None) -> str:
+    return label_of(source.sample(), label)

@@ -1,0 +1,80 @@
+"""What trees have learnt, and how it is saved."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+
+from streamlearn._core.batch import Batch
+from streamlearn._core.trees import FIXED_SETS, Trees
+from streamlearn.features.hashing import HashingEncoder
+from streamlearn.features.targets import Numeric, Target, load_target
+from streamlearn.io.block import Floats
+from streamlearn.io.model_file import ModelFile
+from streamlearn.models.trees.binning import Binning
+from streamlearn.training.curve import Curve
+from streamlearn.training.learner import BatchLearner, Params, State
+
+
+class Ensemble(BatchLearner):
+    """A row's scores are `base` + `factor` * the sum of its leaves' values. They are the scaled
+    value, or each class's probability or logit; of two classes, only the second has one."""
+
+    are_logits = False
+    encoder: HashingEncoder
+    binning: Binning
+    trees: Trees
+    base: Floats
+
+    def __init__(self, encoder: HashingEncoder, target: Target, params: Params) -> None:
+        super().__init__(encoder, target, params)
+        self.factor = 1.0
+        self.importance: dict[str, float] = {}
+        self.node_rows: Any = None  # of a single tree
+
+    @property
+    def n_outputs(self) -> int:
+        return self.target.n_outputs
+
+    def scores(self, batch: Batch) -> Floats:
+        return self.base + self.factor * self.trees.sums(self.binning.bins(batch))
+
+    def link(self, scores: Floats) -> Floats:
+        if isinstance(self.target, Numeric):
+            return self.target.centre + self.target.scale * scores[:, 0]
+        if self.n_outputs == 1:
+            first = np.zeros_like(scores) if self.are_logits else 1 - scores
+            scores = np.concatenate([first, scores], axis=1)[:, : self.target.n_classes]
+        shares = np.exp(scores - scores.max(axis=1, keepdims=True)) if self.are_logits else scores
+        return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
+    def get_state(self) -> State:
+        about, arrays = self.binning.saved(self.params["names"])
+        about |= self.target.get_state() | {"rows_learnt": self.rows_learnt}
+        about |= {name: getattr(self, name) for name in ("are_logits", "base", "factor")}
+        about |= {"importance": self.importance, "curve": asdict(self.curve)}
+        arrays |= {name: getattr(self.trees, name) for name in ("roots", "nodes", "values")}
+        arrays["sets"] = self.trees.sets[len(FIXED_SETS) :].ravel()
+        return about, arrays | ({} if self.node_rows is None else {"node_rows": self.node_rows})
+
+    @classmethod
+    def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
+        binning = Binning.restored(about, file)
+        ensemble = cls(binning.encoding, load_target(about), params)
+        ensemble.factor, ensemble.rows_learnt = float(about["factor"]), about.get("rows_learnt", 1)
+        ensemble.binning, ensemble.base = (
+            binning,
+            np.array(about["base"], float).reshape(ensemble.n_outputs),
+        )
+        ensemble.importance, ensemble.curve = dict(about["importance"]), Curve(**about["curve"])
+        roots, nodes, sets, values = (
+            np.asarray(file.read(name)) for name in ("roots", "nodes", "sets", "values")
+        )
+        nodes, sets = nodes.reshape(-1, 3), sets.reshape(-1, FIXED_SETS.shape[1])
+        values = values.reshape(len(nodes), -1)
+        if not len(roots) or len(roots) * values.shape[1] % ensemble.n_outputs:
+            raise ValueError("a class lacks a tree")
+        ensemble.trees = Trees(roots, nodes, sets, values, len(binning.columns), ensemble.n_outputs)
+        if file.kind.startswith("tree-"):
+            ensemble.node_rows = np.asarray(file.read("node_rows")).reshape(len(nodes))
+        return ensemble
