@@ -2,9 +2,9 @@
  *
  *     score = intercept + sum_i w_i z_i + sum_{i<j} <v_i, v_j> z_i z_j,   z_i = x_i * unit_i
  *
- * In the pairs, z is clamped to +-1, the range that was learnt, as products would grow wild.
- * A feature gets a slot of its own when it is first learnt, found by its whole 32-bit hash, so one
- * that was never learnt adds exactly nothing. Once the slots to own have run out, all later
+ * In the pairs, z is clamped to +-1, the range that was learnt, as products would grow without
+ * bound. A feature gets a slot of its own when it is first learnt, found by its whole 32-bit hash,
+ * so one that was never learnt adds exactly nothing. Once the slots to own have run out, all later
  * features share the remaining ones. */
 #ifndef SL_FM_H
 #define SL_FM_H

@@ -18,7 +18,7 @@ bool sl_encode_date(const sl_field *field, sl_cell cell, const sl_style *style, 
     for (uint32_t p = 0; p < 5; p++) {
         const uint32_t key = sl_calendar_key(p, parts[p]);
         sl_emit(out, sl_murmur((const char *)&key, sizeof key, field->seed), 1);
-        if (field->hear) field->hear(field, out->hash[-1], (const char *)&key, sizeof key);
+        if (field->on_name) field->on_name(field, out->hash[-1], (const char *)&key, sizeof key);
     }
     return true;
 }
@@ -36,10 +36,10 @@ bool sl_encode_item(const sl_field *field, sl_cell item, uint32_t position, sl_o
     if (item.kind == SL_TEXT && item.length > MAX_ITEM_BYTES) item.length = MAX_ITEM_BYTES;
     if (item.kind == SL_MISSING) return true;
     sl_encode_category(field, item, &plain, out);
-    if (field->hear) {
+    if (field->on_name) {
         char buffer[SL_NAME_BYTES];
         const sl_cell name = sl_cell_name(item, &plain, buffer);
-        field->hear(field, out->hash[-1], name.text, name.length);
+        field->on_name(field, out->hash[-1], name.text, name.length);
     }
     return true;
 }

@@ -60,11 +60,11 @@ typedef struct sl_field {
     /* If set, it writes the text in normal form C and gives its size, or 0 if that is larger. */
     size_t (*compose)(const char *text, size_t length, char *out);
     /* If set, it is told what each word, item and part of a date was made from. */
-    void (*hear)(const struct sl_field *field, uint32_t hash, const char *name, size_t length);
-    void *listener;
+    void (*on_name)(const struct sl_field *field, uint32_t hash, const char *name, size_t length);
+    void *on_name_context;
 } sl_field;
 
-typedef enum { SL_ENCODED, SL_MISFIT, SL_NO_ROOM } sl_outcome;
+typedef enum { SL_ENCODED, SL_PARSE_ERROR, SL_NO_ROOM } sl_outcome;
 
 /* Where the next feature goes. */
 typedef struct {
@@ -141,8 +141,9 @@ SL_INLINE sl_outcome sl_encode_cell(const sl_field *field, sl_cell cell, const s
                                     size_t spare, sl_batch *batch, sl_out *out) {
     double x = 0;
     if (field->kind <= SL_MIXED) {
-        if (sl_cell_number(cell, style, &x)) return sl_encode_number(field, x, out) ? 0 : SL_MISFIT;
-        if (field->kind == SL_NUMERIC) return SL_MISFIT;
+        if (sl_cell_number(cell, style, &x))
+            return sl_encode_number(field, x, out) ? 0 : SL_PARSE_ERROR;
+        if (field->kind == SL_NUMERIC) return SL_PARSE_ERROR;
     }
     if (field->kind <= SL_CATEGORICAL) return sl_encode_category(field, cell, style, out), 0;
     sl_out moved = *out; /* a copy, so that `out` can stay in registers */
@@ -157,13 +158,14 @@ SL_INLINE sl_outcome sl_encode_cell(const sl_field *field, sl_cell cell, const s
         fits = sl_encode_many(field, cell, style, &moved);
     }
     *out = moved;
-    return fits ? SL_ENCODED : SL_MISFIT;
+    return fits ? SL_ENCODED : SL_PARSE_ERROR;
 }
 
 /* Appends the listed rows, unlabelled, and seals. Field f reads columns[f], and the fields of a
- * group lie together. A row with a misfit gets no features, and misfits[r] is that field plus one;
- * otherwise it is 0. Returns the count of such rows, or -1 without memory. */
+ * group lie together. A row with a parse error gets no features, and parse_errors[r] is that field
+ * plus one; otherwise it is 0. Returns the count of such rows, or -1 without memory. */
 ptrdiff_t sl_encode_rows(const sl_field *fields, const sl_column *columns, size_t n_fields,
-                         const uint32_t *rows, size_t n_rows, sl_batch *batch, uint32_t *misfits);
+                         const uint32_t *rows, size_t n_rows, sl_batch *batch,
+                         uint32_t *parse_errors);
 
 #endif

@@ -1,6 +1,6 @@
 /* Running moments of a column or a label, which no single value can rule for long.
  *
- * A value that is wildly far from those before it counts as if it were nearer, unless it follows
+ * A value that is extremely far from those before it counts as if it were nearer, unless it follows
  * another such, as after a lasting change. The first values have nothing to be far from, so each
  * time the count doubles, the later half of the values is compared with the whole, and replaces it
  * if it has a far smaller spread. */
@@ -12,7 +12,7 @@
 #include "common/cpu.h"
 
 enum {
-    SL_WILD_DEVIATIONS = 30,
+    SL_OUTLIER_DEVIATIONS = 30,
     SL_RULING_DEVIATIONS = 8, /* the whole's deviation, in those of the later half */
     SL_FEWEST_COMPARED = 16,
 };
@@ -20,21 +20,21 @@ enum {
 typedef struct {
     double count, mean, variance;
     double late_mean, late_variance; /* of the values since the count was a power of two */
-    double was_wild;                 /* 1 if the last value was */
+    double was_outlier;              /* 1 if the last value was */
 } sl_moments;
 
 /* The square of the farthest offset that counts in full. With many values, it doubles the variance.
  */
 SL_INLINE double sl_reach(sl_moments m) {
-    return m.variance * (SL_WILD_DEVIATIONS * SL_WILD_DEVIATIONS + m.count);
+    return m.variance * (SL_OUTLIER_DEVIATIONS * SL_OUTLIER_DEVIATIONS + m.count);
 }
 
-SL_INLINE bool sl_is_wild(sl_moments m, double x) {
+SL_INLINE bool sl_is_outlier(sl_moments m, double x) {
     return (x - m.mean) * (x - m.mean) > sl_reach(m);
 }
 
-SL_INLINE double sl_tamed(sl_moments m, double x) {
-    if (!sl_is_wild(m, x) || m.was_wild || m.variance <= 0) return x;
+SL_INLINE double sl_winsorised(sl_moments m, double x) {
+    if (!sl_is_outlier(m, x) || m.was_outlier || m.variance <= 0) return x;
     return m.mean + copysign(sqrt(sl_reach(m)), x - m.mean);
 }
 
@@ -51,7 +51,7 @@ SL_INLINE void sl_welford(double *mean, double *variance, double count, double x
     *variance += (before * (x - *mean) - *variance) * step;
 }
 
-/* For a value that is not wild, follows none, and neither starts nor ends a half. */
+/* For a value that is not an outlier, follows none, and neither starts nor ends a half. */
 SL_INLINE sl_moments sl_moments_plainly_with(sl_moments m, double late_count, double x) {
     sl_welford(&m.mean, &m.variance, m.count++, x);
     sl_welford(&m.late_mean, &m.late_variance, late_count, x);
@@ -60,8 +60,8 @@ SL_INLINE sl_moments sl_moments_plainly_with(sl_moments m, double late_count, do
 
 SL_INLINE sl_moments sl_moments_with(sl_moments m, double x) {
     const double late_count = sl_late_count(m.count);
-    const bool is_wild = sl_is_wild(m, x);
-    x = sl_tamed(m, x), m.was_wild = is_wild;
+    const bool is_outlier = sl_is_outlier(m, x);
+    x = sl_winsorised(m, x), m.was_outlier = is_outlier;
     if (late_count == 0) m.late_mean = x, m.late_variance = 0;
     m = sl_moments_plainly_with(m, late_count, x);
     if (2 * (late_count + 1) == m.count && m.count >= SL_FEWEST_COMPARED && m.late_variance > 0 &&

@@ -201,8 +201,8 @@ static bool end_row(walk *w, size_t first) {
     return true;
 }
 
-static void hear(const sl_field *field, uint32_t hash, const char *name, size_t length) {
-    enqueue(field->listener, hash, field->seed, name, clipped_length(length), NO_USE);
+static void on_name(const sl_field *field, uint32_t hash, const char *name, size_t length) {
+    enqueue(field->on_name_context, hash, field->seed, name, clipped_length(length), NO_USE);
 }
 
 SL_INLINE void list_cell(walk *w, sl_field_cell at) {
@@ -215,8 +215,8 @@ SL_INLINE void list_cell(walk *w, sl_field_cell at) {
     sl_field reporting;
     if (field->kind > SL_CATEGORICAL) {
         reporting = *field;
-        reporting.hear = hear;
-        reporting.listener = w;
+        reporting.on_name = on_name;
+        reporting.on_name_context = w;
         field = &reporting;
     }
     double x = 0;

@@ -10,7 +10,7 @@
  * field. A missing cell gives no feature. Instead, once a field has had a missing cell, each of its
  * numbers comes with an indicator feature. */
 typedef struct {
-    double *counts, *means, *variances, *late_means, *late_variances, *were_wild; /* by field */
+    double *counts, *means, *variances, *late_means, *late_variances, *were_outliers; /* by field */
     double n_rows;
     /* If true, values are clipped at five standard deviations. Otherwise the limit grows to one
      * standard deviation per value seen. */
@@ -64,8 +64,9 @@ SL_INLINE float sl_running_limit(bool clips, double count) {
 }
 
 SL_INLINE sl_moments sl_running_moments(const sl_running *running, size_t f) {
-    return (sl_moments){running->counts[f],     running->means[f],          running->variances[f],
-                        running->late_means[f], running->late_variances[f], running->were_wild[f]};
+    return (sl_moments){running->counts[f],         running->means[f],
+                        running->variances[f],      running->late_means[f],
+                        running->late_variances[f], running->were_outliers[f]};
 }
 
 /* The features of x, or NaN, in field f of a running encoder. */
@@ -77,7 +78,7 @@ SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, doubl
     /* The indicator also represents a number that is constant wherever it is present. */
     sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
     /* The update rule remembers a feature's largest value, and would take tiny steps ever after. */
-    const bool clips = e->running->clips || (learning && sl_is_wild(m, x));
+    const bool clips = e->running->clips || (learning && sl_is_outlier(m, x));
     if (learning) m = sl_moments_with(m, x);
     sl_emit(out, seed, sl_standardised(m, x, sl_running_limit(clips, m.count)));
 }

@@ -145,7 +145,8 @@ SL_INLINE void add_word(word_list *list, uint32_t hash, uint32_t longest, const 
     *list->next++ = hash;
     for (uint32_t k = list->n_recent; list->reporting && k--;) {
         const uint8_t *first = list->starts[k] = k ? list->starts[k - 1] : start;
-        list->reporting->hear(list->reporting, list->recent[k], (const char *)first, end - first);
+        list->reporting->on_name(list->reporting, list->recent[k], (const char *)first,
+                                 end - first);
     }
 }
 
@@ -216,8 +217,8 @@ void sl_encode_words(const sl_field *field, const char *text, size_t length, sl_
     const uint8_t *bytes = (const uint8_t *)composed(field, text, &length, (char *)out->value);
     uint32_t *hashes = out->hash;
     float *values = out->value, squares = 0;
-    const size_t n_words = field->hear ? list_words(field, bytes, bytes + length, hashes, field)
-                                       : list_words(field, bytes, bytes + length, hashes, NULL);
+    const size_t n_words = field->on_name ? list_words(field, bytes, bytes + length, hashes, field)
+                                          : list_words(field, bytes, bytes + length, hashes, NULL);
     const size_t n = count_words(hashes, values, n_words);
     out->hash += n;
     out->value += n;

@@ -12,10 +12,10 @@ void sl_probabilities(const float *scores, size_t n_rows, size_t n_outputs, size
 /* Adds y to the labels' running moments, and gives it in their units: as a multiple of the mean
  * if it is a count, or else standardised. */
 static inline float sl_running_label(sl_moments *moments, double y, bool is_count) {
-    const double tamed = sl_tamed(*moments, y);
+    const double winsorised = sl_winsorised(*moments, y);
     *moments = sl_moments_with(*moments, y);
-    if (is_count) return moments->mean > 0 ? tamed / moments->mean : 1;
-    return sl_standardised(*moments, tamed, INFINITY);
+    if (is_count) return moments->mean > 0 ? winsorised / moments->mean : 1;
+    return sl_standardised(*moments, winsorised, INFINITY);
 }
 
 #endif

@@ -104,22 +104,22 @@ cdef class BayesServer(Server):
         self.walker.places.setdefault(spelt, index)
 
     def add_words(self, x):
-        return self.walk(x) and self.take_strangers()
+        return self.walk(x) and self.take_unseen()
 
-    cdef bint take_strangers(self) except -1:
-        if self.counted.field == NULL or not self.walker.strangers:
+    cdef bint take_unseen(self) except -1:
+        if self.counted.field == NULL or not self.walker.unseen_keys:
             return False
-        for key, value, _ in self.walker.strangers:
+        for key, value, _ in self.walker.unseen_keys:
             if type(value) not in (int, float) or not 0 <= value < max_value or key in self.declared:
                 return False
-        for key, _, spelt in self.walker.strangers:
+        for key, _, spelt in self.walker.unseen_keys:
             self.words[self.n_places] = key
             self.append(self.counted, key, spelt)
         return True
 
     def new_keys(self, x):
         self.walker.walk(x)
-        return {key: value for key, value, _ in self.walker.strangers or ()}
+        return {key: value for key, value, _ in self.walker.unseen_keys or ()}
 
     cdef bint walk(self, x) except -1:
         if type(x) is str and self.n_used == 1:
@@ -176,8 +176,8 @@ cdef class BayesServer(Server):
         cdef Statistics statistics = self.statistics
         if not self.walk(x) or (lock is not None and lock.users):
             return False
-        if self.is_open and self.walker.strangers:
-            has_added = type(x) is dict and self.encode() and self.take_strangers()
+        if self.is_open and self.walker.unseen_keys:
+            has_added = type(x) is dict and self.encode() and self.take_unseen()
             return has_added and self.update(x, label, weight, lock)
         if self.sampler is not None and self.sampler.has_no_room():
             return False

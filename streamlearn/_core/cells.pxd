@@ -13,7 +13,7 @@ cdef class Walker:
     cdef sl_cell *cells
     cdef Py_ssize_t count, n_known, room, most_places
     cdef bint is_closed
-    cdef readonly list strangers
+    cdef readonly list unseen_keys
     cdef int walk(self, row) except -1
     cdef int walk_plain(self, dict row) except -1
     cdef int make_room(self, Py_ssize_t count) except -1

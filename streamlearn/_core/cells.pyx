@@ -86,7 +86,7 @@ cdef class Walker:
     """After `walk(row)`, key i of `count` has the place `found[i]` and the value `cells[i]`.
 
     `places` maps a key to its place, or to -1 if it is to be left out. A key that it lacks is
-    looked up as `place_of(key)` spells it; failing that, it joins `strangers` with its value and
+    looked up as `place_of(key)` spells it; failing that, it joins `unseen_keys` with its value and
     that spelling, unless the walker `is_closed`.
     Missing values are left out. The results last until Python code next runs, in any thread.
     """
@@ -119,10 +119,10 @@ cdef class Walker:
 
     cdef int walk(self, row) except -1:
         if type(row) is dict and self.walk_plain(row):
-            self.strangers = None
+            self.unseen_keys = None
             return 0
         cdef dict known = {}
-        cdef list strangers = []
+        cdef list unseen_keys = []
         for key, value in (plain_row(row) if not is_plain_row(row) else row).items():
             if key not in self.places:
                 spelt = self.place_of(key)
@@ -134,10 +134,10 @@ cdef class Walker:
             if key in self.places:
                 known[key] = value
             elif not (self.is_closed or is_missing(value)):
-                strangers.append((key, value, spelt))
+                unseen_keys.append((key, value, spelt))
         self.kept = [known]
         self.walk_plain(known)
-        self.strangers = strangers or None
+        self.unseen_keys = unseen_keys or None
         return 0
 
     cdef int walk_plain(self, dict row) except -1:

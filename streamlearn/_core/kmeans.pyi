@@ -55,7 +55,7 @@ class Labelling:
     def result(self) -> tuple[_Labels, _Doubles]:
         """Do the rest, and return the labels and, if it `measures`, the squared distances."""
 
-class Tally:
+class StreamTotals:
     """The counts of a stream, and the weights and labels of its sample."""
 
     base: _Doubles

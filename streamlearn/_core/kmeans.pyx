@@ -276,7 +276,7 @@ cdef class Labelling:
         return self.keep[:2]
 
 
-cdef class Tally:
+cdef class StreamTotals:
     cdef sl_kmeans_totals c
     cdef sl_kmeans_sample sample
     cdef size_t k

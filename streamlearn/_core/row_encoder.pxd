@@ -14,7 +14,7 @@ cdef extern from "features/row.h" nogil:
         double *variances
         double *late_means
         double *late_variances
-        double *were_wild
+        double *were_outliers
         double n_rows
         bint clips
     ctypedef struct sl_row_encoder:
@@ -48,7 +48,7 @@ cdef class RowEncoder:
     cdef list owners, names
     cdef object moments
     cdef readonly Walker walker
-    cdef public bint takes_strangers
+    cdef public bint hashes_unseen
     cdef int encode(self, x, bint learning, sl_batch *batch) except -1
-    cdef int encode_with_strangers(self, bint learning, sl_batch *batch) except -1
+    cdef int encode_with_unseen(self, bint learning, sl_batch *batch) except -1
     cdef int checked(self, Py_ssize_t fault, list loose_names) except -1

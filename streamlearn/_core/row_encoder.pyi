@@ -9,7 +9,7 @@ from streamlearn._core.table import Table
 class RowEncoder:
     walker: Walker
     n_rows: int
-    takes_strangers: bool
+    hashes_unseen: bool
     def __init__(
         self,
         walker: Walker,
@@ -18,7 +18,7 @@ class RowEncoder:
         clips: bool = True,
     ) -> None: ...
     def set_fields(self, first: int, encoder: Encoder, names: list[str], styles: bytes) -> None: ...
-    def strangers(self, x: object) -> dict[str, object]: ...
+    def unseen_keys(self, x: object) -> dict[str, object]: ...
     def encode_one(self, x: object, learning: bool = False) -> Batch: ...
     def encode_table(
         self,

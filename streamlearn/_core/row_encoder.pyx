@@ -60,10 +60,10 @@ cdef class RowEncoder:
         self.row.styles = <sl_style *>start(self.styles)
         self.walker.forget_order()
 
-    def strangers(self, x):
+    def unseen_keys(self, x):
         """The keys of a row that have no field yet, with their values."""
         self.walker.walk(x)
-        return {key: value for key, value, _ in self.walker.strangers or ()}
+        return {key: value for key, value, _ in self.walker.unseen_keys or ()}
 
     def encode_one(self, x, bint learning=False):
         cdef Batch batch = Batch()
@@ -77,21 +77,21 @@ cdef class RowEncoder:
         """Append the row that the walker has just found in `x`. It is then `self.row`."""
         if not (self.walker.n_known or self.c.running) and len(x):
             raise BadRowError(f"expected some of the keys {listed(self.names)}, found {listed(map(str, x.keys()))}")
-        if self.walker.strangers is not None and self.takes_strangers:
-            return self.encode_with_strangers(learning, batch)
+        if self.walker.unseen_keys is not None and self.hashes_unseen:
+            return self.encode_with_unseen(learning, batch)
         self.row.count, self.row.places, self.row.cells = self.walker.count, self.walker.found, self.walker.cells
         cdef Py_ssize_t fault = sl_encode_row(&self.c, &self.row, learning, <sl_cell *>start(self.scratch), batch)
         return self.checked(fault, None) if fault else 0
 
-    cdef int encode_with_strangers(self, bint learning, sl_batch *batch) except -1:
+    cdef int encode_with_unseen(self, bint learning, sl_batch *batch) except -1:
         cdef Walker walker = self.walker
-        cdef size_t k = walker.count, count = k + len(walker.strangers)
+        cdef size_t k = walker.count, count = k + len(walker.unseen_keys)
         cdef bytearray memory = bytearray(count * sizeof(uint32_t))
         cdef uint32_t *seeds = <uint32_t *>start(memory)
         cdef list names = [None] * walker.count
         if <Py_ssize_t>count > walker.room:
             walker.make_room(count)
-        for name, value, spelt in walker.strangers:
+        for name, value, spelt in walker.unseen_keys:
             plain_cell(<PyObject *>value, &walker.cells[k])
             walker.found[k], seeds[k] = -1, name_seed(spelt)
             names.append(name)

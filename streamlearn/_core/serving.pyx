@@ -36,7 +36,7 @@ cdef extern from "linear/outputs.h" nogil:
 cdef enum:
     STEP_VALUES = 1 << 13  # of a matrix at a time, so that their features stay in the cache
     NO_MEMORY = -1
-    MISFIT = -2
+    PARSE_ERROR = -2
     QUICK_LINE = 1 << 20  # bytes
 
 cdef sl_text_options plain_text  # all zero, as it never reads a label
@@ -219,9 +219,9 @@ cdef class HashedServer(Server):
             if self.encoder is None or not (is_locked or isinstance(x, dict)):
                 return NULL
             self.encoder.walker.walk(x)
-            # Once Python has looked at them, keys that are still strangers hold nothing.
-            if learning and not is_locked and self.encoder.walker.strangers is not None:
-                if not self.encoder.takes_strangers:
+            # Once Python has looked at them, keys that are still unseen_keys hold nothing.
+            if learning and not is_locked and self.encoder.walker.unseen_keys is not None:
+                if not self.encoder.hashes_unseen:
                     return NULL
         if not is_locked and (lock.users if learning else lock.is_changing):
             return NULL
@@ -327,7 +327,7 @@ cdef class HashedServer(Server):
                     self.name_matrix_row(&rows.c, r, scratch, &batch.c)
         if learning:
             self.learner.rows_learnt += first
-        if status == MISFIT:
+        if status == PARSE_ERROR:
             return None
         check(status)
         return raw.base
@@ -341,7 +341,7 @@ cdef class HashedServer(Server):
         cdef size_t n_values = <size_t>(m.starts[count] - m.starts[0]) if m.columns else count * m.width
         if not sl_batch_reserve(batch, sl_batch_size(count, count, n_values, 0)):
             return NO_MEMORY
-        return 0 if sl_matrix_rows(&m, self.seed, batch) else MISFIT
+        return 0 if sl_matrix_rows(&m, self.seed, batch) else PARSE_ERROR
 
     cdef inline sl_cells matrix_cells(self, const sl_matrix *m, size_t r, sl_cell *cells) noexcept nogil:
         cdef size_t c
@@ -360,7 +360,7 @@ cdef class HashedServer(Server):
             row = self.matrix_cells(m, r, cells)
             fault = sl_encode_row(&self.encoder.c, &row, learning, cells + m.width, batch)
             if fault:
-                return MISFIT if fault > 0 else NO_MEMORY
+                return PARSE_ERROR if fault > 0 else NO_MEMORY
             if learning:
                 sl_count_row(&self.encoder.c, &row)
         return 0

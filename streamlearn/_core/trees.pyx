@@ -194,7 +194,7 @@ cdef sl_chunk chunk_of(const float[:, ::1] facts, float[:, ::1] stats) except *:
 
 
 cdef sl_objective objective_of(objective) except *:
-    return sl_objective(objective.weight_scale, objective.held_fold, objective.n_outputs, objective.has_classes)
+    return sl_objective(objective.weight_scale, objective.holdout_fold, objective.n_outputs, objective.has_classes)
 
 
 def label_stats(objective, facts, stats, uint64_t seed, uint64_t first_row):
@@ -235,7 +235,7 @@ cdef class Grower:
         params.n_columns, params.n_outputs, params.n_tried = len(growth.n_bins), growth.n_outputs, growth.n_tried
         params.max_leaves, params.max_depth, params.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
         params.has_classes, params.l2 = growth.has_classes, growth.l2
-        params.category_smoothing = growth.caution
+        params.category_smoothing = growth.category_smoothing
         params.splits_ties = growth.splits_ties
         params.rounding, params.n_threads, params.n_slots = growth.rounding, n_threads, n_slots
         require(0 < params.n_tried <= params.n_columns and params.max_leaves and params.n_outputs, "the growth is")

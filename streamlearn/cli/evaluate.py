@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from streamlearn.cli.metrics import confusion_lines, figure_lines
+from streamlearn.cli.metrics import confusion_lines, metric_lines
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import (
     Parser,
@@ -50,6 +50,6 @@ def main(argv: Sequence[str]) -> None:
     if args.json:
         print(json.dumps(report))
         return
-    print(rows_measured(report), *figure_lines(report), sep="\n")
+    print(rows_measured(report), *metric_lines(report), sep="\n")
     if classes := report.get("classes"):
         print("", *confusion_lines(classes, report["confusion"]), sep="\n")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from streamlearn.inspection.reports.metrics import MOST_SHOWN_CLASSES, confusion_rows, figure_rows
+from streamlearn.inspection.reports.metrics import MOST_SHOWN_CLASSES, confusion_rows, metric_rows
 from streamlearn.inspection.reports.text import aligned
 
 
-def figure_lines(report: dict[str, Any]) -> list[str]:
-    return aligned(figure_rows(report))
+def metric_lines(report: dict[str, Any]) -> list[str]:
+    return aligned(metric_rows(report))
 
 
 def confusion_lines(classes: list[str], confusion: list[list[float]]) -> list[str]:

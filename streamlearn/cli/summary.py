@@ -2,7 +2,7 @@
 
 import sys
 
-from streamlearn.cli.metrics import figure_lines
+from streamlearn.cli.metrics import metric_lines
 from streamlearn.cli.progress import Display
 from streamlearn.training.job import Summary
 
@@ -10,7 +10,7 @@ from streamlearn.training.job import Summary
 def report_summary(summary: Summary, display: Display, ending: str) -> None:
     if figures := summary.figures:
         display.note(f"\nOn {summary.tested_on} ({figures['rows']:,}):")
-        display.note("\n".join(figure_lines(figures)) + "\n")
+        display.note("\n".join(metric_lines(figures)) + "\n")
     passes = f"{summary.passes} pass{'es' * (summary.passes > 1)}"
     display.note(f"learnt {summary.rows:,} rows in {passes}, {ending}")
     if summary.unlabelled_rows:

@@ -95,7 +95,7 @@ class HashingEncoder(Encoder):
         retrain = f", train with the column as {option('categorical')}"
         retrain += f" or {option('mixed')}" if kind == "numeric" else ""
         expected = {"date": "date", "vector": "list of numbers", "pairs": "list of index:value"}
-        return block.misfit(
+        return block.parse_error(
             name, row, expected.get(kind, "number"), retrain * (kind in ("numeric", "date"))
         )
 

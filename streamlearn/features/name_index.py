@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamlearn._core.name_table import ENTRY, NameSampler, numbered
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.features.hashing import HashingEncoder
-from streamlearn.features.names import Records, Speller, list_features
+from streamlearn.features.names import FeatureNamer, Records, list_features
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile
 
@@ -101,14 +101,14 @@ class NameIndex:
         ours, theirs = self.name_table.counts, other.name_table.counts
         self.name_table.counts = ours[0] + theirs[0], ours[1] + theirs[1], ours[2] + theirs[2]
         if scorer and other.rows:
-            share, stds = other.rows / self.rows, other.column_spreads(scorer)
+            share, stds = other.rows / self.rows, other.column_stds(scorer)
             self._saved_stds = {
                 column: (1 - share) * self._saved_stds.get(column, 0) + share * stds.get(column, 0)
                 for column in self._saved_stds | stds
             }
         self.make_room(lambda: None)
 
-    def spread(self, entries: Records) -> Floats:
+    def feature_std(self, entries: Records) -> Floats:
         """Return the standard deviation of each feature over all rows, zeros included."""
         mean: Floats = entries["sum"] / self.rows
         variance: Floats = entries["squares"] / self.rows - mean**2
@@ -127,7 +127,7 @@ class NameIndex:
             part = entries[some]
             sizes = np.abs(scorer.weights(part)).max(axis=1)  # type: ignore[union-attr]
             with np.errstate(over="ignore"):
-                measures[1:, some] = sizes * self.spread(part), sizes * typical_value(part)
+                measures[1:, some] = sizes * self.feature_std(part), sizes * typical_value(part)
         kept = np.zeros(len(entries), bool)
         for measure in measures:
             kept[_largest(measure, count * (1 if scorer else 3), entries["length"])] = True
@@ -138,7 +138,7 @@ class NameIndex:
         places = np.repeat(starts - entries["start"], lengths) + np.arange(lengths.sum())
         return entries, np.frombuffer(text, np.uint8).take(places).tobytes()
 
-    def column_spreads(self, scorer: Scorer) -> dict[int, float]:
+    def column_stds(self, scorer: Scorer) -> dict[int, float]:
         """Return the standard deviation, over the rows, of what each column adds to the score."""
         uses, draws = self.name_table.probe()
         if not len(draws):
@@ -159,7 +159,7 @@ class NameIndex:
         return dict(zip(columns[samples].tolist(), stds.tolist(), strict=True))
 
     def _estimated_stds(self, scorer: Scorer) -> dict[int, float]:
-        """Estimate `column_spreads` from the totals alone, when no sampled rows are left.
+        """Estimate `column_stds` from the totals alone, when no sampled rows are left.
 
         A column's features are assumed mutually exclusive if it has one a row, else independent.
         """
@@ -181,13 +181,13 @@ class NameIndex:
 
     def names(self, encoding: HashingEncoder) -> dict[int, str]:
         """Return each recorded name, by its feature's 32-bit hash."""
-        speller = Speller(encoding, self.name_table)
-        return dict(zip(speller.entries["hash"].tolist(), speller.names(), strict=True))
+        namer = FeatureNamer(encoding, self.name_table)
+        return dict(zip(namer.entries["hash"].tolist(), namer.names(), strict=True))
 
     def saved(self, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
         entries, text = self._most_useful(NAMES_SAVED, scorer)
         rows, drawn, features = self.name_table.counts
-        stds = list(self.column_spreads(scorer).items())
+        stds = list(self.column_stds(scorer).items())
         about = {"rows": rows, "drawn": drawn, "features": features, "spreads": stds}
         arrays = {f"names.{key}": entries[key].copy() for key in _WORDS + _TOTALS}
         return about, arrays | {"names.text": text}

@@ -45,9 +45,9 @@ def list_features(
 
 def listings(
     encoding: HashingEncoder, terms: bytes, block: Block, step: int
-) -> Iterator[tuple[slice, "Speller", Records]]:
+) -> Iterator[tuple[slice, "FeatureNamer", Records]]:
     """List every feature of an encoded block, for at most `step` rows at a time."""
-    if isinstance(encoding, OnlineEncoder) and encoding.rows.takes_strangers:
+    if isinstance(encoding, OnlineEncoder) and encoding.rows.hashes_unseen:
         raise SettingsError("this model has met too many different keys to name its features")
     first = 0
     while first < len(block):
@@ -57,7 +57,7 @@ def listings(
             raise DataError(
                 f"{block.locate(first)}: over {MAX_CROSSES:,} crosses are too many to explain"
             )
-        yield slice(first, first + count), Speller(encoding, name_table, whole=True), uses
+        yield slice(first, first + count), FeatureNamer(encoding, name_table, whole=True), uses
         first += count
 
 
@@ -71,7 +71,7 @@ def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
     return WITH_NAMES.parse(b"".join(text[line] for line in chosen)).batch
 
 
-class Speller:
+class FeatureNamer:
     """Names the entries of a name table. With `whole`, a number or a date has just one."""
 
     def __init__(

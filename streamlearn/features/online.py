@@ -119,7 +119,7 @@ class OnlineEncoder(HashingEncoder):
                 encoder = Encoder(self._codings[-1:], None)
                 self.rows.set_fields(place, encoder, [field.name], packed_styles([field]))
         self.schema = replace(self.schema, fields=(*self.schema.fields, *added))
-        self.rows.takes_strangers = len(self.schema.fields) == MAX_KEYS
+        self.rows.hashes_unseen = len(self.schema.fields) == MAX_KEYS
 
     @property
     def codings(self) -> list[Coding]:  # type: ignore[override]
@@ -141,13 +141,13 @@ class OnlineEncoder(HashingEncoder):
 
     def add_columns(self, block: Block) -> None:
         new = [name for name in block.header.names if self._place(name) is None]
-        if new and not self.rows.takes_strangers:
+        if new and not self.rows.hashes_unseen:
             self._add(first_fields(block, new, self._kinds))
 
     def add_keys(self, row: Any) -> None:
         if isinstance(row, Batch):
             return
-        if not self.rows.takes_strangers and (new := self.rows.strangers(row)):
+        if not self.rows.hashes_unseen and (new := self.rows.unseen_keys(row)):
             table = table_of(list(new), [[value] for value in new.values()], 1)
             self.add_columns(Block(Header(new), table, "the row"))
 
@@ -171,7 +171,7 @@ class OnlineEncoder(HashingEncoder):
         chosen = [
             (column, -1, name_seed(folded(name))) if place is None else (column, place, 0)
             for column, (name, place) in enumerate(zip(block.header.names, places, strict=True))
-            if place != -1 and (place is not None or self.rows.takes_strangers)
+            if place != -1 and (place is not None or self.rows.hashes_unseen)
         ]
         if not (chosen or block.header.sparse or learning) and self._codings:
             block.index(self._codings[0].name)  # to say what is missing
@@ -181,7 +181,7 @@ class OnlineEncoder(HashingEncoder):
             def why(row: int) -> str:
                 column, place, _ = chosen[misfits[row] - 1]
                 is_date = place >= 0 and self._codings[place].kind == "date"
-                return block.misfit(
+                return block.parse_error(
                     block.header.names[column], row, "date" if is_date else "number"
                 )
 

@@ -424,7 +424,7 @@ def usual_weight(sample: Sample, column: str | None) -> float:
     return float(np.clip(np.median(weights), 1e-30, 1e30)) if len(weights) else 1.0
 
 
-def weighty(sample: Sample, weight: str | None) -> Sample:
+def without_zero_weights(sample: Sample, weight: str | None) -> Sample:
     """Without the rows of weight 0, which must not set a scale."""
     blocks = [block.part(0, len(block)) for block in sample.blocks]
     for block in blocks:

@@ -139,7 +139,7 @@ class Block:
         if n_errors:
             bad = np.isinf(numbers)
             name = names[int(bad.argmax()) % len(names)]
-            numbers = numbers[self.reject(bad.sum(axis=1) > 0, lambda r: self.misfit(name, r))]
+            numbers = numbers[self.reject(bad.sum(axis=1) > 0, lambda r: self.parse_error(name, r))]
         return numbers
 
     def numbers(self, name: str) -> Floats:
@@ -149,7 +149,9 @@ class Block:
         """Return a column of dates as seconds since 1970 UTC."""
         seconds, n_errors = self.table.times(self.index(name), self.rows)
         if n_errors:
-            return seconds[self.reject(np.isinf(seconds), lambda r: self.misfit(name, r, "date"))]
+            return seconds[
+                self.reject(np.isinf(seconds), lambda r: self.parse_error(name, r, "date"))
+            ]
         return seconds
 
     def categories(self, name: str) -> tuple[NDArray[np.int32], list[str]]:
@@ -167,7 +169,9 @@ class Block:
         """Return the cells as they are written."""
         return self.table.strings(self.index(name), self.rows)
 
-    def misfit(self, name: str, row: int, expected: str = "number", other_remedy: str = "") -> str:
+    def parse_error(
+        self, name: str, row: int, expected: str = "number", other_remedy: str = ""
+    ) -> str:
         """Say why a cell is not a number, or not a date, and what the user can do about it."""
         index, at = self.index(name), self.rows[row : row + 1]
         [text] = self.table.strings(index, at)

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     const uint32_t *rows; /* SL_LANES of them; the last may be repeated */
-    uint32_t *misfits;
+    uint32_t *parse_errors;
 } tile;
 
 SL_INLINE size_t slots_of(const sl_field *field) {
@@ -119,8 +119,8 @@ static void encode_numbers(const sl_field *field, const sl_column *column, uint3
         const int k = __builtin_ctz(others);
         if (field->kind == SL_MIXED && is_missing[k])
             out->hash[k] = category_hash(field, column, t.rows[k]);
-        else if (!t.misfits[k])
-            t.misfits[k] = number;
+        else if (!t.parse_errors[k])
+            t.parse_errors[k] = number;
     }
 }
 
@@ -184,7 +184,7 @@ static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
     const sl_batch_size before = batch->size;
     sl_out out = {batch->hashes + before.features, batch->values + before.features};
     size_t start = before.features;
-    for (const run *r = l->runs; r < l->runs + l->n_runs && !t.misfits[lane]; r++) {
+    for (const run *r = l->runs; r < l->runs + l->n_runs && !t.parse_errors[lane]; r++) {
         const sl_field *field = &l->fields[r->field];
         const size_t at = lane * l->stride + r->first_slot;
         emit_slots(l->hashes + at, l->values + at, r->n_slots, &out);
@@ -193,7 +193,7 @@ static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
             const sl_outcome outcome = sl_encode_cell(field, sl_column_cell(column, t.rows[lane]),
                                                       &column->style, l->n_fixed, batch, &out);
             if (outcome == SL_NO_ROOM) return false;
-            if (outcome == SL_MISFIT) t.misfits[lane] = r->field + 1;
+            if (outcome == SL_PARSE_ERROR) t.parse_errors[lane] = r->field + 1;
         }
         const size_t end = out.hash - batch->hashes;
         if (r->ends_group && end > start)
@@ -201,7 +201,7 @@ static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
             start = end;
     }
     batch->size.features = start;
-    if (t.misfits[lane]) batch->size = before;
+    if (t.parse_errors[lane]) batch->size = before;
     batch->rows[batch->size.rows++] =
         (sl_row){.label = NAN, .weight = 1, .section = before.sections, .tag = before.tag_bytes};
     return true;
@@ -209,8 +209,8 @@ static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
 
 SL_KERNEL(ptrdiff_t, sl_encode_rows,
           (const sl_field *fields, const sl_column *columns, size_t n_fields, const uint32_t *rows,
-           size_t n_rows, sl_batch *batch, uint32_t *misfits),
-          (fields, columns, n_fields, rows, n_rows, batch, misfits)) {
+           size_t n_rows, sl_batch *batch, uint32_t *parse_errors),
+          (fields, columns, n_fields, rows, n_rows, batch, parse_errors)) {
     run *runs = malloc((n_fields + 1) * sizeof *runs);
     const size_t stride = 3 * n_fields + SL_LANES;
     slot *slots = calloc(2 * stride, sizeof *slots); /* the second half holds them row by row */
@@ -225,12 +225,12 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
                       find_runs(fields, n_fields, runs),
                       SL_FIXED_FEATURES * n_fields};
     bool has_room = true;
-    ptrdiff_t n_misfits = 0;
+    ptrdiff_t n_parse_errors = 0;
     for (size_t first = 0; first < n_rows && has_room; first += SL_LANES) {
         const size_t count = n_rows - first < SL_LANES ? n_rows - first : SL_LANES;
-        uint32_t lanes[SL_LANES], lane_misfits[SL_LANES] = {0};
+        uint32_t lanes[SL_LANES], lane_errors[SL_LANES] = {0};
         for (size_t k = 0; k < SL_LANES; k++) lanes[k] = rows[first + (k < count ? k : count - 1)];
-        const tile t = {lanes, lane_misfits};
+        const tile t = {lanes, lane_errors};
         slot *out = slots;
         for (size_t f = 0; f < n_fields; out += slots_of(&fields[f++])) {
             const sl_column column = columns[f]; /* a copy, which no store can alias */
@@ -240,10 +240,10 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
         transpose_slots(slots, out - slots, &l);
         for (size_t k = 0; k < count && has_room; k++) {
             has_room = collect_row(&l, t, k, batch);
-            n_misfits += (misfits[first + k] = lane_misfits[k]) != 0;
+            n_parse_errors += (parse_errors[first + k] = lane_errors[k]) != 0;
         }
     }
     free(runs), free(slots);
     if (has_room) sl_batch_seal(batch);
-    return has_room ? n_misfits : -1;
+    return has_room ? n_parse_errors : -1;
 }

@@ -23,14 +23,14 @@ SL_INLINE sl_outcome encode_running(const sl_row_encoder *e, const sl_cells *row
     const sl_cell cell = row->cells[k];
     const int f = row->places[k];
     if (cell.kind == SL_MISSING) return SL_ENCODED;
-    if (f < 0) return encode_loose(row->seeds[k], cell, out) ? SL_ENCODED : SL_MISFIT;
+    if (f < 0) return encode_loose(row->seeds[k], cell, out) ? SL_ENCODED : SL_PARSE_ERROR;
     const sl_field *field = &e->fields[f];
     if (field->kind > SL_MIXED)
         return sl_encode_cell(field, cell, &row->styles[f], SL_FIXED_FEATURES * row->count, batch,
                               out);
     double x = 0;
     if (!read_number(cell, &row->styles[f], &x)) {
-        if (field->kind == SL_NUMERIC || cell.kind != SL_TEXT) return SL_MISFIT;
+        if (field->kind == SL_NUMERIC || cell.kind != SL_TEXT) return SL_PARSE_ERROR;
         sl_encode_category(field, cell, &row->styles[f], out);
         return SL_ENCODED;
     }
@@ -53,7 +53,7 @@ SL_INLINE ptrdiff_t running_row(const sl_row_encoder *e, const sl_cells *row, bo
             if ((row->places[k] < 0 ? 0 : e->fields[row->places[k]].group) != e->groups[g])
                 continue;
             const sl_outcome outcome = encode_running(e, row, k, learning, batch, &out);
-            if (outcome) return outcome == SL_MISFIT ? (ptrdiff_t)k + 1 : -1;
+            if (outcome) return outcome == SL_PARSE_ERROR ? (ptrdiff_t)k + 1 : -1;
         }
         close_section(batch, start, out, e->groups[g]);
     }
@@ -101,7 +101,7 @@ SL_INLINE void put_moments(const sl_running *running, size_t f, sl_moments m) {
     running->variances[f] = m.variance;
     running->late_means[f] = m.late_mean;
     running->late_variances[f] = m.late_variance;
-    running->were_wild[f] = m.was_wild;
+    running->were_outliers[f] = m.was_outlier;
 }
 
 SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e, row)) {
@@ -131,7 +131,8 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
     for (size_t c = 0; c < width; c++) {
         const double x = sl_matrix_value(numbers, is_double, c);
         const sl_moments m = sl_running_moments(&planes, c);
-        is_odd |= (0 * x + m.count != count) | (learning & (sl_is_wild(m, x) | (m.was_wild != 0)));
+        is_odd |=
+            (0 * x + m.count != count) | (learning & (sl_is_outlier(m, x) | (m.was_outlier != 0)));
     }
     if (is_odd) return -1;
 

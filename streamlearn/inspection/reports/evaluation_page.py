@@ -12,7 +12,7 @@ from streamlearn.inspection.reports.charts import COLOURS, histogram, line_chart
 from streamlearn.inspection.reports.metrics import (
     MOST_SHOWN_CLASSES,
     confusion_rows,
-    figure_rows,
+    metric_rows,
     rows_measured,
 )
 from streamlearn.inspection.reports.page import (
@@ -40,7 +40,7 @@ DIAGONAL = [(0, 0), (1, 1)]
 def evaluation_page(
     model: TableEstimator, source: Source, metrics: Metrics, figures: dict[str, Any]
 ) -> bytes:
-    header, *rows = figure_rows(figures)
+    header, *rows = metric_rows(figures)
     cards, wide = [card("Figures", table(header, rows))], list[Html]()
     if isinstance(metrics, ClassMetrics):
         cards += _rankings(metrics, classes := figures["classes"])

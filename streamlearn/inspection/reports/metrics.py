@@ -18,7 +18,7 @@ TITLES = {
 MOST_SHOWN_CLASSES = 20
 
 
-def figure_rows(report: dict[str, Any]) -> list[list[str]]:
+def metric_rows(report: dict[str, Any]) -> list[list[str]]:
     """Return a header, and a row for each metric beside that of a constant prediction."""
 
     def shown(key: str, value: float | None) -> str:

@@ -79,7 +79,7 @@ def as_numbers(values: Any, what: str) -> Floats:
         raise BadRowError(f"expected numbers in {what}, but {error}") from None
 
 
-def quantities(y: Any) -> Floats:
+def as_regression_targets(y: Any) -> Floats:
     numbers = as_numbers(y, "y")
     if not (good := np.isfinite(numbers)).all():
         row = int(good.argmin())

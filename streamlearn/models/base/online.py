@@ -14,7 +14,13 @@ from streamlearn.io.batch_arrays import taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix, batch_of_one, is_sparse
 from streamlearn.io.memory.forms import vw_source
-from streamlearn.io.memory.labels import as_number, as_vector, as_weights, quantities, unboxed
+from streamlearn.io.memory.labels import (
+    as_number,
+    as_regression_targets,
+    as_vector,
+    as_weights,
+    unboxed,
+)
 from streamlearn.io.memory.source import MemorySource, block_rows
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
@@ -277,7 +283,7 @@ class OnlineEstimator(TableEstimator):
         if server and row is not x and server.learn(row, y, w, self.lock) is None:
             return
         name = self.class_name(y) if self.is_classifier else ""
-        y = y if self.is_classifier else float(quantities([y])[0])
+        y = y if self.is_classifier else float(as_regression_targets([y])[0])
         w = as_weights([w], 1)[0]
         with self._learning(Job(), start) as learner:
             if not self.is_classifier:

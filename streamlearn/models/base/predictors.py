@@ -12,7 +12,7 @@ from streamlearn.features.targets import Classes, Numeric, Target, sampled_class
 from streamlearn.io.block import Floats
 from streamlearn.io.memory.containers import batch_of_one
 from streamlearn.io.memory.forms import is_empty
-from streamlearn.io.memory.labels import as_vector, label_array, quantities
+from streamlearn.io.memory.labels import as_regression_targets, as_vector, label_array
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
@@ -215,7 +215,7 @@ class Regressor(TableEstimator):
             1 at best; 0 for a model that always predicts the mean.
         """
         predicted = self.predict(X)
-        y = quantities(as_vector(y, len(predicted)))
+        y = as_regression_targets(as_vector(y, len(predicted)))
         error = np.average((y - predicted) ** 2, weights=sample_weight)
         deviations = y - np.average(y, weights=sample_weight)
         variance = np.average(deviations**2, weights=sample_weight)

@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.memory import forms
 from streamlearn.io.memory.containers import Dicts, InMemory, Matrix, in_memory
-from streamlearn.io.memory.labels import as_vector, as_weights, class_codes, quantities
+from streamlearn.io.memory.labels import as_regression_targets, as_vector, as_weights, class_codes
 from streamlearn.io.memory.source import Chunk, MemorySource
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.reading import Rows
@@ -92,7 +92,7 @@ class SourceFactory:
     def labels(self, y: Any) -> Any:
         """Return a vector of labels as numbers, or as a code for each row and a name for each."""
         if not self.model.is_classifier:
-            return quantities(y)
+            return as_regression_targets(y)
         codes, found = class_codes(y)
         names = list(map(self.model.class_name, found))
         for name, label in zip(names, found, strict=True):

@@ -16,7 +16,7 @@ from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
-from streamlearn.features.targets import Target, label_of, rename_classes, weighty
+from streamlearn.features.targets import Target, label_of, rename_classes, without_zero_weights
 from streamlearn.files import StrPath
 from streamlearn.io.block import Block
 from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse
@@ -96,7 +96,7 @@ class TableEstimator(Estimator, _Fitted):
         """Return a learner that has learnt nothing, made by the four `make_` methods."""
         schema = self.make_schema(setup)
         if not setup.is_online:
-            setup = setup._replace(sample=weighty(setup.sample, schema.weight))
+            setup = setup._replace(sample=without_zero_weights(setup.sample, schema.weight))
         target = self.make_target(schema, setup)
         learner = self.make_learner(self.make_encoder(schema, setup), target, setup)
         learner.matrix_width = setup.job.matrix_width

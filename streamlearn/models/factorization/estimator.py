@@ -169,7 +169,7 @@ class FactorModel(SgdModel, Explainable):
 
     def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
         summary, note = super().fit_learner(learner, source, job), job.callbacks.note
-        if self.names and (items := learner.catalogue) and items.names:
+        if self.names and (items := learner.item_names) and items.names:
             note(
                 f"the model holds the names of {len(items.names):,} items of "
                 f"{quoted(items.column)}, to recommend them; "
@@ -201,7 +201,7 @@ class FactorModel(SgdModel, Explainable):
     def recommender(self) -> Recommender:
         """Return a view that is kept until the model learns more. The caller holds the lock."""
         learner = self.learner
-        n_items = len(learner.catalogue.names) if learner.catalogue else 0
+        n_items = len(learner.item_names.names) if learner.item_names else 0
         version = learner.engine, learner.rows_learnt, n_items, self.user
         if (kept := learner.recommender) is None or kept[0] != version:
             proxy: Any = weakref.proxy(learner)  # a cycle would keep its table from being freed

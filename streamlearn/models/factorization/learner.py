@@ -39,7 +39,7 @@ class FactorLearner(LinearLearner):
     is_linear = False
     engine: Any
     usual_weight = 1.0
-    catalogue: ItemNames | None = None
+    item_names: ItemNames | None = None
     recommender: tuple[Any, Any] | None = None  # a view, and what it was made from
 
     def __init__(self, encoder: Any, target: Any, *others: Any) -> None:
@@ -71,10 +71,10 @@ class FactorLearner(LinearLearner):
 
     def items(self) -> ItemNames | None:
         """Return None until there is a column of items. A model without names never starts one."""
-        if not self.catalogue:
+        if not self.item_names:
             name = column_for(self.params["item"], ITEM_NAMES, self.encoder.schema)
-            self.catalogue = ItemNames(name) if name else None
-        return self.catalogue
+            self.item_names = ItemNames(name) if name else None
+        return self.item_names
 
     def record_names(self, block: Block, is_online: bool = False) -> None:
         items = self.items() if self.params["names"] else None
@@ -84,8 +84,8 @@ class FactorLearner(LinearLearner):
     def get_state(self) -> State:
         about, arrays = super().get_state()
         about["item"] = self.params["item"]
-        if self.params["names"] and self.catalogue:
-            about["catalogue"], names = self.catalogue.saved()
+        if self.params["names"] and self.item_names:
+            about["catalogue"], names = self.item_names.saved()
             arrays |= names
         return about, arrays
 
@@ -97,7 +97,7 @@ class FactorLearner(LinearLearner):
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
         learner = super().from_state(about, file, params | {"item": about["item"]})
         if "catalogue" in about:
-            learner.catalogue = ItemNames.restored(about["catalogue"], file)
+            learner.item_names = ItemNames.restored(about["catalogue"], file)
         elif learner.rows_learnt and (items := learner.items()):
             items.is_whole = False  # so that names which come later do not pass for all
         return learner

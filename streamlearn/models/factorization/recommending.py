@@ -158,7 +158,7 @@ class Recommender:
 
     def kept_items(self) -> Side:
         if self._kept is None:
-            if not ((catalogue := self._state.catalogue) and catalogue.names):
+            if not ((catalogue := self._state.item_names) and catalogue.names):
                 raise SettingsError(
                     "this model holds no names of items\n"
                     "Give the items to choose from with --items, or train it without --no-names"

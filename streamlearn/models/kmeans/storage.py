@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn._core.kmeans import Centres, Tally
+from streamlearn._core.kmeans import Centres, StreamTotals
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Schema
 from streamlearn.models.kmeans.inputs import Layout
@@ -63,7 +63,7 @@ def restored(state: dict[str, Any], file: ModelFile) -> Stream:
     for name in _OMITTED_IF_ZERO:
         if name in file:
             getattr(stream.centres, name)[:] = array(name)
-    stream.tally = Tally(state["tally"], array("sample.base"), state["capacity"])
+    stream.tally = StreamTotals(state["tally"], array("sample.base"), state["capacity"])
     for name in _PER_ROW:
         getattr(stream.tally, name)[:n] = array(f"sample.{name}")
     stream.moments = array("moments") if "moments" in file else None

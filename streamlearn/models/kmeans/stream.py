@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamlearn._core.kmeans import Centres, Points, Tally
+from streamlearn._core.kmeans import Centres, Points, StreamTotals
 from streamlearn.models.kmeans.groups import MIN_GROUP_ROWS, condensed
 from streamlearn.models.kmeans.revision import (
     IN_PASSING,
@@ -55,7 +55,7 @@ class Stream:
             self.moments = np.zeros((4, d))
             self.moments[0] = 0 if sparse else np.nan
         fields = dict.fromkeys(["n_rows", "weight", "cost", "threshold", "per_distance"], 0)
-        self.tally = Tally(
+        self.tally = StreamTotals(
             fields | {"n_sampled": 0, "seed": seed, "boost": 1, "growth": 1},
             np.ones(1),
             capacity,
@@ -180,7 +180,7 @@ class Stream:
 
     def _restate(self, **fields: Any) -> None:
         old, n = self.tally, self.tally.n_sampled
-        self.tally = Tally(old.fields() | fields, old.base, len(old.weights))
+        self.tally = StreamTotals(old.fields() | fields, old.base, len(old.weights))
         for name in ("weights", "own", "labels"):
             getattr(self.tally, name)[:n] = getattr(old, name)[:n]
 
@@ -211,7 +211,7 @@ class Stream:
     def _revise(self, effort: Effort, renumber: bool = False) -> None:
         (sample, origins), tally = self._sample(), self.tally
         if not len(sample):  # no row has had any weight
-            self.tally = Tally(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
+            self.tally = StreamTotals(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
             return
         search = self._search(sample)
         found = search.solution(self.centres.positions)
@@ -255,7 +255,7 @@ class Stream:
         self, sample: Sample, own: Doubles, labels: Labels, fields: dict[str, Any], base: Doubles
     ) -> None:
         n, self.pieces = len(sample), [sample.points.matrix]
-        self.tally = Tally(fields | {"n_sampled": n}, base, len(self.tally.weights))
+        self.tally = StreamTotals(fields | {"n_sampled": n}, base, len(self.tally.weights))
         self.tally.weights[:n], self.tally.labels[:n] = sample.weights, labels
         self.tally.own[:n] = own
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamlearn._core.name_table import numbered
 from streamlearn.features.name_index import terms_of, typical_value
-from streamlearn.features.names import Speller, listings
+from streamlearn.features.names import FeatureNamer, listings
 from streamlearn.features.targets import Classes, Numeric
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.base.explaining import Feature, Parts, best_weights
@@ -35,8 +35,8 @@ class LinearExplainer:
 
     def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
         name_index, target, scorer = self.name_index, self._target, self._weights
-        speller = Speller(self._encoding, name_index.name_table)
-        entries, spread = speller.entries, name_index.spread(speller.entries)
+        namer = FeatureNamer(self._encoding, name_index.name_table)
+        entries, spread = namer.entries, name_index.feature_std(namer.entries)
         measure = spread if by == "importance" else typical_value(entries)
         best, weights = best_weights(entries, measure, scorer.weights, scorer.outputs, top)
         features: list[Feature] = []
@@ -46,20 +46,20 @@ class LinearExplainer:
             chosen, scaled = best[nonzero, output[0]], weights[nonzero, output[0]] * factor
             name = target.names[number] if isinstance(target, Classes) else None
             figures = (
-                scaled / speller.units(chosen),
+                scaled / namer.units(chosen),
                 np.abs(scaled) * spread[chosen],
                 np.minimum(entries["rows"][chosen] / name_index.rows, 1),
             )
-            cells = speller.names(chosen), speller.columns(chosen), [name] * len(chosen)
+            cells = namer.names(chosen), namer.columns(chosen), [name] * len(chosen)
             features += map(Feature, *cells, *(figure.tolist() for figure in figures))
         return features
 
     def columns(self) -> dict[str, float]:
-        speller = Speller(self._encoding, self.name_index.name_table)
-        ids, spreads = speller.entries["column"], self.name_index.column_spreads(self._weights)
+        namer = FeatureNamer(self._encoding, self.name_index.name_table)
+        ids, spreads = namer.entries["column"], self.name_index.column_stds(self._weights)
         firsts, factor = numbered(ids)[1], abs(self._output_and_factor(np.zeros(1, np.intp))[1][0])
         found = dict.fromkeys((coding.name for coding in self._encoding.codings), 0.0)
-        for column, name in zip(ids[firsts].tolist(), speller.columns(firsts), strict=True):
+        for column, name in zip(ids[firsts].tolist(), namer.columns(firsts), strict=True):
             found[name] = float(factor * spreads.get(column, 0))
         return found
 
@@ -70,11 +70,11 @@ class LinearExplainer:
         labels = np.full(len(block), label) if label is not None else state.predict(batch).argmax(1)
         constants = scorer.of(np.array([CONSTANT_HASH]))[0] * state.ready_engine().settings.constant
         step = max(4096 // scorer.outputs, 1)
-        for some, speller, uses in listings(encoding, terms_of(encoding), block, step):
+        for some, namer, uses in listings(encoding, terms_of(encoding), block, step):
             outputs, factors = self._output_and_factor(labels[some])
             rows, intercepts = uses["row"].astype(np.intp), constants[outputs] * factors
-            weights = scorer.weights(speller.entries)[uses["entry"], outputs[rows]]
-            found = rows, uses["entry"], weights * factors[rows] * uses["value"], speller.names()
+            weights = scorer.weights(namer.entries)[uses["entry"], outputs[rows]]
+            found = rows, uses["entry"], weights * factors[rows] * uses["value"], namer.names()
             yield Parts(some.start, intercepts + self._offset(), labels[some], *found)
 
     def _output_and_factor(self, numbers: Any) -> tuple[Any, Floats]:

@@ -94,7 +94,7 @@ class FrozenEncoder(Encoder):
         name = self.numbers[index].name
         if np.isinf(batch.matrix[row, index]):
             remedy = f", train with the column as {option('categorical')} or {option('mixed')}"
-            return block.misfit(name, row, other_remedy=remedy)
+            return block.parse_error(name, row, other_remedy=remedy)
         return f"the number in column {quoted(name)} is beyond ±{MAX_NUMBER:g}\nCorrect the cell"
 
 

@@ -13,7 +13,7 @@ from streamlearn._core.bayes_terms import constant_terms, terms
 from streamlearn._core.name_table import numbered
 from streamlearn.errors import SettingsError
 from streamlearn.features.name_index import typical_value
-from streamlearn.features.names import Records, Speller, listings
+from streamlearn.features.names import FeatureNamer, Records, listings
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.base.explaining import Feature, Parts, best_weights
 from streamlearn.models.naive_bayes.learner import BayesLearner
@@ -60,11 +60,11 @@ class BayesExplainer:
         """A function of the output that gives each strong feature's size, names and figures."""
         if not (encoding := self._encoder.hashing):
             return lambda output: []
-        speller, scorer = Speller(encoding, self.name_index.name_table), self._terms
-        entries = speller.entries.copy()
+        namer, scorer = FeatureNamer(encoding, self.name_index.name_table), self._terms
+        entries = namer.entries.copy()
         is_binary = scorer.has("bernoulli")[scorer.bags(entries)]
         entries["sum"][is_binary] = entries["squares"][is_binary] = entries["rows"][is_binary]
-        spread = self.name_index.spread(entries)
+        spread = self.name_index.feature_std(entries)
         measure = spread if by == "importance" else typical_value(entries)
         best, weights = best_weights(entries, measure, scorer.weights, scorer.outputs, top)
 
@@ -72,7 +72,7 @@ class BayesExplainer:
             chosen, sizes = best[:, output], np.abs(weights[:, output])
             shares = np.minimum(entries["rows"][chosen] / self.name_index.rows, 1)
             figures = weights[:, output], sizes * spread[chosen], shares
-            names = speller.names(chosen), speller.columns(chosen)
+            names = namer.names(chosen), namer.columns(chosen)
             return list(zip(sizes * measure[chosen], *names, *figures, strict=True))
 
         return listed
@@ -108,10 +108,10 @@ class BayesExplainer:
     def columns(self) -> dict[str, float]:
         found = dict.fromkeys(self._encoder.schema.names(), 0.0)
         if encoding := self._encoder.hashing:
-            speller = Speller(encoding, self.name_index.name_table)
-            ids, spreads = speller.entries["column"], self.name_index.column_spreads(self._terms)
+            namer = FeatureNamer(encoding, self.name_index.name_table)
+            ids, spreads = namer.entries["column"], self.name_index.column_stds(self._terms)
             firsts = numbered(ids)[1]
-            named = zip(speller.columns(firsts), ids[firsts].tolist(), strict=True)
+            named = zip(namer.columns(firsts), ids[firsts].tolist(), strict=True)
             found = {coding.name: 0.0 for coding in encoding.codings}
             found |= {name: spreads.get(column, 0.0) for name, column in named}
         for name, (_, each, _) in self._numbers().items():
@@ -129,15 +129,15 @@ class BayesExplainer:
         logs[np.arange(len(own)), own] = -np.inf
         rivals, step = logs.argmax(axis=1), max(ROWS_TIMES_CLASSES // self._terms.outputs, 1)
         pieces: Any = ((slice(k, k + step), None, None) for k in range(0, len(block), step))
-        for some, speller, uses in listings(encoding, b"", block, step) if encoding else pieces:
+        for some, namer, uses in listings(encoding, b"", block, step) if encoding else pieces:
             numbers, names = read.matrix[some], [field.name for field in self._encoder.numbers]
             rows, codes = np.nonzero(~np.isnan(numbers))
             added = terms(learner.statistics, codes, 0, numbers[rows, codes])
             constants = np.tile(constant_terms(learner.statistics)[-1], (len(numbers), 1))
-            if speller:
+            if namer:
                 uses, values = self._distinct(uses)
                 rows, codes = np.r_[rows, uses["row"]], np.r_[codes, uses["entry"] + len(names)]
-                added, names = np.r_[added, self._terms.of(uses, values)], names + speller.names()
+                added, names = np.r_[added, self._terms.of(uses, values)], names + namer.names()
                 constants += self._of_zeros(uses, len(numbers))
             pairs = np.c_[own[some], rivals[some]]
             intercepts = np.subtract(*np.take_along_axis(constants, pairs, 1).T)

@@ -59,7 +59,7 @@ def fit_forest(task: Task) -> None:
     numbers, rows = cache.holdout(min(OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES // task.n_columns))
 
     def grow(builder: Builder, index: int) -> tuple[Part, Any, Floats]:
-        tree = builder.grow_on_labels(task.aim(), task.seed(index), bootstrap=True)
+        tree = builder.grow_on_labels(task.objective(), task.seed(index), bootstrap=True)
         part = tree.part(tree.means(FOREST_SHRINKAGE * task.has_classes))
         unseen = left_out(task.seed(index), numbers)
         return part, unseen, task.joined([part]).sums(rows.bins[unseen])
@@ -87,7 +87,7 @@ def fit_tree(task: Task) -> None:
     grown = folds if folds == [VALID] else [*folds, NO_FOLD]
 
     def grow(builder: Builder, fold: int) -> tuple[Tree, Floats]:
-        tree = builder.grow_on_labels(task.aim(fold), task.seed(0))
+        tree = builder.grow_on_labels(task.objective(fold), task.seed(0))
         return tree, _held_errors(task, tree, tree.means(shrinkage), fold)
 
     growth = task.growth(1)

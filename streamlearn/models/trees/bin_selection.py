@@ -11,7 +11,7 @@ from streamlearn._core.name_table import AT_FINE, AT_MISSING, NameTable
 from streamlearn._core.trees import BINS, BY_VALUE
 from streamlearn.errors import DataError
 from streamlearn.features.hashing import Coding, HashingEncoder, fit_encoder
-from streamlearn.features.names import DATE_PARTS, ONE_BIN, Speller, list_features
+from streamlearn.features.names import DATE_PARTS, ONE_BIN, FeatureNamer, list_features
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample, Schema
 from streamlearn.models.trees.binning import Binning, Column
@@ -100,7 +100,7 @@ class _Layout:
         self.edges: list[Any] = []
         self.defaults: list[int] = []
         self._speller, self._text, self._n_rows = (
-            Speller(encoding, name_table),
+            FeatureNamer(encoding, name_table),
             name_table.text(),
             n_rows,
         )

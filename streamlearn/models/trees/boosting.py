@@ -17,7 +17,7 @@ from streamlearn.training.job import Progress
 
 STOPPING_ROWS, MOST_FOLDS = 1000, 3
 MOST_REFITTED_ROWS = 20_000  # with more, the held-out tenth adds too little to pay for a second run
-CAUTION = 10
+CATEGORY_SMOOTHING = 10
 LARGEST_STEP = 10  # in a logit, where a leaf has next to no curvature
 
 
@@ -26,7 +26,7 @@ def fit_boosting(task: Task) -> None:
     ensemble.base = _base(task)
     folds = cache.test_folds(STOPPING_ROWS, MOST_FOLDS)
     folds = folds if task.params["patience"] or folds == [VALID] else []
-    growth = task.growth(min(20, cache.n_rows // 20 + 1), caution=CAUTION)
+    growth = task.growth(min(20, cache.n_rows // 20 + 1), category_smoothing=CATEGORY_SMOOTHING)
     with closing(Builder(cache, growth, task.threads)) as builder:
         booster, lengths = _Booster(task, builder), []
         for fold in folds:
@@ -81,7 +81,7 @@ class _Booster:
     def _reported(self, total: float, fold: int) -> float:
         """Log loss, or root mean squared error."""
         task, target = self._task, self._task.ensemble.target
-        mean = float(total / (task.cache.weights[fold] * task.aim().weight_scale))
+        mean = float(total / (task.cache.weights[fold] * task.objective().weight_scale))
         return target.scale * math.sqrt(mean) if isinstance(target, Numeric) else mean
 
     def _update(self, fold: int, output: int, part: Part | None) -> float:
@@ -90,8 +90,8 @@ class _Booster:
         Returns the fold's summed loss.
         """
         task, builder, store = self._task, self._builder, self._store
-        aim, losses = task.aim(fold), np.zeros(len(task.cache.chunks))
-        following = (output + 1) % aim.n_outputs
+        objective, losses = task.objective(fold), np.zeros(len(task.cache.chunks))
+        following = (output + 1) % objective.n_outputs
 
         def visit(index: int, _: int) -> None:
             chunk, scores = task.cache.chunks[index], store.read(self._scores[index])
@@ -101,7 +101,7 @@ class _Booster:
                 bins, nodes = store.read(chunk.bins), store.read(builder.nodes[index])
                 builder.grower.add(bins, nodes, part.values[:, 0], scores[output])
             facts, stats = store.read(chunk.facts), store.read(builder.stats[index])
-            losses[index] = gradient_stats(aim, facts, stats, scores, following)
+            losses[index] = gradient_stats(objective, facts, stats, scores, following)
             store.write(self._scores[index], scores)
             store.write(builder.stats[index], stats)
 

@@ -17,11 +17,11 @@ SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unl
 MOST_SLOT_BYTES, MOST_KEPT_BYTES = 512 << 20, 128 << 20
 
 
-class Aim(NamedTuple):
+class Objective(NamedTuple):
     """`sl_objective`."""
 
     weight_scale: float
-    held_fold: int
+    holdout_fold: int
     n_outputs: int
     has_classes: bool
 
@@ -38,7 +38,7 @@ class Growth(NamedTuple):
     has_classes: bool
     min_rows: int
     l2: float
-    caution: float
+    category_smoothing: float
     rounding: Sequence[float]
     splits_ties: bool = False
 
@@ -160,14 +160,14 @@ class Builder:
         self.grower.scan(read(chunk.bins), read(chunk.facts), stats, nodes, thread)
         self._store.write(self.nodes[index], nodes)
 
-    def grow_on_labels(self, aim: Aim, seed: int, bootstrap: bool = False) -> Tree:
+    def grow_on_labels(self, objective: Objective, seed: int, bootstrap: bool = False) -> Tree:
         def begin(index: int, _: int) -> None:
             chunk, stats = self._cache.chunks[index], self._store.read(self.stats[index])
             facts = self._store.read(chunk.facts)
-            label_stats(aim, facts, stats, seed * bootstrap, chunk.first_row)
+            label_stats(objective, facts, stats, seed * bootstrap, chunk.first_row)
             self._store.write(self.stats[index], stats)
 
         self.each_chunk(begin)
         tree = self.grow(seed)
         is_empty = bootstrap and not tree.sums[0, H]  # as a sample of a few rows may be
-        return self.grow_on_labels(aim, seed) if is_empty else tree
+        return self.grow_on_labels(objective, seed) if is_empty else tree

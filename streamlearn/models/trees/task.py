@@ -9,7 +9,7 @@ from streamlearn._core.trees import Trees
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Classes
 from streamlearn.io.block import Floats
-from streamlearn.models.trees.builder import Aim, Growth, Part, joined, rounding_for
+from streamlearn.models.trees.builder import Growth, Objective, Part, joined, rounding_for
 from streamlearn.models.trees.cache import NO_FOLD, Cache, Rows
 from streamlearn.models.trees.ensemble import Ensemble
 from streamlearn.text import option
@@ -35,12 +35,12 @@ class Task:
         self.metrics = new_metrics(self.has_classes)
         self.tested_on = "held-out rows"
 
-    def aim(self, held_fold: int = NO_FOLD) -> Aim:
+    def objective(self, holdout_fold: int = NO_FOLD) -> Objective:
         scale = self.cache.n_rows / self.cache.label_sums[0]
-        return Aim(scale, held_fold, self.ensemble.n_outputs, self.has_classes)
+        return Objective(scale, holdout_fold, self.ensemble.n_outputs, self.has_classes)
 
-    def growth(self, min_rows: int, share: float = 1, caution: float = 0) -> Growth:
-        """The defaults of `min_leaf_rows` and `max_features`, and `sl_growth`'s `caution`."""
+    def growth(self, min_rows: int, share: float = 1, category_smoothing: float = 0) -> Growth:
+        """The defaults of `min_leaf_rows` and `max_features` are the first two arguments."""
         params, ensemble, is_boosted = self.params, self.ensemble, self.ensemble.are_logits
         min_rows = params["min_leaf_rows"] or min_rows
         max_leaves = min(params["max_leaves"], max(self.cache.n_rows // min_rows, 1))
@@ -60,7 +60,7 @@ class Task:
             has_classes=self.has_classes and not is_boosted,
             min_rows=min_rows,
             l2=params.get("l2", 0),
-            caution=caution,
+            category_smoothing=category_smoothing,
             rounding=rounding_for(self.cache, self.has_classes),
         )
 
