@@ -14,6 +14,7 @@ from typing import Any, get_args
 
 import streamlearn
 from streamlearn import errors
+from streamlearn.models.base.estimator import Estimator
 from streamlearn.training.job import Summary
 from streamlearn.vw.estimator import VWModel
 
@@ -58,11 +59,15 @@ def call(name: str, function: Any) -> str:
 
 def members(cls: type) -> Iterator[tuple[str, Any]]:
     """Yield the public methods and properties that streamlearn defines."""
+    is_estimator = issubclass(cls, Estimator)
     for name in dir(cls):
         owner = next((base for base in cls.__mro__ if name in vars(base)), object)
         if not name.startswith("_") and owner.__module__.startswith("streamlearn"):
             member = getattr(cls, name, None)
-            if inspect.isroutine(member) or isinstance(member, PROPERTY):
+            is_member = inspect.isroutine(member) or isinstance(member, PROPERTY)
+            # An estimator's other members are for those who write learners.
+            is_for_users = name.endswith("_") or "Returns\n" in (inspect.getdoc(member) or "")
+            if is_member and (is_for_users or not is_estimator):
                 yield name, member
 
 

@@ -141,7 +141,7 @@ def test_the_nodes_of_a_tree_cannot_share_children():
     nodes = model.learner.trees.nodes.copy()
     nodes[1] = nodes[2] = [3, *nodes[0, 1:]]
     about, arrays = model.get_state()
-    model._state = lambda: (about, arrays | {"nodes": nodes})
+    model.get_state = lambda: (about, arrays | {"nodes": nodes})
     model.save("forged")
     with pytest.raises(ModelFileError, match="parents"):
         sl.load("forged")
