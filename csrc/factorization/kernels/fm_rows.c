@@ -75,7 +75,8 @@ SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *h
     m->squares += squared, m->count += e * inflation;
     const float noise = (float)(m->squares / m->count);
     const float prior = (PRIOR_ROWS * noise + 1e-20f) * inflation;
-    const float dither = sl_dither(m->count), cooling = sl_drift_cooling(m->drift);
+    /* At half the linear rate, steps must cool four times as late to converge as fast. */
+    const float dither = sl_dither(m->count), cooling = sl_drift_cooling(m->drift) / 4;
     const float leak = sl_drift_leak(m->drift) * e * noise * inflation;
     float size = 1, q = 0;
     for (size_t i = 0; i < n; i++) {
