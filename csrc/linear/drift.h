@@ -33,12 +33,14 @@ enum {
 
 typedef struct {
     double inflation;
-    float gain;            /* the passing factor on the steps, 1 or more */
-    double age;            /* how many rows the sums stand for */
+    float gain; /* the passing factor on the steps, 1 or more */
+    double age; /* how many rows the sums stand for */
+    double n_rows;
     double noise, n_noise; /* the mean of (importance * slope)^2, and of how many rows */
-    double row_squares;    /* the mean that a row adds to the intercept's sum */
-    double n_tested;       /* rows, by the gradient test */
-    double urgent;         /* rows for which the horizon is still set aside */
+    double long_noise;  /* the same over rows that no alarm shortens, so it recalls rare labels */
+    double row_squares; /* the mean that a row adds to the intercept's sum */
+    double n_tested;    /* rows, by the gradient test */
+    double urgent;      /* rows for which the horizon is still set aside */
     /* Alarms come in bursts, and a burst that follows a calm is one change. */
     uint64_t alarms, changes, burst;
     double calm; /* rows since the last alarm */
@@ -96,7 +98,7 @@ static inline float sl_drift_leak(const sl_drift *drift) {
 }
 
 static inline bool sl_cycles_are_due(const sl_drift *drift) {
-    const int64_t rows = (int64_t)drift->state.n_noise;
+    const int64_t rows = (int64_t)drift->state.n_rows;
     return drift->cycles_length && (rows < SL_CYCLE_PERIOD || rows % SL_CYCLE_PERIOD == 0);
 }
 

@@ -21,6 +21,8 @@
 #define DRIFT_GAIN_ROWS 256.f    /* in which the gain fades */
 #define DRIFT_BUCKET_ROWS 1024.f /* over which a bucket's size is measured */
 #define DRIFT_CALM_ROWS 1000.    /* the fewest between two changes */
+#define DRIFT_LONG_ROWS 65536.
+#define DRIFT_WILD_SQUARE 1e5 /* of a slope; labels have a variance of 1 at most */
 #define DRIFT_LOSS_STAKE 0.25f
 /* After a batch the sums keep at least so many horizons, and its errors must have about tripled to
  * overcome the handicap. If they have, the batches count as a stream for a while. */
@@ -77,9 +79,10 @@ SL_INLINE bool gradients_agree(sl_drift_state *s, const float *buckets, float er
     return most > 8 && sl_exp(most) > DRIFT_GRADIENT_ODDS * (s->age + DRIFT_CALM_ROWS);
 }
 
-/* The winnings of a bet on error^2 > 1. No single row can more than quadruple them. */
-SL_INLINE bool errors_grew(sl_drift_state *s, float error, float handicap) {
-    const float won = sl_min(1 + DRIFT_LOSS_STAKE * (error * error - 1), 4);
+/* The winnings of a bet that `square`, in units of the noise, is above 1. No single row can more
+ * than quadruple them. */
+SL_INLINE bool errors_grew(sl_drift_state *s, float square, float handicap) {
+    const float won = sl_min(1 + DRIFT_LOSS_STAKE * (square - 1), 4);
     s->loss_evidence = sl_max(s->loss_evidence, 1) * (won * handicap);
     return s->loss_evidence > DRIFT_LOSS_ODDS * s->age;
 }
@@ -100,11 +103,10 @@ static inline void drift_alarm(sl_drift_state *s, double horizon) {
     if (!horizon) s->gain = sl_min(2 * s->gain, DRIFT_MAX_GAIN);
 }
 
-/* Moves a mean towards x, and returns x as it counted: one wild label can at most triple it. */
-SL_INLINE double drift_average(double *mean, double x, double count, double step) {
-    if (*mean > 0 && x > *mean * count) x = *mean * count;
-    *mean += (x - *mean) * step;
-    return x;
+/* weight * square; but a wild label, which would silence the tests, can at most double its sum. */
+SL_INLINE double tamed(double square, double weight, double sum) {
+    if (square <= DRIFT_WILD_SQUARE) return weight * square;
+    return fmin(weight * square, fmax(weight * DRIFT_WILD_SQUARE, sum));
 }
 
 /* Takes note of row r, once it is learnt. `slope` is that of its loss, and `squares` the mean
@@ -115,10 +117,13 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     sl_drift_state *s = &drift->state;
     s->age++, s->calm++, s->n_noise++;
     s->gain = 1 + (s->gain < 1.001f ? 0 : (s->gain - 1) * (1 - 1 / DRIFT_GAIN_ROWS));
-    /* Later rows count for more. */
-    const double step = 2 / (s->n_noise + 1), weighted = (double)importance * slope;
-    const double square = drift_average(&s->noise, weighted * weighted, s->n_noise, step);
-    drift_average(&s->row_squares, (double)importance * squares, s->n_noise, step);
+    const double square =
+        tamed((double)slope * slope, (double)importance * importance, s->long_noise * s->n_rows);
+    const double long_step = 1 / (++s->n_rows < DRIFT_LONG_ROWS ? s->n_rows : DRIFT_LONG_ROWS);
+    s->noise += (square - s->noise) * (2 / (s->n_noise + 1)); /* later rows count for more */
+    s->long_noise += (square - s->long_noise) * long_step;
+    s->row_squares +=
+        (tamed(squares, importance, s->row_squares * s->n_rows) - s->row_squares) * long_step;
     if (isinf(drift->horizon)) return;
     if (!drift->detects) {
         s->inflation *= drift->growth, s->age /= drift->growth;
@@ -127,16 +132,15 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     if (!(s->noise > 0)) return;
     /* At least one full error, or a run of the common class would pass for a lagging model. */
     const double least = (double)importance * importance / s->n_noise;
-    const float error =
-        copysignf(sqrtf((float)(square / (s->noise > least ? s->noise : least))), slope);
     double horizon = s->urgent > 0 ? 0 : drift->horizon;
     s->urgent -= s->urgent > 0;
-    bool is_alarm = errors_grew(s, error, horizon ? DRIFT_HANDICAP : 1);
+    bool is_alarm = errors_grew(s, square / s->noise, horizon ? DRIFT_HANDICAP : 1);
     if (is_alarm && horizon) s->urgent = DRIFT_URGENT_ROWS, horizon = 0;
     if (!is_penalised) {
         float buckets[SL_DRIFT_BUCKETS] = {0};
         drift_sketch(b, r, mask, buckets);
-        is_alarm |= gradients_agree(s, buckets, error);
+        const double noise = s->noise > s->long_noise ? s->noise : s->long_noise;
+        is_alarm |= gradients_agree(s, buckets, copysignf(sqrtf(square / noise), slope));
     }
     if (is_alarm) drift_alarm(s, horizon);
 }

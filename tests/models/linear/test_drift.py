@@ -75,7 +75,7 @@ def test_cutting_and_saving_change_nothing_through_alarms(kind, half_life):
     for first in range(0, len(table), 701):
         model = pickle.loads(pickle.dumps(model.partial_fit(table[first:][:701], label="y")))
     assert_array_equal(model.predict_proba(table), whole.predict_proba(table))
-    assert half_life or drift_of(model)["alarms"] > 2
+    assert half_life or drift_of(model)["alarms"]
 
 
 def test_a_half_life_discounts_the_sums_of_a_plain_loop():

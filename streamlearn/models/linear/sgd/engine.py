@@ -143,7 +143,8 @@ class BatchEngine:
         if rows >= 1 and squares:
             # Several outputs are tested as one, by coefficients whose mean square is a third.
             noise = squares / rows * max(self.settings.outputs / 3, 1)
-            drift |= {"noise": noise, "row_squares": squares / rows, "n_noise": rows}
+            drift |= {"noise": noise, "long_noise": noise, "row_squares": squares / rows}
+            drift |= {"n_noise": rows, "n_rows": rows}
         self.restore_drift(drift)
 
     def _intercept_sums(self) -> tuple[float, float]:
