@@ -130,8 +130,6 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
         return;
     }
     if (!(s->noise > 0)) return;
-    /* At least one full error, or a run of the common class would pass for a lagging model. */
-    const double least = (double)importance * importance / s->n_noise;
     double horizon = s->urgent > 0 ? 0 : drift->horizon;
     s->urgent -= s->urgent > 0;
     bool is_alarm = errors_grew(s, square / s->noise, horizon ? DRIFT_HANDICAP : 1);
@@ -139,6 +137,7 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     if (!is_penalised) {
         float buckets[SL_DRIFT_BUCKETS] = {0};
         drift_sketch(b, r, mask, buckets);
+        /* By the recent noise alone, a run of the common class would pass for a lagging model. */
         const double noise = s->noise > s->long_noise ? s->noise : s->long_noise;
         is_alarm |= gradients_agree(s, buckets, copysignf(sqrtf(square / noise), slope));
     }

@@ -17,7 +17,7 @@ CLASSIFIERS = [sl.LinearClassifier, sl.FactorClassifier]
 
 
 def drift_of(model):
-    return model._fitted.engine.learner.drift
+    return model.learner.engine.learner.drift
 
 
 def logistic_rows(n_rows, intercept, seed=0):
