@@ -17,6 +17,7 @@ class Task:
     data: Callable  # of a number of rows and a seed: the arguments of `fit`, each a list
     answers: Callable  # of a model and such arguments: an array
     bad_row: tuple  # an item for each argument
+    is_table: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,9 @@ CLASSES = Task(labelled(lambda s: np.digitize(s, [0, 1])), probabilities, (BAD, 
 QUANTITIES = Task(labelled(lambda s: 100 + 20 * s), predictions, (BAD, 1e4))
 COUNTS = Task(labelled(lambda s: np.exp(1 + s / 2).round()), predictions, (BAD, 1e4))
 POINTS = Task(points, lambda model, X: model.transform(X), ([np.inf, 0.0],))
-LINES = Task(lines(lambda s: s), predictions, ("1 |n a:1,5",))
-CLASS_LINES = Task(lines(lambda s: 1 + np.digitize(s, [0, 1])), probabilities, ("4 |n a:1",))
-SERIES = Task(series, lambda model, _: model.forecast(3).mean, (np.inf,))
+LINES = Task(lines(lambda s: s), predictions, ("1 |n a:1,5",), False)
+CLASS_LINES = Task(lines(lambda s: 1 + np.digitize(s, [0, 1])), probabilities, ("4 |n a:1",), False)
+SERIES = Task(series, lambda model, _: model.forecast(3).mean, (np.inf,), False)
 
 ONLINE, EXACT = ("adaptive", "sgd", "ftrl", "coin"), ("lbfgs", "newton")
 

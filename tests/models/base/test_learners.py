@@ -3,12 +3,16 @@
 import copy
 import ctypes
 import gc
+import json
 import pickle
 import sys
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import psutil
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
@@ -108,6 +112,34 @@ def test_one_row_is_answered_as_in_a_batch(entry, method):
     X = entry.task.data(20, 1)[0]
     expected = [y if isinstance(y, str) else pytest.approx(y) for y in model.predict(X).tolist()]
     assert list(map(model.predict_one, X)) == expected
+
+
+def forms_of(table, folder):
+    """The rows of a list of dicts, in every other form that has named columns."""
+    frame = pd.DataFrame(table)
+    frame.to_csv(folder / "rows.csv", index=False)
+    frame.to_parquet(folder / "rows.parquet")
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in table))
+    files = {name: folder / f"rows.{name}" for name in ("csv", "parquet", "jsonl")}
+    return files | {
+        "pandas": frame,
+        "polars": pl.DataFrame(table),
+        "arrow": pa.Table.from_pylist(table),
+    }
+
+
+@each("fit", "partial_fit", where=lambda entry: entry.task.is_table)
+def test_every_form_of_input_gives_the_same_model(entry, method, tmp_path):
+    X, *y = rows(entry)
+    table = [row if isinstance(row, dict) else dict(zip("ab", row, strict=True)) for row in X]
+    roles = {"label": "y"} if y else {}
+    for number, row in enumerate(table):
+        row |= {"y": y[0][number]} if y else {}
+        row |= {"id": number} if method == "fit" else {}
+    expected = answers(entry, getattr(new(entry), method)(table, **roles))
+    for name, form in forms_of(table, tmp_path).items():
+        found = answers(entry, getattr(new(entry), method)(form, **roles))
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-7, err_msg=name)
 
 
 @each("fit")
