@@ -54,7 +54,7 @@ def use_trees(model):
 
 
 def use_arima(model):
-    x = [0.5] * len(model._learner.names if model._learner else ()) or None
+    x = [0.5] * len(model.learner.names if model.learner else ()) or None
     model.forecast(1, x and [x])
     model.learn_one(1.0, x)
     model.summary()

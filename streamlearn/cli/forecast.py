@@ -23,10 +23,9 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
 from streamlearn.io.locations import locate
 from streamlearn.io.output import Column, CsvWriter
-from streamlearn.models.arima.estimator import ARIMA, Forecast, check_request
-from streamlearn.models.arima.feed import Feed, Feeds
-from streamlearn.models.arima.order import TRENDS
+from streamlearn.models.arima.estimator import ARIMA, Forecast, check_horizon
 from streamlearn.models.arima.panel import Panel
+from streamlearn.models.arima.series import SeriesGroup, TableSeries
 from streamlearn.models.arima.table import SeriesReader
 from streamlearn.models.base.loading import load
 from streamlearn.text import flag_of, listed, quoted
@@ -56,21 +55,11 @@ def _parser() -> Parser:
     add("--plot", metavar="FILE", help="draw history, forecast and interval: .png, .svg or .pdf")
     add("--save", metavar="FILE", help="write the model")
     add("--resume", metavar="FILE", help="go on from a saved model, with newer rows or with none")
-    add = parser.add_argument_group("model (chosen from the data unless given)").add_argument
-    add("--season", type=int, metavar="N", help="steps in a cycle, such as 12; 1 for no cycle")
-    add("--order", type=whole_numbers, metavar="p,d,q", help="AR lags, differences, MA lags")
-    add("--seasonal-order", type=whole_numbers, metavar="P,D,Q[,N]", help="the same, in seasons")
-    add("--trend", choices=TRENDS, help="the constant term (auto)")
-    add("--half-life", type=float, metavar="N", help="values until one's weight halves (never)")
-    add("--buffer-size", type=int, metavar="N", help="values fitted exactly, not online (10000)")
-    add_source_options(parser)
-    [data] = [action for action in parser._actions if action.dest == "data"]
-    data.nargs, data.required = "*", False  # a saved model can forecast without new rows
+    add = parser.add_argument_group("model").add_argument
+    for name, declared in ARIMA.parameters.items():
+        add(flag_of(name), help="{} ({})".format(*declared.help()), **declared.domain.argument())
+    add_source_options(parser, optional=True)  # a saved model can forecast without new rows
     return parser
-
-
-def whole_numbers(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in text.strip("()").split(","))
 
 
 def main(argv: Sequence[str]) -> None:
@@ -80,7 +69,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("name the data, or - for standard input")
     if args.follow and args.json:
         parser.error("--follow prints CSV as it goes, so it does not go with --json")
-    check_request(1 if args.horizon is None else args.horizon, args.level)
+    check_horizon(1 if args.horizon is None else args.horizon, args.level)
     outputs = [path for path in (args.output, args.plot, args.save) if path]
     refuse_overlap(
         [*args.data, *(file.name for path in args.data for file in locate(path))], outputs
@@ -91,6 +80,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--save and the forecasts cannot both go to standard output")
     panel = _resumed(args) if args.resume else Panel(args.by or [], _settings(args))
     template = ARIMA(**panel.settings)
+    template.checked_params()
 
     stop = None
     with ExitStack() as stack:
@@ -99,24 +89,24 @@ def main(argv: Sequence[str]) -> None:
         output = stack.enter_context(replacing(args.output, live=args.follow))
         reader = _reader(args, panel.by) if args.data else None
         shown = (forecast_plot.MAX_HISTORY, forecast_plot.MAX_SERIES) if figure else ()
-        feeds = Feeds(template, reader, *shown)
+        group = SeriesGroup(template, reader, *shown)
         for key, model in panel.models.items():
-            feeds.open(key, model)
+            group.open(key, model)
         if args.follow:
-            stop = _follow(feeds, _Table(output, args, panel.by))
+            stop = _follow(group, _ForecastWriter(output, args, panel.by))
         else:
-            feeds.read()
-        feeds.finish()
+            group.read()
+        group.finish()
         if args.json:
-            _write_json(output, feeds.values(), args, panel.by)
+            _write_json(output, group.values(), args, panel.by)
         elif not args.follow:
-            _Table(output, args, panel.by).write_all(feeds.values())
+            _ForecastWriter(output, args, panel.by).write_all(group.values())
         if figure:
-            forecast_plot.draw(figure, feeds, lambda feed: _forecast(feed, args), args.level)
+            forecast_plot.draw(figure, group, lambda series: _forecast(series, args), args.level)
         if model_file:
-            panel.models = {key: feed.model for key, feed in feeds.items()}
+            panel.models = {key: series.model for key, series in group.items()}
             (panel if panel.by else panel.models[()]).write(model_file)
-    _report(feeds, args)
+    _report(group, args)
     if stop:
         raise stop
 
@@ -159,22 +149,22 @@ def _reader(args: argparse.Namespace, by: list[str]) -> SeriesReader:
     return SeriesReader(source, args.column, args.time, by, args.blank_lines)
 
 
-def _forecast(feed: Feed, args: argparse.Namespace) -> Forecast:
-    if feed.model._is_empty:
+def _forecast(series: TableSeries, args: argparse.Namespace) -> Forecast:
+    if series.model.is_empty:
         if args.follow:
             return Forecast(*[np.full(args.horizon or 1, np.nan)] * 4)
-        series = f"series {listed(feed.key)}" if feed.key else "the series"
-        raise DataError(f"{series} has no values, only gaps")
-    season = feed.model._fitted.order.season
+        name = f"series {listed(series.key)}" if series.key else "the series"
+        raise DataError(f"{name} has no values, only gaps")
+    season = series.model.fitted.order.season
     horizon = args.horizon or (1 if args.follow else season if season > 1 else USUAL_HORIZON)
-    return feed.model.forecast(horizon, level=args.level)
+    return series.model.forecast(horizon, level=args.level)
 
 
-def _times(feed: Feed, horizon: int) -> list[str]:
-    return feed.timeline.labels(np.arange(1, horizon + 1)) if feed.timeline else [""] * horizon
+def _times(series: TableSeries, horizon: int) -> list[str]:
+    return series.timeline.labels(np.arange(1, horizon + 1)) if series.timeline else [""] * horizon
 
 
-class _Table:
+class _ForecastWriter:
     """Gathers forecasts, so that many are written at once."""
 
     ROWS_AT_ONCE = 10_000
@@ -189,13 +179,13 @@ class _Table:
         self._numbers: list[tuple[np.ndarray, ...]] = []
         self._n_rows = 0
 
-    def add(self, feed: Feed) -> None:
-        forecast = _forecast(feed, self._args)
+    def add(self, series: TableSeries) -> None:
+        forecast = _forecast(series, self._args)
         horizon = len(forecast.mean)
-        for column, name in zip(self._texts, feed.key, strict=False):
+        for column, name in zip(self._texts, series.key, strict=False):
             column += [name] * horizon
         if self._args.time:
-            self._texts[-1] += _times(feed, horizon)
+            self._texts[-1] += _times(series, horizon)
         self._numbers.append((np.arange(1, horizon + 1), *forecast[:3]))
         self._n_rows += horizon
         if self._n_rows >= self.ROWS_AT_ONCE:
@@ -208,29 +198,29 @@ class _Table:
             self._writer.write(columns)
             self._texts, self._numbers, self._n_rows = [[] for _ in self._texts], [], 0
 
-    def write_all(self, feeds: Iterable[Feed]) -> None:
-        for feed in feeds:
-            self.add(feed)
+    def write_all(self, group: Iterable[TableSeries]) -> None:
+        for series in group:
+            self.add(series)
         self.flush()
 
 
-def _follow(feeds: Feeds, table: _Table) -> BaseException | None:
-    """A live pipe has no end, so a signal must not cost what was learnt: it is handed back."""
+def _follow(group: SeriesGroup, table: _ForecastWriter) -> BaseException | None:
+    """Forecast after each row. A signal is returned, so that the models can be saved first."""
     try:
-        for feed in feeds.follow():
-            table.add(feed) if feed else table.flush()
+        for series in group.follow():
+            table.add(series) if series else table.flush()
     except DataError:
         table.flush()
         raise
     except (KeyboardInterrupt, SystemExit) as stop:
-        if all(feed.model._is_empty for feed in feeds.values()):
+        if all(series.model.is_empty for series in group.values()):
             raise
         return stop
     return None
 
 
 def _write_json(
-    file: BinaryIO, feeds: Iterable[Feed], args: argparse.Namespace, by: list[str]
+    file: BinaryIO, group: Iterable[TableSeries], args: argparse.Namespace, by: list[str]
 ) -> None:
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
@@ -239,30 +229,30 @@ def _write_json(
             return [plain(item) for item in value.tolist()]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    def described(feed: Feed) -> Any:
-        forecast = _forecast(feed, args)
+    def described(series: TableSeries) -> Any:
+        forecast = _forecast(series, args)
         names = "order seasonal_order coef standard_errors variance log_likelihood aic n_seen"
-        result = {"by": dict(zip(by, feed.key, strict=True))} if by else {}
-        result |= {name: getattr(feed.model, f"{name}_") for name in names.split()}
-        times = {"time": _times(feed, len(forecast.mean))} if feed.timeline else {}
+        result = {"by": dict(zip(by, series.key, strict=True))} if by else {}
+        result |= {name: getattr(series.model, f"{name}_") for name in names.split()}
+        times = {"time": _times(series, len(forecast.mean))} if series.timeline else {}
         bounds = {"lower": forecast.lower, "upper": forecast.upper}
         return plain({**result, **times, "forecast": forecast.mean, **bounds})
 
-    series = [described(feed) for feed in feeds]
-    file.write(json.dumps({"series": series} if by else series[0]).encode() + b"\n")
+    results = [described(series) for series in group]
+    file.write(json.dumps({"series": results} if by else results[0]).encode() + b"\n")
 
 
-def _report(feeds: Feeds, args: argparse.Namespace) -> None:
-    if feeds.reader:
-        report_skipped(feeds.reader.source)
-        if feeds.reader.time and not args.time:
-            print(f"times are from column {quoted(feeds.reader.time)}", file=sys.stderr)
-        elif feeds.reader.may_have_times:
+def _report(group: SeriesGroup, args: argparse.Namespace) -> None:
+    if group.reader:
+        report_skipped(group.reader.source)
+        if group.reader.time and not args.time:
+            print(f"times are from column {quoted(group.reader.time)}", file=sys.stderr)
+        elif group.reader.may_have_times:
             print("no column of times was found, so the last row counts as newest", file=sys.stderr)
-    for feed in list(feeds.values())[:SERIES_REPORTED]:
-        if not feed.model._is_empty:
-            summary = feed.model.summary()
-            line = f"{listed(feed.key)}: {summary.splitlines()[0]}"
-            print(line if feed.key else summary, file=sys.stderr)
-    if len(feeds) > SERIES_REPORTED:
-        print(f"and {len(feeds) - SERIES_REPORTED:,} more series (see --json)", file=sys.stderr)
+    for series in list(group.values())[:SERIES_REPORTED]:
+        if not series.model.is_empty:
+            summary = series.model.summary()
+            line = f"{listed(series.key)}: {summary.splitlines()[0]}"
+            print(line if series.key else summary, file=sys.stderr)
+    if len(group) > SERIES_REPORTED:
+        print(f"and {len(group) - SERIES_REPORTED:,} more series (see --json)", file=sys.stderr)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlearn.errors import DataError
 from streamlearn.models.arima.estimator import Forecast
-from streamlearn.models.arima.feed import Feed, Feeds
+from streamlearn.models.arima.series import SeriesGroup, TableSeries
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,32 +19,32 @@ LONGEST_TITLE = 30
 
 
 def draw(
-    figure: "Figure", feeds: Feeds, forecast: Callable[[Feed], Forecast], level: float
+    figure: "Figure", group: SeriesGroup, forecast: Callable[[TableSeries], Forecast], level: float
 ) -> None:
-    shown = [feed for feed in list(feeds.values())[:MAX_SERIES] if not feed.model._is_empty]
+    shown = [series for series in list(group.values())[:MAX_SERIES] if not series.model.is_empty]
     if not shown:
         raise DataError("there are no values to plot, only gaps")
     n_columns = 1 if len(shown) <= 3 else 2
     n_rows = math.ceil(len(shown) / n_columns)
     if len(shown) > 1:
         figure.set_size_inches(5 + 3.5 * n_columns, 0.6 + 2.2 * n_rows)
-    for index, feed in enumerate(shown):
+    for index, series in enumerate(shown):
         axes = figure.add_subplot(n_rows, n_columns, index + 1)
-        _draw_series(axes, feed, forecast(feed), level)
-        if feeds.reader and not feeds.reader.column.isdecimal() and index % n_columns == 0:
-            axes.set_ylabel(feeds.reader.column[:LONGEST_TITLE])
+        _draw_series(axes, series, forecast(series), level)
+        if group.reader and not group.reader.column.isdecimal() and index % n_columns == 0:
+            axes.set_ylabel(group.reader.column[:LONGEST_TITLE])
         if index == 0:
             figure.legend(loc="outside lower center", ncols=3)
-    if len(shown) < len(feeds):
-        figure.suptitle(f"The first {len(shown)} of {len(feeds):,} series")
+    if len(shown) < len(group):
+        figure.suptitle(f"The first {len(shown)} of {len(group):,} series")
 
 
-def _draw_series(axes: "Axes", feed: Feed, forecast: Forecast, level: float) -> None:
+def _draw_series(axes: "Axes", series: TableSeries, forecast: Forecast, level: float) -> None:
     def times(steps: np.ndarray) -> Any:
-        return feed.timeline.dates(steps) if feed.timeline else feed.model.n_seen_ + steps
+        return series.timeline.dates(steps) if series.timeline else series.model.n_seen_ + steps
 
     horizon = len(forecast.mean)
-    history = feed.recent[-max(150, 8 * horizon) :]
+    history = series.recent[-max(150, 8 * horizon) :]
     past, ahead = times(np.arange(1 - len(history), 1)), times(np.arange(1, horizon + 1))
     # A value between two gaps has no line to show it.
     seen = np.pad(~np.isnan(history), 1)
@@ -58,5 +58,5 @@ def _draw_series(axes: "Axes", feed: Feed, forecast: Forecast, level: float) -> 
         axes.fill_between(ahead, forecast.lower, forecast.upper, lw=0, **style)  # type: ignore[arg-type]
     else:
         axes.vlines(ahead, forecast.lower, forecast.upper, lw=6, **style)  # type: ignore[arg-type]
-    name = f"{', '.join(feed.key)[:LONGEST_TITLE]}: " * bool(feed.key)
-    axes.set_title(f"{name}{feed.model._fitted.order}", loc="left", fontsize="medium")
+    name = f"{', '.join(series.key)[:LONGEST_TITLE]}: " * bool(series.key)
+    axes.set_title(f"{name}{series.model.fitted.order}", loc="left", fontsize="medium")

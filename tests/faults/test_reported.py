@@ -28,7 +28,7 @@ test_r18 = test_vw_flags.test_very_low_scores_still_give_probabilities
 test_r22 = test_kmeans.test_weights_are_not_rescaled_within_each_batch
 test_r23 = test_arima_exact.test_appending_in_steps_keeps_the_trend
 test_r24 = test_arima_exact.test_a_regressor_may_be_constant_in_the_new_rows
-test_r25 = test_arima_exact.test_bad_settings_are_refused_at_construction
+test_r25 = test_arima_exact.test_bad_settings_are_refused_before_any_value_is_learnt
 
 
 def text(*lines):

@@ -91,7 +91,7 @@ def test_a_model_whose_parts_do_not_fit_is_refused(name, place, value):
 @pytest.mark.parametrize("time", [-3.0, 1e300])
 def test_the_time_of_an_arima_filter_cannot_point_outside_it(time):
     model = sl.load(SAVED / "arima-0.1.sl")
-    model._learner.settled.filter.array[0] = time
+    model.learner.final.filter.array[0] = time
     model.save("forged")
     with pytest.raises(ModelFileError, match="totals are impossible"):
         sl.load("forged")

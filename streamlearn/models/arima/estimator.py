@@ -4,29 +4,41 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from streamlearn._core.arima import Filter
+from streamlearn._core.arima import MAX_LAGS, MAX_ORDER, Filter
 from streamlearn.errors import SettingsError, not_fitted
 from streamlearn.io.block import Floats
 from streamlearn.io.memory.forms import is_files
 from streamlearn.io.model_file import ModelFile
-from streamlearn.models.arima.fitted import Fitted
+from streamlearn.io.options import ReadOptions
+from streamlearn.models.arima.fitted import FittedArima
 from streamlearn.models.arima.inputs import as_regressors, as_series
-from streamlearn.models.arima.learner import Learner
-from streamlearn.models.arima.order import Request, whole_number
+from streamlearn.models.arima.learner import ArimaLearner
+from streamlearn.models.arima.order import Integers, OrderConstraints
 from streamlearn.models.base.estimator import Estimator
+from streamlearn.parameters import Choice, Integer, Real, parameter
 
 WARM_UP = 512  # values that a stream gets an exact fit on, unless its season needs more
-MIN_HALF_LIFE = 10
-MAX_HORIZON = 1_000_000
+HORIZON = Integer(1, 1_000_000)
+LEVEL = Real(0, math.nextafter(1, 0), above=True)
+LEVEL.description = "between 0 and 1, such as 0.95"
 
 
 class Forecast(NamedTuple):
-    """Arrays with an item per step ahead."""
+    """Forecasts and their prediction intervals.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (horizon,)
+        The forecast of each step ahead.
+    lower, upper : ndarray of shape (horizon,)
+        The ends of each interval.
+    standard_error : ndarray of shape (horizon,)
+        The standard deviation of each forecast's error.
+    """
 
     mean: Floats
     lower: Floats
@@ -40,33 +52,19 @@ class ARIMA(Estimator):
     `fit` finds the exact maximum-likelihood estimate on the first `buffer_size` values. Every
     later value updates the coefficients in constant time and memory.
 
-    Parameters
-    ----------
-    order : (p, d, q), optional
-        AR lags, differences and MA lags. Chosen from the data if left out.
-    seasonal_order : (P, D, Q, season), optional
-        The same in steps of a season.
-    season : int, optional
-        The length of a season, such as 12 for months, to have P, D and Q chosen.
-    trend : {"auto", "none", "mean", "drift"}, default="auto"
-        "auto" gives an undifferenced series a mean, and lets the search for an order try a
-        drift. "drift" is a straight line in time.
-    half_life : float, optional
-        A value's weight halves after this many more, so that the model follows a process that
-        changes. Shorter is quicker and noisier. By default nothing is forgotten.
-    buffer_size : int, default=10000
-        The most values that are fitted exactly. The time of that fit grows in proportion.
-
     Attributes
     ----------
     order_, seasonal_order_ : tuple
         The orders in use.
     coef_, standard_errors_ : dict
-        By name: ar1, ..., ma1, ..., sar1, ..., sma1, ..., mean, drift, and the regressors.
+        Coefficients and their standard errors, by name: ar1, ..., ma1, ..., sar1, ..., sma1, ...,
+        mean, drift, and the regressors.
     variance_ : float
-        Of the one-step errors.
+        The variance of the one-step errors.
     log_likelihood_, aic_ : float
-        Of the exact fit, which covers `n_exact_` of the `n_seen_` values.
+        The log likelihood and AIC of the exact fit.
+    n_exact_, n_seen_ : int
+        The number of values that were fitted exactly, and the number in all. Gaps count.
 
     Examples
     --------
@@ -75,65 +73,116 @@ class ARIMA(Estimator):
     [16.0, 26.0, 36.0, 26.0]
     """
 
-    def __init__(
-        self,
-        order: Sequence[int] | None = None,
-        seasonal_order: Sequence[int] | None = None,
-        *,
-        season: int | None = None,
-        trend: str = "auto",
-        half_life: float | None = None,
-        buffer_size: int = 10_000,
-    ) -> None:
-        self.order = order
-        self.seasonal_order = seasonal_order
-        self.season = season
-        self.trend = trend
-        self.half_life = half_life
-        self.buffer_size = buffer_size
-        self._settings()
-        self._learner: Learner | None = None
-        self._filter: Filter | None = None  # the short way in, once a lone value needs no more
-        self._timeline: dict[str, Any] | None = None  # where a table's dates have got to
+    order: Sequence[int] | None = parameter(
+        Integers("p d q", Integer(0, MAX_ORDER)),
+        "The numbers of AR lags, differences and MA lags, (p, d, q).",
+        default=None,
+        otherwise="chosen from the data",
+        kw_only=False,
+    )
+    seasonal_order: Sequence[int] | None = parameter(
+        Integers("P D Q season", Integer(0, MAX_LAGS)),
+        "The same in steps of a season, and then the season's length, (P, D, Q, season).",
+        default=None,
+        otherwise="chosen from the data",
+        kw_only=False,
+    )
+    season: int | None = parameter(
+        Integer(1),
+        "The steps in a season, such as 12 for months, or 1 for no season.",
+        default=None,
+        otherwise="what the dates suggest",
+    )
+    trend: str = parameter(
+        Choice("auto", "none", "mean", "drift"),
+        """The constant term. "auto" gives an undifferenced series a mean, and lets the search for
+        an order try a drift. "drift" is a straight line in time.""",
+        default="auto",
+    )
+    half_life: float | None = parameter(
+        Real(10),
+        """The number of values after which a value's weight has halved. With it, the model
+        follows a process that changes. Shorter is quicker and noisier.""",
+        default=None,
+        otherwise="nothing is forgotten",
+    )
+    buffer_size: int = parameter(
+        Integer(2),
+        "The most values that are fitted exactly. The time of that fit grows in proportion.",
+        default=10_000,
+    )
 
-    def _settings(self) -> tuple[Request, int, float]:
-        """The request, the length of a stream's warm-up, and the weight kept at each value."""
-        request = Request.checked(self.order, self.seasonal_order, self.season, self.trend)
-        smallest = request.smallest()
-        size = whole_number("buffer_size", self.buffer_size, least=smallest.n_needed)
-        warm_up = min(size, max(WARM_UP, 8 * request.season, 3 * smallest.n_lags))
-        if self.half_life is None:
-            return request, warm_up, 1
-        if not (isinstance(self.half_life, Real) and self.half_life >= MIN_HALF_LIFE):
-            raise SettingsError(
-                f"half_life is {self.half_life!r}; it must be at least {MIN_HALF_LIFE} values"
-            )
-        return request, warm_up, 0.5 ** (1 / float(self.half_life))
+    learner: ArimaLearner | None
+    timeline_state: dict[str, Any] | None  # how far a table's times have got
+    _filter: Filter | None  # set once `learn_one` can call it directly
 
-    def _new_learner(self, names: list[str], is_fit: bool) -> Learner:
-        request, warm_up, memory = self._settings()
-        # An exact fit weighs all its values alike, which forgetting must not.
-        capacity = int(self.buffer_size) if is_fit and memory == 1 else warm_up
-        return Learner(request, capacity, memory, names)
-
-    def set_params(self, **params: Any) -> Self:
-        self._filter = None  # so that the next value finds out whether they still suit the learner
-        return super().set_params(**params)
-
-    def _use(self, learner: Learner) -> Self:
-        self._learner = learner
-        self._filter = learner.settled.filter if learner.settled and not learner.names else None
+    def __new__(cls, *args: Any, **params: Any) -> Self:
+        self = super().__new__(cls)
+        self.learner = self.timeline_state = self._filter = None
         return self
 
-    def fit(self, y: Any, X: Any = None, **options: Any) -> Self:
+    def check_together(self, params: dict[str, Any]) -> None:
+        n_needed = _constraints(params).smallest().n_needed
+        Integer(n_needed).check("buffer_size", params["buffer_size"])
+
+    def _settings(self) -> tuple[OrderConstraints, int, float]:
+        """Return the constraints, the length of a stream's warm-up, and the forgetting factor."""
+        params = self.checked_params()
+        constraints, half_life = _constraints(params), params["half_life"]
+        warm_up = max(WARM_UP, 8 * constraints.season, 3 * constraints.smallest().n_lags)
+        memory = 0.5 ** (1 / half_life) if half_life else 1
+        return constraints, min(params["buffer_size"], warm_up), memory
+
+    def _new_learner(self, names: list[str], is_fit: bool) -> ArimaLearner:
+        constraints, warm_up, memory = self._settings()
+        # An exact fit weighs all its values alike, which forgetting must not.
+        capacity = int(self.buffer_size) if is_fit and memory == 1 else warm_up
+        return ArimaLearner(constraints, capacity, memory, names)
+
+    def set_params(self, **params: Any) -> Self:
+        self._filter = None  # so that the next value checks them against the learner's
+        return super().set_params(**params)
+
+    def _use(self, learner: ArimaLearner) -> Self:
+        self.learner = learner
+        self._filter = learner.final.filter if learner.final and not learner.names else None
+        return self
+
+    def fit(
+        self,
+        y: Any,
+        X: Any = None,
+        *,
+        column: str | None = None,
+        time: str | Literal[False] | None = None,
+        blank_lines: str | None = None,
+        **reading: Any,
+    ) -> Self:
         """Learn a series afresh.
 
-        `y` is numbers in any sequence or iterator, and `X` optional regressors with a row for
-        each. Or `y` is a table's path, with `column=`, `time=` and any other option of the
-        `forecast` command for reading it.
+        Parameters
+        ----------
+        y : array-like, iterator or path
+            The values, oldest first, or a table that holds them. NaN and None are gaps.
+        X : array-like of shape (n_values, n_regressors), optional
+            Regressors. Those in a data frame or in dicts are matched by name.
+        column : str, optional
+            The table's column of values, if it has several columns of numbers.
+        time : str or False, optional
+            The table's column of times, or False to take the rows as they come.
+        blank_lines : {"gap", "skip"}, optional
+            What a blank line means in a file of one column.
+        **reading
+            How to read the table, as for `streamlearn.read`.
+
+        Returns
+        -------
+        self
         """
-        if options or _is_table(y):
-            return self._fit_table(y, X, options)
+        options = ReadOptions.for_call(self.fit, reading)
+        chosen = {"column": column, "time": time, "blank_lines": blank_lines}
+        if reading or any(chosen.values()) or _is_table(y):
+            return self._fit_table(y, X, options, **chosen)
         pieces = _pieces(y, X)
         first = as_series(next(pieces, []))
         x, names = as_regressors(X, len(first), None)
@@ -143,22 +192,34 @@ class ARIMA(Estimator):
             learner.add(as_series(piece), np.empty((len(piece), 0)))
         learner.finish(self._settings()[1])
         with self.lock.turn:
-            self._timeline = None
+            self.timeline_state = None
             return self._use(learner)
 
-    def _fit_table(self, paths: Any, X: Any, options: dict[str, Any]) -> Self:
-        from streamlearn.models.arima.feed import fit_table
+    def _fit_table(self, paths: Any, X: Any, options: ReadOptions, **chosen: Any) -> Self:
+        from streamlearn.models.arima.series import fit_table
 
         if X is not None or not _is_table(paths):
             raise SettingsError("fit takes either values and X, or a file and options to read it")
-        model = fit_table(ARIMA(**self.get_params()), paths, **options)
-        assert model._learner
+        model = fit_table(ARIMA(**self.get_params()), paths, options, **chosen)
+        assert model.learner
         with self.lock.turn:
-            self._timeline = model._timeline
-            return self._use(model._learner)
+            self.timeline_state = model.timeline_state
+            return self._use(model.learner)
 
     def partial_fit(self, y: Any, X: Any = None) -> Self:
-        """Learn the next values. How they are cut into calls makes no difference."""
+        """Learn the next values. How they are split into calls makes no difference.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_values,)
+            The next values. NaN and None are gaps.
+        X : array-like of shape (n_values, n_regressors), optional
+            Their regressors.
+
+        Returns
+        -------
+        self
+        """
         for piece in _pieces(y, X):
             with self.lock.turn:
                 values, x, learner = self._next_values(piece, X)
@@ -167,141 +228,198 @@ class ARIMA(Estimator):
         return self
 
     def learn_one(self, value: float | None, x: Any = None) -> None:
-        """Learn the next value. `x` is its regressors, as a dict or a sequence."""
+        """Learn the next value.
+
+        Parameters
+        ----------
+        value : float or None
+            The value. NaN and None are gaps.
+        x : dict or sequence, optional
+            Its regressors.
+
+        Returns
+        -------
+        None
+        """
         if self._filter is not None and x is None:
             try:
                 return self._filter.learn_one(value)  # type: ignore[arg-type]
             except TypeError:
                 pass
         with self.lock.turn:
-            if x is not None or self._learner is None or not self._learner.add_cheaply(value):
+            if x is not None or self.learner is None or not self.learner.try_append(value):
                 self.partial_fit([value], x)
 
     def append(self, y: Any, X: Any = None) -> Self:
-        """Move on over the next values, but keep the coefficients as they are."""
+        """Take in the next values, but keep the coefficients as they are.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_values,)
+            The next values. NaN and None are gaps.
+        X : array-like of shape (n_values, n_regressors), optional
+            Their regressors.
+
+        Returns
+        -------
+        self
+        """
         with self.lock.turn:
             values, x, learner = self._next_values(y, X)
-            learner.settle().learn(values, x, adapt=False)
+            learner.finalize().learn(values, x, adapt=False)
             return self._use(learner)
 
-    def _next_values(self, y: Any, X: Any) -> tuple[Floats, Floats, Learner]:
-        if self._learner and self._filter is None:
-            request, _, memory = self._settings()
-            if (request, memory) != (self._learner.request, self._learner.memory):
+    def _next_values(self, y: Any, X: Any) -> tuple[Floats, Floats, ArimaLearner]:
+        if self.learner and self._filter is None:
+            constraints, _, memory = self._settings()
+            if (constraints, memory) != (self.learner.constraints, self.learner.memory):
                 raise SettingsError(
-                    "the orders, trend and half_life cannot change on the way; call fit"
+                    "the orders, trend and half_life cannot change once it has learnt; call fit"
                 )
         values = as_series(y)
-        x, names = as_regressors(X, len(values), self._learner.names if self._learner else None)
-        return values, x, self._learner or self._new_learner(names, is_fit=False)
+        x, names = as_regressors(X, len(values), self.learner.names if self.learner else None)
+        return values, x, self.learner or self._new_learner(names, is_fit=False)
 
     def forecast(self, horizon: int = 1, X: Any = None, *, level: float = 0.95) -> Forecast:
-        """The next `horizon` values, with intervals that each hold their value with probability
-        `level`. A model with regressors needs theirs for those steps."""
-        check_request(horizon, level)
+        """Forecast the next values.
+
+        Parameters
+        ----------
+        horizon : int, default=1
+            The number of steps ahead.
+        X : array-like of shape (horizon, n_regressors), optional
+            The regressors of those steps, if the model has any.
+        level : float, default=0.95
+            The probability with which each interval holds its value.
+
+        Returns
+        -------
+        Forecast
+        """
+        check_horizon(horizon, level)
         with self.lock.turn:
-            fitted = self._fitted
+            fitted = self.fitted
             mean, error, width = fitted.forecast(as_regressors(X, horizon, self._names)[0], level)
         return Forecast(mean, mean - width * error, mean + width * error, error)
 
     def predict_one(self, x: Any = None) -> float:
-        """The forecast of the next value; NaN before the first."""
+        """Forecast the next value.
+
+        Parameters
+        ----------
+        x : dict or sequence, optional
+            Its regressors.
+
+        Returns
+        -------
+        float
+            NaN if the model has no values yet.
+        """
         if self._filter is not None and x is None:
             return self._filter.expect()
-        if self._is_empty:
+        if self.is_empty:
             return math.nan
         return float(self.forecast(1, x).mean[0])
 
     @property
     def _names(self) -> list[str]:
-        return self._learner.names if self._learner else []
+        return self.learner.names if self.learner else []
 
     @property
-    def _is_empty(self) -> bool:
+    def is_empty(self) -> bool:
         with self.lock.turn:
-            return self._learner is None or self._learner.is_empty
+            return self.learner is None or self.learner.is_empty
 
     @property
-    def _fitted(self) -> Fitted:
-        with self.lock.turn:  # a look at a young stream fits it
-            if self._learner is None or self._learner.is_empty:
+    def fitted(self) -> FittedArima:
+        with self.lock.turn:  # a stream that is still buffering is fitted on demand
+            if self.learner is None or self.learner.is_empty:
                 raise not_fitted("this model has no values yet; call fit, partial_fit or learn_one")
-            return self._learner.current()
+            return self.learner.current()
 
     def _by_name(self, values: Floats) -> dict[str, float]:
-        own = self._fitted.order.coef_names
+        own = self.fitted.order.coef_names
         names = [*own, *(f"{name}_" if name in own else name for name in self._names)]
         return dict(zip(names, values.tolist(), strict=True))
 
     @property
     def order_(self) -> tuple[int, ...]:
-        return self._fitted.order[:3]
+        return self.fitted.order[:3]
 
     @property
     def seasonal_order_(self) -> tuple[int, ...]:
-        return self._fitted.order[3:7] if any(self._fitted.order[3:6]) else (0, 0, 0, 0)
+        return self.fitted.order[3:7] if any(self.fitted.order[3:6]) else (0, 0, 0, 0)
 
     @property
     def coef_(self) -> dict[str, float]:
-        return self._by_name(self._fitted.coefficients()[0])
+        return self._by_name(self.fitted.coefficients()[0])
 
     @property
     def standard_errors_(self) -> dict[str, float]:
-        return self._by_name(self._fitted.coefficients()[1])
+        return self._by_name(self.fitted.coefficients()[1])
 
     @property
     def variance_(self) -> float:
-        return self._fitted.sigma * self._fitted.sigma
+        return self.fitted.sigma * self.fitted.sigma
 
     @property
     def log_likelihood_(self) -> float:
-        return self._fitted.log_likelihood
+        return self.fitted.log_likelihood
 
     @property
     def aic_(self) -> float:
-        return 2 * (self._fitted.order.n_coefs + 1 - self.log_likelihood_)
+        return 2 * (self.fitted.order.n_coefs + 1 - self.log_likelihood_)
 
     @property
     def n_exact_(self) -> int:
-        return self._fitted.n_exact
+        return self.fitted.n_exact
 
     @property
     def n_seen_(self) -> int:
         with self.lock.turn:
-            return self._learner.n_seen if self._learner else 0
+            return self.learner.n_seen if self.learner else 0
 
     def summary(self) -> str:
-        """The order, coefficients, standard errors and likelihood, as text."""
-        fitted, errors = self._fitted, self.standard_errors_
+        """Describe the fitted model.
+
+        Returns
+        -------
+        str
+            The order, coefficients, standard errors and likelihood.
+        """
+        fitted, errors = self.fitted, self.standard_errors_
         width = max(map(len, errors), default=0)
         lines = [f"{fitted.order}, from {self.n_seen_:,} values"]
         for name, value in self.coef_.items():
             error = "" if math.isnan(errors[name]) else f"  s.e. {errors[name]:.4g}"
             lines.append(f"  {name:{width}} {value:12.5g}{error}")
-        scope = f" (first {self.n_exact_:,} values)" * (fitted.n_seen > fitted.n_exact)
+        scope = f" (first {self.n_exact_:,} values)" if fitted.n_seen > fitted.n_exact else ""
         likelihood = f"log likelihood {self.log_likelihood_:.2f}, AIC {self.aic_:.2f}{scope}"
         return "\n".join([*lines, f"  error s.d. {fitted.sigma:.6g}, {likelihood}"])
 
     def get_state(self) -> tuple[Any, dict[str, Any]]:
-        if self._learner is None:
+        if self.learner is None:
             return None, {}
-        state, arrays = self._learner.state()
-        return {**state, "timeline": self._timeline, "arrays": list(arrays)}, arrays
+        state, arrays = self.learner.state()
+        return {**state, "timeline": self.timeline_state, "arrays": list(arrays)}, arrays
 
     def set_state(self, state: Any, file: ModelFile, prefix: str = "") -> None:
         for name, value in self.get_params().items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
         if state is not None:
             arrays = {name: np.array(file.read(prefix + name)) for name in state["arrays"]}
-            self._use(Learner.restored(state, arrays))
-            self._timeline = state["timeline"]
+            self._use(ArimaLearner.restored(state, arrays))
+            self.timeline_state = state["timeline"]
 
 
-def check_request(horizon: int, level: float) -> None:
-    if whole_number("horizon", horizon, least=1) > MAX_HORIZON:
-        raise SettingsError(f"horizon is {horizon}; the limit is {MAX_HORIZON:,}")
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise SettingsError(f"level is {level!r}; it must be between 0 and 1, such as 0.95")
+def _constraints(params: dict[str, Any]) -> OrderConstraints:
+    names = "order", "seasonal_order", "season", "trend"
+    return OrderConstraints.checked(*(params[name] for name in names))
+
+
+def check_horizon(horizon: int, level: float) -> None:
+    HORIZON.check("horizon", horizon)
+    LEVEL.check("level", level)
 
 
 def _is_table(y: Any) -> bool:

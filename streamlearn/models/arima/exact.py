@@ -16,7 +16,7 @@ MAX_ITERATIONS = 200
 
 class Estimate(NamedTuple):
     order: Order
-    point: Floats  # where the optimiser stopped: see Likelihood
+    point: Floats  # the coefficients in the optimiser's unconstrained form
     coefs: Floats
     log_likelihood: float
     n_scored: int
@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
         return -2 * self.log_likelihood + 2 * k * self.n_scored / spare if spare > 0 else math.inf
 
 
-class Problem:
+class LikelihoodProblem:
     """A series and its regressors, differenced as `order` says, for orders that differ from it
     only in their lags and trend. With `rough`, gaps get a fast approximation."""
 
@@ -50,9 +50,9 @@ class Problem:
         """Least-squares betas, and the change in each that would double the residual variance.
         That is zero, which fixes the beta at zero, if the earlier columns explain its column."""
         n_beta = n_trend + self.x.shape[1]
-        centre, spread = np.zeros(n_beta), np.zeros(n_beta)
+        centre, scale = np.zeros(n_beta), np.zeros(n_beta)
         if not n_beta:
-            return centre, spread
+            return centre, scale
         time = np.arange(len(self.w)) + self._first_time
         seen = ~np.isnan(self.w)
         columns = np.column_stack([*(time**power for power in range(n_trend)), self.x])
@@ -64,8 +64,8 @@ class Problem:
         if w is not None:
             centre[used] = np.linalg.lstsq(columns[:, used], w)[0]
             size = max(float(np.linalg.norm(w - columns @ centre)), ROUNDING)
-        spread[used] = size / own_part[used]
-        return centre, spread
+        scale[used] = size / own_part[used]
+        return centre, scale
 
     def maximise(self, order: Order, starts: list[Floats], tolerance: float) -> Estimate:
         """The best of the peaks next to `starts`, to about `tolerance` in log likelihood."""
@@ -81,8 +81,8 @@ class Problem:
         """The inverse of the observed information. NaN where the likelihood has no clear peak."""
         order, coefs = estimate.order, estimate.coefs
         likelihood = self.likelihood(order)
-        spread = self._regressions[order.n_trend][1]
-        steps = 1e-4 * np.concatenate([np.ones(order.n_lagged), spread])
+        scale = self._regressions[order.n_trend][1]
+        steps = 1e-4 * np.concatenate([np.ones(order.n_lagged), scale])
         free = np.flatnonzero(steps)
         moves = np.diag(steps)[free]
 

@@ -1,4 +1,4 @@
-"""A model with a settled order: an exact fit, and the online filter that carries it on."""
+"""A model with a fixed order: an exact fit, and the online filter that carries it on."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 from streamlearn._core.arima import Filter
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
-from streamlearn.models.arima.order import Order, Request
+from streamlearn.models.arima.order import Order, OrderConstraints
 from streamlearn.models.arima.search import estimate
 
 FEW_VALUES = 30  # below this, Student's t is much wider than the normal distribution
@@ -20,7 +20,7 @@ SAVED_FIELDS = ("x_origin", "x_unit", "x_recent", "covariance")
 
 
 @dataclass
-class Fitted:
+class FittedArima:
     """The filter sees y and each regressor as (value - origin) / unit, so no scale overflows."""
 
     order: Order
@@ -33,12 +33,12 @@ class Fitted:
     covariance: Floats  # of the exact estimate
 
     @classmethod
-    def exactly(cls, y: Floats, x: Floats, request: Request) -> Self:
+    def fit(cls, y: Floats, x: Floats, constraints: OrderConstraints) -> Self:
         """Fit `y`, whose first value is not a gap."""
-        is_centred = request.trend != "none"
+        is_centred = constraints.trend != "none"
         origin, x_origin = y[0] * is_centred, x[0] * is_centred
         unit, x_unit = float(_unit(y[~np.isnan(y)], origin)), _unit(x, x_origin)
-        best, problem = estimate((y - origin) / unit, (x - x_origin) / x_unit, request)
+        best, problem = estimate((y - origin) / unit, (x - x_origin) / x_unit, constraints)
         order = best.order
         online = Filter(order, origin, unit)
         if not math.isfinite(best.log_likelihood) or not online.start(best.coefs):
@@ -67,17 +67,17 @@ class Fitted:
         interval reaches on each side."""
         means, variances = self.filter.forecast(len(x), self._differenced(x)[0])
         n = self.filter.totals["n_scored"]
-        freedom, tail = n - self.order.n_coefs, (1 - level) / 2
-        if freedom < 1:
+        dof, tail = n - self.order.n_coefs, (1 - level) / 2
+        if dof < 1:
             return means, variances * math.nan, math.nan
-        if freedom < FEW_VALUES:
+        if dof < FEW_VALUES:
             from scipy.special import stdtrit
 
-            width = -float(stdtrit(freedom, tail))
+            width = -float(stdtrit(dof, tail))
         else:
             width = -NormalDist().inv_cdf(tail)
-        # Zero would claim to know even a season that has never been seen.
-        return means, max(self.sigma, TINY) * np.sqrt(variances * (n / freedom)), width
+        # TINY keeps an infinite variance infinite, as for a season that has never been seen.
+        return means, max(self.sigma, TINY) * np.sqrt(variances * (n / dof)), width
 
     @property
     def n_seen(self) -> int:

@@ -1,16 +1,33 @@
-"""The shape of an ARIMA model, and the check of what the user asks for."""
+"""The shape of an ARIMA model, and the parts of it that the parameters fix."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from streamlearn._core.arima import MAX_LAGS, MAX_ORDER, MAX_SEASONAL_ORDER
+from streamlearn._core.arima import MAX_LAGS, MAX_SEASONAL_ORDER
 from streamlearn.errors import SettingsError
 from streamlearn.io.block import Floats
+from streamlearn.parameters import Domain, Integer
+from streamlearn.text import option
 
-TRENDS = ("auto", "none", "mean", "drift")
+
+class Integers(Domain):
+    """A tuple of whole numbers. On the command line, commas separate them."""
+
+    type_name = "tuple of int"
+
+    def __init__(self, names: str, each: Integer) -> None:
+        self.names, self.each = names.split(), each
+        self.description = f"({', '.join(self.names)}), each {each.description}"
+
+    def accept(self, value: Any) -> tuple[int, ...] | None:
+        numbers: Any = tuple(map(self.each.accept, value)) if isinstance(value, Iterable) else ()
+        return numbers if len(numbers) == len(self.names) and None not in numbers else None
+
+    def parse(self, text: str) -> tuple[int, ...]:
+        return tuple(int(part) for part in text.strip("()").split(","))
+
+    def argument(self) -> dict[str, Any]:
+        return super().argument() | {"metavar": ",".join(self.names)}
 
 
 class Order(NamedTuple):
@@ -54,7 +71,7 @@ class Order(NamedTuple):
 
     @property
     def coef_names(self) -> list[str]:
-        """Of all but the regressors."""
+        """The names of the coefficients, apart from those of the regressors."""
         sizes = {"ar": self.p, "ma": self.q, "sar": self.P, "sma": self.Q}
         return [f"{name}{i + 1}" for name, n in sizes.items() for i in range(n)] + self.trend_names
 
@@ -69,12 +86,12 @@ class Order(NamedTuple):
         return values
 
     def __str__(self) -> str:
-        seasonal = f"({self.P},{self.D},{self.Q})[{self.season}]" * any(self[3:6])
-        trend = f" with {' and '.join(self.trend_names)}" * bool(self.n_trend)
+        seasonal = f"({self.P},{self.D},{self.Q})[{self.season}]" if any(self[3:6]) else ""
+        trend = f" with {' and '.join(self.trend_names)}" if self.n_trend else ""
         return f"ARIMA({self.p},{self.d},{self.q}){seasonal}{trend}"
 
 
-class Request(NamedTuple):
+class OrderConstraints(NamedTuple):
     """The parts of an order that the user has fixed. None leaves a part to the search."""
 
     plain: Sequence[int] | None
@@ -83,34 +100,31 @@ class Request(NamedTuple):
     trend: str
 
     @classmethod
-    def checked(cls, order: Any, seasonal_order: Any, season: Any, trend: Any) -> "Request":
-        if trend not in TRENDS:
-            raise SettingsError(f"trend is {trend!r}; choose from {', '.join(TRENDS)}")
-        plain = seasonal = None
-        if order is not None:
-            plain = _orders("order", order, "p, d, q", MAX_ORDER)
-        if season is not None:
-            season = whole_number("season", season, least=1)
+    def checked(
+        cls, order: Any, seasonal_order: Any, season: Any, trend: Any
+    ) -> "OrderConstraints":
+        """Combine parameters that are each in range, or raise if they do not go together."""
+        seasonal, name = None, option("seasonal_order")
         if seasonal_order is not None:
-            *parts, length = _orders("seasonal_order", seasonal_order, "P, D, Q, season")
+            *parts, length = seasonal_order
             seasonal = tuple(parts)
             if any(seasonal) and length < 2:
-                raise SettingsError(
-                    f"the season length in seasonal_order is {length}; it must be at least 2"
-                )
+                raise SettingsError(f"the season length in {name} is {length}; the least is 2")
             if any(seasonal) and season not in (None, length):
-                raise SettingsError(f"season is {season}, but seasonal_order says {length}")
+                raise SettingsError(f"{option('season')} is {season}, but {name} says {length}")
             season = max(length, 1)
         if (season or 1) == 1:
             season, seasonal = 1, (0, 0, 0)
-        request = cls(plain, seasonal, season, trend)
-        request._check_size()
-        return request
+        constraints = cls(order, seasonal, season, trend)
+        constraints.check_size()
+        return constraints
 
-    def _check_size(self) -> None:
+    def check_size(self) -> None:
         least = self.smallest()
         if max(least.P, least.D, least.Q) > MAX_SEASONAL_ORDER:
-            raise SettingsError(f"seasonal_order allows P, D and Q up to {MAX_SEASONAL_ORDER}")
+            raise SettingsError(
+                f"{option('seasonal_order')} allows P, D and Q up to {MAX_SEASONAL_ORDER}"
+            )
         if least.n_lags > MAX_LAGS or self.season > MAX_LAGS // 2:
             raise SettingsError(
                 f"the limits are a season of {MAX_LAGS // 2} and, for p + d + q + season * "
@@ -119,7 +133,7 @@ class Request(NamedTuple):
         n_differences = least.d + least.D
         if n_differences > self.max_differences:
             raise SettingsError(
-                f"trend is {self.trend!r}, which d + D = {n_differences} would difference away; "
+                f"d + D = {n_differences} would difference away {option('trend', self.trend)}; "
                 "a mean needs d + D = 0, and a drift d + D <= 1"
             )
 
@@ -136,19 +150,3 @@ class Request(NamedTuple):
         level = int(not order.n_lost)
         n_terms = {"none": 0, "drift": level + 1}.get(self.trend, level)
         return order._replace(n_trend=n_terms)
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, int | np.integer) and value >= least:
-        return int(value)
-    raise SettingsError(f"{name} is {value!r}; it must be a whole number, at least {least}")
-
-
-def _orders(name: str, value: Any, parts: str, most: int = MAX_LAGS) -> tuple[int, ...]:
-    try:
-        numbers = tuple(map(operator.index, value))
-    except TypeError:
-        numbers = ()
-    if len(numbers) != len(parts.split()) or not 0 <= min(numbers) <= max(numbers) <= most:
-        raise SettingsError(f"{name} is {value!r}; give ({parts}), whole numbers from 0 to {most}")
-    return numbers

@@ -11,8 +11,8 @@ import numpy as np
 
 from streamlearn._core.arima import MAX_LAGS
 from streamlearn.io.block import Floats
-from streamlearn.models.arima.exact import ROUNDING, Estimate, Problem
-from streamlearn.models.arima.order import Order, Request
+from streamlearn.models.arima.exact import ROUNDING, Estimate, LikelihoodProblem
+from streamlearn.models.arima.order import Order, OrderConstraints
 
 MAX_PLAIN, MAX_SEASONAL, MAX_DIFFERENCES = 5, 2, 2
 KPSS_LIMIT = 0.463  # the 5% point
@@ -22,16 +22,22 @@ SEARCH_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-8
 MOVES = [(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)]
 
 
-def estimate(y: Floats, x: Floats, request: Request) -> tuple[Estimate, Problem]:
-    """Fit the order that `request` fixes, or the best one among those that it allows."""
-    base = request.smallest()._replace(n_regressors=x.shape[1])
-    is_fixed = request.plain is not None and request.seasonal is not None
+def estimate(
+    y: Floats, x: Floats, constraints: OrderConstraints
+) -> tuple[Estimate, LikelihoodProblem]:
+    """Fit the order that `constraints` fixes, or the best one among those that it allows."""
+    base = constraints.smallest()._replace(n_regressors=x.shape[1])
+    is_fixed = constraints.plain is not None and constraints.seasonal is not None
     if not is_fixed:
-        base = request.with_trend(_with_differences(y, x, base, request))
-    exact = explored = Problem(y, x, base)
+        base = constraints.with_trend(_with_differences(y, x, base, constraints))
+    exact = explored = LikelihoodProblem(y, x, base)
     if not exact.differenced and _gaps_can_be_rough(exact.w, base):
-        explored = Problem(y, x, base, rough=True)
-    best = _fit_afresh(explored, base) if is_fixed else _Search(explored, request).run(base)
+        explored = LikelihoodProblem(y, x, base, rough=True)
+    best = (
+        _fit_afresh(explored, base)
+        if is_fixed
+        else _StepwiseSearch(explored, constraints).run(base)
+    )
     return exact.maximise(best.order, [best.point], FINAL_TOLERANCE), exact
 
 
@@ -40,7 +46,7 @@ def _gaps_can_be_rough(w: Floats, order: Order) -> bool:
     return bool(np.isnan(w).mean() < (0.5 if len(w) * order.season**2 > 1e5 else 0.02))
 
 
-def _fit_afresh(problem: Problem, order: Order) -> Estimate:
+def _fit_afresh(problem: LikelihoodProblem, order: Order) -> Estimate:
     starts = [np.zeros(order.n_coefs)]
     if order.p and order.q:
         # With both sides there are often several peaks, where an AR and an MA root nearly cancel.
@@ -50,30 +56,30 @@ def _fit_afresh(problem: Problem, order: Order) -> Estimate:
     return problem.maximise(order, starts, SEARCH_TOLERANCE)
 
 
-class _Search:
-    def __init__(self, problem: Problem, request: Request) -> None:
-        self.problem, self.request = problem, request
+class _StepwiseSearch:
+    def __init__(self, problem: LikelihoodProblem, constraints: OrderConstraints) -> None:
+        self.problem, self.constraints = problem, constraints
         self.tried: set[Order] = set()
 
     def run(self, base: Order) -> Estimate:
         self.best = _fit_afresh(self.problem, base)
         self.score = self.best.aicc
         self.tried.add(base)
-        self.may_drift = self.request.trend == "auto" and base.d + base.D == 1
+        self.may_drift = self.constraints.trend == "auto" and base.d + base.D == 1
         base = base._replace(n_trend=1) if self.may_drift else base
         for p, q, P, Q in [(0, 0, 0, 0), (2, 2, 1, 1), (1, 0, 1, 0), (0, 1, 0, 1)]:
-            order = base if self.request.plain else base._replace(p=p, q=q)
-            self._improves(order if self.request.seasonal else order._replace(P=P, Q=Q), None)
+            order = base if self.constraints.plain else base._replace(p=p, q=q)
+            self._improves(order if self.constraints.seasonal else order._replace(P=P, Q=Q), None)
         while any(self._improves(order, self.best) for order in self._around(self.best.order)):
             pass
         return self.best
 
     def _around(self, order: Order) -> Iterator[Order]:
-        for ar, ma in MOVES * (self.request.seasonal is None):
+        for ar, ma in MOVES * (self.constraints.seasonal is None):
             if 0 <= order.P + ar <= MAX_SEASONAL and 0 <= order.Q + ma <= MAX_SEASONAL:
                 yield order._replace(P=order.P + ar, Q=order.Q + ma)
         most = min(MAX_PLAIN, order.season - 1) if order.season > 2 else MAX_PLAIN
-        for ar, ma in MOVES * (self.request.plain is None):
+        for ar, ma in MOVES * (self.constraints.plain is None):
             if 0 <= order.p + ar <= most and 0 <= order.q + ma <= most:
                 yield order._replace(p=order.p + ar, q=order.q + ma)
         if self.may_drift:
@@ -111,7 +117,7 @@ def _is_clear_of_unit_roots(found: Estimate) -> bool:
     return all(np.abs(np.roots([1, *c])).max() < 1 - margin for c, margin in factors if c.any())
 
 
-def _with_differences(y: Floats, x: Floats, order: Order, request: Request) -> Order:
+def _with_differences(y: Floats, x: Floats, order: Order, constraints: OrderConstraints) -> Order:
     if x.shape[1]:
         seen = ~np.isnan(y)
         columns = np.column_stack([np.ones(len(y)), x])
@@ -119,12 +125,12 @@ def _with_differences(y: Floats, x: Floats, order: Order, request: Request) -> O
     n_seen = int(np.count_nonzero(~np.isnan(y)))
 
     def allows(more: Order) -> bool:
-        is_wanted = more.d + more.D <= request.max_differences
+        is_wanted = more.d + more.D <= constraints.max_differences
         return is_wanted and more.n_needed < n_seen and more.n_lags <= MAX_LAGS
 
-    if request.seasonal is None and allows(more := order._replace(D=1)):
+    if constraints.seasonal is None and allows(more := order._replace(D=1)):
         order = more if seasonal_strength(y, order.season) > STRONG_SEASON else order
-    while request.plain is None and order.d + order.D < MAX_DIFFERENCES:
+    while constraints.plain is None and order.d + order.D < MAX_DIFFERENCES:
         more = order._replace(d=order.d + 1)
         if not allows(more) or kpss(order.difference(y)) < KPSS_LIMIT:
             break
@@ -164,11 +170,11 @@ def seasonal_strength(y: Floats, season: int) -> float:
     )
     remainder = around[seen] - total / weight
     # That mean includes the value itself, so noise would look seasonal in a short series.
-    freedom = np.sum(1 - 2 / weight + squares / weight**2)
+    dof = np.sum(1 - 2 / weight + squares / weight**2)
     variance = np.var(around[seen])
-    if freedom < 1 or variance < (100 * ROUNDING) ** 2:
+    if dof < 1 or variance < (100 * ROUNDING) ** 2:
         return 0
-    return float(1 - remainder @ remainder / freedom / variance)
+    return float(1 - remainder @ remainder / dof / variance)
 
 
 def _smoothed(values: Any, weights: Floats, season: int) -> Floats:

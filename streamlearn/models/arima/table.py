@@ -14,10 +14,12 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 from streamlearn.models.arima.inputs import MAX_VALUE
-from streamlearn.text import listed, quoted
+from streamlearn.parameters import Choice
+from streamlearn.text import listed, option, quoted
 
 Key = tuple[str, ...]
 VALUE, TIME, FILE, LINE = range(4)  # the columns of the rows that a reader gives
+BLANK_LINES = Choice("gap", "skip")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})")
 _ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
 
@@ -33,8 +35,8 @@ class SeriesReader:
         by: Sequence[str] = (),
         blank_lines: str | None = None,
     ) -> None:
-        if blank_lines not in (None, "gap", "skip"):
-            raise SettingsError(f"blank_lines is {blank_lines!r}; choose from gap, skip")
+        if blank_lines is not None:
+            BLANK_LINES.check("blank_lines", blank_lines)
         self.source, self.column, self.time, self.by = source, column or "", time, list(by)
         self.spelling = ""  # of dates, as in Timeline
         self.may_have_times = False  # in a column that was not recognised
@@ -64,7 +66,9 @@ class SeriesReader:
         self.time = self.time and sample.resolve(self.time)
         named = [name for name in (self.column, self.time, *self.by) if name]
         if len(set(named)) < len(named):
-            raise SettingsError("--column, --time and --by must name different columns")
+            raise SettingsError(
+                "the values, the times and the series' names need different columns"
+            )
         others = [name for name in sample.names if name not in named]
         if not self.column and len(others) == 1:
             self.column = others.pop()
@@ -74,19 +78,22 @@ class SeriesReader:
             is_pair = len(sample.names) == 2 + len(self.by)
             times = times or [name for name in others if _counts_time(sample, name, is_pair)]
             if len(times) > 1:
-                raise SettingsError(f"name one of {listed(times)} in --time, or pass --no-time")
+                raise SettingsError(
+                    f"name one of {listed(times)} in {option('time')}, "
+                    f"or pass {option('time', False)}"
+                )
             self.time = times[0] if times else False
             self.may_have_times = not times and len(sample.names) > 1 + len(self.by)
         if not self.column:
             others = [name for name in others if name != self.time]
             numeric = [name for name in others if kinds[name] in ("numeric", "mixed")] or others
             if len(numeric) != 1:
-                choice = f": {listed(numeric)}" * bool(numeric)
+                choice = f": {listed(numeric)}" if numeric else ""
                 if numeric == ["1", "2"]:
-                    choice += (
-                        "\nIf each line is one number with a comma in it, pass --separator ';'"
+                    choice += "\nIf each line is one number with a comma in it, pass " + option(
+                        "separator", ";"
                     )
-                raise SettingsError(f"name the column to forecast with --column{choice}")
+                raise SettingsError(f"name the column to forecast with {option('column')}{choice}")
             self.column = numeric[0]
         if self.time:
             self._note_spelling(sample, self.time)
@@ -145,11 +152,12 @@ class SeriesReader:
             place = self.locate(rows[(steps > 1).argmax()] - np.eye(4)[LINE])
             raise DataError(
                 f"{place}: this line has no value, which may or may not mean that one is missing\n"
-                "Write NA for a missing value, or pass --blank-lines gap or --blank-lines skip"
+                f"Write NA for a missing value, or pass {option('blank_lines', 'gap')} or "
+                f"{option('blank_lines', 'skip')}"
             )
-        spread = np.repeat(rows, steps, axis=0)
-        spread[:, VALUE] = with_gaps(rows[:, VALUE], steps)
-        return spread
+        filled = np.repeat(rows, steps, axis=0)
+        filled[:, VALUE] = with_gaps(rows[:, VALUE], steps)
+        return filled
 
     def _keys(self, block: Block, n_rows: int) -> tuple[list[Key], np.ndarray]:
         keys: list[Key] = [()]
@@ -166,14 +174,17 @@ class SeriesReader:
 
 def with_gaps(values: Floats, steps: np.ndarray) -> Floats:
     """Put each value that many steps after the one before."""
-    spread = np.full(steps.sum(), np.nan)
-    spread[np.cumsum(steps) - 1] = values
-    return spread
+    filled = np.full(steps.sum(), np.nan)
+    filled[np.cumsum(steps) - 1] = values
+    return filled
 
 
 def _counts_time(sample: Sample, name: str, is_pair: bool) -> bool:
-    """Quarters do. Numbers named like a time do if the values are the only other column, or if
-    they fall from row to row: taken as they come, such rows would forecast the past."""
+    """Return whether a column that holds no dates gives the times.
+
+    Quarters do. Numbers named like a time do if the values are the only other column, or if they
+    fall from row to row, since such rows taken in order would forecast the past.
+    """
     if (
         not column_names.suggests_period(name)
         or not np.isfinite(numbers := sample.numbers(name)).all()

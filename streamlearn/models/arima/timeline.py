@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
+from streamlearn.text import either, option
 
 Steps = NDArray[np.int64]
 Locate = Callable[[int], str]
@@ -18,7 +19,6 @@ MAX_STEPS_PER_ROW = 5  # a series with more gaps is likelier to have a wrong ste
 LONG_OUTAGE = 100_000  # steps that may be absent beyond that, once the step is known
 SEASONS = {("month", 1): 12, ("month", 3): 4, ("weekday", 1): 5}
 SEASONS |= {("second", DAY): 7, ("second", 3600): 24, ("second", 1800): 48}
-IGNORE_HINT = "or pass --no-time to take the rows as they come"
 
 
 @dataclass
@@ -63,15 +63,16 @@ class Timeline:
         spans = np.diff(self._positions(with_last)) / self.step
         if not (whole := _are_whole(spans)).all():
             raise DataError(
-                f"{locate(int(whole.argmin()))}: this time does not fit steps of {self._pace()}\n"
-                f"Resample the series to even steps, {IGNORE_HINT}"
+                f"{locate(int(whole.argmin()))}: this time does not fit steps of "
+                f"{self._step_in_words()}\n"
+                f"Resample the series to even steps, {_ignore_hint()}"
             )
         rows = self.n_rows + (len(times) if not outage else np.arange(1, len(times) + 1))
         if (self.n_steps + np.cumsum(spans) > MAX_STEPS_PER_ROW * rows + outage).any():
             raise DataError(
                 f"{locate(int(spans.argmax()))}: this time is {spans.max():,.0f} steps of "
-                f"{self._pace()} after the one before, so the series would be mostly gaps\n"
-                f"Correct the time, {IGNORE_HINT}"
+                f"{self._step_in_words()} after the last, so the series would be mostly gaps\n"
+                f"Correct the time, {_ignore_hint()}"
             )
         steps = np.rint(spans).astype(np.int64)
         self.last, self.n_rows = float(with_last[-1]), self.n_rows + len(times)
@@ -120,12 +121,16 @@ class Timeline:
             return np.busday_count(days[0], days) - 0.5 * ~np.is_busday(days)
         return times
 
-    def _pace(self) -> str:
+    def _step_in_words(self) -> str:
         step, unit = self.step, self.unit
         for name, seconds in [("minute", 60), ("hour", 3600), ("day", DAY)]:
             if self.unit == "second" and self.step % seconds == 0:
                 step, unit = self.step / seconds, name
         return f"{step:g}" + f" {unit}{'s' * (step != 1)}" * (unit != "number")
+
+
+def _ignore_hint() -> str:
+    return f"or pass {option('time', False)} to take the rows as they come"
 
 
 def _days(times: Floats) -> NDArray[np.datetime64]:
@@ -157,12 +162,13 @@ def _check_order(spans: Floats, locate: Locate) -> None:
         return
     row = int((spans <= 0).argmax())
     if spans[row] == 0:
+        several = either(python="fit each apart", command="name their columns in --by")
         raise DataError(
             f"{locate(row)}: the series already has a value for this time\nIf the table holds "
-            f"several series, name their columns in --by. Otherwise remove the row, {IGNORE_HINT}"
+            f"several series, {several}. Otherwise remove the row, {_ignore_hint()}"
         )
     raise DataError(
         f"{locate(row)}: this time is earlier than one that the model has already learnt\n"
-        "Give only newer rows, oldest first. Of a new series, the first --buffer-size rows may "
-        "come in any order"
+        f"Give only newer rows, oldest first. Of a new series, the first {option('buffer_size')} "
+        "rows may come in any order"
     )

@@ -180,21 +180,21 @@ def test_a_regressor_may_be_constant_in_the_new_rows():
     ("settings", "message"),
     [
         ({"seasonal_order": (1, 0, 0, 0)}, "season length in seasonal_order is 0"),  # river 432
-        ({"season": 0}, "season is 0"),
+        ({"season": 0}, "season must be a whole number, 1 or more"),
         ({"season": 4, "seasonal_order": (1, 0, 0, 12)}, "seasonal_order says 12"),
-        ({"order": (1, 1)}, r"give \(p, d, q\)"),
-        ({"order": (1, -1, 0)}, "whole numbers from 0"),
-        ({"order": (1.5, 0, 0)}, "whole numbers from 0"),
+        ({"order": (1, 1)}, r"must be \(p, d, q\)"),
+        ({"order": (1, -1, 0)}, "whole number from 0"),
+        ({"order": (1.5, 0, 0)}, "whole number from 0"),
         ({"seasonal_order": (2, 1, 2, 1000)}, "the limits are"),
         ({"order": (0, 1, 1), "trend": "mean"}, "difference away"),
-        ({"trend": "c"}, "choose from"),
-        ({"half_life": 0.99}, "at least 10"),
-        ({"order": (5, 0, 5), "buffer_size": 5}, "buffer_size is 5"),
+        ({"trend": "c"}, "must be one of"),
+        ({"half_life": 0.99}, "10 or more"),
+        ({"order": (5, 0, 5), "buffer_size": 5}, "buffer_size must be a whole number, 12 or more"),
     ],
 )
-def test_bad_settings_are_refused_at_construction(settings, message):
+def test_bad_settings_are_refused_before_any_value_is_learnt(settings, message):
     with pytest.raises(SettingsError, match=message):
-        ARIMA(**settings)
+        ARIMA(**settings).partial_fit([1.0])
 
 
 @pytest.mark.parametrize(

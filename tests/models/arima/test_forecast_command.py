@@ -226,7 +226,7 @@ def test_missing_bad_and_blank_values_keep_their_place():
         ("1\n2\n3\n", "--order 2,1,2", r"ARIMA\(2,1,2\) needs at least 6 values, found 3"),
         ("y\nNA\nNA\n", "", "found 0"),
         ("y\n", "", "no rows"),
-        ("a,b\n1,2\n3,5\n", "", "--column: 'a', 'b'"),
+        ("a,b\n1,2\n3,5\n", "", "column: 'a', 'b'"),
         ("a,b\n1,2\n3,5\n", "--column c", "no column 'c'"),
         ("t,y\n1,5\n2,6\n2,7\n", "", "in.csv:4: the series already has a value"),
         ("t,y\n1,5\n2,6\n,7\n", "--time t", "in.csv:4: expected a time"),
@@ -234,7 +234,7 @@ def test_missing_bad_and_blank_values_keep_their_place():
         ("t,y\n2001,5\n2002,6\n2003,7\n2204,1\n", "", "in.csv:5: this time is 201 steps"),
         ("k,y\na,1\na,2\na,4\nb,1\n", "--by k --order 1,0,0", "series 'b': .* found 1"),
         ("1\n2\n", "--level 95", "between 0 and 1"),
-        ("1\n2\n", "--horizon 0", "horizon is 0"),
+        ("1\n2\n", "--horizon 0", "horizon must be a whole number from 1"),
         ("1\n2\n", "--seasonal-order 0,1,1", "--season"),
         ("1\n2\n", "--save in.csv", "also an input"),
         ("1\n2\n", "--plot p.txt", "must end in"),
@@ -272,7 +272,7 @@ def test_times_that_are_not_recognised_get_a_note(capsys):
 
 
 def test_commas_within_bare_numbers_are_named_as_a_cause():
-    with pytest.raises(SettingsError, match="--separator"):
+    with pytest.raises(SettingsError, match="separator"):
         forecast("1,5\n2,25\n3,5\n")
     assert forecast(None, "in.csv --separator ; --order 0,1,0").forecast[0] == 3.5
 
