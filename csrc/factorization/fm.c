@@ -54,14 +54,17 @@ void sl_fm_deflate(sl_fm *m) {
 
 static void fill_cycle(sl_fm *m, const uint32_t *hashes, size_t n, float least_squares) {
     const sl_fm_slot *last = NULL;
-    for (size_t i = n; i-- && !last;)
-        if (sl_fm_find(m, hashes[i])->count) last = sl_fm_find(m, hashes[i]);
+    float enough = 0;
+    for (size_t i = 0; i < n; i++) {
+        const sl_fm_slot *slot = sl_fm_find(m, hashes[i]);
+        if (!slot->count || slot->squares < enough) continue;
+        last = slot, enough = fmaxf(enough, slot->squares / SL_CYCLE_SHARES);
+    }
     for (size_t i = 0; last && i < n; i++) {
         sl_fm_slot *slot = sl_fm_take(m, hashes[i], 0);
         slot->squares = fmaxf(slot->squares, least_squares);
-        if (slot->count) {
-            last = slot;
-        } else {
+        if (slot->count && slot->squares >= enough) last = slot;
+        if (!slot->count) {
             slot->weight = last->weight, slot->unit = last->unit;
             memcpy(slot->factors, last->factors, m->width * sizeof(float));
         }

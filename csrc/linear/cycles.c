@@ -12,12 +12,18 @@ static void fill_cycle(const sl_table *t, const uint32_t *hashes, size_t n, size
                        float least_squares) {
     const size_t squares = sl_plane_offset(t, SQUARES), largest = sl_plane_offset(t, LARGEST);
     const float *last = NULL;
-    for (size_t i = n; i-- && !last;)
-        if (weight_of(t, hashes[i], output)[largest]) last = weight_of(t, hashes[i], output);
+    float enough = 0;
+    for (size_t i = 0; i < n; i++) {
+        const float *weight = weight_of(t, hashes[i], output);
+        if (!weight[largest] || weight[squares] < enough) continue;
+        last = weight, enough = sl_max(enough, weight[squares] / SL_CYCLE_SHARES);
+    }
     for (size_t i = 0; last && i < n; i++) {
         float *weight = weight_of(t, hashes[i], output);
-        if (weight[largest]) last = weight;
-        *weight = *last;
+        if (!weight[largest])
+            *weight = *last;
+        else if (weight[squares] >= enough)
+            last = weight;
         weight[squares] = sl_max(weight[squares], least_squares);
     }
 }

@@ -57,7 +57,8 @@ typedef struct {
     double horizon;
     /* The caller's: for each cycle of features, such as the months, its length and its hashes.
      * Every row has one of a cycle, so they share in the intercept, and a weight of 0 would make
-     * the score jump. One that was never learnt takes the weight of the last before it that was. */
+     * the score jump. One that was never learnt takes the weight of the last before it that was,
+     * unless that has under 1 / SL_CYCLE_SHARES of the largest sum, so is a poor guide. */
     const uint32_t *cycles;
     size_t cycles_length;
     sl_drift_state state;
