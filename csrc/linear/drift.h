@@ -39,8 +39,9 @@ typedef struct {
     double noise, n_noise; /* the mean of (importance * slope)^2, and of how many rows */
     double long_noise;  /* the same over rows that no alarm shortens, so it recalls rare labels */
     double row_squares; /* the mean that a row adds to the intercept's sum */
-    double n_tested;    /* rows, by the gradient test */
-    double urgent;      /* rows for which the horizon is still set aside */
+    double recent_mean, recent_noise; /* of importance * slope, in the last rows of batches */
+    double n_tested;                  /* rows, by the gradient test */
+    double urgent;                    /* rows for which the horizon is still set aside */
     /* Alarms come in bursts, and a burst that follows a calm is one change. */
     uint64_t alarms, changes, burst;
     double calm; /* rows since the last alarm */

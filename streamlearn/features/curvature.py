@@ -17,7 +17,7 @@ MOST_ROWS, MOST_CELLS = 20_000, 200_000  # cells are rows times binned columns t
 SCORE_GROUPS = 16
 DEVIATIONS = 3  # of a chi-squared statistic, beyond which it is no accident
 LEAST_GAIN = 0.01  # of the log loss; a slighter curve does not make up for the noise of bins
-MOST_LOST = 0.05  # of the log loss: what may be given up unseen, or for the link's shape
+MOST_LOST = 0.07  # of the log loss: what may be given up unseen, or for the link's shape
 
 
 def is_straight(

@@ -8,6 +8,7 @@
  * g is the loss's importance-invariant step, which cannot overshoot. Factors grow only where the
  * gradients agree from row to row, and elsewhere they decay: by a penalty that follows the noise,
  * and by 1 / (2 age), which is strong only while a feature is rare. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "common/rounding.h"
@@ -98,11 +99,12 @@ SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *h
     q = q * (1 + boost * f->reach) + own;
     const float step = rate * sl_invariant_step(s.loss, miss, e, rate * q);
     const float penalty = (s.l2 + NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
+    const float oldest = sl_drift_has_forgotten(m->drift) ? m->drift->state.age : FLT_MAX;
     m->intercept = sl_add(m->intercept, step * own, dither);
     for (size_t i = 0; i < n; i++) {
         const use u = uses[i];
         const float move = step * u.rate * u.z, pull = boost * move;
-        const float age = u.slot->count + 2 * PRIOR_ROWS;
+        const float age = sl_min(u.slot->count, oldest) + 2 * PRIOR_ROWS;
         const float decay = age * (penalty * u.rate * u.z * u.z) + e / 2; /* times age */
         const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
         const float leaked = u.slot->weight * sl_min(leak * (u.rate * u.z) * (u.rate * u.z), 0.01f);

@@ -21,13 +21,18 @@
 #define DRIFT_GAIN_ROWS 256.f    /* in which the gain fades */
 #define DRIFT_BUCKET_ROWS 1024.f /* over which a bucket's size is measured */
 #define DRIFT_CALM_ROWS 1000.    /* the fewest between two changes */
+#define DRIFT_SAMPLED_CALM 16384.
 #define DRIFT_LONG_ROWS 65536.
 #define DRIFT_WILD_SQUARE 1e5 /* of a slope; labels have a variance of 1 at most */
 #define DRIFT_LOSS_STAKE 0.25f
-/* After a batch the sums keep at least so many horizons, and its errors must have about tripled to
- * overcome the handicap. If they have, the batches count as a stream for a while. */
+/* After a batch the sums keep at least so many horizons, unless its errors have about tripled,
+ * which overcomes the handicap, or the model has lost its skill. Then batches count as a stream a
+ * while. */
 #define DRIFT_HORIZONS 32
 #define DRIFT_HANDICAP 0.8f
+#define DRIFT_RECENT_ROWS 128.
+#define DRIFT_SKILL_LOST 1.6
+#define DRIFT_LEVEL_SHARE 0.02
 #define DRIFT_URGENT_ROWS 2000
 /* The odds that raise an alarm, for each row of age. Real errors come in spells that are no change,
  * so the loss test needs far more. */
@@ -87,6 +92,14 @@ SL_INLINE bool errors_grew(sl_drift_state *s, float square, float handicap) {
     return s->loss_evidence > DRIFT_LOSS_ODDS * s->age;
 }
 
+/* Whether recent errors are far larger than usual, and not just because the level has moved. */
+SL_INLINE bool lost_its_skill(sl_drift_state *s, double error) {
+    s->recent_mean += (error - s->recent_mean) * (1 / DRIFT_RECENT_ROWS);
+    s->recent_noise += (error * error - s->recent_noise) * (1 / DRIFT_RECENT_ROWS);
+    return s->recent_noise > DRIFT_SKILL_LOST * s->long_noise &&
+           s->recent_mean * s->recent_mean < DRIFT_LEVEL_SHARE * s->recent_noise;
+}
+
 static inline void drift_alarm(sl_drift_state *s, double horizon) {
     s->loss_evidence = 0;
     memset(s->evidence, 0, sizeof s->evidence);
@@ -101,6 +114,13 @@ static inline void drift_alarm(sl_drift_state *s, double horizon) {
     s->inflation *= s->age / age;
     s->age = age, s->n_noise = fmin(s->n_noise, age);
     if (!horizon) s->gain = sl_min(2 * s->gain, DRIFT_MAX_GAIN);
+}
+
+/* After a long calm the gradient test, which takes most of the time, sees one row in four, in no
+ * fixed period. Where errors are rare it can spare none. */
+SL_INLINE bool is_sampled(const sl_drift_state *s, float importance) {
+    if (s->calm < DRIFT_SAMPLED_CALM || s->long_noise < 0.02 * importance * importance) return true;
+    return (uint32_t)(int64_t)s->n_rows * 0x9e3779b1u < 1u << 30;
 }
 
 /* weight * square; but a wild label, which would silence the tests, can at most double its sum. */
@@ -133,14 +153,16 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     double horizon = s->urgent > 0 ? 0 : drift->horizon;
     s->urgent -= s->urgent > 0;
     bool is_alarm = errors_grew(s, square / s->noise, horizon ? DRIFT_HANDICAP : 1);
-    if (is_alarm && horizon) s->urgent = DRIFT_URGENT_ROWS, horizon = 0;
-    if (!is_penalised) {
+    bool is_urgent = is_alarm;
+    if (!is_penalised && is_sampled(s, importance)) {
         float buckets[SL_DRIFT_BUCKETS] = {0};
         drift_sketch(b, r, mask, buckets);
         /* By the recent noise alone, a run of the common class would pass for a lagging model. */
         const double noise = s->noise > s->long_noise ? s->noise : s->long_noise;
         is_alarm |= gradients_agree(s, buckets, copysignf(sqrtf(square / noise), slope));
     }
+    if (drift->horizon) is_urgent |= lost_its_skill(s, copysign(sqrt(square), slope)) && is_alarm;
+    if (is_urgent && horizon) s->urgent = DRIFT_URGENT_ROWS, horizon = 0;
     if (is_alarm) drift_alarm(s, horizon);
 }
 
