@@ -123,7 +123,7 @@ def places(tree):
 
 
 def seeds():
-    yield from map(Path.read_bytes, sorted(SAVED.glob("*.sl")))
+    yield from map(Path.read_bytes, sorted([*SAVED.glob("*.sl"), *SAVED.glob("0.2/*.sl")]))
     for flags in vw_model.FLAGS:
         vw_model.trained(flags).save(FILE)
         yield FILE.read_bytes()

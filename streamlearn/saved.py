@@ -1,19 +1,18 @@
-"""Checks on what a file holds. Its checksum rules out accidents, but anyone can compute one."""
+"""Checks on what a file holds. Its checksum rules out accidents, but anyone can compute one.
 
-import reprlib
+records.py has typed checks. These plain ones are for `streamlearn vw`, whose start would be
+measurably slower if it imported msgspec.
+"""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import UnionType
-from typing import Any
 
 from streamlearn.errors import StreamlearnError
-
-COUNT = range(2**64)
 
 
 @contextmanager
 def refusing(error: Callable[[str], StreamlearnError]) -> Iterator[None]:
-    """Around code that trusts a file: whatever it trips over becomes `error(cause)`."""
+    """Turn any exception from code that reads a file's contents into `error(cause)`."""
     try:
         yield
     except (StreamlearnError, OSError, MemoryError, ImportError):
@@ -22,30 +21,11 @@ def refusing(error: Callable[[str], StreamlearnError]) -> Iterator[None]:
         raise error(f"its contents are not valid: {repr(cause)[:200]}") from cause
 
 
-def check_shape(value: Any, shape: Any, name: str = "") -> None:
-    """Raise ValueError unless the JSON `value` has this shape, which is one of:
+def require_valid(is_valid: object, name: str) -> None:
+    """Raise ValueError unless `is_valid`. Use it within `refusing`, which names the file."""
+    if not is_valid:
+        raise ValueError(f"invalid {name}")
 
-    a type or a range      an instance, or a whole number in it
-    a function             a value for which it is true
-    [shape]                a list of such
-    {key: shape}           an object, whose keys may be absent; `...` stands for every key
-    (shape, ...)           all of these; but if the first is None, null will also do
-    """
-    if isinstance(shape, type | UnionType):
-        fits = isinstance(value, shape)
-    elif isinstance(shape, range):
-        fits = isinstance(value, int) and value in shape
-    elif isinstance(shape, list):
-        for item in value if (fits := isinstance(value, list)) else ():
-            check_shape(item, shape[0], name)
-    elif isinstance(shape, dict):
-        for key in value if (fits := isinstance(value, dict)) else ():
-            if inner := shape.get(key, shape.get(...)):
-                check_shape(value[key], inner, key)
-    elif fits := isinstance(shape, tuple):
-        for each in () if value is None is shape[0] else filter(None, shape):
-            check_shape(value, each, name)
-    else:
-        fits = shape(value)
-    if not fits:
-        raise ValueError(f"{name} holds {reprlib.repr(value)}")
+
+def is_list_of(values: object, kind: type) -> bool:
+    return isinstance(values, list) and all(isinstance(value, kind) for value in values)

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from msgspec import Meta, Struct, convert
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
@@ -31,6 +32,11 @@ from streamlearn.text import folded, quoted
 
 Kinds = Mapping[str, Sequence[str]]
 N_MOMENTS = 6  # as in `sl_moments`
+
+
+class _SavedEncoder(Struct):
+    rows: Annotated[float, Meta(ge=0, le=2.0**63)]
+    moments: list[list[float]]
 
 
 def restored_moments(saved: list[Any]) -> Floats:
@@ -205,6 +211,7 @@ class OnlineEncoder(HashingEncoder):
 
     @classmethod
     def from_state(cls, about: dict[str, Any], idf: Any) -> Self:
+        convert(about, _SavedEncoder)
         encoding = cls(Schema.from_json(about["schema"]), **{"composes": False} | about["open"])
         encoding._moments[:, : len(encoding._codings)] = restored_moments(about["moments"])
         encoding.rows.n_rows = about["rows"]

@@ -7,6 +7,7 @@ from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
+from msgspec import Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn._core.values import MAX_WEIGHT
@@ -19,6 +20,8 @@ from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.output import Coded, Column
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.records import NonNegative
+from streamlearn.saved import require_valid
 from streamlearn.text import either, folded, listed, option, quoted
 
 MAX_CLASSES = 10_000
@@ -363,15 +366,33 @@ class Classes(Target):
         )
 
 
+class _SavedClasses(Struct):
+    names: list[str]
+    counts: list[NonNegative]
+
+    def __post_init__(self) -> None:
+        require_valid(len(set(self.names)) == len(self.names) == len(self.counts), "classes")
+
+
+class _SavedNumeric(Struct):
+    centre: float
+    scale: NonNegative
+
+
 def load_target(about: dict[str, Any]) -> Target:
     """Rebuild a target from the entries that its `get_state` gave."""
     if "classes" in about:
+        require_valid("quantity" not in about, "target")
+        convert(about["classes"], _SavedClasses)
         return Classes(**about["classes"])
     if "quantity" not in about:
         return Target()
+    convert(about["quantity"], _SavedNumeric)
     target = Numeric(**about["quantity"])
     if "label_moments" in about:
-        target = RunningNumeric(target.is_count, restored_moments(about["label_moments"]))
+        moments = convert(about["label_moments"], list[float])
+        require_valid(len(moments) in (3, N_MOMENTS) and moments[2] >= 0, "label_moments")
+        target = RunningNumeric(target.is_count, restored_moments(moments))
     target.sums += about.get("label_sums", 0)
     return target
 

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 from xxhash import xxh3_64
 
 from streamlearn.errors import ModelFileError
-from streamlearn.saved import COUNT, check_shape, refusing
+from streamlearn.saved import refusing, require_valid
 
 FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors
@@ -99,7 +99,7 @@ class ModelFile:
             version = int(about["streamlearn"])
             self.kind: str = about["kind"]
             self.meta: Any = json.loads(about["meta"])
-            check_shape(self.kind, str)
+            require_valid(isinstance(self.kind, str), "kind")
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self.error("its header is not valid") from None
         if version > FORMAT_VERSION:
@@ -128,7 +128,8 @@ class ModelFile:
         code, count = _CODES[self._arrays[name]["dtype"]], math.prod(self.shape(name))
         start, end = self._arrays[name]["data_offsets"]
         offset = self._arrays_start + start
-        check_shape([offset, *self.shape(name)], [COUNT], name)
+        sizes = offset, *self.shape(name)
+        require_valid(all(isinstance(size, int) and 0 <= size < 2**64 for size in sizes), name)
         if offset + count * struct.calcsize(code) > self._size:
             raise self.error(f"its array {name!r} runs past the end of the file")
         if end - start != count * struct.calcsize(code):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from msgspec import convert
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Block, Floats, Header, Style
@@ -84,6 +85,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
+        for field in convert(data, cls).fields:
+            (field.unit + field.date_order).encode()  # C takes these, so they must be valid UTF-8
         return cls(**{**data, "fields": tuple(Field(**field) for field in data["fields"])})
 
 

@@ -1,11 +1,13 @@
 """How the loss fell as a model learnt, in a record that grows with the logarithm of the rows."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from msgspec import convert
 
 from streamlearn.io.block import Floats
+from streamlearn.records import Count, Triple
 from streamlearn.training.metrics import row_losses
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2
@@ -16,10 +18,16 @@ WINDOW, WINDOWS_PER_DOUBLING = 4096, 32  # in a long run, these rows stand for t
 class Curve:
     """Each span of rows is [its last row, its summed loss, its summed weight]."""
 
-    spans: list[list[float]] = field(default_factory=list)
-    repeats_after: int | None = None  # the row that ended the first of several passes
+    spans: list[Triple] = field(default_factory=list)
+    repeats_after: Count | None = None  # the row that ended the first of several passes
     descent: list[float] = field(default_factory=list)  # an exact fit's objective, by pass
     rounds: list[float] = field(default_factory=list)  # boosting's held-out loss
+
+    @classmethod
+    def from_state(cls, about: dict[str, Any]) -> Self:
+        """Rebuild the curve from a learner's state, which may have none."""
+        convert(about.get("curve", {}), cls)
+        return cls(**about.get("curve", {}))
 
     def wants(self, before: int, n_rows: int) -> bool:
         """Return whether any of the rows that follow the first `before` are in a window."""

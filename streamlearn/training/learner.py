@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self
 
 import numpy as np
+from msgspec import convert
 
 from streamlearn._core.server import Server
 from streamlearn.features.encoder import Encoder
@@ -16,6 +17,7 @@ from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
+from streamlearn.records import Count
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Callbacks, Job, Summary
 from streamlearn.training.metrics import row_losses
@@ -140,7 +142,8 @@ class Learner:
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
         """Rebuild a learner from what `get_state` gave."""
         learner = cls(load_encoder(about["encoding"], file), load_target(about), params)
-        learner.rows_learnt, learner.curve = about["rows_learnt"], Curve(**about.get("curve", {}))
+        learner.rows_learnt = convert(about["rows_learnt"], Count)
+        learner.curve = Curve.from_state(about)
         learner.set_weights(about, file)
         return learner
 

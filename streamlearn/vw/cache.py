@@ -19,7 +19,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError
 from streamlearn.io.pipeline import ordered_map
-from streamlearn.saved import check_shape, refusing
+from streamlearn.saved import is_list_of, refusing, require_valid
 
 MAGIC = b"streamlearn cache 1\n"
 _CHECKSUM = struct.Struct("=Q")
@@ -91,7 +91,7 @@ class CacheReader:
         self._require(xxh3_64_intdigest(text) == checksum)
         with refusing(self.error):
             trailer = json.loads(text)
-            check_shape(trailer["sources"], [str])
+            require_valid(is_list_of(trailer["sources"], str), "sources")
             self._sources: list[str] = trailer["sources"]
             self.about: Any = trailer["about"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamlearn.saved import check_shape
+from streamlearn.saved import is_list_of, require_valid
 from streamlearn.vw import values
 from streamlearn.vw.flags import KEPT, Flag, Flags
 
@@ -13,9 +13,9 @@ def check_kept(flags: Flags) -> None:
     """A run obeys its model's flags, so none may be one that names a file or opens a port."""
     for name, value in flags.items():
         flag = _BY_NAME[name]
-        check_shape(value, [str] if flag.repeats else str | int | float, name)
-        if not all(_is_valid(flag, one) for one in (value if flag.repeats else [value])):
-            raise ValueError(f"--{name}")
+        has_type = is_list_of(value, str) if flag.repeats else isinstance(value, str | int | float)
+        each = value if flag.repeats else [value]
+        require_valid(has_type and all(_is_valid(flag, one) for one in each), f"--{name}")
 
 
 def _is_valid(flag: Flag, value: Any) -> bool:

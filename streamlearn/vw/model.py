@@ -6,9 +6,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.io.model_file import ModelFile, write_model
-from streamlearn.models.base.file_schemas import check_contents
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
-from streamlearn.saved import refusing
+from streamlearn.saved import refusing, require_valid
 from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.kept import check_kept
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
@@ -79,7 +78,8 @@ class Model:
         with refusing(file.error):
             if (state := file.meta["state"]) is None:
                 raise file.error("it has learnt nothing")
-            check_contents(file)
+            counters = state["counters"].values()
+            require_valid(all(isinstance(value, int | float) for value in counters), "counters")
             check_kept(state["flags"])
             if not state["resumable"]:
                 return cls._from_weights(file, given, scoring_only)

@@ -14,11 +14,10 @@ from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import replacing, scratch_file
 from streamlearn.io.vw_text import TextReader
-from streamlearn.saved import COUNT, check_shape, refusing
+from streamlearn.saved import is_list_of, refusing, require_valid
 from streamlearn.vw.cache import MAGIC, CacheReader, CacheWriter, DamagedCacheError
 
 _SAMPLE_BYTES = 1 << 16
-_ABOUT = {"counts": {...: COUNT}, "first_skipped": str, "sample": str}
 
 
 def is_stream(path: str) -> bool:
@@ -105,7 +104,12 @@ class Replay:
         assert self._path
         cache = CacheReader(self._until_cleanup(os.open(self._path, os.O_RDONLY)), self._path)
         with refusing(cache.error):
-            check_shape(about := cache.about, _ABOUT)
+            about = cache.about
+            counts = about["counts"].values()
+            require_valid(all(isinstance(n, int) and 0 <= n < 2**64 for n in counts), "counts")
+            require_valid(
+                is_list_of([about["first_skipped"], about.get("sample", "")], str), "text"
+            )
             for part, value in key.items():
                 if about["key"][part] != value:
                     raise DataError(f"{self._path}: this cache was made with different {part}")

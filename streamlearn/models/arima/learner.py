@@ -3,20 +3,36 @@
 The result depends on how many values have come, and never on how they were split into calls.
 """
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from msgspec import Meta, Struct, convert
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Floats
 from streamlearn.models.arima.fitted import FittedArima
 from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.models.arima.order import OrderConstraints
+from streamlearn.records import Count, Fraction
+from streamlearn.saved import require_valid
 
 JUMP = 1e6  # times the range so far: a fit to the values before it says nothing of what follows
 ANY_ORDER = OrderConstraints.checked(
     None, None, None, "auto"
 )  # stands in for one that needs more values
+
+
+class _SavedFit(Struct):
+    n_exact: Count
+    log_likelihood: float
+
+
+class _SavedLearner(Struct):
+    capacity: Annotated[int, Meta(ge=2)]
+    memory: Fraction
+    names: list[str]
+    n_dropped: Count
+    fitted: _SavedFit | None
 
 
 class ArimaLearner:
@@ -148,6 +164,8 @@ class ArimaLearner:
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: dict[str, Floats]) -> Self:
+        saved = convert(state, _SavedLearner)
+        require_valid(len(set(saved.names)) == len(saved.names), "names")
         plain, seasonal, season, trend = OrderConstraints(**state["request"])
         plain, seasonal = plain and tuple(plain), seasonal and tuple(seasonal)
         constraints = OrderConstraints(plain, seasonal, season, trend)

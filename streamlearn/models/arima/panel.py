@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import convert
+
 from streamlearn.io.model_file import ModelFile
 from streamlearn.models.arima.estimator import ARIMA
 from streamlearn.models.base.estimator import Estimator
@@ -27,5 +29,5 @@ class Panel(Estimator):
 
     def set_state(self, state: Any, file: ModelFile) -> None:
         for index, series in enumerate(state):
-            model = self.models[tuple(series["key"])] = ARIMA(**series["params"])
+            model = self.models[convert(series["key"], tuple[str, ...])] = ARIMA(**series["params"])
             model.set_state(series["state"], file, prefix=f"{index}.")

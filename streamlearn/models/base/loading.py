@@ -6,7 +6,6 @@ from typing import Any
 from streamlearn.errors import UnknownParameterError
 from streamlearn.files import StrPath
 from streamlearn.io.model_file import ModelFile, is_vw_binary
-from streamlearn.models.base.file_schemas import check_contents
 from streamlearn.registry import KINDS
 from streamlearn.saved import refusing
 
@@ -34,7 +33,6 @@ def load(path: StrPath, mmap: bool = False) -> Any:
         file.shares = mmap
         try:
             with refusing(file.error):
-                check_contents(file)
                 return _from_file(file)
         finally:
             file.confirm()

@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from msgspec import Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn.errors import DataError, SettingsError
@@ -16,7 +17,13 @@ from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
-from streamlearn.features.targets import Target, label_of, rename_classes, without_zero_weights
+from streamlearn.features.targets import (
+    Classes,
+    Target,
+    label_of,
+    rename_classes,
+    without_zero_weights,
+)
 from streamlearn.files import StrPath
 from streamlearn.io.block import Block
 from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse
@@ -28,12 +35,14 @@ from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
-from streamlearn.models.base.columns import declared_columns, declared_kinds
+from streamlearn.models.base.columns import KINDS, declared_columns, declared_kinds
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
+from streamlearn.records import Count
+from streamlearn.saved import require_valid
 from streamlearn.text import option
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
@@ -446,10 +455,13 @@ class TableEstimator(Estimator, _Fitted):
 
     def set_state(self, state: Any, file: ModelFile) -> None:
         if state is not None:
-            learner = self.learner_class.from_state(state, file, self.saved_params())
-            notes = file.meta.get("notes", {})
-            learner.matrix_width = notes.get("_width")
-            learner.target.labels = dict(notes.get("_labels", {}))
+            params = self.saved_params()
+            for name in (*KINDS, "cross"):
+                require_valid(isinstance(params.get(name), Iterable | None), name)
+            learner = self.learner_class.from_state(state, file, params)
+            require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
+            notes = convert(file.meta.get("notes", {}), _SavedNotes)
+            learner.matrix_width, learner.target.labels = notes.width, notes.labels
             self.learner_ = learner
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -469,6 +481,11 @@ class TableEstimator(Estimator, _Fitted):
 
         accepted = InputTags(sparse=True, categorical=True, string=True, allow_nan=True)
         return Tags(None, TargetTags(required=True), input_tags=accepted)
+
+
+class _SavedNotes(Struct, rename={"width": "_width", "labels": "_labels"}):
+    width: Count | None = None
+    labels: dict[str, str | bool | int | float | None] = {}
 
 
 def _labels_of(learner: Learner | None) -> dict[str, Any]:

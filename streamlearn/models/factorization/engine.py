@@ -1,9 +1,10 @@
 """A factorisation machine's table: its size, its saving and its loading."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from msgspec import Meta, Struct, convert
 
 from streamlearn._core.fm import HEAD, Machine
 from streamlearn.io.machine import machine_bytes
@@ -13,6 +14,12 @@ from streamlearn.models.linear.sgd.engine import BatchEngine, Settings, zeroed_p
 PLANES = ("hash", "weight", "unit", "squares", "count")  # as in `sl_fm_slot`
 SHARED_SHARE = 4  # one slot in so many is for the features that come too late to own one
 _PIECE_SLOTS = 1 << 14
+
+
+class _SavedEngine(Struct):
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    state: dict[str, Annotated[float, Meta(ge=-1e38, le=1e308)]]
+    usual_weight: Annotated[float, Meta(ge=1e-30, le=1e30)] = 1
 
 
 class FactorEngine(BatchEngine):
@@ -69,6 +76,7 @@ class FactorEngine(BatchEngine):
     def restored(cls, meta: dict[str, Any], file: ModelFile) -> Self:
         count, rank = file.shape("factors")
         settings = Settings.from_json(meta["settings"])
+        convert(meta, _SavedEngine)
         engine = cls(settings, rank, meta["seed"], meta.get("usual_weight", 1))
         for first, slots in engine._pieces(count):
             end = first + len(slots)

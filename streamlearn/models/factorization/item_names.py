@@ -3,25 +3,28 @@
 import json
 import warnings
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from msgspec import Meta, convert
+from msgspec.json import decode
 
 from streamlearn.io.model_file import ModelFile
-from streamlearn.saved import check_shape
 from streamlearn.text import quoted
 
 MAX_ITEMS, MAX_CHARACTERS = 1_000_000, 64_000_000
 
 
 class ItemNames:
-    """Past a limit it gives up, since a choice among some of the items would pass for the best."""
+    """Past a limit it keeps none, since the best of some items may not be the best of all."""
 
     def __init__(self, column: str) -> None:
         self.column, self.names = column, set[str]()
         self.is_whole, self._characters = True, 0
 
     def add(self, names: Iterable[str]) -> None:
-        if not (self.is_whole and (new := set(names) - self.names)):
+        if not self.is_whole:
             return
+        new = set(names) - self.names
         self.names |= new
         self._characters += sum(map(len, new))
         if len(self.names) > MAX_ITEMS or self._characters > MAX_CHARACTERS:
@@ -34,14 +37,13 @@ class ItemNames:
             )
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """In order of spelling, which tells nothing of who had which."""
+        """The names are sorted, so that their order does not show which user had which item."""
         names = json.dumps(sorted(self.names), separators=(",", ":")).encode()
         return {"column": self.column, "is_whole": self.is_whole}, {"items": names}
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
-        catalogue = cls(about["column"])
-        check_shape(names := json.loads(bytes(file.read("items"))), [str.encode], "items")
-        catalogue.add(names)
-        catalogue.is_whole = about["is_whole"]
-        return catalogue
+        items = cls(convert(about["column"], str))
+        items.add(decode(file.read("items"), type=list[Annotated[str, Meta(min_length=1)]]))
+        items.is_whole = convert(about["is_whole"], bool)
+        return items

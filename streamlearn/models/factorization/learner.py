@@ -15,6 +15,7 @@ from streamlearn.models.factorization.item_names import ItemNames
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import settings_for
 from streamlearn.models.linear.sgd.engine import Settings
+from streamlearn.saved import require_valid
 from streamlearn.text import listed, option
 from streamlearn.training.learner import Params, State
 
@@ -95,6 +96,8 @@ class FactorLearner(LinearLearner):
 
     @classmethod
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
+        require_valid(isinstance(about["item"], str | int | None), "item")
+        require_valid("kernel" not in about, "kernel")
         learner = super().from_state(about, file, params | {"item": about["item"]})
         if "catalogue" in about:
             learner.item_names = ItemNames.restored(about["catalogue"], file)

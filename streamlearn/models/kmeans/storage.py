@@ -3,9 +3,10 @@
 Row j of `centres`, with weight `mass[j]`, is the model; the rest is what learning needs.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct, convert
 
 from streamlearn._core.kmeans import Centres, StreamTotals
 from streamlearn.io.model_file import ModelFile
@@ -13,6 +14,7 @@ from streamlearn.io.schema import Schema
 from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream
+from streamlearn.records import Count, Triple
 
 _PLAIN = ("k", "exact", "scatter", "revised", "settled", "batch_rows", "condensed_at")
 _OMITTED_IF_ZERO = ("mass", "absent", "pending", "pull")
@@ -37,10 +39,27 @@ def stored(stream: Stream) -> tuple[dict[str, Any], dict[str, Any]]:
     return state, arrays
 
 
+class _SavedLayout(Struct):
+    width: Count
+    names: list[str] | None = None
+    vectors: dict[str, Count] | None = None
+
+
+class _SavedStream(Struct):
+    k: Annotated[int, Meta(ge=1, le=2**16)]
+    capacity: Annotated[int, Meta(ge=2, le=2**28)]
+    batch_rows: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+    scatter: float
+    condensed_at: Count
+    revised: Triple
+    layout: _SavedLayout
+
+
 def restored(state: dict[str, Any], file: ModelFile) -> Stream:
     def array(name: str) -> Any:
         return np.asarray(file.read(name)).reshape(file.shape(name))
 
+    convert(state, _SavedStream)
     k, d = file.shape("centres")
     labels, n = array("sample.labels"), state["tally"]["n_sampled"]
     if "sample.rows" in file:

@@ -7,9 +7,10 @@ import math
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Meta, Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
@@ -120,11 +121,17 @@ class Kernel:
         hashes, centres, landmarks, whitening = (
             np.asarray(file.read(f"kernel.{name}")) for name in _ARRAYS
         )
-        count = about["landmarks"]
+        saved = convert(about, _SavedKernel)
+        count = saved.landmarks
         landmarks = landmarks.reshape(len(hashes), count)
-        kernel = cls(about["gamma"], hashes, centres, landmarks, whitening.reshape(count, count))
+        kernel = cls(saved.gamma, hashes, centres, landmarks, whitening.reshape(count, count))
         kernel.features.of(Batch())  # which checks the shapes now
         return kernel
+
+
+class _SavedKernel(Struct):
+    gamma: Annotated[float, Meta(ge=0, le=1e30)]
+    landmarks: Annotated[int, Meta(ge=1, lt=2**16)]
 
 
 class Points(NamedTuple):

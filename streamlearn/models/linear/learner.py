@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from msgspec import convert
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import table_bytes
@@ -30,6 +31,8 @@ from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.linear.sgd.parallel import ParallelSGD
 from streamlearn.models.linear.sgd.shared_memory import shared_engine
 from streamlearn.models.linear.sgd.weights import Weights
+from streamlearn.records import Count
+from streamlearn.saved import require_valid
 from streamlearn.text import listed, option
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Callbacks, Job
@@ -362,8 +365,9 @@ class LinearLearner(OnlineLearner):
             cls.load_engine(about["engine"], file),
         )
         learner = cls(encoder, load_target(about), params, engine.settings, about["fixed_bits"])
-        learner.engine, learner.rows_learnt = engine, about["rows_learnt"]
-        learner.is_shared, learner.curve = file.shares, Curve(**about.get("curve", {}))
+        require_valid(engine.settings.outputs == learner.target.n_outputs, "outputs")
+        learner.engine, learner.rows_learnt = engine, convert(about["rows_learnt"], Count)
+        learner.is_shared, learner.curve = file.shares, Curve.from_state(about)
         if "kernel" in about:
             learner.kernel = Kernel.restored(about["kernel"], file)
         if "glossary" in about:

@@ -16,6 +16,7 @@ from streamlearn.features.inference import infer_schema
 from streamlearn.io.batch_arrays import DenseBatch, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample, Schema, require
+from streamlearn.saved import require_valid
 from streamlearn.text import folded, option, quoted
 
 COUNTED = ("multinomial", "complement", "bernoulli")
@@ -259,7 +260,11 @@ class BayesEncoder(Encoder):
             Column(field, number, bag, coding and Coding(**coding))
             for field, (number, bag, coding) in zip(schema.fields, about["places"], strict=True)
         ]
-        columns.n_numbers = sum(column.number >= 0 for column in columns.all)
+        numbers = [column.number for column in columns.all if column.number >= 0]
+        require_valid(numbers == list(range(len(numbers))), "places")
+        for c in columns.all:
+            require_valid(c.coding.name == c.field.name if c.coding else c.bag < 0, "places")
+        columns.n_numbers = len(numbers)
         columns.bags = [Bag(**bag) for bag in about["bags"]]
         return columns
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+from msgspec import convert
 
 from streamlearn._core.bayes import MAX_NUMBER, Statistics
 from streamlearn._core.bayes_row import BayesServer
@@ -21,6 +22,7 @@ from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.naive_bayes.encoder import COUNTED, BayesEncoder
 from streamlearn.models.naive_bayes.terms import Terms
+from streamlearn.saved import require_valid
 from streamlearn.text import listed, option
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Job
@@ -242,8 +244,10 @@ class BayesLearner(OnlineLearner):
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
         # Parameters that were set after it last learnt have not yet changed its predictions.
         params = params | {name: about["params"][name] for name in IN_FORCE}
-        learner = cls(BayesEncoder.from_state(about["columns"]), Classes(about["classes"]), params)
-        learner.curve = Curve(**about.get("curve", {}))
+        classes = convert(about["classes"], list[str])
+        require_valid(len(set(classes)) == len(classes), "classes")
+        learner = cls(BayesEncoder.from_state(about["columns"]), Classes(classes), params)
+        learner.curve = Curve.from_state(about)
         learner.rows_learnt = int(learner.curve.spans[-1][0]) if learner.curve.spans else 0
         if "glossary" in about:
             learner.name_index = NameIndex.restored(about["glossary"], file)

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from msgspec import convert
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.trees import BINS, Binner, features_of
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.io.model_file import ModelFile
+from streamlearn.records import Finite, NonNegative
 
 Bins = NDArray[np.uint8]
 
@@ -21,8 +23,8 @@ class Column:
     kind: str  # number, date, flag (present or not) or category
     n_bins: int
     categories: tuple[str, ...] = ()  # of the bins from 1
-    centre: float = 0.0  # an edge stands for centre + scale * edge
-    scale: float = 1.0
+    centre: Finite = 0.0  # an edge stands for centre + scale * edge
+    scale: NonNegative = 1.0
 
 
 class Binning:
@@ -49,7 +51,7 @@ class Binning:
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
-        columns = [Column(**c | {"categories": tuple(c["categories"])}) for c in about["columns"]]
+        columns = convert(about["columns"], list[Column])
         keys, given, counts, defaults = (
             np.asarray(file.read(name)) for name in ("keys", "edges", "n_edges", "defaults")
         )

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct, convert
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.trees import FIXED_SETS, Trees
@@ -12,8 +13,17 @@ from streamlearn.features.targets import Numeric, Target, load_target
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
 from streamlearn.models.trees.binning import Binning
+from streamlearn.records import Count, Finite, Fraction, NonNegative
+from streamlearn.saved import require_valid
 from streamlearn.training.curve import Curve
 from streamlearn.training.learner import BatchLearner, Params, State
+
+
+class _SavedEnsemble(Struct):
+    base: list[Finite]
+    factor: Fraction
+    importance: dict[str, NonNegative]
+    rows_learnt: Count = 1
 
 
 class Ensemble(BatchLearner):
@@ -61,12 +71,12 @@ class Ensemble(BatchLearner):
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
         binning = Binning.restored(about, file)
         ensemble = cls(binning.encoding, load_target(about), params)
-        ensemble.factor, ensemble.rows_learnt = float(about["factor"]), about.get("rows_learnt", 1)
-        ensemble.binning, ensemble.base = (
-            binning,
-            np.array(about["base"], float).reshape(ensemble.n_outputs),
-        )
-        ensemble.importance, ensemble.curve = dict(about["importance"]), Curve(**about["curve"])
+        require_valid(isinstance(ensemble.target, Numeric) or ensemble.target.n_classes, "target")
+        saved = convert(about, _SavedEnsemble)
+        ensemble.factor, ensemble.rows_learnt = saved.factor, saved.rows_learnt
+        ensemble.binning, ensemble.base = binning, np.reshape(saved.base, ensemble.n_outputs)
+        ensemble.importance, ensemble.curve = saved.importance, Curve.from_state(about)
+        require_valid(not (ensemble.curve.spans or ensemble.curve.descent), "curve")
         roots, nodes, sets, values = (
             np.asarray(file.read(name)) for name in ("roots", "nodes", "sets", "values")
         )

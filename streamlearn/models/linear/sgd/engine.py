@@ -15,12 +15,21 @@ from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.features.crosses import has_wildcard, resolve_terms
 from streamlearn.io.machine import machine_bytes
 from streamlearn.io.model_file import ModelFile, Pieces
+from streamlearn.saved import require_valid
 
 CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 MAX_BITS = 31
 MAX_OUTPUTS = 65_536
 MAX_TERM_LENGTH = 32
 _PIECE_FLOATS = 1 << 18  # tables are saved and loaded in pieces, so no second copy is needed
+# What a file may hold for a setting, by the type of its default.
+_JSON_TYPES = {
+    bool: (bool, int),
+    int: (int,),
+    float: (float, int),
+    str: (str,),
+    tuple: (list, tuple),
+}
 
 
 class Settings(NamedTuple):
@@ -69,6 +78,13 @@ class Settings(NamedTuple):
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Settings":
         settings = cls(**saved)
+        for name, default in cls._field_defaults.items():
+            require_valid(type(getattr(settings, name)) in _JSON_TYPES[type(default)], name)
+        require_valid(0 <= settings.first_class < 2**64, "first_class")
+        groups = "".join(
+            [*settings.terms, *settings.factors, settings.crossed_only, settings.copies]
+        )
+        require_valid(all(ord(group) < 256 for group in groups), "groups")
         return settings._replace(terms=tuple(settings.terms), factors=tuple(settings.factors))
 
     @property
