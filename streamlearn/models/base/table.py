@@ -38,6 +38,7 @@ from streamlearn.io.source import Source
 from streamlearn.models.base.columns import KINDS, declared_columns, declared_kinds
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
+from streamlearn.models.base.interop import SKLEARN_SETTINGS, Interoperable
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
@@ -57,7 +58,7 @@ class _Fitted:
     _supervised = True  # river asks for this
 
 
-class TableEstimator(Estimator, _Fitted):
+class TableEstimator(Estimator, _Fitted, Interoperable):
     """An estimator is parameters, an encoder, a target and a learner. This class owns the rest.
 
     A subclass declares its parameters and its `learner_class`, and inherits `Classifier` or
@@ -466,10 +467,13 @@ class TableEstimator(Estimator, _Fitted):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A model file has only plain labels, where these may be dates or members of an enum.
+        # Nor does it hold what scikit-learn has been told, which its workers need.
+        told = {name: vars(self)[name] for name in SKLEARN_SETTINGS if name in vars(self)}
         with self.lock.steady():
-            return *super().__reduce__(), {"_labels": _labels_of(self.learner_)}
+            return *super().__reduce__(), {"_labels": _labels_of(self.learner_), **told}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
+        vars(self).update({name: pickled[name] for name in SKLEARN_SETTINGS if name in pickled})
         if self.learner_:
             self.learner_.target.labels = dict(pickled["_labels"])
 
