@@ -20,7 +20,7 @@ MOVED = {
     "models.follower": "serving.follower",
     "models.linear": "models.linear.estimator",
     "models.tuning": "tuning",
-    "models.tuning.search": "tuning.search",
+    "models.tuning.search": "tuning.successive_halving",
 }
 RENAMED = {("describing.description", "Column"): "ColumnSummary"}
 _PACKAGES = {name.rpartition(".")[0] for name in MOVED}

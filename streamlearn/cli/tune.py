@@ -16,11 +16,11 @@ from typing import Any
 
 from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
-    add_parameters,
+    add_model_option,
     configured,
     expected_columns,
-    given_parameters,
     new_model,
+    parse_with_parameters,
 )
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
@@ -31,6 +31,7 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.cli.summary import report_summary
+from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.inspection.reports.charts import line_chart
 from streamlearn.inspection.reports.page import bar, card, page, paragraph, table
@@ -38,22 +39,23 @@ from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import KINDS
+from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear.estimator import LinearModel
-from streamlearn.text import printable
+from streamlearn.parameters import refuse_unknown
+from streamlearn.text import flag_of, printable
 from streamlearn.training.job import Callbacks, Job
 from streamlearn.tuning.search import LEAST_LEAD, Search, search
 
 EXAMPLES = """\
 streamlearn tune clicks.csv --label click -o best.sl
-streamlearn tune houses.csv --label price --folds 10 --report tuning.html -o best.sl
+streamlearn tune houses.csv --label price --model boosting --report tuning.html -o best.sl
 streamlearn tune clicks.csv --label click --grid l2=0,1e-6 --grid cross=none,user:ad -o best.sl"""
 MOST_CURVES, MOST_FEATURES, LONGEST_SETTINGS = 6, 20, 200
-_GRID_TYPES: dict[str, type] = dict.fromkeys(["learning_rate", "l1", "l2", "gamma"], float)
-_GRID_TYPES |= dict.fromkeys(["bits", "landmarks"], int)
+_AXIS_FORM = "expected a name and its values, as l2=0,1e-6"
 
 
-def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
-    about = "Compare many settings on one reading of the data, and save a model with the best."
+def _parser() -> Parser:
+    about = "Compare many settings of a learner on held-out rows, and save a model with the best."
     parser = Parser(
         "tune", "DATA... -o FILE", f"{about}\nThe settings that you give are kept.", EXAMPLES
     )
@@ -62,11 +64,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--label", metavar="COLUMN", help="what to predict")
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
-    add(
-        "--task",
-        choices=["classify", "regress"],
-        help="classes, or a quantity (as the labels suggest)",
-    )
+    add_model_option(parser)
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for the trials")
     add("--json", action="store_true", help="print the leaderboard as one object")
     add("--report", metavar="FILE", help="also write it as an HTML page")
@@ -76,28 +74,41 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     add("--grid", action="append", type=_axis, metavar="NAME=A,B", help="values to combine")
     add("--folds", type=int, metavar="K", help="cross-validate (5; over 10,000 rows, a holdout)")
     add("--valid", metavar="FILE", help="rows to test on instead")
-    names = add_parameters(parser, ["linear"])
-    parser.set_defaults(model=None)
     add_source_options(parser)
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    parser, args, params = parse_with_parameters(_parser, argv)
     if len(dict(args.grid or ())) < len(args.grid or ()):
         parser.error("--grid names a setting twice; list its values once, as l2=0,1e-6")
     if args.output == "-" or args.report == "-":
         parser.error("the leaderboard goes to stdout, so name a file for the model and the report")
-    return args, given_parameters(args, names)
+    return args, params
 
 
-def _axis(text: str) -> tuple[str, list[Any]]:
+def _axis(text: str) -> tuple[str, list[str]]:
     name, _, listed = text.partition("=")
-    name, values = name.replace("-", "_"), [value.strip() for value in listed.split(",")]
-    if name == "cross" and all(values):
-        return name, [[] if value == "none" else value.split("+") for value in values]
-    try:
-        if all(values):
-            return name, list(map(_GRID_TYPES.get(name, str), values))
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a name and its values, as l2=0,1e-6; got {text!r}")
+    values = [value.strip() for value in listed.split(",")]
+    if not all(values):
+        raise argparse.ArgumentTypeError(f"{_AXIS_FORM}; got {text!r}")
+    return name.replace("-", "_"), values
+
+
+def _grid(model: TableEstimator, axes: list[tuple[str, list[str]]]) -> dict[str, list[Any]]:
+    """Parse each value by its parameter's domain. "none" leaves an optional parameter unset."""
+    refuse_unknown(dict(axes), model.parameters, f"the grid of a {type(model).__name__}")
+    grid = {}
+    for name, texts in axes:
+        declared = model.parameters[name]
+        unset = ["none"] if declared.default is None else []
+        try:
+            grid[name] = [None if text in unset else declared.domain.parse(text) for text in texts]
+        except ValueError:
+            raise SettingsError(
+                f"--grid: {_AXIS_FORM}; each of {flag_of(name)} is {declared.domain.description}"
+            ) from None
+    return grid
 
 
 def main(argv: Sequence[str]) -> None:
@@ -122,8 +133,7 @@ def main(argv: Sequence[str]) -> None:
             copies = [_rereadable(path, args.temp_dir, stack) for path in args.data]
             source = Source(copies, source.options, expected)
         display = stack.enter_context(Display(args.quiet))
-        model = configured(new_model("linear", args, source), params)
-        assert isinstance(model, LinearModel)
+        model = configured(new_model(args.model, args, source), params)
         callbacks = CommandCallbacks(args.output, display, (0, 0), is_endless=False)
         callbacks.follow(model, None)
         valid = args.valid and Source(
@@ -132,11 +142,11 @@ def main(argv: Sequence[str]) -> None:
         if args.relabel:
             model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
         job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
-        grid = args.grid and dict(args.grid)
+        grid = args.grid and _grid(model, args.grid)
         trying = Callbacks(display.show)
         found, summary = search(model, source, job, grid, args.trials, args.folds, params, trying)
         model.save(args.output)
-        command = _command(args, params | found.changes)
+        command = _command(args, model, params | found.changes)
         if report:
             report.write(_page(found, command, model))
     report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}\n")
@@ -146,7 +156,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _rereadable(path: str, folder: str | None, stack: ExitStack) -> str:
-    """The path itself or, for a pipe, that of a copy, since the winner reads the rows again."""
+    """Return the path or, for a pipe, that of a copy, since tuning reads the rows again."""
     if not Source(path).is_stream:
         return path
     suffix = "".join(Path(path).suffixes)
@@ -173,11 +183,12 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
             yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 
 
-def _command(args: argparse.Namespace, params: Mapping[str, Any]) -> str:
-    names = ["label", "weight", "task", "valid", *ReadOptions._fields]
+def _command(args: argparse.Namespace, model: TableEstimator, params: Mapping[str, Any]) -> str:
+    names = ["label", "weight", "model", "task", "valid", *ReadOptions._fields]
     usual = ReadOptions()._asdict()
     given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
-    if args.data == ["-"] and "shuffle" not in params:  # a pipe would get one pass, in order
+    # A pipe would get one pass, in order.
+    if args.data == ["-"] and "shuffle" in model.parameters and "shuffle" not in params:
         params = {**params, "shuffle": True}
     options = _options({**given, **params, "output": args.output})
     renames = [word for pair in args.relabel or [] for word in ("--relabel", *pair)]
@@ -198,11 +209,12 @@ def _rows(found: Search) -> list[list[str]]:
     rows = [["settings", found.loss, "against defaults", "round", "rows learnt"]]
     for trial in found.trials:
         settings = printable(shlex.join(_options(trial.changes)))
+        left_out = ", ".join(map(flag_of, trial.changes))
         change = trial.loss / (trial.default_loss or math.nan) - 1
         rows.append(
             [
-                settings or ("(no crosses)" if trial.changes else "(defaults)"),
-                f"{trial.loss:.5g}" if trial.loss < math.inf else "diverged",
+                settings or (f"(without {left_out})" if trial.changes else "(defaults)"),
+                f"{trial.loss:.5g}" if trial.loss < math.inf else "failed",
                 f"{change:+.2%}" if trial.changes and math.isfinite(change) else "",
                 str(trial.round),
                 f"{trial.rows:,}",
@@ -228,7 +240,7 @@ def _lines(found: Search, command: str) -> list[str]:
     return [*aligned(_rows(found), longest=LONGEST_SETTINGS), "", *ending]
 
 
-def _page(found: Search, command: str, model: LinearModel) -> bytes:
+def _page(found: Search, command: str, model: TableEstimator) -> bytes:
     header, *rows = _rows(found)
     curves = {
         row[0]: ([count for count, _ in trial.curve], [loss for _, loss in trial.curve])
@@ -240,8 +252,10 @@ def _page(found: Search, command: str, model: LinearModel) -> bytes:
         card("Learning curves", line_chart(curves, "rows learnt", found.loss, log_x=True)),
         card("Leaderboard", table(header, rows)),
     ]
-    has_names = model.get_params()["names"] and not model.learner.kernel
-    if has_names and (features := model.explain(MOST_FEATURES).features):
+    features = []
+    if isinstance(model, LinearModel) and model.names and not model.learner.kernel:
+        features = model.explain(MOST_FEATURES).features
+    if features:
         features = sorted(features, key=lambda feature: -feature.importance)[:MOST_FEATURES]
         most = features[0].importance or 1
         rows = [

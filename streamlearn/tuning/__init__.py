@@ -1,4 +1,4 @@
-"""Choosing a linear model's settings by letting many learn side by side."""
+"""Chooses a model's parameters by successive halving."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -6,20 +6,33 @@ from typing import Any, NamedTuple
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
 from streamlearn.io.options import ReadOptions
+from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.base.sources import SourceFactory
-from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.training.job import Callbacks, Progress
-from streamlearn.tuning.search import Trial, search
+from streamlearn.tuning.search import search
+from streamlearn.tuning.successive_halving import Trial
 
 
 class Tuning(NamedTuple):
-    model: Any  # the winner, fitted to all rows
-    changes: dict[str, Any]  # the parameters in which it differs from the model that was given
-    trials: list[Trial]  # the leaderboard
+    """The result of `tune`.
+
+    Attributes
+    ----------
+    model : estimator
+        A new model with the best parameters, fitted to all the rows.
+    changes : dict
+        The parameters in which it differs from the model that was given.
+    trials : list of Trial
+        The leaderboard, the best first.
+    """
+
+    model: Any
+    changes: dict[str, Any]
+    trials: list[Trial]
 
 
 def tune(
-    model: LinearModel,
+    model: Classifier | Regressor,
     X: Any,
     y: Any = None,
     sample_weight: Any = None,
@@ -34,21 +47,43 @@ def tune(
     progress: Callable[[Progress], object] | None = None,
     **reading: Any,
 ) -> Tuning:
-    """Find better settings for a linear model, and fit a copy of it with them.
+    """Find better parameters for a model, and fit a clone of it with them.
 
-    The data is given as to `fit`. The model's own settings stay unless others beat them on
-    held-out rows by more than chance explains.
+    The model's own parameters stay, unless others beat them on held-out rows by two standard
+    errors.
 
     Parameters
     ----------
+    model : classifier or regressor
+        Any of streamlearn's. It is not changed.
+    X : table
+        Rows in any form that `fit` takes, except a stream, which can be read only once.
+    y : array-like of shape (n_rows,), optional
+        The labels, unless they are a column of X.
+    sample_weight : array-like of shape (n_rows,), optional
+        Each row's importance, unless that is a column of X.
     grid : dict, optional
-        Lists of values for optimizer, learning_rate, l1, l2, loss, bits or cross; with a kernel,
-        also gamma or landmarks. Without it, the search covers those that the model leaves at their
-        defaults, and finds crosses or the kernel's gamma.
+        A list of values for each of some parameters. Every combination is tried. Without it, the
+        search covers parameters that the model leaves at their defaults.
     trials : int, default=32
-        How many settings to try, without a grid.
+        The most settings to try, without a grid.
     folds : int, optional
-        Cross-validate. By default 5 folds up to 10,000 rows, and a held-out fifth beyond.
+        The folds of cross-validation. By default 5 up to 10,000 rows, and one holdout beyond.
+    label, weight : str, optional
+        The columns of X that hold the labels and the weights.
+    valid : table or (X, y), optional
+        Rows to test on, in place of folds.
+    temp_dir : path, optional
+        The folder for temporary files.
+    progress : callable, optional
+        Is called with a `Progress` from time to time.
+    **reading
+        How to read files, as for `fit`.
+
+    Returns
+    -------
+    Tuning
+        The fitted model, its changed parameters, and the leaderboard.
 
     Examples
     --------
@@ -57,8 +92,8 @@ def tune(
     >>> best.model.classes_.tolist()
     ['no', 'yes']
     """
-    if not isinstance(model, LinearModel):
-        raise SettingsError("tune takes a LinearClassifier or a LinearRegressor, and then the data")
+    if not isinstance(model, Classifier | Regressor):
+        raise SettingsError("tune takes a classifier or a regressor, and then the data")
     params, defaults = model.get_params(), model.default_params()
     new = type(model)(**params)
     sources = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))

@@ -1,93 +1,80 @@
-"""The settings to try: a user's grid, or else a spread around the defaults."""
+"""The settings to try: a user's grid, or else the values that the parameters declare."""
 
 import itertools
 import math
-import operator
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from streamlearn._core.records import uniform
+import numpy as np
+
 from streamlearn.errors import SettingsError
-from streamlearn.models.linear.kernel import LEAST_GAMMA, MOST_GAMMA
-from streamlearn.models.linear.settings import OPTIMIZERS
+from streamlearn.models.base.estimator import Estimator
+from streamlearn.parameters import Names, as_names, refuse_unknown
+from streamlearn.text import option
 from streamlearn.training.learner import Params
 
-TUNABLE = ("optimizer", "learning_rate", "l1", "l2", "loss", "bits", "cross", "gamma", "landmarks")
 MOST_SETTINGS = 1000
-OTHER_LOSS = {"logistic": "hinge", "squared": "quantile"}
-GAMMA_FACTORS = (2, 1 / 2, 4, 1 / 4, 8, 1 / 10, 20)
-# Powers of ten. FTRL and coin betting weigh a penalty against all rows, the others against each.
-_RATES: dict[str, tuple[float, float]] = {
-    "adaptive": (-1.5, 0.7),
-    "ftrl": (-2, 0.3),
-    "coin": (0, 1.5),
-    "sgd": (-2, 0.5),
-}
-_PENALTIES: dict[str, dict[str, tuple[float, float]]] = {
-    "adaptive": {"l1": (-8, -5.5), "l2": (-7.5, -4)},
-    "sgd": {"l1": (-8, -5.5), "l2": (-7.5, -4)},
-    "ftrl": {"l1": (-1.5, 1), "l2": (-0.5, 2)},
-    "coin": {"l1": (-2, 0), "l2": (-1, 1)},
-}
-ONLINE = tuple(_RATES)
 
 
-def from_grid(grid: Mapping[str, Any]) -> list[Params]:
-    """Every combination. A value of `cross` is one cross, a list of them, or None."""
-    choices = {}
+def from_grid(model: Estimator, grid: Mapping[str, Any]) -> list[Params]:
+    """Return every combination of the grid's values, each checked by its parameter's domain."""
+    refuse_unknown(grid, model.parameters, f"the grid of a {type(model).__name__}")
+    axes = {}
     for name, values in grid.items():
-        if name not in TUNABLE:
-            raise SettingsError(f"a grid cannot vary {name!r}; choose from {', '.join(TUNABLE)}")
         if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
-            raise SettingsError(f"the grid needs a list of values for {name}")
-        choices[name] = [_crosses(value) if name == "cross" else value for value in values]
-    if (count := math.prod(map(len, choices.values()))) > MOST_SETTINGS:
+            raise SettingsError(f"{option('grid')} needs a list of values for {name}")
+        declared = model.parameters[name]
+        axes[name] = [declared.check(name, value) for value in values]
+        if isinstance(declared.domain, Names):
+            axes[name] = list(map(as_names, axes[name]))
+    if (count := math.prod(map(len, axes.values()))) > MOST_SETTINGS:
         raise SettingsError(f"the grid has {count:,} settings; the limit is {MOST_SETTINGS:,}")
-    return [dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())]
+    return [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
 
 
-def _crosses(value: str | Sequence[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())
+def from_declarations(model: Estimator, fixed: set[str], seed: int) -> Iterator[Params]:
+    """Yield each declared value by itself, and then combinations of them in random order."""
+    params = model.checked_params()
+    axes = {
+        name: [params[name], *declared.search]
+        for name, declared in model.parameters.items()
+        if declared.search and name not in fixed
+    }
+    shape = [len(values) for values in axes.values()]
+    offers = [
+        {name: values[rank]}
+        for rank in range(1, max(shape, default=0))
+        for name, values in axes.items()
+        if rank < len(values)
+    ]
+    count = math.prod(shape)
+    for index in random.Random(seed).sample(range(count), min(count, MOST_SETTINGS)):
+        ranks = np.unravel_index(index, shape)
+        offers.append({name: axes[name][rank] for name, rank in zip(axes, ranks, strict=True)})
+    for changes in offers:
+        with suppress(SettingsError):  # some values do not go together
+            model.clone(changes).checked_params()
+            yield changes
 
 
-def around(
-    base: Params, fixed: set[str], crosses: list[str], gamma: float | None = None
-) -> Iterator[Params]:
-    """The likeliest changes first, and then random ones. None changes what is `fixed`.
-
-    `gamma` is that of the model's kernel, if it has one.
-    """
-    if fixed & {"learning_rate", "l1", "l2"}:  # which mean other things to another optimizer
-        fixed = fixed | {"optimizer"}
-    optimizers = [base["optimizer"]] if "optimizer" in fixed else list(_RATES)
-    likely: list[Params] = [{"cross": [cross]} for cross in crosses]
-    likely += [{"cross": crosses}] * bool(crosses)
-    gammas = [float(f"{gamma * factor:.2g}") for factor in GAMMA_FACTORS] if gamma else []
-    widths = [{"gamma": each} for each in gammas if LEAST_GAMMA <= each <= MOST_GAMMA]
-    likely += widths
-    for factor in 1, 0.4, 2, 0.2, 4, 0.1:
-        for name in optimizers[:2]:
-            usual = OPTIMIZERS[name].get("rate") or OPTIMIZERS[name]["alpha"]
-            rate = None if factor == 1 else _rounded(factor * usual)
-            likely.append({"optimizer": name, "learning_rate": rate})
-    likely += [{"optimizer": name} for name in optimizers[2:]]
-    likely += [{"loss": OTHER_LOSS.get(base["loss"], base["loss"])}]
-    others = map(operator.or_, _random(optimizers, base["seed"]), itertools.cycle(widths or [{}]))
-    for changes in itertools.chain(likely, others):
-        yield {name: value for name, value in changes.items() if name not in fixed}
+def distinct(params: Params, offers: Iterable[Params], count: float = math.inf) -> list[Params]:
+    """Return the defaults and the offers that are new, up to `count`, with only what changes."""
+    candidates: list[Params] = [{}]
+    for offer in offers:
+        changes = {
+            name: value
+            for name, value in offer.items()
+            if value != params[name] and not (value == [] and params[name] is None)
+        }
+        if changes not in candidates:
+            candidates.append(changes)
+        if len(candidates) >= count:
+            break
+    return candidates
 
 
-def _random(optimizers: list[str], seed: int) -> Iterator[Params]:
-    turns = itertools.cycle(optimizers[:2] * 3 + optimizers[2:])
-    for number, name in zip(range(20 * MOST_SETTINGS), turns, strict=False):
-        ranges = {"learning_rate": _RATES[name], **_PENALTIES[name]}
-        *draws, which = uniform(seed + 3, 4 * number, 4).tolist()
-        changes: Params = {"optimizer": name}
-        for (key, (low, high)), draw in zip(ranges.items(), draws, strict=True):
-            changes[key] = _rounded(10 ** (low + draw * (high - low)))
-        changes.pop("l1" if which < 0.5 else "l2" if which < 0.75 else "", None)
-        yield changes
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.1g}")
+def key_of(changes: Params) -> str:
+    """Return a key by which a dict can hold a candidate."""
+    return repr(sorted(changes.items()))

@@ -97,6 +97,7 @@ class LinearModel(SgdModel, Explainable):
         """The update rule. The last two go to the optimum, and fill `summary_.exact`; "newton" is
         for narrow tables, and gives standard errors.""",
         default="adaptive",
+        search=["ftrl", "coin", "sgd"],
         scope="model",
     )
     learning_rate: float | None = parameter(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sklearn
 from river import (
+    base,
     compose,
     datasets,
     drift,
@@ -44,9 +45,9 @@ def routing():
 
 @pytest.mark.parametrize("cls", [sl.LinearClassifier, sl.NaiveBayes, sl.TreeClassifier])
 def test_weights_reach_fit_and_score_through_meta_estimators(routing, cls):
-    model = cls().set_fit_request(sample_weight=True).set_score_request(sample_weight="importance")
+    model = cls().set_fit_request(sample_weight="importance").set_score_request(sample_weight=True)
     pipeline = pickle.loads(pickle.dumps(make_pipeline(FunctionTransformer(), model)))
-    params = {"sample_weight": WEIGHTS, "importance": WEIGHTS**2}
+    params = {"importance": WEIGHTS, "sample_weight": WEIGHTS**2}
     expected = [
         cls().fit(X[train], Y[train], WEIGHTS[train]).score(X[test], Y[test], WEIGHTS[test] ** 2)
         for train, test in KFold(2).split(X)
@@ -68,7 +69,8 @@ def test_weights_that_are_neither_requested_nor_declined_are_an_error(routing):
 
 def test_weights_reach_partial_fit(routing):
     model = sl.LinearRegressor().set_partial_fit_request(sample_weight=True)
-    wrapper = MultiOutputRegressor(model).partial_fit(X, np.c_[Y, Y] * 1.0, sample_weight=WEIGHTS)
+    wrapper = MultiOutputRegressor(model)
+    wrapper.partial_fit(X, np.c_[Y, Y] * 1.0, sample_weight=WEIGHTS)
     alone = sl.LinearRegressor().partial_fit(X, Y * 1.0, sample_weight=WEIGHTS)
     assert wrapper.predict(X)[:, 0].tolist() == alone.predict(X).tolist()
 
@@ -106,10 +108,14 @@ REGRESSORS = {
 
 
 def scores_before_and_after_cloning(model, rows, metric):
-    """A clone has learnt nothing, so it must score as the model did."""
+    """A clone has learnt nothing, so it must score as the model did.
+
+    river's `clone` copies a list of models with what they have learnt, as it does for its own.
+    """
+    untaught = model.clone() if isinstance(model, base.Ensemble) else model
     first = evaluate.progressive_val_score(rows, model, metric()).get()
     assert "Linear" in repr(model)
-    return first, evaluate.progressive_val_score(rows, model.clone(), metric()).get()
+    return first, evaluate.progressive_val_score(rows, untaught.clone(), metric()).get()
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
@@ -124,7 +130,8 @@ def test_rivers_wrappers_take_a_regressor(name):
     rows = [({"a": a, "b": b}, 100 + 3 * a - b) for a, b in X.tolist()]
     model = REGRESSORS[name](sl.LinearRegressor())
     first, again = scores_before_and_after_cloning(model, rows, metrics.MAE)
-    assert first == again < 1.5  # a constant has 2.5
+    assert first == pytest.approx(again)  # river orders the selected keys as a set does
+    assert first < 1.5  # a constant has 2.5
 
 
 def test_a_chain_of_rivers_learns_several_labels():

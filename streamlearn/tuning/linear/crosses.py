@@ -1,4 +1,4 @@
-"""Which pairs of columns are worth crossing: those that explain what a model gets wrong."""
+"""Finds pairs of columns to cross, by how well they explain the residuals of a model."""
 
 import math
 from dataclasses import replace
@@ -29,15 +29,15 @@ def promising(base: LinearLearner, sample: Sample, seed: int, threads: int) -> l
     encoding, places = _grouped(base.encoder, sample)
     if len({name for name, _, _ in places}) < 2:
         return []
-    state = LinearLearner(encoding, base.target.blank(), {}, base.settings._replace(terms=()))
+    learner = LinearLearner(encoding, base.target.blank(), {}, base.settings._replace(terms=()))
     batch = Batch()
-    for _, part in Examples(Source(sample), state):
+    for _, part in Examples(Source(sample), learner):
         batch.extend(part, np.flatnonzero(~np.isnan(rows_of(part)["label"])).astype(np.uint32))
     n_rows = min(MOST_CELLS // math.comb(len(places), 2), MOST_ROWS)
     batch = taken(batch, np.argsort(uniform(seed, 0, len(batch)))[:n_rows])
     if not len(batch):
         return []
-    residuals = _residuals(state, batch, seed)
+    residuals = _residuals(learner, batch, seed)
     hashes, values, reached = pick_features(batch, [place[1:] for place in places])
     columns = [name for (name, _, _), is_there in zip(places, reached, strict=True) if is_there]
     hashes, values = hashes[reached], values[reached]
@@ -45,7 +45,7 @@ def promising(base: LinearLearner, sample: Sample, seed: int, threads: int) -> l
     for names, line in zip(hashes, values, strict=True):
         if (line != 1).any():
             line[:] = line / np.abs(line).max() * 4
-        # What one column explains would count for all of its pairs.
+        # Remove the column's own effect, which would raise the score of every pair that has it.
         codes, x = (names & mask).astype(np.intp), line.astype(float)
         sums, sizes = np.bincount(codes, residuals * x), np.bincount(codes, x * x)
         residuals -= sums[codes] / (sizes[codes] + PRIOR_ROWS) * x
@@ -65,7 +65,7 @@ def promising(base: LinearLearner, sample: Sample, seed: int, threads: int) -> l
 def _grouped(
     encoding: HashingEncoder, sample: Sample
 ) -> tuple[HashingEncoder, list[tuple[str, int, int]]]:
-    """An encoding with a group for each column to try, and each view's name, group and position."""
+    """Return an encoder with a group for each column, and each one's name, group and position."""
     if encoding.schema.names("hashed"):
         names = sorted({name for block in sample.blocks for name in block.header.namespaces})
         firsts = [name.encode()[0] for name in names]
@@ -90,17 +90,17 @@ def _grouped(
     return HashingEncoder(encoding.schema, codings, (), encoding.idf), places
 
 
-def _residuals(state: LinearLearner, batch: Batch, seed: int) -> Floats:
-    """Each row's error after one pass. Classes are put on a line, at random."""
+def _residuals(learner: LinearLearner, batch: Batch, seed: int) -> Floats:
+    """Return each row's residual after one pass. Classes count as numbers, in a random order."""
     residuals = np.empty(len(batch))
-    spans = np.array_split(np.arange(len(batch)), math.ceil(len(batch) / state.target.block_rows))
+    spans = np.array_split(np.arange(len(batch)), math.ceil(len(batch) / learner.target.block_rows))
     parts = [taken(batch, rows) for rows in spans]
     for part in parts:
-        state.learn(part)
+        learner.learn(part)
     for rows, part in zip(spans, parts, strict=True):
-        predictions, labels = state.predict(part), rows_of(part)["label"]
+        predictions, labels = learner.predict(part), rows_of(part)["label"]
         if predictions.ndim == 1:
-            residuals[rows] = state.target.truth(labels.astype(float)) - predictions
+            residuals[rows] = learner.target.truth(labels.astype(float)) - predictions
         else:
             places = np.argsort(uniform(seed, 0, predictions.shape[1]))
             residuals[rows] = places[labels.astype(np.intp)] - predictions @ places

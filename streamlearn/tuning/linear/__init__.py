@@ -1,0 +1,1 @@
+"""Tuning of linear models, whose trials share one reading and one encoding of the rows."""
