@@ -5,7 +5,6 @@ Neither library is imported here until the user has imported it, or calls a meth
 
 import inspect
 import sys
-from functools import cache
 from typing import Any, Self
 
 from streamlearn.parameters import refuse_unknown
@@ -130,7 +129,6 @@ class Interoperable(MetadataRouting):
         return repr(self)  # river's base class would give only the name
 
 
-@cache
 def _register_with_river(cls: Any) -> None:
     from river import base
 
