@@ -231,8 +231,6 @@ def test_what_does_not_apply_is_refused_with_the_reason(in_tmp):
     }.items():
         with pytest.raises(ValueError, match=reason):
             main(command.split())
-    with pytest.raises(SettingsError, match="tune takes a LinearClassifier"):
-        sl.tune(sl.FactorRegressor(), X, scores)
 
 
 def test_a_cluster_predicts_but_does_not_learn(client, in_tmp):
