@@ -28,7 +28,7 @@ def use(model):
     model.predict(LINES)
     model.partial_fit(LINES)
     for resumable in True, False:
-        write_binary(io.BytesIO(), model._started(), resumable)
+        write_binary(io.BytesIO(), model._fitted(), resumable)
 
 
 def repaired(data):
@@ -66,5 +66,5 @@ def check(data):
 def seeds():
     for flags in FLAGS:
         for resumable in True, False:
-            write_binary(file := io.BytesIO(), trained(flags)._started(), resumable)
+            write_binary(file := io.BytesIO(), trained(flags)._fitted(), resumable)
             yield file.getvalue()

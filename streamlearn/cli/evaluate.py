@@ -1,8 +1,10 @@
 """`streamlearn evaluate`: how well a model does on labelled rows."""
 
+import argparse
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from streamlearn.cli.metrics import confusion_lines, metric_lines
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
@@ -10,9 +12,10 @@ from streamlearn.cli.sources import (
     Parser,
     add_relabel_option,
     add_source_options,
+    read_options,
     report_skipped,
 )
-from streamlearn.inspection.evaluate import measure
+from streamlearn.inspection.evaluate import is_vw, measure, measure_lines, refuse_for_vw
 from streamlearn.inspection.reports.metrics import rows_measured
 from streamlearn.inspection.reports.page import report_file
 from streamlearn.models.base.loading import load
@@ -25,7 +28,7 @@ streamlearn evaluate model.sl test.csv --relabel Y yes --relabel N no --json"""
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser("evaluate", "MODEL DATA...", "Measure a model on labelled rows.", EXAMPLES)
-    parser.add_argument("model", metavar="MODEL", help="a saved classifier or regressor")
+    parser.add_argument("model", metavar="MODEL", help="a saved classifier, regressor or vw model")
     add_source_options(parser)
     add = parser.add_argument
     add("--label", metavar="COLUMN", help="if it is not named as in training")
@@ -36,6 +39,18 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_intermixed_args(argv)
 
     model = load(args.model)
+    report = _measure_lines(model, args) if is_vw(model) else _measure_table(model, args)
+    if args.report == "-":
+        return
+    if args.json:
+        print(json.dumps(report))
+        return
+    print(rows_measured(report), *metric_lines(report), sep="\n")
+    if classes := report.get("classes"):
+        print("", *confusion_lines(classes, report["confusion"]), sep="\n")
+
+
+def _measure_table(model: Any, args: argparse.Namespace) -> dict[str, Any]:
     require_supervised(model, f"{args.model}: ")
     expected = [*model.schema_.names(), args.label or model.schema_.label or ""]
     with ExitStack() as stack:
@@ -45,11 +60,10 @@ def main(argv: Sequence[str]) -> None:
         )
         report = measure(model, source, args.label, None, dict(args.relabel or []), file)
     report_skipped(source)
-    if args.report == "-":
-        return
-    if args.json:
-        print(json.dumps(report))
-        return
-    print(rows_measured(report), *metric_lines(report), sep="\n")
-    if classes := report.get("classes"):
-        print("", *confusion_lines(classes, report["confusion"]), sep="\n")
+    return report
+
+
+def _measure_lines(model: Any, args: argparse.Namespace) -> dict[str, Any]:
+    refuse_for_vw(read_options(args), args.label, args.relabel, args.scheduler, args.shards)
+    with report_file(args.report, [args.model, *args.data]) as file:
+        return measure_lines(model, args.data, file)

@@ -18,7 +18,7 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.block import Block
-from streamlearn.io.options import ReadOptions
+from streamlearn.io.options import VW_READ_OPTIONS
 from streamlearn.io.output import Coded, Column, CsvWriter
 from streamlearn.models.base import explaining
 from streamlearn.models.base.explaining import Explainable
@@ -121,9 +121,8 @@ def _lines(
         ]
         subject = printable(target or "label")
         subject += "" if label is None else f" = {printable(label)}"
-        lines += [
-            f"Strongest features; a positive weight speaks for {'a higher ' * (not label)}{subject}"
-        ]
+        subject = subject if label else f"a higher {subject}"
+        lines += [f"Strongest features; a positive weight speaks for {subject}"]
         lines += [*aligned([["feature", "weight", "importance", "rows"], *rows]), ""]
     total = sum(columns.values()) or 1
     rows = [[printable(name), f"{v:.4g}", f"{v / total:.1%}"] for name, v in columns.items()]
@@ -163,14 +162,14 @@ def _explain_lines(model: VWModel, args: argparse.Namespace) -> None:
             f"{args.model}: a vw model holds no names of features\n"
             "Give it rows to explain, or list its weights with streamlearn vw --invert_hash"
         )
-    if args.keep or read_options(args) not in (ReadOptions(), ReadOptions(format="vw")):
+    if args.keep or read_options(args) not in VW_READ_OPTIONS:
         raise SettingsError("a vw model reads rows by its own flags: no --keep, no reading options")
     done = 0
     with replacing(args.output, live="-" in args.data) as file:
         writer = CsvWriter(file, verbatim=args.verbatim)
         for path in args.data:
-            for parts in model._contributions(path, args.top or 10, args.label):
-                classes = list(map(str, model.classes_)) if model._predictor.classes else None
+            for parts in model.contributions(path, args.top or 10, args.label):
+                classes = list(map(str, model.classes_)) if model.is_multiclass else None
                 columns = _columns(parts, done - int(parts.rows[0]), classes)
                 writer.names = list(columns)
                 writer.write(list(columns.values()))

@@ -1,26 +1,29 @@
 """`streamlearn.evaluate`, which the command of that name shares."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.targets import rename_classes
 from streamlearn.files import StrPath
 from streamlearn.inspection.reports.evaluation_page import Residuals, evaluation_page
 from streamlearn.inspection.reports.page import report_file
-from streamlearn.io.options import ReadOptions
+from streamlearn.io.options import VW_READ_OPTIONS, ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.io.streams import source_name
+from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.predictors import Classifier, Regressor, require_supervised
 from streamlearn.models.base.sources import source_factory
 from streamlearn.training.evaluation import score_rows
-from streamlearn.training.metrics import new_metrics
+from streamlearn.training.metrics import Metrics, new_metrics
 
 
 def evaluate(
-    model: Classifier | Regressor,
+    model: Estimator,
     X: Any,
     y: Any = None,
     sample_weight: Any = None,
@@ -37,9 +40,9 @@ def evaluate(
     Parameters
     ----------
     model : estimator
-        A fitted classifier or regressor.
+        A fitted classifier or regressor, or a `VWModel`.
     X, y, sample_weight
-        The rows, in any form that `fit` takes.
+        The rows, in any form that `fit` takes. A `VWModel` takes only X, as a path or as lines.
     label : str, optional
         The column of the labels, if it is not named as in training.
     relabel : dict, optional
@@ -54,11 +57,16 @@ def evaluate(
     dict
         The metrics that ``streamlearn evaluate --json`` prints.
     """
+    options = ReadOptions.for_call(evaluate, reading)
+    if is_vw(model):
+        refuse_for_vw(options, y, sample_weight, label, relabel, client, shards)
+        with report_file(report, [X] if isinstance(X, str | os.PathLike) else []) as file:
+            return measure_lines(model, [X], file)
     require_supervised(model)
+    assert isinstance(model, Classifier | Regressor)
     if model.learner_ is None:
         raise model.not_fitted_error()
     with ExitStack() as stack:
-        options = ReadOptions.for_call(evaluate, reading)
         sources = source_factory(client, shards, stack, model, label, None, options)
         source = sources.source(X, y, sample_weight)
         # Workers get a pickle, and making one takes the lock.
@@ -76,7 +84,7 @@ def measure(
     file: BinaryIO | None,
 ) -> dict[str, Any]:
     """Return the metrics, and write their page to `file`. The source may be on a cluster."""
-    metrics = Residuals() if file and not model.is_classifier else new_metrics(model.is_classifier)
+    metrics = _metrics_for(model, file)
     if relabel:
         rename_classes(source, label or model.schema_.label or "label", relabel)
     if isinstance(source, Source):
@@ -85,12 +93,54 @@ def measure(
         from streamlearn.distributed.evaluation import score_shards
 
         n_unlabelled = score_shards(model, source, metrics, label, weight)
-    if np.isnan(metrics.loss):
-        raise DataError(f"{source.name}: it has no row with a label and a weight")
-    figures = metrics.report() | {"unlabelled_rows": n_unlabelled, "skipped_rows": source.n_skipped}
+    results = _results(metrics, source.name, n_unlabelled, source.n_skipped)
     if model.is_classifier:
         target = model.learner.target
-        figures["classes"] = [target.names[number] for number in target.order()]
+        results["classes"] = [target.names[number] for number in target.order()]
     if file is not None:
-        file.write(evaluation_page(model, source, metrics, figures))
-    return figures
+        file.write(evaluation_page(model, source.name, metrics, results))
+    return results
+
+
+def is_vw(model: object) -> bool:
+    return hasattr(model, "labelled_predictions")
+
+
+def refuse_for_vw(options: ReadOptions, *arguments: object) -> None:
+    """Raise if a call for a `VWModel` has reading options, or any of these other arguments."""
+    if options not in VW_READ_OPTIONS or any(value is not None for value in arguments):
+        raise SettingsError(
+            "a vw model reads rows, labels and weights from VW text by its own flags, on this "
+            "machine\nGive it only the rows"
+        )
+
+
+def measure_lines(model: Any, inputs: Sequence[Any], file: BinaryIO | None) -> dict[str, Any]:
+    """As `measure`, for a `VWModel`. Each input is a path, or an iterable of lines."""
+    metrics, n_unlabelled = _metrics_for(model, file), 0
+    for lines in inputs:
+        for labels, predictions, weights in model.labelled_predictions(lines):
+            known = ~np.isnan(labels)
+            n_unlabelled += len(known) - int(known.sum())
+            metrics.update(labels[known], predictions[known], weights[known])
+    name = ", ".join(
+        source_name(x) if isinstance(x, str | os.PathLike) else "lines" for x in inputs
+    )
+    results = _results(metrics, name, n_unlabelled, 0)
+    if model.is_classifier:
+        results["classes"] = list(map(str, model.classes_))
+        if not model.has_probabilities:
+            results["log_loss"] = None
+    if file is not None:
+        file.write(evaluation_page(model, name, metrics, results))
+    return results
+
+
+def _metrics_for(model: Any, file: BinaryIO | None) -> Metrics:
+    return Residuals() if file and not model.is_classifier else new_metrics(model.is_classifier)
+
+
+def _results(metrics: Metrics, name: str, n_unlabelled: int, n_skipped: int) -> dict[str, Any]:
+    if np.isnan(metrics.loss):
+        raise DataError(f"{name}: it has no row with a label and a weight")
+    return metrics.report() | {"unlabelled_rows": n_unlabelled, "skipped_rows": n_skipped}

@@ -127,3 +127,7 @@ threads
             own = [each.name for each in parameters if each.default is not each.empty]
             refuse_unknown(keywords, [*own, *cls._fields], function.__name__)
         return cls(**keywords)
+
+
+# A model of `streamlearn vw` reads rows by its own flags, so it takes only these.
+VW_READ_OPTIONS = ReadOptions(), ReadOptions(format="vw")

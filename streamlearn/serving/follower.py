@@ -14,12 +14,29 @@ _LOG = logging.getLogger("streamlearn")
 
 
 class Follower:
-    """Follows a model file that is replaced from time to time. Any thread may use it.
+    """Reloads a model whenever its file is replaced. Any thread may use it.
 
-    `model` is the newest version that was whole. The file is looked at when `model` is read, at
-    most every `interval` seconds; the thread that finds a new version loads it, and the others
-    go on with the old one. If it cannot be loaded, `error` says why, and a warning is logged.
+    The file is checked when `model` is read. The thread that finds a new version loads it, and
+    the others go on with the old one. If it cannot be loaded, a warning is logged.
 
+    Parameters
+    ----------
+    path : str or path-like
+        The model file, which must already exist.
+    interval : float, default=1.0
+        The least number of seconds between two checks of the file.
+    mmap : bool, default=False
+        As for `load`.
+
+    Attributes
+    ----------
+    model : estimator
+        The newest version that could be loaded.
+    error : Exception or None
+        Why the present file could not be loaded, if it could not.
+
+    Examples
+    --------
     >>> import streamlearn as sl, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     sl.LinearRegressor().fit([[1], [2]], [5, 5]).save(f"{folder}/model.sl")
@@ -44,7 +61,13 @@ class Follower:
         return self._model
 
     def refresh(self) -> bool:
-        """Look at the file now. Returns whether that gave a new model."""
+        """Check the file now, and load it if it has changed.
+
+        Returns
+        -------
+        bool
+            Whether there is a new model.
+        """
         loading = self._loading.setdefault(os.getpid(), threading.Lock())
         if not loading.acquire(blocking=False):
             return False

@@ -26,21 +26,36 @@ def predict(
     shards: int | None = None,
     **reading: Any,
 ) -> int:
-    """Write what `streamlearn predict` writes, for files of any size. Returns the number of rows.
+    """Write a model's predictions as CSV, as `streamlearn predict` does, for files of any size.
 
-    `keep` names input columns to write before the prediction. Unless `verbatim`, text that a
-    spreadsheet would run as a formula gets a leading apostrophe. `reading` is as for `fit`.
+    Parameters
+    ----------
+    model : estimator
+        A fitted model that predicts the rows of a table.
+    X : path or list of paths
+        The rows. With `client`, it may also be a Dask DataFrame.
+    output : str or path-like
+        The file to write. With `client`, it is on a file system that the workers share, and a
+        folder there gets a file for each shard.
+    keep : list of str, optional
+        Input columns to write before the prediction.
+    verbatim : bool, default=False
+        If false, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    client, shards, **reading
+        As for `fit`.
 
-    With `client`, the workers of a Dask cluster read X, which may also be a Dask DataFrame, and
-    write `output` on a file system that they share. A folder there gets a file for each shard.
+    Returns
+    -------
+    int
+        The number of rows written.
     """
     job = Predicting(model, [keep] if isinstance(keep, str) else list(keep), verbatim)
     options = ReadOptions.for_call(predict, reading)
     if client is not None:
         from streamlearn.distributed.opening import cluster_source
 
-        with cluster_source(client, X, options, job.expected(), shards) as spread:
-            return job.save(spread, output)
+        with cluster_source(client, X, options, job.expected(), shards) as source:
+            return job.save(source, output)
     if shards is not None:
         raise SettingsError("shards needs a client")
     if not is_files(first_or_only(X)):

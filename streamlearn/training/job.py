@@ -14,10 +14,24 @@ if TYPE_CHECKING:  # progress is shown without NumPy
 
 
 class Progress(NamedTuple):
-    stage: str  # such as "reading" or "pass 2"
-    rows: int  # done in this stage
-    share: float | None  # of this stage; None for a stream
-    loss: float | None = None  # of those rows, each scored before it was learnt
+    """How far a run has come, as `callback` is told.
+
+    Attributes
+    ----------
+    stage : str
+        Such as "reading" or "pass 2".
+    rows : int
+        The rows done in this stage.
+    share : float or None
+        The fraction of this stage that is done, or None for a stream.
+    loss : float or None
+        The mean loss of those rows, each scored before it was learnt.
+    """
+
+    stage: str
+    rows: int
+    share: float | None
+    loss: float | None = None
 
 
 class Callbacks:
@@ -47,28 +61,75 @@ class Callbacks:
 
 
 class Job(NamedTuple):
+    """The arguments of one run of training, apart from its rows.
+
+    Attributes
+    ----------
+    label, weight : str or None
+        The names of those columns.
+    valid : Source or None
+        Rows to test on, in place of a holdout.
+    temp_dir : path or None
+        The folder for temporary files.
+    callbacks : Callbacks
+    classes : tuple
+        Labels that were declared to `partial_fit` in advance.
+    matrix_width : int or None
+        The number of columns, if a new model is given a matrix.
+    class_labels : dict or None
+        Each label of `y`, by the name of its class.
+    """
+
     label: str | None = None
     weight: str | None = None
     valid: Source | None = None
     temp_dir: StrPath | None = None
     callbacks: Callbacks = Callbacks()
-    classes: tuple[object, ...] = ()  # labels that `partial_fit` was told of ahead
-    matrix_width: int | None = None  # if a new model is given a matrix
-    class_labels: dict[str, Any] | None = None  # each label of `y`, by the name of its class
+    classes: tuple[object, ...] = ()
+    matrix_width: int | None = None
+    class_labels: dict[str, Any] | None = None
 
 
 class ExactFit(NamedTuple):
-    """What L-BFGS or Newton's method found. The tables are columns by name, and may be empty."""
+    """What L-BFGS or Newton's method found. A table is a dict of columns, and may be empty.
+
+    Attributes
+    ----------
+    statistics : dict
+        Values that describe the whole fit, by name.
+    coefficients : dict
+        A table with a row for each term.
+    path : dict
+        A table with a row for each penalty that was cross-validated.
+    """
 
     statistics: dict[str, Any]
     coefficients: dict[str, Any]
-    path: dict[str, Any]  # of a penalty that was cross-validated
+    path: dict[str, Any]
 
 
 class Summary(NamedTuple):
-    rows: int  # with a label
+    """What a fit learnt from, and how well the model did. It is an estimator's `summary_`.
+
+    Attributes
+    ----------
+    rows : int
+        The number of rows with a label.
+    unlabelled_rows : int
+        The number without one.
+    passes : int
+        The number of passes over the rows.
+    figures : dict or None
+        The metrics, named as by `evaluate`, or None if no row was measured.
+    tested_on : str
+        The rows that the metrics were measured on.
+    exact : ExactFit or None
+        The details of a fit by L-BFGS or Newton's method.
+    """
+
+    rows: int
     unlabelled_rows: int
     passes: int
-    figures: dict[str, Any] | None  # from `Metrics.report`
-    tested_on: str  # which rows the figures are of
+    figures: dict[str, Any] | None
+    tested_on: str
     exact: ExactFit | None = None

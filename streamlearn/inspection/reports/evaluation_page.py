@@ -26,7 +26,7 @@ from streamlearn.inspection.reports.page import (
     table,
 )
 from streamlearn.io.block import Floats
-from streamlearn.io.source import Source
+from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.explaining import Explainable, Explanation, Feature
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.text import quoted
@@ -38,12 +38,13 @@ DIAGONAL = [(0, 0), (1, 1)]
 
 
 def evaluation_page(
-    model: TableEstimator, source: Source, metrics: Metrics, figures: dict[str, Any]
+    model: Estimator, source_name: str, metrics: Metrics, figures: dict[str, Any]
 ) -> bytes:
     header, *rows = metric_rows(figures)
     cards, wide = [card("Figures", table(header, rows))], list[Html]()
     if isinstance(metrics, ClassMetrics):
-        cards += _rankings(metrics, classes := figures["classes"])
+        classes = figures["classes"]
+        cards += _rankings(metrics, classes, figures["log_loss"] is not None)
         (cards if len(classes) <= 3 else wide).append(_confusion(classes, figures["confusion"]))
     if isinstance(metrics, Residuals):
         cards += metrics.cards()
@@ -51,10 +52,13 @@ def evaluation_page(
         cards += _learning(model.learner.curve, "log loss" if model.is_classifier else "RMSE")
         with suppress(SettingsError):  # it kept no names
             wide += _importance(model.explanation(model.explainer(), TOP_FEATURES))
-    about = f"{type(model).__name__} for {quoted(model.schema_.label or '')}: "
-    about += rows_measured(figures)
-    about += f"; {source.n_skipped:,} bad rows were skipped" * bool(source.n_skipped)
-    title = f"Evaluation on {PurePath(source.name).name}"
+    about = type(model).__name__
+    if isinstance(model, TableEstimator):
+        about += f" for {quoted(model.schema_.label or '')}"
+    about += f": {rows_measured(figures)}"
+    if figures["skipped_rows"]:
+        about += f"; {figures['skipped_rows']:,} bad rows were skipped"
+    title = f"Evaluation on {PurePath(source_name).name}"
     return page(title, paragraph(about), grid(cards), *wide)
 
 
@@ -104,7 +108,7 @@ class Residuals(ErrorMetrics):
         yield card("Spread of residuals", chart, drawn(SAMPLED_ROWS))
 
 
-def _rankings(metrics: ClassMetrics, classes: list[str]) -> Iterator[Html]:
+def _rankings(metrics: ClassMetrics, classes: list[str], are_probabilities: bool) -> Iterator[Html]:
     found = {k: curves for k, ranking in metrics.rankings.items() if (curves := ranking.curves())}
     commonest = sorted(found, key=lambda k: -found[k].share)[:COLOURS]
     if not (each := {classes[k]: found[k] for k in sorted(commonest)}):
@@ -118,6 +122,8 @@ def _rankings(metrics: ClassMetrics, classes: list[str]) -> Iterator[Html]:
     chance = [(x, c.share) for c in each.values() for x in (0, 1) if len(each) == 1]
     chart = line_chart(precisions, "recall", "precision", guide=chance, limits=DIAGONAL)
     yield card("Precision and recall", chart)
+    if not are_probabilities:
+        return
     calibration = {name: (c.predicted, c.observed) for name, c in each.items()}
     top = max(max(*c.predicted, *c.observed) for c in each.values())
     chart = line_chart(calibration, "predicted probability", "observed", guide=[(0, 0), (top, top)])
