@@ -64,10 +64,8 @@ class CommandCallbacks(Callbacks):
             self._refuse_twins(classes.names, 0)
 
     def _refuse_twins(self, names: list[str], n_accepted: int) -> None:
-        label, declared = (
-            self._model.schema_.label or "",
-            self._model.get_params().get("categorical"),
-        )
+        label = self._model.schema_.label or ""
+        declared = self._model.get_params().get("categorical")
         if folded(label) not in map(folded, declared or ()) and (pair := twins(names, n_accepted)):
             one, other = map(quoted, pair)
             raise DataError(
@@ -102,24 +100,24 @@ class CommandCallbacks(Callbacks):
         self._rows += rows
         if self._every_rows and self._rows - self._rows_saved >= self._every_rows:
             self._save(self._output)
-        self._answer_signals()
+        self._handle_signals()
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
-        """Answer signals, and save what has been learnt if the run stops early."""
+    def handling_interruptions(self) -> Iterator[None]:
+        """Handle signals, and save what has been learnt if the run stops early."""
         earlier = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
         signal.setitimer(signal.ITIMER_REAL, self._every_seconds, self._every_seconds)
         try:
             yield
         except (BadRowError, DivergedError) as error:
             self._is_changing = True
-            if saved := self._save_beside():
+            if saved := self._save_partial():
                 error.args = (f"{error}\n{saved}",)
             raise
         except (DataError, OSError):
             self._is_changing = True
             with suppress(OSError):  # a stream cannot be read again, as a file can
-                if self._is_endless and (saved := self._save_beside()):
+                if self._is_endless and (saved := self._save_partial()):
                     self.note(saved)
             raise
         finally:
@@ -129,17 +127,14 @@ class CommandCallbacks(Callbacks):
 
     def _on_signal(self, number: int, _: object) -> None:
         self._signals.append(number)
-        if (
-            not self._rows
-            and self._is_endless
-            and self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
-        ):
+        asks_to_save = self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
+        if asks_to_save and self._is_endless and not self._rows:
             # Rows may be waiting in a stream's sample, so give them the time to be learnt.
             signal.setitimer(signal.ITIMER_REAL, 2 * SAMPLE_PATIENCE, self._every_seconds)
         elif not self._is_changing:
-            self._answer_signals()
+            self._handle_signals()
 
-    def _answer_signals(self) -> None:
+    def _handle_signals(self) -> None:
         self._is_changing = True  # a save must not be interrupted by another
         while self._signals:
             number = self._signals.pop(0)
@@ -150,7 +145,7 @@ class CommandCallbacks(Callbacks):
             elif number in (signal.SIGUSR1, signal.SIGALRM) or self._is_endless:
                 if self._rows > self._rows_saved or number == signal.SIGUSR1:
                     self._save(self._output)
-            elif saved := self._save_beside():
+            elif saved := self._save_partial():
                 self.note(saved)
             if number in (signal.SIGTERM, signal.SIGINT):
                 sys.exit(128 + number)
@@ -161,7 +156,7 @@ class CommandCallbacks(Callbacks):
         self._rows_saved = self._rows
         self.note(f"saved {path} after {self._rows:,} rows")
 
-    def _save_beside(self) -> str | None:
+    def _save_partial(self) -> str | None:
         target = Path(self._output)
         if not self._rows or self._output == "-" or (target.exists() and not target.is_file()):
             return None

@@ -184,5 +184,5 @@ def _columns(
     columns: dict[str, Column] = {"row": parts.rows + before + 1}
     if classes:
         columns["class"] = Coded(parts.labels, classes)
-    columns["score"] = np.bincount(parts.rows, parts.amounts)[parts.rows]
-    return columns | {"feature": Coded(parts.codes, parts.names), "contribution": parts.amounts}
+    columns["score"] = np.bincount(parts.rows, parts.values)[parts.rows]
+    return columns | {"feature": Coded(parts.codes, parts.names), "contribution": parts.values}

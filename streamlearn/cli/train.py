@@ -117,7 +117,7 @@ def main(argv: Sequence[str]) -> None:
         _check_outputs(args, source)
         display = stack.enter_context(Display(args.quiet))
         callbacks = CommandCallbacks(args.output, display, every, source.is_stream, args.keep or [])
-        stack.enter_context(callbacks.guarding())
+        stack.enter_context(callbacks.handling_interruptions())
         model = model or source.on_sample(partial(new_model, args.model, args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())

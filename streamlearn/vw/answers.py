@@ -40,8 +40,8 @@ class Predictor:
             self._name_classes()
 
     def answers(self, batch: Batch, learning: bool, step: Step | None = None) -> Iterator[Answers]:
-        """The rows in pieces, each a bounded amount of work. A piece holds until the next is
-        drawn, which also goes past a row that has an error."""
+        """Yield the rows in pieces, each a bounded amount of work. A piece is valid until the next
+        is requested, which also skips a row that has an error."""
         engine = self._model.engine
         crossing = engine.crossing(batch, self._max_features)
         scores = Scores(batch, engine.settings.outputs)
@@ -86,12 +86,12 @@ class Predictor:
             self.classes = report.ClassLabels(flags["named_labels"].split(","), first)
 
     def _check_classes(self, batch: Batch, row: int, learning: bool) -> int:
-        """Settle whether K classes are 0 to K - 1 or 1 to K, by the first label that tells, as VW
-        does. Returns the next row that may tell, or that disagrees."""
+        """Settle whether K classes are 0 to K - 1 or 1 to K, by the first label of 0 or K, as VW
+        does. Returns the next row that may decide this, or that disagrees."""
         flags, engine = self._model.flags, self._model.engine
         n_classes, head = flags["oaa"], batch.row(row)
-        tells = learning and not head["held_out"] and head["label"] in (0, n_classes)
-        if tells and first_class(flags) is None:
+        decides = learning and not head["held_out"] and head["label"] in (0, n_classes)
+        if decides and first_class(flags) is None:
             flags["indexing"] = "1" if head["label"] else "0"
             self._model.inferred.add("indexing")
             engine.configure(engine.settings._replace(first_class=int(flags["indexing"])))

@@ -72,7 +72,7 @@ class Bfgs(Passes):
         if "no_bias_regularization" in flags:
             per_row[design.is_constant()] = 0
         search = lbfgs.minimise(
-            partial(design.sums, Problem(loss, held=1)),
+            partial(design.sums, Problem(loss, holdout_fold=1)),
             best,
             per_row * engine.settings.l1,
             per_row * engine.settings.l2,
@@ -82,11 +82,15 @@ class Bfgs(Passes):
         stopping, least = EarlyStopping(flags.get("early_terminate", 3)), math.inf
         say("pass     objective  holdout loss")
         for weights, objective, sums in islice(search, self._count):
-            held = factor * sums.held_loss / sums.held_weight if sums.held_weight else None
-            shown = "" if held is None else f"{held:14.6f}"
+            holdout_loss = (
+                factor * sums.holdout_loss / sums.holdout_weight if sums.holdout_weight else None
+            )
+            shown = "" if holdout_loss is None else f"{holdout_loss:14.6f}"
             say(f"{design.passes:4}{factor * objective:14.8f}{shown}")
-            if objective < least:  # and not a step that was refused
-                least, best = objective, weights if stopping.record(held) or held is None else best
+            if objective < least:  # or else the line search rejected this step
+                least = objective
+                if stopping.record(holdout_loss) or holdout_loss is None:
+                    best = weights
             if stopping.should_stop:
                 break
         return best

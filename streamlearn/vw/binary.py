@@ -1,7 +1,7 @@
 """VW's binary model file, both ways.
 
 version | id | 'm', range, bits, topics | n-grams | skips | options | checksum of those
-| whether it can resume | if so, the block of layout.FIGURES | records, to the end of the file
+| whether it can resume | if so, the block of layout.RESUME_FIELDS | records, to the end of the file
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from streamlearn._core.text import murmur
 from streamlearn.errors import ModelFileError, SettingsError
 from streamlearn.vw import layout
-from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
+from streamlearn.vw.flags import SAVED_NAMES, Flags, parse
 from streamlearn.vw.model import GRADIENT_FLAGS, Counters, Model, merged
 from streamlearn.vw.translate import LOG_ODDS_LIMIT, engine_settings, text_options
 
@@ -29,7 +29,7 @@ _CUT_SHORT = "it is damaged or cut short; restore it from a copy, or train again
 def write_binary(file: BinaryIO, model: Model, resumable: bool) -> None:
     """The options also hold the flags that VW would forget, such as the loss; it obeys them."""
     flags, state = model.flags, model.engine.learner.state
-    names = KEPT_NAMES - _NOT_OPTIONS - (set() if resumable else {*GRADIENT_FLAGS, "initial_t"})
+    names = SAVED_NAMES - _NOT_OPTIONS - (set() if resumable else {*GRADIENT_FLAGS, "initial_t"})
     if model.engine.settings.fixed_range:  # VW takes a missing bound to be 0
         bounds = {
             "min_prediction": max(state["low"], -1e38),
@@ -46,8 +46,8 @@ def write_binary(file: BinaryIO, model: Model, resumable: bool) -> None:
     file.writelines([*_text(layout.VW_VERSION.encode()), *pieces])
     file.write(struct.pack("<II?", 4, layout.checksum(pieces), resumable))
     if resumable:
-        codes = "".join(layout.FIGURES.values())
-        file.write(struct.pack(f"<{codes}", *layout.figures(model).values()))
+        codes = "".join(layout.RESUME_FIELDS.values())
+        file.write(struct.pack(f"<{codes}", *layout.resume_state(model).values()))
     records = layout.record_layout(flags, model.engine.settings, resumable)
     file.writelines(layout.records(model, records))
 
@@ -65,7 +65,7 @@ class _Header(NamedTuple):
     low: float
     high: float
     flags: Flags
-    penalties: dict[str, float]  # before 9.0, the figures l1_state and l2_state were options
+    penalties: dict[str, float]  # before 9.0, the fields l1_state and l2_state were options
 
 
 class _Reader:
@@ -102,7 +102,7 @@ class _Reader:
         if mark != b"m" or not low <= high:
             raise self.error(_CUT_SHORT)
 
-        words = [b"--lda"] * bool(topics) + options.split() + [b"-b", b"%d" % bits]
+        words = ([b"--lda"] if topics else []) + options.split() + [b"-b", b"%d" % bits]
         words += [b"--ngram=" + gram for gram in grams] + [b"--skips=" + skip for skip in skips]
         words += [b"--id=" + identity] * bool(identity)
         return _Header(version, low, high, *self._flags(list(map(os.fsdecode, words))))
@@ -128,17 +128,17 @@ class _Reader:
             raise self.error(f"among its options, {str(error).splitlines()[0]}") from None
         if "data" in flags:
             raise self.error(f"among its options, {flags['data'][0]!r} belongs to no flag")
-        return {name: flags[name] for name in flags.keys() & KEPT_NAMES}, penalties
+        return {name: flags[name] for name in flags.keys() & SAVED_NAMES}, penalties
 
-    def figures(self, header: _Header) -> dict[str, Any]:
+    def resume_state(self, header: _Header) -> dict[str, Any]:
         absent = header.penalties if header.version < (9,) else {}
-        codes = {name: code for name, code in layout.FIGURES.items() if name not in absent}
-        figures = {name: self.number(code) for name, code in codes.items()} | absent
-        bounds = figures["min_label"], figures["max_label"]
-        sums = [value for name, value in figures.items() if not name.endswith("_label")]
+        codes = {name: code for name, code in layout.RESUME_FIELDS.items() if name not in absent}
+        resume_state = {name: self.number(code) for name, code in codes.items()} | absent
+        bounds = resume_state["min_label"], resume_state["max_label"]
+        sums = [value for name, value in resume_state.items() if not name.endswith("_label")]
         if not (bounds[0] <= bounds[1] and all(map(math.isfinite, sums))):
             raise self.error("its running sums are not finite; train again")
-        return figures
+        return resume_state
 
     def records(self, model: Model, resumable: bool) -> bool:
         """Reads them into the model, and tells whether there were any."""
@@ -168,13 +168,15 @@ def read_binary(
         flags["loss_function"] = loss
     flags.pop("initial_weight", None)  # the records hold every slot that is not zero
     model = Model.untrained(flags, scoring_only)
-    figures = reader.figures(header) if resumable else {}
+    resume_state = reader.resume_state(header) if resumable else {}
     has_records = reader.records(model, resumable)
-    model.take_range(figures.get("min_label", header.low), figures.get("max_label", header.high))
+    model.take_range(
+        resume_state.get("min_label", header.low), resume_state.get("max_label", header.high)
+    )
     if resumable:
-        if _lacks_constant(model, header, has_records, figures):
+        if _lacks_constant(model, header, has_records, resume_state):
             raise reader.error(_CUT_SHORT)
-        _resume(model, figures)
+        _resume(model, resume_state)
     return model
 
 
@@ -187,27 +189,29 @@ def _forgotten_loss(header: _Header, flags: Flags) -> str | None:
     return "poisson" if flags.get("link") == "poisson" else "logistic"
 
 
-def _lacks_constant(model: Model, header: _Header, has_records: bool, figures: Flags) -> bool:
+def _lacks_constant(model: Model, header: _Header, has_records: bool, resume_state: Flags) -> bool:
     """Only the header has a checksum, but every update leaves a mark in the constant's slot."""
     engine = model.engine
     if "noconstant" in header.flags or len(engine.settings.planes) == 1:
         return False
     if engine.settings.rule != "gradient" and len(engine.planes) == 1:
         return False  # its weight, which is all that was read, may be zero
-    has_learnt = has_records or figures["total_weight"] > figures["initial_t"]
+    has_learnt = has_records or resume_state["total_weight"] > resume_state["initial_t"]
     planes = (
         engine.learner.read_plane(p, model.constant_slot()) for p in range(len(engine.planes))
     )
     return has_learnt and not any(map(any, planes))
 
 
-def _resume(model: Model, figures: dict[str, Any]) -> None:
-    model.counters = Counters(**{name: figures[f] for name, f in layout.COUNTER_FIGURES.items()})
+def _resume(model: Model, resume_state: dict[str, Any]) -> None:
+    model.counters = Counters(
+        **{name: resume_state[f] for name, f in layout.COUNTER_FIELDS.items()}
+    )
     norms = model.engine.learner.norms
-    norms[0], norms[1] = figures["norm normalizer"], figures["total_weight"]
+    norms[0], norms[1] = resume_state["norm normalizer"], resume_state["total_weight"]
     model.engine.update_state(
-        t=figures["t"] - model.counters.unlabelled,
-        gravity=figures["l1_state"],
-        contraction=figures["l2_state"],
+        t=resume_state["t"] - model.counters.unlabelled,
+        gravity=resume_state["l1_state"],
+        contraction=resume_state["l2_state"],
     )
     model.start_run()

@@ -9,7 +9,7 @@ from streamlearn.io.vw_text import TextReader
 from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.vw.progress import best_constant, label_shares
 
-_ENOUGH_ROWS = 100  # to judge a model or the order of a file
+_ENOUGH_ROWS = 100  # to assess a model or the order of a file
 _COSTLY_CROSSES = 10_000_000
 
 
@@ -43,7 +43,7 @@ class Checks:
             if len(sharing) > 1:
                 yield (
                     f"a cross names a namespace by its first letter, so {letter!r} takes all of "
-                    f"{', '.join(sharing[:5])}{', ...' * (len(sharing) > 5)}; "
+                    f"{', '.join(sharing[:5])}{', ...' if len(sharing) > 5 else ''}; "
                     "to cross just one, give whole names: -q 'user|item'"
                 )
 

@@ -23,7 +23,7 @@ from streamlearn.models.base.estimator import Estimator
 from streamlearn.parameters import Domain, parameter
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.binary import read_binary, write_binary
-from streamlearn.vw.flags import KEPT_NAMES, Flags, parse
+from streamlearn.vw.flags import SAVED_NAMES, Flags, parse
 from streamlearn.vw.model import Model
 from streamlearn.vw.translate import text_reader
 
@@ -374,7 +374,7 @@ class VWModel(Estimator):
 
 def _model_flags(text: str) -> Flags:
     flags = parse(shlex.split(_FlagText().check("flags", text)))
-    if others := flags.keys() - KEPT_NAMES:
+    if others := flags.keys() - SAVED_NAMES:
         raise SettingsError(f"--{min(others)} belongs to a run of `streamlearn vw`, not to a model")
     return flags
 

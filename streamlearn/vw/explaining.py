@@ -38,7 +38,8 @@ def contributions(
             else classes.index(str(label))
         )
     raw = np.asarray(scores.raw).reshape(-1, scorer.outputs)
-    crossing, bases = _listing(engine.settings, batch), rows_of(batch)["base"] * (not classes)
+    crossing = _listing(engine.settings, batch)
+    bases = np.zeros(len(batch), np.float32) if classes else rows_of(batch)["base"]
     while first < scores.n_done:
         found, size, end = [], 0, first
         while end < scores.n_done and size * scorer.outputs < FEATURES_AT_ONCE:
@@ -47,21 +48,21 @@ def contributions(
         rows = np.repeat(np.arange(end - first), [len(names) for names, _, _ in found])
         hashes, values = (np.concatenate([np.asarray(f[k]) for f in found]) for k in (1, 2))
         labels, each = outputs[first:end], np.arange(end - first)
-        amounts = scorer.of(hashes)[np.arange(len(rows)), labels[rows]] * values.astype(float)
+        products = scorer.of(hashes)[np.arange(len(rows)), labels[rows]] * values.astype(float)
         numbers = {b"Constant": 0, BASE.encode(): 1, FACTORS.encode(): 2}
         spelt = (name for names, _, _ in found for name in names)
         codes = np.array([numbers.setdefault(name, len(numbers)) for name in spelt], np.intp)
         is_constant = (codes == 0) & (hashes == CONSTANT_HASH)
-        intercepts = np.bincount(rows, amounts * is_constant, len(each)).astype(float)
+        intercepts = np.bincount(rows, products * is_constant, len(each)).astype(float)
         extras = [(1, bases[first:end])]
         if engine.settings.factors:  # which are products, so they stay together
-            linear = np.bincount(rows, amounts, len(each)) + bases[first:end]
+            linear = np.bincount(rows, products, len(each)) + bases[first:end]
             extras.append((2, raw[first + each, labels] - linear))
-        parts = [(rows[~is_constant], codes[~is_constant], amounts[~is_constant])]
+        parts = [(rows[~is_constant], codes[~is_constant], products[~is_constant])]
         parts += [(each[a != 0], np.full(np.count_nonzero(a), c), a[a != 0]) for c, a in extras]
         names = [name.decode(errors="replace") for name in numbers]
-        rows, codes, amounts = map(np.concatenate, zip(*parts, strict=True))
-        yield ranked(Parts(first, intercepts, labels, rows, codes, amounts, names), top)
+        rows, codes, products = map(np.concatenate, zip(*parts, strict=True))
+        yield ranked(Parts(first, intercepts, labels, rows, codes, products, names), top)
         first = end
 
 

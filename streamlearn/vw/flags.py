@@ -29,7 +29,7 @@ class Flag(NamedTuple):
 
 
 # A model keeps the flags of these sections, so that -i needs none of them again.
-KEPT = {
+SAVED = {
     "features": [
         Flag("-b --bit_precision", positive, "hash into 2^N slots (18)"),
         Flag("--hash", ("strings", "all"), "'all' hashes names that are numbers too (strings)"),
@@ -145,11 +145,11 @@ PER_RUN = {
         Flag("--ring_size --example_queue_limit", count, "read-ahead is bounded by itself"),
     ],
 }
-KEPT_NAMES = {flag.name for flags in KEPT.values() for flag in flags}
-_REPEATING = {flag.name for flags in (PER_RUN | KEPT).values() for flag in flags if flag.repeats}
+SAVED_NAMES = {flag.name for flags in SAVED.values() for flag in flags}
+_REPEATING = {flag.name for flags in (PER_RUN | SAVED).values() for flag in flags if flag.repeats}
 _BY_SPELLING = {
     spelling: flag
-    for flags in (PER_RUN | KEPT).values()
+    for flags in (PER_RUN | SAVED).values()
     for flag in flags
     for spelling in flag.spellings.split()
 }
@@ -185,7 +185,7 @@ def _parser(helps: bool) -> _Parser:
     )
     if helps:
         parser.add_argument("--version", action="version", version=f"streamlearn {__version__}")
-    for title, flags in (PER_RUN | KEPT).items():
+    for title, flags in (PER_RUN | SAVED).items():
         section = parser.add_argument_group(title)
         for flag in flags:
             section.add_argument(*flag.spellings.split(), help=flag.help, **_conversion(flag))
@@ -244,7 +244,7 @@ def _spelled_out(argv: Sequence[str], is_typed: bool) -> Iterator[str]:
 def _is_further_value(flag: Flag, word: str) -> bool:
     """As in `-q ab cd`. A word that looks like a path stays one, so a typo is reported."""
     is_path = "." in word or "/" in word
-    return flag.repeats and flag.name in KEPT_NAMES and not (is_path or word.startswith("-"))
+    return flag.repeats and flag.name in SAVED_NAMES and not (is_path or word.startswith("-"))
 
 
 _KNOWN = {*_BY_SPELLING, "--help", "--version"}

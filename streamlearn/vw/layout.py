@@ -1,4 +1,4 @@
-"""What VW's binary and text models have in common: options, a block of figures, and records."""
+"""What VW's binary and text models have in common: options, the state for resuming, and records."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from streamlearn.vw.translate import class_shift
 VW_VERSION = "9.11.9"  # whose layout is written
 
 # The block of a resumable model: each figure's name in a text model, and its struct code.
-FIGURES = {
+RESUME_FIELDS = {
     "initial_t": "f",
     "norm normalizer": "d",
     "t": "d",
@@ -36,7 +36,7 @@ FIGURES = {
     "l1_state": "d",
     "l2_state": "d",
 }
-COUNTER_FIGURES = {
+COUNTER_FIELDS = {
     "loss": "sum_loss",
     "labelled": "weighted_labeled_examples",
     "unlabelled": "weighted_unlabeled_examples",
@@ -86,9 +86,9 @@ def checksum(pieces: list[bytes]) -> int:
     return total
 
 
-def figures(model: Model) -> dict[str, Any]:
+def resume_state(model: Model) -> dict[str, Any]:
     learner, counters = model.engine.learner, model.counters
-    found = {figure: getattr(counters, name) for name, figure in COUNTER_FIGURES.items()}
+    found = {field: getattr(counters, name) for name, field in COUNTER_FIELDS.items()}
     found |= {
         "initial_t": model.engine.settings.initial_t,
         "norm normalizer": learner.norms[0],
@@ -102,7 +102,7 @@ def figures(model: Model) -> dict[str, Any]:
     }
     if "oaa" in model.flags:
         found["weighted_labels"] = 0.0
-    return {name: found[name] for name in FIGURES}
+    return {name: found[name] for name in RESUME_FIELDS}
 
 
 def record_layout(flags: Flags, settings: Settings, resumable: bool) -> Records:

@@ -8,8 +8,8 @@ from streamlearn.errors import SettingsError
 from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.saved import refusing, require_valid
-from streamlearn.vw.flags import FULL_NAMES, KEPT_NAMES, LETTER_TERMS, Flags
-from streamlearn.vw.kept import check_kept
+from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, SAVED_NAMES, Flags
+from streamlearn.vw.saved_flags import check_saved
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
 
 KIND = "vw"
@@ -60,10 +60,10 @@ class Model:
         engine, arrays = self.engine.saved()
         if not resumable:
             arrays = {name: arrays[name] for name in ("slots", "weight") if name in arrays}
-        kept = {name: self.flags[name] for name in sorted(self.flags.keys() & KEPT_NAMES)}
+        saved = {name: self.flags[name] for name in sorted(self.flags.keys() & SAVED_NAMES)}
         # Without the table's place, so that --quiet and -P do not change the file.
         counters = {k: v for k, v in self.counters._asdict().items() if k not in _OF_THE_TABLE}
-        state = {"flags": kept, "engine": engine, "counters": counters}
+        state = {"flags": saved, "engine": engine, "counters": counters}
         return state | {"resumable": resumable}, arrays
 
     def write(self, file: BinaryIO, resumable: bool = True) -> None:
@@ -80,7 +80,7 @@ class Model:
                 raise file.error("it has learnt nothing")
             counters = state["counters"].values()
             require_valid(all(isinstance(value, int | float) for value in counters), "counters")
-            check_kept(state["flags"])
+            check_saved(state["flags"])
             if not state["resumable"]:
                 return cls._from_weights(file, given, scoring_only)
             engine = Engine.restored(state["engine"], file, scoring_only)
@@ -121,7 +121,7 @@ class Model:
         self.engine.update_state(low=low, high=high)
 
     def start_run(self) -> None:
-        """VW's clock counts every row, and discounts the unlearnt rows only of the present run."""
+        """Add earlier runs' unlearnt rows to `t`, as VW subtracts only those of the present run."""
         idle = self.counters.held_weight
         if "preserve_performance_counters" in self.flags:
             self.counters = self.counters._replace(held_weight=0.0)
@@ -130,22 +130,22 @@ class Model:
         self.engine.update_state(t=self.engine.learner.state["t"] + idle)
 
 
-def merged(kept: Flags, given: Flags, name: str, resumable: bool = True) -> Flags:
-    """The flags that the model `name` has kept, under those that are given now."""
+def merged(saved: Flags, given: Flags, name: str, resumable: bool = True) -> Flags:
+    """The flags that the model `name` has saved, overridden by those that are given now."""
     for flag, default in _FIXED.items():
-        _require_same(name, flag, kept.get(flag, default), given)
-    for flag in kept.keys() & {"named_labels", "indexing"}:
-        _require_same(name, flag, kept[flag], given)
+        _require_same(name, flag, saved.get(flag, default), given)
+    for flag in saved.keys() & {"named_labels", "indexing"}:
+        _require_same(name, flag, saved[flag], given)
     if "testonly" in given:
         given = _without(given, _RULE_FLAGS)
-    flags = kept
+    flags = saved
     for family in _FAMILIES:
         if given.keys() & family:
             flags = _without(flags, family)
     if given.get("loss_function", "quantile") != "quantile":
         flags = _without(flags, ["quantile_tau"])
     flags = flags | given
-    if resumable and _rule(engine_settings(flags)) != _rule(engine_settings(kept)):
+    if resumable and _rule(engine_settings(flags)) != _rule(engine_settings(saved)):
         raise SettingsError(
             f"{name} was trained with another update rule; to go on with it, leave out "
             + ", ".join(f"--{flag}" for flag in _RULE_FLAGS if flag in given)

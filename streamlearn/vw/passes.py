@@ -48,13 +48,12 @@ class Passes:
         self._stopping = EarlyStopping(flags.get("early_terminate", 3))
         self._best: BinaryIO | None = None
         self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
-        self._crew = None
+        self._parallel = None
         if flags.get("learners", 1) > 1:
-            from streamlearn.models.linear.sgd.parallel import (
-                ParallelSGD,  # whose thread pool is slow to import
-            )
+            # Imported here, since its thread pool is slow to import.
+            from streamlearn.models.linear.sgd.parallel import ParallelSGD
 
-            self._crew = ParallelSGD(flags["learners"])
+            self._parallel = ParallelSGD(flags["learners"])
 
     def _input(self) -> Callable[[], Any]:
         flags, cache = self._flags, cache_path(self._flags)
@@ -78,21 +77,21 @@ class Passes:
         return self._reader.batches(paths, self._obey_save_command)
 
     def _obey_save_command(self) -> None:
-        if self._crew:
+        if self._parallel:
             raise SettingsError("a save command needs the rows in order; leave out --learners")
-        if self._session.training and self._session.progress.figures().labelled > 0:
+        if self._session.training and self._session.progress.totals().labelled > 0:
             self._session.checkpoint()
 
     def make(self) -> None:
         session = self._session
         session.introduce(self._source)
         while session.passes < self._count and not self._stopping.should_stop:
-            is_first, before, self._n_lines = not session.passes, session.progress.figures(), 0
+            is_first, before, self._n_lines = not session.passes, session.progress.totals(), 0
             with closing(self._batches()) as batches:
                 for answers in session.reported(self._answers(map(self._prepared, batches))):
                     if answers.error:
                         self._skip_or_raise(answers.error)
-            total = session.progress.figures()
+            total = session.progress.totals()
             if is_first and not self._only_converts:
                 self._require_something_learnt(total.labelled - before.labelled)
                 warn(self._checks.after_first_pass(total, session.training))
@@ -114,9 +113,9 @@ class Passes:
     def _answers(self, batches: Iterator[Batch]) -> Iterator[Answers]:
         session, predictor = self._session, self._session.predictor
         for batch in batches:
-            if self._crew and session.training and predictor.has_settled_classes:
+            if self._parallel and session.training and predictor.has_settled_classes:
                 rest = chain([batch], batches)
-                for pieces in self._crew.map(session.model.engine, predictor.learnt_by, rest):
+                for pieces in self._parallel.map(session.model.engine, predictor.learnt_by, rest):
                     yield from pieces
             else:
                 yield from predictor.answers(batch, session.training)
@@ -135,7 +134,7 @@ class Passes:
         warn(input_warnings(self._reader) if labelled <= 0 else ())
         if not self._checks.n_rows:
             converts = "initial_regressor" in self._flags and not self._paths
-            advice = "\nTo convert a model without learning, pass --no_stdin." * converts
+            advice = "\nTo convert a model without learning, pass --no_stdin." if converts else ""
             raise DataError(f"{self._source}: there are no rows to learn from{advice}")
         if labelled <= 0:
             raise DataError(
@@ -181,7 +180,7 @@ class Passes:
         self._session.save()
 
     def summarise(self) -> None:
-        total = self._session.progress.figures()
+        total = self._session.progress.totals()
         loss, shown = total.loss / total.labelled if total.labelled > 0 else 0, None
         if self._stopping.best_pass:
             loss, shown = self._stopping.best_loss, f"{self._stopping.best_loss:.6f} h"
@@ -189,5 +188,5 @@ class Passes:
             shown = "undefined (no holdout)"
         self._session.summarise(shown)
         warn(input_warnings(self._reader))
-        if "preserve_performance_counters" not in self._flags:  # which lack the labels' spread
+        if "preserve_performance_counters" not in self._flags:  # which lack the labels' variance
             warn(self._checks.at_end(total, loss))

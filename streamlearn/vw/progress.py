@@ -29,7 +29,7 @@ class Progress:
         # As in VW, a row without a label is a mistake when each class's value is predicted.
         sums = {name: getattr(earlier, name) for name in _SUMS}
         self._totals = ProgressTotals(unlabelled_loss=predictor.gives_each_class, **sums)
-        self._at_last_row = self.figures()
+        self._at_last_row = self.totals()
         self._at_last_row.loss -= earlier.loss_since_last_row
         self._at_last_row.labelled = earlier.labelled_at_last_row
         self._next_weight = earlier.next_row_at or (
@@ -40,12 +40,12 @@ class Progress:
         self._log_losses = (0.0, 0.0)
         self._has_header = self.shows_holdout = False
 
-    def figures(self) -> SimpleNamespace:
+    def totals(self) -> SimpleNamespace:
         """The fields of sl_progress in csrc/vw/report.h."""
         return SimpleNamespace(**self._totals.fields())
 
     def counters(self, passes: int) -> Counters:
-        now, last = self.figures(), self._at_last_row
+        now, last = self.totals(), self._at_last_row
         return Counters(
             **{name: getattr(now, name) for name in _SUMS},
             held_weight=now.holdout_weight,
@@ -56,8 +56,8 @@ class Progress:
         )
 
     def add(self, answers: Answers) -> None:
-        (learnt, held), (more_learnt, more_held) = self._log_losses, answers.log_losses
-        self._log_losses = learnt + more_learnt, held + more_held
+        (learnt, holdout), (more_learnt, more_holdout) = self._log_losses, answers.log_losses
+        self._log_losses = learnt + more_learnt, holdout + more_holdout
         row = answers.first
         while True:
             limit = math.inf if self._is_quiet else self._next_weight
@@ -67,7 +67,7 @@ class Progress:
             self._print_row(*self._predictor.shown(answers, row - 1))
 
     def _print_row(self, label: str, prediction: str, n_features: int) -> None:
-        now, last = self.figures(), self._at_last_row
+        now, last = self.totals(), self._at_last_row
         if not self._has_header:
             self._say(HEADER)
             self._has_header = True
@@ -84,7 +84,7 @@ class Progress:
         weight = now.labelled + now.unlabelled
         self._say(
             f"{overall:8.8} {recent:8.8} {now.rows:12} {weight:14.1f} {label:>14} "
-            f"{prediction:>14} {n_features:8}{' h' * self.shows_holdout}"
+            f"{prediction:>14} {n_features:8}{' h' if self.shows_holdout else ''}"
         )
         if not self.shows_holdout:  # its first "since last" then reaches back to the start
             now.holdout_loss = now.holdout_weight = 0
@@ -94,7 +94,7 @@ class Progress:
 
     def summarise(self, settings: Settings, passes: int, loss: str | None, loss_name: str) -> None:
         """`loss` replaces the progressive loss."""
-        total, passes = self.figures(), self._earlier_passes + passes
+        total, passes = self.totals(), self._earlier_passes + passes
         lines: dict[str, object] = {"number of examples": total.rows}
         if (used := self.fitting_passes or passes) > 1:
             lines = {"number of examples per pass": total.rows // passes, "passes used": used}

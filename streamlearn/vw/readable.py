@@ -36,6 +36,6 @@ def _header(model: Model, resumable: bool) -> bytes:
     stored = layout.stored_names(resumable) - model.inferred
     pieces.append(b"options:%b\n" % layout.options(flags, stored))
     rest = f"Checksum: {layout.checksum(pieces)}\n:{resumable:d}\n"
-    for name, value in layout.figures(model).items() if resumable else ():
-        rest += f"{name} {value}\n" if layout.FIGURES[name] == "Q" else f"{name} {value:g}\n"
+    for name, value in layout.resume_state(model).items() if resumable else ():
+        rest += f"{name} {value}\n" if layout.RESUME_FIELDS[name] == "Q" else f"{name} {value:g}\n"
     return b"".join([f"Version {layout.VW_VERSION}\n".encode(), *pieces, rest.encode()])

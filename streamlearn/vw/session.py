@@ -100,7 +100,7 @@ class Session:
     def would_lose_a_model(self) -> bool:
         """Whether saving now would put an untrained model in the place of a file."""
         flags = self.flags
-        is_untrained = "initial_regressor" not in flags and not self.progress.figures().labelled
+        is_untrained = "initial_regressor" not in flags and not self.progress.totals().labelled
         paths = [flags[name] for name in flags.keys() & {"final_regressor", "export_vw"}]
         return is_untrained and any(map(os.path.isfile, paths))
 

@@ -13,7 +13,7 @@ import pytest
 import streamlearn as sl
 from streamlearn._core import cpu
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.vw.flags import KEPT, PER_RUN
+from streamlearn.vw.flags import PER_RUN, SAVED
 from tests.common import vw_data
 from tests.common.command import ROOT, run
 from tests.common.oracle import (
@@ -301,7 +301,7 @@ def test_a_late_label_0_draws_a_warning():
 
 def test_the_manual_lists_every_flag():
     manual = (ROOT / "docs" / "vowpal-wabbit.md").read_text()
-    for section in (PER_RUN | KEPT).values():
+    for section in (PER_RUN | SAVED).values():
         for flag in section:
             assert any(re.search(f"`{word}[` ]", manual) for word in flag.spellings.split()), flag
 

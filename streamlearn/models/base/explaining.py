@@ -73,7 +73,7 @@ class Parts(NamedTuple):
     labels: NDArray[np.intp]  # likewise: the number of the class that is explained
     rows: NDArray[np.intp]  # of each part, counted from `first`
     codes: NDArray[Any]  # of each part, among `names`; parts of one row and name are summed
-    amounts: Floats
+    values: Floats
     names: list[str]
 
 
@@ -82,13 +82,13 @@ class Contributions(NamedTuple):
 
     rows: NDArray[np.intp]  # of each part, among the block's rows
     codes: NDArray[np.intp]
-    amounts: Floats
+    values: Floats
     names: list[str]
     labels: NDArray[np.intp]  # of each part
 
     def by_name(self) -> dict[str, float]:
         """For one row."""
-        return dict(zip([self.names[k] for k in self.codes], self.amounts.tolist(), strict=True))
+        return dict(zip([self.names[k] for k in self.codes], self.values.tolist(), strict=True))
 
 
 class Explainer(Protocol):
@@ -142,7 +142,7 @@ class Explainable(TableEstimator):
         label : label, optional
             The one class to explain.
         rows : table, optional
-            Rows to take the names and the figures from. A model that kept no names needs them.
+            Rows to take the names and the statistics from. A model that kept no names needs them.
 
         Returns
         -------
@@ -204,17 +204,17 @@ def ranked(parts: Parts, top: int | None) -> Contributions:
     numbers = {INTERCEPT: 0, OTHERS: 1}
     names = (f"column {name}" if name in (INTERCEPT, OTHERS) else name for name in parts.names)
     codes = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
-    rows, codes, amounts = _summed(parts.rows, codes[parts.codes], parts.amounts)
+    rows, codes, values = _summed(parts.rows, codes[parts.codes], parts.values)
     with np.errstate(over="ignore"):
-        sizes = np.abs(amounts).astype(np.float32).view(np.uint32)  # these sort as the floats do
+        sizes = np.abs(values).astype(np.float32).view(np.uint32)  # these sort as the floats do
     order = np.argsort(rows << 32 | ~sizes, kind="stable")
-    codes, amounts = codes[order], amounts[order]
+    codes, values = codes[order], values[order]
     kept = np.arange(len(rows)) - rows.searchsorted(rows) < (top or len(rows))
-    rest, each = _summed(rows[~kept], 1, amounts[~kept]), np.arange(len(parts.intercepts))
+    rest, each = _summed(rows[~kept], 1, values[~kept]), np.arange(len(parts.intercepts))
     order = np.argsort(rows := np.r_[rows[kept], rest[0], each], kind="stable")
     codes = np.r_[codes[kept], rest[1], 0 * each][order]
-    amounts, rows = np.r_[amounts[kept], rest[2], parts.intercepts][order], rows[order]
-    return Contributions(rows + parts.first, codes, amounts, list(numbers), parts.labels[rows])
+    values, rows = np.r_[values[kept], rest[2], parts.intercepts][order], rows[order]
+    return Contributions(rows + parts.first, codes, values, list(numbers), parts.labels[rows])
 
 
 def best_weights(
@@ -241,10 +241,10 @@ def class_number(classes: Classes, label: object) -> int:
     return int(number)
 
 
-def _summed(rows: Any, codes: Any, amounts: Any) -> tuple[Any, Any, Any]:
+def _summed(rows: Any, codes: Any, values: Any) -> tuple[Any, Any, Any]:
     """One amount for each row and code."""
     keys, index = np.unique(rows << 32 | codes, return_inverse=True)
-    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(index, amounts)
+    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(index, values)
 
 
 def _explained_classes(classes: Target, label: object) -> list[int]:

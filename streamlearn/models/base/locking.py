@@ -10,33 +10,33 @@ from streamlearn._core.lock import LockState
 
 
 class ReadWriteLock(LockState):
-    """Readers and changes take turns, so that neither can starve the other.
+    """Readers and writers take turns, so that neither can starve the other.
 
     A thread may nest any of these inside `changing` or `steady`, but none inside `reading`.
-    A model that even a look may change holds the plain lock `turn` instead.
+    A model that changes even when it is read holds the plain lock `turn` instead.
     """
 
     def __init__(self) -> None:
         self.turn = threading.RLock()  # held by whoever changes the model, or keeps it steady
         self._new_locks()
         self._readers: set[object] = set()
-        self._changer: int | None = None
+        self._writer: int | None = None
         self._is_steady = self.is_changing = False
         self._changes = self.users = 0
         _LOCKS.add(self)
 
     def _new_locks(self) -> None:
         self._lock = threading.Lock()  # guards all but `turn`
-        self._state = threading.Condition(self._lock)
+        self._condition = threading.Condition(self._lock)
 
     def _recount(self) -> None:
         self.users = len(self._readers) + self._is_steady
-        if self._readers or self._changer is not None:  # only they wait
-            self._state.notify_all()
+        if self._readers or self._writer is not None:  # only they wait
+            self._condition.notify_all()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        if self._changer == threading.get_ident():
+        if self._writer == threading.get_ident():
             yield
             return
         token = object()
@@ -45,8 +45,8 @@ class ReadWriteLock(LockState):
                 self._readers.add(token)  # so the next change waits for this reader
                 self.users += 1
                 changes = self._changes
-                while self._changer is not None and self._changes == changes:
-                    self._state.wait()
+                while self._writer is not None and self._changes == changes:
+                    self._condition.wait()
             yield
         finally:
             with self._lock:
@@ -55,7 +55,7 @@ class ReadWriteLock(LockState):
 
     @contextmanager
     def steady(self) -> Iterator[None]:
-        """Keeps changes out, and never holds up a reader."""
+        """Block writers, but not readers."""
         with self.turn:
             was_steady = self._is_steady
             try:
@@ -70,23 +70,23 @@ class ReadWriteLock(LockState):
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        if self._changer == threading.get_ident():
+        if self._writer == threading.get_ident():
             yield
             return
         with self.turn:
             was_steady = self._is_steady
             try:
                 with self._lock:
-                    self._changer, self._is_steady = threading.get_ident(), True
+                    self._writer, self._is_steady = threading.get_ident(), True
                     self.users = len(self._readers) + 1
                     earlier = set(self._readers)
                     while not earlier.isdisjoint(self._readers):
-                        self._state.wait()
+                        self._condition.wait()
                     self.is_changing = True
                 yield
             finally:
                 with self._lock:
-                    self._changer, self.is_changing, self._is_steady = None, False, was_steady
+                    self._writer, self.is_changing, self._is_steady = None, False, was_steady
                     self._changes += 1
                     self._recount()
 
@@ -96,20 +96,20 @@ _forking = threading.local()
 
 
 def _before_fork() -> None:
-    """A child must not inherit half a change."""
-    _forking.held = []
-    for guard in sorted(_LOCKS, key=id):
-        steady = guard.steady()
+    """Block writers, so that the child process does not inherit a half-changed model."""
+    _forking.acquired = []
+    for lock in sorted(_LOCKS, key=id):
+        steady = lock.steady()
         steady.__enter__()
-        _forking.held.append((guard, steady))
+        _forking.acquired.append((lock, steady))
 
 
 def _after_fork(is_child: bool) -> None:
-    while _forking.held:
-        guard, steady = _forking.held.pop()
+    while _forking.acquired:
+        lock, steady = _forking.acquired.pop()
         if is_child:  # whose other threads are gone, with whatever they held
-            guard._new_locks()
-            guard._readers = set()
+            lock._new_locks()
+            lock._readers = set()
         steady.__exit__(None, None, None)
 
 

@@ -1,4 +1,4 @@
-"""What the mergers share: holding each model against the first, and saying how it differs."""
+"""The base of mergers, which compares each model with the first and says how it differs."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -9,11 +9,8 @@ from streamlearn.errors import MergeError
 from streamlearn.features.targets import Classes
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.schema import Field, Schema
-from streamlearn.text import quoted
+from streamlearn.text import option, quoted
 
-SHARE_SCHEMA = (
-    "Train every shard with --schema-from (in Python, schema_from=) one and the same model"
-)
 SHARE_SETTINGS = "Train every shard with the same settings"
 
 
@@ -30,7 +27,7 @@ class Merger:
         self.name = name
         if model.kind() != self._kind:
             kinds = f"it is a {type(model).__name__}, and that is a {self.model_class.__name__}"
-            self.refuse(kinds, SHARE_SCHEMA)
+            self.refuse(kinds)
         theirs, ours = (
             {name: _spelt(params.get(name)) for name in self.settings}
             for params in (model.get_params(), self.params)
@@ -44,14 +41,16 @@ class Merger:
     def merged(self) -> Any:
         raise NotImplementedError
 
-    def refuse(self, cause: str, remedy: str = SHARE_SCHEMA) -> NoReturn:
+    def refuse(self, cause: str, remedy: str = "") -> NoReturn:
+        remedy = remedy or f"Train every shard with {option('schema_from')} one and the same model"
         raise MergeError(f"{self.name} does not fit with {self.first_name}: {cause}\n{remedy}")
 
     def require_same(
-        self, theirs: Mapping[str, Any], ours: Mapping[str, Any], remedy: str = SHARE_SCHEMA
+        self, theirs: Mapping[str, Any], ours: Mapping[str, Any], remedy: str = ""
     ) -> None:
         for key in {**ours, **theirs}:
-            if (found := theirs.get(key, "absent")) != (wanted := ours.get(key, "absent")):
+            found, wanted = theirs.get(key, "absent"), ours.get(key, "absent")
+            if found != wanted:
                 self.refuse(f"{key} is {found}, not {wanted}", remedy)
 
 
@@ -60,11 +59,8 @@ class PredictorMerger(Merger):
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        self._roles, self._labels, self._width = (
-            _roles(first),
-            dict[str, Any](),
-            first.learner.matrix_width,
-        )
+        self._roles, self._width = _roles(first), first.learner.matrix_width
+        self._labels: dict[str, Any] = {}
 
     def take_roles(self, model: Any) -> None:
         self.require_same(_roles(model), self._roles)

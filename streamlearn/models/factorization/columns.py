@@ -1,4 +1,4 @@
-"""Which columns are names, which hold the users and the items, and which are times."""
+"""Which columns are categorical, which hold the users and the items, and which are times."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,14 +17,14 @@ _EPOCH_RANGE = 1e8, 4e18  # since 1970, in seconds or finer
 
 
 def column_for(given: str | None, usual: Sequence[str], schema: Schema) -> str | None:
-    """The column of names that is `given`, or else the only one that has a usual title."""
+    """Return the categorical column that is `given`, or else the only one with a usual name."""
     wanted = usual if given is None else [folded(str(given))]
     found = [name for name in schema.names("categorical") if folded(name) in wanted]
     return found[0] if len(found) == 1 else None
 
 
 def taken_for_names(sample: Sample, schema: Schema, label: str) -> list[str]:
-    """The columns that hold names, although a linear model would take them for something else."""
+    """Return the columns to treat as categorical, although a linear model would not."""
     found = _numbered_names(sample, schema.names("numeric", "mixed"), label)
     for name in schema.names("numeric", "mixed", "text"):
         if folded(name) in (*USER_NAMES, *ITEM_NAMES):
@@ -50,34 +50,35 @@ def times_of(sample: Sample, schema: Schema) -> dict[str, Floats]:
 
 
 def stands_for(sample: Sample, time: str, times: Floats, column: str) -> bool:
-    """Whether a time mostly tells the name in `column`, as when users rate in a few sittings.
+    """Whether a time nearly identifies the category in `column`, as when users rate in bursts.
 
-    The model would then credit the time with part of each name's effect, which is lost when the
-    name comes back later. A time that is fixed for each name, as a release date is, does no harm.
+    The model would then credit the time with part of each category's effect, which is lost when
+    it comes back later. A time that is fixed for each category, as a release date is, is harmless.
     """
     if any(block.header.find(name) is None for block in sample.blocks for name in (time, column)):
         return False
     numbers, each = dict[str, int](), []
     for codes, names in (block.categories(column) for block in sample.blocks):
         each.append(np.array([*(numbers.setdefault(n, len(numbers)) for n in names), -1])[codes])
-    known = ((groups := np.concatenate(each)) >= 0) & np.isfinite(times)
-    ranks = np.sort(times[known]).searchsorted(times[known])  # which wild times cannot rule
-    order = np.argsort(groups := groups[known], kind="stable")
+    groups = np.concatenate(each)
+    known = (groups >= 0) & np.isfinite(times)
+    ranks = np.sort(times[known]).searchsorted(times[known])  # which are robust to outliers
+    groups = groups[known]
+    order = np.argsort(groups, kind="stable")
     firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     ranks, counts = ranks[order], np.diff(firsts, append=len(order))
     within = np.square(ranks - np.repeat(np.add.reduceat(ranks, firsts) / counts, counts)).sum()
     return bool(within and within / (len(ranks) - len(firsts)) < ranks.var() / 2)
 
 
-def with_times_held(encoding: HashingEncoder, times: dict[str, Floats]) -> HashingEncoder:
-    """Time always runs on past the training rows, and a trend must not run on with it."""
+def with_clipped_times(encoding: HashingEncoder, times: dict[str, Floats]) -> HashingEncoder:
+    """Clip times to the sampled range, so that a trend is not extrapolated into the future."""
     codings = list(encoding.codings)
     for place, coding in enumerate(codings):
         if coding.name in times and np.isfinite(values := times[coding.name]).any():
             reach = np.abs(values[np.isfinite(values)] - coding.centre).max() / coding.scale
-            codings[place] = replace(
-                coding, limit=float(np.clip(reach, 1e-6, coding.limit or 1e18))
-            )
+            limit = float(np.clip(reach, 1e-6, coding.limit or 1e18))
+            codings[place] = replace(coding, limit=limit)
     return HashingEncoder(encoding.schema, codings, encoding.crosses, encoding.idf)
 
 
@@ -98,7 +99,7 @@ def _numbered_names(sample: Sample, candidates: Sequence[str], label: str) -> li
 
 
 def _labels(sample: Sample, label: str) -> Floats:
-    """As numbers that a few wild ones cannot rule."""
+    """Return the labels' ranks or, for classes, whether each is the commonest one."""
     numbers = sample.numbers(label)
     if np.isinf(numbers).sum() > np.isfinite(numbers).sum():
         common, each = sample.counts(label).most_common(1)[0][0], []
@@ -110,7 +111,7 @@ def _labels(sample: Sample, label: str) -> Floats:
 
 
 def _are_names(numbers: Floats, labels: Floats) -> bool:
-    """A quantity's effect shows in runs of neighbouring values; that of names only one by one."""
+    """Return whether the numbers are categories: their bins explain little of the label."""
     if not len(numbers) or (numbers != np.rint(numbers)).any():
         return False
     values, codes, counts = np.unique(numbers, return_inverse=True, return_counts=True)

@@ -17,7 +17,7 @@ from streamlearn.models.factorization.columns import (
     stands_for,
     taken_for_names,
     times_of,
-    with_times_held,
+    with_clipped_times,
 )
 from streamlearn.models.factorization.learner import DEFAULT_RATE, FactorLearner
 from streamlearn.models.factorization.recommending import (
@@ -127,7 +127,7 @@ class FactorModel(SgdModel, Explainable):
         learner: Any = super().new_learner(setup._replace(params=declared))
         learner.params = setup.params
         if not setup.is_online:
-            learner.encoder = with_times_held(learner.encoder, times)
+            learner.encoder = with_clipped_times(learner.encoder, times)
             learner.usual_weight = usual_weight(setup.sample, learner.encoder.schema.weight)
         return learner  # type: ignore[no-any-return]
 

@@ -26,7 +26,7 @@ from streamlearn.io.source import Source
 from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.item_names import MAX_ITEMS
 from streamlearn.models.factorization.learner import FactorLearner
-from streamlearn.text import listed, quoted
+from streamlearn.text import listed, option, quoted
 
 NO_KEYS = np.empty(0, np.uint64)
 SCORES_AT_ONCE = 1 << 20
@@ -80,15 +80,15 @@ def block_of(columns: Mapping[Any, Any], what: str) -> Block:
 class Recommender:
     """A view of a model. The caller keeps the model from changing."""
 
-    def __init__(self, state: FactorLearner, user: str | None) -> None:
-        self._state, schema = state, state.encoder.schema
-        item = column_for(state.params["item"], ITEM_NAMES, schema)
+    def __init__(self, learner: FactorLearner, user: str | None) -> None:
+        self._learner, schema = learner, learner.encoder.schema
+        item = column_for(learner.params["item"], ITEM_NAMES, schema)
         others = [name for name in schema.names() if name != item]
         user = column_for(others[0] if len(others) == 1 else user, USER_NAMES, schema)
         if item is None or user is None:
             raise SettingsError(
                 "this model does not know which columns of a table hold the users and the items\n"
-                "Train it with --user COLUMN --item COLUMN"
+                f"Train it with {option('user', 'COLUMN')} and {option('item', 'COLUMN')}"
             )
         self.user, self.item = user, item
         self._kept: Side | None = None
@@ -98,7 +98,7 @@ class Recommender:
     def _encoded(self, block: Block, names: Sequence[str]) -> Batch:
         """The features of these columns alone."""
         if (key := tuple(names)) not in self._encodings:
-            self._encodings[key] = self._state.encoder.only(names)
+            self._encodings[key] = self._learner.encoder.only(names)
         return self._encodings[key](block)
 
     def keys(self, block: Block, *columns: str) -> list[Keys]:
@@ -110,13 +110,15 @@ class Recommender:
     def side(self, block: Block, column: str, alone: bool = False) -> Side:
         """Unless `column` counts `alone`, so do the model's other columns that the block has."""
         other = self.item if column == self.user else self.user
-        found = [n for n in self._state.encoder.schema.names() if block.header.find(n) is not None]
+        found = [
+            n for n in self._learner.encoder.schema.names() if block.header.find(n) is not None
+        ]
         self.keys(block, column)
         batch = self._encoded(
             block, used := [column] if alone else [n for n in found if n != other]
         )
         names = block.table.strings(block.index(column), block.rows, as_names=True)
-        scores, factors = self._state.ready_engine().learner.embed(batch)
+        scores, factors = self._learner.ready_engine().learner.embed(batch)
         [keys] = self.keys(block, column)
         return Side(np.array(names, object), keys, scores, factors, frozenset(used))
 
@@ -130,7 +132,7 @@ class Recommender:
         def side(block: Block) -> Side:
             if not block.header.named and len(block.header.names) == 1:  # a bare list of names
                 block.header = Header([column])
-            self._state.encoder.schema.align(block)
+            self._learner.encoder.schema.align(block)
             is_log = all(block.header.find(name) is not None for name in (self.user, self.item))
             return self.side(block, column, is_log)
 
@@ -158,12 +160,14 @@ class Recommender:
 
     def kept_items(self) -> Side:
         if self._kept is None:
-            if not ((catalogue := self._state.item_names) and catalogue.names):
+            known = self._learner.item_names
+            if not (known and known.names):
                 raise SettingsError(
                     "this model holds no names of items\n"
-                    "Give the items to choose from with --items, or train it without --no-names"
+                    f"Give the items to choose from with {option('items')}, "
+                    f"or train it without {option('names', False)}"
                 )
-            block = block_of({self.item: sorted(catalogue.names)}, "the model's items")
+            block = block_of({self.item: sorted(known.names)}, "the model's items")
             self._kept = self.items([self.side(block, self.item)])
         return self._kept
 
@@ -172,7 +176,7 @@ class Recommender:
         wanted = np.sort(users.keys)
 
         def pairs(block: Block) -> Keys:
-            self._state.encoder.schema.align(block)
+            self._learner.encoder.schema.align(block)
             who, what = self.keys(block, self.user, self.item)
             return (who << np.uint64(32) | what)[_places(wanted, who)[1]]
 
@@ -187,8 +191,8 @@ class Recommender:
                 f"both the users and the items give {listed(sorted(twice))}; "
                 "leave each such column out of one of them"
             )
-        state, n_items = self._state, len(items.keys)
-        classes = state.target if isinstance(state.target, Classes) else None
+        learner, n_items = self._learner, len(items.keys)
+        classes = learner.target if isinstance(learner.target, Classes) else None
         positive = classes.order()[-1] if classes else 1
         sign = np.float32(1 if positive else -1)  # a score speaks for class number 1
         costs = -sign * items.scores
@@ -207,8 +211,8 @@ class Recommender:
             order = np.lexsort((chosen, least))
             chosen, least = (np.take_along_axis(each, order, 1) for each in (chosen, least))
             rows, ranks = np.nonzero(least < np.inf)
-            own = users.scores[some] - np.float32(state.engine.learner.state["intercept"])
-            values = state.link((own[rows] - sign * least[rows, ranks])[:, None])
+            own = users.scores[some] - np.float32(learner.engine.learner.state["intercept"])
+            values = learner.link((own[rows] - sign * least[rows, ranks])[:, None])
             values = values[:, positive] if classes else values
             yield Choices(first + rows, chosen[rows, ranks], ranks + 1, values)
 

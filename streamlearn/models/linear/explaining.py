@@ -21,9 +21,9 @@ from streamlearn.models.linear.sgd.weights import Weights
 
 
 class LinearExplainer:
-    def __init__(self, state: LinearLearner) -> None:
-        self._state, self._encoding, self._target = state, state.encoder, state.target
-        self.name_index, self._weights = state.name_index, Weights(state.ready_engine())
+    def __init__(self, learner: LinearLearner) -> None:
+        self._learner, self._encoding, self._target = learner, learner.encoder, learner.target
+        self.name_index, self._weights = learner.name_index, Weights(learner.ready_engine())
 
     @property
     def has_names(self) -> bool:
@@ -36,8 +36,8 @@ class LinearExplainer:
     def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
         name_index, target, scorer = self.name_index, self._target, self._weights
         namer = FeatureNamer(self._encoding, name_index.name_table)
-        entries, spread = namer.entries, name_index.feature_std(namer.entries)
-        measure = spread if by == "importance" else typical_value(entries)
+        entries, stds = namer.entries, name_index.feature_std(namer.entries)
+        measure = stds if by == "importance" else typical_value(entries)
         best, weights = best_weights(entries, measure, scorer.weights, scorer.outputs, top)
         features: list[Feature] = []
         for number in classes:
@@ -45,30 +45,34 @@ class LinearExplainer:
             nonzero = weights[:, output[0]] != 0
             chosen, scaled = best[nonzero, output[0]], weights[nonzero, output[0]] * factor
             name = target.names[number] if isinstance(target, Classes) else None
-            figures = (
+            values = (
                 scaled / namer.units(chosen),
-                np.abs(scaled) * spread[chosen],
+                np.abs(scaled) * stds[chosen],
                 np.minimum(entries["rows"][chosen] / name_index.rows, 1),
             )
             cells = namer.names(chosen), namer.columns(chosen), [name] * len(chosen)
-            features += map(Feature, *cells, *(figure.tolist() for figure in figures))
+            features += map(Feature, *cells, *(each.tolist() for each in values))
         return features
 
     def columns(self) -> dict[str, float]:
         namer = FeatureNamer(self._encoding, self.name_index.name_table)
-        ids, spreads = namer.entries["column"], self.name_index.column_stds(self._weights)
+        ids, stds = namer.entries["column"], self.name_index.column_stds(self._weights)
         firsts, factor = numbered(ids)[1], abs(self._output_and_factor(np.zeros(1, np.intp))[1][0])
         found = dict.fromkeys((coding.name for coding in self._encoding.codings), 0.0)
         for column, name in zip(ids[firsts].tolist(), namer.columns(firsts), strict=True):
-            found[name] = float(factor * spreads.get(column, 0))
+            found[name] = float(factor * stds.get(column, 0))
         return found
 
     def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
         """The names come from the rows, so the model needs none."""
-        state, encoding, scorer = self._state, self._encoding, self._weights
+        learner, encoding, scorer = self._learner, self._encoding, self._weights
         batch = encoding.encode(block)
-        labels = np.full(len(block), label) if label is not None else state.predict(batch).argmax(1)
-        constants = scorer.of(np.array([CONSTANT_HASH]))[0] * state.ready_engine().settings.constant
+        labels = (
+            np.full(len(block), label) if label is not None else learner.predict(batch).argmax(1)
+        )
+        constants = (
+            scorer.of(np.array([CONSTANT_HASH]))[0] * learner.ready_engine().settings.constant
+        )
         step = max(4096 // scorer.outputs, 1)
         for some, namer, uses in listings(encoding, terms_of(encoding), block, step):
             outputs, factors = self._output_and_factor(labels[some])

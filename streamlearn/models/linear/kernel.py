@@ -161,7 +161,7 @@ class Points(NamedTuple):
 
     def usual_gamma(self) -> float:
         """One over the total variance, which is half the mean square of the distance between two
-        rows. The farthest pairs count for less, so that no wild value sets the width."""
+        rows. The farthest pairs count for less, so that no outlier sets the width."""
         steps = np.diff(self.rows, axis=0)
         squares = np.sort(np.einsum("ri,ri->r", steps, steps, dtype=float))
         if not len(apart := squares[squares > 0]):

@@ -11,17 +11,21 @@ import numpy as np
 
 from streamlearn.errors import MergeError
 from streamlearn.io.block import Floats
-from streamlearn.text import quoted
+from streamlearn.text import either, quoted
 
 MOST_EXPLAINED = 0.05
-_REMEDY = (
-    "An average of such models predicts badly. Deal the rows to the shards at random, "
-    "or train on all the files at once, on one machine or with --scheduler"
-)
+
+
+def _shift_error(cause: str) -> MergeError:
+    cluster = either(python="client", command="--scheduler")
+    return MergeError(
+        f"{cause}\nAn average of such models predicts badly. Deal the rows to the shards at "
+        f"random, or train on all the files at once, on one machine or with {cluster}"
+    )
 
 
 def _by_chance(freedom: int) -> float:
-    """What a chi-squared variable exceeds less than once in a thousand (Laurent and Massart)."""
+    """An upper bound on the 99.9th percentile of chi-squared (Laurent and Massart)."""
     return freedom + 2 * math.sqrt(7 * freedom) + 14
 
 
@@ -57,10 +61,9 @@ class ClassMix:
         if total - self._within > max(MOST_EXPLAINED * total, chance):
             low, high = self._shares
             k = int(np.argmax(np.sqrt(high) - np.sqrt(low)))
-            raise MergeError(
+            raise _shift_error(
                 f"the shards have sharply different label mixes: {quoted(target.names[k])} is "
-                f"{low[k]:.1%} of {self._names[0, k]}, but {high[k]:.1%} of {self._names[1, k]}\n"
-                + _REMEDY
+                f"{low[k]:.1%} of {self._names[0, k]}, but {high[k]:.1%} of {self._names[1, k]}"
             )
 
 
@@ -92,12 +95,11 @@ class NumericMix:
                 f"{target.centre + target.scale * mean:.4g} in {name}"
                 for mean, name in (self._low, self._high)
             )
-            raise MergeError(
-                f"the shards differ sharply in their labels: the mean is {low}, but {high}\n"
-                + _REMEDY
+            raise _shift_error(
+                f"the shards differ sharply in their labels: the mean is {low}, but {high}"
             )
 
 
 def _squares(sums: Floats) -> float:
-    """About the mean."""
+    """Return the sum of squared deviations from the mean."""
     return float(sums[2] - sums[1] ** 2 / sums[0])

@@ -1,4 +1,4 @@
-"""Merging linear models: they must mean the same by each weight, and have learnt alike rows."""
+"""Merges linear models that have the same features and have learnt from similar rows."""
 
 from dataclasses import asdict
 from typing import Any
@@ -28,78 +28,82 @@ class LinearMerger(PredictorMerger):
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        state: LinearLearner = first.learner
-        target = Classes() if isinstance(state.target, Classes) else state.target.blank()
-        self._state = LinearLearner(
-            state.encoder, target, state.params, state.settings, state.fixed_bits, state.kernel
+        learner: LinearLearner = first.learner
+        target = Classes() if isinstance(learner.target, Classes) else learner.target.blank()
+        self._learner = LinearLearner(
+            learner.encoder,
+            target,
+            learner.params,
+            learner.settings,
+            learner.fixed_bits,
+            learner.kernel,
         )
         self._mix = ClassMix() if isinstance(target, Classes) else NumericMix()
         self._average: Average | None = None
 
     def absorb(self, model: Any) -> None:
-        state: LinearLearner = model.learner
-        self._check(state)
+        learner: LinearLearner = model.learner
+        self._check(learner)
         self.take_roles(model)
-        merged, engine = self._state, state.ready_engine()
-        if isinstance(merged.target, Classes) and isinstance(state.target, Classes):
-            known, totals = len(merged.target), state.target.counts
-            merged.target.add(state.target.names, self.name)
-            numbers = class_numbers(merged.target, state.target)
+        merged, engine = self._learner, learner.ready_engine()
+        if isinstance(merged.target, Classes) and isinstance(learner.target, Classes):
+            known, totals = len(merged.target), learner.target.counts
+            merged.target.add(learner.target.names, self.name)
+            numbers = class_numbers(merged.target, learner.target)
             merged.target.counts[numbers] += totals
             average = Average.of(engine, totals.sum()).renumbered(numbers, len(merged.target))
             if self._average:
                 self._average = self._average.renumbered(range(known), len(merged.target))
             totals = np.bincount(numbers, totals, len(merged.target)).astype(float)
         else:
-            assert isinstance(state.target, Numeric)
+            assert isinstance(learner.target, Numeric)
             assert isinstance(merged.target, Numeric)
-            totals = state.target.sums
+            totals = learner.target.sums
             merged.target.sums += totals
-            average = Average.of(engine, totals[0] or state.rows_learnt)
+            average = Average.of(engine, totals[0] or learner.rows_learnt)
         self._average = self._average + average if self._average else average
-        rows = state.curve.repeats_after or state.rows_learnt
+        rows = learner.curve.repeats_after or learner.rows_learnt
         self._mix.add(self.name, totals, rows)
         merged.rows_learnt += rows
-        merged.name_index.add(state.name_index, scorer=state.weights())
+        merged.name_index.add(learner.name_index, scorer=learner.weights())
         self.params["names"] &= model.names
 
-    def _check(self, state: LinearLearner) -> None:
-        if state.encoder.is_online or isinstance(state.target, RunningNumeric):
+    def _check(self, learner: LinearLearner) -> None:
+        if learner.encoder.is_online or isinstance(learner.target, RunningNumeric):
             raise MergeError(
                 f"{self.name}: it began with partial_fit or learn_one, so it scales numbers by "
                 "running statistics of its own\nBegin every shard with fit(..., schema_from=) "
                 "one and the same model"
             )
-        if state.is_shared:
+        if learner.is_shared:
             raise MergeError(f"{self.name}: it was loaded with mmap=True; give its path instead")
-        ours = self._state
-        self.require_same(columns_of(state.encoder.schema), columns_of(ours.encoder.schema))
-        if state.kernel != ours.kernel:
-            both = state.kernel and ours.kernel
+        ours = self._learner
+        self.require_same(columns_of(learner.encoder.schema), columns_of(ours.encoder.schema))
+        if learner.kernel != ours.kernel:
+            both = learner.kernel and ours.kernel
             self.refuse("its kernel has other landmarks" if both else "only one has a kernel")
-        if cause := _difference(state.encoder, ours.encoder):
+        if cause := _difference(learner.encoder, ours.encoder):
             self.refuse(cause)
-        if state.target.get_state().get("quantity") != ours.target.get_state().get("quantity"):
+        if learner.target.get_state().get("quantity") != ours.target.get_state().get("quantity"):
             self.refuse("its label was centred and scaled by another sample")
-        self.require_same({"bits": state.settings.bits}, {"bits": ours.settings.bits})
-        self.require_same(_rule(state), _rule(ours), SHARE_SETTINGS)
+        self.require_same({"bits": learner.settings.bits}, {"bits": ours.settings.bits})
+        self.require_same(_rule(learner), _rule(ours), SHARE_SETTINGS)
 
     def merged(self) -> Any:
-        state = self._state
+        learner = self._learner
         assert self._average is not None
-        self._mix.check(state.target)
-        state.engine = self._average.engine()
-        state.settings = state.engine.settings
+        self._mix.check(learner.target)
+        learner.engine = self._average.engine()
+        learner.settings = learner.engine.settings
         if not self.params["names"]:
-            state.name_index = NameIndex()
-        return self.new_model(state)
+            learner.name_index = NameIndex()
+        return self.new_model(learner)
 
 
-def _rule(state: LinearLearner) -> dict[str, Any]:
-    settings = state.settings._replace(outputs=1)._asdict()
-    return {
-        "the learning rate": settings["rate" if settings["rule"] == "gradient" else "alpha"]
-    } | settings
+def _rule(learner: LinearLearner) -> dict[str, Any]:
+    settings = learner.settings._replace(outputs=1)._asdict()
+    rate = settings["rate" if settings["rule"] == "gradient" else "alpha"]
+    return {"the learning rate": rate} | settings
 
 
 def _difference(theirs: HashingEncoder, ours: HashingEncoder) -> str | None:

@@ -71,8 +71,8 @@ def fit_forest(task: Task) -> None:
             votes += unseen
             sums[unseen] += scores
     ensemble.trees, ensemble.factor = task.joined(parts), 1 / n_trees
-    for held in cache.fold(VALID) if cache.counts[VALID] else ():
-        task.record(held, ensemble.trees.sums(held.bins) / n_trees)
+    for holdout in cache.fold(VALID) if cache.counts[VALID] else ():
+        task.record(holdout, ensemble.trees.sums(holdout.bins) / n_trees)
     if not cache.counts[VALID] and cache.n_rows > 1:
         tested, task.tested_on = votes > 0, "out-of-bag rows"
         out_of_bag = Rows._make(part[tested] for part in rows)
@@ -88,7 +88,7 @@ def fit_tree(task: Task) -> None:
 
     def grow(builder: Builder, fold: int) -> tuple[Tree, Floats]:
         tree = builder.grow_on_labels(task.objective(fold), task.seed(0))
-        return tree, _held_errors(task, tree, tree.means(shrinkage), fold)
+        return tree, _holdout_errors(task, tree, tree.means(shrinkage), fold)
 
     growth = task.growth(1)
     growth = growth._replace(splits_ties=growth.n_tried == task.n_columns)
@@ -119,7 +119,7 @@ def _worth_splitting(tree: Tree, prices: Floats) -> Any:
     return worth
 
 
-def _held_errors(task: Task, tree: Tree, values: Floats, fold: int) -> Floats:
+def _holdout_errors(task: Task, tree: Tree, values: Floats, fold: int) -> Floats:
     """The fold's squared error at each price, less a constant."""
     if fold == NO_FOLD:
         return np.zeros(len(PRICES))
@@ -127,8 +127,8 @@ def _held_errors(task: Task, tree: Tree, values: Floats, fold: int) -> Floats:
     weights, targets = np.zeros(len(values)), np.zeros(values.shape)
     for bins, y, w in task.cache.fold(fold):
         np.add.at(weights, leaves := walker.leaves(0, bins), w)
-        outputs, amounts = (y.astype(np.intp), w) if width > 1 else (0, w * y)
-        np.add.at(targets.ravel(), leaves * width + outputs, amounts)
+        outputs, increments = (y.astype(np.intp), w) if width > 1 else (0, w * y)
+        np.add.at(targets.ravel(), leaves * width + outputs, increments)
     levels = list(tree.levels())[::-1]
     for splits, left in levels:
         for sums in weights, targets:

@@ -15,6 +15,7 @@ from streamlearn.features.names import DATE_PARTS, ONE_BIN, FeatureNamer, list_f
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample, Schema
 from streamlearn.models.trees.binning import Binning, Column
+from streamlearn.text import option
 
 MOST_USES = 1 << 20  # of features, in the rows that are kept
 MOST_EDGES, CATEGORIES_PER_COLUMN = BINS - 2, BINS - 1
@@ -39,11 +40,11 @@ def _raw(coding: Coding, sample: Sample) -> Coding:
     values = np.sort(values[:: len(values) // 1000 + 1])
     middle = float(values[len(values) // 2]) if len(values) else 0.0
     gaps = np.sort(np.abs(values[values != middle] / 2 - middle / 2))
-    spread = float(gaps[len(gaps) // 2]) if len(gaps) else abs(middle) or 1.0
+    deviation = float(gaps[len(gaps) // 2]) if len(gaps) else abs(middle) or 1.0
     return replace(
         coding,
-        centre=middle if abs(middle) > 100 * spread or coding.kind == "date" else 0.0,
-        scale=1.0 if 1e-12 < spread < 1e12 else max(spread, 1e-300),
+        centre=middle if abs(middle) > 100 * deviation or coding.kind == "date" else 0.0,
+        scale=1.0 if 1e-12 < deviation < 1e12 else max(deviation, 1e-300),
         limit=1e18,
         sparse=False,
         fine=ONE_BIN if coding.kind == "mixed" else (),  # its token tells a zero from a name
@@ -81,7 +82,8 @@ class BinSelector:
         if not 0 < len(layout.columns) <= MOST_COLUMNS:
             raise DataError(
                 f"{source}: it gives {len(layout.columns):,} columns to split, and trees take 1 to "
-                f"{MOST_COLUMNS:,}\nUse the linear model, or leave out columns with --ignore"
+                f"{MOST_COLUMNS:,}\n"
+                f"Use the linear model, or leave out columns with {option('ignore')}"
             )
         edges = np.full((len(layout.columns), BINS), np.inf, np.float32)
         for row, chosen in zip(edges, layout.edges, strict=True):

@@ -11,6 +11,7 @@ from streamlearn._core.trees import FIXED_SETS, LEAF, N_STATS, Grower, Trees, la
 from streamlearn.errors import SettingsError
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.cache import Cache
+from streamlearn.text import option
 
 COUNT, H, SQUARES, G = range(N_STATS)
 SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unless one is larger
@@ -120,7 +121,8 @@ class Builder:
         if slot_bytes > MOST_SLOT_BYTES:
             raise SettingsError(
                 f"{growth.n_tried:,} columns and {growth.n_outputs} classes need "
-                f"{slot_bytes >> 20:,} MB for each node\nTry fewer at a time with --max-features"
+                f"{slot_bytes >> 20:,} MB for each node\n"
+                f"Try fewer at a time with {option('max_features')}"
             )
         n_slots = max(min(SLOT_BYTES // slot_bytes, cache.n_rows // 32, growth.max_leaves), 1)
         self.grower = Grower(growth, self._threads if keeps_all else 0, n_slots)

@@ -40,7 +40,7 @@ class TreeExplainer:
         for output in range(self._ensemble.n_outputs):
             for first in range(0, len(bins), self._step):
                 some = slice(first, first + self._step)
-                parts = self._amounts(bins[some], np.full(len(bins[some]), output))
+                parts = self._contributions(bins[some], np.full(len(bins[some]), output))
                 self._sums[:, output] += (weights[some, None] * [parts, parts**2]).sum(axis=1)
 
     def strongest(self, top: int, by: str, classes: Iterable[int]) -> list[Feature]:
@@ -53,7 +53,7 @@ class TreeExplainer:
         spreads = self._unit * np.sqrt(np.maximum(squares - means**2, 0).mean(axis=0))
         return dict(zip(self._names, spreads.tolist(), strict=True))
 
-    def _amounts(self, bins: Bins, outputs: Any) -> Floats:
+    def _contributions(self, bins: Bins, outputs: Any) -> Floats:
         """By row and column of the table."""
         parts = self._ensemble.trees.parts(bins, outputs.astype(np.uint32))
         places = np.arange(len(bins))[:, None] * len(self._names) + self._codes
@@ -76,10 +76,10 @@ class TreeExplainer:
             )
             labels = np.broadcast_to(chosen, len(bins))
             outputs = labels * (ensemble.n_outputs > 1)
-            intercepts, amounts = starts[outputs], self._amounts(bins, outputs)
+            intercepts, values = starts[outputs], self._contributions(bins, outputs)
             if isinstance(ensemble.target, Numeric):
-                intercepts, amounts = ensemble.link(intercepts[:, None]), self._unit * amounts
+                intercepts, values = ensemble.link(intercepts[:, None]), self._unit * values
             elif ensemble.n_outputs == 1 and label == 0:
-                intercepts, amounts = (not ensemble.are_logits) - intercepts, -amounts
-            rows, codes = np.nonzero(amounts)
-            yield Parts(first, intercepts, labels, rows, codes, amounts[rows, codes], self._names)
+                intercepts, values = (not ensemble.are_logits) - intercepts, -values
+            rows, codes = np.nonzero(values)
+            yield Parts(first, intercepts, labels, rows, codes, values[rows, codes], self._names)

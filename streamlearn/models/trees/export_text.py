@@ -25,7 +25,8 @@ def rule_lines(ensemble: Ensemble, max_depth: int | None) -> Iterator[str]:
             answer = f"{answers[node]:.6g} ("
         answer += f"{counted(rows[node], 'row')})"
         is_cut = test != LEAF and depth == max_depth
-        ending = f": {answer}{' ...' * is_cut}" if is_cut or test == LEAF else ""
+        answer += " ..." if is_cut else ""
+        ending = f": {answer}" if is_cut or test == LEAF else ""
         if depth or ending:
             yield printable(f"{'|   ' * (depth - 1)}{condition}{ending}")
         if not ending:

@@ -171,5 +171,5 @@ def test_a_table_of_users_gives_its_columns_and_a_log_does_not(in_tmp, capfd):
 def test_a_genre_is_not_taken_for_the_user():
     X, y = ratings()
     X = X.assign(genre=np.where(X["film"] % 2, "comedy", "war"), user=y.round(2))
-    with pytest.raises(SettingsError, match="--user COLUMN"):
+    with pytest.raises(SettingsError, match="user='COLUMN'"):
         sl.FactorRegressor(passes=1).fit(X, y).recommend(3)

@@ -64,7 +64,7 @@ def test_derivatives_match_finite_differences(loss, tmp_path):
             design.append(batch, engine.crossing(batch))
         design.finish()
         assert design.width == 4 + 3 + 12 + 1
-        problem, weights = Problem(loss, held=1), rng.normal(0, 0.2, design.width)
+        problem, weights = Problem(loss, holdout_fold=1), rng.normal(0, 0.2, design.width)
         sums, steps = design.sums(problem, weights, 2), 1e-5 * np.eye(design.width)
         pairs = [[design.sums(problem, weights + sign * h) for sign in (1, -1)] for h in steps]
         assert_allclose(sums.gradient, [(a.loss - b.loss) / 2e-5 for a, b in pairs], atol=1e-5)

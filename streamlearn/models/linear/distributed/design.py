@@ -70,8 +70,8 @@ def _gradient(shard: Shard, problems: Sequence[Problem], weights: Floats, curvat
         totals += (
             own.loss,
             own.weight / len(problems),
-            own.held_loss,
-            own.held_weight / len(problems),
+            own.holdout_loss,
+            own.holdout_weight / len(problems),
         )
         gradient[at] = own.gradient
         if curvature == 1:

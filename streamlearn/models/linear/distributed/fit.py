@@ -14,16 +14,16 @@ from streamlearn.io.source import Source
 from streamlearn.models.base.columns import KINDS
 from streamlearn.models.linear.distributed import worker as cache
 from streamlearn.models.linear.distributed.design import DistributedDesign
-from streamlearn.models.linear.distributed.refinement import FIRST_STRENGTH, Finish
-from streamlearn.models.linear.distributed.validation import Judge
-from streamlearn.models.linear.distributed.worker import HELD_FOLD, Census, Learnt, Plan
+from streamlearn.models.linear.distributed.refinement import FIRST_STRENGTH, Refinement
+from streamlearn.models.linear.distributed.validation import Validator
+from streamlearn.models.linear.distributed.worker import HOLDOUT_FOLD, PassResult, Plan, ShardCounts
 from streamlearn.models.linear.label_shift import ClassMix, NumericMix
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import is_plain
 from streamlearn.models.linear.sgd.averaging import Average
 from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import LOSSES
-from streamlearn.text import listed
+from streamlearn.text import listed, option
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
@@ -99,81 +99,79 @@ def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Pl
     params = model.checked_params()
     if not goes_on:
         model.set_learner(model.new_learner(Setup(params, source.sample(), source, job)))
-    state = model.learner
-    thinned = state.class_to_thin(source)
+    learner = model.learner
+    thinned = learner.class_to_thin(source)
     if params["optimizer"] == "lbfgs" and is_plain(params) and not goes_on:
-        exact.keep_apart(state, source)
+        exact.avoid_collisions(learner, source)
     return model, Plan(int(params["seed"]), job.temp_dir, thinned)
 
 
 def _named(source: Source, model: Any) -> tuple[Any, Metrics]:
-    """The model with the names of the sample's features, and its figures there."""
-    state, sample = model.learner, Source(source.sample())
+    """Return the model with the names of the sample's features, and its metrics on the sample."""
+    learner, sample = model.learner, Source(source.sample())
     sample.renamers = source.renamers
-    return model, tested(state, Examples(sample, state, is_test=True, records_names=True))
+    return model, tested(learner, Examples(sample, learner, is_test=True, records_names=True))
 
 
 class _Run:
     def __init__(self, model: Any, source: ClusterSource, plan: Plan, job: Job) -> None:
         self._model, self._source, self._plan, self._job = model, source, plan, job
         self._params: Params = model.checked_params()
-        self._state: LinearLearner = model.learner
+        self._learner: LinearLearner = model.learner
         self._valid: Any = job.valid
-        self._before = self._state.rows_learnt
+        self._before = self._learner.rows_learnt
         self._rows = 0
 
     def summary(self) -> Summary:
-        is_exact, passes, result = (
-            self._params["optimizer"] == "lbfgs",
-            self._params["passes"],
-            None,
-        )
+        is_exact = self._params["optimizer"] == "lbfgs"
+        passes, result = self._params["passes"], None
         self._job.callbacks.progressed(Progress("reading", 0, None))
         shards = self._read(self._source, "counted" if is_exact else "learnt")
         self._rows = sum(shard.labelled for shard in shards)
         self._take_labels(shards)
         if self._valid:
-            self._valid.read_as(self._state.encoder.schema)
+            self._valid.read_as(self._learner.encoder.schema)
             self._read(self._valid, "tested")
         if is_exact:
             sizes = [shard.labelled + shard.unlabelled for shard in shards]
             firsts = np.cumsum([0, *sizes]).tolist()
             self._source.dispatcher.prepare(cache.design_from_source, self._model, firsts)
-            design = DistributedDesign(self._source.dispatcher, self._state.settings.bits)
-            exactly = _Exactly(
-                self, self._state, design, self._params, self._rows, self._source.name, self._job
+            design = DistributedDesign(self._source.dispatcher, self._learner.settings.bits)
+            solver = _ExactFit(
+                self, self._learner, design, self._params, self._rows, self._source.name, self._job
             )
-            result, passes = exactly.by_lbfgs(), design.passes
-            metrics, tested_on = exactly.metrics, "rows that were learnt"
+            result, passes = solver.by_lbfgs(), design.passes
+            metrics, tested_on = solver.metrics, "rows that were learnt"
         else:
-            online = self._averaged(shards) if passes else self._finished(shards)
+            online = self._averaged(shards) if passes else self._refined(shards)
             passes, metrics, tested_on = online
             with self._job.callbacks.changing(self._rows):
-                self._state.rows_learnt = self._before + self._rows
+                self._learner.rows_learnt = self._before + self._rows
                 if self._params["names"]:
                     self.name_features()
         if self._valid:
             metrics, tested_on = self._test(), self._valid.name
-        figures = figures_of(metrics)
         unlabelled = sum(shard.unlabelled for shard in shards)
-        return Summary(self._rows, unlabelled, passes, figures, tested_on, result)
+        return Summary(self._rows, unlabelled, passes, figures_of(metrics), tested_on, result)
 
     def name_features(self) -> Metrics:
         named, metrics = self._source.on_sample(_named, self._model)
-        self._state.name_index = named.learner.name_index
+        self._learner.name_index = named.learner.name_index
         return metrics  # type: ignore[no-any-return]
 
-    def _read(self, source: ClusterSource, role: str) -> list[Census]:
-        shards: list[Census] = source.dispatcher.prepare(cache.read, self._model, self._plan, role)
+    def _read(self, source: ClusterSource, role: str) -> list[ShardCounts]:
+        shards: list[ShardCounts] = source.dispatcher.prepare(
+            cache.read, self._model, self._plan, role
+        )
         source.count_skipped([shard.skipped for shard in shards])
         if not any(shard.labelled for shard in shards):
             raise no_labelled_rows(source)
         return shards
 
-    def _take_labels(self, shards: list[Census]) -> None:
+    def _take_labels(self, shards: list[ShardCounts]) -> None:
         """Give each shard's totals the model's class numbers, and add them to the model's."""
-        state, name = self._state, self._source.name
-        if isinstance(classes := state.target, Classes):
+        learner, name = self._learner, self._source.name
+        if isinstance(classes := learner.target, Classes):
             classes.add((each for shard in shards for each in shard.classes), name)
             for index, shard in enumerate(shards):
                 codes = np.arange(len(shard.classes), dtype=np.int32)
@@ -186,39 +184,41 @@ class _Run:
                     f"{name}: every label is {listed(classes.names)}, "
                     "and with one class there is nothing to learn"
                 )
-        elif isinstance(state.target, Numeric):
-            state.target.sums += sum(shard.totals for shard in shards)
+        elif isinstance(learner.target, Numeric):
+            learner.target.sums += sum(shard.totals for shard in shards)
         if not self._before:
-            state.engine = None  # which was made before all the classes were known
-        state.ready_engine()
+            learner.engine = None  # which was made before all the classes were known
+        learner.ready_engine()
 
-    def _pass(self, number: int, is_last: bool) -> Learnt:
+    def _pass(self, number: int, is_last: bool) -> PassResult:
         """Every shard learns from the model's weights, which then become their average."""
         seed = None if self._params["shuffle"] is False else pass_seed(self._plan.seed, number)
-        learnt: Learnt = self._source.dispatcher.reduce(
-            cache.online_pass, Learnt.plus, self._model, seed
+        learnt: PassResult = self._source.dispatcher.reduce(
+            cache.online_pass, PassResult.plus, self._model, seed
         )
-        self._state.engine = learnt.average.engine(pooled=is_last and not self._before)
+        self._learner.engine = learnt.average.engine(pooled=is_last and not self._before)
         metrics = learnt.metrics
         self._job.callbacks.progressed(Progress(f"pass {number}", metrics.rows, 1, metrics.loss))
         return learnt
 
-    def _averaged(self, shards: list[Census]) -> tuple[int, Metrics, str]:
-        mix = ClassMix() if isinstance(self._state.target, Classes) else NumericMix()
+    def _averaged(self, shards: list[ShardCounts]) -> tuple[int, Metrics, str]:
+        mix = ClassMix() if isinstance(self._learner.target, Classes) else NumericMix()
         for number, shard in enumerate(shards, 1):
             mix.add(f"shard {number}", shard.totals, shard.labelled)
         try:
-            mix.check(self._state.target)
+            mix.check(self._learner.target)
         except MergeError as error:
             raise DataError(
                 f"{self._source.name}: {str(error).splitlines()[0]}\nAveraged passes alone would "
-                "predict badly. Shuffle the rows, or leave out passes, so that L-BFGS ends the fit"
+                f"predict badly. Shuffle the rows, or leave out {option('passes')}, so that L-BFGS "
+                "ends the fit"
             ) from None
         passes = self._params["passes"]
         metrics = self._pass(1, passes == 1).metrics
         for number in range(2, passes + 1):
             self._pass(number, number == passes)
-        tested_on = "each row before its shard learnt it" + ", in the first pass" * (passes > 1)
+        tested_on = "each row before its shard learnt it"
+        tested_on += ", in the first pass" if passes > 1 else ""
         return passes, metrics, tested_on
 
     def _test(self) -> Metrics:
@@ -226,48 +226,49 @@ class _Run:
         metrics: Metrics = dispatcher.reduce(cache.holdout_test, _added, self._model)
         return metrics
 
-    def _finished(self, shards: list[Census]) -> tuple[int, Metrics, str]:
+    def _refined(self, shards: list[ShardCounts]) -> tuple[int, Metrics, str]:
         """One averaged pass, then L-BFGS; at last the held-out rows are learnt too."""
-        state, dispatcher, rows = (
-            self._state,
-            self._source.dispatcher,
-            sum(shard.spooled for shard in shards),
-        )
+        learner, dispatcher = self._learner, self._source.dispatcher
+        rows = sum(shard.spooled for shard in shards)
         share = 0 if self._valid else holdout_share(rows)
         dispatcher.prepare(cache.design_from_spool, self._model, share)
-        design = DistributedDesign(dispatcher, state.settings.bits)
-        problems = exact.problems_of(state, design, self._source.name)
+        design = DistributedDesign(dispatcher, learner.settings.bits)
+        problems = exact.problems_of(learner, design, self._source.name)
         l1, l2 = self._params["l1"], self._params["l2"]
         # A model that is resumed is pulled towards what it knew, and not towards zero.
-        centre = _weights(state, design) * (not l1 and l2 is None)
+        centre = _weights(learner, design) * (not l1 and l2 is None)
         average, metrics = self._pass(1, is_last=True)
-        tested_on, start = "each row before its shard learnt it", _weights(state, design)
+        tested_on, start = "each row before its shard learnt it", _weights(learner, design)
 
         def passed() -> None:
             self._job.callbacks.progressed(Progress("L-BFGS", design.passes * self._rows, None))
 
         def take(weights: Floats) -> None:
-            state.engine = _with_weights(average, design, weights).engine(not self._before)
+            learner.engine = _with_weights(average, design, weights).engine(not self._before)
 
-        finish, is_given = Finish(design, problems, centre, passed), l1 or l2 is not None
-        l1 = finish.uniform(l1)
-        l2 = finish.uniform(l2 or 0 if is_given else FIRST_STRENGTH / self._rows)
+        refinement, is_given = Refinement(design, problems, centre, passed), l1 or l2 is not None
+        l1 = refinement.uniform(l1)
+        l2 = refinement.uniform(l2 or 0 if is_given else FIRST_STRENGTH / self._rows)
         if is_given or not (share or self._valid):
-            optimum, aim, scale = finish.minimised(start, l1, l2, HELD_FOLD), l2, 1.0
+            optimum, final_l2, scale = refinement.minimised(start, l1, l2, HOLDOUT_FOLD), l2, 1.0
         else:
             tester = (self._valid or self._source).dispatcher
             # New rows cannot tell how far to trust what a resumed model knew.
-            judge = Judge(tester, self._model, design, self._job.callbacks, not centre.any())
-            (_, scale, _), optimum, aim = finish.best(start, l2, HELD_FOLD, judge.verdicts)
+            validator = Validator(
+                tester, self._model, design, self._job.callbacks, not centre.any()
+            )
+            (_, scale, _), optimum, final_l2 = refinement.best(
+                start, l2, HOLDOUT_FOLD, validator.scores
+            )
         if share:
-            take(scale * finish.shifted(optimum, aim))
+            take(scale * refinement.shifted(optimum, final_l2))
             metrics, tested_on = self._test(), "held-out rows"
-            optimum = finish.minimised(optimum.weights, l1, optimum.l2, -1)
-        take(scale * finish.shifted(optimum, aim))
+            optimum = refinement.minimised(optimum.weights, l1, optimum.l2, -1)
+        take(scale * refinement.shifted(optimum, final_l2))
         return design.passes + 1, metrics, tested_on
 
 
-class _Exactly(exact.Fit):
+class _ExactFit(exact.Fit):
     def __init__(self, run: _Run, *args: Any) -> None:
         super().__init__(*args)
         self._run = run
@@ -282,9 +283,9 @@ def _added(a: Metrics, b: Metrics) -> Metrics:
     return a.add(b)
 
 
-def _weights(state: LinearLearner, design: DistributedDesign) -> Floats:
+def _weights(learner: LinearLearner, design: DistributedDesign) -> Floats:
     """Those of the design's columns, output by output."""
-    known = Average.of(state.ready_engine()).over(design.slots)
+    known = Average.of(learner.ready_engine()).over(design.slots)
     return known.planes["weight"][known.slots.searchsorted(design.slots)].T.astype(float).ravel()
 
 

@@ -1,7 +1,7 @@
 """L-BFGS from the averaged weights, under the ridge penalty that does best on held-out rows.
 
 An average is only a start: it is a few per cent worse than one machine's model on shuffled shards,
-and useless on sorted ones. The optimum does not depend on how the rows were dealt.
+and useless on sorted ones. The optimum does not depend on how the rows were split.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from streamlearn._core.exact import dot
 from streamlearn.models.linear.distributed.design import DistributedDesign
-from streamlearn.models.linear.distributed.validation import Verdict
+from streamlearn.models.linear.distributed.validation import HoldoutScore
 from streamlearn.models.linear.solvers import lbfgs
 from streamlearn.models.linear.solvers.design import Floats, Problem, Sums
 from streamlearn.training.loop import MIN_GAIN
@@ -33,13 +33,13 @@ class Optimum(NamedTuple):
 
 
 class Choice(NamedTuple):
-    verdict: Verdict
+    score: HoldoutScore
     optimum: Optimum
-    aim: Floats  # the penalty to which the optimum is `shifted`
+    final_l2: Floats  # the penalty to which the optimum is `shifted`
 
 
 @dataclass
-class Finish:
+class Refinement:
     design: DistributedDesign
     problems: list[Problem]
     centre: Floats  # to which the penalty pulls
@@ -48,9 +48,9 @@ class Finish:
     def uniform(self, penalty: float) -> Floats:
         return np.tile(np.where(self.design.is_constant(), 0.0, penalty), len(self.problems))
 
-    def minimised(self, start: Floats, l1: Floats, l2: Floats, held: int) -> Optimum:
-        """Without the fold `held`."""
-        problems = [problem._replace(held=held) for problem in self.problems]
+    def minimised(self, start: Floats, l1: Floats, l2: Floats, holdout_fold: int) -> Optimum:
+        """Return the optimum for the rows outside `holdout_fold`."""
+        problems = [problem._replace(holdout_fold=holdout_fold) for problem in self.problems]
 
         def summing(offsets: Floats, curvature: int) -> Sums:
             sums = self.design.stacked_sums(problems, self.centre + offsets, curvature)
@@ -71,36 +71,42 @@ class Finish:
         return Optimum(self.centre + point.weights, l2, diagonal / curved.weight)
 
     def best(
-        self, start: Floats, l2: Floats, held: int, judge: Callable[[list[Floats]], list[Verdict]]
+        self,
+        start: Floats,
+        l2: Floats,
+        holdout_fold: int,
+        validate: Callable[[list[Floats]], list[HoldoutScore]],
     ) -> Choice:
         """Change the penalty `l2` while the held-out loss falls.
 
         A shifted optimum takes no pass. It shows which penalty to try next, and may be the best.
         """
 
-        def best_shift(optimum: Optimum, aims: list[Floats]) -> Choice:
-            verdicts = judge([self.shifted(optimum, aim) for aim in aims])
-            best = int(np.argmin([verdict.loss for verdict in verdicts]))
-            return Choice(verdicts[best], optimum, aims[best])
+        def best_shift(optimum: Optimum, candidates: list[Floats]) -> Choice:
+            scores = validate([self.shifted(optimum, final_l2) for final_l2 in candidates])
+            best = int(np.argmin([score.loss for score in scores]))
+            return Choice(scores[best], optimum, candidates[best])
 
         def gains(new: Choice, old: Choice, margins: int = 1) -> bool:
-            return new.verdict.loss < old.verdict.loss - margins * old.verdict.margin
+            return new.score.loss < old.score.loss - margins * old.score.margin
 
         best, is_reshaped = None, False
         for _ in range(MOST_TRIALS):
-            optimum = self.minimised(start, self.uniform(0), l2, held)
+            optimum = self.minimised(start, self.uniform(0), l2, holdout_fold)
             found = exact = best_shift(optimum, [l2])
-            loss, scale, _ = exact.verdict
+            loss, scale, _ = exact.score
             offsets, reshaped = optimum.weights - self.centre, None
             if scale > FAR_SCALE:
                 l2 = l2 / scale**3
-            elif STEP * dot(l2 * offsets, offsets) / 2 > MIN_GAIN * loss:  # or it hardly counts
-                aims = [l2 * STEP, l2 / STEP]
-                aims += [] if is_reshaped else [reshaped := self._reshaped(optimum)]
-                shift = best_shift(optimum, aims)
+            elif (
+                STEP * dot(l2 * offsets, offsets) / 2 > MIN_GAIN * loss
+            ):  # or else it has little effect
+                candidates = [l2 * STEP, l2 / STEP]
+                candidates += [] if is_reshaped else [reshaped := self._reshaped(optimum)]
+                shift = best_shift(optimum, candidates)
                 found = shift if gains(shift, exact) else exact
-                l2 = found.aim
-            if best and not gains(found, best, 2):  # a new optimum has more room for luck
+                l2 = found.final_l2
+            if best and not gains(found, best, 2):  # a new optimum varies more by chance
                 break
             best, start, is_reshaped = found, optimum.weights, is_reshaped or l2 is reshaped
             if l2 is optimum.l2:
@@ -109,13 +115,13 @@ class Finish:
         return best
 
     def shifted(self, optimum: Optimum, l2: Floats) -> Floats:
-        """The optimum under another penalty, were the Hessian diagonal."""
+        """Estimate the optimum under another penalty, taking the Hessian to be diagonal."""
         change = np.zeros_like(l2)
         np.divide(l2 - optimum.l2, optimum.curvature + l2, change, where=l2 > 0)
         return optimum.weights - (optimum.weights - self.centre) * change
 
     def _reshaped(self, optimum: Optimum) -> Floats:
-        """As much penalty in all, shared as AdaGrad's steps imply: by the root of the curvature."""
+        """Share the same total penalty by the root of the curvature, as AdaGrad's steps imply."""
         weights, l2, curvature = optimum
         # Features that only held-out rows have are learnt last, and need a penalty too.
         shares = l2 * np.sqrt(np.where(curvature > 0, curvature, np.median(curvature) or 1))

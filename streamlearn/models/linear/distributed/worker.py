@@ -27,7 +27,7 @@ from streamlearn.training.job import Job
 from streamlearn.training.loop import metrics_for, record, summed_loss
 from streamlearn.training.metrics import Metrics
 
-HELD_FOLD = 1
+HOLDOUT_FOLD = 1
 
 
 class Plan(NamedTuple):
@@ -43,14 +43,14 @@ class Cache:
     plan: Plan
     classes: list[str]  # as this shard has numbered them
     spool: Spool
-    held: Spool  # the rows to test on, with the model's class numbers
-    held_share: float = 0
+    holdout: Spool  # the rows to test on, with the model's class numbers
+    holdout_share: float = 0
     design: Design | None = None
     columns: Any = None  # of the design, among those of all shards
-    tester: Any = None  # see `ready_trials`
+    tester: Any = None  # see `prepare_trials`
 
 
-class Census(NamedTuple):
+class ShardCounts(NamedTuple):
     labelled: int
     unlabelled: int
     spooled: int
@@ -63,35 +63,35 @@ def _seed(shard: Shard, plan: Plan) -> int:
     return plan.seed + (shard.index << 32)
 
 
-def _examples(shard: Shard, state: LinearLearner, plan: Plan, frozen: bool = False) -> Examples:
+def _examples(shard: Shard, learner: LinearLearner, plan: Plan, frozen: bool = False) -> Examples:
     thinned, seed = None if frozen else plan.thinned, _seed(shard, plan)
-    return Examples(shard.source, state, frozen, thinned=thinned, seed=seed)
+    return Examples(shard.source, learner, frozen, thinned=thinned, seed=seed)
 
 
-def read(shard: Shard, model: Any, plan: Plan, role: str) -> Census:
+def read(shard: Shard, model: Any, plan: Plan, role: str) -> ShardCounts:
     """The rows' `role` is to be "learnt", "tested" on, or only "counted"."""
-    state = model.learner
-    spool, held = (
+    learner = model.learner
+    spool, holdout = (
         shard.files.enter_context(Spool(plan.temp_dir, _seed(shard, plan))) for _ in range(2)
     )
-    target = state.target = state.target.blank()
-    for _, batch in (examples := _examples(shard, state, plan, role == "tested")):
+    target = learner.target = learner.target.blank()
+    for _, batch in (examples := _examples(shard, learner, plan, role == "tested")):
         if role != "counted":
-            (held if role == "tested" else spool).append(batch)
+            (holdout if role == "tested" else spool).append(batch)
     names, totals = target.names, target.counts if target.names else target.sums
-    shard.kept = Cache(plan, names, spool, held)
+    shard.kept = Cache(plan, names, spool, holdout)
     counts = examples.n_labelled, examples.n_unlabelled, len(spool)
-    return Census(*counts, names, totals, Skipped.of(shard.source))
+    return ShardCounts(*counts, names, totals, Skipped.of(shard.source))
 
 
 def _batches(
-    cache: Cache, state: LinearLearner, seed: int | None = None
+    cache: Cache, learner: LinearLearner, seed: int | None = None
 ) -> Iterator[tuple[Batch, Batch]]:
     """The rows to learn and those held out, with the model's class numbers."""
     numbers = None
-    if isinstance(target := state.target, Classes) and cache.classes != target.names:
+    if isinstance(target := learner.target, Classes) and cache.classes != target.names:
         numbers = target.numbered(np.arange(len(cache.classes), dtype=np.int32), cache.classes)
-    for unpack in cache.spool.batches(seed, cache.held_share):
+    for unpack in cache.spool.batches(seed, cache.holdout_share):
         pair = unpack()
         for rows in map(rows_of, pair if numbers is not None else ()):
             rows["label"] = numbers[rows["label"].astype(np.intp)]  # type: ignore[index]
@@ -104,83 +104,81 @@ def _new_design(shard: Shard, bits: int) -> Design:
     return design
 
 
-def design_from_spool(shard: Shard, model: Any, held_share: float) -> None:
-    """Also sets the holdout apart."""
+def design_from_spool(shard: Shard, model: Any, holdout_share: float) -> None:
+    """Build the shard's design matrix, and set its holdout apart."""
     cache: Cache = shard.kept
-    state, cache.held_share = model.learner, held_share
-    design, engine = (
-        _new_design(shard, state.settings.bits),
-        Engine(state.settings._replace(bits=0)),
-    )
-    for learnt, held in _batches(cache, state):
-        cache.held.append(held)
-        for fold, batch in (0, learnt), (HELD_FOLD, held):
+    learner, cache.holdout_share = model.learner, holdout_share
+    design = _new_design(shard, learner.settings.bits)
+    engine = Engine(learner.settings._replace(bits=0))
+    for learnt, holdout in _batches(cache, learner):
+        cache.holdout.append(holdout)
+        for fold, batch in (0, learnt), (HOLDOUT_FOLD, holdout):
             rows_of(batch)["held_out"] = fold
             design.append(batch, engine.crossing(batch))
     design.finish()
 
 
 def design_from_source(shard: Shard, model: Any, firsts: list[int]) -> None:
-    """With the folds that one machine would give the rows."""
-    state = model.learner
+    """Build the shard's design matrix, with the folds that one machine would give the rows."""
+    learner = model.learner
     plan = shard.kept.plan
-    design, examples = _new_design(shard, state.settings.bits), _examples(shard, state, plan)
-    exact.fill(design, examples, state, plan.seed, Job(), first=firsts[shard.index])
+    design, examples = _new_design(shard, learner.settings.bits), _examples(shard, learner, plan)
+    exact.fill(design, examples, learner, plan.seed, Job(), first=firsts[shard.index])
 
 
-class Learnt(NamedTuple):
+class PassResult(NamedTuple):
     average: Average
     metrics: Metrics  # of each row before it was learnt
 
-    def plus(self, other: "Learnt") -> "Learnt":
-        return Learnt(self.average + other.average, self.metrics.add(other.metrics))
+    def plus(self, other: "PassResult") -> "PassResult":
+        return PassResult(self.average + other.average, self.metrics.add(other.metrics))
 
 
-def online_pass(shard: Shard, model: Any, seed: int | None) -> Learnt:
-    state = model.learner
-    metrics = metrics_for(state, detailed=False)
+def online_pass(shard: Shard, model: Any, seed: int | None) -> PassResult:
+    learner = model.learner
+    metrics = metrics_for(learner, detailed=False)
     try:
-        for batch, _ in _batches(shard.kept, state, seed):
-            for piece in in_pieces(batch, state.target.block_rows):
-                record(state, metrics, piece, state.learn(piece))
+        for batch, _ in _batches(shard.kept, learner, seed):
+            for piece in in_pieces(batch, learner.target.block_rows):
+                record(learner, metrics, piece, learner.learn(piece))
     except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
         raise type(error)(f"{shard.source.name}: {str(error).partition(': ')[2]}") from None
-    return Learnt(Average.of(state.ready_engine(), metrics.rows), metrics)
+    return PassResult(Average.of(learner.ready_engine(), metrics.rows), metrics)
 
 
-def _held_rows(cache: Cache, state: LinearLearner) -> Iterator[Batch]:
+def _holdout_rows(cache: Cache, learner: LinearLearner) -> Iterator[Batch]:
     return (
         piece
-        for unpack in cache.held.batches(None)
-        for piece in in_pieces(unpack()[0], state.target.block_rows)
+        for unpack in cache.holdout.batches(None)
+        for piece in in_pieces(unpack()[0], learner.target.block_rows)
     )
 
 
 def holdout_test(shard: Shard, model: Any) -> Metrics:
-    state = model.learner
-    metrics = metrics_for(state, detailed=True)
-    for batch in _held_rows(shard.kept, state):
-        record(state, metrics, batch, state.predict(batch))
+    learner = model.learner
+    metrics = metrics_for(learner, detailed=True)
+    for batch in _holdout_rows(shard.kept, learner):
+        record(learner, metrics, batch, learner.predict(batch))
     return metrics
 
 
-def ready_trials(shard: Shard, model: Any, slots: NDArray[np.uint32]) -> None:
-    """So that `holdout_losses` needs nothing but weights, for those slots."""
-    state = model.learner
-    progress, state.engine = state.ready_engine().learner.state, None
-    shard.kept.tester = state, slots, {name: progress[name] for name in ("low", "high")}
+def prepare_trials(shard: Shard, model: Any, slots: NDArray[np.uint32]) -> None:
+    """Store the learner, so that `holdout_losses` need only be sent the weights of these slots."""
+    learner = model.learner
+    progress, learner.engine = learner.ready_engine().learner.state, None
+    shard.kept.tester = learner, slots, {name: progress[name] for name in ("low", "high")}
 
 
 def holdout_losses(shard: Shard, trials: list[Any], scales: Sequence[float]) -> Floats:
     """For each trial's weights times each scale: the sums of the loss, the weight and the rows."""
-    state, slots, bounds = shard.kept.tester
-    state, totals = copy(state), np.zeros((len(trials), len(scales), 3))
-    state.engine = Engine(state.settings)
-    state.engine.update_state(**bounds)
+    learner, slots, bounds = shard.kept.tester
+    learner, totals = copy(learner), np.zeros((len(trials), len(scales), 3))
+    learner.engine = Engine(learner.settings)
+    learner.engine.update_state(**bounds)
     for weights, sums in zip(trials, totals, strict=True):
-        state.engine.learner.write_plane(0, slots, weights)
-        for batch in _held_rows(shard.kept, state):
-            scores = state.scores(batch)
+        learner.engine.learner.write_plane(0, slots, weights)
+        for batch in _holdout_rows(shard.kept, learner):
+            scores = learner.scores(batch)
             for total, scale in zip(sums, scales, strict=True):
-                total += *summed_loss(state, batch, state.link(scores * scale)), len(batch)
+                total += *summed_loss(learner, batch, learner.link(scores * scale)), len(batch)
     return totals

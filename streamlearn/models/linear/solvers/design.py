@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
     loss: str
     positive: int = -1
-    held: int = -1
+    holdout_fold: int = -1
     importance: Floats | None = None
 
 
@@ -38,8 +38,8 @@ class Sums(NamedTuple):
 
     loss: float
     weight: float
-    held_loss: float
-    held_weight: float
+    holdout_loss: float
+    holdout_weight: float
     gradient: Floats
     curvature: Floats  # empty, the Hessian's diagonal, or its lower triangle
 

@@ -11,7 +11,7 @@ import numpy as np
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.features.names import INTERCEPT
-from streamlearn.features.targets import Classes
+from streamlearn.features.targets import Classes, regress_instead
 from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import hashes_of, rows_of
 from streamlearn.io.block import Floats
@@ -23,6 +23,7 @@ from streamlearn.models.linear.solvers import lbfgs, newton
 from streamlearn.models.linear.solvers import regularization_path as path
 from streamlearn.models.linear.solvers.design import Design, Problem, Sums
 from streamlearn.models.linear.solvers.terms import Terms, Units, in_file_order, number_terms
+from streamlearn.text import option
 from streamlearn.training.curve import Curve
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
@@ -39,39 +40,38 @@ MOST_LISTED = 10_000
 
 
 def fit(
-    state: LinearLearner,
+    learner: LinearLearner,
     params: dict[str, Any],
     examples: Examples,
     valid: Examples | None,
     job: Job,
 ) -> Summary:
     source, is_newton = examples.source, params["optimizer"] == "newton"
-    terms = Terms(state.encoder) if is_newton else None
+    terms = Terms(learner.encoder) if is_newton else None
     if params["encoding"] == "plain" and not is_newton:
-        keep_apart(state, source)
-    bits = state.ready_engine().settings.bits
+        avoid_collisions(learner, source)
+    bits = learner.ready_engine().settings.bits
     with scratch_file(job.temp_dir) as file, ExitStack() as files:
         examples.keep_unthinned(lambda: files.enter_context(Spool(job.temp_dir)))
         threads = source.threads
         design = Design(NEWTON_BITS if is_newton else bits, file, threads)
-        fill(design, examples, state, params["seed"], job, terms)
+        fill(design, examples, learner, params["seed"], job, terms)
         require_labels(examples)
-        run = Fit(state, design, params, examples.n_labelled, source.name, job)
+        run = Fit(learner, design, params, examples.n_labelled, source.name, job)
         result = run.by_newton(terms) if terms else run.by_lbfgs(examples.unthinned)
-    tests = valid or Examples(Source(source.sample()), state, is_test=True)
-    metrics = tested(state, tests)
+    tests = valid or Examples(Source(source.sample()), learner, is_test=True)
+    metrics = tested(learner, tests)
     require_labels(valid or examples)
-    figures = figures_of(metrics)
     tested_on = valid.source.name if valid else "rows that were learnt"
     counts = examples.n_labelled, examples.n_unlabelled, design.passes
-    return Summary(*counts, figures, tested_on, result)
+    return Summary(*counts, figures_of(metrics), tested_on, result)
 
 
-def keep_apart(state: LinearLearner, source: Source) -> None:
+def avoid_collisions(learner: LinearLearner, source: Source) -> None:
     """Choose bits at which each of the sample's features has a coefficient of its own."""
-    if not state.fixed_bits:
-        hashes = (hashes_of(state.encoder.encode(block)) for block in source.sample().blocks)
-        state.settings = state.settings._replace(bits=_bits_apart(hashes))
+    if not learner.fixed_bits:
+        hashes = (hashes_of(learner.encoder.encode(block)) for block in source.sample().blocks)
+        learner.settings = learner.settings._replace(bits=_bits_apart(hashes))
 
 
 def _bits_apart(parts: Iterable[Any]) -> int:
@@ -87,14 +87,14 @@ def _bits_apart(parts: Iterable[Any]) -> int:
 def fill(
     design: Design,
     examples: Examples,
-    state: LinearLearner,
+    learner: LinearLearner,
     seed: int,
     job: Job,
     terms: Terms | None = None,
     first: int = 0,
 ) -> None:
     """`first` is the number of the first row, which decides the folds."""
-    engine, source = Engine(state.settings._replace(bits=0)), examples.source
+    engine, source = Engine(learner.settings._replace(bits=0)), examples.source
     for block, batch in examples:
         rows = rows_of(batch)
         rows["weight"][rows["held_out"] > 0] = 0  # those that `negative_rate` leaves out
@@ -108,14 +108,14 @@ def fill(
     design.finish()
 
 
-def problems_of(state: LinearLearner, design: Design, name: str) -> list[Problem]:
-    """One for each output."""
-    problems, has_weight = [Problem(state.settings.loss)], bool(design.width)
-    if isinstance(target := state.target, Classes):
+def problems_of(learner: LinearLearner, design: Design, name: str) -> list[Problem]:
+    """Return a problem for each output."""
+    problems, has_weight = [Problem(learner.settings.loss)], bool(design.width)
+    if isinstance(target := learner.target, Classes):
         if len(target) < 2:
             raise DataError(f"{name}: there is one class, so there is nothing to learn")
         numbers = np.arange(len(target))
-        importance = state.importance(numbers, np.ones(len(target)))
+        importance = learner.importance(numbers, np.ones(len(target)))
         has_weight &= bool((importance * target.counts).any())
         positives = numbers.tolist() if len(target) > 2 else [1]
         problems = [Problem("logistic", k, -1, importance) for k in positives]
@@ -127,17 +127,17 @@ def problems_of(state: LinearLearner, design: Design, name: str) -> list[Problem
 class Fit:
     def __init__(
         self,
-        state: LinearLearner,
+        learner: LinearLearner,
         design: Design,
         params: dict[str, Any],
         rows: int,
         name: str,
         job: Job,
     ) -> None:
-        self._state, self._design, self._params = state, design, params
-        self._watcher, self._rows = job.callbacks, rows
-        self._units = Units(design, state.encoder, state.target)
-        self._problems = problems_of(state, design, name)
+        self._learner, self._design, self._params = learner, design, params
+        self._callbacks, self._rows = job.callbacks, rows
+        self._units = Units(design, learner.encoder, learner.target)
+        self._problems = problems_of(learner, design, name)
         # Plain penalties are on coefficients in the data's units, beside the loss in its units.
         is_plain = params["encoding"] == "plain"
         self._loss_unit = self._units.of_loss if is_plain else 1
@@ -145,21 +145,21 @@ class Fit:
 
     def _sums(self, problem: Problem, weights: Floats, curvature: int) -> Sums:
         sums, passes = self._design.sums(problem, weights, curvature), self._design.passes
-        self._watcher.progressed(Progress("fitting", passes * self._rows, None))
+        self._callbacks.progressed(Progress("fitting", passes * self._rows, None))
         return sums
 
     def _minimised(
-        self, l1: float, l2: float, starts: list[Floats], held: int = -1
+        self, l1: float, l2: float, starts: list[Floats], holdout_fold: int = -1
     ) -> list[lbfgs.Point]:
-        """The optimum for each output, without the fold `held`."""
+        """The optimum for each output, without the fold `holdout_fold`."""
         unit, points, most = self._penalised, [], self._params["passes"] or MOST_PASSES
         penalties = l1 / self._loss_unit * unit, l2 / self._loss_unit * unit**2
         tolerance = SMALL_TOLERANCE if self._design.n_bytes < SMALL_BYTES else TOLERANCE
         self._converged, self._descents = True, list[list[float]]()
         for problem, start in zip(self._problems, starts, strict=True):
-            summing = partial(self._sums, problem._replace(held=held))
+            summing = partial(self._sums, problem._replace(holdout_fold=holdout_fold))
             search = lbfgs.minimise(
-                summing, start, *penalties, tolerance if held < 0 else FOLD_TOLERANCE
+                summing, start, *penalties, tolerance if holdout_fold < 0 else FOLD_TOLERANCE
             )
             self._descents.append(objectives := list[float]())
             for passes, point in enumerate(search, 1):
@@ -171,8 +171,8 @@ class Fit:
         return points
 
     def by_lbfgs(self, unthinned: Spool | None = None) -> ExactFit:
-        params, design, engine = self._params, self._design, self._state.ready_engine()
-        l1, l2, stops = params["l1"], params["l2"], []
+        params, design, engine = self._params, self._design, self._learner.ready_engine()
+        l1, l2, trials = params["l1"], params["l2"], []
         if l2 is None and not l1 and params["encoding"] != "plain":
             l2 = "cv" if self._rows >= FEWEST_FOLDED_ROWS else 0.01 / self._rows
         l2 = l2 or 0.0
@@ -181,16 +181,19 @@ class Fit:
         if "cv" in (l1, l2) and self._rows < FEWEST_FOLDED_ROWS:
             raise DataError(f"cross-validation needs at least {FEWEST_FOLDED_ROWS} rows")
         if l1 == "cv":
-            l1 = path.sparsest(stops := self._lasso_path(l2)).penalty
+            trials = self._lasso_path(l2)
+            l1 = path.sparsest(trials).penalty
         elif l2 == "cv":
-            l2 = path.best(stops := self._ridge_path(l1)).penalty
+            trials = self._ridge_path(l1)
+            l2 = path.best(trials).penalty
         points = self._minimised(l1, l2, starts)
         objective = sum(point.objective for point in points)
         if not (l1 or l2) and min(p.objective for p in points) < 1e-6 and self._classes:
-            advice = "the classes are separable, so the weights have no optimum; pass --l2 cv"
-            warnings.warn(advice, RuntimeWarning, stacklevel=2)
+            advice = "the classes are separable, so the weights have no optimum"
+            warnings.warn(f"{advice}; pass {option('l2', 'cv')}", RuntimeWarning, stacklevel=2)
         elif not (self._converged or params["passes"]):
-            advice = f"no optimum was reached in {MOST_PASSES:,} passes; raise --l2 or --passes"
+            advice = f"no optimum was reached in {MOST_PASSES:,} passes; "
+            advice += f"raise {option('l2')} or {option('passes')}"
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
         weights = np.array([point.weights for point in points])
         self._publish(design.bits, design.slots, weights)
@@ -198,31 +201,33 @@ class Fit:
             weights[:, design.is_constant()] = self._calibrated_intercepts(unthinned)[:, None]
         passes = range(min(max(map(len, self._descents)), MOST_PASSES))
         descent = [float(sum(d[min(k, len(d) - 1)] for d in self._descents)) for k in passes]
-        self._state.curve = Curve(descent=descent)
+        self._learner.curve = Curve(descent=descent)
         statistics = {"objective": objective * self._loss_unit, "l1": l1, "l2": l2}
         statistics |= {"features": int(np.count_nonzero(weights.any(axis=0) * self._penalised))}
         table = self._listed(weights) if l1 or params["encoding"] == "plain" else {}
-        columns = dict(zip(path.Stop._fields, map(list, zip(*stops, strict=True)), strict=False))
+        columns = dict(
+            zip(path.PathPoint._fields, map(list, zip(*trials, strict=True)), strict=False)
+        )
         return ExactFit(statistics | {"converged": self._converged}, table, columns)
 
     def _calibrated_intercepts(self, rows: Spool) -> Floats:
-        state, design = self._state, self._design
-        with self._watcher.changing():
-            state.calibrate(lambda: (read()[0] for read in rows.batches(None)))
+        learner, design = self._learner, self._design
+        with self._callbacks.changing():
+            learner.calibrate(lambda: (read()[0] for read in rows.batches(None)))
         slot = design.slots[design.is_constant()]
-        return np.asarray(state.ready_engine().learner.read_plane(0, slot), float)
+        return np.asarray(learner.ready_engine().learner.read_plane(0, slot), float)
 
     def _fold(
         self, l1: float, l2: float, fold: int, starts: list[Floats]
     ) -> tuple[list[Floats], float]:
         points = self._minimised(l1, l2, starts, fold)
-        loss = sum(point.sums.held_loss / (point.sums.held_weight or 1) for point in points)
+        loss = sum(point.sums.holdout_loss / (point.sums.holdout_weight or 1) for point in points)
         return [point.weights for point in points], loss * self._loss_unit
 
     def _zeros(self) -> list[Floats]:
         return [np.zeros(self._design.width)] * len(self._problems)
 
-    def _lasso_path(self, l2: float) -> list[path.Stop]:
+    def _lasso_path(self, l2: float) -> list[path.PathPoint]:
         """It starts at the weakest penalty that keeps every weight at zero."""
         points, used = self._minimised(1e100, l2, self._zeros()), self._penalised > 0
         slopes = [np.abs(point.sums.gradient[used]) / point.sums.weight for point in points]
@@ -237,7 +242,7 @@ class Fit:
             6,
         )
 
-    def _ridge_path(self, l1: float) -> list[path.Stop]:
+    def _ridge_path(self, l1: float) -> list[path.PathPoint]:
         is_large = self._rows * len(self._problems) > ONE_FOLD_SCORES
         penalties = (10 ** (2 - k / 2) / self._rows for k in range(15))
         return path.follow(
@@ -250,28 +255,28 @@ class Fit:
 
     @property
     def _classes(self) -> list[str]:
-        """That each output stands for."""
-        target = self._state.target
+        """The class that each output stands for."""
+        target = self._learner.target
         if not isinstance(target, Classes):
             return []
         return [target.names[problem.positive] for problem in self._problems]
 
     def _publish(self, bits: int, slots: Any, weights: Floats) -> None:
-        state = self._state
-        with self._watcher.changing(self._rows):
-            state.forget()
-            state.settings, state.fixed_bits = state.settings._replace(bits=bits), True
+        learner = self._learner
+        with self._callbacks.changing(self._rows):
+            learner.forget()
+            learner.settings, learner.fixed_bits = learner.settings._replace(bits=bits), True
             values = np.ascontiguousarray(weights.T, np.float32).ravel()
-            state.ready_engine().learner.write_plane(0, slots % (1 << bits), values)
-            state.rows_learnt = self._rows
+            learner.ready_engine().learner.write_plane(0, slots % (1 << bits), values)
+            learner.rows_learnt = self._rows
 
     def _listed(self, weights: Floats) -> dict[str, Any]:
         """The intercept, the numeric columns in order, and then the rest, largest first."""
-        state, design = self._state, self._design
-        numbers = [c for c in in_file_order(state.encoder) if c.kind in ("numeric", "mixed")]
+        learner, design = self._learner, self._design
+        numbers = [c for c in in_file_order(learner.encoder) if c.kind in ("numeric", "mixed")]
         leading = {CONSTANT_HASH: INTERCEPT}
         leading |= {term.hash: term.name for coding in numbers for term in number_terms(coding)}
-        known = state.name_index.names(state.encoder) | leading
+        known = learner.name_index.names(learner.encoder) | leading
         names = dict(zip(design.columns(known).tolist(), known.values(), strict=True))
         first = design.columns(leading)
         first = first[first >= 0]
@@ -287,20 +292,22 @@ class Fit:
             table["term"] += [names.get(k) or f"slot {design.slots[k]}" for k in columns]
             table["coefficient"] += coefficients[columns].tolist()
         table["coefficient"] = np.array(table["coefficient"])
-        return {key: table[key] for key in list(table)[len(weights) == 1 :]}
+        if len(weights) == 1:
+            del table["class"]
+        return table
 
     def by_newton(self, gathered: Terms) -> ExactFit:
-        state, design, problem = self._state, self._design, self._problems[0]
+        learner, design, problem = self._learner, self._design, self._problems[0]
         if len(self._problems) > 1:
             raise SettingsError(
                 f"Newton's method takes two classes, not {len(self._problems)}; "
-                "use --optimizer lbfgs, or --task regress if the label is a quantity"
+                f"use {option('optimizer', 'lbfgs')}\nIf the label is a number, {regress_instead()}"
             )
-        crosses = resolve_terms(map(bytes, state.encoder.crosses), b"", keep_duplicates=False)
+        crosses = resolve_terms(map(bytes, learner.encoder.crosses), b"", keep_duplicates=False)
         names, hashes = zip(*gathered.listed(design, crosses), strict=True)
-        bits = state.settings.bits if state.fixed_bits else _bits_apart([design.slots])
+        bits = learner.settings.bits if learner.fixed_bits else _bits_apart([design.slots])
         if len(set((design.slots % (1 << bits)).tolist())) < design.width:
-            raise SettingsError(f"two terms share a slot at {bits} bits; pass more --bits")
+            raise SettingsError(f"two terms share a slot at {bits} bits; raise {option('bits')}")
         if (degrees := design.n_rows - len(names)) < 1:
             raise DataError(f"{len(names)} terms need more rows than {design.n_rows}")
         columns, summing = design.columns(hashes), partial(self._sums, problem)

@@ -16,7 +16,7 @@ Summing = Callable[[Floats, int], Sums]  # as `Design.sums`, for one problem
 HISTORY = 10
 SUFFICIENT = 1e-4  # of the fall that the slope promises (Armijo's rule)
 MOST_TRIALS = 30
-WINDOW = 10  # steps over which progress is judged
+WINDOW = 10  # steps over which progress is measured
 RESCALED_AT = (8, 32, 64, 128, 256, 512, 1024, 2048)  # steps
 NARROW = 500  # columns; so few repay the whole Hessian, if its diagonal has not been enough
 

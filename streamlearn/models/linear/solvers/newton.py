@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamlearn.errors import DataError
 from streamlearn.models.linear.solvers.design import Floats, Sums
 from streamlearn.models.linear.solvers.lbfgs import Summing
-from streamlearn.text import listed
+from streamlearn.text import listed, option
 
 MOST_STEPS = 100
 COLLINEAR = 1e-11  # the share of a term's mean square that the earlier ones do not explain
@@ -53,8 +53,8 @@ def solve(
     growing = [names[k] for k in np.argsort(-moves) if k and moves[k] > moves[1:].max() / 100]
     raise DataError(
         f"the data are separable: {listed(growing or names, 8)} can predict some labels perfectly, "
-        "so the best coefficients are infinite\nLeave such a column out with --ignore, merge its "
-        "rare values, or fit with a penalty: --optimizer lbfgs --l2 0.001"
+        f"so the best coefficients are infinite\nLeave such a column out with {option('ignore')}, "
+        f"merge its rare values, or {_use_a_penalty()}"
     )
 
 
@@ -90,7 +90,7 @@ def collinear(name: str, others: Sequence[str]) -> DataError:
     cause = f"is a linear combination of {listed(others, 8)}" if others else "never varies"
     return DataError(
         f"the columns are collinear: {listed([name])} {cause}, so the coefficients are not unique"
-        "\nLeave a column out with --ignore, or fit with a penalty: --optimizer lbfgs --l2 0.001"
+        f"\nLeave a column out with {option('ignore')}, or {_use_a_penalty()}"
     )
 
 
@@ -109,3 +109,7 @@ def inference(coefficients: Floats, variances: Floats, degrees: int | None) -> d
         "lower": coefficients - margins,
         "upper": coefficients + margins,
     }
+
+
+def _use_a_penalty() -> str:
+    return f"fit with a penalty: {option('optimizer', 'lbfgs')} and {option('l2', 0.001)}"

@@ -11,11 +11,11 @@ from streamlearn.training.early_stopping import EarlyStopping
 MIN_GAIN = 1e-3  # the relative fall in held-out loss that makes a weaker penalty worth trying
 
 
-class Stop(NamedTuple):
+class PathPoint(NamedTuple):
     penalty: float
     loss: float  # held out; the mean over the folds
     std_error: float
-    features: float  # with a weight, likewise
+    features: float  # with a nonzero weight; the mean over the folds
 
 
 # Fits without a fold, at a penalty, from some weights. Gives the new ones and the fold's loss.
@@ -24,9 +24,9 @@ FoldFit = Callable[[int, float, list[Floats]], tuple[list[Floats], float]]
 
 def follow(
     fit: FoldFit, penalties: Iterable[float], start: list[Floats], n_folds: int, patience: int
-) -> list[Stop]:
-    """The path, until `patience` penalties in a row have not gained."""
-    path: list[Stop] = []
+) -> list[PathPoint]:
+    """Return the path, which ends when `patience` penalties in a row have not lowered the loss."""
+    path: list[PathPoint] = []
     weights, losses = [start] * n_folds, np.zeros(n_folds)
     stopping = EarlyStopping(patience, MIN_GAIN)
     for penalty in penalties:
@@ -34,18 +34,18 @@ def follow(
             weights[fold], losses[fold] = fit(fold, penalty, weights[fold])
         loss, error = losses.mean(), losses.std(ddof=1) / n_folds**0.5 if n_folds > 1 else np.nan
         used = np.mean([np.count_nonzero(np.any(each, axis=0)) for each in weights]) - 1
-        path.append(Stop(penalty, float(loss), float(error), max(float(used), 0)))
+        path.append(PathPoint(penalty, float(loss), float(error), max(float(used), 0)))
         stopping.record(float(loss))
         if stopping.should_stop:
             break
     return path
 
 
-def best(path: Sequence[Stop]) -> Stop:
-    return min(path, key=lambda stop: stop.loss)
+def best(path: Sequence[PathPoint]) -> PathPoint:
+    return min(path, key=lambda point: point.loss)
 
 
-def sparsest(path: Sequence[Stop]) -> Stop:
+def sparsest(path: Sequence[PathPoint]) -> PathPoint:
     """The strongest penalty within a standard error of the best (Breiman and others 1984)."""
     least = best(path)
-    return next(stop for stop in path if stop.loss <= least.loss + least.std_error)
+    return next(point for point in path if point.loss <= least.loss + least.std_error)

@@ -22,23 +22,23 @@ INTERCEPT_UNIT = 100  # which all but frees it from the penalty
 
 
 class Ridge:
-    """The `Solver` of training/learner.py, for a state with squared loss."""
+    """The `Solver` of training/learner.py, for a learner with squared loss."""
 
-    def __init__(self, state: LinearLearner, temp_dir: StrPath | None) -> None:
-        self._state, self._temp_dir = state, temp_dir
+    def __init__(self, learner: LinearLearner, temp_dir: StrPath | None) -> None:
+        self._learner, self._temp_dir = learner, temp_dir
 
     @contextmanager
     def _design(self) -> Iterator[Design]:
         with scratch_file(self._temp_dir) as file:
-            yield Design(self._state.ready_engine().settings.bits, file, threads=1)
+            yield Design(self._learner.ready_engine().settings.bits, file, threads=1)
 
     def _append(self, design: Design, batch: Batch) -> None:
-        if kernel := self._state.kernel:
+        if kernel := self._learner.kernel:
             batch = kernel.features.of(batch)
-        design.append(batch, self._state.ready_engine().crossing(batch))
+        design.append(batch, self._learner.ready_engine().crossing(batch))
 
     def suits(self, batches: Iterable[Batch]) -> bool:
-        products, n_landmarks = 0.0, len(self._state.kernel or ())
+        products, n_landmarks = 0.0, len(self._learner.kernel or ())
         with self._design() as design:
             for batch in batches:
                 n_features = len(hashes_of(batch)) + n_landmarks * len(batch)
@@ -50,7 +50,7 @@ class Ridge:
             return design.width > 0
 
     def optima(self, batches: Iterable[Batch]) -> list[Callable[[], None]]:
-        engine = self._state.ready_engine()
+        engine = self._learner.ready_engine()
         with self._design() as design:
             for batch in batches:
                 self._append(design, batch)

@@ -18,11 +18,14 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
 from streamlearn.models.linear.solvers.design import Design
 from streamlearn.models.linear.solvers.newton import collinear
-from streamlearn.text import quoted
+from streamlearn.text import option, quoted
 
 MOST_TERMS = 1000
 _CROSS_PRIME = 16777619  # SL_CROSS_PRIME
-_USE_LBFGS = "Leave such columns out with --ignore, or use --optimizer lbfgs"
+
+
+def _use_lbfgs() -> str:
+    return f"Leave such columns out with {option('ignore')}, or use {option('optimizer', 'lbfgs')}"
 
 
 class Units:
@@ -77,7 +80,7 @@ class Terms:
             if field.kind not in ("numeric", "categorical", "ignored"):
                 raise SettingsError(
                     "Newton's method takes a narrow table of numbers and categories, but "
-                    f"{quoted(field.name)} is {field.kind}\n{_USE_LBFGS}"
+                    f"{quoted(field.name)} is {field.kind}\n{_use_lbfgs()}"
                 )
         self._encoding, self._codings = encoding, in_file_order(encoding)
         self._levels: dict[str, dict[str, int]] = {
@@ -99,7 +102,7 @@ class Terms:
             widest = max(self._levels, key=lambda name: len(self._levels[name]), default=None)
             cause = f"; {quoted(widest)} has the most values" if widest else ""
             raise SettingsError(
-                f"Newton's method takes up to {MOST_TERMS:,} terms{cause}\n{_USE_LBFGS}"
+                f"Newton's method takes up to {MOST_TERMS:,} terms{cause}\n{_use_lbfgs()}"
             )
 
     def listed(self, design: Design, crosses: Iterable[bytes]) -> list[Term]:

@@ -4,12 +4,12 @@ from typing import Any
 
 from streamlearn.saved import is_list_of, require_valid
 from streamlearn.vw import values
-from streamlearn.vw.flags import KEPT, Flag, Flags
+from streamlearn.vw.flags import SAVED, Flag, Flags
 
-_BY_NAME = {flag.name: flag for flags in KEPT.values() for flag in flags}
+_BY_NAME = {flag.name: flag for flags in SAVED.values() for flag in flags}
 
 
-def check_kept(flags: Flags) -> None:
+def check_saved(flags: Flags) -> None:
     """A run obeys its model's flags, so none may be one that names a file or opens a port."""
     for name, value in flags.items():
         flag = _BY_NAME[name]
