@@ -24,31 +24,31 @@ _UNSUPPORTED = {"oaa", "lrq", "ftrl", "coin", "save_per_pass"}
 
 class Bfgs(Passes):
     def make(self) -> None:
-        session, flags = self._session, self._flags
+        session, flags = self.session, self.flags
         for name in sorted(flags.keys() & _UNSUPPORTED):
             raise SettingsError(f"--bfgs is not supported together with --{name}")
         if session.model.engine.settings.loss not in _LOSSES:
             raise SettingsError(f"--bfgs needs a smooth loss: {', '.join(_LOSSES)}")
-        if self._count < 2:
+        if self.max_passes < 2:
             raise SettingsError("--bfgs needs several passes; add --passes 100")
         with scratch_file(flags.get("temp_dir")) as file:
-            design = Design(session.model.engine.settings.bits, file, self._reader.threads)
+            design = Design(session.model.engine.settings.bits, file, self.reader.threads)
             weights = self._fitted(design, self._read(design)).astype(np.float32)
         session.model.engine.learner.write_plane(0, design.slots, weights)
         for name in "l1", "l2":  # of a sum over all rows, so far too strong to go on with online
             session.model.flags.pop(name, None)
-        session.training, self._count = False, 1
+        session.training, self.max_passes = False, 1
         session.progress.fitting_passes = design.passes
         super().make()
 
     def _read(self, design: Design) -> float:
         """Returns the weight of the rows to learn."""
-        model, flags = self._session.model, self._flags
+        model, flags = self.session.model, self.flags
         low, high = (model.engine.learner.state[end] for end in ("low", "high"))
         weight = 0.0
-        with closing(self._batches()) as batches:
+        with closing(self.batches()) as batches:
             for batch in batches:
-                if self._holds_out:
+                if self.holds_out:
                     batch.hold_out(flags.get("holdout_period", 10), flags.get("holdout_after", 0))
                 design.append(batch, model.engine.crossing(batch))
                 rows = rows_of(batch)
@@ -58,12 +58,12 @@ class Bfgs(Passes):
                 weight += rows["weight"][learnt].sum(dtype=float)
         design.finish()
         if not (weight and design.width):
-            raise DataError(f"{self._source}: no row to learn from has a label and a feature")
+            raise DataError(f"{self.source}: no row to learn from has a label and a feature")
         model.take_range(float(low), float(high))
         return weight
 
     def _fitted(self, design: Design, weight: float) -> Floats:
-        flags, engine, say = self._flags, self._session.model.engine, self._session.say
+        flags, engine, say = self.flags, self.session.model.engine, self.session.say
         loss, factor = _LOSSES[engine.settings.loss]
         engine.learner.settle()
         best = np.array(engine.learner.read_plane(0, design.slots), float)
@@ -81,7 +81,7 @@ class Bfgs(Passes):
         )
         stopping, least = EarlyStopping(flags.get("early_terminate", 3)), math.inf
         say("pass     objective  holdout loss")
-        for weights, objective, sums in islice(search, self._count):
+        for weights, objective, sums in islice(search, self.max_passes):
             holdout_loss = (
                 factor * sums.holdout_loss / sums.holdout_weight if sums.holdout_weight else None
             )

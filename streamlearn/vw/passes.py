@@ -32,19 +32,19 @@ def run(flags: Flags, kind: type["Passes"]) -> None:
 
 class Passes:
     def __init__(self, session: Session, cleanup: ExitStack) -> None:
-        self._session, self._cleanup = session, cleanup
-        self._flags, self._reader = flags, reader = session.flags, session.reader
+        self.session, self._cleanup = session, cleanup
+        self.flags, self.reader = flags, reader = session.flags, session.reader
         self._paths: list[str] = flags.get("data", [])
-        self._source = ", ".join(map(source_name, self._paths or ["-"]))
-        self._count: int = flags.get("passes", 1)
+        self.source = ", ".join(map(source_name, self._paths or ["-"]))
+        self.max_passes: int = flags.get("passes", 1)
         self._only_converts = (
             session.saves
             and not (self._paths or cache_path(flags) or session.would_lose_a_model())
             and ("no_stdin" in flags or ("initial_regressor" in flags and os.isatty(0)))
         )
-        self._batches = self._input()
-        wants_holdout = self._count > 1 or flags.get("holdout_after", 0) > 0
-        self._holds_out = wants_holdout and "holdout_off" not in flags
+        self.batches = self._input()
+        wants_holdout = self.max_passes > 1 or flags.get("holdout_after", 0) > 0
+        self.holds_out = wants_holdout and "holdout_off" not in flags
         self._stopping = EarlyStopping(flags.get("early_terminate", 3))
         self._best: BinaryIO | None = None
         self._checks = Checks(session.model.engine.settings, "binary" in flags, reader)
@@ -56,38 +56,38 @@ class Passes:
             self._parallel = ParallelSGD(flags["learners"])
 
     def _input(self) -> Callable[[], Any]:
-        flags, cache = self._flags, cache_path(self._flags)
-        needs_text = self._reader.options.feature_names  # as a cache holds no names
+        flags, cache = self.flags, cache_path(self.flags)
+        needs_text = self.reader.options.feature_names  # as a cache holds no names
         if needs_text and cache and not self._paths:
             raise SettingsError("a cache holds no names; give the data with -d")
-        if "audit" in flags and self._count > 1 and any(map(is_stream, self._paths or ["-"])):
+        if "audit" in flags and self.max_passes > 1 and any(map(is_stream, self._paths or ["-"])):
             raise SettingsError("--audit reads the text in every pass, so give it a file")
-        if "audit" in flags or self._only_converts or (not cache and self._count == 1):
+        if "audit" in flags or self._only_converts or (not cache and self.max_passes == 1):
             stdin = [] if "no_stdin" in flags or self._only_converts else ["-"]
             return lambda: self._parse_again(self._paths or stdin)
-        say, temp_dir = self._session.say, flags.get("temp_dir")
-        replay = Replay(self._reader, self._paths, cache, temp_dir, say, self._cleanup)
+        say, temp_dir = self.session.say, flags.get("temp_dir")
+        replay = Replay(self.reader, self._paths, cache, temp_dir, say, self._cleanup)
         replay.reads_stdin = "no_stdin" not in flags
         if "kill_cache" not in flags and not needs_text:
             replay.reuse_cache()
         return replay.batches
 
     def _parse_again(self, paths: list[str]) -> Iterator[Batch]:
-        self._reader.counts.clear()
-        return self._reader.batches(paths, self._obey_save_command)
+        self.reader.counts.clear()
+        return self.reader.batches(paths, self._obey_save_command)
 
     def _obey_save_command(self) -> None:
         if self._parallel:
             raise SettingsError("a save command needs the rows in order; leave out --learners")
-        if self._session.training and self._session.progress.totals().labelled > 0:
-            self._session.checkpoint()
+        if self.session.training and self.session.progress.totals().labelled > 0:
+            self.session.checkpoint()
 
     def make(self) -> None:
-        session = self._session
-        session.introduce(self._source)
-        while session.passes < self._count and not self._stopping.should_stop:
+        session = self.session
+        session.introduce(self.source)
+        while session.passes < self.max_passes and not self._stopping.should_stop:
             is_first, before, self._n_lines = not session.passes, session.progress.totals(), 0
-            with closing(self._batches()) as batches:
+            with closing(self.batches()) as batches:
                 for answers in session.reported(self._answers(map(self._prepared, batches))):
                     if answers.error:
                         self._skip_or_raise(answers.error)
@@ -103,15 +103,15 @@ class Passes:
             )
 
     def _prepared(self, batch: Batch) -> Batch:
-        flags, self._n_lines = self._flags, batch.lines_before + batch.n_lines
-        if not self._session.passes:
+        flags, self._n_lines = self.flags, batch.lines_before + batch.n_lines
+        if not self.session.passes:
             warn(self._checks.on_batch(batch))
-        if self._holds_out:
+        if self.holds_out:
             batch.hold_out(flags.get("holdout_period", 10), flags.get("holdout_after", 0))
         return batch
 
     def _answers(self, batches: Iterator[Batch]) -> Iterator[Answers]:
-        session, predictor = self._session, self._session.predictor
+        session, predictor = self.session, self.session.predictor
         for batch in batches:
             if self._parallel and session.training and predictor.has_settled_classes:
                 rest = chain([batch], batches)
@@ -121,51 +121,51 @@ class Passes:
                 yield from predictor.answers(batch, session.training)
 
     def _skip_or_raise(self, error: Exception) -> None:
-        if "skip_bad_rows" not in self._flags or not isinstance(error, BadRowError):
+        if "skip_bad_rows" not in self.flags or not isinstance(error, BadRowError):
             raise error
-        if not self._session.passes:
-            self._reader.counts["skipped_rows"] += 1
-            self._reader.first_skipped = self._reader.first_skipped or str(error).split("\n")[0]
+        if not self.session.passes:
+            self.reader.counts["skipped_rows"] += 1
+            self.reader.first_skipped = self.reader.first_skipped or str(error).split("\n")[0]
 
     def _require_something_learnt(self, labelled: float) -> None:
-        saves_model = self._flags.keys() & {"final_regressor", "export_vw"}
-        if not self._session.training or ("initial_regressor" in self._flags and not saves_model):
+        saves_model = self.flags.keys() & {"final_regressor", "export_vw"}
+        if not self.session.training or ("initial_regressor" in self.flags and not saves_model):
             return
-        warn(input_warnings(self._reader) if labelled <= 0 else ())
+        warn(input_warnings(self.reader) if labelled <= 0 else ())
         if not self._checks.n_rows:
-            converts = "initial_regressor" in self._flags and not self._paths
+            converts = "initial_regressor" in self.flags and not self._paths
             advice = "\nTo convert a model without learning, pass --no_stdin." if converts else ""
-            raise DataError(f"{self._source}: there are no rows to learn from{advice}")
+            raise DataError(f"{self.source}: there are no rows to learn from{advice}")
         if labelled <= 0:
             raise DataError(
-                f"{self._source}: no row to learn from has a label and an importance above 0\n"
+                f"{self.source}: no row to learn from has a label and an importance above 0\n"
                 "Start each line with its label and a space; or, to predict, pass -t -i MODEL."
             )
-        if not self._checks.n_features and not self._reader.options.ignored:
+        if not self._checks.n_features and not self.reader.options.ignored:
             raise DataError(
-                f"{self._source}: no row has a feature; write lines such as `1 | price:3 red`"
+                f"{self.source}: no row has a feature; write lines such as `1 | price:3 red`"
             )
 
     def _end_pass(self, holdout_loss: float, holdout_weight: float) -> None:
-        session, engine = self._session, self._session.model.engine
+        session, engine = self.session, self.session.model.engine
         session.passes += 1
         if session.training and not self._only_converts:
-            decay = self._flags.get("decay_learning_rate", 1)
+            decay = self.flags.get("decay_learning_rate", 1)
             engine.update_state(rate=engine.learner.state["rate"] * decay)
-            if "predict_only_model" in self._flags:
+            if "predict_only_model" in self.flags:
                 engine.learner.settle()
         if not self._only_converts:
             session.note_progress()
-        if "save_per_pass" in self._flags:
+        if "save_per_pass" in self.flags:
             session.checkpoint(f".{session.model.counters.passes}")
-        session.progress.shows_holdout = self._holds_out
+        session.progress.shows_holdout = self.holds_out
         is_best = self._stopping.record(
             holdout_loss / holdout_weight if holdout_weight > 0 else None
         )
-        if is_best and session.saves and session.passes < self._count:
+        if is_best and session.saves and session.passes < self.max_passes:
             # On disk, as a copy in memory would double the largest thing that we hold.
             self._best = self._best or self._cleanup.enter_context(
-                scratch_file(self._flags.get("temp_dir"))
+                scratch_file(self.flags.get("temp_dir"))
             )
             self._best.seek(0)
             session.model.write(self._best)
@@ -173,20 +173,20 @@ class Passes:
 
     def save(self) -> None:
         if self._best and self._stopping.best_pass < self._stopping.passes:
-            model, file = self._session.model, ModelFile(self._best, "the best pass's model")
+            model, file = self.session.model, ModelFile(self._best, "the best pass's model")
             del model.engine  # first, so that there is one table at a time
             model.engine = Engine.restored(file.meta["state"]["engine"], file)
             model.counters = Counters(**file.meta["state"]["counters"])
-        self._session.save()
+        self.session.save()
 
     def summarise(self) -> None:
-        total = self._session.progress.totals()
+        total = self.session.progress.totals()
         loss, shown = total.loss / total.labelled if total.labelled > 0 else 0, None
         if self._stopping.best_pass:
             loss, shown = self._stopping.best_loss, f"{self._stopping.best_loss:.6f} h"
-        elif self._holds_out:
+        elif self.holds_out:
             shown = "undefined (no holdout)"
-        self._session.summarise(shown)
-        warn(input_warnings(self._reader))
-        if "preserve_performance_counters" not in self._flags:  # which lack the labels' variance
+        self.session.summarise(shown)
+        warn(input_warnings(self.reader))
+        if "preserve_performance_counters" not in self.flags:  # which lack the labels' variance
             warn(self._checks.at_end(total, loss))

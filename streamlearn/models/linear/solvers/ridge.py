@@ -6,15 +6,18 @@ Steps along each column crawl where columns are nearly collinear, however many p
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.batch_arrays import hashes_of
-from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.solvers.design import Design, Floats, Problem
 from streamlearn.models.linear.solvers.lbfgs import NARROW
+
+if TYPE_CHECKING:
+    from streamlearn.models.linear.learner import LinearLearner
 
 MOST_PRODUCTS = 5e8  # of two features in a row, over all rows: the work of the Hessian
 PENALTIES = 10 ** np.arange(2, -6.5, -0.5)  # in rows' worth of weight
@@ -24,7 +27,7 @@ INTERCEPT_UNIT = 100  # which all but frees it from the penalty
 class Ridge:
     """The `Solver` of training/learner.py, for a learner with squared loss."""
 
-    def __init__(self, learner: LinearLearner, temp_dir: StrPath | None) -> None:
+    def __init__(self, learner: "LinearLearner", temp_dir: StrPath | None) -> None:
         self._learner, self._temp_dir = learner, temp_dir
 
     @contextmanager
