@@ -34,7 +34,14 @@ Kinds = Mapping[str, Sequence[str]]
 N_MOMENTS = 6  # as in `sl_moments`
 
 
+class _SavedOptions(Struct):
+    kinds: dict[str, list[str]]
+    cross: list[str]
+    ngrams: int
+
+
 class _SavedEncoder(Struct):
+    open: _SavedOptions
     rows: Annotated[float, Meta(ge=0, le=2.0**63)]
     moments: list[list[float]]
 

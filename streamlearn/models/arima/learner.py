@@ -22,12 +22,19 @@ ANY_ORDER = OrderConstraints.checked(
 )  # stands in for one that needs more values
 
 
+class _SavedOrder(Struct):
+    plain: list[Count] | None
+    seasonal: list[Count] | None
+    season: Count
+
+
 class _SavedFit(Struct):
     n_exact: Count
     log_likelihood: float
 
 
 class _SavedLearner(Struct):
+    request: _SavedOrder
     capacity: Annotated[int, Meta(ge=2)]
     memory: Fraction
     names: list[str]
