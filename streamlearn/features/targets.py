@@ -377,6 +377,7 @@ class _SavedClasses(Struct):
 class _SavedNumeric(Struct):
     centre: float
     scale: NonNegative
+    is_count: bool = False
 
 
 def load_target(about: dict[str, Any]) -> Target:
