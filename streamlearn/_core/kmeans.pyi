@@ -4,6 +4,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn._core.server import Server
+
 _Doubles = NDArray[np.float64]
 _Labels = NDArray[np.int32]
 
@@ -18,9 +20,6 @@ class Points:
     sparse: bool
     values_per_row: float
     def __init__(self, matrix: Any) -> None: ...
-    @staticmethod
-    def row(values: Any, keys: list[str] | None = None) -> Points | None:
-        """One dense row, from a dict if it has `keys`. None if a value is missing or too large."""
     def __len__(self) -> int: ...
     def part(self, start: int, stop: int) -> Points: ...
 
@@ -80,3 +79,6 @@ class StreamTotals:
         moments: _Doubles | None,
     ) -> int:
         """Learn rows until the sample is full, and return how many. It labels them if need be."""
+
+class KMeansServer(Server):
+    """One-row calls for dense rows. Rows that lead to a revision are left to Python."""

@@ -2,8 +2,12 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
+
+from streamlearn._core.lock cimport LockState
+from streamlearn._core.server cimport Server
 
 import numpy as np
 
@@ -133,24 +137,11 @@ cdef class Points:
             bad = sl_kmeans_check(&self.c, count)
         self.first_bad = bad if bad < count else None
 
-    @staticmethod
-    def row(values, list keys=None):
-        cdef Points points = Points.__new__(Points)
-        cdef size_t d = len(values if keys is None else keys), i
-        points.keep = PyBytes_FromStringAndSize(NULL, d * sizeof(double))
-        cdef double *row = <double *><char *>points.keep
-        for i in range(d):
-            row[i] = values[i] if keys is None else values[keys[i]]
-        points.c = sl_points(SL_POINTS_F64, 1, d, row, NULL, NULL, False)
-        return points if sl_kmeans_check(&points.c, d) == d and not points.c.has_missing else None
-
     def __len__(self):
         return self.c.n
 
     @property
     def matrix(self):
-        if type(self.keep) is bytes:  # a row, which seldom needs to be an array
-            return np.ndarray((1, self.c.d), np.float64, self.keep)
         return self.whole
 
     @property
@@ -217,7 +208,7 @@ cdef class Centres:
     def sparse(self):
         return self.c.sparse
 
-    cdef const sl_points *meeting(self, Points points) except NULL:
+    cdef const sl_points *matching(self, Points points) except NULL:
         if points.c.d != self.c.d or (points.c.form == SL_POINTS_SPARSE) != self.c.sparse:
             raise ValueError("the points do not have the form of the centres")
         return &points.c
@@ -230,11 +221,11 @@ cdef class Centres:
         cdef int32_t label
         if row.c.n != 1:
             raise ValueError("expected one row")
-        self.find(self.meeting(row), &label, NULL)
+        self.find(self.matching(row), &label, NULL)
         return label
 
     def distances(self, Points points not None, labels):
-        cdef const sl_points *rows = self.meeting(points)
+        cdef const sl_points *rows = self.matching(points)
         cdef int32_t *label = integers(labels, rows.n)
         distances = np.empty(rows.n)
         cdef double *distance = doubles(distances, rows.n)
@@ -243,7 +234,7 @@ cdef class Centres:
         return distances
 
     def add(self, Points points not None, labels, weights):
-        cdef const sl_points *rows = self.meeting(points)
+        cdef const sl_points *rows = self.matching(points)
         cdef int32_t *label = integers(labels, rows.n)
         cdef double *weight = doubles(weights, rows.n)
         with nogil:
@@ -264,7 +255,7 @@ cdef class Labelling:
         self.keep = labels, distances, centres, points, excluded
         cdef int32_t *bar = NULL if excluded is None else integers(excluded, n)
         self.c = sl_labelling(
-            &centres.c, centres.meeting(points), bar, integers(labels, n), NULL, 0, 0)
+            &centres.c, centres.matching(points), bar, integers(labels, n), NULL, 0, 0)
         if measures:
             self.c.distances = doubles(distances, n)
 
@@ -317,11 +308,11 @@ cdef class StreamTotals:
         return self.c.cost
 
     def absorb(self, Centres centres not None, Points points not None, assigned, weights, moments):
-        cdef sl_points rows = centres.meeting(points)[0]
+        cdef sl_points rows = centres.matching(points)[0]
         cdef const double *given = NULL if weights is None else doubles(weights, rows.n)
         cdef double *sums = NULL if moments is None else doubles(moments, 4 * rows.d)
         if centres.c.k != self.k:
-            raise ValueError("the totals was made for other centres")
+            raise ValueError("the totals were made for other centres")
         cdef bytes scratch = PyBytes_FromStringAndSize(NULL, rows.n * (8 + 8 + 4))
         cdef double *weight = <double *><char *>scratch
         cdef double *distance = weight + rows.n
@@ -336,3 +327,105 @@ cdef class StreamTotals:
             if sums:
                 sl_kmeans_moments(sums, &rows, weight)
         return rows.n
+
+
+cdef class KMeansServer(Server):
+    """One-row calls for dense rows. Rows that lead to a revision are left to Python."""
+
+    cdef object stream
+    cdef list keys, other_keys
+    cdef size_t width
+    cdef bint is_usable, refuses_new_keys
+
+    def __init__(self, learner):
+        super().__init__(learner)
+        encoder = learner.encoder
+        self.stream, self.keys, self.width = learner.stream, encoder.names, encoder.width
+        self.is_usable = not (encoder.sparse or learner.matrix_width)
+        self.refuses_new_keys = encoder.refuses_new_keys
+        inputs = set(encoder.inputs)
+        self.other_keys = [f.name for f in encoder.schema.fields if f.name not in inputs]
+
+    cdef bytes read(self, x, sl_points *row, bint allows_new_keys):
+        """Point `row` at the values of x, in the bytes that are returned. None gives up."""
+        cdef size_t i, n_keys = 0, n_values = 0
+        cdef bint is_dict = type(x) is dict
+        if type(x) is ndarray and x.ndim == 1:
+            x = x.tolist()
+        if not self.is_usable or (is_dict and self.keys is None):
+            return None
+        if not is_dict and (type(x) not in (list, tuple) or <size_t>len(x) != self.width):
+            return None
+        cdef bytes memory = PyBytes_FromStringAndSize(NULL, self.width * sizeof(double))
+        cdef double *values = <double *><char *>memory
+        try:
+            for i in range(self.width):
+                value = (<dict>x).get(self.keys[i], ABSENT) if is_dict else x[i]
+                n_keys += value is not ABSENT
+                values[i] = NAN if value is None or value is ABSENT else value
+                n_values += values[i] == values[i]
+        except (TypeError, ValueError, OverflowError):
+            return None
+        if n_keys != <size_t>len(x) and not (allows_new_keys and n_keys == self.width):
+            for key in self.other_keys:
+                n_keys += key in x
+            if n_keys != <size_t>len(x):
+                return None
+        row[0] = sl_points(SL_POINTS_F64, 1, self.width, values, NULL, NULL, False)
+        return memory if n_values and sl_kmeans_check(row, self.width) == self.width else None
+
+    def predict(self, x, LockState lock):
+        cdef sl_points row
+        cdef Centres centres
+        memory = self.read(x, &row, True)
+        if memory is None:
+            return NotImplemented
+        if lock is None:
+            centres = self.learner.centres()
+        else:
+            n_rows = (<StreamTotals?>self.stream.totals).c.n_rows
+            if lock.is_changing or not n_rows or self.stream.current_at != n_rows:
+                return NotImplemented
+            centres = self.stream.centres
+        return nearest_centre(centres, &row, NULL)
+
+    cdef int update(self, x, double label, double weight, LockState lock) except -1:
+        cdef sl_points row
+        cdef double distance, boosted
+        memory = self.read(x, &row, not self.refuses_new_keys)
+        if memory is None:
+            return 0
+        values = ndarray((1, self.width), float, memory)  # made first, as it may run the collector
+        stream = self.stream
+        cdef StreamTotals totals = stream.totals
+        cdef Centres centres = stream.centres
+        cdef size_t n_sampled = totals.c.n_sampled, batch_rows = stream.batch_rows
+        if lock.users or not self.can_learn:
+            return 0
+        if n_sampled + 1 >= totals.sample.capacity or (totals.c.n_rows + 1) % batch_rows == 0:
+            return 0
+        moments = stream.moments
+        cdef double *sums = NULL if moments is None else doubles(moments, 4 * self.width)
+        cdef int32_t nearest = nearest_centre(centres, &row, &distance)
+        sl_kmeans_draw(&totals.c, &totals.sample, 1, &nearest, &distance, &weight, &boosted)
+        sl_kmeans_pull(&centres.c, &row, &nearest, &boosted)
+        if sums:
+            sl_kmeans_moments(sums, &row, &boosted)
+        if totals.c.n_sampled > n_sampled:
+            (<list?>stream.pieces).append(values)
+        return 1
+
+
+cdef object ABSENT = object(), ndarray = np.ndarray
+
+
+cdef int32_t nearest_centre(Centres centres, const sl_points *row, double *distance) except -2:
+    """Label one row, without letting go of the GIL."""
+    cdef int32_t label
+    cdef sl_labelling job = sl_labelling(&centres.c, row, NULL, &label, distance, 0, 0)
+    cdef char *scratch = <char *>malloc(64 + sl_kmeans_scratch_floats(&centres.c) * sizeof(float))
+    if scratch == NULL:
+        raise MemoryError
+    sl_kmeans_label(&job, <float *>(scratch + -<size_t>scratch % 64))
+    free(scratch)
+    return label

@@ -1,4 +1,4 @@
-"""What `train` does while a model learns: progress, predictions, checkpoints and signals."""
+"""What commands do while a model learns: progress, predictions, checkpoints and signals."""
 
 import re
 import signal
@@ -56,6 +56,8 @@ class CommandCallbacks(Callbacks):
         self.wants_predictions = predictions is not None
 
     def started(self, schema: Schema) -> None:
+        if not self._model.is_supervised:
+            return
         classes = self._model.learner.target
         task = f"classes {listed(in_order(classes.names))}" if classes.names else "a quantity"
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))

@@ -1,4 +1,4 @@
-"""What `cluster` found, as text, JSON, CSV and a plot."""
+"""What `cluster` found, as text, HTML, JSON, CSV and a plot."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from streamlearn.inspection.reports.charts import line_chart
+from streamlearn.inspection.reports.page import bar, card, grid, page, paragraph, table
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.output import CsvWriter
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
-from streamlearn.models.kmeans.tables import Reader
 from streamlearn.text import listed, quoted
 
 if TYPE_CHECKING:
@@ -24,18 +25,20 @@ MARKED_COLUMNS = 5
 
 
 @dataclass
-class Report:
+class ClusterReport:
+    """A fitted model and, if it was chosen from a range, the inertias of that range."""
+
     model: KMeans
     inertias: dict[int, float] = field(default_factory=dict)  # of a range
     total: float = 0  # the inertia of one cluster
     elbow: Elbow | None = None
 
     def notes(self) -> Iterator[str]:
-        model, reader = self.model, Reader(self.model._fitted()[1])
+        model, encoder = self.model, self.model.learner.encoder
         centres, sizes = model.cluster_centers_, model.cluster_sizes_
-        yield f"{model.n_rows_:,} rows; columns: {listed(reader.names)}"
-        used = set(reader.names)
-        if left_out := [field.name for field in reader.schema.fields if field.name not in used]:
+        yield f"{model.n_rows_:,} rows; columns: {listed(encoder.inputs)}"
+        used = set(encoder.inputs)
+        if left_out := [field.name for field in encoder.schema.fields if field.name not in used]:
             yield f"left out: {listed(left_out)}"
         if len(centres) < model.n_clusters:
             yield f"only {len(centres):,} of the rows differ, so there are no more clusters"
@@ -55,11 +58,32 @@ class Report:
                 explained = f"{1 - inertia / self.total:.1%}" if self.total else ""
                 mark = "<- suggested" if k == self.elbow.k else ""
                 rows.append([str(k), _number(inertia), explained, mark])
-            doubt = "" if self.elbow.is_clear else " (the bend is slight, so others may do as well)"
-            parts += ["\n".join(aligned(rows)), f"suggested k: {self.elbow.k}{doubt}"]
+            caveat = (
+                "" if self.elbow.is_clear else " (the bend is slight, so others may do as well)"
+            )
+            parts += ["\n".join(aligned(rows)), f"suggested k: {self.elbow.k}{caveat}"]
         parts.append("\n".join(aligned(self._cluster_rows())))
         parts.append(f"within-cluster sum of squares{self._units()}: {_number(model.inertia_)}")
         return "\n\n".join(parts)
+
+    def to_html(self, source: str) -> bytes:
+        model, sizes = self.model, self.model.cluster_sizes_
+        inertia = f"within-cluster sum of squares{self._units()}"
+        facts = [f"{inertia}: {_number(model.inertia_)}", *self.notes()]
+        shares = [
+            [str(j), f"{size / sizes.sum():.1%}", bar(size / sizes.max())]
+            for j, size in enumerate(sizes)
+        ]
+        cards = [card("Sizes", table(["cluster", "share", ""], shares, left=[2]))]
+        if self.elbow:
+            curve = {inertia: (list(self.inertias), list(self.inertias.values()))}
+            chart = line_chart(curve, "clusters (k)", inertia)
+            cards.append(card("Elbow", chart, paragraph(f"suggested k: {self.elbow.k}")))
+        header, *rows = self._cluster_rows()
+        title = f"{len(sizes):,} clusters of {source}"
+        return page(
+            title, *map(paragraph, facts), grid(cards), card("Centres", table(header, rows))
+        )
 
     def _cluster_rows(self) -> Sequence[Sequence[str]]:
         model = self.model
@@ -114,9 +138,9 @@ class Report:
         axes = figure.subplots()
         axes.plot(list(self.inertias), list(self.inertias.values()), marker="o", clip_on=False)
         if self.elbow:
-            k, doubt = self.elbow.k, "" if self.elbow.is_clear else " (a slight bend)"
+            k, caveat = self.elbow.k, "" if self.elbow.is_clear else " (a slight bend)"
             style: dict[str, Any] = {"markersize": 14, "fillstyle": "none", "markeredgewidth": 2}
-            label = f"suggested k = {k}{doubt}"
+            label = f"suggested k = {k}{caveat}"
             axes.plot(k, self.inertias[k], "oC3", label=label, clip_on=False, **style)
         axes.set_ylim(bottom=0)
         axes.set_xlabel("clusters (k)")
@@ -125,7 +149,7 @@ class Report:
         axes.legend(loc="upper right")
 
     def _names(self) -> list[str]:
-        return self.model._fitted()[1].column_names()
+        return list(self.model.learner.encoder.column_names())
 
     def _units(self) -> str:
         return " (standardised)" if self.model.standardize else ""

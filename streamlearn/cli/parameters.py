@@ -132,7 +132,7 @@ def configured(model: TableEstimator, params: dict[str, Any]) -> TableEstimator:
 def with_schema_of(path: str, params: dict[str, Any]) -> TableEstimator:
     """Return a new model with a saved one's schema, and its settings where none are given."""
     origin = load(path)
-    if not isinstance(origin, TableEstimator):
+    if not (isinstance(origin, TableEstimator) and origin.is_supervised):
         raise SettingsError(f"{path}: a {type(origin).__name__} does not predict a label")
     of_one_run = [name for name, declared in origin.parameters.items() if declared.scope == "run"]
     kept = {name: value for name, value in origin.get_params().items() if name not in of_one_run}

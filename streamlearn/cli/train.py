@@ -152,13 +152,14 @@ def main(argv: Sequence[str]) -> None:
 
 def _resumed(args: argparse.Namespace) -> TableEstimator:
     model = load(args.resume)
-    if not isinstance(model, TableEstimator) or "warm_start" not in model.get_params():
+    is_supervised = isinstance(model, TableEstimator) and model.is_supervised
+    if not is_supervised or "warm_start" not in model.get_params():
         why = model.refusals.get("resume", "") if isinstance(model, TableEstimator) else ""
         what = f"train cannot go on from a {type(model).__name__}"
         raise SettingsError(f"{args.resume}: {what}{why and ', since ' + why}")
     if args.task or args.model:
         raise SettingsError("--task and --model come from the model that is resumed")
-    return model.set_params(warm_start=True)
+    return model.set_params(warm_start=True)  # type: ignore[no-any-return]
 
 
 def _outputs(args: argparse.Namespace) -> list[str]:

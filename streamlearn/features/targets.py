@@ -458,9 +458,12 @@ def without_zero_weights(sample: Sample, weight: str | None) -> Sample:
     return Sample([block for block in blocks if len(block)], sample.is_start)
 
 
-def no_labelled_rows(source: Any, has_labels: bool = False) -> DataError:
+def no_labelled_rows(
+    source: Any, has_labels: bool = False, is_supervised: bool = True
+) -> DataError:
     """The source may be on a cluster. With `has_labels`, it was weights that its rows lacked."""
     skipped = source.first_skipped
     cause = f" that is not bad, as this one is: {skipped}" if skipped else ""
     lack = "a label and a weight" if has_labels else "a label"
+    lack = lack if is_supervised else "a value and a weight above zero"
     return DataError(f"{source.name}: it has no row with {lack}{cause}")

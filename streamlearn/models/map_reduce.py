@@ -36,7 +36,7 @@ def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Su
     job.callbacks.progressed(Progress("learning", 0, None))
     model.learner_ = before if before and before.has_learnt else None
 
-    holdout_part = 0 if job.valid else 1 / source.n_threads
+    holdout_part = 0 if job.valid or not model.is_supervised else 1 / source.n_threads
     results = source.dispatcher.prepare(_learn, blank, holdout_part)
     labelled, unlabelled, skipped = zip(*results, strict=True)
     source.count_skipped(skipped)
@@ -48,7 +48,7 @@ def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Su
         metrics, held_out = source.dispatcher.reduce(_test_and_learn, _both, merged, blank)
         merged = _merged(merged, held_out)
     if not (sum(labelled) and merged.learner.has_learnt):
-        raise no_labelled_rows(source, has_labels=any(labelled))
+        raise no_labelled_rows(source, any(labelled), model.is_supervised)
     if valid := job.valid:
         tested_on = valid.name
         score_shards(merged, valid, metrics, None, None)  # type: ignore[arg-type]
@@ -87,10 +87,13 @@ def _blank(source: Source, model: TableEstimator, earlier: Any, roles: Job) -> T
 def _learn(shard: Shard, model: TableEstimator, holdout_part: float) -> tuple[int, int, Skipped]:
     learner, job = model.learner, Job()
     schedule = learner.schedule(shard.source, job)
-    holdout = StreamingHoldout(schedule.seed + (shard.index << 32), holdout_part)
+    holdout = None
+    if model.is_supervised:
+        holdout = StreamingHoldout(schedule.seed + (shard.index << 32), holdout_part)
     examples, _ = examples_for(learner, shard.source, schedule, job)
     Run(learner, examples, None, schedule, job, ExitStack()).in_order(examples, holdout)
-    shard.kept = model, holdout.batches
+    learner.finish_shard()
+    shard.kept = model, holdout.batches if holdout else []
     return examples.n_labelled, examples.n_unlabelled, Skipped.of(shard.source)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -78,6 +78,8 @@ class Job(NamedTuple):
         The number of columns, if a new model is given a matrix.
     class_labels : dict or None
         Each label of `y`, by the name of its class.
+    ignore : list of str
+        Columns that this call leaves out of a new model.
     """
 
     label: str | None = None
@@ -88,6 +90,7 @@ class Job(NamedTuple):
     classes: tuple[object, ...] = ()
     matrix_width: int | None = None
     class_labels: dict[str, Any] | None = None
+    ignore: Sequence[str] = ()
 
 
 class ExactFit(NamedTuple):

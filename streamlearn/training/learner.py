@@ -240,7 +240,8 @@ class OnlineLearner(Learner):
         """As `learn`, but a learner for which scoring is extra work may score only some rows.
 
         Returns the predictions of every so many rows, and that step. `is_tested` says that they
-        go into the summary, and not only into the learning curve.
+        go into the summary, and not only into the learning curve. Without labels there is nothing
+        to score, and the predictions are None.
         """
         return self.learn(batch), 1
 
@@ -281,6 +282,9 @@ class OnlineLearner(Learner):
 
     def calibrate(self, batches: Callable[[], Iterable[Any]]) -> None:
         """Make the mean prediction right for these rows, which it may read several times."""
+
+    def finish_shard(self) -> None:
+        """Get ready to be sent to another worker and merged, once a shard has been learnt."""
 
     def forget(self) -> None:
         """Start again, with the same encoder and target."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn.errors import BadRowError, DivergedError
-from streamlearn.features.targets import Classes, no_labelled_rows
+from streamlearn.features.targets import Classes, Target, no_labelled_rows
 from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
 from streamlearn.io.block import Floats
@@ -45,7 +45,7 @@ def train(learner: OnlineLearner, source: Source, schedule: Schedule, job: Job) 
     with ExitStack() as files:
         summary = Run(learner, examples, valid, schedule, job, files).summary()
     if not learner.has_learnt:
-        raise no_labelled_rows(source, has_labels=True)
+        raise no_labelled_rows(source, has_labels=True, is_supervised=_has_labels(learner))
     return summary
 
 
@@ -150,7 +150,7 @@ class Run:
                     callbacks.predicted(block, predictions)
                 else:
                     predictions, step = learner.learn_and_sample(batch, is_tested)
-            if not holdout:
+            if not holdout and predictions is not None:
                 record(learner, metrics, batch, predictions, step)
             share, loss = examples.source.share_read(block), None if holdout else metrics.loss
             callbacks.progressed(Progress("learning", examples.n_labelled, share, loss))
@@ -462,4 +462,8 @@ def passes_to_test(n_bytes: int, most: int) -> Iterator[int]:
 
 def require_labels(examples: Examples) -> None:
     if not examples.n_labelled:
-        raise no_labelled_rows(examples.source)
+        raise no_labelled_rows(examples.source, is_supervised=_has_labels(examples.learner))
+
+
+def _has_labels(learner: Learner) -> bool:
+    return type(learner.target) is not Target

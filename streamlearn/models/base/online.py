@@ -30,7 +30,7 @@ from streamlearn.models.base.sources import SourceFactory
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Boolean, parameter
 from streamlearn.training.examples import ReadAhead, read_labelled
-from streamlearn.training.job import Job
+from streamlearn.training.job import Job, Progress
 from streamlearn.training.learner import Learner, OnlineLearner, Params, Setup
 
 _Start = Callable[[Params], Learner]  # makes a learner, for a model that has none
@@ -93,7 +93,7 @@ class OnlineEstimator(TableEstimator):
         n_labels = len(sources.class_labels)
         if not (is_plain and self._learn_matrix(sources, X, y, sample_weight, ahead)):
             source = sources.source(X, y, sample_weight)
-            self._learn_source(source, sources.job(classes=ahead))
+            self.learn_source(source, sources.job(classes=ahead))
         if learner and len(sources.class_labels) > n_labels:  # a class has got a label of its own
             self.set_learner(self.learner_)
         return self
@@ -120,7 +120,7 @@ class OnlineEstimator(TableEstimator):
             self._learn_one_slowly(x, y, w)
 
     @contextmanager
-    def _learning(self, job: Job, start: _Start | None) -> Iterator[OnlineLearner]:
+    def learning(self, job: Job, start: _Start | None) -> Iterator[OnlineLearner]:
         """Lock the model and yield its learner, ready to learn.
 
         A failure before any row is learnt leaves no trace of a new learner or of new columns.
@@ -150,7 +150,8 @@ class OnlineEstimator(TableEstimator):
     def _start(self, source: Source, job: Job, block: Block, params: Params) -> Learner:
         return self.new_learner(Setup(params, Sample([block]), source, job, is_online=True))
 
-    def _learn_source(self, source: Source, job: Job) -> None:
+    def learn_source(self, source: Source, job: Job) -> None:
+        """Learn the rows of a source once, in order, as `partial_fit` does."""
         size = self.learner_.target.block_rows if self.learner_ else BLOCK_ROWS
         rows = source.first if isinstance(source, MemorySource) and not source.is_stream else None
         has_several_blocks = rows is not None and rows.n_rows > min(size, block_rows(rows))
@@ -164,9 +165,12 @@ class OnlineEstimator(TableEstimator):
                 learner if has_roles else None, block, needs_weights=bool(job.weight)
             )
 
+        n_rows = 0
         for ahead in source.map(start_reading, size):
-            with self._learning(job, partial(self._start, source, job, ahead.block)) as learner:
+            with self.learning(job, partial(self._start, source, job, ahead.block)) as learner:
                 self._learn_block(learner, ahead, job)
+            n_rows += len(ahead.block)
+            job.callbacks.progressed(Progress("learning", n_rows, ahead.block.progress or None))
 
     def _check_rows(self, source: Source, job: Job, size: int) -> None:
         """Raise if any row is bad. A copy of the encoder takes in the new columns."""
@@ -242,7 +246,7 @@ class OnlineEstimator(TableEstimator):
         learner.target.check(labels)
         steps = self._matrix_steps(learner, rows, labels, weights, job)
         # Other threads may predict between steps. If `fit` replaces the learner, the rest is moot.
-        with self._learning(job, lambda _: learner) as current:
+        with self.learning(job, lambda _: learner) as current:
             rows_left = current is learner and next(steps)
         while rows_left:
             with self.lock.changing():
@@ -285,7 +289,7 @@ class OnlineEstimator(TableEstimator):
         name = self.class_name(y) if self.is_classifier else ""
         y = y if self.is_classifier else float(as_regression_targets([y])[0])
         w = as_weights([w], 1)[0]
-        with self._learning(Job(), start) as learner:
+        with self.learning(Job(), start) as learner:
             if not self.is_classifier:
                 learner.target.check(np.array([y]))
             if not learner.prepare_row(row):

@@ -118,7 +118,7 @@ class SourceFactory:
 
     def _chunk(self, X: Any, y: Any = None, weights: Any = None, learning: bool = True) -> Chunk:
         spec = self.spec
-        if y is None and learning:
+        if y is None and learning and self.model.is_supervised:
             X, y = forms.unpaired(X)
         rows, extras = in_memory(dict(X) if isinstance(X, Rows) else X), dict[str, Any]()
         if type(rows) is InMemory and spec.is_wide and rows.width == spec.width:
@@ -131,7 +131,7 @@ class SourceFactory:
         if y is not None:
             self.label = self.label or free_name(getattr(y, "name", None) or "label", _names(rows))
             extras[self.label] = self._label_column(as_vector(y, rows.n_rows))
-        elif not rows.is_named:
+        elif not rows.is_named and self.model.is_supervised:
             raise DataError(f"{spec.owner} requires y to be passed, but the target y is None")
         own_weight = spec.schema.weight if spec.schema else None
         if weights is not None:

@@ -78,6 +78,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
 
     learner_class: ClassVar[type[Learner]]
     is_classifier: ClassVar[bool] = False
+    is_supervised: ClassVar[bool] = True
 
     def make_schema(self, setup: Setup) -> Schema:
         """Infer the kind of each column. For an online start, columns join later."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
-from streamlearn.models.kmeans.sample import Labels, Sample, assign, dense
+from streamlearn.models.kmeans.sample import Labels, WeightedSample, assign, dense
 from streamlearn.models.kmeans.search import Search
 
 GROUPS_PER_CENTRE = 32
@@ -14,7 +14,7 @@ MIN_GROUP_ROWS = 4  # unless the whole cluster has fewer
 
 def condensed(
     search: Search, centres: Centres, labels: Labels, least_rows: int
-) -> tuple[Sample, Labels]:
+) -> tuple[WeightedSample, Labels]:
     """The means and weights of groups of nearby rows of one cluster, and each one's cluster."""
     sample, (k, d) = search.sample, centres.positions.shape
     count = min(GROUPS_PER_CENTRE * k, MAX_GROUPS, MAX_VALUES // d, len(sample) // least_rows)
@@ -38,4 +38,4 @@ def condensed(
     if sample.points.has_missing:  # a value that no row had must not count as seen
         means.positions[means.absent >= (1 - 1e-9) * means.mass[:, None]] = np.nan
     rows = means.positions if not centres.sparse else type(sample.points.matrix)(means.positions)
-    return Sample(Points(rows), means.mass), clusters
+    return WeightedSample(Points(rows), means.mass), clusters

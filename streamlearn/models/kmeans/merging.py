@@ -10,41 +10,38 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn._core.kmeans import Points
+from streamlearn.features.dense import DenseEncoder
 from streamlearn.models.base.merger import Merger, columns_of
-from streamlearn.models.kmeans.inputs import Layout
-from streamlearn.models.kmeans.sample import Doubles, Sample
-from streamlearn.models.kmeans.settings import FIT_SAMPLE_FACTOR, Settings
-from streamlearn.models.kmeans.stream import Stream
-from streamlearn.models.kmeans.tables import Reader
+from streamlearn.models.kmeans.learner import ClusterTotals, growth_for
+from streamlearn.models.kmeans.sample import Doubles, WeightedSample
 from streamlearn.text import quoted
 
 
 class KMeansMerger(Merger):
+    """Learns the groups of each model as weighted rows, and then clusters those."""
+
     settings = ("n_clusters", "standardize", "half_life")
 
     def __init__(self, first: Any, name: str) -> None:
         super().__init__(first, name)
-        self._layout = first._fitted()[1]
-        self._pool = self.model_class(
-            **self.params | {"half_life": None}
-        )  # whose rows are the groups
+        self._pool = first.learner.blank(first.checked_params() | {"half_life": None})
+        self._pool.matrix_width = first.learner.matrix_width
         self._rows = 0
         self._moments = np.zeros((4, 0))  # of the models' rows, if they are standardised
         self._scatter = np.zeros(0)  # within the groups, by column, in its own units
 
     def absorb(self, model: Any) -> None:
-        self.require_same(_columns(model._fitted()[1]), _columns(self._layout))
-        stream = copy.deepcopy(model)._fitted()[0]
+        self.require_same(_columns(model.learner.encoder), _columns(self._pool.encoder))
+        if not model.learner.has_learnt:  # such as an empty shard
+            return
+        stream = copy.deepcopy(model).learner.stream
         stream.current()
         if stream.holds_rows:
             stream.condense()
-        groups, boost = stream.groups(), stream.tally.boost
-        self._pool._absorb(
-            Points(groups.points.matrix), groups.weights, self._layout, FIT_SAMPLE_FACTOR
-        )
-        self._rows += stream.tally.n_rows
-        width, scale = self._pool.n_features_in_, stream.centres.scale
+        groups, boost = stream.groups(), stream.totals.boost
+        self._pool.learn_array(groups.points.matrix.copy(), groups.weights)
+        self._rows += stream.totals.n_rows
+        width, scale = self._pool.encoder.width, stream.centres.scale
         shares = np.ones(len(scale))  # of the scatter; they matter only if the scale changes
         if stream.moments is not None:
             moments = np.vstack([stream.moments[:1], stream.moments[1:] / boost])
@@ -54,31 +51,28 @@ class KMeansMerger(Merger):
         self._scatter = _padded(self._scatter, width) + _padded(scatter, width)
 
     def merged(self) -> Any:
-        return self.finished(self.params["n_clusters"])
-
-    def finished(self, k: int) -> Any:
-        """With k clusters, which may be fewer than the models have."""
-        model: Any = self.model_class(**self.params | {"n_clusters": k})
-        pool, layout = self._pool._fitted()
-        stream: Stream = copy.copy(pool)
-        stream.stand_for(self._rows, None if pool.moments is None else self._moments, self._scatter)
-        stream = stream.finished(k, renumber=True)
-        model._learnt = stream, layout
-        model._figures = *stream.figures(), False
-        stream.condense(least_rows=1)  # they are groups already
-        stream.forget_at(Settings.checked(model.get_params()).growth)
+        model, learner = self.model_class(**self.params), self._pool
+        if learner.has_learnt:
+            stream = learner.stream
+            moments = None if stream.moments is None else self._moments
+            stream.stand_for(self._rows, moments, self._scatter)
+            stream = learner.stream = stream.finished(stream.k, renumber=True)
+            learner.totals = ClusterTotals(*stream.sizes_and_inertias(), False, self._rows)
+            stream.condense(least_rows=1)  # they are groups already
+        learner.rows_learnt = self._rows
+        learner.configure(model.checked_params())
+        learner.stream.forget_at(growth_for(learner.params["half_life"]))
+        model.set_learner(learner)
         return model
 
 
-def _columns(layout: Layout) -> dict[str, Any]:
-    grows = layout.sparse and layout.schema  # a sparse file shows its columns as it goes
-    about: dict[str, Any] = {"its input": "sparse" if layout.sparse else "dense"}
-    about |= {"the number of columns": "open" if grows else layout.width}
-    about |= {f"column {n}": quoted(name) for n, name in enumerate(layout.names or (), 1)}
-    if layout.names or grows:
-        schema = Reader(layout).schema
-        used = tuple(field for field in schema.fields if field.name in Reader(layout).names)
-        about |= columns_of(replace(schema, fields=used))
+def _columns(encoder: DenseEncoder) -> dict[str, Any]:
+    about: dict[str, Any] = {"its input": "sparse" if encoder.sparse else "dense"}
+    about |= {"the number of columns": "open" if encoder.grows else encoder.width}
+    about |= {f"column {n}": quoted(name) for n, name in enumerate(encoder.names or (), 1)}
+    if encoder.names or encoder.grows:
+        used = tuple(field for field in encoder.schema.fields if field.name in encoder.inputs)
+        about |= columns_of(replace(encoder.schema, fields=used))
     return about
 
 
@@ -86,7 +80,7 @@ def _padded(array: Doubles, width: int) -> Doubles:
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, width - array.shape[-1])])
 
 
-def _within(groups: Sample, moments: Doubles) -> Doubles:
+def _within(groups: WeightedSample, moments: Doubles) -> Doubles:
     """The part of each column's sum of squares that the groups' means do not show."""
     rows = groups.points.matrix
     squares = rows.power(2) if groups.points.sparse else np.nan_to_num(rows - moments[0]) ** 2

@@ -5,7 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.kmeans import Centres
-from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, nanoseconds_per_row
+from streamlearn.models.kmeans.sample import (
+    Doubles,
+    Indices,
+    Labels,
+    WeightedSample,
+    nanoseconds_per_row,
+)
 from streamlearn.models.kmeans.search import Search, Solution
 
 _FLOWS_PER_CENTRE = 4  # the smaller ones are trickles across borders
@@ -64,7 +70,7 @@ def unsampled(weights: Doubles, own: Doubles) -> Doubles:
     return np.maximum(weights - own, 1e-12 * weights + _TINY)
 
 
-def is_at_rest(sample: Sample, old: Origins, found: Solution) -> bool:
+def is_at_rest(sample: WeightedSample, old: Origins, found: Solution) -> bool:
     """Whether the centres still have their rows, so that a step of Lloyd's would change little."""
     moved = sample.total(old.labels != found.labels)
     all_have_rows = np.bincount(found.labels, minlength=found.k).all()
@@ -124,10 +130,12 @@ def _inherited_errors(search: Search, old: Origins, found: Solution, flows: _Flo
     errors = old.centres.positions - sampled.positions
     errors *= sampled.mass[:, None]
 
-    doubtful = Sample(points, unsampled(search.sample.weights, old.own))
+    doubtful = WeightedSample(points, unsampled(search.sample.weights, old.own))
     middles = search.means(old.centres.positions, old.labels, doubtful.weights)
-    old_mass, old_cost = doubtful.figures(old.labels, middles.distances(points, old.labels), k)
-    new_mass, new_cost = doubtful.figures(found.labels, found.distances, found.k)
+    old_mass, old_cost = doubtful.sizes_and_inertias(
+        old.labels, middles.distances(points, old.labels), k
+    )
+    new_mass, new_cost = doubtful.sizes_and_inertias(found.labels, found.distances, found.k)
     parents, heirs, shared = flows.largest(doubtful.weights)
     was, now = old_cost[parents] / old_mass[parents], new_cost[heirs] / new_mass[heirs]
     likeness = np.divide(_FAR_TIGHTER * now, was, np.ones_like(was), where=_FAR_TIGHTER * now < was)

@@ -68,7 +68,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="streamlearn-kmeans")
 
 
-class Sample(NamedTuple):
+class WeightedSample(NamedTuple):
     points: Points
     weights: Doubles
 
@@ -81,7 +81,9 @@ class Sample(NamedTuple):
     def by_cluster(self, labels: Labels, k: int, values: Doubles | float = 1) -> Doubles:
         return np.bincount(labels, self.weights * values, k).astype(np.float64, copy=False)
 
-    def figures(self, labels: Labels, distances: Doubles, k: int) -> tuple[Doubles, Doubles]:
+    def sizes_and_inertias(
+        self, labels: Labels, distances: Doubles, k: int
+    ) -> tuple[Doubles, Doubles]:
         """Each cluster's weight and cost."""
         return self.by_cluster(labels, k), self.by_cluster(labels, k, distances)
 
@@ -94,12 +96,12 @@ class Sample(NamedTuple):
         mass, cost = self.by_cluster(labels, k), self.total(distances)
         whole = mass.sum()
         base = 1 / whole + 0.5 / (k * np.maximum(mass, 1e-12 * whole))
-        # With no cost so far, any row that is off its centre is news.
+        # With no cost so far, any row that is off its centre is sampled.
         return base, 1 / max(cost, 1e-300)
 
     def thinned(
         self, size: int, labels: Labels, distances: Doubles, k: int, rng: np.random.Generator
-    ) -> tuple["Sample", Indices, float]:
+    ) -> tuple["WeightedSample", Indices, float]:
         """About `size` rows that stand for these, which they are, and the threshold they met."""
         if len(self) <= size:
             return self, np.arange(len(self)), 0
@@ -109,10 +111,12 @@ class Sample(NamedTuple):
         ascending = np.sort(importance)
         threshold = (ascending.cumsum()[-size:] / np.arange(1, size + 1)).min()
         chance = np.minimum(importance / threshold, 1)
-        # Even steps through the rows, cluster by cluster, give each cluster its due.
+        # Even steps through the rows, cluster by cluster, give each cluster its share.
         order = rng.permutation(len(self))
         order = order[np.argsort(labels[order].astype(np.min_scalar_type(k)), kind="stable")]
         steps = np.floor(chance[order].cumsum() + rng.random())
         kept = np.sort(order[np.diff(steps, prepend=0) > 0])
-        smaller = Sample(Points(take(self.points.matrix, kept)), self.weights[kept] / chance[kept])
+        smaller = WeightedSample(
+            Points(take(self.points.matrix, kept)), self.weights[kept] / chance[kept]
+        )
         return smaller, kept, float(threshold)

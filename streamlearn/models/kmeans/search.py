@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlearn._core.kmeans import Centres
-from streamlearn.models.kmeans.sample import Doubles, Indices, Labels, Sample, assign, dense, take
+from streamlearn.models.kmeans.sample import (
+    Doubles,
+    Indices,
+    Labels,
+    WeightedSample,
+    assign,
+    dense,
+    take,
+)
 
 LARGE_GAIN = 0.01  # after a move that gains this share of the cost, another is worth trying
 TRIAL_TOLERANCE = 1e-3
@@ -46,7 +54,9 @@ def _moves(k: int) -> Iterator[tuple[int, bool]]:
 class Search:
     """Looks for centres of low cost, and counts the passes over the sample that this takes."""
 
-    def __init__(self, sample: Sample, scale: Doubles, rng: np.random.Generator, threads: int):
+    def __init__(
+        self, sample: WeightedSample, scale: Doubles, rng: np.random.Generator, threads: int
+    ):
         self.sample, self.scale, self.rng, self.threads = sample, scale, rng, threads
         self.passes = 0.0
 
@@ -209,7 +219,7 @@ class Search:
 
     @staticmethod
     def _rows(
-        sample: Sample, drawn: Indices, start: Solution, kept: Indices | None = None
+        sample: WeightedSample, drawn: Indices, start: Solution, kept: Indices | None = None
     ) -> Doubles:
         """Rows as centres. A row's present centre supplies the values that it lacks."""
         rows = dense(sample.points.matrix[drawn])

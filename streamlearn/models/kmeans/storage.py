@@ -1,4 +1,4 @@
-"""A stream as JSON and arrays, mid-batch and all, so that it goes on as if it had never stopped.
+"""A stream as JSON and arrays. Its open mini-batch is saved too, so it goes on exactly.
 
 Row j of `centres`, with weight `mass[j]`, is the model; the rest is what learning needs.
 """
@@ -10,8 +10,6 @@ from msgspec import Meta, Struct, convert
 
 from streamlearn._core.kmeans import Centres, StreamTotals
 from streamlearn.io.model_file import ModelFile
-from streamlearn.io.schema import Schema
-from streamlearn.models.kmeans.inputs import Layout
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream
 from streamlearn.records import Count, Triple
@@ -23,13 +21,13 @@ _CSR = ("data", "indices", "indptr")
 
 
 def stored(stream: Stream) -> tuple[dict[str, Any], dict[str, Any]]:
-    tally, centres, rows = stream.tally, stream.centres, stack(stream.pieces)
+    totals, centres, rows = stream.totals, stream.centres, stack(stream.pieces)
     state = {name: getattr(stream, name) for name in _PLAIN}
-    state |= {"tally": tally.fields(), "capacity": len(tally.weights)}
+    state |= {"tally": totals.fields(), "capacity": len(totals.weights)}
     arrays: dict[str, Any] = {"centres": centres.positions, "scale": centres.scale}
     arrays |= {name: part for name in _OMITTED_IF_ZERO if (part := getattr(centres, name)).any()}
-    arrays |= {f"sample.{name}": getattr(tally, name)[: tally.n_sampled] for name in _PER_ROW}
-    arrays["sample.base"] = tally.base
+    arrays |= {f"sample.{name}": getattr(totals, name)[: totals.n_sampled] for name in _PER_ROW}
+    arrays["sample.base"] = totals.base
     if centres.sparse:
         arrays |= {f"sample.{name}": getattr(rows, name) for name in _CSR}
     else:
@@ -69,10 +67,6 @@ def restored(state: dict[str, Any], file: ModelFile) -> Stream:
 
         rows = csr_array(tuple(array(f"sample.{name}") for name in _CSR), shape=(n, d))
         rows.check_format()
-    layout = Layout(**state["layout"])
-    is_readable = not layout.schema or Schema.from_json(layout.schema).names()
-    if (layout.width, layout.sparse) != (d, "sample.rows" not in file) or not is_readable:
-        raise file.error("its columns do not match its centres")
     if not k * d or rows.shape != (n, d) or not ((labels >= 0) & (labels < k)).all():
         raise file.error("its sample does not match its centres")
 
@@ -82,8 +76,8 @@ def restored(state: dict[str, Any], file: ModelFile) -> Stream:
     for name in _OMITTED_IF_ZERO:
         if name in file:
             getattr(stream.centres, name)[:] = array(name)
-    stream.tally = StreamTotals(state["tally"], array("sample.base"), state["capacity"])
+    stream.totals = StreamTotals(state["tally"], array("sample.base"), state["capacity"])
     for name in _PER_ROW:
-        getattr(stream.tally, name)[:n] = array(f"sample.{name}")
+        getattr(stream.totals, name)[:n] = array(f"sample.{name}")
     stream.moments = array("moments") if "moments" in file else None
     return stream

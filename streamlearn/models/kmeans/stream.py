@@ -1,10 +1,10 @@
-"""Mini-batch k-means that can change its mind.
+"""Mini-batch k-means that periodically revises its centres by batch k-means on a bounded sample.
 
-Each centre is the running mean of the rows that it has won. Alone, that stays in the first local
-optimum, and fails on sorted input. So the stream also keeps a bounded sample, which favours rows
-far from their centre. Whenever the sample is full, batch k-means on it revises the centres, and it
-is thinned by half. That happens once per doubling of a steady stream, and sooner when the data
-changes, since surprising rows fill the sample faster.
+Each centre is the running mean of the rows that were nearest to it. Alone, that stays in the first
+local optimum, and fails on sorted input. So the stream also keeps a bounded sample, which favours
+rows far from their centre. Whenever the sample is full, batch k-means on it revises the centres,
+and it is thinned by half. That happens once per doubling of a steady stream, and sooner when the
+data changes, since far rows fill the sample faster.
 """
 
 import copy
@@ -27,7 +27,7 @@ from streamlearn.models.kmeans.revision import (
     succeeding,
     unsampled,
 )
-from streamlearn.models.kmeans.sample import Doubles, Labels, Sample, assign, stack, take
+from streamlearn.models.kmeans.sample import Doubles, Labels, WeightedSample, assign, stack, take
 from streamlearn.models.kmeans.search import Search
 
 BATCH_ROWS = 65_536
@@ -55,7 +55,7 @@ class Stream:
             self.moments = np.zeros((4, d))
             self.moments[0] = 0 if sparse else np.nan
         fields = dict.fromkeys(["n_rows", "weight", "cost", "threshold", "per_distance"], 0)
-        self.tally = StreamTotals(
+        self.totals = StreamTotals(
             fields | {"n_sampled": 0, "seed": seed, "boost": 1, "growth": 1},
             np.ones(1),
             capacity,
@@ -64,9 +64,9 @@ class Stream:
         self.exact = True  # no row has been left out of the sample by chance
         self.scatter = 0.0  # the cost within the groups that `condense` made
         self.condensed_at = 0  # the number of rows when it did
-        self.revised = (0, 0.0, 0.0)  # the tally's rows, weight and cost at the last revision
+        self.revised = (0, 0.0, 0.0)  # the totals' rows, weight and cost at the last revision
         self.settled = False  # that revision was good enough for its centres to be used
-        self._current_at = 0  # the number of rows when the centres were last asked for
+        self.current_at = 0  # the number of rows when the centres were last asked for
         # Moving the centres costs k * d, which a batch of sparse rows must outweigh.
         self.batch_rows = max(BATCH_ROWS, d // 4) if sparse else BATCH_ROWS
         self.forget_at(growth)
@@ -81,26 +81,26 @@ class Stream:
     def learn(self, points: Points, weights: Doubles | None) -> None:
         start, n = 0, len(points)
         while start < n:
-            tally = self.tally
-            if n == 1:  # which the tally labels itself, as planning would take longer than that
+            totals = self.totals
+            if n == 1:  # `absorb` labels one row itself, which is quicker
                 stop, part, assigned = 1, points, None
             else:
-                to_batch_end = self.batch_rows - tally.n_rows % self.batch_rows
+                to_batch_end = self.batch_rows - totals.n_rows % self.batch_rows
                 stop = min(n, start + STEP_ROWS, start + to_batch_end)
                 part = points.part(start, stop)
                 assigned = assign(self.centres, part, self.threads)
             own = None if weights is None else weights[start:stop]
-            before, n_pieces = tally.n_sampled, len(self.pieces)
+            before, n_pieces = totals.n_sampled, len(self.pieces)
             try:
-                taken = tally.absorb(self.centres, part, assigned, own, self.moments)
+                taken = totals.absorb(self.centres, part, assigned, own, self.moments)
                 self._collect(points, start, before)
             except KeyboardInterrupt:
                 if len(self.pieces) == n_pieces:
                     self._collect(points, start, before)
                 raise
             start += taken
-            batch_ends = tally.n_rows % self.batch_rows == 0
-            if tally.n_sampled == len(tally.weights) or (batch_ends and tally.boost > MAX_BOOST):
+            batch_ends = totals.n_rows % self.batch_rows == 0
+            if totals.n_sampled == len(totals.weights) or (batch_ends and totals.boost > MAX_BOOST):
                 self._revise(SURPRISED if self._is_surprised() else IN_PASSING)
             elif batch_ends:
                 self.centres.move()
@@ -124,30 +124,32 @@ class Stream:
 
     def current(self) -> Centres:
         """Centres that take account of every row so far."""
-        if self._current_at != self.tally.n_rows:
+        if self.current_at != self.totals.n_rows:
             self.centres.move()
-            has_grown = self.tally.weight > (1 + STALE_GROWTH) * self.revised[1]
+            has_grown = self.totals.weight > (1 + STALE_GROWTH) * self.revised[1]
             if not self.settled or has_grown or self._is_surprised():
                 self._revise(ON_DEMAND)
-            self._current_at = self.tally.n_rows
+            self.current_at = self.totals.n_rows
         return self.centres
 
     def finished(self, k: int, renumber: bool) -> Self:
         """A copy with the best k centres that a thorough search finds, numbered anew or not."""
-        twin = copy.copy(self)
-        twin.k = k
-        twin._revise(THOROUGH, renumber)
-        return twin
+        new = copy.copy(self)
+        new.k = k
+        new._revise(THOROUGH, renumber)
+        return new
 
-    def figures(self) -> tuple[Doubles, Doubles]:
+    def sizes_and_inertias(self) -> tuple[Doubles, Doubles]:
         """Each cluster's weight and cost."""
         centres, (sample, _) = self.current(), self._sample()
-        sizes, costs = sample.figures(*assign(centres, sample.points, self.threads), len(centres))
-        return sizes, costs + self.scatter / self.tally.boost * sizes / sizes.sum()
+        sizes, costs = sample.sizes_and_inertias(
+            *assign(centres, sample.points, self.threads), len(centres)
+        )
+        return sizes, costs + self.scatter / self.totals.boost * sizes / sizes.sum()
 
     @property
     def holds_rows(self) -> bool:
-        return self.tally.n_sampled > 0 and self.tally.n_rows > self.condensed_at
+        return self.totals.n_sampled > 0 and self.totals.n_rows > self.condensed_at
 
     def condense(self, least_rows: int = MIN_GROUP_ROWS) -> None:
         """Replace the sample by the means of groups of its rows: enough to go on learning from."""
@@ -155,8 +157,8 @@ class Stream:
         groups, group_labels = condensed(self._search(sample), centres, labels, least_rows)
         cost = sample.total(centres.distances(sample.points, labels))
         self.scatter += max(cost - groups.total(centres.distances(groups.points, group_labels)), 0)
-        self._keep(groups, groups.weights, group_labels, self.tally.fields(), self.tally.base)
-        self.condensed_at = self.tally.n_rows
+        self._keep(groups, groups.weights, group_labels, self.totals.fields(), self.totals.base)
+        self.condensed_at = self.totals.n_rows
         if self.moments is not None and not centres.sparse:  # their shift is the first row
             shift, weight, first, second = self.moments
             step = shift + first / np.maximum(weight, 1e-300) - shift  # as the new shift rounds
@@ -164,13 +166,13 @@ class Stream:
             moved = first - step * weight
             self.moments = np.array([shift + step, weight, moved, second - step * (first + moved)])
 
-    def groups(self) -> Sample:
+    def groups(self) -> WeightedSample:
         """The condensed sample, moved so that each centre is the mean of its groups."""
         sample, (centres, labels, _) = self._sample()
         if self.exact or centres.sparse:
             return sample
         errors = centres.positions - self._search(sample).means(centres.positions, labels).positions
-        return Sample(Points(sample.points.matrix + errors[labels]), sample.weights)
+        return WeightedSample(Points(sample.points.matrix + errors[labels]), sample.weights)
 
     def stand_for(self, n_rows: int, moments: Doubles | None, scatter: Doubles) -> None:
         """Take the rows so far as groups of `n_rows` rows, with this scatter in each column."""
@@ -179,48 +181,50 @@ class Stream:
         self.scatter = float((scatter * self._scale() ** 2).sum())
 
     def _restate(self, **fields: Any) -> None:
-        old, n = self.tally, self.tally.n_sampled
-        self.tally = StreamTotals(old.fields() | fields, old.base, len(old.weights))
+        old, n = self.totals, self.totals.n_sampled
+        self.totals = StreamTotals(old.fields() | fields, old.base, len(old.weights))
         for name in ("weights", "own", "labels"):
-            getattr(self.tally, name)[:n] = getattr(old, name)[:n]
+            getattr(self.totals, name)[:n] = getattr(old, name)[:n]
 
     def _collect(self, points: Points, start: int, first_slot: int) -> None:
-        """Copy the rows that the tally has just drawn from those of `points` after `start`."""
-        if self.tally.n_sampled > first_slot:
-            drawn = self.tally.rows[first_slot : self.tally.n_sampled]
+        """Copy the rows that have just been drawn from those of `points` after `start`."""
+        if self.totals.n_sampled > first_slot:
+            drawn = self.totals.rows[first_slot : self.totals.n_sampled]
             self.pieces.append(take(points.matrix, drawn + start if start else drawn))
 
-    def _sample(self) -> tuple[Sample, Origins]:
+    def _sample(self) -> tuple[WeightedSample, Origins]:
         """The sample, weighted so that each centre's rows add up to its mass."""
         self.centres.move()
-        tally, n = self.tally, self.tally.n_sampled
+        totals, n = self.totals, self.totals.n_sampled
         self.pieces = [rows := stack(self.pieces)]
-        weights, own, labels = tally.weights[:n], tally.own[:n], tally.labels[:n]
+        weights, own, labels = totals.weights[:n], totals.own[:n], totals.labels[:n]
         if not self.exact:
             weights = _calibrated(weights, own, labels, self.centres.mass)
-        if tally.boost > 1:
-            kept = weights > FORGOTTEN * tally.weight
+        if totals.boost > 1:
+            kept = weights > FORGOTTEN * totals.weight
             rows, labels = rows[kept], labels[kept]
-            weights, own = weights[kept] / tally.boost, own[kept] / tally.boost
-        return Sample(Points(rows), weights), Origins(self.centres, labels, own)
+            weights, own = weights[kept] / totals.boost, own[kept] / totals.boost
+        return WeightedSample(Points(rows), weights), Origins(self.centres, labels, own)
 
-    def _search(self, sample: Sample) -> Search:
-        rng = np.random.default_rng([self.tally.fields()["seed"], self.tally.n_rows])
+    def _search(self, sample: WeightedSample) -> Search:
+        rng = np.random.default_rng([self.totals.fields()["seed"], self.totals.n_rows])
         return Search(sample, self._scale(), rng, self.threads)
 
     def _revise(self, effort: Effort, renumber: bool = False) -> None:
-        (sample, origins), tally = self._sample(), self.tally
+        (sample, origins), totals = self._sample(), self.totals
         if not len(sample):  # no row has had any weight
-            self.tally = StreamTotals(tally.fields() | {"boost": 1}, tally.base, len(tally.weights))
+            self.totals = StreamTotals(
+                totals.fields() | {"boost": 1}, totals.base, len(totals.weights)
+            )
             return
         search = self._search(sample)
         found = search.solution(self.centres.positions)
         draft = copy.copy(self)  # so that an interruption leaves the stream whole
         if effort is IN_PASSING and found.k == self.k and is_at_rest(sample, origins, found):
             draft.centres, labels = found.centres, origins.labels
-            draft.centres.mass[:] = self.centres.mass / tally.boost
+            draft.centres.mass[:] = self.centres.mass / totals.boost
             if not self.centres.sparse:
-                draft.centres.absent[:] = self.centres.absent / tally.boost
+                draft.centres.absent[:] = self.centres.absent / totals.boost
         else:
             found = searched(search, found, self.k, effort, self.exact)
             draft.centres, labels = succeeding(search, origins, found, self.exact, renumber)
@@ -230,59 +234,64 @@ class Stream:
 
     def _resample(self, search: Search, own: Doubles, labels: Labels, distances: Doubles) -> None:
         """Make room in the sample, and set the odds of the rows to come."""
-        sample, k, tally = search.sample, len(self.centres), self.tally
-        half, threshold = len(tally.weights) // 2, 0.0
+        sample, k, totals = search.sample, len(self.centres), self.totals
+        half, threshold = len(totals.weights) // 2, 0.0
         weight, cost = float(sample.weights.sum()), sample.total(distances)
         base, per_distance = sample.importance(labels, distances, k)
-        if tally.n_sampled == len(tally.weights) and len(sample) > half:
+        if totals.n_sampled == len(totals.weights) and len(sample) > half:
             sample, kept, threshold = sample.thinned(half, labels, distances, k, search.rng)
             self.exact, own, labels = False, own[kept], labels[kept]
-            sample = Sample(
+            sample = WeightedSample(
                 sample.points, _calibrated(sample.weights, own, labels, self.centres.mass)
             )
         elif not self.exact:
             importance = float((base * self.centres.mass).sum()) + per_distance * cost
             threshold = importance / max(len(sample), half)
-        self.scatter /= tally.boost
+        self.scatter /= totals.boost
         if self.moments is not None:
-            self.moments = np.vstack([self.moments[:1], self.moments[1:] / tally.boost])
-        self.revised = (tally.n_rows, weight, cost + self.scatter)
-        fields = tally.fields() | {"boost": 1, "weight": weight, "cost": cost + self.scatter}
+            self.moments = np.vstack([self.moments[:1], self.moments[1:] / totals.boost])
+        self.revised = (totals.n_rows, weight, cost + self.scatter)
+        fields = totals.fields() | {"boost": 1, "weight": weight, "cost": cost + self.scatter}
         fields |= {"threshold": threshold, "per_distance": per_distance}
         self._keep(sample, own, labels, fields, base)
 
     def _keep(
-        self, sample: Sample, own: Doubles, labels: Labels, fields: dict[str, Any], base: Doubles
+        self,
+        sample: WeightedSample,
+        own: Doubles,
+        labels: Labels,
+        fields: dict[str, Any],
+        base: Doubles,
     ) -> None:
         n, self.pieces = len(sample), [sample.points.matrix]
-        self.tally = StreamTotals(fields | {"n_sampled": n}, base, len(self.tally.weights))
-        self.tally.weights[:n], self.tally.labels[:n] = sample.weights, labels
-        self.tally.own[:n] = own
+        self.totals = StreamTotals(fields | {"n_sampled": n}, base, len(self.totals.weights))
+        self.totals.weights[:n], self.totals.labels[:n] = sample.weights, labels
+        self.totals.own[:n] = own
 
     def _is_surprised(self) -> bool:
         """Whether the rows since the last revision lay farther from the centres than is usual."""
-        (rows, weight, cost), tally = self.revised, self.tally
-        expected = cost * (tally.weight / weight - 1) if weight else 0
+        (rows, weight, cost), totals = self.revised, self.totals
+        expected = cost * (totals.weight / weight - 1) if weight else 0
         # New rows lie farther out than those that the centres were fitted to.
-        expected *= 1 + 4 * self.k / max(min(rows, len(tally.weights) / 2), 1)
-        luck = 3 * expected / math.sqrt(max(tally.n_rows - rows, 1))
+        expected *= 1 + 4 * self.k / max(min(rows, len(totals.weights) / 2), 1)
+        margin = 3 * expected / math.sqrt(max(totals.n_rows - rows, 1))
         is_short = len(self.centres) < self.k
-        return tally.cost - cost > (0 if is_short else expected + luck + STALE_SURPRISE * cost)
+        return totals.cost - cost > (0 if is_short else expected + margin + STALE_SURPRISE * cost)
 
     def _scale(self) -> Doubles:
         """One over each column's standard deviation (divisor n - 1), if standardising."""
         if self.moments is None:
             return self.centres.scale
         _, weight, first, second = self.moments
-        weight = np.maximum(self.tally.weight if self.centres.sparse else weight, 1e-300)
+        weight = np.maximum(self.totals.weight if self.centres.sparse else weight, 1e-300)
         variance = second / weight - (first / weight) ** 2
         varies = variance > 1e-14 * second / weight
-        n = max(self.tally.n_rows, 2)
+        n = max(self.totals.n_rows, 2)
         return np.asarray(1 / np.sqrt(np.where(varies, variance * n / (n - 1), 1)))
 
 
 def _calibrated(weights: Doubles, own: Doubles, labels: Labels, mass: Doubles) -> Doubles:
-    """Weights that add up to each cluster's mass. Only the part for other rows was in doubt."""
+    """Weights that add up to each cluster's mass. Only the part for unsampled rows is scaled."""
     others = unsampled(weights, own)
     due = np.maximum(mass - np.bincount(labels, own, len(mass)), 0)
     return own + others / np.bincount(labels, others)[labels] * due[labels]

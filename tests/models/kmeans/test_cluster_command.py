@@ -1,5 +1,8 @@
 import io
 import json
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,7 +12,7 @@ from numpy.testing import assert_allclose
 import streamlearn as sl
 from streamlearn.cli import cluster
 from streamlearn.errors import DataError, SettingsError
-from tests.common.command import run
+from tests.common.command import ENV, run
 
 SHOPS = "shop,area,staff\nA,10,1\nB,12,1\nC,14,4\nD,100,20\nE,104,30\n"
 # Scaled with divisor n - 1; the best of 3,000 starts in R, for k = 1..6.
@@ -83,6 +86,30 @@ def test_centres_are_written_as_csv(command):
     assert table.to_dict("list") == {"cluster": [0, 1], "size": [3, 2], "staff": [2, 25]}
 
 
+def test_the_report_shows_the_centres_and_the_elbow(command, in_tmp):
+    result = json.loads(command("shops.csv", "-k", "1..3", "--report", "r.html", "--json").out)
+    html = (in_tmp / "r.html").read_text()
+    assert "<svg" in html
+    assert f"suggested k: {result['k']}" in html
+    assert all(f"<td>{value:.6g}</td>" in html for centre in result["centres"] for value in centre)
+
+
+def test_an_endless_pipe_is_saved_at_checkpoints_and_on_a_signal(in_tmp):
+    args = ["cluster", "-", "-k", "2", "--checkpoint-every", "100", "-o", "m.sl"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENV}
+    with subprocess.Popen([sys.executable, "-m", "streamlearn", *args], **pipes) as process:
+        process.stdin.write("a,b\n" + "1.5,2\n9.5,8\n" * 100)
+        process.stdin.flush()
+        assert any("saved m.sl after 200 rows" in line for line in process.stderr)
+        assert sorted(sl.load("m.sl").cluster_centers_.tolist()) == [[1.5, 2], [9.5, 8]]
+        (in_tmp / "m.sl").unlink()
+        process.send_signal(signal.SIGUSR1)
+        assert any("saved m.sl" in line for line in process.stderr)
+        process.terminate()
+        assert process.wait() == 128 + signal.SIGTERM
+    assert sl.load("m.sl").n_rows_ == 200
+
+
 def test_column_names_stay_text(command, in_tmp):
     (in_tmp / "odd.csv").write_text("=1+1,\x1b[31mred,size\n1,2,3\n5,6,7\n")
     out, err = command("odd.csv", "-k", 1, "--centres", "c.csv")
@@ -118,6 +145,7 @@ def test_a_bad_cell_stops_the_run_with_its_line_or_is_skipped(command, in_tmp, c
         ("-k 1..9999", "at most"),
         ("-k 99999999", "n_clusters"),
         ("-k 2 --plot e.png", "range"),
+        ("--checkpoint-every 5 -o m.sl", "one number of clusters"),
         ("-o shops.csv", "also an input"),
         ("--centres - --json", "only one"),
         ("--columns aera", "Did you mean 'area'"),

@@ -24,15 +24,15 @@ from streamlearn._core import cpu
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.models.kmeans.elbow import find_elbow
-from streamlearn.models.kmeans.sample import Sample, assign
+from streamlearn.models.kmeans.sample import WeightedSample, assign
 from tests.common.command import ENV
 
 
-def blobs(n, k, d, spread=10, seed=0):
+def blobs(n, k, d, separation=10, seed=0):
     """Rows sorted by cluster, and the mean of each cluster's rows."""
     rng = np.random.default_rng(seed)
     labels = np.sort(rng.integers(k, size=n))
-    X = rng.normal(size=(k, d))[labels] * spread + rng.normal(size=(n, d))
+    X = rng.normal(size=(k, d))[labels] * separation + rng.normal(size=(n, d))
     return X, np.array([X[labels == j].mean(axis=0) for j in range(k)])
 
 
@@ -120,9 +120,9 @@ def test_a_small_table_gets_its_best_split_with_any_seed(shared):
 
 
 @pytest.mark.parametrize("order", [shuffled, np.asarray])
-@pytest.mark.parametrize("spread", [10, 1e6])
-def test_a_stream_far_longer_than_its_sample_finds_every_cluster(order, spread):
-    X, means = blobs(100_000, 20, 6, spread)
+@pytest.mark.parametrize("separation", [10, 1e6])
+def test_a_stream_far_longer_than_its_sample_finds_every_cluster(order, separation):
+    X, means = blobs(100_000, 20, 6, separation)
     model = streamed(sl.KMeans(20, sample_size=2000), order(X), 777)
     assert inertia(X, model.cluster_centers_) < 1.02 * inertia(X, means)
     assert not model.is_exact_
@@ -146,7 +146,7 @@ def test_a_few_far_rows_get_a_centre_wherever_they_come(place):
 
 @pytest.mark.parametrize("settings", [{}, {"standardize": True, "half_life": 900}])
 def test_the_result_does_not_depend_on_the_batches(settings):
-    X, _ = blobs(9000, 5, 3, spread=2)
+    X, _ = blobs(9000, 5, 3, separation=2)
     whole, sevens, ones = (sl.KMeans(5, sample_size=400, **settings) for _ in range(3))
     for row in X:
         ones.learn_one(row)
@@ -155,7 +155,7 @@ def test_the_result_does_not_depend_on_the_batches(settings):
 
 
 def test_the_result_does_not_depend_on_the_threads():
-    X, _ = blobs(20_000, 40, 60, spread=0.5)
+    X, _ = blobs(20_000, 40, 60, separation=0.5)
     one, three = (sl.KMeans(40, threads=threads).partial_fit(X) for threads in (1, 3))
     assert_array_equal(one.cluster_centers_, three.cluster_centers_)
 
@@ -216,7 +216,7 @@ def test_forgetting_weights_rows_by_their_age():
 
 
 def test_centres_at_rest_stay_the_means_of_their_rows_under_forgetting_and_gaps():
-    X = shuffled(blobs(30_000, 2, 3, spread=100)[0])
+    X = shuffled(blobs(30_000, 2, 3, separation=100)[0])
     X[::3, 0] = np.nan
     model = sl.KMeans(2, half_life=5000, sample_size=300).partial_fit(X)
     weights = 0.5 ** (np.arange(30_000)[::-1] / 5000)[:, None] * np.eye(2)[model.predict(X)]
@@ -259,7 +259,7 @@ def test_a_row_with_no_value_is_in_no_cluster():
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("d", [10, 100])
 def test_sparse_and_dense_forms_give_one_model(d, standardize):
-    X, _ = blobs(3000, 4, d, spread=3)
+    X, _ = blobs(3000, 4, d, separation=3)
     X[X < 2] = 0
     dense, csr, coo = (
         sl.KMeans(4, standardize=standardize, sample_size=1000).fit(form(X))
@@ -291,7 +291,7 @@ def test_every_kind_of_input_gives_one_model(in_tmp):
 
 @pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
 def test_a_pickled_model_goes_on_as_if_it_had_never_stopped(tmp_path, form):
-    X = form(blobs(5000, 4, 70, spread=0.3)[0])
+    X = form(blobs(5000, 4, 70, separation=0.3)[0])
     settings = {"sample_size": 400, "standardize": True, "half_life": 3000}
     expected = sl.KMeans(4, **settings).partial_fit(X).cluster_centers_
     half = sl.KMeans(4, **settings).partial_fit(X[:2345])
@@ -304,7 +304,7 @@ def test_a_pickled_model_goes_on_as_if_it_had_never_stopped(tmp_path, form):
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 @pytest.mark.parametrize("settings", [{}, {"standardize": True, "sample_size": 300}])
 def test_a_model_file_holds_no_rows_and_predicts_as_the_model_does(tmp_path, method, settings):
-    X = shuffled(blobs(2000, 4, 3, spread=2)[0])
+    X = shuffled(blobs(2000, 4, 3, separation=2)[0])
     model = getattr(sl.KMeans(4, **settings), method)(X[:1000])
     model.save(tmp_path / "m.sl")
     saved, loaded = (tmp_path / "m.sl").read_bytes(), sl.load(tmp_path / "m.sl")
@@ -319,7 +319,7 @@ def test_a_model_file_holds_no_rows_and_predicts_as_the_model_does(tmp_path, met
 
 @pytest.mark.parametrize("order", [shuffled, np.asarray])
 def test_a_stream_that_is_often_saved_and_loaded_finds_every_cluster(tmp_path, order):
-    (X, means), model = blobs(3000, 8, 4, spread=3), sl.KMeans(8)
+    (X, means), model = blobs(3000, 8, 4, separation=3), sl.KMeans(8)
     for part in np.split(order(X), 30):
         model.partial_fit(part).save(tmp_path / "m.sl")
         model = sl.load(tmp_path / "m.sl")
@@ -346,6 +346,53 @@ def test_a_column_that_was_empty_so_far_does_not_count_as_zeros():
 )
 def test_numbers_and_gaps_of_every_type_are_read(rows):
     assert sl.KMeans(1).fit(rows).cluster_centers_.tolist() == [[2, 0.5]]
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_ids_and_ignored_columns_are_left_out_of_every_form(in_tmp, method):
+    X = blobs(90, 3, 3)[0].round(3)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(id=np.arange(90) * 1000)
+    frame.to_csv("rows.csv", index=False)
+    expected = getattr(sl.KMeans(3), method)(X[:, :2])
+    for rows, name in (frame, "c"), (frame.to_dict("records"), "c"), ("rows.csv", "c"), (X, "2"):
+        by_keyword = getattr(sl.KMeans(3), method)(rows, ignore=[name])
+        for model in by_keyword, getattr(sl.KMeans(3, ignore=[name]), method)(rows):
+            assert_allclose(model.cluster_centers_, expected.cluster_centers_)
+            assert_array_equal(model.predict(rows), expected.predict(X[:, :2]))
+
+
+def test_a_frame_with_weights_is_measured_exactly_and_summarised():
+    X, weights = blobs(2000, 3, 2)[0], np.arange(2000) % 3
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "w": weights})
+    model = sl.KMeans(3, sample_size=100).fit(frame, weight="w")
+    squares = cdist(X, model.cluster_centers_, "sqeuclidean")
+    assert_array_equal(model.labels_, squares.argmin(axis=1))
+    assert model.summary_.rows == 2000
+    expected = pytest.approx(weights @ squares.min(axis=1))
+    assert model.summary_.figures == {"inertia": expected, "is_exact": True}
+
+
+def test_dicts_with_gaps_are_learnt_one_by_one_as_in_a_batch():
+    X = shuffled(blobs(900, 3, 2)[0])
+    rows = [{"b": b, "name": "x"} | ({"a": a} if i % 5 < 4 else {}) for i, (a, b) in enumerate(X)]
+    ones, whole = (sl.KMeans(3, standardize=True, sample_size=100) for _ in range(2))
+    for row in rows:
+        ones.learn_one(row, 2)
+    whole.partial_fit(rows, sample_weight=[2] * 900)
+    assert_array_equal(ones.cluster_centers_, whole.cluster_centers_)
+    assert [ones.predict_one(row) for row in rows] == whole.predict(rows).tolist()
+
+
+def test_transform_gives_the_container_that_was_set():
+    from sklearn.utils import estimator_checks as checks
+
+    checks.check_set_output_transform("KMeans", sl.KMeans(3))
+    checks.check_set_output_transform_pandas("KMeans", sl.KMeans(3))
+    checks.check_global_output_transform_pandas("KMeans", sl.KMeans(3))
+    checks.check_set_output_transform_polars("KMeans", sl.KMeans(3))
+    model = sl.KMeans(2).set_output(transform="pandas").fit(np.eye(3))
+    restored = pickle.loads(pickle.dumps(model))
+    assert list(restored.transform(np.eye(3))) == ["kmeans0", "kmeans1"]
 
 
 def test_a_stray_word_does_not_drop_its_column():
@@ -378,7 +425,7 @@ def test_it_passes_the_checks_of_scikit_learn():
     assert [result["check_name"] for result in results if result["status"] == "failed"] == []
 
 
-def test_a_fitted_model_holds_no_rows_and_can_still_change_its_mind():
+def test_a_fitted_model_holds_no_rows_and_can_still_move_its_centres_to_new_clusters():
     X, means = blobs(8000, 8, 3)
     first = sl.KMeans(8).fit(X[:4000])
     saved = pickle.dumps(first)
@@ -415,7 +462,10 @@ def test_an_interrupted_pass_leaves_a_model_that_can_go_on():
 def test_thinning_is_unbiased():
     rng = np.random.default_rng(0)
     values = rng.lognormal(size=2000)
-    sample, labels = Sample(Points(values[:, None]), np.ones(2000)), np.zeros(2000, np.int32)
+    sample, labels = (
+        WeightedSample(Points(values[:, None]), np.ones(2000)),
+        np.zeros(2000, np.int32),
+    )
     thinned = [sample.thinned(100, labels, values**2, 1, rng) for _ in range(400)]
     assert {len(kept) for _, kept, _ in thinned} == {100}
     sums = [smaller.total(values[kept]) for smaller, kept, _ in thinned]
@@ -424,7 +474,7 @@ def test_thinning_is_unbiased():
 
 @pytest.mark.parametrize(("k", "d"), [(2, 2), (5, 3), (9, 30)])
 def test_the_elbow_is_at_the_true_number_of_clusters(k, d):
-    models = sl.KMeans().fit_each(blobs(600, k, d, spread=30)[0], range(1, 12))
+    models = sl.KMeans().fit_each(blobs(600, k, d, separation=30)[0], range(1, 12))
     assert find_elbow({k: m.inertia_ for k, m in models.items()}, range(2, 11)) == (k, True)
 
 
@@ -441,9 +491,8 @@ def test_the_elbow_is_at_the_true_number_of_clusters(k, d):
         ([["x", "y"]], None, DataError, "must hold numbers"),
         ([1, 2], None, DataError, "reshape"),
         (np.empty((0, 2)), None, DataError, "no rows"),
-        ([{"a": 1, "b": "x"}], None, BadRowError, "must hold numbers"),
+        ([{"a": 1, "b": "x"}], None, BadRowError, "number in column 'b', found 'x'"),
         ([{"a": 1, "c": 2}], None, BadRowError, "no number under 'c'"),
-        (pd.DataFrame([[1, 2, 3]], columns=list("aab")), None, DataError, "two columns"),
         (pd.DataFrame({"a": [1]}), None, DataError, "no column 'b'"),
     ],
 )
