@@ -147,8 +147,8 @@ class DenseEncoder(Encoder):
     @classmethod
     def from_state(cls, about: dict[str, Any]) -> Self:
         """Rebuild an encoder from what `get_state` gave."""
-        schema = about.get("schema")
-        return cls(**about | {"schema": schema and Schema.from_json(schema)})
+        schema = Schema.from_json(about["schema"]) if about.get("schema") else None
+        return cls(about["width"], about["sparse"], about["names"], schema, about.get("vectors"))
 
     def _numbers(self, block: Block) -> Floats:
         present = [i for i, field in enumerate(self._numeric) if require(block, field) is not None]

@@ -32,7 +32,7 @@ class TransformerOutput:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        restore, arguments, state = super().__reduce__()  # type: ignore[misc, str-unpack]
+        restore, arguments, state = super().__reduce__()  # type: ignore[str-unpack]
         return restore, arguments, state | {_CONFIG: vars(self).get(_CONFIG, {})}  # type: ignore[operator]
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:

@@ -104,7 +104,7 @@ class Unsupervised(OnlineEstimator):
             X = chain([first], rest)
         else:
             first = X
-        is_unnamed = learner is not None and learner.encoder.names is None
+        is_unnamed = learner is not None and self.learner.encoder.names is None
         if hasattr(type(first), "columns") and not is_unnamed:
             return X, None
         rows = in_memory(first)

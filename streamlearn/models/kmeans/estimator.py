@@ -109,7 +109,7 @@ class KMeans(TransformerOutput, Unsupervised):
             least = LEAST_ROWS_PER_CENTRE * params["n_clusters"]
             Integer(least, 2**28).check("sample_size", params["sample_size"])
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """Learn a new model in one pass, and then search its sample thoroughly.
 
         Parameters

@@ -57,7 +57,8 @@ class KMeansMerger(Merger):
             moments = None if stream.moments is None else self._moments
             stream.stand_for(self._rows, moments, self._scatter)
             stream = learner.stream = stream.finished(stream.k, renumber=True)
-            learner.totals = ClusterTotals(*stream.sizes_and_inertias(), False, self._rows)
+            sizes, inertias = stream.sizes_and_inertias()
+            learner.totals = ClusterTotals(sizes, inertias, False, self._rows)
             stream.condense(least_rows=1)  # they are groups already
         learner.rows_learnt = self._rows
         learner.configure(model.checked_params())
