@@ -148,7 +148,17 @@ class DenseEncoder(Encoder):
     def from_state(cls, about: dict[str, Any]) -> Self:
         """Rebuild an encoder from what `get_state` gave."""
         schema = Schema.from_json(about["schema"]) if about.get("schema") else None
+        if schema and not schema.names():
+            raise ValueError("its schema has no inputs")
         return cls(about["width"], about["sparse"], about["names"], schema, about.get("vectors"))
+
+    def is_consistent(self) -> bool:
+        """Return whether the names, the schema and the width agree, as a damaged file's may not."""
+        if self.names is None:
+            return self.sparse or len(self._numeric) == self.width
+        n_columns = len(self._numeric) + sum(self.vectors.values())
+        is_each_known = list(self.vectors) == list(self._hashers)
+        return is_each_known and len(self.names) == n_columns == self.width
 
     def _numbers(self, block: Block) -> Floats:
         present = [i for i, field in enumerate(self._numeric) if require(block, field) is not None]

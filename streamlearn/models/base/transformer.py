@@ -31,15 +31,6 @@ class TransformerOutput:
             vars(self)[_CONFIG] = {"transform": _CONTAINERS.check("transform", transform)}
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        restore, arguments, state = super().__reduce__()  # type: ignore[str-unpack]
-        return restore, arguments, state | {_CONFIG: vars(self).get(_CONFIG, {})}  # type: ignore[operator]
-
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        super().__setstate__(pickled)  # type: ignore[misc]
-        if pickled.get(_CONFIG):
-            vars(self)[_CONFIG] = pickled[_CONFIG]
-
     def in_container(self, values: Any, X: Any) -> Any:
         """Return the transformed values of X in the container that has been chosen."""
         sklearn = sys.modules.get("sklearn")

@@ -97,7 +97,7 @@ class KMeansLearner(OnlineLearner):
 
     def points(self, matrix: Any) -> Points:
         """Return checked rows. Columns that the model lacks are equally far from every centre."""
-        if matrix.shape[1] != self.encoder.width:
+        if self.encoder.grows:
             matrix.resize((matrix.shape[0], self.encoder.width))
         return self.encoder.points(matrix)
 
@@ -189,11 +189,9 @@ class KMeansLearner(OnlineLearner):
     @classmethod
     def from_state(cls, about: dict[str, Any], file: ModelFile, params: Params) -> Self:
         stream = storage.restored(about, file)
-        layout, shape = about["layout"], stream.centres.positions.shape
-        if (layout["width"], layout["sparse"]) != (shape[1], stream.centres.sparse):
-            raise file.error("its columns do not match its centres")
-        encoder = DenseEncoder.from_state(layout)
-        if layout.get("schema") and not encoder.inputs:
+        encoder, centres = DenseEncoder.from_state(about["layout"]), stream.centres
+        form = centres.positions.shape[1], centres.sparse
+        if (encoder.width, encoder.sparse) != form or not encoder.is_consistent():
             raise file.error("its columns do not match its centres")
         # The parameters may have been set after it learnt, so those of the stream count.
         params = params | {"n_clusters": stream.k, "standardize": stream.moments is not None}
