@@ -120,7 +120,7 @@ def main(argv: Sequence[str]) -> None:
         if is_saved_as_it_goes:
             callbacks = CommandCallbacks(args.output, display, every, source.is_stream)
             callbacks.follow(model, None)
-            stack.enter_context(callbacks.guarding())
+            stack.enter_context(callbacks.handling_interruptions())
         summary = model.fit_source(source, Job(weight=args.weight, callbacks=callbacks))
         models = {k: template.finished_from(model, summary, k, bool(args.resume)) for k in tried}
         report = _report(models, counts)

@@ -25,6 +25,9 @@ from streamlearn.text import option
 from streamlearn.training.job import Callbacks, Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+_NO_ROLES = Job()
+
 
 class Unsupervised(OnlineEstimator):
     """An estimator with a `DenseEncoder` and no label.
@@ -91,7 +94,16 @@ class Unsupervised(OnlineEstimator):
 
         Use the X that is returned, since the first batch of a stream has been read.
         """
-        first, learner = forms.first_or_only(X), self.learner_
+        learner: Any = self.learner_
+        is_floats = type(X) is np.ndarray and X.dtype in _FLOATS
+        if (
+            is_floats
+            and learner
+            and not learner.matrix_width
+            and X.shape[1:] == (learner.encoder.width,)
+        ):
+            return X, iter([X])  # for small batches, the checks below take as long as the work
+        first = forms.first_or_only(X)
         if isinstance(first, Source) or forms.is_files(first):
             return X, None
         if learner.matrix_width if learner else as_names(ignore) or as_names(self.ignore):
@@ -104,7 +116,7 @@ class Unsupervised(OnlineEstimator):
             X = chain([first], rest)
         else:
             first = X
-        is_unnamed = learner is not None and self.learner.encoder.names is None
+        is_unnamed = learner is not None and learner.encoder.names is None
         if hasattr(type(first), "columns") and not is_unnamed:
             return X, None
         rows = in_memory(first)
@@ -133,7 +145,7 @@ class Unsupervised(OnlineEstimator):
             if not (n_rows := matrix.shape[0]):
                 raise DataError("X: it holds no rows")
             checked = None if weights is None else as_weights(weights, n_rows).copy()
-            with self.learning(Job(), partial(self._start_matrix, matrix, online)) as learner:
+            with self.learning(_NO_ROLES, partial(self._start_matrix, matrix, online)) as learner:
                 learner.learn_array(matrix, checked)  # type: ignore[attr-defined]
                 learner.rows_learnt += n_rows
 

@@ -15,7 +15,7 @@ from streamlearn.io.model_file import ModelFile
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.source import Source
 from streamlearn.models.kmeans import storage
-from streamlearn.models.kmeans.sample import Doubles, Labels, WeightedSample, are_blank, assign
+from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.stream import Stream
 from streamlearn.training.job import Job
 from streamlearn.training.learner import OnlineLearner, Params, Schedule, State
@@ -163,9 +163,12 @@ class KMeansLearner(OnlineLearner):
         sums = np.zeros((2, k))
         for points, weights in rows:
             labels, distances = self.nearest(points, self.stream.threads, measures=True)
-            counted = np.where(labels < 0, 0.0, 1 if weights is None else weights)
-            sums += WeightedSample(points, counted).sizes_and_inertias(labels.clip(0), distances, k)
             parts.append(labels)
+            if points.has_missing:
+                weights = np.where(labels < 0, 0.0, 1 if weights is None else weights)
+                labels = labels.clip(0)
+            costs = distances if weights is None else distances * weights
+            sums += np.bincount(labels, weights, k), np.bincount(labels, costs, k)
         totals = self.measured()._replace(labels=np.concatenate(parts))
         if self.params["half_life"] is None:
             totals = totals._replace(sizes=sums[0], inertias=sums[1], is_exact=True)
