@@ -102,7 +102,10 @@ class CommandCallbacks(Callbacks):
         self._rows += rows
         if self._every_rows and self._rows - self._rows_saved >= self._every_rows:
             self._save(self._output)
-        self._handle_signals()
+        if self._awaits_first_rows():
+            self._is_changing = False
+        else:
+            self._handle_signals()
 
     @contextmanager
     def handling_interruptions(self) -> Iterator[None]:
@@ -127,11 +130,14 @@ class CommandCallbacks(Callbacks):
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
+    def _awaits_first_rows(self) -> bool:
+        """Rows may be waiting in a stream's sample, so one signal gives them time to be learnt."""
+        asks_to_save = self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
+        return asks_to_save and self._is_endless and not self._rows
+
     def _on_signal(self, number: int, _: object) -> None:
         self._signals.append(number)
-        asks_to_save = self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
-        if asks_to_save and self._is_endless and not self._rows:
-            # Rows may be waiting in a stream's sample, so give them the time to be learnt.
+        if self._awaits_first_rows():
             signal.setitimer(signal.ITIMER_REAL, 2 * SAMPLE_PATIENCE, self._every_seconds)
         elif not self._is_changing:
             self._handle_signals()

@@ -20,7 +20,7 @@ _FORKS.set_forkserver_preload(
         *(f"streamlearn.cli.{name}" for name in cli.COMMANDS),
         *(
             "streamlearn.models.linear.estimator",
-            "streamlearn.models.naive_bayes",
+            "streamlearn.models.naive_bayes.estimator",
             "charset_normalizer",
         ),
         *("scipy.optimize", "scipy.special", "matplotlib.figure", "pytest"),

@@ -111,19 +111,18 @@ def test_f19_a_kill_among_checkpoints_leaves_whole_models(line):
             path.unlink()
 
 
-def test_f08_r26_a_kill_while_a_cache_is_written_leaves_the_old_one_or_the_new():
-    rng, n_killed = random.Random(0), 0
+def test_f08_r26_a_death_while_a_cache_is_written_leaves_the_old_one():
+    rng = random.Random(0)
     Path("d.vw").write_bytes(SAMPLES["d.vw"] * 300)
     expected = predictions(ours, "d.vw")
+    ours("d.vw -c")
     for _ in range(8):
-        await_draft(process := Process(["vw", "d.vw", "-c", "-k", "--quiet"]))
-        time.sleep(rng.random() / 200)
-        process.send_signal(signal.SIGKILL)
-        n_killed += process.finish().status != 0
+        limits = {resource.RLIMIT_FSIZE: rng.randrange(1, Path("d.vw.cache").stat().st_size)}
+        done = run(["vw", "d.vw", "-c", "-k", "--quiet"], limits=limits, fragile=True)
+        assert done.status == -signal.SIGXFSZ
         for draft in drafts():
             os.utime(draft, (0, 0))
         assert "rebuilding" not in ours("d.vw -c")
         assert (predictions(ours, "d.vw -c") == expected).all()
         ours("d.vw -c -k")
         assert not drafts()
-    assert n_killed

@@ -1,17 +1,13 @@
 """The promises that every learner keeps. tests/common/learners.py lists the learners."""
 
 import copy
-import ctypes
-import gc
 import json
 import pickle
-import sys
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import psutil
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,6 +17,7 @@ import streamlearn as sl
 from streamlearn.errors import DataError, NotFittedError
 from streamlearn.registry import KINDS
 from tests.common.learners import LEARNERS, NOT_LEARNERS
+from tests.common.memory import allocated_bytes
 
 N_ROWS = 300
 
@@ -222,34 +219,19 @@ def test_a_failed_call_changes_nothing(entry, method, n_learnt):
     assert pickle.dumps(model) == before
 
 
-@pytest.fixture
-def small_pages():
-    """A huge page behind the heap would look like 2 MB of growth."""
-    prctl, set_thp_disable = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0), 41
-    prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    yield
-    prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
-
-
-@pytest.mark.usefixtures("small_pages")
 @each("partial_fit", "learn_one")
 def test_memory_is_flat(entry, method):
-    model, process = new(entry), psutil.Process()
-    data, probe = entry.task.data(1000, 0), rows(entry, 0, 2)
+    model, data, probe = new(entry), entry.task.data(1000, 0), rows(entry, 0, 2)
 
     def sizes_after(n_calls):
         for _ in range(n_calls):
             entry.task.answers(learn(model, method, data), *probe)
-        gc.collect(1)
-        return np.array(
-            [len(pickle.dumps(model)), sys.getallocatedblocks(), process.memory_info().rss]
-        )
+        return np.array([len(pickle.dumps(model)), allocated_bytes()])
 
     before = sizes_after(4)
-    saved, objects, resident = sizes_after(12) - before
+    saved, allocated = sizes_after(12) - before
     assert saved < before[0] / 2  # samples and curves fill up, and are halved
-    assert objects < 2000
-    assert resident < 2 << 20
+    assert allocated < 8 * 12_000  # half of the smallest allocation, for each row
 
 
 @each("fit")

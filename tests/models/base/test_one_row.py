@@ -5,13 +5,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from numpy.testing import assert_allclose
 from river import base, evaluate, linear_model, metrics, preprocessing
 
 import streamlearn as sl
 from streamlearn.errors import BadRowError, DivergedError
+from tests.common.memory import allocated_bytes
 
 base.Classifier.register(sl.LinearClassifier)
 base.Regressor.register(sl.LinearRegressor)
@@ -153,7 +153,7 @@ def test_divergence_is_refused_and_leaves_finite_weights():
 
 
 def test_memory_stays_flat_while_keys_and_values_keep_changing():
-    model, process = sl.LinearClassifier(bits=12), psutil.Process()
+    model = sl.LinearClassifier(bits=12)
 
     def run(first, end):
         for i in range(first, end):
@@ -162,6 +162,6 @@ def test_memory_stays_flat_while_keys_and_values_keep_changing():
             model.predict_proba_one(x)
 
     run(0, 10_000)
-    before = process.memory_info().rss
+    before = allocated_bytes()
     run(10_000, 110_000)
-    assert process.memory_info().rss - before < 1 << 20  # 16 bytes a call would be 3 MB
+    assert allocated_bytes() - before < 1 << 20  # 16 bytes a call would be 3 MB
