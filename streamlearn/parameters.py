@@ -19,6 +19,7 @@ class Domain:
 
     description: str  # completes "x must be ..."
     type_name: str  # for the docstring
+    hint = ""  # for a value that is refused
 
     def accept(self, value: Any) -> Any:
         """Return the value as a plain Python object, or None if it is not in the domain."""
@@ -42,7 +43,8 @@ class Domain:
         """Return the value as a plain Python object, or raise an error that names it."""
         accepted = self.accept(value)
         if accepted is None:
-            raise SettingsError(f"{option(name)} must be {self.description}, not {value!r}")
+            refusal = f"{option(name)} must be {self.description}, not {value!r}"
+            raise SettingsError(f"{refusal}; {self.hint}" if self.hint else refusal)
         return accepted
 
 
@@ -93,8 +95,8 @@ class Real(Domain):
 
 
 class Choice(Domain):
-    def __init__(self, *choices: str) -> None:
-        self.choices = choices
+    def __init__(self, *choices: str, hint: str = "") -> None:
+        self.choices, self.hint = choices, hint
         self.description = f"one of {', '.join(choices)}" if choices[1:] else choices[0]
         self.type_name = "{" + ", ".join(f'"{choice}"' for choice in choices) + "}"
 

@@ -217,7 +217,7 @@ class Numeric(Target):
     def count(self, scaled: Any, weights: Any) -> None:
         known = ~np.isnan(scaled)
         y, w = scaled[known].astype(float), weights[known].astype(float)
-        self.sums += w.sum(), (w * y).sum(), (w * y * y).sum()
+        add_label_sums(self.sums, y, w)
 
     def blank(self) -> Self:
         return type(self)(self.centre, self.scale, self.is_count)
@@ -396,6 +396,12 @@ def load_target(about: dict[str, Any]) -> Target:
         target = RunningNumeric(target.is_count, restored_moments(moments))
     target.sums += about.get("label_sums", 0)
     return target
+
+
+def add_label_sums(sums: Floats, y: Any, w: Any) -> None:
+    """Add w, w y and w y² to `sums` row by row, so that where blocks end changes no digit."""
+    terms = np.column_stack([sums, [w, w * y, w * y * y]])
+    sums[:] = terms.cumsum(axis=1, out=terms)[:, -1]
 
 
 def sampled_numeric(sample: Sample, label: str, is_count: bool = False) -> Numeric:

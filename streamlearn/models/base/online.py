@@ -82,11 +82,12 @@ class OnlineEstimator(TableEstimator):
         self
         """
         learner = self.learner_
-        known = server.numbers if learner and (server := learner.server) else {}
+        server = learner.server if learner else None
+        known = server.numbers if server else {}
         ahead = () if classes is None else tuple(each for each in classes if each not in known)
         is_plain = y is not None and not (label or weight or reading)
-        if is_plain and sample_weight is None and not ahead and _is_one_row(learner, X, y):
-            self.learn_one(X, np.asarray(y).item())
+        is_row = is_plain and sample_weight is None and not ahead and _is_one_row(learner, X, y)
+        if is_row and server and server.learn(X, np.asarray(y).item(), 1.0, self.lock) is None:
             return self
         options = ReadOptions.for_call(self.partial_fit, reading) if reading else None
         sources = SourceFactory(self, label, weight, options)

@@ -56,7 +56,7 @@ class LinearModel(SgdModel, Explainable):
         scope="schema",
     )
     encoding: str = parameter(
-        Choice("auto", "plain"),
+        Choice("auto", "plain", hint="a file's character set is given by the charset option"),
         """How columns become features. "plain" takes them as they are: no bins, no clipping, and
         words by their counts. A file's character set is given by `charset`.""",
         default="auto",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.trees import VALID
+from streamlearn.features.targets import add_label_sums
 from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
 from streamlearn.io.spill import SpillBuffer
@@ -75,7 +76,7 @@ class Cache:
         self.counts += np.bincount(folds := folds.astype(np.intp), minlength=VALID + 1)
         self.weights += np.bincount(folds, w, VALID + 1)
         w = w * (folds != VALID)
-        self.label_sums += w.sum(), (w * y).sum(), (w * y * y).sum()
+        add_label_sums(self.label_sums, y, w)
         kept = map(self.store.add, [self._bins[:count].copy(), facts.astype(np.float32)])
         self.chunks.append(Chunk(self._n_closed, count, *kept))
         self._n_open, self._n_closed = 0, self._n_closed + count

@@ -58,7 +58,7 @@ def test_the_mean_of_equal_engines_learns_on_as_they_do(optimizer, penalties, n_
     one.learner.engine.learner.settle()
     average = Average.of(other.learner.engine)
     other.learner.engine = (average + average + average).engine(pooled=False)
-    other._changed()
+    other.learner.reset_server()
     X, y = rows(1, n_classes, 100)
     expected = one.partial_fit(X, y).predict_proba(X)
     assert_allclose(other.partial_fit(X, y).predict_proba(X), expected, atol=1e-4)

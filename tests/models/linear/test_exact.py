@@ -243,8 +243,8 @@ def test_threads_and_pipes_do_not_change_the_model(in_tmp):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"encoding": "utf-8"}, "--charset"),
-        ({"l1": "cv"}, "cv needs --optimizer lbfgs"),
+        ({"encoding": "utf-8"}, "the charset option"),
+        ({"l1": "cv"}, "cv needs optimizer='lbfgs'"),
         ({"optimizer": "lbfgs", "l2": -1}, "from 0"),
         ({"optimizer": "lbfgs", "loss": "hinge"}, "smooth loss"),
         ({"optimizer": "newton", "l2": 1}, "standard errors do not hold"),

@@ -42,8 +42,10 @@ def fitted():
 
 def features(model, X):
     """What the linear learner is given, with a column for each hash that occurs."""
-    state = model._fitted
-    [batch] = model._map(X, lambda block: state.kernel.features.of(state.encoding.encode(block)))
+    state = model.learner
+    [batch] = model.map_blocks(
+        X, lambda block: state.kernel.features.of(state.encoder.encode(block))
+    )
     values, hashes, starts = compressed(batch)
     return csr_array((values.astype(float), np.unique(hashes, return_inverse=True)[1], starts))
 

@@ -151,7 +151,7 @@ def test_a_checkpoint_holds_what_the_learners_have_been_given_and_changes_nothin
                 seen.append(progress.rows)
 
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    model._fit_source(Source(tmp_path / "rows.csv", ReadOptions()), Job("y", callbacks=Saver()))
+    model.fit_source(Source(tmp_path / "rows.csv", ReadOptions()), Job("y", callbacks=Saver()))
     assert seen[0] < len(rows)
     assert sl.load(tmp_path / "early.sl").score(rows.drop(columns="y"), rows["y"].astype(int)) > 0.6
     undisturbed = type(model)(**model.get_params()).fit(tmp_path / "rows.csv", label="y")
