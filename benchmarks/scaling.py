@@ -72,7 +72,7 @@ def fitted(client, path):
     model, workers, stamps = sl.LinearClassifier(), len(client.nthreads()), []
     began = time.perf_counter()
     with cluster_source(client, path, n_shards=SHARDS) as source:
-        model.summary_ = model._fit(
+        model.summary_ = model.fit_source(
             source, Job("label", callbacks=Callbacks(lambda _: stamps.append(time.perf_counter())))
         )
         seconds, rounds = time.perf_counter() - began, source.dispatcher.rounds.copy()

@@ -142,6 +142,7 @@ RUNNERS = {
 @pytest.mark.parametrize(
     "page", [p for p in HANDWRITTEN if any(blocks(p))], ids=lambda page: page.stem
 )
+@pytest.mark.slow
 def test_the_examples_of_a_page_run(page, in_tmp, request):
     shutil.copytree(ROOT / "examples", "examples")
     doc_inputs.write_files(named_in="".join(code for _, _, code in blocks(page)))

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+_LIBC = ctypes.CDLL(None)
+
 
 class _MallocInfo(ctypes.Structure):
     _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
@@ -14,7 +16,7 @@ class _MallocInfo(ctypes.Structure):
 
 def allocated_bytes():
     """Return the bytes in use from malloc, and at least 16 for each of Python's small objects."""
-    mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    mallinfo2 = getattr(_LIBC, "mallinfo2", None)
     if mallinfo2 is None:
         pytest.skip("only glibc tells how much memory is in use")
     mallinfo2.restype = _MallocInfo

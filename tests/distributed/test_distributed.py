@@ -55,6 +55,7 @@ def task(request, tmp_path_factory):
 
 @pytest.mark.parametrize("order", ["shuffled", "sorted"])
 @pytest.mark.parametrize("shards", [2, 8, 32])
+@pytest.mark.slow
 def test_the_default_fit_is_within_half_a_percent_of_one_machine(client, task, order, shards):
     folder, test, alone = task
     model = sl.LinearClassifier().fit(
@@ -100,6 +101,7 @@ def three_classes(frame):
         ),
     ],
 )
+@pytest.mark.slow
 def test_lbfgs_equals_one_machines(client, model, columns, shards):
     frame = shop_file(**columns).sort_values("y")
     frame.to_csv("shops.csv", index=False)
@@ -130,6 +132,7 @@ def arm(fuse):
     LinearLearner.learn = learning
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_pass_changes_nothing(client, in_tmp):
     frame = shop_file()
     client.wait_for_workers(2)

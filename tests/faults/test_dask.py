@@ -26,6 +26,7 @@ def refusal(client, words, error):
 
 @each(DAMAGE | BAD_ROWS)
 @each_distributed
+@pytest.mark.slow
 def test_a_damaged_file_or_a_bad_row_is_refused(client, command, way):
     change, words = DAMAGE.get(way) or (with_line(BAD_ROWS[way][1]), "61:")
     Path("d.csv").write_bytes(change(SAMPLES["d.csv"]))

@@ -112,6 +112,7 @@ BELOW = {
 
 
 @pytest.mark.parametrize("size", BELOW)
+@pytest.mark.slow
 def test_below_the_limits_models_learn_and_predict_within_the_caps(size):
     content, lines, megabytes = BELOW[size]
     Path("rows").write_text(content())

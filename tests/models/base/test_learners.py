@@ -228,7 +228,7 @@ def test_memory_is_flat(entry, method):
             entry.task.answers(learn(model, method, data), *probe)
         return np.array([len(pickle.dumps(model)), allocated_bytes()])
 
-    before = sizes_after(4)
+    before = sizes_after(8)  # bounded buffers have filled by then
     saved, allocated = sizes_after(12) - before
     assert saved < before[0] / 2  # samples and curves fill up, and are halved
     assert allocated < 8 * 12_000  # half of the smallest allocation, for each row

@@ -44,7 +44,7 @@ def features(model, X):
     """What the linear learner is given, with a column for each hash that occurs."""
     state = model.learner
     [batch] = model.map_blocks(
-        X, lambda block: state.kernel.features.of(state.encoder.encode(block))
+        state, X, lambda block: state.kernel.features.of(state.encoder.encode(block))
     )
     values, hashes, starts = compressed(batch)
     return csr_array((values.astype(float), np.unique(hashes, return_inverse=True)[1], starts))
@@ -105,6 +105,7 @@ def chips(folder):
 
 
 @pytest.mark.parametrize("data", [wine, digits, chips])
+@pytest.mark.slow
 def test_accuracy_is_within_three_points_of_an_exact_svm(data, shared):
     X, y, folds, peer = data(shared / "data")
 
@@ -117,6 +118,7 @@ def test_accuracy_is_within_three_points_of_an_exact_svm(data, shared):
 
 
 @pytest.mark.parametrize("n_rows", [300, 4000])  # with an exact finish, and without
+@pytest.mark.slow
 def test_regression_is_close_to_exact_kernel_ridge(n_rows):
     X, y = make_friedman1(n_rows + 500, n_features=5, noise=1, random_state=0)
     X, tests, y, truth = X[500:], X[:500], y[500:], y[:500]

@@ -52,6 +52,7 @@ def test_a9a(shared):
     assert evaluate(shared / "data/a9a.t.gz")["log_loss"] <= 0.326
 
 
+@pytest.mark.slow
 def test_newsgroups(shared):
     train(shared / "data/news20_train.tsv.gz", label="1")
     assert evaluate(shared / "data/news20_test.tsv.gz")["accuracy"] >= 0.83
@@ -67,6 +68,7 @@ def test_diamond_prices_are_no_worse_than_least_squares(shared):
 
 
 @pytest.mark.parametrize(("copies", "valid"), [(1, False), (1, True), (6, False)])
+@pytest.mark.slow
 def test_a_collinear_table_is_fitted_about_as_well_as_by_least_squares(copies, valid):
     """Copies of the rows take it past cross-validation, to a single holdout."""
     table = star98.load_pandas().data
