@@ -16,7 +16,7 @@ def find_elbow(inertias: Mapping[int, float], candidates: range) -> Elbow:
     """The candidate at which the curve flattens most. `inertias` goes one further at each end.
 
     Data without clusters follows a power law, which is straight on logarithmic axes. So the bend
-    is the ratio of the slopes there before and after k; the steeper of two after, as one may lag.
+    is the ratio of the slopes there before and after k, taking the steeper of the next two.
     With no clear bend, it is the k that lies farthest below the chord of the plain curve.
 
     >>> find_elbow({1: 900, 2: 400, 3: 60, 4: 54, 5: 49}, range(2, 5))

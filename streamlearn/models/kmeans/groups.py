@@ -4,7 +4,7 @@ import numpy as np
 
 from streamlearn._core.kmeans import Centres, Points
 from streamlearn.models.kmeans.sample import Labels, WeightedSample, assign, dense
-from streamlearn.models.kmeans.search import Search
+from streamlearn.models.kmeans.search import CentreSearch
 
 GROUPS_PER_CENTRE = 32
 MAX_GROUPS = 1024
@@ -13,7 +13,7 @@ MIN_GROUP_ROWS = 4  # unless the whole cluster has fewer
 
 
 def condensed(
-    search: Search, centres: Centres, labels: Labels, least_rows: int
+    search: CentreSearch, centres: Centres, labels: Labels, least_rows: int
 ) -> tuple[WeightedSample, Labels]:
     """The means and weights of groups of nearby rows of one cluster, and each one's cluster."""
     sample, (k, d) = search.sample, centres.positions.shape

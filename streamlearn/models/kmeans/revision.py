@@ -12,16 +12,16 @@ from streamlearn.models.kmeans.sample import (
     WeightedSample,
     nanoseconds_per_row,
 )
-from streamlearn.models.kmeans.search import Search, Solution
+from streamlearn.models.kmeans.search import CentreSearch, Solution
 
-_FLOWS_PER_CENTRE = 4  # the smaller ones are trickles across borders
+_FLOWS_PER_CENTRE = 4  # smaller overlaps are only a few rows near a border
 _FAR_TIGHTER = 4
 _AT_REST = 0.005  # the share of the weight that may have crossed a border
 _TINY = 1e-300
 
 
 class Effort(NamedTuple):
-    """What a revision may spend: so long, but within these numbers of passes over so many rows."""
+    """The budget of a revision: an estimated time, and bounds on its passes and its rows."""
 
     nanoseconds: float
     least: float
@@ -38,7 +38,7 @@ THOROUGH = Effort(2e8, 100, 2000, 16_384, 64, 1e-6)
 
 
 class Origins(NamedTuple):
-    """Where the rows of a sample stand before a revision."""
+    """The centres before a revision, and the labels and weights of the sample's rows."""
 
     centres: Centres
     labels: Labels
@@ -77,7 +77,9 @@ def is_at_rest(sample: WeightedSample, old: Origins, found: Solution) -> bool:
     return bool(all_have_rows and moved < _AT_REST * sample.weights.sum())
 
 
-def searched(search: Search, found: Solution, k: int, effort: Effort, exact: bool) -> Solution:
+def searched(
+    search: CentreSearch, found: Solution, k: int, effort: Effort, exact: bool
+) -> Solution:
     """The best k centres that so much effort finds, beginning with those `found`."""
     start = found.centres.positions
     if not effort.most and found.k == k:
@@ -87,7 +89,7 @@ def searched(search: Search, found: Solution, k: int, effort: Effort, exact: boo
     one_pass = len(sample) * nanoseconds_per_row(k, sample.points.values_per_row)
     one_pass += 4 * k * len(search.scale)  # to move the centres
     passes = max(min(effort.nanoseconds / one_pass, effort.most), effort.least)
-    explorer = Search(sample, search.scale, search.rng, search.threads)
+    explorer = CentreSearch(sample, search.scale, search.rng, search.threads)
     best = explorer.best(start, k, passes, exact and sample is search.sample)
     if sample is not search.sample:
         # Fitted to fewer rows, it needs to beat the old centres on all of them.
@@ -97,7 +99,7 @@ def searched(search: Search, found: Solution, k: int, effort: Effort, exact: boo
 
 
 def succeeding(
-    search: Search, old: Origins, found: Solution, exact: bool, renumber: bool
+    search: CentreSearch, old: Origins, found: Solution, exact: bool, renumber: bool
 ) -> tuple[Centres, Labels]:
     """The centres that take over from the old ones, with their mass, and the new labels."""
     means = search.means(found.centres.positions, found.labels)
@@ -107,9 +109,9 @@ def succeeding(
         errors = _inherited_errors(search, old, found, flows)
         errors /= np.maximum(means.mass, _TINY)[:, None]
         positions = np.add(positions, errors, out=errors)
-    parents, heirs, _ = flows.largest(search.sample.weights)
-    lineage = [] if renumber else list(zip(parents.tolist(), heirs.tolist(), strict=True))
-    order = _numbering(lineage, means.mass)
+    sources, targets, _ = flows.largest(search.sample.weights)
+    overlaps = [] if renumber else list(zip(sources.tolist(), targets.tolist(), strict=True))
+    order = _numbering(overlaps, means.mass)
     centres = search.centres(positions[order])
     centres.mass[:] = means.mass[order]
     if search.sample.points.has_missing:
@@ -119,40 +121,45 @@ def succeeding(
     return centres, numbers[found.labels]
 
 
-def _inherited_errors(search: Search, old: Origins, found: Solution, flows: _Flows) -> Doubles:
+def _inherited_errors(
+    search: CentreSearch, old: Origins, found: Solution, flows: _Flows
+) -> Doubles:
     """What the rows outside the sample add to each new cluster's sum: a control variate.
 
     An old centre is the exact mean of its rows, so the error of their sample's sum is known. It is
-    shared among the heirs, unless they are far tighter: then it lay in the mix of the parts.
+    shared among the new clusters that take those rows. A far tighter one gets less, since the error
+    then came from the proportions of the old cluster's parts.
     """
     points, k = search.sample.points, len(old.centres)
     sampled = search.means(old.centres.positions, old.labels)
     errors = old.centres.positions - sampled.positions
     errors *= sampled.mass[:, None]
 
-    doubtful = WeightedSample(points, unsampled(search.sample.weights, old.own))
-    middles = search.means(old.centres.positions, old.labels, doubtful.weights)
-    old_mass, old_cost = doubtful.sizes_and_inertias(
+    estimated = WeightedSample(points, unsampled(search.sample.weights, old.own))
+    middles = search.means(old.centres.positions, old.labels, estimated.weights)
+    old_mass, old_cost = estimated.sizes_and_inertias(
         old.labels, middles.distances(points, old.labels), k
     )
-    new_mass, new_cost = doubtful.sizes_and_inertias(found.labels, found.distances, found.k)
-    parents, heirs, shared = flows.largest(doubtful.weights)
-    was, now = old_cost[parents] / old_mass[parents], new_cost[heirs] / new_mass[heirs]
+    new_mass, new_cost = estimated.sizes_and_inertias(found.labels, found.distances, found.k)
+    sources, targets, shared = flows.largest(estimated.weights)
+    was, now = old_cost[sources] / old_mass[sources], new_cost[targets] / new_mass[targets]
     likeness = np.divide(_FAR_TIGHTER * now, was, np.ones_like(was), where=_FAR_TIGHTER * now < was)
-    shares = likeness * shared / old_mass[parents]
+    shares = likeness * shared / old_mass[sources]
     inherited = np.zeros_like(found.centres.positions)
-    for parent, heir, share in zip(parents.tolist(), heirs.tolist(), shares.tolist(), strict=True):
-        inherited[heir] += share * errors[parent]
+    for source, target, share in zip(
+        sources.tolist(), targets.tolist(), shares.tolist(), strict=True
+    ):
+        inherited[target] += share * errors[source]
     return inherited
 
 
-def _numbering(lineage: list[tuple[int, int]], mass: Doubles) -> list[int]:
+def _numbering(overlaps: list[tuple[int, int]], mass: Doubles) -> list[int]:
     """The clusters that have rows, each under its old number if it can; the others by size."""
     alive = [new for new in np.argsort(-mass, kind="stable").tolist() if mass[new] > 0]
-    unplaced, heirs = set(alive), {}
-    for old, new in lineage:
-        if new in unplaced and old < len(alive) and old not in heirs:
-            heirs[old] = new
+    unplaced, targets = set(alive), {}
+    for old, new in overlaps:
+        if new in unplaced and old < len(alive) and old not in targets:
+            targets[old] = new
             unplaced.remove(new)
     others = (new for new in alive if new in unplaced)
-    return [heirs[number] if number in heirs else next(others) for number in range(len(alive))]
+    return [targets[number] if number in targets else next(others) for number in range(len(alive))]

@@ -1,4 +1,4 @@
-"""Weighted rows that stand for a larger set, and the few things done with rows of either form."""
+"""A weighted sample of rows, and operations that take either dense or sparse rows."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def take(matrix: Any, rows: Indices) -> Any:
 
 def stack(matrices: Sequence[Any]) -> Any:
     if isinstance(matrices[0], np.ndarray):
-        return np.concatenate(matrices)
+        return matrices[0] if len(matrices) == 1 else np.concatenate(matrices)
     from scipy import sparse
 
     return sparse.vstack(matrices, format="csr")

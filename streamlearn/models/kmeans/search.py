@@ -51,7 +51,7 @@ def _moves(k: int) -> Iterator[tuple[int, bool]]:
         size = math.ceil(k / 4)
 
 
-class Search:
+class CentreSearch:
     """Looks for centres of low cost, and counts the passes over the sample that this takes."""
 
     def __init__(
@@ -115,7 +115,7 @@ class Search:
             if self.sample.points.has_missing:
                 centres.absent[:] = 0
             centres.add(self.sample.points, now.labels, self.sample.weights)
-            # Centres that are still on the move tend to creep, so every other step overshoots.
+            # Centres that are still moving converge slowly, so every other step overshoots.
             overshoots = step % 2 == 0 and 0 < step < steps - 1
             centres.move(LONG_STRIDE if overshoots else 1)
             now = self._assigned(centres)
@@ -170,7 +170,7 @@ class Search:
         kept, extra = np.ones(start.k, bool), start.k - k
         limit = USE_RATIO * np.sort(use)[extra - 1]
         for _ in range(extra):
-            if use[dropped := use.argmin()] > limit:  # the cheap ones wait for a fresh reckoning
+            if use[dropped := use.argmin()] > limit:  # the rest wait until the uses are recomputed
                 return self.shrunk(self.solution(start.centres.positions[kept]), k, spared)
             kept[dropped], use[dropped] = False, np.inf
             # Each of two close centres is of little use only while the other is there.
@@ -195,10 +195,10 @@ class Search:
             return now.cost == 0
         costs = self.sample.by_cluster(now.labels, now.k, now.distances)
         worth, points, d = self._use(now)[0].min(), self.sample.points, len(self.scale)
-        doubtful = [j for j in np.argsort(-costs) if worth <= 2 * costs[j]]
+        splittable = [j for j in np.argsort(-costs) if worth <= 2 * costs[j]]
         if points.sparse or points.has_missing or d > min(passes / 4, AXIS_COLUMNS):
-            return not doubtful
-        return all(worth > AXIS_MARGIN * self._cost_along_axis(now, j) for j in doubtful)
+            return not splittable
+        return all(worth > AXIS_MARGIN * self._cost_along_axis(now, j) for j in splittable)
 
     def _cost_along_axis(self, now: Solution, cluster: int) -> float:
         own = np.flatnonzero(now.labels == cluster)

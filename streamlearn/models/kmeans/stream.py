@@ -28,7 +28,7 @@ from streamlearn.models.kmeans.revision import (
     unsampled,
 )
 from streamlearn.models.kmeans.sample import Doubles, Labels, WeightedSample, assign, stack, take
-from streamlearn.models.kmeans.search import Search
+from streamlearn.models.kmeans.search import CentreSearch
 
 BATCH_ROWS = 65_536
 STEP_ROWS = 16_384  # labelled at a time; those after a revision must be labelled again
@@ -206,9 +206,9 @@ class Stream:
             weights, own = weights[kept] / totals.boost, own[kept] / totals.boost
         return WeightedSample(Points(rows), weights), Origins(self.centres, labels, own)
 
-    def _search(self, sample: WeightedSample) -> Search:
+    def _search(self, sample: WeightedSample) -> CentreSearch:
         rng = np.random.default_rng([self.totals.fields()["seed"], self.totals.n_rows])
-        return Search(sample, self._scale(), rng, self.threads)
+        return CentreSearch(sample, self._scale(), rng, self.threads)
 
     def _revise(self, effort: Effort, renumber: bool = False) -> None:
         (sample, origins), totals = self._sample(), self.totals
@@ -232,7 +232,9 @@ class Stream:
         draft._resample(search, origins.own, labels, found.distances)
         vars(self).update(vars(draft))
 
-    def _resample(self, search: Search, own: Doubles, labels: Labels, distances: Doubles) -> None:
+    def _resample(
+        self, search: CentreSearch, own: Doubles, labels: Labels, distances: Doubles
+    ) -> None:
         """Make room in the sample, and set the odds of the rows to come."""
         sample, k, totals = search.sample, len(self.centres), self.totals
         half, threshold = len(totals.weights) // 2, 0.0
