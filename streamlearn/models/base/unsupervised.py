@@ -20,7 +20,7 @@ from streamlearn.io.source import Source
 from streamlearn.models.base.online import OnlineEstimator
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.sources import SourceFactory
-from streamlearn.parameters import Names, as_names, parameter
+from streamlearn.parameters import Names, as_names, parameter, refuse_unknown
 from streamlearn.text import option
 from streamlearn.training.job import Callbacks, Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup
@@ -158,6 +158,8 @@ class Unsupervised(OnlineEstimator):
 
     def fit_in_place(self, X: Any, sample_weight: Any, **options: Any) -> None:
         """As `fit`, for a model that nothing else uses yet. A matrix is read without a table."""
+        known = ["weight", "ignore", "schema_from", "client", "shards", "progress"]
+        refuse_unknown(options, [*known, *ReadOptions._fields], f"{type(self).__name__}.fit")
         if (origin := options.pop("schema_from", None)) is not None:
             self.take_schema(origin)
         matrices = None

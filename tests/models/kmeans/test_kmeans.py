@@ -520,6 +520,12 @@ def test_bad_settings_are_refused_by_name(settings):
         sl.KMeans(**settings).fit([[1.0], [2.0]])
 
 
+@pytest.mark.parametrize("keyword", ["label", "valid", "wieght"])
+def test_a_keyword_that_would_have_no_effect_is_refused(keyword):
+    with pytest.raises(SettingsError, match=keyword):
+        sl.KMeans(1).fit([{"a": 1.5, "b": 2}], **{keyword: "a"})
+
+
 def test_it_works_in_a_scikit_learn_search():
     from sklearn.model_selection import GridSearchCV
     from sklearn.pipeline import make_pipeline
