@@ -9,6 +9,7 @@
 #include "linear/linear.h"
 
 enum { SL_PAGE_WORDS = 1 << 16, SL_MAX_RECORD_FEATURES = 1 << 24 };
+enum { SL_STAGE_ROWS = 32 }; /* go through a stage together, so that their cache misses overlap */
 
 typedef struct {
     float label, weight, base;
@@ -30,19 +31,22 @@ sl_status sl_pack_page(sl_packer *packer, const sl_crossing *crossing, const sl_
                        size_t *next);
 
 typedef struct {
-    sl_loss loss; /* (p - y)^2 / 2, log loss, or half the Poisson deviance */
-    int positive; /* the class to tell from the others, or -1 if labels are not classes' numbers */
-    int64_t held; /* the fold that is only scored */
+    sl_loss loss;     /* (p - y)^2 / 2, log loss, or half the Poisson deviance */
+    size_t n_classes; /* 0 if labels are not classes' numbers; two classes share one output */
+    bool softmax;     /* for more; otherwise each is told from the rest */
+    int64_t held;     /* the fold that is only scored */
     const double *importance; /* by class, or NULL */
-    const double *weights;
-    size_t n_columns;
+    const double *weights;    /* output by output, as in the sums */
+    size_t n_columns, n_outputs;
 } sl_problem;
 
 typedef struct {
     double loss[2], weight[2]; /* of the rows to fit, and of the held fold */
     double *gradient;
-    double *diagonal, *hessian; /* either may be NULL; the latter gets its lower triangle */
-    double *row;                /* zeroed scratch, for the Hessian */
+    /* Either may be NULL. The Hessian gets the lower triangle of each output's own block. */
+    double *diagonal, *hessian;
+    double *row;    /* zeroed scratch of n_columns, for the Hessian */
+    double *scores; /* scratch of SL_STAGE_ROWS * n_outputs */
 } sl_sums;
 
 /* Adds a page's rows to `sums`. */

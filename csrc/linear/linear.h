@@ -21,6 +21,7 @@ typedef struct {
     bool approximate_step; /* VW's own step and rounding, which are biased on long runs */
     sl_loss loss;
     sl_link link; /* with several outputs, the gradient is taken at the linked score */
+    bool softmax; /* several outputs share one logistic loss; otherwise each has its own */
     bool fixed_range;
     float power_t, l1, l2, tau, alpha, beta;
     float first_class; /* the label that the first of several outputs stands for */

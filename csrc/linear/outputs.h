@@ -5,9 +5,9 @@
 #include "features/row.h"
 
 /* A probability for each row and class. Two classes share one output; a class that has no output
- * yet gets 0. */
+ * yet gets 0. Without `softmax`, each of several outputs is one class against the rest. */
 void sl_probabilities(const float *scores, size_t n_rows, size_t n_outputs, size_t n_classes,
-                      double *probabilities);
+                      bool softmax, double *probabilities);
 
 /* Adds y to the labels' running moments, and gives it in their units: as a multiple of the mean
  * if it is a count, or else standardised. */

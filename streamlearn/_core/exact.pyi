@@ -23,8 +23,10 @@ class PagePacker:
 
 def sum_pages(
     pages: Iterable[bytes | memoryview],
+    n_outputs: int,
     loss: str,
-    positive: int,
+    n_classes: int,
+    softmax: bool,
     held: int,
     importance: _Doubles | None,
     weights: _Doubles,

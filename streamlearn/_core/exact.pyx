@@ -16,7 +16,7 @@ from streamlearn.errors import DataError
 
 
 cdef extern from "linear/exact.h" nogil:
-    enum: SL_PAGE_WORDS, SL_MAX_RECORD_FEATURES
+    enum: SL_PAGE_WORDS, SL_MAX_RECORD_FEATURES, SL_STAGE_ROWS
     ctypedef struct sl_packer:
         uint32_t mask, n_columns
         uint32_t *column_of
@@ -25,11 +25,12 @@ cdef extern from "linear/exact.h" nogil:
         size_t n_words, n_rows
     ctypedef struct sl_problem:
         sl_loss loss
-        int positive
+        size_t n_classes
+        bint softmax
         int64_t held
         const double *importance
         const double *weights
-        size_t n_columns
+        size_t n_columns, n_outputs
     ctypedef struct sl_sums:
         double loss[2]
         double weight[2]
@@ -37,6 +38,7 @@ cdef extern from "linear/exact.h" nogil:
         double *diagonal
         double *hessian
         double *row
+        double *scores
     sl_status sl_pack_page(sl_packer *, const sl_crossing *, const sl_batch *, size_t *)
     void sl_sum_page(const sl_problem *, const uint32_t *, size_t, sl_sums *)
     double sl_dot(const double *, const double *, size_t)
@@ -89,15 +91,18 @@ cdef class PagePacker:
 
 
 def sum_pages(
-    pages, str loss, int positive, int64_t held, const double[::1] importance,
+    pages, size_t n_outputs, str loss, size_t n_classes, bint softmax, int64_t held, const double[::1] importance,
     const double[::1] weights not None, double[::1] gradient not None, double[::1] diagonal,
     double[:, ::1] hessian,
 ):
-    cdef size_t n = weights.shape[0]
-    cdef sl_problem problem = sl_problem(LOSSES.index(loss), positive, held, NULL, &weights[0], n)
+    cdef size_t n = weights.shape[0] // n_outputs
+    cdef sl_problem problem = sl_problem(
+        LOSSES.index(loss), n_classes, softmax, held, NULL, &weights[0], n, n_outputs
+    )
     cdef sl_sums sums
     cdef const unsigned char[::1] page
-    cdef double[::1] row
+    cdef double[::1] row, scores = memoryview(bytearray(8 * SL_STAGE_ROWS * n_outputs)).cast("d")
+    sums.scores = &scores[0]
     sums.loss[0] = sums.loss[1] = sums.weight[0] = sums.weight[1] = 0
     sums.gradient, sums.diagonal, sums.hessian = &gradient[0], NULL, NULL
     if importance is not None:

@@ -35,7 +35,7 @@ cdef extern from "linear/linear.h" nogil:
         bint adaptive, normalized, invariant, approximate_step
         sl_loss loss
         sl_link link
-        bint fixed_range
+        bint softmax, fixed_range
         float power_t, l1, l2, tau, alpha, beta, first_class
     ctypedef struct sl_state:
         float rate, low, high

@@ -12,11 +12,13 @@ from streamlearn._core.server import Server
 
 Floats = NDArray[np.float64]
 
-def probabilities(scores: Any, n_outputs: int, n_classes: int) -> Floats: ...
+def probabilities(scores: Any, n_outputs: int, n_classes: int, softmax: bool) -> Floats: ...
 
 class Labeller:
     @staticmethod
-    def classes(counts: Floats, by_class: Floats | None, is_balanced: bool) -> Labeller: ...
+    def classes(
+        counts: Floats, by_class: Floats | None, is_balanced: bool, is_softmax: bool
+    ) -> Labeller: ...
     @staticmethod
     def quantity(
         centre: float, scale: float, is_count: bool, moments: Floats | None

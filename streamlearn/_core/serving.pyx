@@ -29,7 +29,7 @@ import numpy as np
 cdef extern from "linear/outputs.h" nogil:
     ctypedef struct sl_moments:
         double count, mean, variance
-    void sl_probabilities(const float *, size_t, size_t, size_t, double *)
+    void sl_probabilities(const float *, size_t, size_t, size_t, bint, double *)
     float sl_running_label(sl_moments *, double, bint)
     double sl_matrix_value(const void *, bint, size_t)
 
@@ -42,13 +42,13 @@ cdef enum:
 cdef sl_text_options plain_text  # all zero, as it never reads a label
 
 
-def probabilities(const float[::1] scores, size_t n_outputs, size_t n_classes):
+def probabilities(const float[::1] scores, size_t n_outputs, size_t n_classes, bint softmax):
     cdef size_t n_rows = scores.shape[0] // n_outputs
     cdef double[:, ::1] out = np.empty((n_rows, n_classes))
     if n_outputs > 1 and n_outputs > n_classes:
         raise ValueError("there are more outputs than classes")
     with nogil:
-        sl_probabilities(&scores[0], n_rows, n_outputs, n_classes, &out[0, 0])
+        sl_probabilities(&scores[0], n_rows, n_outputs, n_classes, softmax, &out[0, 0])
     return out.base
 
 
@@ -78,13 +78,14 @@ cdef class Labeller:
 
     cdef size_t n_classes
     cdef double[::1] counts, by_class, moments
-    cdef bint is_balanced, has_weights, is_count, is_running
+    cdef bint is_balanced, has_weights, is_softmax, is_count, is_running
     cdef double centre, scale
 
     @staticmethod
-    def classes(double[::1] counts, by_class, bint is_balanced):
+    def classes(double[::1] counts, by_class, bint is_balanced, bint is_softmax):
         cdef Labeller self = Labeller()
         self.n_classes, self.counts, self.is_balanced = counts.shape[0], counts, is_balanced
+        self.is_softmax = is_softmax
         if by_class is not None:
             self.by_class, self.has_weights = by_class, True
         return self
@@ -238,7 +239,10 @@ cdef class HashedServer(Server):
             return 0
         check(self.engine.run(self.crossing, 0, batch, &done, &self.scores.c, False))
         if self.target.n_classes:
-            sl_probabilities(self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, &self.outputs[0])
+            sl_probabilities(
+                self.scores.c.raw, 1, self.scores.n_outputs, self.target.n_classes, self.target.is_softmax,
+                &self.outputs[0],
+            )
         else:
             self.outputs[0] = self.target.value(self.scores.c.raw[0])
         return 1

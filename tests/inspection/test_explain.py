@@ -107,9 +107,9 @@ def test_of_many_classes_each_can_be_explained_and_the_predicted_one_is():
         row["prediction"] for row in predicted
     ]
     scores = np.array([list(map(total, explained("rows.csv", "--class", c))) for c in "abc"]).T
-    sigmoids = 1 / (1 + np.exp(-scores))
+    odds = np.exp(scores)
     expected = [[float(row[f"p_{c}"]) for c in "abc"] for row in predicted]
-    assert_allclose(sigmoids / sigmoids.sum(axis=1, keepdims=True), expected, atol=1e-5)
+    assert_allclose(odds / odds.sum(axis=1, keepdims=True), expected, atol=1e-5)
     assert [f["label"] for f in summary("--top", 2)["features"]] == list("aabbcc")
     with pytest.raises(SettingsError, match="no class 'd' among"):
         summary("--class", "d")

@@ -102,13 +102,13 @@ SL_INLINE void spread(record r, double factor, bool squared, double *to) {
         to[r.others[i]] += factor * r.values[i] * (squared ? r.values[i] : 1);
 }
 
-static void add_outer_product(record r, double factor, size_t n, double *restrict x,
+static void add_outer_product(record r, double factor, size_t n, size_t stride, double *restrict x,
                               double *restrict hessian) {
     spread(r, 1, false, x);
     for (size_t j = n; j--;) {
         if (!x[j]) continue;
         const double scaled = factor * x[j];
-        for (size_t k = 0; k <= j; k++) hessian[j * n + k] += scaled * x[k];
+        for (size_t k = 0; k <= j; k++) hessian[j * stride + k] += scaled * x[k];
         x[j] = 0;
     }
 }
@@ -117,9 +117,15 @@ typedef struct {
     double loss, slope, curvature;
 } derivatives;
 
-SL_INLINE derivatives differentiate(const sl_problem *problem, double p, double y) {
+SL_INLINE derivatives differentiate(const sl_problem *problem, size_t output, double p, double y) {
+    const size_t positive = problem->n_outputs == 1 ? 1 : output;
+    if (problem->softmax) { /* p is the log of the probability */
+        const double chance = exp(p);
+        return (derivatives){y == positive ? -p : 0, chance - (y == positive),
+                             chance * (1 - chance)};
+    }
     if (problem->loss == SL_LOGISTIC) {
-        const double share = problem->positive < 0 ? (y + 1) / 2 : y == problem->positive;
+        const double share = problem->n_classes ? y == positive : (y + 1) / 2;
         const double e = exp(-fabs(p)), lesser = e / (1 + e);
         const double step = (p > 0) - share; /* the slope far from 0 */
         return (derivatives){log(1 + e) + step * p, step + (1 - 2 * (p > 0)) * lesser,
@@ -132,33 +138,49 @@ SL_INLINE derivatives differentiate(const sl_problem *problem, double p, double 
     return (derivatives){(p - y) * (p - y) / 2, p - y, 1};
 }
 
+static void log_softmax(double *scores, size_t n) {
+    double top = scores[0], sum = 0;
+    for (size_t c = 1; c < n; c++) top = scores[c] > top ? scores[c] : top;
+    for (size_t c = 0; c < n; c++) sum += exp(scores[c] -= top);
+    const double log_sum = log(sum);
+    for (size_t c = 0; c < n; c++) scores[c] -= log_sum;
+}
+
 SL_KERNEL(void, sl_sum_page,
           (const sl_problem *problem, const uint32_t *words, size_t n_words, sl_sums *sums),
           (problem, words, n_words, sums)) {
-    enum { ROWS = 32 }; /* a stage at a time for so many, so that their cache misses overlap */
-    record rows[ROWS];
-    double scores[ROWS], slopes[ROWS], loss[2] = {0}, weight[2] = {0};
+    const size_t width = problem->n_columns, n_outputs = problem->n_outputs,
+                 n_weights = width * n_outputs;
+    record rows[SL_STAGE_ROWS];
+    double *scores = sums->scores, slopes[SL_STAGE_ROWS], loss[2] = {0}, weight[2] = {0};
     for (const uint32_t *end = words + n_words; words < end;) {
         size_t n = 0;
-        for (; n < ROWS && words < end; n++) {
+        for (; n < SL_STAGE_ROWS && words < end; n++) {
             rows[n] = record_at(words);
-            scores[n] = score(rows[n], problem->weights);
+            for (size_t c = 0; c < n_outputs; c++)
+                scores[n * n_outputs + c] = score(rows[n], problem->weights + c * width);
+            if (problem->softmax) log_softmax(scores + n * n_outputs, n_outputs);
             words = rows[n].others + 2 * rows[n].n_others;
         }
-        for (size_t i = 0; i < n; i++) {
-            const sl_record *head = rows[i].head;
-            const derivatives d = differentiate(problem, scores[i], head->label);
-            const bool is_held = head->fold == problem->held;
-            double h = head->weight;
-            if (problem->importance) h *= problem->importance[(size_t)head->label];
-            loss[is_held] += h * d.loss, weight[is_held] += h;
-            slopes[i] = is_held ? 0 : h * d.slope;
-            if (sums->diagonal && !is_held) spread(rows[i], h * d.curvature, true, sums->diagonal);
-            if (sums->hessian && !is_held)
-                add_outer_product(rows[i], h * d.curvature, problem->n_columns, sums->row,
-                                  sums->hessian);
+        for (size_t c = 0, first = 0; c < n_outputs; c++, first += width) {
+            for (size_t i = 0; i < n; i++) {
+                const sl_record *head = rows[i].head;
+                const derivatives d =
+                    differentiate(problem, c, scores[i * n_outputs + c], head->label);
+                const bool is_held = head->fold == problem->held;
+                double h = head->weight;
+                if (problem->importance) h *= problem->importance[(size_t)head->label];
+                loss[is_held] += h * d.loss, weight[is_held] += c ? 0 : h;
+                slopes[i] = is_held ? 0 : h * d.slope;
+                if (sums->diagonal && !is_held)
+                    spread(rows[i], h * d.curvature, true, sums->diagonal + first);
+                if (sums->hessian && !is_held)
+                    add_outer_product(rows[i], h * d.curvature, width, n_weights, sums->row,
+                                      sums->hessian + first * (n_weights + 1));
+            }
+            for (size_t i = 0; i < n; i++)
+                spread(rows[i], slopes[i], false, sums->gradient + first);
         }
-        for (size_t i = 0; i < n; i++) spread(rows[i], slopes[i], false, sums->gradient);
     }
     for (int k = 0; k < 2; k++) sums->loss[k] += loss[k], sums->weight[k] += weight[k];
 }

@@ -243,6 +243,21 @@ SL_INLINE void place_bets(job *j, per_output o, const layout layout, size_t n_ou
     }
 }
 
+/* Each class's log odds against the rest, under softmax. Their sigmoids are the probabilities, so
+ * the logistic slope of each is the slope of the softmax loss, and every rule serves as it is. */
+static void softmax_log_odds(const float *restrict scores, size_t n, float *restrict log_odds) {
+    size_t top = 0;
+    for (size_t c = 1; c < n; c++) top = scores[c] > scores[top] ? c : top;
+    const float highest = scores[top];
+    float *odds = log_odds, others = 0; /* apart from the top class, which would swamp them */
+    VECTORISE for (size_t c = 0; c < n; c++) odds[c] = sl_exp(scores[c] - highest);
+    odds[top] = 0;
+    for (size_t c = 0; c < n; c++) others += odds[c];
+    VECTORISE for (size_t c = 0; c < n; c++) log_odds[c] =
+        scores[c] - highest - sl_log(1 + (others - odds[c]));
+    log_odds[top] = -sl_log(others);
+}
+
 SL_INLINE void widen(const sl_settings *s, sl_state *state, float label) {
     if (s->fixed_range) return;
     state->low = sl_min(state->low, label), state->high = sl_max(state->high, label);
@@ -311,11 +326,14 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
     if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
         place_bets(j, o, layout, n_outputs, h, coin_norms, raw);
+    const bool softmax = several && s->softmax && s->loss == SL_LOGISTIC;
+    if (softmax) softmax_log_odds(raw, n_outputs, clamped);
     bool any_live = false;
     for (size_t c = 0; c < n_outputs; c++) {
         const float y = !several ? row->label : row->label - s->first_class == c ? 1 : -1;
         if (several || rule != SL_GRADIENT) widen(s, &state, y);
-        if (rule != SL_GRADIENT) clamped[c] = sl_clamp(raw[c], state.low, state.high);
+        if (softmax || rule != SL_GRADIENT)
+            clamped[c] = sl_clamp(softmax ? clamped[c] : raw[c], state.low, state.high);
         const sl_miss miss = misses[c] = sl_miss_of(s->loss, s->tau, clamped[c], y);
         const float gradient = o.coefficients[c] = h * miss.slope;
         const bool live =

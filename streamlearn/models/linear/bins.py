@@ -34,7 +34,7 @@ def _with_bins_if_curved(binned: HashingEncoder, classes: Classes, setup: Setup)
     if binned.crosses:  # which may need bins where no single column shows it
         return binned
     plain = binned.without_bins()
-    settings = Settings(FEWEST_BITS, loss="logistic", detects_change=True)
+    settings = Settings(FEWEST_BITS, loss="logistic", softmax=True, detects_change=True)
     trial = LinearLearner(plain, classes, {}, settings)
     trial.horizon = 0
     seed = setup.params["seed"]

@@ -41,7 +41,10 @@ def _newton_steps(state: "LinearLearner", batches: Iterable[Batch]) -> Floats:
     ):
         rows, scores = rows_of(batch), state.scores(batch)
         weights = state.importance(rows["label"], rows["weight"]).astype(float)
-        means = np.asarray(linked(LINKS[loss], scores.ravel()), float).reshape(scores.shape)
+        if state.settings.is_softmax:
+            means = state.link(scores)
+        else:
+            means = np.asarray(linked(LINKS[loss], scores.ravel()), float).reshape(scores.shape)
         labels = rows["label"][:, None]
         if outputs > 1:
             labels = labels == np.arange(outputs)
@@ -55,4 +58,7 @@ def _newton_steps(state: "LinearLearner", batches: Iterable[Batch]) -> Floats:
     if not weight:
         return residual
     # One more row's worth of curvature keeps the step small where the classes are separable.
-    return residual / (curvature + weight / n_rows)
+    curvature += weight / n_rows
+    if state.settings.is_softmax:  # the other classes' steps do a part of each one's work
+        residual *= 1 - curvature / curvature.sum()
+    return residual / curvature

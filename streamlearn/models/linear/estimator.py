@@ -268,7 +268,8 @@ class LinearClassifier(LinearModel, SgdClassifier):
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
-            Those of the second of two classes, or else of each class against the rest.
+            Those of the second of two classes. With more, each class has a score, and the
+            difference of two scores is the log odds of one class against the other.
         """
         learner = self.learner
         blocks = self.iter_scores(learner, X, **reading)

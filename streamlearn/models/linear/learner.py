@@ -43,7 +43,7 @@ LATE_CLASS_SCORE = -4.0  # a class that has not been seen so far starts as an un
 
 
 class LinearLearner(OnlineLearner):
-    """Two classes share one output, and more get one each."""
+    """Two classes share one output. More get one each, and softmax gives their probabilities."""
 
     is_linear = True  # whether the score is, in a batch's features
     encoder: HashingEncoder
@@ -196,7 +196,7 @@ class LinearLearner(OnlineLearner):
         engine = self.ready_engine()
         maths = self.kernel.before(engine) if self.kernel else engine.learner
         rows = None if self.encoder.schema.names("hashed") else self.encoder.rows
-        labeller = serving.labeller(self.target, self.class_weight)
+        labeller = serving.labeller(self.target, self.class_weight, engine.settings.is_softmax)
         server = HashedServer(self, maths, engine.crossing(Batch()), rows, labeller)
         if layout := serving.matrix_layout(self.encoder, self.matrix_width):
             server.take_matrices(*layout)
@@ -233,7 +233,8 @@ class LinearLearner(OnlineLearner):
 
     def link(self, scores: Any) -> Floats:
         if not isinstance(target := self.target, Numeric):
-            return probabilities(scores.ravel(), scores.shape[1], target.n_classes)
+            is_softmax = self.settings.is_softmax
+            return probabilities(scores.ravel(), scores.shape[1], target.n_classes, is_softmax)
         values = scores[:, 0].astype(float)
         return target.truth(np.exp(values) if target.is_count else values)
 
@@ -328,7 +329,8 @@ class LinearLearner(OnlineLearner):
             if differs:
                 raise SettingsError(f"{what} needs a schema of its own; use it for both or neither")
         settings = self.settings_for(params, self.settings.weight_unit)
-        settings = settings._replace(bits=self.settings.bits, terms=self.settings.terms)
+        shared = {name: getattr(self.settings, name) for name in ("bits", "terms", "softmax")}
+        settings = settings._replace(**shared)
         return type(self)(self.encoder, self.target.blank(), params, settings, True, self.kernel)
 
     def get_weights(self) -> State:
@@ -392,7 +394,7 @@ def _grown(old: Engine, settings: Settings) -> Engine:
                 wide = np.zeros((len(slots), settings.outputs), np.float32)
                 wide[:, :known] = values.reshape(-1, old.settings.outputs)
                 if old.settings.outputs == 1 and name in ("weight", "z"):
-                    wide[:, 0] *= -1  # the first class against the second
+                    wide[:, :2] *= settings.split_factors
                 new.learner.write_plane(plane, slots & mask, wide.ravel())
     intercepts = np.array(new.learner.read_plane(0, constant))
     intercepts[known:] = LATE_CLASS_SCORE

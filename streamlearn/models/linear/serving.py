@@ -14,7 +14,9 @@ from streamlearn.io.memory.source import block_rows, check_values
 from streamlearn.models.base.rows import matrix_seed
 
 
-def labeller(target: Target, class_weight: dict[str, float] | str | None) -> Labeller:
+def labeller(
+    target: Target, class_weight: dict[str, float] | str | None, is_softmax: bool
+) -> Labeller:
     if isinstance(target, Numeric):
         moments = getattr(target, "moments", None)
         return Labeller.quantity(target.centre, target.scale, target.is_count, moments)
@@ -22,7 +24,7 @@ def labeller(target: Target, class_weight: dict[str, float] | str | None) -> Lab
     by_class = None
     if isinstance(class_weight, dict):
         by_class = np.array([class_weight.get(name, 1) for name in target.names], float)
-    return Labeller.classes(target.counts, by_class, class_weight == "balanced")
+    return Labeller.classes(target.counts, by_class, class_weight == "balanced", is_softmax)
 
 
 def matrix_layout(encoder: HashingEncoder, width: int | None) -> tuple[Any, int] | None:

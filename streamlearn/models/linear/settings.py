@@ -55,7 +55,7 @@ def settings_for(params: Params, weight_unit: float = 1) -> Settings:
     if weight_unit != 1:  # each setting is scaled as the sums that it stands beside are
         powers = _POWERS_OF_THE_WEIGHT[optimizer]
         chosen |= {name: chosen[name] * weight_unit**power for name, power in powers.items()}
-    return Settings(loss=params["loss"], tau=tau, weight_unit=weight_unit, **chosen)
+    return Settings(loss=params["loss"], softmax=True, tau=tau, weight_unit=weight_unit, **chosen)
 
 
 def new_settings(encoder: HashingEncoder, target: Target, setup: Setup) -> Settings:

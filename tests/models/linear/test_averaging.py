@@ -69,6 +69,6 @@ def test_classes_move_to_their_new_numbers():
     weights = table(two, "weight")
     assert_allclose(table(Average.of(two).renumbered([1, 0], 2).engine(), "weight"), -weights)
     wide = table(Average.of(two).renumbered([2, 0], 3).engine(), "weight")
-    assert_allclose(wide, weights * [1, 0, -1])
+    assert_allclose(wide, weights * [0.5, 0, -0.5])  # softmax then gives the same odds
     wide = table(Average.of(three).renumbered([3, 0, 1], 4).engine(), "weight")
     assert_allclose(wide[:, [3, 0, 1]], table(three, "weight"))

@@ -183,11 +183,8 @@ def test_penalised_counts_and_weighted_classes_match_scikit_learn():
     )
     y, weights = np.minimum(counts, 3), np.where(counts == 0, 4.0, 1)
     ours = sl.LinearClassifier(**PLAIN, l2=1 / weights.sum(), class_weight={0: 4}).fit(X, y)
-    scores = [
-        LogisticRegression(tol=1e-9).fit(X, y == k, weights).predict_proba(X) for k in range(4)
-    ]
-    each = np.array(scores)[:, :, 1].T
-    assert_allclose(ours.predict_proba(X), each / each.sum(axis=1, keepdims=True), atol=1e-4)
+    theirs = LogisticRegression(tol=1e-9).fit(X, y, weights)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-4)
 
 
 @pytest.fixture(scope="module")

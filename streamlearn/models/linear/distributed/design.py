@@ -1,6 +1,6 @@
 """A design matrix whose rows lie on many workers, each with columns of its own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,8 @@ class DistributedDesign(Design):
         return np.where(self.slots[at] == slots, at, -1)
 
     def sums(self, problem: Problem, weights: Floats, curvature: int = 0) -> Sums:
-        return self.stacked_sums([problem], weights, curvature)
-
-    def stacked_sums(self, problems: Sequence[Problem], weights: Floats, curvature: int) -> Sums:
-        """Of several problems as one, in one round: their weights follow one another."""
         self.passes += 1
-        sums: Sums = self._dispatcher.reduce(_gradient, Sums.plus, problems, weights, curvature)
+        sums: Sums = self._dispatcher.reduce(_gradient, Sums.plus, problem, weights, curvature)
         return sums
 
 
@@ -60,22 +56,17 @@ def _align(shard: Shard, slots: NDArray[np.uint32]) -> None:
     shard.kept.columns = slots.searchsorted(shard.kept.design.slots)
 
 
-def _gradient(shard: Shard, problems: Sequence[Problem], weights: Floats, curvature: int) -> Sums:
+def _gradient(shard: Shard, problem: Problem, weights: Floats, curvature: int) -> Sums:
     design: Design = shard.kept.design
-    n, totals = len(weights), np.zeros(4)
+    n = len(weights)
     gradient, second = np.zeros(n), np.zeros((n,) * curvature or 0)
-    for index, problem in enumerate(problems if design.n_rows else ()):
-        at = shard.kept.columns + index * (n // len(problems))
-        own = design.sums(problem, weights[at], curvature)
-        totals += (
-            own.loss,
-            own.weight / len(problems),
-            own.holdout_loss,
-            own.holdout_weight / len(problems),
-        )
-        gradient[at] = own.gradient
-        if curvature == 1:
-            second[at] = own.curvature
-        elif curvature == 2:  # the columns are in another order, so both triangles are needed
-            second[np.ix_(at, at)] = np.tril(own.curvature) + np.tril(own.curvature, -1).T
-    return Sums._make([*totals.tolist(), gradient, second])
+    if not design.n_rows:
+        return Sums(0.0, 0.0, 0.0, 0.0, gradient, second)
+    at = np.add.outer(np.arange(0, n, n // problem.n_outputs), shard.kept.columns).ravel()
+    own = design.sums(problem, weights[at], curvature)
+    gradient[at] = own.gradient
+    if curvature == 1:
+        second[at] = own.curvature
+    elif curvature == 2:  # the columns are in another order, so both triangles are needed
+        second[np.ix_(at, at)] = np.tril(own.curvature) + np.tril(own.curvature, -1).T
+    return own._replace(gradient=gradient, curvature=second)

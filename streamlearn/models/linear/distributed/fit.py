@@ -233,7 +233,7 @@ class _Run:
         share = 0 if self._valid else holdout_share(rows)
         dispatcher.prepare(cache.design_from_spool, self._model, share)
         design = DistributedDesign(dispatcher, learner.settings.bits)
-        problems = exact.problems_of(learner, design, self._source.name)
+        problem = exact.problem_of(learner, design, self._source.name)
         l1, l2 = self._params["l1"], self._params["l2"]
         # A model that is resumed is pulled towards what it knew, and not towards zero.
         centre = _weights(learner, design) * (not l1 and l2 is None)
@@ -246,7 +246,7 @@ class _Run:
         def take(weights: Floats) -> None:
             learner.engine = _with_weights(average, design, weights).engine(not self._before)
 
-        refinement, is_given = Refinement(design, problems, centre, passed), l1 or l2 is not None
+        refinement, is_given = Refinement(design, problem, centre, passed), l1 or l2 is not None
         l1 = refinement.uniform(l1)
         l2 = refinement.uniform(l2 or 0 if is_given else FIRST_STRENGTH / self._rows)
         if is_given or not (share or self._valid):

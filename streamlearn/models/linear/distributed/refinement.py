@@ -41,19 +41,21 @@ class Choice(NamedTuple):
 @dataclass
 class Refinement:
     design: DistributedDesign
-    problems: list[Problem]
+    problem: Problem
     centre: Floats  # to which the penalty pulls
     passed: Callable[[], None]
 
     def uniform(self, penalty: float) -> Floats:
-        return np.tile(np.where(self.design.is_constant(), 0.0, penalty), len(self.problems))
+        """A resumed model's intercepts are held too, or a class that the rows lack would vanish."""
+        is_free = self.design.is_constant() & (not self.centre.any())
+        return np.tile(np.where(is_free, 0.0, penalty), self.problem.n_outputs)
 
     def minimised(self, start: Floats, l1: Floats, l2: Floats, holdout_fold: int) -> Optimum:
         """Return the optimum for the rows outside `holdout_fold`."""
-        problems = [problem._replace(holdout_fold=holdout_fold) for problem in self.problems]
+        problem = self.problem._replace(holdout_fold=holdout_fold)
 
         def summing(offsets: Floats, curvature: int) -> Sums:
-            sums = self.design.stacked_sums(problems, self.centre + offsets, curvature)
+            sums = self.design.sums(problem, self.centre + offsets, curvature)
             self.passed()
             return sums
 

@@ -103,10 +103,13 @@ class Average:
         outputs = outputs_for(n_classes)
         if outputs == self.settings.outputs and list(numbers) == list(range(len(numbers))):
             return self
+        settings = self.settings._replace(outputs=outputs)
+        signs: Sequence[float]
         if outputs == 1:
             sources, targets, signs = [0], [0], [-1]
         elif self.settings.outputs == 1:
-            sources, targets, signs = [0] * len(numbers), list(numbers), [-1, 1][: len(numbers)]
+            sources, targets = [0] * len(numbers), list(numbers)
+            signs = settings.split_factors[: len(numbers)]
         else:
             sources, targets, signs = list(range(len(numbers))), list(numbers), [1]
 
@@ -122,7 +125,6 @@ class Average:
             norms = np.pad(self.norms[:1], [(0, outputs - 1), (0, 0)])
         else:
             norms = moved(self.norms.T).T
-        settings = self.settings._replace(outputs=outputs)
         return replace(self, settings=settings, planes=planes, rows=moved(self.rows), norms=norms)
 
     def engine(self, pooled: bool = True) -> Engine:

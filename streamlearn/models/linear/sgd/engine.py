@@ -36,7 +36,8 @@ class Settings(NamedTuple):
     """How the engine learns. A model file stores these, by name."""
 
     bits: int = 18  # features hash into 2**bits slots, each with a weight per output
-    outputs: int = 1  # if several, one against all; a label is then a class's number
+    outputs: int = 1  # if several, a label is a class's number
+    softmax: bool = False  # for several outputs with logistic loss; otherwise one against all
     first_class: int = 0
     rule: str = "gradient"
     adaptive: bool = True  # these three are the parts of the gradient rule; none is plain SGD
@@ -74,6 +75,15 @@ class Settings(NamedTuple):
     def factor_shift(self) -> int:
         """A feature takes 2**factor_shift slots: its weight, and then its factors."""
         return max((int(pair[2:]) for pair in self.factors), default=0).bit_length()
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.softmax and self.loss == "logistic" and self.outputs > 1
+
+    @property
+    def split_factors(self) -> tuple[float, float]:
+        """What turns the one score of two classes into a score for each, among more classes."""
+        return (-0.5, 0.5) if self.is_softmax else (-1, 1)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Settings":
@@ -332,7 +342,7 @@ class Engine(BatchEngine):
 
 
 _LEARNER_SETTINGS = (
-    *("rule", "adaptive", "normalized", "invariant", "loss", "link", "fixed_range"),
+    *("rule", "adaptive", "normalized", "invariant", "loss", "link", "softmax", "fixed_range"),
     *("power_t", "l1", "l2", "tau", "alpha", "beta", "first_class", "approximate_step"),
 )
 _HUGE_PAGE = 2 << 20

@@ -28,9 +28,14 @@ class Problem(NamedTuple):
     """`sl_problem` in csrc/linear/exact.h."""
 
     loss: str
-    positive: int = -1
+    n_classes: int = 0
+    softmax: bool = False
     holdout_fold: int = -1
     importance: Floats | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
 
 
 class Sums(NamedTuple):
@@ -93,8 +98,11 @@ class Design:
         return np.equal(self.slots, CONSTANT_HASH % (1 << self.bits))
 
     def sums(self, problem: Problem, weights: Floats, curvature: int = 0) -> Sums:
-        """One pass. `curvature` is 1 for the Hessian's diagonal too, and 2 for all of it."""
-        n, bounds = len(self.slots), self._bounds
+        """One pass, with the weights of one output after another.
+
+        `curvature` is 1 for the Hessian's diagonal too, and 2 for each output's block of it.
+        """
+        n, bounds = len(self.slots) * problem.n_outputs, self._bounds
         if len(weights) != n:
             raise ValueError("there must be a weight for each column")
         self.passes += 1
@@ -107,7 +115,9 @@ class Design:
             pages = _pages(self._file.fileno(), bounds[first : end + 1])
             gradient, second = np.zeros(n), np.zeros((n,) * curvature or 0)
             diagonal, hessian = (second if curvature == order else None for order in (1, 2))
-            totals = sum_pages(pages, *problem, weights, gradient, diagonal, hessian)
+            totals = sum_pages(
+                pages, problem.n_outputs, *problem, weights, gradient, diagonal, hessian
+            )
             return Sums(*totals, gradient, second)
 
         with closing(ordered_map(shard, range(count), min(self._threads, count))) as shards:

@@ -108,20 +108,19 @@ def fill(
     design.finish()
 
 
-def problems_of(learner: LinearLearner, design: Design, name: str) -> list[Problem]:
-    """Return a problem for each output."""
-    problems, has_weight = [Problem(learner.settings.loss)], bool(design.width)
+def problem_of(learner: LinearLearner, design: Design, name: str) -> Problem:
+    problem, has_weight = Problem(learner.settings.loss), bool(design.width)
     if isinstance(target := learner.target, Classes):
         if len(target) < 2:
             raise DataError(f"{name}: there is one class, so there is nothing to learn")
         numbers = np.arange(len(target))
         importance = learner.importance(numbers, np.ones(len(target)))
         has_weight &= bool((importance * target.counts).any())
-        positives = numbers.tolist() if len(target) > 2 else [1]
-        problems = [Problem("logistic", k, -1, importance) for k in positives]
+        softmax = learner.settings.softmax and len(target) > 2
+        problem = Problem("logistic", len(target), softmax, importance=importance)
     if not has_weight:
         raise DataError(f"{name}: every row has the weight 0")
-    return problems
+    return problem
 
 
 class Fit:
@@ -137,7 +136,7 @@ class Fit:
         self._learner, self._design, self._params = learner, design, params
         self._callbacks, self._rows = job.callbacks, rows
         self._units = Units(design, learner.encoder, learner.target)
-        self._problems = problems_of(learner, design, name)
+        self._problem = problem_of(learner, design, name)
         # Plain penalties are on coefficients in the data's units, beside the loss in its units.
         is_plain = params["encoding"] == "plain"
         self._loss_unit = self._units.of_loss if is_plain else 1
@@ -149,26 +148,23 @@ class Fit:
         return sums
 
     def _minimised(
-        self, l1: float, l2: float, starts: list[Floats], holdout_fold: int = -1
-    ) -> list[lbfgs.Point]:
-        """The optimum for each output, without the fold `holdout_fold`."""
-        unit, points, most = self._penalised, [], self._params["passes"] or MOST_PASSES
+        self, l1: float, l2: float, start: Floats, holdout_fold: int = -1
+    ) -> lbfgs.Point:
+        """The optimum without the fold `holdout_fold`. Its weights have a row for each output."""
+        unit, most = np.tile(self._penalised, len(start)), self._params["passes"] or MOST_PASSES
         penalties = l1 / self._loss_unit * unit, l2 / self._loss_unit * unit**2
         tolerance = SMALL_TOLERANCE if self._design.n_bytes < SMALL_BYTES else TOLERANCE
-        self._converged, self._descents = True, list[list[float]]()
-        for problem, start in zip(self._problems, starts, strict=True):
-            summing = partial(self._sums, problem._replace(holdout_fold=holdout_fold))
-            search = lbfgs.minimise(
-                summing, start, *penalties, tolerance if holdout_fold < 0 else FOLD_TOLERANCE
-            )
-            self._descents.append(objectives := list[float]())
-            for passes, point in enumerate(search, 1):
-                objectives.append(min([point.objective * self._loss_unit, *objectives[-1:]]))
-                if passes == most:
-                    self._converged = False
-                    break
-            points.append(point)
-        return points
+        self._converged, self._descent = True, list[float]()
+        summing = partial(self._sums, self._problem._replace(holdout_fold=holdout_fold))
+        search = lbfgs.minimise(
+            summing, start.ravel(), *penalties, tolerance if holdout_fold < 0 else FOLD_TOLERANCE
+        )
+        for passes, point in enumerate(search, 1):
+            self._descent.append(min([point.objective * self._loss_unit, *self._descent[-1:]]))
+            if passes == most:
+                self._converged = False
+                break
+        return point._replace(weights=point.weights.reshape(start.shape))
 
     def by_lbfgs(self, unthinned: Spool | None = None) -> ExactFit:
         params, design, engine = self._params, self._design, self._learner.ready_engine()
@@ -177,7 +173,7 @@ class Fit:
             l2 = "cv" if self._rows >= FEWEST_FOLDED_ROWS else 0.01 / self._rows
         l2 = l2 or 0.0
         earlier = np.asarray(engine.learner.read_plane(0, design.slots))
-        starts = list(np.array(earlier.reshape(design.width, -1).T, float, order="C"))
+        start = np.array(earlier.reshape(design.width, -1).T, float, order="C")
         if "cv" in (l1, l2) and self._rows < FEWEST_FOLDED_ROWS:
             raise DataError(f"cross-validation needs at least {FEWEST_FOLDED_ROWS} rows")
         if l1 == "cv":
@@ -186,22 +182,20 @@ class Fit:
         elif l2 == "cv":
             trials = self._ridge_path(l1)
             l2 = path.best(trials).penalty
-        points = self._minimised(l1, l2, starts)
-        objective = sum(point.objective for point in points)
-        if not (l1 or l2) and min(p.objective for p in points) < 1e-6 and self._classes:
+        weights, objective, _ = self._minimised(l1, l2, start)
+        if not (l1 or l2) and objective < 1e-6 and self._classes:
             advice = "the classes are separable, so the weights have no optimum"
             warnings.warn(f"{advice}; pass {option('l2', 'cv')}", RuntimeWarning, stacklevel=2)
         elif not (self._converged or params["passes"]):
             advice = f"no optimum was reached in {MOST_PASSES:,} passes; "
             advice += f"raise {option('l2')} or {option('passes')}"
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
-        weights = np.array([point.weights for point in points])
+        if self._problem.softmax:  # only differences between classes count, so centre what is free
+            weights -= weights.mean(axis=0) * (design.is_constant() | (not l1))
         self._publish(design.bits, design.slots, weights)
         if unthinned:
             weights[:, design.is_constant()] = self._calibrated_intercepts(unthinned)[:, None]
-        passes = range(min(max(map(len, self._descents)), MOST_PASSES))
-        descent = [float(sum(d[min(k, len(d) - 1)] for d in self._descents)) for k in passes]
-        self._learner.curve = Curve(descent=descent)
+        self._learner.curve = Curve(descent=[float(each) for each in self._descent[:MOST_PASSES]])
         statistics = {"objective": objective * self._loss_unit, "l1": l1, "l2": l2}
         statistics |= {"features": int(np.count_nonzero(weights.any(axis=0) * self._penalised))}
         table = self._listed(weights) if l1 or params["encoding"] == "plain" else {}
@@ -217,25 +211,21 @@ class Fit:
         slot = design.slots[design.is_constant()]
         return np.asarray(learner.ready_engine().learner.read_plane(0, slot), float)
 
-    def _fold(
-        self, l1: float, l2: float, fold: int, starts: list[Floats]
-    ) -> tuple[list[Floats], float]:
-        points = self._minimised(l1, l2, starts, fold)
-        loss = sum(point.sums.holdout_loss / (point.sums.holdout_weight or 1) for point in points)
-        return [point.weights for point in points], loss * self._loss_unit
+    def _fold(self, l1: float, l2: float, fold: int, start: Floats) -> tuple[Floats, float]:
+        weights, _, sums = self._minimised(l1, l2, start, fold)
+        return weights, sums.holdout_loss / (sums.holdout_weight or 1) * self._loss_unit
 
-    def _zeros(self) -> list[Floats]:
-        return [np.zeros(self._design.width)] * len(self._problems)
+    def _zeros(self) -> Floats:
+        return np.zeros((self._problem.n_outputs, self._design.width))
 
     def _lasso_path(self, l2: float) -> list[path.PathPoint]:
         """It starts at the weakest penalty that keeps every weight at zero."""
-        points, used = self._minimised(1e100, l2, self._zeros()), self._penalised > 0
-        slopes = [np.abs(point.sums.gradient[used]) / point.sums.weight for point in points]
+        (start, _, sums), used = self._minimised(1e100, l2, self._zeros()), self._penalised > 0
+        slopes = np.abs(sums.gradient.reshape(start.shape)[:, used]) / sums.weight
         first = float((slopes / self._penalised[used]).max(initial=1e-30)) * self._loss_unit
         penalties = (first * 10 ** (-k / 6) for k in range(43))
-        start = [point.weights for point in points]
         return path.follow(
-            lambda fold, l1, starts: self._fold(l1, l2, fold, starts),
+            lambda fold, l1, start: self._fold(l1, l2, fold, start),
             penalties,
             start,
             FOLDS,
@@ -243,10 +233,10 @@ class Fit:
         )
 
     def _ridge_path(self, l1: float) -> list[path.PathPoint]:
-        is_large = self._rows * len(self._problems) > ONE_FOLD_SCORES
+        is_large = self._rows * self._problem.n_outputs > ONE_FOLD_SCORES
         penalties = (10 ** (2 - k / 2) / self._rows for k in range(15))
         return path.follow(
-            lambda fold, l2, starts: self._fold(l1, l2, fold, starts),
+            lambda fold, l2, start: self._fold(l1, l2, fold, start),
             penalties,
             self._zeros(),
             1 if is_large else FOLDS,
@@ -259,7 +249,7 @@ class Fit:
         target = self._learner.target
         if not isinstance(target, Classes):
             return []
-        return [target.names[problem.positive] for problem in self._problems]
+        return target.names if len(target) > 2 else target.names[1:]
 
     def _publish(self, bits: int, slots: Any, weights: Floats) -> None:
         learner = self._learner
@@ -297,10 +287,10 @@ class Fit:
         return table
 
     def by_newton(self, gathered: Terms) -> ExactFit:
-        learner, design, problem = self._learner, self._design, self._problems[0]
-        if len(self._problems) > 1:
+        learner, design, problem = self._learner, self._design, self._problem
+        if problem.n_outputs > 1:
             raise SettingsError(
-                f"Newton's method takes two classes, not {len(self._problems)}; "
+                f"Newton's method takes two classes, not {problem.n_classes}; "
                 f"use {option('optimizer', 'lbfgs')}\nIf the label is a number, {regress_instead()}"
             )
         crosses = resolve_terms(map(bytes, learner.encoder.crosses), b"", keep_duplicates=False)

@@ -18,12 +18,13 @@ class PathPoint(NamedTuple):
     features: float  # with a nonzero weight; the mean over the folds
 
 
-# Fits without a fold, at a penalty, from some weights. Gives the new ones and the fold's loss.
-FoldFit = Callable[[int, float, list[Floats]], tuple[list[Floats], float]]
+# Fits without a fold, at a penalty, from some weights, which have a row for each output.
+# Gives the new ones and the fold's loss.
+FoldFit = Callable[[int, float, Floats], tuple[Floats, float]]
 
 
 def follow(
-    fit: FoldFit, penalties: Iterable[float], start: list[Floats], n_folds: int, patience: int
+    fit: FoldFit, penalties: Iterable[float], start: Floats, n_folds: int, patience: int
 ) -> list[PathPoint]:
     """Return the path, which ends when `patience` penalties in a row have not lowered the loss."""
     path: list[PathPoint] = []
