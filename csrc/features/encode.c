@@ -7,8 +7,8 @@ enum { MAX_ITEM_BYTES = 256 }; /* the rest of a list's item does not count */
 static const sl_style plain = {.decimal = '.'};
 
 bool sl_encode_date(const sl_field *field, sl_cell cell, const sl_style *style, sl_out *out) {
-    const sl_style order = {.date_order =
-                                style->date_order ? style->date_order : field->date_order};
+    const sl_style order = {.date_order = style->date_order ? style->date_order : field->date_order,
+                            .rules = style->rules};
     double seconds;
     if (!sl_cell_time(cell, &order, &seconds) || !sl_encode_number(field, seconds, out))
         return false;
@@ -44,12 +44,26 @@ bool sl_encode_item(const sl_field *field, sl_cell item, uint32_t position, sl_o
     return true;
 }
 
+/* Returns the end of the item at `at` if a space ends it, as in NumPy's [1 2] and ['a' 'b']. */
+static const char *spaced_item_end(const char *at, const char *end, bool was_quoted) {
+    const char *space = was_quoted ? at + (at < end) : sl_read_number(at, end, '.', &(double){0});
+    if (space == at && end - at > 3 && !memcmp(at, "nan", 3)) space += 3;
+    if (space == at || space == end || (uint8_t)*space > ' ') return NULL;
+    const char *next = space;
+    while (next < end && (uint8_t)*next <= ' ') next++;
+    return next < end && *next != ',' ? space : NULL;
+}
+
 /* Reads "[1, "a"]" as JSON or Python write it, or else items between commas, semicolons or bars. */
-static bool encode_list(const sl_field *field, const char *at, const char *end, sl_out *out) {
-    const bool bracketed = *at == '[' && end[-1] == ']';
+static bool encode_list(const sl_field *field, const char *at, const char *end, bool is_loose,
+                        sl_out *out) {
+    const bool bracketed =
+        (*at == '[' && end[-1] == ']') ||
+        (is_loose && ((*at == '(' && end[-1] == ')') || (*at == '{' && end[-1] == '}')));
     at += bracketed, end -= bracketed;
+    const bool may_be_spaced = is_loose && bracketed && !memchr(at, ',', end - at);
     for (uint32_t position = 0; at < end; position++, at++) {
-        while (at < end && *at == ' ') at++;
+        while (at < end && (*at == ' ' || (is_loose && (uint8_t)*at < ' '))) at++;
         char buffer[MAX_ITEM_BYTES + 4], *to = buffer;
         const char *start = at, quote = bracketed && (*at == '"' || *at == '\'') ? *at++ : 0;
         while (quote && at < end && *at != quote) {
@@ -60,7 +74,10 @@ static bool encode_list(const sl_field *field, const char *at, const char *end, 
             else if (at++, !sl_unescape(&at, &to) && at < end)
                 *to++ = *at++;
         }
-        while (at < end && *at != ',' && (bracketed || (*at != ';' && *at != '|'))) at++;
+        const char *space =
+            may_be_spaced || (is_loose && quote) ? spaced_item_end(at, end, quote) : NULL;
+        if (space) at = space;
+        while (!space && at < end && *at != ',' && (bracketed || (*at != ';' && *at != '|'))) at++;
         const sl_cell item =
             quote ? sl_text_cell(buffer, to - buffer) : sl_text_cell(start, at - start);
         if (!sl_encode_item(field, item, position, out)) return false;
@@ -90,6 +107,7 @@ bool sl_encode_many(const sl_field *field, sl_cell cell, const sl_style *style, 
     cell = sl_cell_name(cell, style, buffer);
     if (cell.kind == SL_MISSING) return true;
     if (field->kind == SL_WORDS) return sl_encode_words(field, cell.text, cell.length, out), true;
-    return (field->kind == SL_PAIRS ? encode_pairs : encode_list)(field, cell.text,
-                                                                  cell.text + cell.length, out);
+    const char *end = cell.text + cell.length;
+    if (field->kind == SL_PAIRS) return encode_pairs(field, cell.text, end, out);
+    return encode_list(field, cell.text, end, style->rules & SL_LOOSE_LISTS, out);
 }

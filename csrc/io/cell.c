@@ -7,6 +7,21 @@ static bool is_word(const char *text, size_t length, const char *word) {
     return length == strlen(word) && !strncasecmp(text, word, length);
 }
 
+const char sl_flag_words[SL_N_FLAGS][2][6] = {
+    {"", ""}, {"no", "yes"}, {"false", "true"}, {"n", "y"}, {"f", "t"}, {"0", "1"}, {"off", "on"}};
+
+/* Returns the pair that has this word, or 0 if none has. */
+static int flag_pair(const char *text, size_t length, bool *is_set) {
+    for (int pair = 1; length <= 5 && pair < SL_N_FLAGS; pair++) {
+        for (int value = 0; value < 2; value++) {
+            const char *word = sl_flag_words[pair][value];
+            *is_set = value;
+            if ((*text | ' ') == *word && is_word(text, length, word)) return pair;
+        }
+    }
+    return 0;
+}
+
 bool sl_is_missing_mark(const char *text, size_t length) {
     static const char marks[][5] = {"?",    "NA",   "N/A",  "n/a",  "NaN", "nan",
                                     "null", "NULL", "#N/A", "<NA>", "\\N", "NaT"};
@@ -64,14 +79,48 @@ static bool read_grouped(const char *at, const char *end, char point, const char
     return out > plain && sl_read_number(plain, out, point, number) == out && isfinite(*number);
 }
 
+/* Parses a number by the style's decimal mark. If that is unknown, the text must not have two
+ * different readings. */
+static bool read_styled(const char *text, const char *end, const sl_style *style, double *number) {
+    if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
+    double other;
+    const bool by_point = read_grouped(text, end, '.', style->unit, number);
+    if (!read_grouped(text, end, ',', style->unit, &other)) return by_point;
+    if (by_point) return other == *number;
+    *number = other;
+    return true;
+}
+
+/* Parses a negative amount as ledgers write it: ($5), $(5), (5) EUR or 5-. */
+static bool read_accounting(const char *text, size_t length, const sl_style *style,
+                            double *number) {
+    char plain[64];
+    size_t size = 0;
+    if (length >= sizeof plain) return false;
+    const char *open = memchr(text, '(', length), *close = memchr(text, ')', length);
+    const bool is_enclosed = open && close && open < close;
+    if (!is_enclosed && text[length - 1] != '-') return false;
+    for (const char *at = text; at < text + length - !is_enclosed; at++)
+        if (!is_enclosed || (at != open && at != close)) plain[size++] = *at;
+    const sl_cell rest = sl_text_cell(plain, size);
+    if (rest.kind != SL_TEXT || !read_styled(rest.text, rest.text + rest.length, style, number))
+        return false;
+    *number = -*number;
+    return *number <= 0;
+}
+
 bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number) {
-    const char *end = text + length;
-    if (is_word(text, length, "true")) {
-        *number = 1;
+    const char first = *text | ' ';
+    const bool is_plain_word = !*style->unit && (uint8_t)(first - 'a') < 26;
+    if (style->rules & SL_DURATIONS && sl_text_duration(text, length, number)) return true;
+    if (is_plain_word && !style->flag && first != 't' && first != 'f' && first != 'n') return false;
+    bool is_set;
+    if (style->flag && flag_pair(text, length, &is_set)) {
+        *number = is_set;
         return true;
     }
-    if (is_word(text, length, "false")) {
-        *number = 0;
+    if (is_word(text, length, "true") || is_word(text, length, "false")) {
+        *number = first == 't';
         return true;
     }
     /* These words could be categories, so they mean a missing value only in a numeric column. */
@@ -82,15 +131,9 @@ bool sl_unusual_number(const char *text, size_t length, const sl_style *style, d
             return true;
         }
     }
-    if (!*style->unit && (uint8_t)((*text | ' ') - 'a') < 26) return false;
-    if (style->decimal) return read_grouped(text, end, style->decimal, style->unit, number);
-    /* The decimal mark is unknown, so the text must not have two different readings. */
-    double other;
-    const bool by_point = read_grouped(text, end, '.', style->unit, number);
-    if (!read_grouped(text, end, ',', style->unit, &other)) return by_point;
-    if (by_point) return other == *number;
-    *number = other;
-    return true;
+    if (is_plain_word) return false;
+    return read_styled(text, text + length, style, number) ||
+           (style->rules & SL_ACCOUNTING && read_accounting(text, length, style, number));
 }
 
 static char *write_real(char *out, double real) {
@@ -122,13 +165,16 @@ static char *write_time(char *out, double seconds) {
     return out;
 }
 
-sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
+static sl_cell canonical(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
     if (cell.kind == SL_TEXT) {
         if (is_word(cell.text, cell.length, "true")) return sl_text_cell("true", 4);
         if (is_word(cell.text, cell.length, "false")) return sl_text_cell("false", 5);
         const char *end = cell.text + cell.length;
         const char point = style->decimal == ',' ? ',' : '.';
         const bool is_code = cell.length > 1 && cell.text[0] == '0' && sl_is_digit(cell.text[1]);
+        if (style->rules & SL_TRAILING_ZEROS && cell.length > 2 && end[-1] == '0' &&
+            end[-2] != point)
+            return cell;
         double real = 0;
         if (is_code || sl_read_number(cell.text, end, point, &real) != end) return cell;
         cell = sl_real_cell(real);
@@ -142,4 +188,14 @@ sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTE
         end = cell.kind == SL_TIME ? write_time(end, cell.real) : write_real(end, cell.real);
     }
     return (sl_cell){.kind = SL_TEXT, .length = end - buffer, .text = buffer};
+}
+
+sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
+    if (cell.kind != SL_TEXT || sl_may_respell(cell.text, cell.length))
+        cell = canonical(cell, style, buffer);
+    bool is_set;
+    const int pair = style->flag ? flag_pair(cell.text, cell.length, &is_set) : 0;
+    if (!pair || pair == style->flag) return cell;
+    const char *word = sl_flag_words[style->flag][is_set];
+    return sl_text_cell(word, strlen(word));
 }

@@ -26,12 +26,30 @@ typedef struct {
     };
 } sl_cell;
 
+/* Ways of reading that suit only some columns. A model keeps those of each column that it learnt.
+ */
+enum {
+    SL_ACCOUNTING = 1,     /* (5) and 5- are -5 */
+    SL_DURATIONS = 2,      /* 1:30:00, 1h 30m and PT1H30M are numbers of seconds */
+    SL_TRAILING_ZEROS = 4, /* 3.1 and 3.10 are two names */
+    SL_MARKS_AS_NAMES = 8, /* NA and null are names, and only an empty cell is missing */
+    SL_LOCAL_TIMES = 16,   /* a time's offset from UTC is ignored */
+    SL_ZONED_TIMES = 32,   /* a time must have a zone */
+    SL_LOOSE_LISTS = 64,   /* [1 2], (1, 2) and {1,2} are lists too */
+};
+
+/* The pairs of words in which a flag may be written, false first. Pair 0 stands for no flag. */
+enum { SL_N_FLAGS = 7 };
+extern const char sl_flag_words[SL_N_FLAGS][2][6];
+
 /* How a file spells numbers and dates. Where that is not known, a cell that could be read in two
  * ways ("1,234", "01/02/2024") is not read at all. */
 typedef struct {
     char decimal;    /* '.', ',' or 0 */
     char date_order; /* 'd' for day first, 'm' for month first, or 0 */
     char unit[14];   /* may stand before or after a number */
+    uint8_t rules;
+    uint8_t flag; /* if not 0, the words of any other pair are read as those of this one */
 } sl_style;
 
 enum { SL_NAME_BYTES = 32 };
@@ -39,6 +57,7 @@ enum { SL_NAME_BYTES = 32 };
 bool sl_is_missing_mark(const char *text, size_t length);
 bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number);
 bool sl_text_time(const char *text, size_t length, const sl_style *style, double *seconds);
+bool sl_text_duration(const char *text, size_t length, double *seconds);
 sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]);
 
 typedef struct {
@@ -47,7 +66,7 @@ typedef struct {
 
 sl_calendar sl_calendar_of(double seconds);
 
-SL_INLINE sl_cell sl_text_cell(const char *text, size_t length) {
+SL_INLINE sl_cell sl_text_cell_by(const char *text, size_t length, uint8_t rules) {
     while (length && (uint8_t)text[0] <= ' ') {
         text++;
         length--;
@@ -56,9 +75,14 @@ SL_INLINE sl_cell sl_text_cell(const char *text, size_t length) {
     /* Few cells start as "?", "NA", "null", "#N/A", "<NA>" or "\N" do. */
     static const bool starts_mark[256] = {['?'] = 1, ['N'] = 1, ['n'] = 1,
                                           ['#'] = 1, ['<'] = 1, ['\\'] = 1};
-    if (!length || (starts_mark[(uint8_t)text[0]] && sl_is_missing_mark(text, length)))
+    if (!length || (starts_mark[(uint8_t)text[0]] && sl_is_missing_mark(text, length) &&
+                    !(rules & SL_MARKS_AS_NAMES)))
         return (sl_cell){.kind = SL_MISSING};
     return (sl_cell){.kind = SL_TEXT, .length = length, .text = text};
+}
+
+SL_INLINE sl_cell sl_text_cell(const char *text, size_t length) {
+    return sl_text_cell_by(text, length, 0);
 }
 
 SL_INLINE sl_cell sl_real_cell(double real) {
@@ -113,7 +137,8 @@ SL_INLINE bool sl_may_respell(const char *text, size_t length) {
  * cell that may point into `buffer`. */
 SL_INLINE sl_cell sl_cell_name(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
     if (cell.kind == SL_MISSING) return cell;
-    if (cell.kind == SL_TEXT && !sl_may_respell(cell.text, cell.length)) return cell;
+    if (cell.kind == SL_TEXT && !style->flag && !sl_may_respell(cell.text, cell.length))
+        return cell;
     return sl_respell(cell, style, buffer);
 }
 

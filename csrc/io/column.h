@@ -41,7 +41,8 @@ SL_INLINE sl_cell sl_column_cell(const sl_column *column, size_t row) {
     const ptrdiff_t at = (ptrdiff_t)row * column->stride;
     if (column->layout == SL_SPANS) {
         memcpy(&item, items + at, 8);
-        return sl_text_cell(column->text + item.span.start, item.span.end - item.span.start);
+        return sl_text_cell_by(column->text + item.span.start, item.span.end - item.span.start,
+                               column->style.rules);
     }
     switch (column->layout) {
     case SL_INT32S: memcpy(&item, items + at, 4); return sl_integer_cell(item.i32);

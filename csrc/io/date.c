@@ -91,6 +91,11 @@ static bool read_date(cursor *c, char order, int64_t *days) {
     part a, b, last = {1, 1}, year, month, day;
     skip_weekday(c);
     if (!read_part(c, &a)) return false;
+    if (a.digits == 4 && a.value && (skip(c, "q") || skip(c, "-q"))) { /* a quarter: 2024Q1 */
+        const char quarter = skip_one_of(c, "1234");
+        if (quarter) *days = days_since_1970(a.value, 3 * (quarter - '1') + 1, 1);
+        return quarter;
+    }
     const char mark = skip_one_of(c, "-/. ");
     if (!mark || !read_part(c, &b)) return false;
     const bool named = !a.digits || !b.digits;
@@ -131,7 +136,7 @@ static bool read_date(cursor *c, char order, int64_t *days) {
     return day.value <= 28 || sl_calendar_of(*days * (double)DAY).day == day.value;
 }
 
-static bool read_clock(cursor *c, double *seconds) {
+static bool read_clock(cursor *c, uint8_t rules, double *seconds) {
     part hour = read_digits(c, 2), second = {0, 2};
     if (!hour.digits || !skip_one_of(c, ":")) return false;
     const part minute = read_digits(c, 2);
@@ -146,12 +151,14 @@ static bool read_clock(cursor *c, double *seconds) {
     }
     skip_one_of(c, " ");
     int offset = 0;
+    const char *zone = c->at;
     if (c->at < c->end) {
         if (skip(c, "am"))
             hour.value %= 12;
         else if (skip(c, "pm"))
             hour.value = hour.value % 12 + 12;
         skip_one_of(c, " ");
+        zone = c->at;
         if (!skip_one_of(c, "Zz") && !skip(c, "utc")) skip(c, "gmt");
         const char sign = skip_one_of(c, "+-");
         if (sign) {
@@ -160,6 +167,8 @@ static bool read_clock(cursor *c, double *seconds) {
             offset = (offset + read_digits(c, 2).value) * (sign == '-' ? -1 : 1);
         }
     }
+    if (rules & SL_ZONED_TIMES && c->at == zone) return false;
+    if (rules & SL_LOCAL_TIMES) offset = 0;
     *seconds = (hour.value * 60 + minute.value - offset) * 60 + second.value + fraction;
     return hour.value < 24 && minute.value < 60 && second.digits == 2 && second.value <= 60;
 }
@@ -169,8 +178,89 @@ bool sl_text_time(const char *text, size_t length, const sl_style *style, double
     int64_t days;
     double of_day = 0;
     if (!read_date(&c, style->date_order, &days)) return false;
+    /* pandas writes a week as its first and last days. */
+    if (skip_one_of(&c, "/") && !read_date(&c, 0, &(int64_t){0})) return false;
     skip_one_of(&c, ",");
-    if (skip_one_of(&c, "T ") && !read_clock(&c, &of_day)) return false;
+    if (skip_one_of(&c, "T ") && !read_clock(&c, style->rules, &of_day)) return false;
     *seconds = days * (double)DAY + of_day;
     return c.at == c.end;
+}
+
+static bool read_amount(cursor *c, double *amount) {
+    if (!is_digit(c)) return false;
+    c->at = sl_read_number(c->at, c->end, '.', amount);
+    return true;
+}
+
+/* Reads what follows the hours of 1:30, 01:30:05.5 or 1:30 PM. */
+static bool read_after_hours(cursor *c, double hours, double *seconds) {
+    const part minute = read_digits(c, 2);
+    double second = 0;
+    if (minute.digits != 2 || (skip_one_of(c, ":") && !read_amount(c, &second))) return false;
+    skip_one_of(c, " ");
+    if (skip(c, "am"))
+        hours = fmod(hours, 12);
+    else if (skip(c, "pm"))
+        hours = fmod(hours, 12) + 12;
+    *seconds = (hours * 60 + minute.value) * 60 + second;
+    return minute.value < 60 && second < 61;
+}
+
+/* Returns the seconds in a unit of time, or 0. A month has 30 days, as it has in SQL. */
+static double read_unit(cursor *c, bool m_is_month) {
+    static const struct {
+        char word[8];
+        double seconds;
+    } units[] = {{"year", 360 * DAY},
+                 {"month", 30 * DAY},
+                 {"mon", 30 * DAY},
+                 {"week", 7 * DAY},
+                 {"day", DAY},
+                 {"hour", 3600},
+                 {"hr", 3600},
+                 {"minute", 60},
+                 {"min", 60},
+                 {"second", 1},
+                 {"sec", 1},
+                 {"ms", 1e-3},
+                 {"w", 7 * DAY},
+                 {"d", DAY},
+                 {"h", 3600},
+                 {"m", 60},
+                 {"s", 1}};
+    for (size_t u = 0; u < sizeof units / sizeof *units; u++) {
+        if (!skip(c, units[u].word)) continue;
+        if (units[u].word[1]) skip(c, "s");
+        return m_is_month && units[u].seconds == 60 ? 30 * DAY : units[u].seconds;
+    }
+    return 0;
+}
+
+bool sl_text_duration(const char *text, size_t length, double *seconds) {
+    cursor c = {text, text + length};
+    const bool is_negative = skip_one_of(&c, "-"), is_iso = skip_one_of(&c, "P");
+    bool is_in_date = is_iso;
+    double total = 0;
+    for (int n_parts = 0; !n_parts || c.at < c.end; n_parts++) {
+        if (is_iso && skip_one_of(&c, "T")) is_in_date = false;
+        double amount = 0, part = 0;
+        if (!read_amount(&c, &amount)) return false;
+        const bool is_clock = skip_one_of(&c, ":");
+        if (is_clock) {
+            if (!read_after_hours(&c, amount, &part) || c.at < c.end) return false;
+        } else {
+            skip_one_of(&c, " ");
+            const double unit = read_unit(&c, is_in_date);
+            if (!unit) return false;
+            part = amount * unit;
+        }
+        /* In "-1 days +23:00:00", the sign belongs to the days alone. */
+        if (is_negative && is_clock && n_parts) part = -part;
+        total += part;
+        skip_one_of(&c, ",");
+        skip_one_of(&c, " ");
+        skip_one_of(&c, "+");
+    }
+    *seconds = is_negative ? -total : total;
+    return isfinite(total);
 }

@@ -109,22 +109,31 @@ static bool skip_array(parser *p) {
     return true;
 }
 
-SL_INLINE bool is_key(const parser *p, size_t column, const char *name, size_t length) {
+SL_INLINE bool is_key(const parser *p, size_t column, const char *name, size_t length,
+                      bool in_any_case) {
     const char *key = p->key_text + p->keys[column].start;
     return p->keys[column].end - p->keys[column].start == length &&
-           (!memcmp(key, name, length) || !strncasecmp(key, name, length));
+           !(in_any_case ? strncasecmp(key, name, length) : memcmp(key, name, length));
 }
 
-SL_INLINE void store(parser *p, const char *name, size_t length, sl_span value) {
+SL_INLINE bool store_known(parser *p, const char *name, size_t length, sl_span value,
+                           bool in_any_case) {
     size_t column = p->follows[p->last];
     for (size_t tried = 0; tried < p->width; tried++) {
-        if (is_key(p, column, name, length)) {
+        /* A key in another case does not take the place of one that the row has already. */
+        if (is_key(p, column, name, length, in_any_case) && !(in_any_case && p->row[column].end)) {
             p->row[column] = value;
             p->last = p->follows[p->last] = column;
-            return;
+            return true;
         }
         if (++column == p->width) column = 0;
     }
+    return false;
+}
+
+SL_INLINE void store(parser *p, const char *name, size_t length, sl_span value) {
+    if (store_known(p, name, length, value, false)) return;
+    if (!p->grid->has_exact_keys && store_known(p, name, length, value, true)) return;
     sl_grid *grid = p->grid;
     if (grid->new_keys_size + length >= grid->new_keys_room || memchr(name, 0, length)) return;
     memcpy(grid->new_keys + grid->new_keys_size, name, length);

@@ -21,6 +21,7 @@ typedef struct {
     uint32_t fault_line, fault_width;
     char *new_keys; /* JSON keys that have no column, each ended by a NUL, while they fit */
     size_t new_keys_size, new_keys_room;
+    bool has_exact_keys; /* or else a JSON key also matches a column in another letter case */
 } sl_grid;
 
 typedef struct {

@@ -220,14 +220,15 @@ def set_objects(Table table not None, size_t index, list values not None, str na
     cdef Py_ssize_t r, n_rows = len(values)
     cdef sl_cell cell
     cdef unsigned kinds = 0
-    cdef bint is_exact = True
+    cdef bint is_exact = True, has_strings = False
     for r in range(n_rows):
         if not plain_cell(PyList_GET_ITEM(values, r), &cell):
             values[r] = plain_value(values[r], name)
             plain_cell(PyList_GET_ITEM(values, r), &cell)
         kinds |= 1 << cell.kind
+        has_strings |= PyUnicode_Check(PyList_GET_ITEM(values, r))
         is_exact &= cell.kind != SL_INTEGER or -(1LL << 53) <= cell.integer <= 1LL << 53
-    if kinds & 1 << SL_TEXT or not is_exact:
+    if kinds & 1 << SL_TEXT or not is_exact or (has_strings and kinds == 1 << SL_MISSING):
         set_text(table, index, values)
     elif kinds & ~(1 << SL_MISSING):
         set_reals(table, index, values)
@@ -238,20 +239,27 @@ cdef set_reals(Table table, size_t index, list values):
     cdef sl_cell cell
     for r in range(len(values)):
         plain_cell(PyList_GET_ITEM(values, r), &cell)
-        reals[r] = cell.real if cell.kind == SL_REAL else cell.integer if cell.kind == SL_INTEGER else NAN
+        if cell.kind == SL_INTEGER:  # beside NAN, which is a C float, it would be rounded to one
+            reals[r] = cell.integer
+        else:
+            reals[r] = cell.real if cell.kind == SL_REAL else NAN
     table.set_numbers(index, reals.base)
 
 
 cdef set_text(Table table, size_t index, list values):
     cdef int32_t[::1] offsets = np.zeros(len(values) + 1, np.int32)
     cdef bytearray text = bytearray(16 * len(values))
-    cdef Py_ssize_t used = 0
+    cdef Py_ssize_t used = 0, length
     cdef sl_cell cell
     for r in range(len(values)):
         plain_cell(PyList_GET_ITEM(values, r), &cell)
         if cell.kind == SL_REAL or cell.kind == SL_INTEGER:
             values[r] = repr(cell.real if cell.kind == SL_REAL else <object>cell.integer)
             plain_cell(PyList_GET_ITEM(values, r), &cell)
+        elif cell.kind == SL_MISSING and PyUnicode_Check(PyList_GET_ITEM(values, r)):
+            # As in a file, the column's style says whether NA is a name.
+            cell.text = PyUnicode_AsUTF8AndSize(PyList_GET_ITEM(values, r), &length)
+            cell.kind, cell.length = SL_TEXT, min(length, MAX_TEXT_BYTES)
         if cell.kind == SL_TEXT:
             if used + cell.length > len(text):
                 if used + cell.length >= 1 << 30:

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from streamlearn._core.cells cimport plain_cell
 from streamlearn._core.encoder cimport Encoder
-from streamlearn._core.table cimport SL_INTEGER, SL_REAL, Table, sl_column, sl_column_cell
+from streamlearn._core.table cimport SL_INTEGER, SL_REAL, SL_ZONED_TIMES, Table, sl_column, sl_column_cell
 
 import numpy as np
 
@@ -109,6 +109,8 @@ cdef class RowEncoder:
         cdef int place = self.row.places[fault - 1]
         name = self.names[place] if place >= 0 else loose_names[fault - 1]
         expected = EXPECTED.get(self.c.fields[place].kind if place >= 0 else 0, "a number")
+        if expected == "a date" and self.row.styles[place].rules & SL_ZONED_TIMES:
+            expected += " with its zone, as in training,"
         if cell.kind == SL_REAL or cell.kind == SL_INTEGER:
             found = repr(cell.real if cell.kind == SL_REAL else <object>cell.integer)
             if expected == "a number":

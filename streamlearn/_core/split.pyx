@@ -19,6 +19,7 @@ cdef extern from "io/split.h" nogil:
         sl_fault fault
         uint32_t fault_line, fault_width
         char *new_keys
+        bint has_exact_keys
     ctypedef struct sl_dialect:
         char separator
         bint quotes
@@ -126,13 +127,14 @@ def split_csv(text, str separator, bint quotes, size_t width, bytes header):
     return grid
 
 
-def split_json(text, bytes key_text, const uint32_t[:, ::1] keys):
+def split_json(text, bytes key_text, const uint32_t[:, ::1] keys, bint exact=False):
     cdef Grid grid = Grid(text, keys.shape[0], len(text))
     cdef const sl_span *spans = <const sl_span *>&keys[0, 0] if keys.shape[0] else NULL
     cdef const char *names = key_text
     cdef char[NEW_KEYS_ROOM] new_keys
     cdef bint done
     grid.c.new_keys, grid.c.new_keys_room = new_keys, NEW_KEYS_ROOM
+    grid.c.has_exact_keys = exact
     with nogil:
         done = sl_split_json(grid.start, grid.size, names, spans, &grid.c)
     if not done:

@@ -2,7 +2,8 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 
 cdef extern from "io/column.h" nogil:
-    enum: SL_NAME_BYTES
+    enum: SL_NAME_BYTES, SL_N_FLAGS, SL_ZONED_TIMES
+    const char sl_flag_words[SL_N_FLAGS][2][6]
     ctypedef enum sl_cell_kind:
         SL_MISSING, SL_TEXT, SL_INTEGER, SL_REAL, SL_TIME
     ctypedef struct sl_cell:
@@ -14,6 +15,7 @@ cdef extern from "io/column.h" nogil:
     ctypedef struct sl_style:
         char decimal, date_order
         char unit[14]
+        uint8_t rules, flag
     ctypedef struct sl_span:
         uint32_t start, end
     ctypedef enum sl_layout:
@@ -43,5 +45,6 @@ cdef class Table:
     cdef sl_column *columns
     cdef readonly size_t width, height
     cdef list owners
+    cdef readonly dict originals
     cdef sl_column *column(self, size_t index) except NULL
     cdef const uint32_t *checked(self, const uint32_t[::1] rows) except? NULL

@@ -4,12 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Indices = NDArray[np.uint32]
+FLAGS: list[tuple[str, str]]  # the words for false and true, by a style's `flag`
 
 class Table:
     """Columns of cells over borrowed buffers. A column that is never set is all missing."""
 
     width: int
     height: int
+    originals: dict[int, Any]  # the Arrow arrays of the columns that were converted
     def __init__(self, width: int, height: int) -> None: ...
     def set_spans(self, text: Any, spans: _Indices) -> None:
         """Set every column from a splitter's grid."""
@@ -18,6 +20,7 @@ class Table:
         """32-bit and 64-bit numbers are not copied, whatever their stride."""
     def set_valid(self, index: int, valid: NDArray[np.bool_]) -> None: ...
     def set_styles(self, packed: bytes) -> None: ...
+    def set_style(self, index: int, packed: bytes) -> None: ...
     def is_text(self, index: int) -> bool: ...
     def numbers(self, chosen: _Indices, rows: _Indices) -> tuple[NDArray[np.float64], int]:
         """Return a matrix, and the number of parse errors. Those are infinite; gaps are NaN."""

@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 import numpy as np
 
 LAYOUTS = {"i4": SL_INT32S, "i8": SL_INT64S, "f4": SL_FLOAT32S, "f8": SL_FLOAT64S}
+FLAGS = [(sl_flag_words[pair][0].decode(), sl_flag_words[pair][1].decode()) for pair in range(SL_N_FLAGS)]
 
 
 cdef const char *address(owner) except? NULL:
@@ -20,11 +21,14 @@ cdef const char *address(owner) except? NULL:
 
 
 cdef class Table:
+    """`originals` has, by column, the typed array of one whose cells do not say all of it."""
+
     def __cinit__(self, size_t width, size_t height):
         self.columns = <sl_column *>calloc(width + 1, sizeof(sl_column))
         if not self.columns:
             raise MemoryError
         self.width, self.height, self.owners = width, height, []
+        self.originals = {}
         for index in range(width):
             self.columns[index].style.decimal = b"."
 
@@ -87,6 +91,11 @@ cdef class Table:
             raise ValueError("expected a style for each column")
         for index in range(self.width):
             memcpy(&self.columns[index].style, &packed[index * sizeof(sl_style)], sizeof(sl_style))
+
+    def set_style(self, size_t index, bytes packed not None):
+        if <size_t>len(packed) != sizeof(sl_style):
+            raise ValueError("expected one style")
+        memcpy(&self.column(index).style, <const char *>packed, sizeof(sl_style))
 
     def is_text(self, size_t index):
         return self.column(index).layout == SL_SPANS

@@ -18,6 +18,7 @@ from streamlearn.text import quoted
 Plain = str | int | float | None
 MAX_DEPTH = 32
 MAX_WEIGHT = 1e18  # of a row
+_SPELT_BY_PANDAS = "Period", "Interval"
 
 
 def plain_row(row: Any, prefix: str = "", depth: int = 0) -> dict[str, Plain]:
@@ -37,6 +38,8 @@ def plain_row(row: Any, prefix: str = "", depth: int = 0) -> dict[str, Plain]:
 def plain_value(value: Any, name: str) -> Plain:
     if value is None or isinstance(value, float | bool):
         return value
+    if value is np.ma.masked:
+        return None
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -56,13 +59,33 @@ def plain_value(value: Any, name: str) -> Plain:
     # The missing values of pandas print as missing cells do.
     if isinstance(value, datetime.date | datetime.time) or type(value).__name__ == "NAType":
         return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, Decimal | UUID | PurePath):
+    if type(value).__name__ == "MonthDayNano":
+        return (30.0 * value.months + value.days) * 86400 + value.nanoseconds / 1e9  # type: ignore[no-any-return]
+    if isinstance(value, Decimal | UUID | PurePath) or type(value).__name__ in _SPELT_BY_PANDAS:
         return str(value)
-    if isinstance(value, list | tuple | set | frozenset) or np.ndim(value) == 1:
-        items = [plain_value(item, name) for item in value]
-        is_set = isinstance(value, set | frozenset)
-        return json.dumps(sorted(items, key=str) if is_set else items, ensure_ascii=False)
+    if _is_list(value):
+        return json.dumps(_nested(value, name, 0), ensure_ascii=False)
     raise BadRowError(
         f"expected text, a number, a date or a list in column {quoted(name)}, "
-        f"found {quoted(repr(value))}"
+        f"found {quoted(repr(value))} of type {type(value).__name__}"
     )
+
+
+def _is_list(value: Any) -> bool:
+    if isinstance(value, list | tuple | set | frozenset):
+        return type(value).__name__ != "MonthDayNano"
+    return not isinstance(value, str | bytes) and np.ndim(value) > 0
+
+
+def _nested(value: Any, name: str, depth: int) -> Any:
+    """Return an item of a list as JSON holds it."""
+    if depth > MAX_DEPTH:
+        raise BadRowError(f"the list in column {quoted(name)} is nested too deeply")
+    if isinstance(value, str | int | float):
+        return plain_value(value, name)
+    if isinstance(value, Mapping):
+        return {str(key): _nested(item, name, depth + 1) for key, item in value.items()}
+    if not _is_list(value):
+        return plain_value(value, name)
+    items = [_nested(item, name, depth + 1) for item in value]
+    return sorted(items, key=str) if isinstance(value, set | frozenset) else items

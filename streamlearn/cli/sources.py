@@ -62,6 +62,8 @@ def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) 
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=["dmy", "mdy"], help="for dates such as 01/02/2024")
     add("--skip-bad-rows", action="store_true", help="drop and count them, instead of stopping")
+    help = "go on where a column holds other values than in training"
+    add("--no-check-columns", dest="check_columns", action="store_false", help=help)
     add("--threads", type=int, metavar="N", help="for reading; results do not depend on it")
 
 

@@ -84,7 +84,7 @@ def _on_draws(call: Callable[[Source], Any], options: ReadOptions, *draws: Any) 
     source = MemorySource(Chunk(in_memory(pd.concat(draws)), {}), options, InputSpec())
     header = source.sample().header
     fields = (
-        Field(name, "ignored", unit=style.unit, date_order=style.date_order)
+        Field(name, "ignored", unit=style.unit, date_order=style.date_order, rules=style.rules)
         for name, style in zip(header.names, header.styles, strict=True)
     )
     return call(source), Schema(tuple(fields))

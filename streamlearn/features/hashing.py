@@ -16,7 +16,7 @@ from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import SettingsError
 from streamlearn.features.encoder import Encoder
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
-from streamlearn.io.block import Block, Floats, Style
+from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample, Schema, require
 from streamlearn.text import folded, listed, option, quoted
 
@@ -121,6 +121,16 @@ class HashingEncoder(Encoder):
         schema.check_label(schema.label)
         return type(self)(schema, self.codings, self.crosses, self.idf)
 
+    def extended(self, sample: Sample, fields: Sequence[Field]) -> "HashingEncoder":
+        """Return an encoder that has more columns, whose constants come from their own sample."""
+        has_bins = any(coding.coarse or coding.fine for coding in self.codings)
+        clips = any(coding.limit for coding in self.codings)
+        ngrams = max(coding.ngrams for coding in self.codings)
+        more = fit_encoder(sample, Schema(tuple(fields)), (), ngrams, False, has_bins, clips)
+        schema = replace(self.schema, fields=(*self.schema.fields, *fields))
+        codings = sorted([*self.codings, *more.codings], key=lambda coding: coding.group)
+        return HashingEncoder(schema, codings, self.crosses, self.idf)
+
     def without_bins(self) -> "HashingEncoder":
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
         return HashingEncoder(self.schema, codings, self.crosses, self.idf)
@@ -154,7 +164,7 @@ def places_of(names: Sequence[str], first: int = 0) -> dict[str, int]:
 
 
 def packed_styles(fields: Sequence[Field]) -> bytes:
-    return b"".join(Style(".", field.date_order, field.unit).pack() for field in fields)
+    return b"".join(field.style.pack() for field in fields)
 
 
 def fit_encoder(

@@ -1,21 +1,36 @@
 """Infers the kind of each column from a sample and the user's declarations."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import SettingsError
+from streamlearn._core.table import FLAGS
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.io import column_names
-from streamlearn.io.block import Floats, Style, strings_table
+from streamlearn.io.block import NOTATIONS, Floats, Rule, Style, strings_table
+from streamlearn.io.cell_formats import notation, zeros_matter
 from streamlearn.io.schema import INSPECTED_CELLS, KINDS, Field, Sample, Schema
-from streamlearn.text import quoted
+from streamlearn.text import folded, option, quoted
 
 _FEW = 20  # distinct cells; so few may well be categories
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
-_REAL = re.compile(r" *-?[\d.]+([eE][-+]?\d+)? *")
+_REAL = re.compile(r"-?[\d.]+([eE][-+]?\d+)?|-?inf|(?i:nan|null|none|na)|")
+# Cells that look like amounts or times, but that cannot be read: "1.2k", "3 kg" beside "200 g".
+_AMOUNT = re.compile(
+    r"[-+(<>~]?\s?([$€£¥₹]|[A-Z]{3} )?\s?-?(\d{1,3}([,.' ]\d{2,3})*[.,]\d\d?|\d{1,3}([,.' ]\d{3})+|"
+    r"\d{1,9}([.,]\d+)?)\s?([%$€£¥₹]|[^\W\d_]{1,5})?[-+)]?"
+)
+_TIME = re.compile(
+    r".*\b\d{4}\b.*\d:\d\d.*|\d+[-/.]\d+[-/.]\d+[ T_-]\d.*|"
+    r"\d{8}[T_ -]\d{4,6}Z?|\d+:\d\d:\d\d[-+Z.,]\S*"
+)
+_CLOCK = re.compile(r"(?i)\d:\d\d[\d:.,]* ?(?:[ap]m)? ?(z|utc|gmt)?([-+][\d:]+)?$")
+_ITEM_SEPARATOR = re.compile(r"\s*,\s*|\s+")
 _ZERO_PADDED = re.compile(r"0\d{3,}")
 _LABEL_AS_NAMES = ("the label", "categorical")  # the one pair of roles that a column may have
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
@@ -42,7 +57,17 @@ def infer_schema(
             if chosen.setdefault(name, kind) != kind and (chosen[name], kind) != _LABEL_AS_NAMES:
                 raise SettingsError(f"column {quoted(name)} is both {chosen[name]} and {kind}")
     features = [name for name in sample.names if name not in (label, weight)]
-    fields = [_field(sample, name, chosen.get(name) or fixed.get(name)) for name in features]
+    fields = [_field(sample, name, chosen.get(name)) for name in features]
+    fields = [_without_index(sample, f, label) if f.name not in chosen else f for f in fields]
+    spellings = Counter(map(folded, sample.names))
+    if len(spellings) < len(sample.names):
+        fields = [replace(f, has_twin=spellings[folded(f.name)] > 1) for f in fields]
+    for copy, name in sample.header.copies.items():
+        if name in (label, weight) and copy in sample.names and copy not in chosen:
+            raise DataError(
+                f"{sample.blocks[0].source}: two columns are named {quoted(name)}, which is "
+                f"{chosen[name]}\nRemove the second, or pass {option('ignore', [copy])}"
+            )
     if sample.blocks[0].batch is not None:
         fields = [Field("features", "hashed")]
     if all(field.kind == "ignored" for field in fields):  # then a counter is the only input
@@ -58,17 +83,88 @@ def _field(sample: Sample, name: str, kind: str | None) -> Field:
     return sample.fields[name, kind]
 
 
+def _without_index(sample: Sample, field: Field, label: str | None) -> Field:
+    """Ignore a data frame's saved index. Dates stay where there is no label, as for a series."""
+    name = field.name
+    is_index = sample.header.kinds.get(name) == "index" or bool(
+        column_names.suggests_pandas_index(name)
+    )
+    is_index = is_index or (
+        sample.header.is_first_nameless and name == "1" and "2" not in sample.names
+    )
+    if not is_index or (not label and field.kind in ("date", "categorical", "text")):
+        return field
+    note = "row numbers" if field.kind == "numeric" or field.note == "row numbers" else "an index"
+    return replace(field, kind="ignored", note=note)
+
+
 def _inferred_field(sample: Sample, name: str, kind: str | None) -> Field:
     numbers = sample.numbers(name)
-    note = ""
+    note, declared = "", sample.declared_kind(name)
+    if kind is None and declared not in (None, "category", "index"):
+        kind = declared
     if kind is None:
         kind, _, note = _kind(sample, name, numbers).partition(": ")
+        # The values of a declared category may still be dates, sentences or lists.
+        if declared == "category" and kind in ("numeric", "mixed", "ignored") and note != "empty":
+            kind, note = "categorical", ""
     elif kind not in KINDS:
         kind = "ignored"
-    style = sample.style(name)
     optional = len(numbers) < len(sample) or bool(np.isnan(numbers).any())
-    unit = style.unit if kind in ("numeric", "mixed") else ""
-    return Field(name, kind, note, optional, unit, style.date_order if kind == "date" else "")
+    field = Field(name, kind, note, optional, rules=0)
+    return replace(field, **_conventions(sample, name, kind, numbers))
+
+
+def _conventions(sample: Sample, name: str, kind: str, numbers: Floats) -> dict[str, Any]:
+    """Return how the column is written, which the model keeps so as to read later rows alike."""
+    style = sample.style(name)
+    if kind == "date":
+        return {"date_order": style.date_order, "rules": int(_zone_rule(sample, name))}
+    if kind in ("list", "vector"):
+        return {"rules": int(Rule.LOOSE_LISTS)}
+    if kind == "categorical":
+        cells = sample.strings(name)
+        has_versions = style.rules & Rule.TRAILING_ZEROS or zeros_matter(set(cells))
+        rules = int(Rule.TRAILING_ZEROS) if has_versions else 0
+        return {"rules": rules, "flag": _flag(sample, name, cells)}
+    if kind not in ("numeric", "mixed"):
+        return {}
+    finite = numbers[np.isfinite(numbers)]
+    is_flag = len(finite) and not np.isinf(numbers).any() and ((finite == 0) | (finite == 1)).all()
+    cells = sample.strings(name, 100) if sample.is_text(name) else []
+    has_marks = any("." in cell or "," in cell for cell in cells)
+    return {
+        "unit": style.unit,
+        "decimal": style.decimal if has_marks else "",
+        "rules": int(style.rules & NOTATIONS or (0 if len(finite) else notation(cells))),
+        "flag": FLAGS.index(("false", "true")) if is_flag else 0,
+    }
+
+
+def _flag(sample: Sample, name: str, cells: list[str]) -> int:
+    """Return the place in `FLAGS` of the words that the column holds, or 0."""
+    words = {cell.lower() for cell in set(cells)}
+    for flag, pair in enumerate(FLAGS):
+        if words and words <= set(pair):
+            words = {cell.lower() for cell in sample.counts(name)}
+            # One letter alone, such as "n", may be the first of many codes.
+            return flag if words == set(pair) or words in ({"yes"}, {"no"}) else 0
+    return 0
+
+
+def _zone_rule(sample: Sample, name: str) -> int:
+    """Times without a zone are local. Those in a zone other than UTC cannot do without it."""
+    if not sample.is_text(name):
+        original = sample.original(name)
+        if original is None or not getattr(original.type, "tz", None):
+            return Rule.LOCAL_TIMES
+        from streamlearn.io.conversions import has_offset
+
+        return Rule.ZONED_TIMES if has_offset(original) else 0
+    zones = {clock.groups("") for clock in map(_CLOCK.search, sample.strings(name, 200)) if clock}
+    if ("", "") in zones or not zones:
+        return Rule.LOCAL_TIMES if len(zones) <= 1 else 0
+    return Rule.ZONED_TIMES if any(offset.strip("+-0:") for _, offset in zones) else 0
 
 
 def _kind(sample: Sample, name: str, numbers: Floats) -> str:
@@ -86,11 +182,12 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
         return "mixed" if sample.is_text(name) else "numeric"
     if _are_measurements(sample, name, parsed, len(present)):
         return _numeric_or_mixed(sample, name)
-    if all(cell[0] == "[" and cell[-1] == "]" for cell in cells):
-        items = [cell[1:-1].replace('"', "").split(",") for cell in cells[:50]]
-        are_reals = all(_REAL.fullmatch(item) for row in items for item in row)
-        same_length = len(set(map(len, items))) == 1
-        return "vector" if are_reals and same_length and "." in "".join(cells[:50]) else "list"
+    if not len(parsed) and notation(cells):  # in rows whose styles have not been inferred
+        return "numeric"
+    if kind := _kind_of_lists(cells):
+        return kind
+    if kind := _kind_of_unreadable(name, cells):
+        return kind
     joined = " ".join(cell[:200] for cell in cells[:200])
     words = (len(joined.split()) + len(_UNSPACED_SCRIPT.findall(joined)) / 2) / len(cells[:200])
     is_address = sum(map(joined.count, "/@")) >= len(cells[:200])
@@ -100,6 +197,43 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
     if words >= 5 or (words >= 2 and distinct > 0.2) or (is_address and distinct > 0.5):
         return "text"
     return "ignored: all different" if distinct == 1 and len(cells) >= 20 else "categorical"
+
+
+def _kind_of_lists(cells: list[str]) -> str:
+    """Return "vector" or "list" if the cells are lists as JSON, Python, NumPy or SQL write."""
+    ends = {cell[0] + cell[-1] for cell in cells}
+    if ends not in ({"[]"}, {"()"}, {"{}"}):
+        return ""
+    rows = [cell[1:-1].replace('"', "").strip(" ,\n") for cell in cells[:50]]
+    items = [_ITEM_SEPARATOR.split(row) for row in rows if row]
+    are_numbers = all(_REAL.fullmatch(item) for row in items for item in row)
+    has_fractions = are_numbers and any("." in row for row in rows)
+    distinct = {item for row in items for item in row}
+    if has_fractions and (len(set(map(len, items))) == 1 or len(distinct) > _FEW):
+        return "vector"
+    # Round brackets also hold remarks, and braces hold objects and GUIDs.
+    are_items = any("," in row for row in rows) and not any(":" in row for row in rows)
+    are_quoted = all(cell[1] in "'\")}" for cell in cells)
+    is_sql = ends == {"{}"}
+    return "list" if ends == {"[]"} or (are_items and (are_numbers or are_quoted or is_sql)) else ""
+
+
+def _kind_of_unreadable(name: str, cells: list[str]) -> str:
+    """Return the kind that many different cells look like, so that reading them stops the run.
+
+    As names, each would be learnt from one row or not at all.
+    """
+    distinct = set(cells)
+    is_code = column_names.suggests_id(name) or column_names.suggests_code(name)
+    if is_code or len(distinct) <= max(_FEW, len(cells) / 2):
+        return ""
+    if sum(bool(_TIME.fullmatch(c)) and len(c) < 40 for c in distinct) > 0.9 * len(distinct):
+        return "date"
+    amounts = [cell for cell in distinct if _AMOUNT.fullmatch(cell)]
+    endings = {cell.rstrip("-+)").lstrip("-+(<>~$€£¥₹0123456789.,' ") for cell in amounts}
+    has_marks = any(re.search(r"[$€£¥₹%]|\d[., ]", cell) for cell in amounts)
+    is_amount = len(amounts) > 0.9 * len(distinct) and has_marks and len(endings) <= _FEW // 2
+    return "numeric" if is_amount else ""
 
 
 def _are_dates(cells: list[str]) -> bool:
@@ -121,10 +255,6 @@ def _are_measurements(sample: Sample, name: str, numbers: Floats, n_cells: int) 
 
 def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_errors: int) -> str:
     if (numbers == np.rint(numbers)).all():
-        # A data frame's index is ignored even if it has gaps, as it does after filtering.
-        is_nameless = sample.header.named and sample.names[0] == name == "1"
-        if column_names.suggests_pandas_index(name) or (is_nameless and "2" not in sample.names):
-            return "ignored: row numbers"
         is_id = column_names.suggests_id(name)
         if len(numbers) >= 20 and (is_id or column_names.suggests_row_number(name)):
             steps = np.diff(np.sort(numbers))
@@ -134,10 +264,17 @@ def _kind_of_numbers(sample: Sample, name: str, numbers: Floats, n_errors: int) 
             return "categorical"
         if numbers.max() > 9 and any(map(_ZERO_PADDED.fullmatch, sample.strings(name, 200))):
             return "categorical"
+    elif sample.style(name).rules & Rule.TRAILING_ZEROS and has_versions(sample.counts(name)):
+        return "categorical"
     # A few stray cells are mistakes, which the pass over all rows reports with their line.
     if n_errors < max(3, 0.01 * len(numbers)):
         return "numeric"
     return _numeric_or_mixed(sample, name)
+
+
+def has_versions(counts: Counter[str]) -> bool:
+    """Whether a few decimals include two that only a last zero tells apart, as 3.1 and 3.10."""
+    return len(counts) <= _FEW and any(f"{name}0" in counts for name in counts if "." in name)
 
 
 def _numeric_or_mixed(sample: Sample, name: str) -> str:

@@ -14,6 +14,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import Encoder, calendar_cycles, name_seed
 from streamlearn._core.row_encoder import RowEncoder
+from streamlearn._core.table import FLAGS
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.hashing import (
     FIRST_CROSSED_GROUP,
@@ -23,11 +24,12 @@ from streamlearn.features.hashing import (
     packed_styles,
 )
 from streamlearn.features.inference import infer_schema
+from streamlearn.io import column_names
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.memory.containers import MAX_KEYS, table_of
 from streamlearn.io.model_file import ModelFile
-from streamlearn.io.schema import Field, Sample, Schema
+from streamlearn.io.schema import Field, Sample, Schema, read_as
 from streamlearn.text import folded, quoted
 
 Kinds = Mapping[str, Sequence[str]]
@@ -63,13 +65,27 @@ def first_fields(block: Block, names: Sequence[str], kinds: Kinds) -> list[Field
     fields = []
     for field in infer_schema(sample, kinds=declared).fields:
         is_guess = field.name not in declared.get(field.kind, ())
-        if field.note == "all different":
-            field = replace(field, kind="categorical", note="")
-        elif field.kind == "numeric" and is_guess and block.table.is_text(block.index(field.name)):
-            field = replace(field, kind="mixed")  # a code may happen to be all digits
+        if is_guess:
+            field = at_first_sight(field, sample)
         if field.note != "empty":
             fields.append(replace(field, optional=True))
     return fields
+
+
+def at_first_sight(field: Field, sample: Sample) -> Field:
+    """Loosen a kind that was inferred from a few cells, as later ones may be of another."""
+    name = field.name
+    if field.note == "all different":
+        field = replace(field, kind="categorical", note="")
+    if field.kind == "numeric" and sample.is_text(name):
+        return replace(field, kind="mixed")  # a code may happen to be all digits
+    is_code = column_names.suggests_id(name) or column_names.suggests_code(name)
+    if field.kind == "categorical" and not (is_code or sample.declared_kind(name)):
+        [first, *_] = sample.strings(name, len(sample))
+        if not any(map(str.isdigit, first)):  # a word such as "unknown" may come before numbers
+            flag = FLAGS.index(("no", "yes")) if first.lower() in ("no", "yes") else 0
+            return replace(field, kind="mixed", rules=0, flag=flag)
+    return replace(field, flag=0) if field.kind == "categorical" else field
 
 
 class OnlineEncoder(HashingEncoder):
@@ -102,6 +118,7 @@ class OnlineEncoder(HashingEncoder):
 
     def _start_from(self, schema: Schema) -> None:
         self.schema, self._codings = replace(schema, fields=()), list[Coding]()
+        self._fields: list[Field] = []  # of the codings
         self._places.clear()
         self.cycles = b""
         for name in filter(None, [schema.label, schema.weight]):
@@ -127,7 +144,15 @@ class OnlineEncoder(HashingEncoder):
                     field.name, field.kind, name_seed(name), group, field.date_order, self._ngrams
                 )
                 # A stream's dates only grow, so only their place in the calendar counts.
-                self._codings.append(replace(coding, scale=math.inf, composes=self._composes))
+                self._codings.append(
+                    replace(
+                        coding,
+                        scale=math.inf,
+                        composes=self._composes,
+                        folds=bool(field.flag) and field.kind == "categorical",
+                    )
+                )
+                self._fields.append(field)
                 self.cycles += calendar_cycles([coding.seed] if field.kind == "date" else [])
                 encoder = Encoder(self._codings[-1:], None)
                 self.rows.set_fields(place, encoder, [field.name], packed_styles([field]))
@@ -188,6 +213,9 @@ class OnlineEncoder(HashingEncoder):
         ]
         if not (chosen or block.header.sparse or learning) and self._codings:
             block.index(self._codings[0].name)  # to say what is missing
+        for column, place, _ in chosen:
+            if place >= 0:
+                read_as(block, column, self._fields[place])
         batch, misfits = self.rows.encode_table(block.table, chosen, block.rows, learning)
         if misfits is not None:
 

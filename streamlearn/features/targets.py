@@ -10,12 +10,14 @@ import numpy as np
 from msgspec import Struct, convert
 from numpy.typing import NDArray
 
+from streamlearn._core.cells import is_missing
 from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.features.hashing import centre_and_scale
+from streamlearn.features.inference import has_versions
 from streamlearn.features.online import N_MOMENTS, restored_moments
 from streamlearn.io import column_names
-from streamlearn.io.block import Block, Floats
+from streamlearn.io.block import AS_WRITTEN, Block, Floats, Rule
 from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.output import Coded, Column
 from streamlearn.io.schema import Sample
@@ -47,7 +49,9 @@ def suggests_classes(sample: Sample, label: str) -> bool:
     numbers = numbers[~np.isnan(numbers)]
     finite = numbers[np.isfinite(numbers)]
     distinct = len(set(finite.tolist()))
-    if 2 * len(finite) <= len(numbers):
+    if 2 * len(finite) <= len(numbers) or sample.declared_kind(label) == "category":
+        return True
+    if sample.style(label).rules & Rule.TRAILING_ZEROS and has_versions(sample.counts(label)):
         return True
     if (finite != np.rint(finite)).any():
         return False
@@ -73,7 +77,10 @@ def twins(names: Iterable[str], n_accepted: int = 0) -> tuple[str, str] | None:
     `n_accepted`. Codes such as "a" and "A" are no words."""
     firsts: dict[str, str] = {}
     for number, name in enumerate(names):
-        word = name.removesuffix(".").casefold()
+        narrow = normalize("NFKC", name)  # without full-width letters and digits
+        if firsts.setdefault(f" {narrow}", name) != name and number >= n_accepted:
+            return firsts[f" {narrow}"], name
+        word = narrow.removesuffix(".").casefold()
         word = {"1": "true", "0": "false"}.get(word, word)
         is_twin = (len(word) > 2 or word == "no") and firsts.setdefault(word, name) != name
         if is_twin and number >= n_accepted:
@@ -270,6 +277,7 @@ class Classes(Target):
         numbers = {name: number for number, name in enumerate(self.names)}
         # A saved model's names may have their accents apart, which `class_name` joins.
         self._numbers = {normalize("NFC", name): n for name, n in numbers.items()} | numbers
+        self._rules = _rules_for(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -296,6 +304,7 @@ class Classes(Target):
             self._numbers |= {name: number for number, name in enumerate(new, len(self))}
             self.counts = np.append(self.counts, np.zeros(len(new)))
             self.names += new
+            self._rules |= _rules_for(new)
 
     def count(self, scaled: Any, weights: Any) -> None:
         if (is_unknown := np.isnan(scaled)).any():
@@ -303,10 +312,10 @@ class Classes(Target):
         self.counts += np.bincount(scaled.astype(np.intp), weights, len(self))
 
     def read(self, block: Block, label: str | None, is_test: bool) -> Callable[[], Any]:
+        # This also reports the column's absence before any bad row.
+        block.set_rules(label or "", self._rules, keeps_own=not is_test)
         if is_test:
             self.known(block, label or "")
-        else:
-            block.index(label or "")  # so that its absence is reported before any bad row
         return lambda: block.categories(label or "")
 
     def class_names(self, labels: Any) -> list[str]:
@@ -380,6 +389,13 @@ class _SavedNumeric(Struct):
     is_count: bool = False
 
 
+def _rules_for(names: list[str]) -> int:
+    """Return the rules by which a column gives these names as they are, such as NA and 3.10."""
+    has_marks = any(map(is_missing, names))
+    has_zeros = any(name.endswith("0") and "." in name and NUMBER.fullmatch(name) for name in names)
+    return int(Rule.MARKS_AS_NAMES * has_marks | Rule.TRAILING_ZEROS * has_zeros)
+
+
 def load_target(about: dict[str, Any]) -> Target:
     """Rebuild a target from the entries that its `get_state` gave."""
     if "classes" in about:
@@ -432,7 +448,11 @@ def table_weights(block: Block, weight: str | None, required: bool) -> Floats:
     return weights
 
 
-def sampled_classes(sample: Sample, label: str, source: str) -> Classes:
+def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = False) -> Classes:
+    """With `as_written`, any cell that is not empty is a class, even NA."""
+    for block in sample.blocks:
+        if as_written and block.header.find(label) is not None:
+            block.set_rules(label, AS_WRITTEN)
     counts = sample.counts(label)
     if len(counts) > max(0.9 * counts.total(), 100):
         raise DataError(

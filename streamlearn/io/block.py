@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, NamedTuple
+from enum import IntFlag
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +20,35 @@ Floats = NDArray[np.float64]
 MAX_COLUMNS = 100_000
 
 
+class Rule(IntFlag):
+    """Ways of reading that suit only some columns. csrc/io/cell.h says what each does."""
+
+    ACCOUNTING = 1
+    DURATIONS = 2
+    TRAILING_ZEROS = 4
+    MARKS_AS_NAMES = 8
+    LOCAL_TIMES = 16
+    ZONED_TIMES = 32
+    LOOSE_LISTS = 64
+
+
+NOTATIONS = Rule.ACCOUNTING | Rule.DURATIONS  # which let more cells be numbers
+AS_WRITTEN = Rule.TRAILING_ZEROS | Rule.MARKS_AS_NAMES  # which keep more names apart
+
+
 class Style(NamedTuple):
     """How a column spells numbers and dates: `sl_style` in csrc/io/cell.h."""
 
     decimal: str = "."
     date_order: str = ""
     unit: str = ""
+    rules: int = 0
+    flag: int = 0
+    is_guess: bool = False  # whether nothing in the file shows the decimal mark
 
     def pack(self) -> bytes:
         marks = (self.decimal or "\0") + (self.date_order[:1] or "\0")
-        return (marks + self.unit).encode().ljust(16, b"\0")
+        return (marks + self.unit).encode()[:15].ljust(16, b"\0") + bytes([self.rules, self.flag])
 
 
 def strings_table(strings: Sequence[str]) -> Table:
@@ -49,7 +69,11 @@ class Header:
         unseen: Iterable[str] | None = None,
         kinds: Mapping[str, str] | None = None,
     ) -> None:
-        self.kinds = kinds or {}  # of the columns whose meaning the format fixes
+        # Of the columns whose meaning the format fixes. Types may also say "category" or "index".
+        self.kinds = kinds or {}
+        self.maps: tuple[str, ...] = ()  # columns whose keys are columns, in blocks that have them
+        self.copies: dict[str, str] = {}  # the new name of each column whose name was taken
+        self.is_first_nameless = False  # as where a data frame's index was saved
         self.namespaces: frozenset[str] = frozenset()  # that a sample of VW text shows
         self.names: list[str] = []
         self.named = named  # false if the names are only positions
@@ -60,6 +84,8 @@ class Header:
             name = given or str(position + 1)
             while name in self._exact:
                 name += f".{position + 1}"
+                self.copies[name] = given
+            self.is_first_nameless |= named and not (position or given)
             self._exact[name] = position
             self.names.append(name)
         self._folded = {folded(name): index for name, index in reversed(self._exact.items())}
@@ -68,6 +94,20 @@ class Header:
     def set_styles(self, styles: Sequence[Style]) -> None:
         self.styles = list(styles)
         self.packed_styles = b"".join(style.pack() for style in styles)
+
+    def with_names(self, names: Iterable[str], kinds: Mapping[str, str] | None = None) -> Self:
+        """Return a header for other columns, in which this one's keep their styles and kinds."""
+        unseen = self.unseen if self.sparse else None
+        other = type(self)(names, self.named, unseen, {**(kinds or {}), **self.kinds})
+        other.maps, other.copies = self.maps, self.copies | other.copies
+        other.is_first_nameless = self.is_first_nameless
+        styles = dict(zip(self.names, self.styles, strict=True))
+        other.set_styles([styles.get(name, Style()) for name in other.names])
+        return other
+
+    def is_key(self, name: str) -> bool:
+        """Return whether the column would be a key of a map, which a block may lack."""
+        return any(name.startswith(f"{column}.") for column in self.maps)
 
     def find(self, name: str) -> int | None:
         index = self._exact.get(name)
@@ -109,9 +149,12 @@ class Block:
         self.first_line = 0
         self.progress = 0.0  # the share of the source that has been read with this block
         self.skip_bad_rows = False
+        self.checks_columns = True  # whether one that has changed since training stops the run
+        self.is_first = False  # of a pass
         self.n_skipped = 0
         self.error: BadRowError | None = None  # about the first bad row, skipped or not
         self.unknown_keys: list[bytes] = []  # that JSON rows have and the header lacks
+        self.read_unknown_keys: Callable[[Block], None] | None = None  # makes columns of them
         self.batch: Batch | None = None  # features that come already hashed, matched by line
         self.text: bytearray | None = None  # the VW text that they were hashed from
         self.renamers: Mapping[str, Callable[[str], str]] = {}  # of categories, by folded column
@@ -127,6 +170,11 @@ class Block:
 
     def index(self, name: str) -> int:
         return self.header.index(name, self.source)
+
+    def set_rules(self, name: str, rules: int, keeps_own: bool = True) -> None:
+        """Read a column by these rules and, if it `keeps_own`, by those that its file showed."""
+        style = self.header.styles[index := self.index(name)]
+        self.table.set_style(index, style._replace(rules=rules | style.rules * keeps_own).pack())
 
     def locate(self, row: int) -> str:
         """Return a row's location as `file:line`."""
@@ -177,6 +225,8 @@ class Block:
         [text] = self.table.strings(index, at)
         what = f"expected a {expected} in column {quoted(name)}, found {quoted(text)}"
         probe, first = strings_table([text]), np.zeros(1, np.uint32)
+        if expected == "date" and not probe.times(0, first)[1]:
+            return f"{what}\n{zone_advice()}"
         for style in Style(".", "d"), Style(",", "m"):
             probe.set_styles(style.pack())
             if expected == "number" and not probe.numbers(first, first)[1]:
@@ -217,3 +267,8 @@ class Block:
             return BadRowError(f"{place}: {why.splitlines()[0]}")
         skip = option("skip_bad_rows", True)
         return BadRowError(f"{place}: {why}, or pass {skip} to drop and count such rows")
+
+
+def zone_advice() -> str:
+    go_on = option("check_columns", False)
+    return f"The model learnt times with a zone. Add it, or take these as UTC with {go_on}"

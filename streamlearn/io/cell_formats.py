@@ -1,18 +1,24 @@
-"""Infers each column's decimal mark, unit and date order from its unambiguous cells."""
+"""Infers each column's decimal mark, unit, notation and date order from its unambiguous cells."""
 
 import re
+from collections.abc import Iterable
 from copy import copy
 
 import numpy as np
 
-from streamlearn.io.block import Block, Style
+from streamlearn._core.cells import is_missing
+from streamlearn.io.block import NOTATIONS, Block, Rule, Style, strings_table
 from streamlearn.io.options import ReadOptions
 
 _WITH_UNIT = re.compile(
     r"-?((?:US|R)?\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY)\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])"
 )
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/]\d\d?[-/]\d\d")
-_PROBED_ROWS = 32
+_HAS_NOTATION = re.compile(r"\d ?\S{0,3}(\)|-$)|\d:\d\d|^-?P[\dT]|\d ?[a-z]")
+_NEGATIVE_MARKS = re.compile(r"[()]|-$")
+_DECIMAL = re.compile(r"-?\d+\.(\d+)")
+_CODE = re.compile(r"[A-Z]{2,5}")
+_PROBED_ROWS, _PROBED_CELLS = 32, 1000
 _STRAY_CELLS = 2
 _FIRST_CELLS = 50_000
 
@@ -30,23 +36,91 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     table, width = block.table, block.table.width
     texts = np.array([c for c in range(width) if table.is_text(c)], np.uint32)
     table.set_styles(Style().pack() * width)
-    unread = np.isinf(table.numbers(texts, block.rows)[0]).any(axis=0)
+    numbers = table.numbers(texts, block.rows)[0]
+    unread = np.isinf(numbers)
     styles = [Style(options.decimal or ".", options.date_order or "")] * width
     dates = []
-    for column in texts[unread].tolist():
+    for at in np.flatnonzero(unread.any(axis=0)).tolist():
+        column, odd_rows = int(texts[at]), block.rows[unread[:, at]]
         cells = [cell for cell in table.strings(column, block.rows[:_PROBED_ROWS]) if cell]
-        styles[column] = styles[column]._replace(unit=_unit(cells))
+        unit = _unit([_NEGATIVE_MARKS.sub("", cell) for cell in cells])
+        odd = table.strings(column, odd_rows[:: len(odd_rows) // _PROBED_ROWS + 1].copy())
+        rules = notation(odd, unit)
+        is_odd = unread[:, at]
+        if (
+            rules == Rule.ACCOUNTING
+            and len(block) > _PROBED_ROWS
+            and (is_odd[1:] != is_odd[:-1]).sum() == 1
+        ):
+            rules = 0  # the spelling changes midway, as where files were joined, so it is no sign
+        if np.isnan(numbers[:, at]).any() and _is_na_a_code(block, column, cells):
+            rules |= Rule.MARKS_AS_NAMES
+        unit = "" if rules & Rule.DURATIONS else unit
+        styles[column] = styles[column]._replace(unit=unit, rules=rules)
         if not options.date_order and any(map(_DAY_AND_MONTH.match, cells)):
             dates.append(column)
+    has_fractions = (numbers > np.floor(numbers)).any(axis=0)
+    for column in texts[has_fractions].tolist():
+        if _are_versions(block, column):
+            styles[column] = styles[column]._replace(
+                rules=styles[column].rules | Rule.TRAILING_ZEROS
+            )
     if not options.decimal:
-        marks = _decimal_marks(block, texts, styles, separator)
-        for column, mark in zip(texts, marks, strict=True):
-            styles[column] = styles[column]._replace(decimal=mark)
+        marks, are_guesses = _decimal_marks(block, texts, styles, separator)
+        for column, mark, is_guess in zip(texts, marks, are_guesses, strict=True):
+            styles[column] = styles[column]._replace(decimal=mark, is_guess=is_guess)
     for column, order in zip(dates, _date_orders(block, dates), strict=True):
         styles[column] = styles[column]._replace(date_order=order)
     block.header.set_styles(styles)
     table.set_styles(block.header.packed_styles)
     return any(not styles[c].date_order for c in dates) or not all(s.decimal for s in styles)
+
+
+def notation(cells: list[str], unit: str = "") -> int:
+    """Return the rule that makes numbers of nearly all these cells, if they need one."""
+    if not any(map(_HAS_NOTATION.search, cells)):
+        return 0
+    table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
+
+    def n_errors(rules: int, mark: str) -> int:
+        table.set_styles(Style(mark, unit=unit, rules=rules).pack())
+        return table.numbers(np.zeros(1, np.uint32), rows)[1]
+
+    plain = min(n_errors(0, mark) for mark in ".,")
+    for rule in NOTATIONS:
+        # Words such as "unknown" may stand among the numbers.
+        n_words = sum(not any(map(str.isdigit, cell)) for cell in cells)
+        left = min(n_errors(rule, mark) for mark in ".,")
+        if left < plain and 10 * (left - n_words) <= len(cells):
+            return rule
+    return 0
+
+
+def zeros_matter(names: Iterable[str]) -> bool:
+    """Whether decimals are written as versions are: 3.9 and 3.10, and not 3.90 and 3.10."""
+    fractions = {match[1] for match in map(_DECIMAL.fullmatch, names) if match}
+    has_zeros = any(len(fraction) > 1 and fraction.endswith("0") for fraction in fractions)
+    return has_zeros and len(set(map(len, fractions))) > 1
+
+
+def _are_versions(block: Block, column: int) -> bool:
+    """Whether a column has decimals that recur as names do, and whose last zeros matter."""
+    table, rows = block.table, block.rows[:: len(block) // _PROBED_CELLS + 1].copy()
+    table.set_style(column, Style(rules=Rule.TRAILING_ZEROS).pack())
+    firsts = table.codes(column, rows)[1]
+    recur = len(firsts) <= max(len(rows) // 4, _PROBED_ROWS)
+    return recur and zeros_matter(table.strings(column, rows[firsts]))
+
+
+def _is_na_a_code(block: Block, column: int, cells: list[str]) -> bool:
+    """Whether NA stands among codes such as EU, and is the only word that could mean a gap."""
+    if not all(map(_CODE.fullmatch, cells)):
+        return False
+    block.table.set_style(column, Style(rules=Rule.MARKS_AS_NAMES).pack())
+    names = block.table.strings(column, block.rows[block.table.codes(column, block.rows)[1]])
+    has_short_codes = any(len(name) == 2 and name not in ("NA", "NO", "OK") for name in names)
+    is_only_mark = list(filter(is_missing, names)) == ["NA"]
+    return has_short_codes and is_only_mark and all(map(_CODE.fullmatch, names))
 
 
 def _unit(cells: list[str]) -> str:
@@ -58,7 +132,9 @@ def _unit(cells: list[str]) -> str:
 
 def _decimal_marks(
     block: Block, columns: np.ndarray, styles: list[Style], separator: str
-) -> list[str]:
+) -> tuple[list[str], list[bool]]:
+    """Return each column's mark, and whether that is a guess that no cell supports."""
+
     def read_with(mark: str) -> np.ndarray:
         block.table.set_styles(b"".join(style._replace(decimal=mark).pack() for style in styles))
         return np.abs(block.table.numbers(columns, block.rows)[0])
@@ -69,6 +145,9 @@ def _decimal_marks(
     for_point = (n_errors[1] - n_errors[0]) * is_numeric  # negative votes are for the comma
     # Cells such as 1,234 or 1.234 fit both marks, so the rest of the file decides for them.
     has_comma = (by_point > by_comma).any(axis=0)
+    are_guesses = (for_point == 0) & (
+        for_point.sum() == 0 or (separator == "," and for_point.sum() < 0)
+    )
     if separator == ",":
         # A stray "1,5" among whole numbers is more likely a slip than a convention.
         for_point[-10 * for_point < len(block)] = 1
@@ -82,7 +161,8 @@ def _decimal_marks(
     only_one = np.isinf(by_point) != np.isinf(by_comma)
     has_both = (only_one & np.isinf([by_point, by_comma])).sum(axis=1).min(axis=0) > _STRAY_CELLS
     cases = [has_both & is_numeric, for_point > 0, for_point < 0]
-    return list(map(str, np.select(cases, ["", ".", ","], np.array(usual, str))))
+    marks = np.select(cases, ["", ".", ","], np.array(usual, str))
+    return list(map(str, marks)), (are_guesses & ~has_both).tolist()
 
 
 def _date_orders(block: Block, columns: list[int]) -> list[str]:

@@ -16,7 +16,9 @@ suggests_code = partial(re.search, r"(?i)(^|[\W_])(zip|zipcode|postcode|code)$")
 suggests_row_number = partial(
     re.fullmatch, r"(?i)1|#|unnamed.*|index|idx|row\w*|nr?|no\.?|num(ber)?|.*id"
 )
-suggests_pandas_index = partial(re.fullmatch, r"__index_level_0__|Unnamed: 0")
+suggests_pandas_index = partial(
+    re.fullmatch, r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?"
+)
 suggests_class = partial(re.search, r"(?i)(^|[\W_])(class|category|id|code)$")
 
 # Time series: a column of numbers that counts the periods.

@@ -42,6 +42,7 @@ _DOMAINS: dict[str, Domain] = {
     "date_order": Choice("dmy", "mdy"),
     "skip_bad_rows": Boolean(),
     "threads": Integer(1, MAX_THREADS),
+    "check_columns": Boolean(),
 }
 
 
@@ -57,6 +58,7 @@ class _ReadFields(NamedTuple):
     date_order: str | None = None
     skip_bad_rows: bool = False
     threads: int | None = None
+    check_columns: bool = True
 
 
 class ReadOptions(_ReadFields):
@@ -87,11 +89,14 @@ class ReadOptions(_ReadFields):
     threads : int, optional
         The number of threads that read. Results do not depend on it. By default, there is one
         for each core, up to 8.
+    check_columns : bool, default=True
+        Whether to raise an error for a column that a model cannot use as it comes, such as one
+        whose categories are all new.
 
     Attributes
     ----------
     format, separator, header, skip_lines, quotes, charset, decimal, date_order, skip_bad_rows, \
-threads
+threads, check_columns
         The parameters, checked and converted to plain Python values.
     """
 

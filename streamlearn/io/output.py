@@ -60,7 +60,14 @@ class CsvWriter:
 
 def _cells(column: Column) -> tuple[Table, int, NDArray[np.uint32]]:
     if isinstance(column, Kept):
-        return column.block.table, column.block.index(column.name), column.block.rows
+        table, index = column.block.table, column.block.index(column.name)
+        if index in table.originals:
+            from streamlearn.io.conversions import as_written, set_column
+
+            if (text := as_written(table.originals[index])) is not None:
+                table, index = Table(1, len(text)), 0
+                set_column(table, index, text, column.name)
+        return table, index, column.block.rows
     if isinstance(column, Coded):
         return strings_table(column.names), 0, np.ascontiguousarray(column.codes, np.uint32)
     if isinstance(column, np.ndarray):

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
 from msgspec import convert
 
+from streamlearn._core.table import FLAGS
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.io.block import Block, Floats, Header, Style
+from streamlearn.io.block import NOTATIONS, Block, Floats, Header, Rule, Style, zone_advice
+from streamlearn.saved import require_valid
 from streamlearn.text import folded, listed, option, quoted
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
@@ -28,6 +30,15 @@ class Field:
     optional: bool = False  # some rows lack it
     unit: str = ""
     date_order: str = ""
+    decimal: str = ""  # the mark that its cells had, if any
+    rules: int | None = None  # of `Rule`; None in the models of releases that had none
+    flag: int = 0  # if it holds one pair of words such as yes and no, its place in `FLAGS`
+    has_twin: bool = False  # whether another column's name differs only in case
+
+    @property
+    def style(self) -> Style:
+        """How the cells of a dict are read."""
+        return Style(".", self.date_order, self.unit, self.rules or 0, self.flag)
 
 
 @dataclass(frozen=True)
@@ -86,7 +97,8 @@ class Schema:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         for field in convert(data, cls).fields:
-            (field.unit + field.date_order).encode()  # C takes these, so they must be valid UTF-8
+            field.style.pack()  # C takes it, so it must be valid UTF-8, and within its ranges
+            require_valid(field.flag < len(FLAGS) and field.decimal in ("", ".", ","), field.name)
         return cls(**{**data, "fields": tuple(Field(**field) for field in data["fields"])})
 
 
@@ -104,8 +116,11 @@ class Sample:
         self.is_start = is_start  # of a stream, so a column that is empty may yet fill up
         self.fields: dict[tuple[str, str | None], Field] = {}  # inferred, by name and given kind
         self.header = blocks[0].header
-        headers = [block.header for block in (blocks if self.header.sparse else blocks[:1])]
-        self._spellings = dict.fromkeys(n for h in headers for n in h.names if n not in h.unseen)
+        varies = self.header.sparse or self.header.maps
+        headers = [block.header for block in (blocks if varies else blocks[:1])]
+        self._spellings = dict.fromkeys(
+            n for h in headers for n in h.names if n not in h.unseen and n not in h.maps
+        )
         self.names = list(self._spellings)
 
     def __len__(self) -> int:
@@ -160,21 +175,70 @@ class Sample:
     def is_text(self, name: str) -> bool:
         return any(block.table.is_text(index) for block, index in self._blocks_with(name))
 
+    def original(self, name: str) -> Any:
+        """Return some of a column's Arrow array, if it was converted from one."""
+        block, index = self._blocks_with(name)[0]
+        return block.table.originals.get(index)
+
+    def declared_kind(self, name: str) -> str | None:
+        return self._blocks_with(name)[0][0].header.kinds.get(name)
+
     def style(self, name: str) -> Style:
         block, index = self._blocks_with(name)[0]
         return block.header.styles[index]
 
 
 def require(block: Block, field: Field) -> int | None:
-    """Return the index of the field's column, or None if sparse rows lack an optional one."""
-    header = block.header
-    if header.sparse and field.optional:
-        return header.find(field.name)
-    index = block.index(field.name)
-    unit = header.styles[index].unit
-    if field.kind in ("numeric", "mixed") and unit not in ("", field.unit):
+    """Return the index of the field's column, whose cells now read as they did in training.
+
+    Returns None if the block lacks a column that rows may leave out.
+    """
+    header, name = block.header, field.name
+    may_lack = (header.sparse and field.optional) or (header.maps and header.is_key(name))
+    index = header.find(name) if may_lack else block.index(name)
+    if index is not None and field.has_twin and header.names[index] != name:
+        if may_lack:
+            return None
         raise DataError(
-            f"{block.source}: column {quoted(field.name)} is in {quoted(unit)}, but it was "
+            f"{block.source}: no column {quoted(name)}. The model learnt it apart from any whose "
+            f"name differs only in case, as {quoted(header.names[index])} does"
+        )
+    if index is not None:
+        read_as(block, index, field)
+    return index
+
+
+def read_as(block: Block, index: int, field: Field) -> None:
+    """Give a column the conventions that the field remembers, or raise if it has others."""
+    table, style, rules = block.table, block.header.styles[index], field.rules or 0
+    if not block.checks_columns:
+        rules &= ~Rule.ZONED_TIMES
+    is_unit_wrong = style.unit and style.unit != field.unit and not rules & Rule.DURATIONS
+    if is_unit_wrong and field.kind in ("numeric", "mixed"):
+        raise DataError(
+            f"{block.source}: column {quoted(field.name)} is in {quoted(style.unit)}, but it was "
             f"{f'in {quoted(field.unit)}' if field.unit else 'a plain number'} in training"
         )
-    return index
+    original = table.originals.get(index)
+    decimal = field.decimal if original is None else ""
+    table.set_style(index, _packed(style, field.kind == "numeric", decimal, rules, field.flag))
+    if original is not None:
+        from streamlearn.io import conversions
+
+        if field.rules is None:
+            conversions.set_as_released(table, index)
+        elif field.kind == "date" and rules & Rule.LOCAL_TIMES and conversions.has_offset(original):
+            conversions.set_local_times(table, index)
+    if field.kind == "date" and rules & Rule.ZONED_TIMES and not table.is_text(index):
+        has_zone = original is not None and getattr(original.type, "tz", None)
+        if not has_zone and np.isfinite(table.times(index, block.rows)[0]).any():
+            what = f"the times in column {quoted(field.name)} have no zone"
+            raise DataError(f"{block.source}: {what}\n{zone_advice()}")
+
+
+@lru_cache(maxsize=256)
+def _packed(style: Style, is_numeric: bool, decimal: str, rules: int, flag: int) -> bytes:
+    """In a numeric column, the file's own notation only gives a number where there was none."""
+    rules |= style.rules & NOTATIONS if is_numeric else 0
+    decimal = decimal if decimal and style.is_guess else style.decimal
+    return style._replace(decimal=decimal, rules=rules, flag=flag).pack()

@@ -91,16 +91,17 @@ class Source:
         A block has about `max_rows` rows at most.
         """
 
-        def work(make: Callable[[], Block]) -> tuple[Block, Result]:
-            block = make()
+        def work(numbered: tuple[int, Callable[[], Block]]) -> tuple[Block, Result]:
+            block = numbered[1]()
             block.renamers = self.renamers
+            block.is_first, block.checks_columns = not numbered[0], self.options.check_columns
             return block, function(block)
 
         self.n_skipped, self.first_skipped = 0, None
         threads = self.threads
         threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
         with closing(
-            ordered_map(work, self.block_makers(max_rows), threads, self.is_stream)
+            ordered_map(work, enumerate(self.block_makers(max_rows)), threads, self.is_stream)
         ) as results:
             for block, result in results:
                 yield result

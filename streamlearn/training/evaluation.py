@@ -25,6 +25,7 @@ def score_rows(
     order = target.order()
 
     def scored(block: Block) -> tuple[Floats, Floats, Floats]:
+        learner.check_columns(block)
         batch, labels, weights = read_labelled(block, encoder, target, True, schema=schema)
         return target.numbers(labels), learner.predict(batch), weights
 

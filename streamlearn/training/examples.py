@@ -9,13 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamlearn._core.records import uniform
+from streamlearn.errors import DataError
 from streamlearn.features.encoder import Encoder
+from streamlearn.features.online import first_fields
 from streamlearn.features.targets import Target, table_weights
 from streamlearn.io.batch_arrays import rows_of, taken
-from streamlearn.io.block import Block, Floats
-from streamlearn.io.schema import Schema
+from streamlearn.io.block import Block, Floats, Header
+from streamlearn.io.schema import Sample, Schema
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
+from streamlearn.text import folded, listed, option
 from streamlearn.training.job import Callbacks
 from streamlearn.training.learner import Learner
 
@@ -94,6 +97,7 @@ class Examples:
     def __post_init__(self) -> None:
         self.n_labelled = self.n_unlabelled = 0
         self.unthinned: Spool | None = None
+        self._known_header: Header | None = None  # the last that had no late column
         self._n_offered = [0, 0]  # to that sample: rows of the other classes, and of the thinned
 
     def keep_unthinned(self, new_spool: Callable[[], Spool]) -> None:
@@ -112,12 +116,45 @@ class Examples:
     def __iter__(self) -> Iterator[tuple[Block, Any]]:
         learner = self.learner
         options: dict[str, Any] = {"is_test": self.is_test, "needs_weights": not self.is_test}
+        is_unsampled = self.source.is_stream or learner.sampled_columns is None
         start = partial(ReadAhead.start, learner, **options)
         with closing(self.source.map(start, learner.target.block_rows)) as blocks:
             for ahead in blocks:
                 with self.callbacks.changing():
+                    if learner.sampled_columns is not None:
+                        ahead = self._with_late_columns(ahead, learner.sampled_columns)
                     batch = self._labelled_batch(ahead.block, ahead.finish(learner, **options))
+                    if learner.guard and is_unsampled and not self.is_test:
+                        learner.guard.update(ahead.block, learner.encoder.schema)
                 yield ahead.block, batch
+
+    def _with_late_columns(self, ahead: ReadAhead, known: set[str]) -> ReadAhead:
+        """Let the learner take in the columns that its sample lacked, or raise if it cannot."""
+        block, learner = ahead.block, self.learner
+        keys = block.unknown_keys
+        if keys and block.read_unknown_keys:
+            block.read_unknown_keys(block)
+            ahead = ahead._replace(labelled=None)
+        header = block.header
+        if self.is_test or header is self._known_header or not len(block):
+            return ahead
+        late = [name for name in Sample([block]).names if folded(name) not in known]
+        if not late or not header.named or block.batch is not None:
+            self._known_header = header
+            return ahead
+        fields = first_fields(block, late, {})
+        if fields and not learner.add_late_columns(Sample([block]), fields):
+            if block.read_unknown_keys and not self.source.is_stream:  # too rare to be sampled
+                self.source.unknown_keys.update(field.name for field in fields)
+            elif block.checks_columns:
+                raise DataError(
+                    f"{block.locate(0)}: {listed(field.name for field in fields)} first came "
+                    f"after the sample, and this model cannot add a column\nName it in "
+                    f"{option('numeric')}, {option('categorical')} or {option('ignore')}, "
+                    f"or pass {option('check_columns', False)} to leave it out"
+                )
+        known.update(folded(field.name) for field in fields)
+        return ahead
 
     def _labelled_batch(self, block: Block, labelled: Labelled) -> Any:
         learner, (batch, labels, weights) = self.learner, labelled

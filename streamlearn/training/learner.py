@@ -9,13 +9,14 @@ from msgspec import convert
 
 from streamlearn._core.server import Server
 from streamlearn.features.encoder import Encoder
+from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.online import load_encoder
 from streamlearn.features.targets import Target, load_target
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.model_file import ModelFile, write_model
-from streamlearn.io.schema import Sample
+from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.records import Count
 from streamlearn.training.curve import Curve
@@ -55,6 +56,10 @@ class Learner:
         How its loss fell.
     server : Server or None
         Answers the one-row calls. It is made on first use, and dropped by `reset_server`.
+    guard : ColumnGuard or None
+        What the columns held, unless rows that it has not seen have been learnt since.
+    sampled_columns : set of str or None
+        During its first fit, the folded names of the columns so far. Any other one comes late.
     """
 
     def __init__(self, encoder: Encoder, target: Target, params: Params) -> None:
@@ -62,6 +67,8 @@ class Learner:
         self.matrix_width: int | None = None
         self.rows_learnt, self.curve = 0, Curve()
         self.server: Server | None = None
+        self.guard: ColumnGuard | None = None
+        self.sampled_columns: set[str] | None = None
 
     def scores(self, batch: Any) -> Any:
         """Return the model's raw output for each row. Any thread may call this."""
@@ -101,6 +108,16 @@ class Learner:
     def add_columns(self, block: Block) -> None:
         """Make room for the columns that an online encoder meets for the first time."""
         self.encoder.add_columns(block)
+
+    def add_late_columns(self, sample: Sample, fields: list[Field]) -> bool:
+        """Go on with columns that the sample of its first fit lacked. False if it cannot."""
+        return False
+
+    def check_columns(self, block: Block) -> None:
+        """Name the columns of a block that is to be predicted, and raise if one has changed."""
+        self.encoder.schema.align(block)
+        if self.guard:
+            self.guard.check(block, self.encoder.schema)
 
     def record_names(self, block: Block, is_online: bool = False) -> None:
         """Note the names of features in a block that is being learnt, if it keeps any."""

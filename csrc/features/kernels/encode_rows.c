@@ -78,7 +78,13 @@ static void encode_categories(const sl_field *field, const sl_column *column, ti
     SL_AT(vuint, out->hash) = SL_MURMUR_FINISH(h, (vuint)length);
     SL_AT(vfloat, out->value) = SL_SPLAT(vfloat, 1.0f);
     const vint is_padded = starts_with_zero & ((bits & 0x40404040) == 0); /* it has no letter */
-    const vint is_odd = (length == 0) | maybe_boolean | is_padded | (marks != 0);
+    vint is_odd = (length == 0) | maybe_boolean | is_padded | (marks != 0);
+    if (column->style.flag) { /* any word but the flag's own two may be another spelling of them */
+        const char (*own)[6] = sl_flag_words[column->style.flag];
+        const vuint hashes = SL_AT(vuint, out->hash);
+        is_odd |= (hashes != sl_murmur(own[0], strlen(own[0]), field->seed)) &
+                  (hashes != sl_murmur(own[1], strlen(own[1]), field->seed));
+    }
     for (unsigned odd = sl_lane_bits(is_odd); odd; odd &= odd - 1)
         out->hash[__builtin_ctz(odd)] = category_hash(field, column, t.rows[__builtin_ctz(odd)]);
 }

@@ -13,6 +13,14 @@ from streamlearn._core.table import Table
 from streamlearn.errors import DataError
 from streamlearn.io.block import Block, Header
 from streamlearn.io.cell_formats import infer_styles
+from streamlearn.io.conversions import (
+    columns_of,
+    declared_kinds,
+    decoded_bytes,
+    is_map,
+    set_column,
+    with_keys,
+)
 from streamlearn.io.formats.part import Span, thinned
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
@@ -21,80 +29,33 @@ BLOCK_CELLS = 1 << 17
 BLOCK_BYTES = 2 << 20
 # Only the start of a row group is cheap to reach. With few groups or rows, all are read.
 SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-
-
-def flattened(batch: Any) -> list[tuple[str, Any]]:
-    """The named columns of a record batch; field b of struct a is "a.b", as in JSON Lines."""
-
-    def leaves(name: str, array: Any) -> Iterator[tuple[str, Any]]:
-        if not pa.types.is_struct(array.type):
-            yield name, array
-            return
-        for field, child in zip(array.type, array.flatten(), strict=True):
-            yield from leaves(f"{name}.{field.name}", child)
-
-    columns = zip(batch.schema.names, batch.columns, strict=True)
-    return [leaf for name, array in columns for leaf in leaves(name, array)]
+PROBED_ROWS, LONG_TEXT_BYTES = 64, 256
+_TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 
 
 def arrow_block(batch: Any, source: str, header: Header | None = None) -> Block:
-    """A block over a record batch. Plain strings and wide numbers are not copied."""
-    columns = flattened(batch)
+    """Make a block over a record batch. `header` is that of an earlier block of the same file."""
+    columns = columns_of(batch)
+    if header is None or header.maps:
+        columns = with_keys(columns)
+        names, kinds = [name for name, _ in columns], declared_kinds(columns, batch.schema.metadata)
+        header = header.with_names(names, kinds) if header else Header(names, kinds=kinds)
+        header.maps = tuple(name for name, array in columns if is_map(array))
     table = Table(len(columns), batch.num_rows)
-    for index, (_, array) in enumerate(columns):
-        if array.null_count < len(array):
-            set_column(table, index, array)
-    return Block(header or Header(name for name, _ in columns), table, source)
-
-
-def set_column(table: Table, index: int, array: Any) -> None:
-    types = pa.types
-    if types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    kind = array.type
-    if types.is_timestamp(kind) or types.is_date(kind):
-        ticks = _values(array, f"i{kind.byte_width}")
-        unit = "ms" if types.is_date64(kind) else getattr(kind, "unit", None)
-        table.set_numbers(index, ticks / _PER_SECOND[unit] if unit else ticks * 86400.0, True)
-    elif types.is_duration(kind):
-        table.set_numbers(index, _values(array, "i8") / _PER_SECOND[kind.unit])
-    elif types.is_floating(kind) or (types.is_integer(kind) and not types.is_uint64(kind)):
-        code = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-        table.set_numbers(index, _values(array, f"{code}{kind.byte_width}"))
-    else:
-        array = _as_text(array)
-        _, offsets, text = array.buffers()
-        offsets = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
-        table.set_strings(index, text or b"", offsets)
-    if array.null_count:
-        bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-        table.set_valid(index, bits[array.offset : array.offset + len(array)].view(bool))
-
-
-def _values(array: Any, code: str) -> Any:
-    return np.frombuffer(array.buffers()[1], code, array.offset + len(array))[array.offset :]
-
-
-def _as_text(array: Any) -> Any:
-    """Convert an array of any other type to text, as JSON Lines or CSV would write it."""
-    kind = array.type
-    if kind in (pa.string(), pa.binary()):
-        return array
-    import pyarrow.compute as pc
-
-    if hasattr(kind, "value_type") and not pa.types.is_nested(kind.value_type):
-        lists = array.cast(pa.list_(pa.string()))
-        items = lists.values.fill_null("")
-        for special in '\\"':
-            items = pc.replace_substring(items, special, "\\" + special)
-        joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, items), '","')
-        text = pc.binary_join_element_wise('["', joined, '"]', "")
-        return pc.if_else(array.is_valid(), text, None)
     try:
-        return array.cast(pa.string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return pa.array([None if cell is None else str(cell) for cell in array.to_pylist()])
+        for index, (name, array) in enumerate(columns):
+            set_column(table, index, array, name)
+    except DataError as error:
+        raise DataError(f"{source}: {error}") from None
+    return Block(header, table, source)
+
+
+def decoded_slices(batch: Any) -> Iterator[Any]:
+    """Cut a record batch into slices that stay small when their dictionaries are expanded."""
+    count = sum(map(decoded_bytes, batch.columns)) // (2 * BLOCK_BYTES) + 1
+    step = -(-len(batch) // count) or 1
+    for first in range(0, len(batch), step):
+        yield batch.slice(first, step)
 
 
 class Parquet:
@@ -104,11 +65,13 @@ class Parquet:
         self.name, self.size = location.name, location.size
         self._location, self._options = location, options
         self._header: Header | None = None
+        self._row_bytes: int | None = None
+        self._long_texts: list[str] = []
         if self.size is None:
             raise DataError(f"{self.name}: Parquet keeps its index at the end, so name the file")
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self, **options: Any) -> Iterator[Any]:
         from pyarrow.parquet import ParquetFile
 
         with self._location.open() as file:
@@ -119,6 +82,8 @@ class Parquet:
                     buffer_size=1 << 16,
                     pre_buffer=False,
                     page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",  # in nanoseconds, 9999 would overflow
+                    **options,
                 )
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.name}: cannot read it as Parquet: {error}") from None
@@ -126,16 +91,31 @@ class Parquet:
     def _batches(
         self, file: Any, groups: list[int] | None = None, max_rows: int = BLOCK_CELLS
     ) -> Iterator[Any]:
+        """Yield record batches whose size in memory is bounded, however well they compress."""
         metadata = file.metadata
-        first = metadata.row_group(0) if metadata.num_rows else None
-        row_bytes = first.total_byte_size // max(first.num_rows, 1) if first else 0
-        rows = min(BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (row_bytes + 1))
-        yield from file.iter_batches(min(max(rows, 16), max_rows), groups, use_threads=False)
+        if not _n_rows(file):
+            return
+        if self._row_bytes is None:
+            head = next(file.iter_batches(PROBED_ROWS, use_threads=False))
+            first = metadata.row_group(0)
+            stored = first.total_byte_size // max(first.num_rows, 1)
+            self._row_bytes = max(stored, sum(map(decoded_bytes, head.columns)) // len(head) // 2)
+            self._long_texts = _long_texts(file)
+        rows = min(
+            BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (self._row_bytes + 1)
+        )
+        rows = min(max(rows, 16), max_rows)
+        if not self._long_texts:
+            yield from file.iter_batches(rows, groups, use_threads=False)
+            return
+        with self._opened(metadata=metadata, read_dictionary=self._long_texts) as coded:
+            for batch in coded.iter_batches(rows, groups, use_threads=False):
+                yield from (part.cast(file.schema_arrow) for part in decoded_slices(batch))
 
     def span(self, low: float, high: float, start: int | None = None) -> Span:
         """Return the rows between two fractions of the file."""
         with self._opened() as file:
-            return Span(*(round(share * file.metadata.num_rows) for share in (low, high)))
+            return Span(*(round(share * _n_rows(file)) for share in (low, high)))
 
     def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
         with self._opened() as file:
@@ -168,7 +148,7 @@ class Parquet:
         """Return the rows of a sample, in a form that can be sent to another process."""
         with self._opened() as file:
             count = file.num_row_groups
-            if count < SAMPLED_GROUPS // 4 or file.metadata.num_rows < SPANNED_ROWS:
+            if count < SAMPLED_GROUPS // 4 or _n_rows(file) < SPANNED_ROWS:
                 batches = self._batches(file)
             else:
                 groups = np.linspace(0, count - 1, min(count, SAMPLED_GROUPS)).astype(int).tolist()
@@ -182,6 +162,35 @@ class Parquet:
         infer_styles(block, self._options)
         self._header = block.header
         return block
+
+
+def _n_rows(file: Any) -> int:
+    """Some writers leave the footer's own count at 0."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    return file.metadata.num_rows or sum(group.num_rows for group in groups)
+
+
+def _long_texts(file: Any) -> list[str]:
+    """Return the columns of strings that are stored as a dictionary, and may be very long.
+
+    Their stored size says nothing of their size in memory. Writers cut or omit long extremes.
+    """
+
+    def may_be_long(chunk: Any) -> bool:
+        if not chunk.has_dictionary_page or chunk.total_uncompressed_size < LONG_TEXT_BYTES:
+            return False
+        bounds = chunk.statistics
+        if bounds is None or not bounds.has_min_max:
+            return bounds is None or bounds.num_values > 0
+        return max(len(bounds.min_raw), len(bounds.max_raw)) >= LONG_TEXT_BYTES // 4
+
+    groups = [file.metadata.row_group(k) for k in range(file.num_row_groups)]
+    names = {field.name for field in file.schema_arrow if field.type in _TEXTS}
+    return [
+        column.path
+        for index, column in enumerate(file.schema)
+        if column.path in names and any(may_be_long(group.column(index)) for group in groups)
+    ]
 
 
 def _size(batch: Any) -> int:

@@ -62,6 +62,10 @@ class Delimited(TextPart):
         if named:
             self.header = Header(first)
             self.skipped_lines += 1 + "".join(first).count("\n")
+            if len(first) > 1 and len(rows) > top + 2 and _is_units_row(rows[top + 1][1]):
+                self.skipped_lines += start.count(b"\n", at, rows[top + 1][0]) - "".join(
+                    first
+                ).count("\n")
         else:
             self._header_cells = b""
             if top and not rows[0][1][0].startswith(("#", "sep=")):
@@ -121,6 +125,11 @@ class Delimited(TextPart):
         codes = np.array([table.codes(column, block.rows)[0] for column in range(width)])
         recurs = codes[:, 1:] == codes[:, :1]
         return not recurs[:, ~recurs.all(axis=0)][codes[:, 0] >= 0].any()
+
+
+def _is_units_row(cells: list[str]) -> bool:
+    """Whether a row under the header says that no column has a unit, or just underlines it."""
+    return all(re.fullmatch(r"[(\[]?[-=\u2013\u2014]*[)\]]?", cell) for cell in cells)
 
 
 def _first_table_row(rows: list[list[str]], names: set[str]) -> int:

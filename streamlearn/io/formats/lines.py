@@ -1,7 +1,10 @@
 """JSON Lines, libsvm and VW text."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +27,7 @@ class JsonLines(TextPart):
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text, options)
         self._expected, self.header = expected, Header([])
+        self._wider: JsonLines | None = None  # a reader that has the keys which came late
         start = text.start(HEAD_BYTES)
         self._find_keys(start)
         if start.lstrip().startswith((b"[", b"{\n", b"{\r")):
@@ -40,10 +44,12 @@ class JsonLines(TextPart):
         self._key_text, self._keys = b"".join(keys), np.column_stack([ends[:-1], ends[1:]])
 
     def _find_keys(self, text: bytes) -> None:
-        self._set_keys([name for name in self.header.names if name not in self.header.unseen])
-        while found := self.split(text).new_keys:
-            names = {key.lower(): key.decode(errors="replace") for key in reversed(found) if key}
-            new = [name for name in reversed(names.values()) if name not in self.header.names]
+        """Keys that differ only in case are one column, unless a row has both."""
+        known = [name for name in self.header.names if name not in self.header.unseen]
+        self._set_keys(known)
+        while found := split_json(text, self._key_text, self._keys, exact=True).new_keys:
+            names = (key.decode(errors="replace") for key in found if key)
+            new = [name for name in dict.fromkeys(names) if name not in self.header.names]
             if not new:
                 break
             if len(self.header.names) + len(new) > MAX_KEYS:
@@ -52,8 +58,48 @@ class JsonLines(TextPart):
                     "Put sparse names in a list, or use libsvm or VW text"
                 )
             self._set_keys([*self.header.names, *new])
-        unseen = [name for name in dict.fromkeys(self._expected) if self.header.find(name) is None]
+        self._set_keys(self._without_respellings(text, len(known)))
+        expected = list(dict.fromkeys(self._expected))
+        spellings = Counter(map(str.lower, expected))
+        unseen = [
+            name
+            for name in expected
+            if self.header.find(name) is None
+            or (spellings[name.lower()] > 1 and name not in self.header.names)
+        ]
         self._set_keys(self.header.names, unseen)
+
+    def _without_respellings(self, text: bytes, n_known: int) -> list[str]:
+        names = self.header.names
+        if len({name.encode().lower() for name in names}) == len(names):
+            return names
+        grid = self.split(text)
+        has_key = grid.spans[1 : 2 * len(grid) * len(names) : 2].reshape(-1, len(names)) > 0
+        kept: list[str] = []
+        rows_with: dict[bytes, np.ndarray] = {}
+        for column, name in enumerate(names):
+            earlier = rows_with.get(key := name.encode().lower())
+            is_apart = column < n_known or name in self._expected
+            if earlier is None or is_apart or (earlier & has_key[:, column]).any():
+                kept.append(name)
+            rows_with[key] = has_key[:, column] | (False if earlier is None else earlier)
+        return kept
+
+    def parse(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
+        block = TextPart.parse(self._wider or self, text, first_line, skip_bad_rows)
+        block.read_unknown_keys = partial(self._read_unknown_keys, text)
+        return block
+
+    def _read_unknown_keys(self, text: bytes, block: Block) -> None:
+        """Give the block, and those that are parsed from now on, a column for each of its keys."""
+        wider = copy(self._wider or self)  # other threads may be parsing by the present keys
+        header = wider.header
+        wider._find_keys(text)
+        unseen, wider.header = wider.header.unseen, header.with_names(wider.header.names)
+        wider.header.unseen = unseen
+        parsed = TextPart.parse(wider, text)
+        self._wider, block.header, block.table = wider, parsed.header, parsed.table
+        block.unknown_keys = []
 
     def parse_sample(self, text: bytes) -> Block:
         self._find_keys(text)

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn._core.cells import columns_of, set_objects
+from streamlearn._core.cells import columns_of, is_missing, set_objects
 from streamlearn._core.table import Table
 from streamlearn.errors import DataError
+from streamlearn.io.block import Header
 from streamlearn.text import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
 TABLE_WIDTH = 256  # a matrix that is no wider is a table of numbers, which are standardised
+PROBED_ROWS = 1000
+EXACT_INTEGERS = 2**53  # up to which a double holds every one
 Chosen = slice | NDArray[np.intp]
 
 
@@ -22,13 +25,54 @@ class InMemory:
 
     kind = ""  # of every column, if the container fixes it
     is_named = True
+    row_bytes = 0  # of its Arrow columns, where that is known
 
     def __init__(self, names: Sequence[str], columns: Any, n_rows: int) -> None:
         self.names, self.columns, self.n_rows = list(names), columns, n_rows
         self.width = len(self.names)
 
+    def __len__(self) -> int:
+        return self.n_rows
+
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         return self.names, [take(column, rows) for column in self.columns]
+
+    def header(self, names: list[str], columns: list[Any]) -> Header:
+        """Return a header for columns that `take` gave, and any that came beside them."""
+        return Header(names, kinds=dict.fromkeys(self.names, self.kind) if self.kind else None)
+
+
+class Typed(InMemory):
+    """Columns of which some are Arrow arrays. `metadata` is that of their schema."""
+
+    def __init__(self, columns: list[tuple[str, Any]], n_rows: int, metadata: Any = None) -> None:
+        from streamlearn.io import conversions
+
+        named = []
+        for name, column in columns:
+            leaves = conversions.leaves(name, column) if _is_arrow(column) else [(name, column)]
+            named += [(n, conversions.selectable(c) if _is_arrow(c) else c) for n, c in leaves]
+        super().__init__([name for name, _ in named], [column for _, column in named], n_rows)
+        self._metadata, self._has_maps = metadata, any(map(conversions.is_map, self.columns))
+        heads = (column[:PROBED_ROWS] for column in self.columns if _is_arrow(column))
+        self.row_bytes = sum(conversions.decoded_bytes(head) // (len(head) or 1) for head in heads)
+
+    def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
+        from streamlearn.io.conversions import with_keys
+
+        names, columns = super().take(rows)
+        if not self._has_maps:
+            return names, columns
+        named = with_keys(list(zip(names, columns, strict=True)))
+        return [name for name, _ in named], [column for _, column in named]
+
+    def header(self, names: list[str], columns: list[Any]) -> Header:
+        from streamlearn.io.conversions import declared_kinds, is_map
+
+        named = list(zip(names, columns, strict=True))
+        header = Header(names, kinds=declared_kinds(named, self._metadata))
+        header.maps = tuple(name for name, column in named if is_map(column))
+        return header
 
 
 class Matrix(InMemory):
@@ -36,7 +80,8 @@ class Matrix(InMemory):
 
     is_named = False
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, exact: Any = None) -> None:
+        self._exact = exact  # the same cells, if they are integers that doubles would round
         self.matrix, (self.n_rows, self.width) = matrix, matrix.shape
         self.kind = "numeric" if matrix.dtype.kind == "f" else ""
         self.set_wide(bool(self.kind) and self.width > TABLE_WIDTH)
@@ -46,7 +91,9 @@ class Matrix(InMemory):
         self.names = [] if is_wide else list(map(str, range(self.width)))
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
-        return self.names, [] if self.is_wide else list(self.dense(rows).T)
+        if self.is_wide:
+            return self.names, []
+        return self.names, list((self.dense(rows) if self._exact is None else self._exact[rows]).T)
 
     def dense(self, rows: Chosen) -> Any:
         some = self.matrix[rows]
@@ -67,6 +114,9 @@ class Dicts(InMemory):
             )
         return list(columns), list(columns.values())
 
+    def header(self, names: list[str], columns: list[Any]) -> Header:
+        return Header(names, unseen=())
+
 
 class Texts(InMemory):
     kind, is_named = "text", False
@@ -78,7 +128,15 @@ class Texts(InMemory):
 def take(column: Any, rows: Chosen) -> Any:
     if isinstance(rows, slice) or isinstance(column, np.ndarray):
         return column[rows]
-    return column.take(rows) if hasattr(column, "take") else [column[r] for r in rows.tolist()]
+    if not _is_arrow(column):
+        return [column[r] for r in rows.tolist()]
+    from streamlearn.io.conversions import taken
+
+    return taken(column, rows)
+
+
+def _is_arrow(column: Any) -> bool:
+    return type(column).__module__.startswith("pyarrow")
 
 
 def is_sparse(X: Any) -> bool:
@@ -98,6 +156,8 @@ def batch_of_one(row: Any) -> Any:
 
 
 def in_memory(X: Any) -> InMemory:
+    if isinstance(X, InMemory):
+        return X
     if isinstance(X, list | tuple) and X and named(X[0]) is not X[0]:
         return Dicts(list(map(named, X)))
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
@@ -113,7 +173,21 @@ def in_memory(X: Any) -> InMemory:
     array = X if is_sparse(X) else _as_array(X)
     if array.ndim == 1 and array.dtype.kind in "OUST" and len(array):
         return Dicts(array) if isinstance(array[0], Mapping) else Texts(array)
-    return Matrix(as_matrix(array))
+    matrix = as_matrix(array)
+    if is_sparse(array) or not _may_be_rounded(X, array):
+        return Matrix(matrix)
+    return Matrix(matrix, X if isinstance(X, np.ndarray) else np.array(X, object))
+
+
+def _may_be_rounded(X: Any, array: Any) -> bool:
+    """Return whether X may hold integers that are too large for doubles."""
+    kind = X.dtype.kind if isinstance(X, np.ndarray) else array.dtype.kind
+    has_integers = kind in "iu" or (kind == "f" and isinstance(X, list | tuple))
+    if not (has_integers and array.size and array.dtype.itemsize == 8):
+        return False
+    return bool(
+        max(np.fmax.reduce(array, None), -float(np.fmin.reduce(array, None))) >= EXACT_INTEGERS
+    )
 
 
 def _as_array(X: Any) -> Any:
@@ -151,47 +225,80 @@ def as_matrix(matrix: Any) -> Any:
 
 
 def _from_columns(X: Mapping[Any, Any]) -> InMemory:
-    lengths = {-1 if isinstance(c, str) or np.ndim(c) == 0 else len(c) for c in X.values()}
-    if len(lengths) != 1 or -1 in lengths:
+    is_column = (isinstance(c, list | tuple) or _is_arrow(c) or np.ndim(c) for c in X.values())
+    if not all(is_column) or len(lengths := set(map(len, X.values()))) != 1:
         raise DataError("expected a dict of columns of one length; put a single row in a list")
-    columns = [c if isinstance(c, list) else np.asarray(c) for c in X.values()]
-    return InMemory(list(map(str, X)), columns, lengths.pop())
+    return of_columns([(str(name), _column(c)) for name, c in X.items()], lengths.pop())
 
 
 def _from_pandas(frame: Any) -> InMemory:
-    columns = []
-    for _, series in frame.items():
-        if isinstance(series.dtype, np.dtype):
-            columns.append(series.to_numpy())
-            continue
-        import pyarrow as pa
+    return of_columns([(str(name), _column(c)) for name, c in frame.items()], len(frame))
 
-        try:
-            is_plain = not str(series.dtype).startswith(("period", "interval"))
-            columns.append(pa.array(series) if is_plain else series.astype(str).to_numpy())
-        except (pa.ArrowException, TypeError):  # as for sparse columns
-            columns.append(series.to_numpy())
-    return InMemory(list(map(str, frame.columns)), columns, len(frame))
+
+def of_columns(columns: list[tuple[str, Any]], n_rows: int) -> InMemory:
+    columns = [leaf for name, column in columns for leaf in _without_dicts(name, column)]
+    if any(_is_arrow(column) for _, column in columns):
+        return Typed(columns, n_rows)
+    return InMemory([name for name, _ in columns], [column for _, column in columns], n_rows)
+
+
+def _without_dicts(name: str, column: Any) -> list[tuple[str, Any]]:
+    """Return a column or, if its cells are dicts, a column for each key, as rows of dicts give."""
+    holds_objects = isinstance(column, list) or getattr(column, "dtype", None) == np.dtype(object)
+    cells = column if holds_objects else ()
+    if not isinstance(next((cell for cell in cells if not is_missing(cell)), None), Mapping):
+        return [(name, column)]
+    rows = [{} if is_missing(cell) else {name: cell} for cell in cells]
+    return list(zip(*Dicts(rows).take(slice(None)), strict=True))
+
+
+def _column(values: Any) -> Any:
+    """Return a column of any library as a list, a NumPy array or an Arrow array."""
+    if isinstance(values, list | np.ndarray) or _is_arrow(values):
+        return values
+    if isinstance(values, tuple):
+        return list(values)
+    if hasattr(type(values), "to_arrow"):
+        return _arrow_table(values.to_frame()).column(0)
+    dtype = getattr(values, "dtype", None)
+    if dtype is None or isinstance(dtype, np.dtype):
+        return np.asarray(values)
+    import pyarrow as pa
+
+    if str(dtype).startswith("period"):
+        return np.array(values.astype(str), object)
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, TypeError):  # as for sparse columns
+        return np.asarray(values)
 
 
 def _from_arrow(frame: Any) -> InMemory:
+    from streamlearn.io.conversions import columns_of as arrow_columns
+
+    table = _arrow_table(frame.collect() if hasattr(frame, "collect") else frame)
+    return Typed(arrow_columns(table), table.num_rows, table.schema.metadata)
+
+
+def _arrow_table(frame: Any) -> Any:
     import pyarrow as pa
 
-    frame = frame.collect() if hasattr(frame, "collect") else frame
-    table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    columns = [column.cast(_without_views(column.type)) for column in table.columns]
-    return InMemory(table.column_names, columns, table.num_rows)
+    if type(frame).__module__.startswith("polars"):
+        polars = sys.modules["polars"]
+        for name, kind in frame.schema.items():
+            if kind == polars.Object:
+                raise DataError(f"column {quoted(name)} has the type Object. Cast it, or drop it")
+        frame = frame.cast({name: _for_arrow(polars, kind) for name, kind in frame.schema.items()})
+    return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
 
 
-def _without_views(kind: Any) -> Any:
-    """Replace string views in a type, because Arrow cannot select rows from them."""
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
-    return pa.large_string() if kind == pa.string_view() else kind
+def _for_arrow(polars: Any, kind: Any) -> Any:
+    """Replace the 128-bit integers in a type of Polars, which Arrow lacks, by their digits."""
+    if isinstance(kind, polars.Struct):
+        return polars.Struct({each.name: _for_arrow(polars, each.dtype) for each in kind.fields})
+    if isinstance(kind, polars.List | polars.Array) and "Int128" in str(kind):
+        return polars.List(_for_arrow(polars, kind.inner))
+    return polars.String if str(kind) in ("Int128", "UInt128") else kind
 
 
 def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table:
@@ -202,17 +309,20 @@ def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table
             _set_array(table, index, column, names[index])
         elif isinstance(column, list | tuple):
             set_objects(table, index, list(column), names[index])
-        elif column is not None and column.null_count < n_rows:
-            from streamlearn.io.formats.arrow import set_column
+        elif column is not None:
+            from streamlearn.io.conversions import set_column
 
-            chunks = getattr(column, "chunks", [column])
-            set_column(table, index, chunks[0] if len(chunks) == 1 else column.combine_chunks())
+            set_column(table, index, column, names[index])
     return table
 
 
 def _set_array(table: Table, index: int, array: Any, name: str) -> None:
     kind = array.dtype.kind
-    if array.ndim == 1 and kind in "fiu" and array.dtype != np.uint64:
+    if hasattr(array, "mask") and array.ndim == 1 and kind in "fiumM":
+        _set_array(table, index, array.data, name)
+        is_valid = ~np.ma.getmaskarray(array)
+        table.set_valid(index, is_valid & ~np.isnat(array.data) if kind in "mM" else is_valid)
+    elif array.ndim == 1 and kind in "fiu" and array.dtype != np.uint64:
         table.set_numbers(index, array)
     elif kind in "mM":
         since = array - np.datetime64(0, "s") if kind == "M" else array

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.errors import BadRowError
-from streamlearn.io.memory.containers import is_sparse
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.memory.containers import is_sparse, of_columns
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.text import quoted
@@ -31,11 +31,15 @@ def is_empty(X: Any) -> bool:
     """Whether X is a list or a table of no rows."""
     if isinstance(X, list):
         return not X
-    return getattr(type(X), "shape", None) is not None and X.shape[:1] == (0,)
+    has_shape = getattr(type(X), "shape", None) is not None and not is_stream(X)
+    return has_shape and X.shape[:1] == (0,)
 
 
 def is_stream(X: Any) -> bool:
-    """Whether X gives its rows piece by piece: an Arrow stream, or an iterable with no index."""
+    """Whether X gives its rows piece by piece: a query, an Arrow stream, a Dask DataFrame, or an
+    iterable with no index."""
+    if _is_data_set(X) or is_cursor(X) or _is_dask_frame(X):
+        return True
     if hasattr(X, "__arrow_c_stream__"):
         return not hasattr(X, "__array__") or hasattr(X, "fetchall")
     return isinstance(X, Iterable) and not (hasattr(X, "__getitem__") or is_sparse(X))
@@ -43,16 +47,63 @@ def is_stream(X: Any) -> bool:
 
 def pieces_of(stream: Any) -> Iterator[Any]:
     """Yield the batches of a stream. Items that are single rows are gathered into lists."""
-    if hasattr(stream, "__arrow_c_stream__"):
-        import pyarrow
-
-        stream = pyarrow.RecordBatchReader.from_stream(stream)
-    items = map(_snapshot, stream)
+    items = map(_snapshot, _items_of(stream))
     for first in items:
         if is_row(first[0] if is_pair(first) else first):
             yield list(chain([first], islice(items, ROWS_AT_A_TIME - 1)))
         else:
             yield first
+
+
+def stream_options(stream: Any, options: ReadOptions) -> ReadOptions:
+    """A cursor may be bound to its thread, as those of sqlite3 are, so no other reads ahead."""
+    is_bound = is_cursor(stream) and not hasattr(stream, "__arrow_c_stream__")
+    return options._replace(threads=1) if is_bound else options
+
+
+def _items_of(stream: Any) -> Iterable[Any]:
+    if _is_data_set(stream):  # Arrow would read far ahead
+        options = {"batch_readahead": 1, "fragment_readahead": 1}
+        return stream.to_batches(**options if hasattr(stream, "scanner") else {})  # type: ignore[no-any-return]
+    if _is_dask_frame(stream):
+        return (partition.compute() for partition in stream.to_delayed())
+    if hasattr(stream, "__arrow_c_stream__"):
+        import pyarrow
+
+        return pyarrow.RecordBatchReader.from_stream(stream)  # type: ignore[no-any-return]
+    return _fetched(stream) if is_cursor(stream) else stream
+
+
+def _is_data_set(X: Any) -> bool:
+    """Whether X is a data set or a scanner of `pyarrow.dataset`."""
+    return hasattr(type(X), "to_batches") and hasattr(type(X), "count_rows")
+
+
+def _is_dask_frame(X: Any) -> bool:
+    return hasattr(type(X), "to_delayed") and hasattr(type(X), "columns")
+
+
+def is_cursor(X: Any) -> bool:
+    return hasattr(type(X), "fetchmany")
+
+
+def _fetched(cursor: Any) -> Iterator[Any]:
+    """Yield the result of a DB-API cursor in batches, through Arrow if the driver can."""
+    is_result = hasattr(cursor, "keys")  # of SQLAlchemy
+    if not is_result and cursor.description is None:
+        raise DataError("X: the cursor has no result; execute a query first")
+    for method in "to_arrow_reader", "fetch_record_batch":
+        if hasattr(type(cursor), method):
+            yield from getattr(cursor, method)()
+            return
+    names = list(cursor.keys()) if is_result else [column[0] for column in cursor.description]
+    while rows := cursor.fetchmany(ROWS_AT_A_TIME):
+        if isinstance(rows[0], Mapping):
+            yield list(rows)
+        else:
+            yield of_columns(
+                list(zip(names, map(list, zip(*rows, strict=True)), strict=True)), len(rows)
+            )
 
 
 def _snapshot(item: Any) -> Any:

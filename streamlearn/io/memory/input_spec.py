@@ -26,6 +26,11 @@ class InputSpec:
         return [field.name for field in self.schema.fields] if self.schema else []
 
     @property
+    def twins(self) -> set[str]:
+        """The columns whose names differ from another's only in case."""
+        return {f.name for f in self.schema.fields if f.has_twin} if self.schema else set()
+
+    @property
     def is_hashed(self) -> bool:
         return bool(self.schema and self.schema.names("hashed"))
 

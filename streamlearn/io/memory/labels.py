@@ -25,13 +25,12 @@ def class_name(label: object) -> str:
         return str(label).lower()
     name = normalize("NFC", str(label).strip())
     if NUMBER.fullmatch(name):
-        name = name.removeprefix("+")
-        return name.rstrip("0").rstrip(".") if "." in name else name
+        return name.removeprefix("+").removesuffix(".0")
     return name
 
 
 def label_name(label: Any) -> str:
-    """Return the name of a label's class, in quotes if a file would read it as a missing cell."""
+    """Return the name of the class of a label that came as y."""
     plain = plain_value(label, "y")
     if not isinstance(label, Hashable):
         raise BadRowError(f"expected one label in y, found {quoted(repr(label))}")
@@ -42,12 +41,14 @@ def label_name(label: Any) -> str:
             f"Unknown label type: continuous. y has {plain}, which cannot be a class; "
             "use a regressor, or give the classes as text"
         )
-    return f'"{plain}"' if is_missing(plain) else class_name(plain)
+    return class_name(plain)
 
 
 def as_vector(y: Any, n_rows: int, what: str = "y") -> Any:
     is_mixed = isinstance(y, list) and y and isinstance(y[0], str)
     vector = np.array(y, object) if is_mixed else np.asarray(y)
+    if hasattr(y, "filled") and y.mask.any():
+        vector = np.where(y.mask, np.array(None), vector)
     if vector.shape == (n_rows, 1) and what == "y":
         category = getattr(sys.modules.get("sklearn.exceptions"), "DataConversionWarning", None)
         message = "A column-vector y was passed when a 1d array was expected"
@@ -58,6 +59,22 @@ def as_vector(y: Any, n_rows: int, what: str = "y") -> Any:
     if vector.dtype.kind == "c":
         raise DataError("Complex data not supported")
     return vector
+
+
+def require_same_order(X: Any, **beside: Any) -> None:
+    """Raise if a pandas Series has the index of X in another order, as rows pair by position.
+
+    Aligning them would be as wrong where the Series was made from values, with a fresh index.
+    """
+    index = getattr(X, "index", None) if hasattr(type(X), "iloc") else None
+    for what, series in beside.items():
+        if index is None or not hasattr(type(series), "iloc") or len(series) != len(index):
+            continue
+        if not index.equals(series.index) and index.isin(series.index).all():
+            raise DataError(
+                f"X and {what} have the same index in different orders. Pass {what}.loc[X.index] "
+                f"to pair rows by the index, or {what}.to_numpy() to pair them by position"
+            )
 
 
 def class_codes(y: Any) -> tuple[Any, list[Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.io.block import Block, Header, Style
+from streamlearn.io.block import AS_WRITTEN, Block, Header, Style
 from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.memory.containers import (
     Chosen,
@@ -22,7 +22,13 @@ from streamlearn.io.memory.containers import (
     table_of,
     take,
 )
-from streamlearn.io.memory.forms import first_or_only, is_files, is_stream, pieces_of
+from streamlearn.io.memory.forms import (
+    first_or_only,
+    is_files,
+    is_stream,
+    pieces_of,
+    stream_options,
+)
 from streamlearn.io.memory.input_spec import InputSpec
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
@@ -30,7 +36,9 @@ from streamlearn.io.source import Source
 from streamlearn.text import folded
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
+LONG_ROW_BYTES = 1024
 STREAM_SAMPLE_ROWS, STREAM_SAMPLE_CHUNKS = 20_000, 256
+_EXTRAS = Style(rules=AS_WRITTEN)  # labels that come as y have their final names
 
 
 class Chunk(NamedTuple):
@@ -65,7 +73,7 @@ def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
     if is_files(first_or_only(X)):
         return Source(X, options, expected)
     chunks = map(chunk, pieces_of(X)) if is_stream(X) else chunk(X)
-    return MemorySource(chunks, options, InputSpec(expected=expected))
+    return MemorySource(chunks, stream_options(X, options), InputSpec(expected=expected))
 
 
 def block_rows(rows: InMemory) -> int:
@@ -75,6 +83,8 @@ def block_rows(rows: InMemory) -> int:
     elif isinstance(rows, Texts):  # a word is as much work as a cell
         some = take(rows.columns[0], slice(0, 100))
         width = sum(len(text) for text in some if isinstance(text, str)) // (4 * len(some) or 1)
+    elif rows.row_bytes > LONG_ROW_BYTES:
+        width = max(width, rows.row_bytes // 16)
     return max(BLOCK_CELLS // max(width, 1), 1)
 
 
@@ -94,7 +104,9 @@ class _Chunks:
             raise DataError("X: it holds no rows")
         self._header: tuple[list[str], Header] | None = None
         self._styles = {
-            field.name: Style(options.decimal or ".", field.date_order, field.unit)
+            field.name: Style(
+                options.decimal or ".", field.date_order, field.unit, field.rules or 0
+            )
             for field in (spec.schema.fields if spec.schema else ())
         }
 
@@ -138,8 +150,9 @@ class _Chunks:
         if not self._styles and blocks[0].table.width and not self.head[0].rows.kind:
             infer_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
             self._styles = dict(zip(blocks[0].header.names, blocks[0].header.styles, strict=True))
+            self._styles |= dict.fromkeys(self.head[0].extras, _EXTRAS)
             self._header = None
-            blocks[1:] = [self._restyled(block) for block in blocks[1:]]
+            blocks = [self._restyled(block) for block in blocks]
         return blocks
 
     def _restyled(self, block: Block) -> Block:
@@ -160,9 +173,10 @@ class _Chunks:
         if isinstance(chunk.rows, Dicts):  # which leave out what is missing
             present = set(map(folded, names))
             wanted = dict.fromkeys([*self._spec.names, *self._spec.expected])
-            names += [name for name in wanted if folded(name) not in present]
+            twins = self._spec.twins.difference(names)
+            names += [name for name in wanted if folded(name) not in present or name in twins]
             columns += [None] * (len(names) - len(columns))
-        header = self._header_of(names, chunk.rows)
+        header = self._header_of(names, columns, chunk)
         block = Block(header, table_of(names, columns, end - first), "X")
         block.first_line, block.progress = before + first, end / chunk.rows.n_rows
         block.skip_bad_rows = self._options.skip_bad_rows
@@ -174,13 +188,13 @@ class _Chunks:
                 check_values(values, before + first if isinstance(rows, slice) else rows)
         return block
 
-    def _header_of(self, names: list[str], rows: InMemory) -> Header:
+    def _header_of(self, names: list[str], columns: list[Any], chunk: Chunk) -> Header:
         if (last := self._header) and last[0] == names:
             return last[1]
-        kinds = dict.fromkeys(rows.names, rows.kind) if rows.kind else None
-        header = Header(names, unseen=() if isinstance(rows, Dicts) else None, kinds=kinds)
+        header = chunk.rows.header(names, columns)
         plain = Style(self._options.decimal or ".", self._options.date_order or "")
-        header.set_styles([self._styles.get(name, plain) for name in header.names])
+        styles = self._styles | dict.fromkeys(chunk.extras, _EXTRAS)
+        header.set_styles([styles.get(name, plain) for name in header.names])
         self._header = names, header
         return header
 

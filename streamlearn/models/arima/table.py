@@ -10,7 +10,7 @@ import numpy as np
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.inference import infer_schema
 from streamlearn.io import column_names
-from streamlearn.io.block import Block, Floats
+from streamlearn.io.block import AS_WRITTEN, Block, Floats
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 from streamlearn.models.arima.inputs import MAX_VALUE
@@ -163,6 +163,7 @@ class SeriesReader:
         keys: list[Key] = [()]
         series = np.zeros(n_rows, np.int64)
         for name in self.by:
+            block.set_rules(name, AS_WRITTEN)
             codes, names = block.categories(name)
             names = ["", *names]
             pairs, series = np.unique(series * len(names) + codes + 1, return_inverse=True)

@@ -140,7 +140,7 @@ class OnlineEstimator(TableEstimator):
             try:
                 self.resume(params, job)
                 yield learner
-                learner.get_server().can_learn = True
+                learner.get_server().can_learn, learner.guard = True, None
             except BaseException:
                 if learner.rows_learnt == rows_learnt:
                     learner.encoder = encoder.with_schema(schema) if encoder.is_online else encoder

@@ -12,10 +12,17 @@ from streamlearn.features.targets import Classes, Numeric, Target, sampled_class
 from streamlearn.io.block import Floats
 from streamlearn.io.memory.containers import batch_of_one
 from streamlearn.io.memory.forms import is_empty
-from streamlearn.io.memory.labels import as_regression_targets, as_vector, label_array
+from streamlearn.io.memory.labels import (
+    as_regression_targets,
+    as_vector,
+    label_array,
+    require_same_order,
+)
 from streamlearn.io.schema import Schema
+from streamlearn.models.base.columns import declared_kinds
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
+from streamlearn.text import folded
 from streamlearn.training.learner import Learner, Setup
 
 
@@ -34,7 +41,9 @@ class Classifier(TableEstimator):
     def make_target(self, schema: Schema, setup: Setup) -> Target:
         if setup.is_online:
             return Classes()
-        return sampled_classes(setup.sample, schema.label or "", setup.source.name)
+        label, declared = schema.label or "", declared_kinds(setup.params)["categorical"]
+        is_declared = folded(label) in map(folded, declared)
+        return sampled_classes(setup.sample, label, setup.source.name, is_declared)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -136,6 +145,7 @@ class Classifier(TableEstimator):
         float
             The share of rows whose likeliest class is the true one.
         """
+        require_same_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         return float(np.average(predicted == as_vector(y, len(predicted)), weights=sample_weight))
 
@@ -214,6 +224,7 @@ class Regressor(TableEstimator):
         float
             1 at best; 0 for a model that always predicts the mean.
         """
+        require_same_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         y = as_regression_targets(as_vector(y, len(predicted)))
         error = np.average((y - predicted) ** 2, weights=sample_weight)

@@ -9,8 +9,14 @@ import numpy as np
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.memory import forms
-from streamlearn.io.memory.containers import Dicts, InMemory, Matrix, in_memory
-from streamlearn.io.memory.labels import as_regression_targets, as_vector, as_weights, class_codes
+from streamlearn.io.memory.containers import Dicts, InMemory, Matrix, Typed, in_memory
+from streamlearn.io.memory.labels import (
+    as_regression_targets,
+    as_vector,
+    as_weights,
+    class_codes,
+    require_same_order,
+)
 from streamlearn.io.memory.source import Chunk, MemorySource
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.reading import Rows
@@ -84,7 +90,7 @@ class SourceFactory:
             if self._are_lines(head, None, learning):
                 return forms.vw_source(chain.from_iterable(pieces), options)
             chunks = (self._chunk(piece, learning=learning) for piece in pieces)
-            return MemorySource(chunks, options, spec)
+            return MemorySource(chunks, forms.stream_options(X, options), spec)
         if not learning:  # the caller's own threads are usually the ones that should be busy
             options = options._replace(threads=options.threads or 1)
         return MemorySource(self._chunk(X, y, weights, learning), options, spec)
@@ -120,8 +126,9 @@ class SourceFactory:
         spec = self.spec
         if y is None and learning and self.model.is_supervised:
             X, y = forms.unpaired(X)
+        require_same_order(X, y=y, sample_weight=weights)
         rows, extras = in_memory(dict(X) if isinstance(X, Rows) else X), dict[str, Any]()
-        if type(rows) is InMemory and spec.is_wide and rows.width == spec.width:
+        if type(rows) in (InMemory, Typed) and spec.is_wide and rows.width == spec.width:
             rows = in_memory(np.column_stack(rows.columns))
         if not learning:
             return Chunk(rows, extras)

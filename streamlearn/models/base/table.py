@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.encoder import Encoder
+from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
@@ -44,7 +45,7 @@ from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
 from streamlearn.records import Count
 from streamlearn.saved import require_valid
-from streamlearn.text import option
+from streamlearn.text import folded, option
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
 from streamlearn.training.loop import train
@@ -111,6 +112,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         target = self.make_target(schema, setup)
         learner = self.make_learner(self.make_encoder(schema, setup), target, setup)
         learner.matrix_width = setup.job.matrix_width
+        if not setup.is_online:
+            learner.guard = ColumnGuard.from_sample(setup.sample, learner.encoder.schema)
         if setup.job.class_labels is not None:
             learner.target.labels = setup.job.class_labels
         return learner
@@ -135,6 +138,10 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
     def class_name(self, label: Any) -> str:
         """Return the name of a label's class. 1 and True are one class, as Python equates them."""
         name = label_name(label)
+        if self.learner_ and name not in (labels := self.learner_.target.labels):
+            # Earlier releases put NA in quotes, and dropped the last zeros of a decimal.
+            earlier = f'"{name}"', name.rstrip("0").rstrip(".")
+            name = next((each for each in earlier if labels.get(each) == label), name)
         twin = {"1": "true", "true": "1", "0": "false", "false": "0"}.get(name)
         known = self.learner_.target.names if twin and self.learner_ else []
         return twin if twin in known and name not in known else name
@@ -274,11 +281,13 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             self.resume(params, job)
         else:
             self.set_learner(self.new_learner(Setup(params, source.sample(), source, job)))
+            self.learner.sampled_columns = set(map(folded, source.sample().names))
         learner = self.learner
         try:
             job.callbacks.started(learner.encoder.schema)
             return self.fit_learner(learner, source, job)
         finally:
+            learner.sampled_columns = None
             learner.reset_server()
             if not learner.has_learnt:
                 self.set_learner(None if earlier is learner else earlier)
@@ -366,7 +375,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
 
         def locked(block: Block) -> Any:
             with self.lock.reading():
-                learner.encoder.schema.align(block)
+                learner.check_columns(block)
                 return function(block)
 
         refuse_client(reading)
@@ -401,7 +410,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
     def predict_block(self, block: Block) -> dict[str, Column]:
         """Return the columns that `streamlearn predict` writes. The caller holds the lock."""
         learner = self.learner
-        learner.encoder.schema.align(block)
+        learner.check_columns(block)
         return learner.target.columns(learner.predict(learner.encoder.encode(block)))  # type: ignore[no-any-return]
 
     def serve(self, method: str, x: Row, untaught: Any) -> Any:
@@ -453,7 +462,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
     def get_notes(self) -> dict[str, Any]:
         learner = self.learner_
         labels = {name: storable(label) for name, label in _labels_of(learner).items()}
-        return {"_width": learner and learner.matrix_width, "_labels": labels}
+        notes = {"_width": learner and learner.matrix_width, "_labels": labels}
+        return notes | ({"guard": learner.guard.get_state()} if learner and learner.guard else {})
 
     def set_state(self, state: Any, file: ModelFile) -> None:
         if state is not None:
@@ -464,6 +474,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
             notes = convert(file.meta.get("notes", {}), _SavedNotes)
             learner.matrix_width, learner.target.labels = notes.width, notes.labels
+            learner.guard = notes.guard
             self.learner_ = learner
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -491,6 +502,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
 class _SavedNotes(Struct, rename={"width": "_width", "labels": "_labels"}):
     width: Count | None = None
     labels: dict[str, str | bool | int | float | None] = {}
+    guard: ColumnGuard | None = None
 
 
 def _labels_of(learner: Learner | None) -> dict[str, Any]:

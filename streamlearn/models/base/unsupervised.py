@@ -108,6 +108,8 @@ class Unsupervised(OnlineEstimator):
             return X, None
         if learner.matrix_width if learner else as_names(ignore) or as_names(self.ignore):
             return X, None  # some of the columns are left out, as they are from a table
+        if forms.is_cursor(X) and not (learner and learner.encoder.names is None):
+            return X, None  # it has named columns
         rest: Iterator[Any] = iter(())
         if forms.is_stream(X) or forms.are_batches(X):
             rest = (piece for piece in forms.pieces_of(X) if is_sparse(piece) or len(piece))

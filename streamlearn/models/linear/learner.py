@@ -22,6 +22,7 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
+from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.models.linear import serving
 from streamlearn.models.linear.calibration import fit_intercepts
@@ -184,6 +185,15 @@ class LinearLearner(OnlineLearner):
         super().add_columns(block)
         if self.engine and self.encoder.is_online:
             self.ready_engine()  # for any new column of dates
+
+    def add_late_columns(self, sample: Sample, fields: list[Field]) -> bool:
+        if self.kernel:  # whose landmarks lack them
+            return False
+        self.encoder = self.encoder.extended(sample, fields)
+        self.reset_server()
+        if self.engine:
+            self.ready_engine()
+        return True
 
     def prepare_row(self, row: Any) -> bool:
         self.name_index.make_room(self.weights)

@@ -13,6 +13,7 @@ from streamlearn.errors import DataError
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import Coding, HashingEncoder, fit_encoder
 from streamlearn.features.inference import infer_schema
+from streamlearn.features.online import at_first_sight
 from streamlearn.io.batch_arrays import DenseBatch, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample, Schema, require
@@ -140,7 +141,8 @@ class BayesEncoder(Encoder):
 
     def add_sampled(self, sample: Sample, fields: Sequence[Field]) -> None:
         if self.is_online:
-            fields = list(_at_first_sight(fields, sample))
+            declared = {folded(name) for names in self.kinds.values() for name in names}
+            fields = list(_at_first_sight(fields, sample, declared))
         if self.likelihood == "categorical":
             numeric = ("numeric", "mixed")
             fields = [replace(f, kind="categorical") if f.kind in numeric else f for f in fields]
@@ -275,11 +277,11 @@ def present_kinds(kinds: Mapping[str, list[str]], sample: Sample) -> dict[str, l
     return {kind: [n for n in names if folded(n) in present] for kind, names in kinds.items()}
 
 
-def _at_first_sight(fields: Sequence[Field], sample: Sample) -> Iterator[Field]:
+def _at_first_sight(fields: Sequence[Field], sample: Sample, declared: set[str]) -> Iterator[Field]:
     """A few rows cannot rule a column out, and one that is empty so far may yet hold anything."""
     for field in fields:
-        if field.note == "all different":  # as it would be in a smaller batch
-            yield replace(field, kind="categorical", note="")
+        if field.kind != "numeric" and field.note != "empty" and folded(field.name) not in declared:
+            yield at_first_sight(field, sample)
         elif field.note != "empty":
             yield field
         elif not sample.header.sparse:

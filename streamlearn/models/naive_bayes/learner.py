@@ -14,10 +14,11 @@ from streamlearn.errors import SettingsError
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.targets import Classes, Target
 from streamlearn.io.batch_arrays import DenseBatch
-from streamlearn.io.block import Block, Floats, Header, Style
+from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.memory.containers import Matrix, table_of
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
+from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.naive_bayes.encoder import COUNTED, BayesEncoder
@@ -77,6 +78,11 @@ class BayesLearner(OnlineLearner):
             self.encoder.add_columns(block)
             self.make_room()
 
+    def add_late_columns(self, sample: Sample, fields: list[Field]) -> bool:
+        self.encoder.add_sampled(sample, fields)
+        self.make_room()
+        return True
+
     def make_room(self) -> None:
         """Bring the statistics in line with the parameters, the classes and the columns."""
         statistics, params, encoder = self.statistics, self.params, self.encoder
@@ -92,8 +98,7 @@ class BayesLearner(OnlineLearner):
         growth = 2 ** (1 / params["half_life"]) if params["half_life"] else 1.0
         statistics.configure(params["alpha"], params["var_smoothing"], growth, self._prior())
         for field, number, bag, coding in encoder.all[self._server.n_places :]:
-            style = Style(date_order=field.date_order, unit=field.unit)
-            self._server.add(field.name, number, bag, coding, style.pack())
+            self._server.add(field.name, number, bag, coding, field.style.pack())
 
     def _prior(self) -> list[float] | None:
         """None stands for the classes' shares, which the complement's scores already favour."""
