@@ -21,7 +21,8 @@ size_t sl_packed_words(const sl_batch *b) {
     return HEAD_WORDS * b->size.rows + 2 * (b->size.sections + b->size.features);
 }
 
-size_t sl_pack(sl_spool *spool, const sl_batch *b, uint32_t *words, uint64_t *starts) {
+size_t sl_pack(sl_spool *spool, const sl_batch *b, const uint32_t *keys, uint32_t *words,
+               uint64_t *starts) {
     size_t n_starts = 0;
     for (size_t i = 0; i < b->size.rows; i++) {
         const sl_row *row = &b->rows[i];
@@ -29,7 +30,7 @@ size_t sl_pack(sl_spool *spool, const sl_batch *b, uint32_t *words, uint64_t *st
         const uint32_t start = sl_row_start(b, i), n = sl_row_start(b, i + 1) - start;
         record r = {row->label,
                     row->weight,
-                    sl_random(spool->seed, spool->n_rows++) >> 32,
+                    keys ? keys[i] : sl_random(spool->seed, spool->n_rows) >> 32,
                     row[1].section - row->section,
                     n,
                     n};
@@ -38,6 +39,7 @@ size_t sl_pack(sl_spool *spool, const sl_batch *b, uint32_t *words, uint64_t *st
             starts[n_starts++] = spool->n_words;
             spool->next_piece = spool->n_words + spool->piece_words;
         }
+        spool->n_rows++;
         spool->n_words += words_of(&r);
         memcpy(words, &r, sizeof r);
         words += HEAD_WORDS;
@@ -51,6 +53,14 @@ size_t sl_pack(sl_spool *spool, const sl_batch *b, uint32_t *words, uint64_t *st
         words += n + r.n_values;
     }
     return n_starts;
+}
+
+void sl_record_keys(const uint32_t *words, size_t n_words, uint32_t *keys) {
+    record r;
+    for (size_t at = 0; at < n_words; at += words_of(&r)) {
+        memcpy(&r, words + at, sizeof r);
+        *keys++ = r.key;
+    }
 }
 
 /* Copies whole chunks, and so may write past the end. Rows are short, so this is faster than a call

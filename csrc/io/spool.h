@@ -23,10 +23,13 @@ static inline uint64_t sl_random(uint64_t seed, uint64_t index) {
 }
 
 size_t sl_packed_words(const sl_batch *batch); /* at most */
-/* Packs the labelled rows that are not held out, and advances `spool`. Each gets a random key from
- * its number. Lists in `starts` the word at which each new piece starts, and returns their count.
- */
-size_t sl_pack(sl_spool *spool, const sl_batch *batch, uint32_t *words, uint64_t *starts);
+/* Packs the labelled rows that are not held out, and advances `spool`. Each gets its item of `keys`
+ * or, if that is NULL, a random key from its number. Lists in `starts` the word at which each new
+ * piece starts, and returns their count. */
+size_t sl_pack(sl_spool *spool, const sl_batch *batch, const uint32_t *keys, uint32_t *words,
+               uint64_t *starts);
+/* Lists the key of each record. */
+void sl_record_keys(const uint32_t *words, size_t n_words, uint32_t *keys);
 
 /* Appends the records, shuffled unless `seed` is 0, and seals. A row whose key is below
  * `holdout_below` goes to `held_out` instead, or nowhere if that is NULL. False means no memory.

@@ -12,8 +12,12 @@ class Packer:
     n_rows: int
     n_words: int
     def __init__(self, seed: int, piece_words: int) -> None: ...
-    def pack(self, batch: Batch) -> tuple[NDArray[np.uint32], _Longs]:
+    def pack(
+        self, batch: Batch, keys: NDArray[np.uint32] | None = None
+    ) -> tuple[NDArray[np.uint32], _Longs]:
         """The records, valid until the next call, and the words at which new pieces start."""
+    def keys(self, file: int) -> NDArray[np.uint32]:
+        """The key of each record, given the file that they were all written to."""
 
 def piece_bounds(index_file: int, pieces: _Longs) -> _Longs:
     """The first and the end word of each piece."""

@@ -19,7 +19,8 @@ cdef extern from "io/spool.h" nogil:
     enum: SL_CHUNK_WORDS
     uint64_t sl_random(uint64_t, uint64_t)
     size_t sl_packed_words(const sl_batch *)
-    size_t sl_pack(sl_spool *, const sl_batch *, uint32_t *, uint64_t *)
+    size_t sl_pack(sl_spool *, const sl_batch *, const uint32_t *, uint32_t *, uint64_t *)
+    void sl_record_keys(const uint32_t *, size_t, uint32_t *)
     bint sl_unpack(const uint32_t *, size_t, uint64_t, uint32_t, sl_batch *, sl_batch *)
 
 
@@ -61,15 +62,25 @@ cdef class Packer:
     def n_words(self):
         return self.c.n_words
 
-    def pack(self, Batch batch not None):
+    def pack(self, Batch batch not None, const uint32_t[::1] keys=None):
+        if keys is not None and keys.shape[0] != len(batch):
+            raise ValueError("expected a key for each row")
+        cdef const uint32_t *given = &keys[0] if keys is not None and len(batch) else NULL
         if <size_t>len(self.words) <= sl_packed_words(&batch.c):
             self.words = np.empty(sl_packed_words(&batch.c) * 5 // 4 + 1, np.uint32)
         cdef uint32_t[::1] words = self.words
         cdef uint64_t[::1] starts = np.empty(len(batch) + 1, np.uint64)
         cdef size_t before = self.c.n_words, n_starts
         with nogil:
-            n_starts = sl_pack(&self.c, &batch.c, &words[0], &starts[0])
+            n_starts = sl_pack(&self.c, &batch.c, given, &words[0], &starts[0])
         return self.words[: self.c.n_words - before], starts.base[:n_starts]
+
+    def keys(self, int file):
+        cdef uint32_t[::1] words = np.empty(self.c.n_words + 1, np.uint32)
+        cdef uint32_t[::1] keys = np.empty(self.c.n_rows + 1, np.uint32)
+        read_at(file, &words[0], 4 * self.c.n_words, 0)
+        sl_record_keys(&words[0], self.c.n_words, &keys[0])
+        return keys.base[:-1]
 
 
 cdef int read_at(int file, void *to, size_t size, uint64_t offset) except -1 nogil:

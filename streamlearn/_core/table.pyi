@@ -25,6 +25,8 @@ class Table:
     def numbers(self, chosen: _Indices, rows: _Indices) -> tuple[NDArray[np.float64], int]:
         """Return a matrix, and the number of parse errors. Those are infinite; gaps are NaN."""
     def times(self, index: int, rows: _Indices) -> tuple[NDArray[np.float64], int]: ...
+    def hashes(self, index: int, rows: _Indices) -> NDArray[np.uint32]:
+        """A hash of each cell's name, or 0 if it is missing."""
     def codes(self, index: int, rows: _Indices) -> tuple[NDArray[np.int32], _Indices]:
         """Each row's code (-1 if missing), and where in `rows` each code first occurs."""
     def strings(self, index: int, rows: _Indices, as_names: bool = False) -> list[str]: ...

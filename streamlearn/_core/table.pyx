@@ -12,6 +12,10 @@ LAYOUTS = {"i4": SL_INT32S, "i8": SL_INT64S, "f4": SL_FLOAT32S, "f8": SL_FLOAT64
 FLAGS = [(sl_flag_words[pair][0].decode(), sl_flag_words[pair][1].decode()) for pair in range(SL_N_FLAGS)]
 
 
+cdef extern from "common/hash.h" nogil:
+    uint32_t sl_murmur(const char *, size_t, uint32_t)
+
+
 cdef const char *address(owner) except? NULL:
     cdef Py_buffer view
     PyObject_GetBuffer(owner, &view, PyBUF_STRIDES)
@@ -134,6 +138,21 @@ cdef class Table:
         if count < 0:
             raise MemoryError
         return codes, firsts[:count]
+
+    def hashes(self, size_t index, const uint32_t[::1] rows):
+        cdef const sl_column *column = self.column(index)
+        cdef const uint32_t *listed = self.checked(rows)
+        hashes = np.zeros(rows.shape[0], np.uint32)
+        cdef uint32_t *out = <uint32_t *>address(hashes)
+        cdef char[SL_NAME_BYTES] buffer
+        cdef sl_cell name
+        cdef Py_ssize_t r
+        with nogil:
+            for r in range(rows.shape[0]):
+                name = sl_cell_name(sl_column_cell(column, listed[r]), &column.style, buffer)
+                if name.kind != SL_MISSING:
+                    out[r] = sl_murmur(name.text, name.length, 0)
+        return hashes
 
     def strings(self, size_t index, const uint32_t[::1] rows, bint as_names=False):
         cdef const sl_column *column = self.column(index)

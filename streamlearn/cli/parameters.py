@@ -16,6 +16,7 @@ from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Name, Names, Parameter, as_names
 from streamlearn.registry import families
 from streamlearn.text import flag_of
+from streamlearn.training.job import Callbacks, Job
 
 DEFAULT_FAMILY = "linear"
 _NOT_OPTIONS = {"warm_start", *ReadOptions._fields}  # --resume and the reading options set these
@@ -29,6 +30,18 @@ def add_model_option(parser: Parser) -> None:
         choices=["classify", "regress"],
         help="classes, or a quantity (as the labels suggest)",
     )
+
+
+def add_split_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--time", metavar="COLUMN", help="hold out its latest rows (one the rows are sorted by)")
+    add("--no-time", dest="time", action="store_const", const=False, help="hold out random rows")
+    add("--group", metavar="COLUMN", help="rows that agree in it are held out together")
+
+
+def job_of(args: argparse.Namespace, valid: Source | None, callbacks: Callbacks) -> Job:
+    job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
+    return job._replace(time=args.time, group=args.group)
 
 
 def parse_with_parameters(
@@ -94,7 +107,7 @@ def expected_columns(args: argparse.Namespace, params: Mapping[str, Any]) -> lis
         if type(declared.domain) in (Name, Names)
         for column in as_names(params.get(name))
     ]
-    return [*named, *filter(None, [args.label, args.weight])]
+    return [*named, *filter(None, [args.label, args.weight, args.time, args.group])]
 
 
 def new_model(family: str | None, args: argparse.Namespace, source: Source) -> TableEstimator:

@@ -13,8 +13,10 @@ from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.exact import check_exact_options, report_exact
 from streamlearn.cli.parameters import (
     add_model_option,
+    add_split_options,
     configured,
     expected_columns,
+    job_of,
     new_model,
     parse_with_parameters,
     with_schema_of,
@@ -43,7 +45,6 @@ from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.text import listed
-from streamlearn.training.job import Job
 
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
@@ -69,6 +70,7 @@ def _parser() -> Parser:
     add("--weight", metavar="COLUMN", help="each row's importance")
     add_model_option(parser)
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
+    add_split_options(parser)
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
     add(
         "--schema-from",
@@ -130,9 +132,7 @@ def main(argv: Sequence[str]) -> None:
             model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
         callbacks.follow(model, CsvWriter(log) if log else None)
-        summary = model.fit_source(
-            source, Job(args.label, args.weight, valid, args.temp_dir, callbacks)
-        )
+        summary = model.fit_source(source, job_of(args, valid, callbacks))
         with callbacks.changing():
             model.save(args.output)
         if summary.exact:

@@ -17,8 +17,10 @@ from typing import Any
 from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
     add_model_option,
+    add_split_options,
     configured,
     expected_columns,
+    job_of,
     new_model,
     parse_with_parameters,
 )
@@ -43,7 +45,7 @@ from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.parameters import refuse_unknown
 from streamlearn.text import flag_of, printable
-from streamlearn.training.job import Callbacks, Job
+from streamlearn.training.job import Callbacks
 from streamlearn.tuning.search import LEAST_LEAD, Search, search
 
 EXAMPLES = """\
@@ -65,6 +67,7 @@ def _parser() -> Parser:
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
     add_model_option(parser)
+    add_split_options(parser)
     add("--temp-dir", metavar="FOLDER", help="for the rows kept for the trials")
     add("--json", action="store_true", help="print the leaderboard as one object")
     add("--report", metavar="FILE", help="also write it as an HTML page")
@@ -141,7 +144,7 @@ def main(argv: Sequence[str]) -> None:
         )
         if args.relabel:
             model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
-        job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
+        job = job_of(args, valid, callbacks)
         grid = args.grid and _grid(model, args.grid)
         trying = Callbacks(display.show)
         found, summary = search(model, source, job, grid, args.trials, args.folds, params, trying)
@@ -184,7 +187,7 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _command(args: argparse.Namespace, model: TableEstimator, params: Mapping[str, Any]) -> str:
-    names = ["label", "weight", "model", "task", "valid", *ReadOptions._fields]
+    names = ["label", "weight", "model", "task", "valid", "time", "group", *ReadOptions._fields]
     usual = ReadOptions()._asdict()
     given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
     # A pipe would get one pass, in order.

@@ -13,6 +13,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.records import Packer, piece_bounds, prefetch, unpack
 from streamlearn.errors import DataError
 from streamlearn.files import StrPath, scratch_file
+from streamlearn.io.block import Floats
 from streamlearn.io.block_shuffle import PIECE_BYTES, Draw, draws
 from streamlearn.text import either, option
 
@@ -42,8 +43,10 @@ class Spool:
     def n_bytes(self) -> int:
         return 4 * self._packer.n_words
 
-    def append(self, batch: Batch) -> None:
-        words, starts = self._packer.pack(batch)
+    def append(self, batch: Batch, draws: Floats | None = None) -> None:
+        """Each row's draw, from 0 to 1, decides whether it is held out. By default it is random."""
+        keys = None if draws is None else (draws * 2**32).astype(np.uint32)
+        words, starts = self._packer.pack(batch, keys)
         self._n_pieces += len(starts)
         with self._explaining_a_full_disk():
             self._records.write(words.data)
@@ -52,6 +55,14 @@ class Spool:
             self._index.seek(-8, os.SEEK_CUR)
             self._records.flush()
             self._index.flush()
+
+    def whole(self) -> tuple[Batch, Floats]:
+        """Return all the rows in order, and their draws. They must fit in memory."""
+        whole = Batch()
+        for read_batch in self.batches(None):
+            batch = read_batch()[0]
+            whole.extend(batch, np.arange(len(batch), dtype=np.uint32))
+        return whole, self._packer.keys(self._records.fileno()) / 2**32
 
     def check_room(self, progress: float) -> None:
         """Raise if the rest will not fit, given the fraction of the rows written so far."""

@@ -24,7 +24,8 @@ from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Setup
 from streamlearn.training.loop import Run, examples_for, metrics_for, tested_on_batches
 from streamlearn.training.metrics import Metrics, figures_of
-from streamlearn.training.splitters import StreamingHoldout
+from streamlearn.training.split_choice import splitter_for
+from streamlearn.training.splitters import Splitter, StreamingHoldout
 
 
 def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Summary:
@@ -37,13 +38,17 @@ def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Su
     model.learner_ = before if before and before.has_learnt else None
 
     holdout_part = 0 if job.valid or not model.is_supervised else 1 / source.n_threads
-    results = source.dispatcher.prepare(_learn, blank, holdout_part)
+    split = Job(time=job.time, group=job.group)
+    splitter = source.on_sample(
+        splitter_for, blank.schema_, split, blank.get_params().get("seed", 0)
+    )
+    results = source.dispatcher.prepare(_learn, blank, holdout_part, splitter)
     labelled, unlabelled, skipped = zip(*results, strict=True)
     source.count_skipped(skipped)
     merged = source.dispatcher.reduce(_learnt, _merged)
     if earlier and earlier.learner.has_learnt:
         merged = _merged(earlier, merged)
-    metrics, tested_on = metrics_for(merged.learner), "held-out rows"
+    metrics, tested_on = metrics_for(merged.learner), splitter.name
     if holdout_part:
         metrics, held_out = source.dispatcher.reduce(_test_and_learn, _both, merged, blank)
         merged = _merged(merged, held_out)
@@ -84,8 +89,10 @@ def _blank(source: Source, model: TableEstimator, earlier: Any, roles: Job) -> T
     return model
 
 
-def _learn(shard: Shard, model: TableEstimator, holdout_part: float) -> tuple[int, int, Skipped]:
-    learner, job = model.learner, Job()
+def _learn(
+    shard: Shard, model: TableEstimator, holdout_part: float, splitter: Splitter
+) -> tuple[int, int, Skipped]:
+    learner, job = model.learner, Job(splitter=splitter)
     schedule = learner.schedule(shard.source, job)
     holdout = None
     if model.is_supervised:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from streamlearn.errors import SettingsError
+from streamlearn.text import option
 
 if TYPE_CHECKING:  # progress is shown without NumPy
     from streamlearn.files import StrPath
     from streamlearn.io.block import Block, Floats
     from streamlearn.io.schema import Schema
     from streamlearn.io.source import Source
+    from streamlearn.training.splitters import Splitter
 
 
 class Progress(NamedTuple):
@@ -78,6 +82,12 @@ class Job(NamedTuple):
         The number of columns, if a new model is given a matrix.
     class_labels : dict or None
         Each label of `y`, by the name of its class.
+    time : str, False or None
+        The column whose latest rows are held out. None looks for one that the rows are sorted by.
+    group : str or None
+        The column whose equal values fall on one side of the holdout.
+    splitter : Splitter or None
+        The split, if it has been chosen already.
     ignore : list of str
         Columns that this call leaves out of a new model.
     """
@@ -90,6 +100,15 @@ class Job(NamedTuple):
     classes: tuple[object, ...] = ()
     matrix_width: int | None = None
     class_labels: dict[str, Any] | None = None
+    time: str | Literal[False] | None = None
+    group: str | None = None
+    splitter: Splitter | None = None
+
+    def check_split(self) -> None:
+        if self.valid and (self.time or self.group):
+            asked = option("time" if self.time else "group")
+            raise SettingsError(f"{option('valid')} replaces the holdout, so leave out {asked}")
+
     ignore: Sequence[str] = ()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +23,8 @@ from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
 from streamlearn.training.metrics import Metrics, figures_of, new_metrics
-from streamlearn.training.splitters import (
-    FOLDS,
-    StreamingHoldout,
-    fold_numbers,
-    holdout_draws,
-    holdout_share,
-)
+from streamlearn.training.split_choice import splitter_for
+from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_share
 
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
 MOST_FOLDED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
@@ -80,20 +76,37 @@ class Run:
     on_test: Callable[[Metrics, Batch, Floats], None] | None = None
     siblings: Sized = ()  # the runs that share the threads just now, this one included
 
+    @cached_property
+    def splitter(self) -> Splitter:
+        schema = self.learner.encoder.schema
+        return splitter_for(self.examples.source, schema, self.job, self.schedule.seed)
+
+    def _needs_holdout(self) -> bool:
+        """Return whether a given number of passes needs one, as progressive metrics would flatter.
+
+        They do if a shuffled row can be scored after its copy, or after rows of a later time.
+        """
+        if self.valid:
+            return False
+        if self.schedule.holds_out or self.job.time or self.job.group:
+            return True
+        is_new = not self.learner.rows_learnt
+        return self.schedule.shuffle and is_new and not self.splitter.is_random
+
     def summary(self) -> Summary:
         examples, passes = self.examples, self.schedule.passes
-        tested_on = PROGRESSIVE
+        holds_out = self._needs_holdout()
+        tested_on = self.splitter.name if holds_out else PROGRESSIVE
+        one_pass = self._with_holdout if holds_out else self.in_order
         may_skip_spool, calibrates = not self.schedule.in_parallel, self._calibrates
         if calibrates:
             examples.keep_unthinned(self._new_spool)
         repeated = None  # the rows, if they are learnt more than once
-        if self.schedule.holds_out and not self.valid:
-            metrics, tested_on = self._with_holdout(), "held-out rows"
-        elif passes == 1 and may_skip_spool and not self.schedule.shuffle:
-            metrics = self.in_order(examples)
-        elif passes == 1 and may_skip_spool and (direct := self._without_spool()):
+        if passes == 1 and may_skip_spool and not self.schedule.shuffle:
+            metrics = one_pass(examples)
+        elif passes == 1 and may_skip_spool and (direct := self._without_spool(one_pass)):
             examples, metrics = direct
-        elif passes:
+        elif passes and not holds_out:
             spool = self._spooled()
             metrics = self._pass(spool, 1)
             for number in range(2, passes + 1):
@@ -124,13 +137,15 @@ class Run:
             with self.job.callbacks.changing():
                 self.learner.calibrate(lambda: self._batches(rows))
 
-    def _without_spool(self) -> tuple[Examples, Metrics] | None:
+    def _without_spool(
+        self, one_pass: Callable[[Examples], Metrics]
+    ) -> tuple[Examples, Metrics] | None:
         """One shuffled pass straight from the file, if it allows that. A false start is undone."""
         if self.learner.rows_learnt or (examples := self.examples.shuffled()) is None:
             return None
         examples.keep_unthinned(self._new_spool)
         try:
-            return examples, self.in_order(examples)
+            return examples, one_pass(examples)
         except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
             with self.job.callbacks.changing():
                 self.learner.forget()
@@ -143,7 +158,7 @@ class Run:
         for block, batch in examples:
             with callbacks.changing(len(batch)):
                 if holdout:
-                    holdout.split(batch)
+                    holdout.split(batch, self.splitter.draws(block))
                     self._learn_released(holdout.release())
                 if callbacks.wants_predictions:
                     predictions, step = learner.learn(batch), 1
@@ -159,11 +174,11 @@ class Run:
                 self._learn_released(holdout.release(is_last=True))
         return metrics
 
-    def _with_holdout(self) -> Metrics:
-        """One pass in order. The held-out rows test the learner, and are then learnt too."""
+    def _with_holdout(self, examples: Examples) -> Metrics:
+        """One pass. The held-out rows test the learner, and are then learnt too."""
         holdout = StreamingHoldout(self.schedule.seed)
         try:
-            self.in_order(self.examples, holdout)
+            self.in_order(examples, holdout)
             return tested_on_batches(
                 self.learner, holdout.batches if self.learner.has_learnt else []
             )
@@ -181,9 +196,11 @@ class Run:
 
     def _spooled(self) -> Spool:
         spool, is_stream = self._new_spool(), self.examples.source.is_stream
+        is_split = not self.schedule.passes or self._needs_holdout()
+        splitter = self.splitter if is_split else Splitter()
         try:
             for block, batch in self.examples:
-                spool.append(batch)
+                spool.append(batch, splitter.draws(block))
                 if not is_stream and block.progress and spool.n_bytes > 1 << 20:
                     spool.check_room(block.progress)
                 share = self.examples.source.share_read(block)
@@ -195,7 +212,7 @@ class Run:
         return spool
 
     def try_passes(self, spool: Spool) -> PassSearch:
-        """Add passes while they lower the loss on held-out rows."""
+        """Add passes while they lower the loss on held-out rows, or make those of the schedule."""
         learner, held_out, share = (
             self.learner,
             self._new_spool(),
@@ -207,10 +224,11 @@ class Run:
         refit = self._pass_bytes(spool) <= SMALL_BYTES and not learner.rows_learnt
         # A few large errors rule a regression's loss. For classes, folds gained nothing.
         is_regression = not learner.target.n_classes
-        solver = self.schedule.solver
+        solver = None if self.schedule.passes else self.schedule.solver
         if solver and not (refit and (share or held_out) and solver.suits(self._batches(spool))):
             solver = None
-        if refit and share and is_regression and len(spool) <= MOST_FOLDED_ROWS:
+        may_fold = is_regression and not (self.schedule.passes or self.splitter.is_by_time)
+        if refit and share and may_fold and len(spool) <= MOST_FOLDED_ROWS:
             return self._cross_validated(spool, solver)
         kept = self.files.enter_context(scratch_file(self.job.temp_dir))
 
@@ -242,7 +260,7 @@ class Run:
             if calibrates:
                 self._calibrate(self.examples, spool)
 
-        tested_on = self.valid.source.name if self.valid else "held-out rows"
+        tested_on = self.valid.source.name if self.valid else self.splitter.name
         if not held_out and not self.schedule.only_testing:
             best_metrics = progressive
             tested_on = f"{PROGRESSIVE}, in the first pass"
@@ -261,7 +279,8 @@ class Run:
         Gives each test's passes, whether it is the best so far, its loss and its metrics.
         """
         done, stopping = 1, stopping_for(self._pass_bytes(spool))
-        for passes in passes_to_test(self._pass_bytes(spool), self.learner.max_passes):
+        tests = passes_to_test(self._pass_bytes(spool), self.learner.max_passes)
+        for passes in [self.schedule.passes] if self.schedule.passes else tests:
             for number in range(done + 1, passes + 1):
                 self._pass(spool, number, held_share)
             done = passes
@@ -288,12 +307,11 @@ class Run:
 
     def _cross_validated(self, spool: Spool, solver: Solver | None) -> PassSearch:
         """Hold out every row once, and take the passes that do best over all folds."""
-        seed, whole = self.schedule.seed, Batch()
-        for batch in self._batches(spool):
-            whole.extend(batch, np.arange(len(batch), dtype=np.uint32))
-        fold_of = fold_numbers(seed, 0, len(whole))
+        whole, draws = spool.whole()
+        # A few large groups can leave a fold empty.
+        used, fold_of = np.unique(self.splitter.folds(draws, 0, len(whole)), return_inverse=True)
         folds, solved = [], dict[int, list[_Answers]]()
-        for fold in range(FOLDS):
+        for fold in range(len(used)):
             learnt, held_out = self._new_spool(), self._new_spool()
             learnt.append(taken(whole, np.flatnonzero(fold_of != fold)))
             held_out.append(taken(whole, np.flatnonzero(fold_of == fold)))
@@ -317,10 +335,10 @@ class Run:
             predictions[fold_of == fold] = np.concatenate([part for _, part in answers])
         # A user's summary is of the usual holdout, so that it compares with other learners'.
         share = 1 if self.schedule.only_testing else holdout_share(len(whole))
-        held = np.flatnonzero(holdout_draws(seed, 0, len(whole)) < share)
+        held = np.flatnonzero(draws < share)
         metrics = metrics_for(self.learner)
         record(self.learner, metrics, taken(whole, held), predictions[held])
-        summary = _summary(self.examples, best, metrics, "held-out rows")
+        summary = _summary(self.examples, best, metrics, self.splitter.name)
         return PassSearch(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
 
     def _answers(self, spool: Spool) -> _Answers:

@@ -1,7 +1,7 @@
 """Chooses a model's parameters by successive halving."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.files import StrPath
@@ -43,6 +43,8 @@ def tune(
     label: str | None = None,
     weight: str | None = None,
     valid: Any = None,
+    time: str | Literal[False] | None = None,
+    group: str | None = None,
     temp_dir: StrPath | None = None,
     progress: Callable[[Progress], object] | None = None,
     **reading: Any,
@@ -73,6 +75,8 @@ def tune(
         The columns of X that hold the labels and the weights.
     valid : table or (X, y), optional
         Rows to test on, in place of folds.
+    time, group : str, optional
+        As for `fit`. Rows that are split by time are tested on the latest fifth.
     temp_dir : path, optional
         The folder for temporary files.
     progress : callable, optional
@@ -99,6 +103,7 @@ def tune(
     sources = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))
     source, tests = sources.source(X, y, sample_weight), sources.validation(valid)
     job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
+    job = job._replace(time=time, group=group)
     fixed = [name for name, value in params.items() if repr(value) != repr(defaults[name])]
     found, summary = search(new, source, job, grid, trials, folds, fixed)
     new.summary_ = summary

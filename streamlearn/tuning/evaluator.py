@@ -15,7 +15,9 @@ from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.learner import Params
+from streamlearn.training.learner import Params, Setup
+from streamlearn.training.split_choice import splitter_for
+from streamlearn.training.splitters import FOLDS, HOLDOUT_SHARE
 from streamlearn.tuning.candidates import from_declarations
 
 MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one holdout
@@ -74,6 +76,8 @@ class Evaluator:
         The model's checked parameters, which the candidates change.
     tested_on : str
         Which rows the losses are of. `prepare` sets it.
+    holdout_share : float
+        The draw below which rows are held out, where there are no folds. It takes a fifth of them.
     label_scale : float
         One unit of a regression's losses, in the units of the labels.
     """
@@ -82,10 +86,18 @@ class Evaluator:
     label_scale = 1.0
 
     def __init__(self, model: TableEstimator, source: Source, job: Job) -> None:
-        self.model, self.source, self.job = model, source, job
+        self.model, self.source = model, source
         self.params = model.checked_params()
         self.seed = self.params.get("seed", 0)
+        schema = model.make_schema(Setup(self.params, source.sample(), source, job))
+        self.splitter = splitter_for(source, schema, job, self.seed)
+        self.job = job._replace(splitter=self.splitter)
+        self.holdout_share = HOLDOUT_SHARE if self.splitter.is_by_time else 1 / FOLDS
         self.loss = "log" if model.is_classifier else self.params.get("loss", "squared")
+
+    def takes_folds(self, n_rows: int) -> bool:
+        """Return whether to cross-validate by default. Folds would learn from the future."""
+        return n_rows <= MOST_FOLDED_ROWS and not self.splitter.is_by_time
 
     def candidates(self, fixed: set[str]) -> Iterable[Params]:
         """Yield what to try without a grid, the most promising first. None changes the `fixed`."""

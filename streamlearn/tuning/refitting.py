@@ -17,11 +17,10 @@ from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.training.examples import read_labelled
 from streamlearn.training.job import Callbacks, Progress
 from streamlearn.training.learner import Learner, Params
-from streamlearn.training.splitters import FOLDS, MAX_HOLDOUT_ROWS, fold_numbers, holdout_draws
+from streamlearn.training.splitters import FOLDS, MAX_HOLDOUT_ROWS, Splitter, holdout_draws
 from streamlearn.tuning.candidates import key_of
 from streamlearn.tuning.evaluator import (
     KEPT_SHARE,
-    MOST_FOLDED_ROWS,
     Evaluator,
     Result,
     too_few_rows,
@@ -34,6 +33,7 @@ FEWEST_ROWS = 2_000  # that an early round learns; fewer would favour the smooth
 class Split(NamedTuple):
     is_held_out: RowFilter
     test: Source
+    inner: Splitter  # for the holdout that a fit takes from the other rows
 
 
 class RefittingEvaluator(Evaluator):
@@ -50,32 +50,45 @@ class RefittingEvaluator(Evaluator):
             if not (n_tested := self._count(valid)):
                 raise too_few_rows(valid, 0)
             nothing = partial(self._is_drawn, 0)
-            self._splits = [Split(nothing, self._for_testing(valid, n_tested))]
+            self._splits = [Split(nothing, self._for_testing(valid, n_tested), self.splitter)]
             self.tested_on = valid.name
             return
         filters: list[RowFilter]
-        if folds or n_rows <= MOST_FOLDED_ROWS:
+        if folds or self.takes_folds(n_rows):
             count = folds or FOLDS
             filters = [partial(self._is_in_fold, fold, count) for fold in range(count)]
+            ranges = [(fold / count, (fold + 1) / count) for fold in range(count)]
             self.tested_on = f"{count} folds"
         else:
-            filters = [partial(self._is_drawn, min(1 / FOLDS, MAX_HOLDOUT_ROWS / n_rows))]
-            self.tested_on = "held-out rows"
+            share = min(self.holdout_share, MAX_HOLDOUT_ROWS / n_rows)
+            filters, ranges = [partial(self._is_in_holdout, share)], [(0, share)]
+            self.tested_on = self.splitter.name
         n_tested = n_rows if filters[1:] else 0  # one holdout is within the limit already
         self._splits = [
-            Split(each, self._for_testing(Subset(self.source, self._label, each), n_tested))
-            for each in filters
+            Split(
+                each,
+                self._for_testing(Subset(self.source, self._label, each), n_tested),
+                self.splitter.without(*held),
+            )
+            for each, held in zip(filters, ranges, strict=True)
         ]
 
     def _count(self, source: Source) -> int:
         return sum(source.map(lambda block: len(labelled(block, self._label))))
 
-    def _is_in_fold(self, fold: int, n_folds: int, first: int, count: int) -> NDArray[np.bool_]:
-        return fold_numbers(self.seed, first, count, n_folds) == fold  # type: ignore[no-any-return]
+    def _is_in_fold(self, fold: int, n_folds: int, block: Block, first: int) -> NDArray[np.bool_]:
+        folds = self.splitter.folds(self.splitter.draws(block), first, len(block), n_folds)
+        return np.equal(folds, fold)
 
-    def _is_drawn(self, share: float, first: int, count: int, stream: int = 0) -> NDArray[np.bool_]:
+    def _is_in_holdout(self, share: float, block: Block, first: int) -> NDArray[np.bool_]:
+        draws = self.splitter.draws(block)
+        return self._is_drawn(share, block, first) if draws is None else draws < share
+
+    def _is_drawn(
+        self, share: float, block: Block, first: int, stream: int = 0
+    ) -> NDArray[np.bool_]:
         """Each `stream` of draws is independent of the others. Stream 0 is that of the holdout."""
-        return holdout_draws(self.seed + stream, first, count) < share
+        return holdout_draws(self.seed + stream, first, len(block)) < share
 
     def _for_testing(self, source: Source, n_rows: int) -> Source:
         """Thin the test rows, as the loss of each is kept. `n_rows` counts those of all splits."""
@@ -83,8 +96,8 @@ class RefittingEvaluator(Evaluator):
         return Subset(source, self._label, partial(self._is_drawn, share, stream=4))
 
     def _for_training(self, split: Split, share: float) -> Source:
-        def is_learnt(first: int, count: int) -> NDArray[np.bool_]:
-            return self._is_drawn(share, first, count, stream=5) & ~split.is_held_out(first, count)
+        def is_learnt(block: Block, first: int) -> NDArray[np.bool_]:
+            return self._is_drawn(share, block, first, stream=5) & ~split.is_held_out(block, first)
 
         return Subset(self.source, self._label, is_learnt)
 
@@ -107,7 +120,7 @@ class RefittingEvaluator(Evaluator):
     def _run(self, candidates: list[Params], split: Split, share: float) -> Iterator[Result]:
         """Yield each candidate's result on one split. The defaults' loss measures them all."""
         train = self._for_training(split, share)
-        job = self.job._replace(valid=None, callbacks=Callbacks())
+        job = self.job._replace(valid=None, callbacks=Callbacks(), splitter=split.inner)
         scorer: Learner | None = None  # the first learner that does not diverge
         n_tested = None
         for changes in candidates:

@@ -52,6 +52,7 @@ def search(
         raise SettingsError(
             f"settings are tested on {option('folds')} or on {option('valid')}, but not on both"
         )
+    job.check_split()
     offers = None if grid is None else from_grid(model, grid)
     for changes in [{}, *(offers or [])]:
         _check_candidate(model, changes)

@@ -1,4 +1,4 @@
-"""A subset of a source's labelled rows, chosen by their numbers, as a source of its own."""
+"""A subset of a source's labelled rows, as a source of its own."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -11,8 +11,8 @@ from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 
-# Given the number of a first row and a count of rows, returns which of them are in the subset.
-RowFilter = Callable[[int, int], NDArray[np.bool_]]
+# Given a block and the number of its first row, returns which of its rows are in the subset.
+RowFilter = Callable[[Block, int], NDArray[np.bool_]]
 
 
 class Subset(Source):
@@ -37,7 +37,7 @@ class _FilteredPart:
     def pieces(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         first = 0
         for block in self._whole.map(partial(labelled, label=self._label), max_rows):
-            is_chosen = self._filter(first, len(block))
+            is_chosen = self._filter(block, first)
             first += len(block)
             block.rows = block.rows[is_chosen]
             if len(block):

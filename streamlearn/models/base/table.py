@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from msgspec import Struct, convert
@@ -190,6 +190,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         weight: str | None = None,
         relabel: Mapping[Any, Any] | None = None,
         valid: Any = None,
+        time: str | Literal[False] | None = None,
+        group: str | None = None,
         schema_from: Any = None,
         client: Any = None,
         shards: int | None = None,
@@ -214,6 +216,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             New names for classes, such as ``{"Y": "yes"}``.
         valid : table or (X, y), optional
             Rows to test and stop on, in place of a holdout.
+        time : str or False, optional
+            A column of dates or numbers, whose latest rows are the holdout. By default, one that
+            the rows are sorted by. False holds out random rows even then.
+        group : str, optional
+            A column, such as a customer's id. Rows that agree in it are held out together.
         schema_from : estimator or path, optional
             A model whose columns, encoding and label are taken, so that the two can be merged.
         client : distributed.Client, optional
@@ -245,6 +252,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             if relabel:
                 new.relabel_sources([source, *filter(None, [tests])], sources.label, relabel)
             job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
+            job = job._replace(time=time, group=group)
             try:
                 summary = new.fit_source(source, job)
             except KeyboardInterrupt:  # what was learnt is kept, unless it would replace a model
@@ -275,7 +283,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         The source may be on a cluster. A failure before any row is learnt leaves the old learner.
         """
         params, earlier = self.checked_params(), self.learner_
+        job.check_split()
         if not isinstance(source, Source):
+            if job.time and job.group:
+                both = f"{option('time')} or by {option('group')}"
+                raise SettingsError(f"a cluster can hold out rows by {both}, but not by both")
             return self.fit_distributed(source, job)
         if self.goes_on():
             self.resume(params, job)

@@ -12,6 +12,7 @@ from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.training.job import Job
 from streamlearn.training.learner import Schedule, Setup
 from streamlearn.training.loop import train
+from streamlearn.training.split_choice import splitter_for
 
 BINS_MUST_GAIN = 0.03  # of held-out error, since bins cannot extrapolate
 MOST_SOLVED_TRIAL_ROWS = 5_000  # a larger sample may stand for data too large to solve
@@ -46,7 +47,9 @@ def _with_bins_if_better(
 ) -> HashingEncoder:
     if setup.params.get("optimizer") in EXACT:
         settings = settings._replace(adaptive=True, normalized=True, invariant=True)
-    plain, job, errors = binned.without_bins(), Job(temp_dir=setup.job.temp_dir), []
+    splitter = splitter_for(setup.source, binned.schema, setup.job, setup.params["seed"])
+    job = Job(temp_dir=setup.job.temp_dir, splitter=splitter)
+    plain, errors = binned.without_bins(), []
     for encoder in binned, plain:
         trial = LinearLearner(encoder, target.blank(), {}, settings)
         solver = trial.solver(job) if len(setup.sample) <= MOST_SOLVED_TRIAL_ROWS else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -53,14 +54,27 @@ def _growing(
 
 
 def fit_forest(task: Task) -> None:
-    """The holdout is learnt too, and is tested on the trees whose samples lack them."""
+    """The holdout is learnt too, and is tested on the trees whose samples lack them.
+
+    Where those trees would know a row's copies, group or future, a second forest is tested instead.
+    """
     ensemble, cache, n_trees = task.ensemble, task.cache, task.params["trees"]
     growth = task.growth(1, task.n_columns**-0.5 if task.has_classes else 1 / 3)
     numbers, rows = cache.holdout(min(OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES // task.n_columns))
 
+    def bagged(builder: Builder, index: int, fold: int = NO_FOLD) -> Part:
+        tree = builder.grow_on_labels(task.objective(fold), task.seed(index), bootstrap=True)
+        return tree.part(tree.means(FOREST_SHRINKAGE * task.has_classes))
+
+    folds = cache.test_folds(1, 1) if not cache.splitter.is_random else []
+    for fold in folds:
+        with _growing(task, growth, partial(bagged, fold=fold), range(n_trees)) as results:
+            tested_trees = task.joined(results)
+        for holdout in cache.fold(fold):
+            task.record(holdout, tested_trees.sums(holdout.bins) / n_trees)
+
     def grow(builder: Builder, index: int) -> tuple[Part, Any, Floats]:
-        tree = builder.grow_on_labels(task.objective(), task.seed(index), bootstrap=True)
-        part = tree.part(tree.means(FOREST_SHRINKAGE * task.has_classes))
+        part = bagged(builder, index)
         unseen = left_out(task.seed(index), numbers)
         return part, unseen, task.joined([part]).sums(rows.bins[unseen])
 
@@ -73,7 +87,7 @@ def fit_forest(task: Task) -> None:
     ensemble.trees, ensemble.factor = task.joined(parts), 1 / n_trees
     for holdout in cache.fold(VALID) if cache.counts[VALID] else ():
         task.record(holdout, ensemble.trees.sums(holdout.bins) / n_trees)
-    if not cache.counts[VALID] and cache.n_rows > 1:
+    if not (cache.counts[VALID] or folds) and cache.n_rows > 1:
         tested, task.tested_on = votes > 0, "out-of-bag rows"
         out_of_bag = Rows._make(part[tested] for part in rows)
         task.record(out_of_bag, sums[tested] / votes[tested, None])

@@ -35,7 +35,8 @@ def fit_boosting(task: Task) -> None:
             for rows in cache.fold(fold) if fold == folds[0] else ():  # the holdout
                 task.record(rows, ensemble.base + ensemble.trees.sums(rows.bins))
         chosen = math.ceil(np.mean(lengths or n_rounds))
-        if not folds or (folds != [VALID] and cache.n_rows <= MOST_REFITTED_ROWS):
+        refits = cache.n_rows <= MOST_REFITTED_ROWS or cache.splitter.is_by_time
+        if not folds or (folds != [VALID] and refits):
             ensemble.trees = task.joined(booster.run(chosen, NO_FOLD))
     if folds:
         hint = f"; the held-out loss was still falling, so more {option('trees')} may help"

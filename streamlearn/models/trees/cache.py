@@ -11,7 +11,7 @@ from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
 from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.trees.binning import Bins
-from streamlearn.training.splitters import holdout_draws, holdout_share
+from streamlearn.training.splitters import Splitter, holdout_draws, holdout_share
 
 RESIDENT_BYTES = 128 << 20
 CHUNK_ROWS, CHUNK_BYTES = 1 << 14, 1 << 20
@@ -40,8 +40,8 @@ class Cache:
     """Each row to learn is in one of ten folds, by its draw, so that the first fold is the holdout
     of every learner. Rows to test on have the fold VALID."""
 
-    def __init__(self, store: SpillBuffer, n_columns: int, seed: int) -> None:
-        self.store, self._seed = store, seed
+    def __init__(self, store: SpillBuffer, n_columns: int, splitter: Splitter) -> None:
+        self.store, self.splitter, self._seed = store, splitter, splitter.seed
         self.chunks: list[Chunk] = []
         self.counts, self.weights = np.zeros(VALID + 1, np.int64), np.zeros(VALID + 1)  # by fold
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the rows to learn
@@ -56,11 +56,14 @@ class Cache:
     def n_rows(self) -> int:
         return int(self.counts[:VALID].sum())
 
-    def add(self, bins: Bins, labels: Any, weights: Any, is_valid: bool = False) -> None:
-        """Rows that lack a label or a weight are left out."""
+    def add(
+        self, bins: Bins, labels: Any, weights: Any, draws: Any = None, is_valid: bool = False
+    ) -> None:
+        """Rows that lack a label or a weight are left out. `draws` are those of the splitter."""
         if not (useful := ~np.isnan(labels) & (weights >= LEAST_WEIGHT)).all():
             bins, labels, weights = bins[useful], labels[useful], weights[useful]
-        draws = holdout_draws(self._seed, self._n_closed + self._n_open, len(bins))
+        first = self._n_closed + self._n_open
+        draws = holdout_draws(self._seed, first, len(bins)) if draws is None else draws[useful]
         facts = np.array([labels, weights, np.maximum(draws * N_FOLDS // 1, VALID * is_valid)])
         while count := min(len(bins), self._size - self._n_open):
             room = slice(self._n_open, self._n_open + count)
@@ -124,6 +127,7 @@ class Cache:
         """The folds to hold out in turn, so as to test about so many rows."""
         if self.counts[VALID]:
             return [VALID]
+        most = 1 if self.splitter.is_by_time else most
         count = (
             min(-(-wanted_rows * N_FOLDS // self.n_rows), most) if holdout_share(self.n_rows) else 0
         )

@@ -18,6 +18,8 @@ from streamlearn.models.trees.cache import Cache, spill_buffer
 from streamlearn.models.trees.ensemble import Ensemble
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress
+from streamlearn.training.split_choice import splitter_for
+from streamlearn.training.splitters import Splitter
 
 MOST_CLASSES = 256
 
@@ -28,17 +30,20 @@ def fill_cache(
     """Also gives the ensemble its binning. A stream's features wait on disk until that is known."""
     selector = BinSelector(ensemble.encoder)
     examples = Examples(source, ensemble)
+    splitter = splitter_for(source, ensemble.encoder.schema, job, seed)
     with spill_buffer(job.temp_dir) as waiting:
-        parts = _parts(examples, ensemble, job, selector if source.is_stream else None)
+        parts = _parts(examples, ensemble, job, selector if source.is_stream else None, splitter)
         if source.is_stream:
             kept = [[waiting.add(array.copy()) for array in part] for part in parts]
             parts = (list(map(waiting.read, part)) for part in kept)
         else:
             _sample_bins(selector, ensemble, source, job)
         ensemble.binning = selector.binning(source.name)
-        cache = Cache(store, len(ensemble.binning.columns), seed)
-        for *features, labels, weights in parts:
-            cache.add(ensemble.binning.binner.bins(*features), labels, weights)
+        cache = Cache(store, len(ensemble.binning.columns), splitter)
+        for part in parts:
+            draws = part.pop() if splitter.key else None
+            *features, labels, weights = part
+            cache.add(ensemble.binning.binner.bins(*features), labels, weights, draws)
     cache.seal()
     if not cache.n_rows:
         _refuse_empty(examples)
@@ -63,9 +68,13 @@ def _sample_bins(selector: BinSelector, ensemble: Ensemble, source: Source, job:
 
 
 def _parts(
-    examples: Examples, ensemble: Ensemble, job: Job, selector: BinSelector | None = None
+    examples: Examples,
+    ensemble: Ensemble,
+    job: Job,
+    selector: BinSelector | None = None,
+    splitter: Splitter | None = None,
 ) -> Iterator[list[Any]]:
-    """Features, labels and weights, which last until the next are asked for."""
+    """Features, labels, weights and any draws, which last until the next are asked for."""
     source, target, n_rows = examples.source, ensemble.target, 0
     for block, batch in examples:
         if isinstance(target, Classes) and len(target) > MOST_CLASSES:
@@ -76,7 +85,8 @@ def _parts(
         rows, n_rows = rows_of(batch), n_rows + len(block)
         if selector:
             selector.see(block, block.rows[rows["weight"] > 0])
-        yield [*features_of(batch), rows["label"], rows["weight"]]
+        draws = [splitter.draws(block)] if splitter and splitter.key else []
+        yield [*features_of(batch), rows["label"], rows["weight"], *draws]
         stage = "sampling" if selector and not source.is_stream else "reading"
         job.callbacks.progressed(Progress(stage, n_rows, source.share_read(block)))
 

@@ -33,7 +33,7 @@ class Task:
         self.has_classes = isinstance(self.ensemble.target, Classes)
         self.n_columns = len(self.ensemble.binning.columns)
         self.metrics = new_metrics(self.has_classes)
-        self.tested_on = "held-out rows"
+        self.tested_on = self.cache.splitter.name
 
     def objective(self, holdout_fold: int = NO_FOLD) -> Objective:
         scale = self.cache.n_rows / self.cache.label_sums[0]

@@ -23,7 +23,6 @@ from streamlearn.training.splitters import FOLDS, holdout_share
 from streamlearn.tuning.candidates import key_of
 from streamlearn.tuning.evaluator import (
     KEPT_SHARE,
-    MOST_FOLDED_ROWS,
     Evaluator,
     Result,
     too_few_rows,
@@ -108,9 +107,8 @@ class LinearEvaluator(Evaluator):
         """Read the rows into spools. Returns the splits, and a name for their test rows."""
         job, target, files = self.job, self._shared.target, self._files
         spools = self._spooled(self._examples, folds or 1)
-        if not (folds or job.valid) and len(spools[0]) <= MOST_FOLDED_ROWS:
-            batches = (read_batch()[0] for read_batch in spools[0].batches(None))
-            spools = spool_folds(batches, FOLDS, self.seed, job, files)
+        if not (folds or job.valid) and self.takes_folds(len(spools[0])):
+            spools = spool_folds([spools[0].whole()], FOLDS, self.splitter, job, files)
             _require_rows(spools, self._examples)
         if isinstance(target, Classes) and len(target) < 2:
             raise DataError(f"{self.source.name}: it has one class, so there is nothing to learn")
@@ -118,13 +116,14 @@ class LinearEvaluator(Evaluator):
             [test] = self._spooled(Examples(job.valid, self._shared, is_test=True), 1)
             return [Split(spools, test)], job.valid.name
         if len(spools) == 1:
-            return [with_holdout(spools[0], 1 / FOLDS, self.seed, job, files)], "held-out rows"
+            split = with_holdout(spools[0], self.holdout_share, self.seed, job, files)
+            return [split], self.splitter.name
         splits = [Split([each for each in spools if each is not test], test) for test in spools]
         return splits, f"{len(spools)} folds"
 
     def _spooled(self, examples: Examples, n_folds: int) -> list[Spool]:
-        batches = batches_of(examples, self.job)
-        spools = spool_folds(batches, n_folds, self.seed, self.job, self._files)
+        batches = batches_of(examples, self.splitter, self.job)
+        spools = spool_folds(batches, n_folds, self.splitter, self.job, self._files)
         _require_rows(spools, examples)
         return spools
 

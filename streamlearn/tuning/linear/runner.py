@@ -27,11 +27,12 @@ from streamlearn.training.loop import (
     stopping_for,
 )
 from streamlearn.training.metrics import Metrics
-from streamlearn.training.splitters import MAX_HOLDOUT_ROWS, fold_numbers
+from streamlearn.training.splitters import MAX_HOLDOUT_ROWS, Splitter
 from streamlearn.tuning.evaluator import Result, mean_loss
 
 FEWEST_TEST_ROWS = 10_000  # if there are so many
 RowLosses = Callable[[Batch, Floats], tuple[Floats, Floats]]  # each row's loss, and its weight
+Drawn = tuple[Batch, Floats | None]  # rows, and what `Splitter.draws` gives for them
 _Rows = Callable[[], Iterator[Batch]]
 
 
@@ -47,25 +48,25 @@ class Budget(NamedTuple):
     tries_exact_fits: bool = False  # after the passes, as `fit` does
 
 
-def batches_of(examples: Examples, job: Job) -> Iterator[Batch]:
+def batches_of(examples: Examples, splitter: Splitter, job: Job) -> Iterator[Drawn]:
     done = 0
     for block, batch in examples:
-        yield batch
+        yield batch, splitter.draws(block)
         done += len(batch)
         job.callbacks.progressed(Progress("reading", done, block.progress))
 
 
 def spool_folds(
-    batches: Iterable[Batch], count: int, seed: int, job: Job, files: ExitStack
+    batches: Iterable[Drawn], count: int, splitter: Splitter, job: Job, files: ExitStack
 ) -> list[Spool]:
     """Write each row to the spool of its fold."""
-    spools = [files.enter_context(Spool(job.temp_dir, seed)) for _ in range(count)]
+    spools = [files.enter_context(Spool(job.temp_dir, splitter.seed)) for _ in range(count)]
     done = 0
-    for batch in batches:
-        folds = fold_numbers(seed, done, len(batch), count)
+    for batch, draws in batches:
+        folds = splitter.folds(draws, done, len(batch), count)
         for fold, spool in enumerate(spools):
             rows_of(batch)["held_out"] = folds != fold
-            spool.append(batch)
+            spool.append(batch, draws)
         done += len(batch)
     return spools
 
@@ -131,7 +132,8 @@ class TrialRunner:
         then only needs finishing to be the model that `train` would make.
         """
         ((spool,),) = (split.train for split in self.splits)
-        job, running = Job(temp_dir=self.job.temp_dir), set(map(id, learners))
+        job = Job(temp_dir=self.job.temp_dir, splitter=self.job.splitter)
+        running = set(map(id, learners))
 
         def trained(learner: OnlineLearner) -> tuple[Result, PassSearch | None]:
             schedule = Schedule(

@@ -29,6 +29,7 @@ from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
 from streamlearn.training.loop import pass_seed, tested
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import holdout_share
 
 # Any other parameter must have its default, so that a new one is never ignored.
@@ -41,6 +42,8 @@ def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
     params, earlier, goes_on = model.checked_params(), model.learner_, model.goes_on()
     _check(params, model.default_params(), earlier if goes_on else None)
     sent = job._replace(valid=None, callbacks=Callbacks())
+    if params["passes"] and (job.time or job.group):
+        raise SettingsError(f"a cluster holds out no rows under {option('passes')}; leave that out")
     if source.is_small and not job.valid:
         return _on_one_worker(model, source, sent, job.callbacks)
     if goes_on:
@@ -103,7 +106,9 @@ def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Pl
     thinned = learner.class_to_thin(source)
     if params["optimizer"] == "lbfgs" and is_plain(params) and not goes_on:
         exact.avoid_collisions(learner, source)
-    return model, Plan(int(params["seed"]), job.temp_dir, thinned)
+    seed = int(params["seed"])
+    splitter = splitter_for(source, learner.encoder.schema, job, seed)
+    return model, Plan(seed, job.temp_dir, thinned, splitter)
 
 
 def _named(source: Source, model: Any) -> tuple[Any, Metrics]:
@@ -262,7 +267,7 @@ class _Run:
             )
         if share:
             take(scale * refinement.shifted(optimum, final_l2))
-            metrics, tested_on = self._test(), "held-out rows"
+            metrics, tested_on = self._test(), self._plan.splitter.name
             optimum = refinement.minimised(optimum.weights, l1, optimum.l2, -1)
         take(scale * refinement.shifted(optimum, final_l2))
         return design.passes + 1, metrics, tested_on

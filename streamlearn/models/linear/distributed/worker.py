@@ -26,6 +26,7 @@ from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job
 from streamlearn.training.loop import metrics_for, record, summed_loss
 from streamlearn.training.metrics import Metrics
+from streamlearn.training.splitters import Splitter
 
 HOLDOUT_FOLD = 1
 
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     seed: int
     temp_dir: StrPath | None
     thinned: tuple[int, float] | None
+    splitter: Splitter
 
 
 @dataclass
@@ -75,9 +77,9 @@ def read(shard: Shard, model: Any, plan: Plan, role: str) -> ShardCounts:
         shard.files.enter_context(Spool(plan.temp_dir, _seed(shard, plan))) for _ in range(2)
     )
     target = learner.target = learner.target.blank()
-    for _, batch in (examples := _examples(shard, learner, plan, role == "tested")):
+    for block, batch in (examples := _examples(shard, learner, plan, role == "tested")):
         if role != "counted":
-            (holdout if role == "tested" else spool).append(batch)
+            (holdout if role == "tested" else spool).append(batch, plan.splitter.draws(block))
     names, totals = target.names, target.counts if target.names else target.sums
     shard.kept = Cache(plan, names, spool, holdout)
     counts = examples.n_labelled, examples.n_unlabelled, len(spool)
@@ -123,7 +125,8 @@ def design_from_source(shard: Shard, model: Any, firsts: list[int]) -> None:
     learner = model.learner
     plan = shard.kept.plan
     design, examples = _new_design(shard, learner.settings.bits), _examples(shard, learner, plan)
-    exact.fill(design, examples, learner, plan.seed, Job(), first=firsts[shard.index])
+    job = Job(splitter=plan.splitter)
+    exact.fill(design, examples, learner, plan.seed, job, first=firsts[shard.index])
 
 
 class PassResult(NamedTuple):

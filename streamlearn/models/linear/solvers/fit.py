@@ -29,7 +29,8 @@ from streamlearn.training.examples import Examples
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested
 from streamlearn.training.metrics import figures_of
-from streamlearn.training.splitters import FOLDS, fold_numbers
+from streamlearn.training.split_choice import splitter_for
+from streamlearn.training.splitters import FOLDS
 
 TOLERANCE, FOLD_TOLERANCE = 1e-8, 1e-3  # see lbfgs.minimise
 SMALL_TOLERANCE, SMALL_BYTES = 1e-12, 1 << 20  # for a design on which passes cost nothing
@@ -95,10 +96,11 @@ def fill(
 ) -> None:
     """`first` is the number of the first row, which decides the folds."""
     engine, source = Engine(learner.settings._replace(bits=0)), examples.source
+    splitter = splitter_for(source, learner.encoder.schema, job, int(seed))
     for block, batch in examples:
         rows = rows_of(batch)
         rows["weight"][rows["held_out"] > 0] = 0  # those that `negative_rate` leaves out
-        rows["held_out"] = fold_numbers(int(seed), first, len(rows))
+        rows["held_out"] = splitter.folds(splitter.draws(block), first, len(rows))
         first += len(rows)
         design.append(batch, engine.crossing(batch))
         if terms:
