@@ -60,6 +60,7 @@ class CommandCallbacks(Callbacks):
             return
         classes = self._model.learner.target
         task = f"classes {listed(in_order(classes.names))}" if classes.names else "a quantity"
+        task += f"; positive {quoted(classes.positive_name)}" if classes.positive_name else ""
         self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
         self._n_classes = classes.n_classes
         if not self._model.get_params().get("warm_start"):

@@ -10,19 +10,22 @@ from streamlearn.cli.metrics import confusion_lines, metric_lines
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import (
     Parser,
+    add_positive_option,
     add_relabel_option,
     add_source_options,
     read_options,
     report_skipped,
 )
 from streamlearn.inspection.evaluate import is_vw, measure, measure_lines, refuse_for_vw
-from streamlearn.inspection.reports.metrics import rows_measured
+from streamlearn.inspection.reports.metrics import group_rows, rows_measured
 from streamlearn.inspection.reports.page import report_file
+from streamlearn.inspection.reports.text import aligned
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
 
 EXAMPLES = """\
 streamlearn evaluate model.sl test.csv --report report.html
+streamlearn evaluate model.sl test.csv --by shop --threshold 0.8 --precision 0.9
 streamlearn evaluate model.sl test.csv --relabel Y yes --relabel N no --json"""
 
 
@@ -33,6 +36,14 @@ def main(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("--label", metavar="COLUMN", help="if it is not named as in training")
     add_relabel_option(parser)
+    add("--by", metavar="COLUMN", help="also measure the rows with each of its values")
+    add_positive_option(parser, "the model's own")
+    for flag, text in (
+        ("--threshold", "choose the positive class from this probability"),
+        ("--precision", "give the highest recall with this precision, and its threshold"),
+        ("--false-positive-rate", "likewise, with at most this rate"),
+    ):
+        add(flag, type=float, metavar="P", help=text)
     add("--json", action="store_true", help="print one JSON object")
     add("--report", metavar="FILE", help="also write an HTML page with charts")
     add_cluster_options(parser)
@@ -48,22 +59,33 @@ def main(argv: Sequence[str]) -> None:
     print(rows_measured(report), *metric_lines(report), sep="\n")
     if classes := report.get("classes"):
         print("", *confusion_lines(classes, report["confusion"]), sep="\n")
+    if args.by:
+        print("", *aligned(group_rows(report)), sep="\n")
+
+
+def _asked(args: argparse.Namespace) -> dict[str, Any]:
+    names = "positive", "threshold", "precision", "false_positive_rate"
+    return {name: getattr(args, name) for name in names}
 
 
 def _measure_table(model: Any, args: argparse.Namespace) -> dict[str, Any]:
     require_supervised(model, f"{args.model}: ")
     expected = [*model.schema_.names(), args.label or model.schema_.label or ""]
+    expected += filter(None, [args.by])
     with ExitStack() as stack:
         source = open_anywhere(args, expected, stack)
         file = stack.enter_context(
             report_file(args.report, [args.model, *args.data, *source.names])
         )
-        report = measure(model, source, args.label, None, dict(args.relabel or []), file)
+        relabel = dict(args.relabel or [])
+        report = measure(model, source, args.label, None, relabel, file, args.by, _asked(args))
     report_skipped(source)
     return report
 
 
 def _measure_lines(model: Any, args: argparse.Namespace) -> dict[str, Any]:
-    refuse_for_vw(read_options(args), args.label, args.relabel, args.scheduler, args.shards)
+    refuse_for_vw(
+        read_options(args), args.label, args.relabel, args.by, args.scheduler, args.shards
+    )
     with report_file(args.report, [args.model, *args.data]) as file:
-        return measure_lines(model, args.data, file)
+        return measure_lines(model, args.data, file, _asked(args))

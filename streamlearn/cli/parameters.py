@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn.cli.sources import Parser
+from streamlearn.cli.sources import Parser, add_positive_option
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import label_of, suggests_classes
+from streamlearn.io.column_names import suggests_class
+from streamlearn.io.memory.labels import NUMBER
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Name, Names, Parameter, as_names
 from streamlearn.registry import families
-from streamlearn.text import flag_of
+from streamlearn.text import flag_of, quoted
 from streamlearn.training.job import Callbacks, Job
 
 DEFAULT_FAMILY = "linear"
@@ -28,8 +30,9 @@ def add_model_option(parser: Parser) -> None:
     add(
         "--task",
         choices=["classify", "regress"],
-        help="classes, or a quantity (as the labels suggest)",
+        help="classes, or a quantity (as the loss or the labels suggest)",
     )
+    add_positive_option(parser, "as the names tell, or else the rarer")
 
 
 def add_split_options(parser: Parser) -> None:
@@ -41,7 +44,7 @@ def add_split_options(parser: Parser) -> None:
 
 def job_of(args: argparse.Namespace, valid: Source | None, callbacks: Callbacks) -> Job:
     job = Job(args.label, args.weight, valid, args.temp_dir, callbacks)
-    return job._replace(time=args.time, group=args.group)
+    return job._replace(time=args.time, group=args.group, positive=args.positive)
 
 
 def parse_with_parameters(
@@ -116,7 +119,12 @@ def new_model(family: str | None, args: argparse.Namespace, source: Source) -> T
     by_task = {"classify" if cls.is_classifier else "regress": cls for cls in classes}
     sample = source.sample()
     label = label_of(sample, args.label)
-    task = args.task or (next(iter(by_task)) if len(by_task) == 1 else None)
+    possible = [
+        task for task, cls in by_task.items() if _takes_loss(cls, getattr(args, "loss", None))
+    ]
+    possible = possible or list(by_task)
+    task = args.task or (possible[0] if len(possible) == 1 else None)
+    task = task or (None if args.positive is None else "classify")
     if task is None:
         numbers = sample.numbers(label)
         # If it takes only two classes, then labels such as whole stars are ratings.
@@ -128,6 +136,26 @@ def new_model(family: str | None, args: argparse.Namespace, source: Source) -> T
     if task not in by_task:
         raise SettingsError(f"--model {family} cannot {task}")
     return by_task[task]()  # type: ignore[no-any-return]
+
+
+def _takes_loss(cls: Any, loss: str | None) -> bool:
+    declared = cls.parameters.get("loss")
+    return not (loss and declared) or declared.domain.accept(loss) is not None
+
+
+def task_warning(model: TableEstimator, args: argparse.Namespace) -> str | None:
+    """Return a line on how to change the task, if whole numbers were guessed to be classes."""
+    names, label = model.learner.target.names, model.schema_.label or ""
+    is_declared = label in (getattr(args, "categorical", None) or [])
+    if args.task or getattr(args, "loss", None) or is_declared or suggests_class(label):
+        return None
+    can_regress = len(families()[args.model or DEFAULT_FAMILY]) > 1
+    if not can_regress or len(names) <= 2 or not all(map(NUMBER.fullmatch, names)):
+        return None
+    return (
+        f"the numbers in {quoted(label)} were taken for {len(names)} classes; for counts, amounts "
+        "or ratings pass --task regress, or else --task classify"
+    )
 
 
 def configured(model: TableEstimator, params: dict[str, Any]) -> TableEstimator:

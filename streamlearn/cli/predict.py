@@ -1,15 +1,23 @@
 """`streamlearn predict`: a model's answer for each row."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from streamlearn.cli.progress import Display
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
-from streamlearn.cli.sources import Parser, add_columns_option, add_source_options, report_skipped
+from streamlearn.cli.sources import (
+    Parser,
+    add_columns_option,
+    add_positive_option,
+    add_source_options,
+    report_skipped,
+)
 from streamlearn.errors import SettingsError
 from streamlearn.files import refuse_overlap
 from streamlearn.models.base.loading import load
-from streamlearn.serving.predict import Predicting
+from streamlearn.serving.predict import Predicting, decision_of
+from streamlearn.text import quoted
 
 EXAMPLES = """\
 streamlearn predict model.sl new.csv --keep id -o predictions.csv
@@ -26,6 +34,13 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", default="-", metavar="FILE", help="instead of stdout")
     add_columns_option(parser, "--keep", "input columns to write before the prediction")
     parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="predict the positive class from this probability",
+    )
+    add_positive_option(parser, "the model's own")
+    parser.add_argument(
         "--verbatim",
         action="store_true",
         help="put no apostrophe before text that a spreadsheet would run as a formula",
@@ -37,7 +52,11 @@ def main(argv: Sequence[str]) -> None:
     model = load(args.model)
     if not hasattr(model, "predict_block"):
         raise SettingsError(f"{args.model}: a {type(model).__name__} does not predict table rows")
-    job = Predicting(model, args.keep or [], args.verbatim)
+    decision = decision_of(model, args.threshold, args.positive)
+    job = Predicting(model, args.keep or [], args.verbatim, decision=decision)
+    if decision and not args.quiet:
+        name = quoted(decision.name or "")
+        print(f"predicting {name} from a probability of {decision.threshold:g}", file=sys.stderr)
     refuse_overlap([args.model, *args.data], [args.output])
     with ExitStack() as stack:
         source = open_anywhere(args, job.expected(), stack)

@@ -8,13 +8,14 @@ import numpy as np
 
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
 from streamlearn.errors import SettingsError
+from streamlearn.features.targets import positive_by_name
 from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.output import Coded, CsvWriter
 from streamlearn.io.source import Source
 from streamlearn.models.base.loading import load
 from streamlearn.models.factorization.estimator import FactorModel
 from streamlearn.models.factorization.recommending import NO_KEYS, joined
-from streamlearn.text import listed
+from streamlearn.text import listed, quoted
 
 EXAMPLES = """\
 streamlearn recommend model.sl --user 42 --seen ratings.csv
@@ -93,7 +94,11 @@ def main(argv: Sequence[str]) -> None:
             writer.write([names[0], found.ranks, names[1], found.predictions.astype(np.float32)])
     for source in sources:
         report_skipped(source)
-    notes = []
+    notes, target = [], model.learner.target
+    if target.positive_name and not positive_by_name(target.names):
+        notes.append(
+            f"ranked by the probability of the positive class, {quoted(target.positive_name)}"
+        )
     if n_new := view.count_new(users):
         notes.append(f"users who are new to the model, so get the usual favourites: {n_new:,}")
     if strangers := excluded.names[~np.isin(excluded.keys, items.keys)].tolist():

@@ -43,6 +43,10 @@ def add_columns_option(parser: Any, flag: str, help: str) -> None:
     parser.add_argument(flag, help=help, **Names().argument())
 
 
+def add_positive_option(parser: Parser, default: str) -> None:
+    parser.add_argument("--positive", metavar="CLASS", help=f"the positive one of two ({default})")
+
+
 def add_relabel_option(parser: argparse.ArgumentParser) -> None:
     help = "rename a class; may be repeated"
     parser.add_argument("--relabel", nargs=2, action="append", metavar=("FROM", "TO"), help=help)

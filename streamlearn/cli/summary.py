@@ -4,12 +4,14 @@ import sys
 
 from streamlearn.cli.metrics import metric_lines
 from streamlearn.cli.progress import Display
+from streamlearn.text import quoted
 from streamlearn.training.job import Summary
 
 
 def report_summary(summary: Summary, display: Display, ending: str) -> None:
     if figures := summary.figures:
-        display.note(f"\nOn {summary.tested_on} ({figures['rows']:,}):")
+        positive = f", with {quoted(name)} as positive" if (name := figures.get("positive")) else ""
+        display.note(f"\nOn {summary.tested_on} ({figures['rows']:,}){positive}:")
         display.note("\n".join(metric_lines(figures)) + "\n")
     passes = f"{summary.passes} pass{'es' * (summary.passes > 1)}"
     display.note(f"learnt {summary.rows:,} rows in {passes}, {ending}")

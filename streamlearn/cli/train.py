@@ -19,6 +19,7 @@ from streamlearn.cli.parameters import (
     job_of,
     new_model,
     parse_with_parameters,
+    task_warning,
     with_schema_of,
 )
 from streamlearn.cli.progress import Display
@@ -44,7 +45,7 @@ from streamlearn.models.base.fit_warnings import fit_warnings
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import listed
+from streamlearn.text import listed, quoted
 
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
@@ -136,12 +137,16 @@ def main(argv: Sequence[str]) -> None:
         with callbacks.changing():
             model.save(args.output)
         if summary.exact:
+            if summary.exact.coefficients and len(names := model.learner.target.names) == 2:
+                display.note(f"a positive coefficient speaks for {quoted(names[1])}")
             report_exact(summary.exact, display, table, prints=args.output != "-")
     report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
     for warning in fit_warnings(model.learner, summary):
         print(f"warning: {warning}", file=sys.stderr)
+    if not (args.resume or args.schema_from) and (guessed := task_warning(model, args)):
+        print(f"warning: {guessed}", file=sys.stderr)
     if source.unknown_keys and not (args.resume or args.schema_from):
         print(
             f"warning: the sample did not show the keys {listed(sorted(source.unknown_keys))}, so "

@@ -23,6 +23,7 @@ from streamlearn.cli.parameters import (
     job_of,
     new_model,
     parse_with_parameters,
+    task_warning,
 )
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
@@ -156,6 +157,8 @@ def main(argv: Sequence[str]) -> None:
     print(_json(found, command) if args.json else "\n".join(_lines(found, command)))
     for each in filter(None, [source, valid]):
         report_skipped(each)
+    if guessed := task_warning(model, args):
+        print(f"warning: {guessed}", file=sys.stderr)
 
 
 def _rereadable(path: str, folder: str | None, stack: ExitStack) -> str:
@@ -187,7 +190,17 @@ def _options(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _command(args: argparse.Namespace, model: TableEstimator, params: Mapping[str, Any]) -> str:
-    names = ["label", "weight", "model", "task", "valid", "time", "group", *ReadOptions._fields]
+    names = [
+        "label",
+        "weight",
+        "model",
+        "task",
+        "positive",
+        "valid",
+        "time",
+        "group",
+        *ReadOptions._fields,
+    ]
     usual = ReadOptions()._asdict()
     given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
     # A pipe would get one pass, in order.

@@ -1,9 +1,10 @@
 """Targets say what is predicted: one of some classes, a number, or nothing at all."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -31,6 +32,8 @@ MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each
 MOST_NUMBERED_CLASSES = 20
 MAX_LABEL = 1e15  # in units of the labels' standard deviation
 SCORES_PER_BLOCK = 1 << 19
+_AFFIRMATIVE = {"yes", "y", "true", "t", "1", "positive", "pos", "+", "spam"}
+_NEGATIVE = {"no", "n", "false", "f", "0", "negative", "neg", "-", "none"}
 
 
 def label_of(sample: Sample, label: str | None) -> str:
@@ -48,7 +51,8 @@ def suggests_classes(sample: Sample, label: str) -> bool:
     numbers = sample.numbers(label)
     numbers = numbers[~np.isnan(numbers)]
     finite = numbers[np.isfinite(numbers)]
-    distinct = len(set(finite.tolist()))
+    counts = np.unique(finite, return_counts=True)[1]
+    distinct = len(counts)
     if 2 * len(finite) <= len(numbers) or sample.declared_kind(label) == "category":
         return True
     if sample.style(label).rules & Rule.TRAILING_ZEROS and has_versions(sample.counts(label)):
@@ -57,7 +61,9 @@ def suggests_classes(sample: Sample, label: str) -> bool:
         return False
     if distinct <= 2 or column_names.suggests_class(label):
         return True
-    return distinct <= MOST_NUMBERED_CLASSES and 3 * distinct <= len(finite)
+    # Amounts that are mostly zero have few values too, but most of those come only once.
+    recur = 3 * distinct <= len(finite) and 2 * np.count_nonzero(counts == 1) <= distinct
+    return distinct <= MOST_NUMBERED_CLASSES and bool(recur)
 
 
 def rename_classes(source: Source, label: str, relabel: Mapping[Any, Any]) -> None:
@@ -67,9 +73,35 @@ def rename_classes(source: Source, label: str, relabel: Mapping[Any, Any]) -> No
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Numbers by value, or else names by spelling. Of two, the second is the positive class."""
+    """Numbers by value, or else names by spelling."""
     names = sorted(names)
     return sorted(names, key=float) if all(map(NUMBER.fullmatch, names)) else names
+
+
+def positive_by_name(names: Sequence[str]) -> str | None:
+    """Return the one of two classes that their names make positive, if they do.
+
+    >>> [positive_by_name(pair.split("/")) for pair in ("no/Yes", "2/1", "paid/unpaid", "bad/good")]
+    ['Yes', '2', 'paid', None]
+    """
+    if all(map(NUMBER.fullmatch, names)):
+        return max(names, key=float)
+    for name, other in names, names[::-1]:
+        word, opposite = name.casefold(), other.casefold()
+        is_denied = re.fullmatch(rf"(not?|non|un|dis)[ _-]?{re.escape(word)}", opposite)
+        # One letter alone tells nothing, as F may be female.
+        says_yes, says_no = word in _AFFIRMATIVE, opposite in _NEGATIVE
+        is_word = (says_yes and len(word) > 1) or (says_no and len(opposite) > 1)
+        if is_denied or (says_yes and says_no) or is_word:
+            return name
+    return None
+
+
+class Sides(NamedTuple):
+    """What settles the positive class of two. It is fixed when a model begins."""
+
+    positive: str | None = None  # as the user has set it
+    commonest: str | None = None  # in the sample
 
 
 def twins(names: Iterable[str], n_accepted: int = 0) -> tuple[str, str] | None:
@@ -86,6 +118,22 @@ def twins(names: Iterable[str], n_accepted: int = 0) -> tuple[str, str] | None:
         if is_twin and number >= n_accepted:
             return firsts[word], name
     return None
+
+
+def require_two_classes(names: Sequence[str], parameter: str) -> None:
+    if len(names) != 2:
+        has = f"this one has {len(names):,}" if names else "this is a regression"
+        raise SettingsError(f"{option(parameter)} is for a model of two classes, and {has}")
+
+
+def positive_among(names: Sequence[str], label: object) -> int:
+    """Return the place, among two classes, of the one that the user calls positive."""
+    require_two_classes(names, "positive")
+    name = class_name(label)
+    for spelling in name, {"1": "true", "true": "1", "0": "false", "false": "0"}.get(name):
+        if spelling in names:
+            return names.index(spelling)
+    raise SettingsError(f"{option('positive', name)} is not a class; there are {listed(names)}")
 
 
 def outputs_for(n_classes: int) -> int:
@@ -106,11 +154,13 @@ class Target:
         Of the classes, by their numbers.
     labels : dict
         By a class's name, the label that the user gave for it in Python, where there was one.
+    sides : Sides
     """
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self.labels: dict[str, Any] = {}
+        self.sides = Sides()
 
     @property
     def n_classes(self) -> int:
@@ -119,6 +169,31 @@ class Target:
     @property
     def n_outputs(self) -> int:
         return outputs_for(self.n_classes)
+
+    @property
+    def positive(self) -> int:
+        """The number of the positive class, if there are two.
+
+        It is the one that was set, or else that the names tell, or else the rarer in the sample,
+        or else the later in sorted order.
+        """
+        if self.n_classes != 2:
+            return 1
+        if self.sides.positive in self.names:
+            return self.names.index(self.sides.positive)
+        rarer = [name for name in in_order(self.names) if name != self.sides.commonest][-1]
+        return self.names.index(positive_by_name(self.names) or rarer)
+
+    @property
+    def positive_name(self) -> str | None:
+        return self.names[self.positive] if self.n_classes == 2 else None
+
+    def set_positive(self, label: object) -> None:
+        """Make this the positive class. It may be yet to come, if only one is known."""
+        name = class_name(label)
+        if self.n_classes != 1:
+            name = self.names[positive_among(self.names, label)]
+        self.sides = self.sides._replace(positive=name)
 
     @property
     def block_rows(self) -> int:
@@ -300,6 +375,8 @@ class Classes(Target):
                 f"{source}: the label has more than {MAX_CLASSES:,} classes, such as "
                 f"{listed(new[:3])}. If it is a quantity, {regress_instead()}"
             )
+        if new and len(self) == 1 and self.sides.positive:
+            positive_among([*self.names, *new], self.sides.positive)
         if new:
             self._numbers |= {name: number for number, name in enumerate(new, len(self))}
             self.counts = np.append(self.counts, np.zeros(len(new)))
@@ -340,7 +417,9 @@ class Classes(Target):
         return {"prediction": chosen, **{f"p_{name}": column for name, column in each}}
 
     def blank(self) -> Self:
-        return type(self)(self.names)
+        blank = type(self)(self.names)
+        blank.sides = self.sides
+        return blank
 
     def get_state(self) -> dict[str, Any]:
         return {"classes": {"names": self.names, "counts": self.counts.tolist()}}
@@ -462,6 +541,8 @@ def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = 
         )
     classes = Classes()
     classes.add(in_order(map(class_name, counts)), source)
+    if counts:  # of equals, the first in sorted order
+        classes.sides = Sides(commonest=class_name(max(in_order(counts), key=counts.__getitem__)))
     return classes
 
 

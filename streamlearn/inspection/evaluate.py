@@ -18,8 +18,11 @@ from streamlearn.io.streams import source_name
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.predictors import Classifier, Regressor, require_supervised
 from streamlearn.models.base.sources import source_factory
-from streamlearn.training.evaluation import score_rows
-from streamlearn.training.metrics import Metrics, new_metrics
+from streamlearn.text import option
+from streamlearn.training.evaluation import Breakdown, decision_for, score_rows
+from streamlearn.training.metrics import ClassMetrics, Decision, ErrorMetrics, Metrics
+
+GROUP_SCORES = 1 << 14  # that are ranked exactly in each group of a breakdown
 
 
 def evaluate(
@@ -30,6 +33,11 @@ def evaluate(
     *,
     label: str | None = None,
     relabel: Mapping[Any, Any] | None = None,
+    by: str | None = None,
+    positive: Any = None,
+    threshold: float | None = None,
+    precision: float | None = None,
+    false_positive_rate: float | None = None,
     report: StrPath | None = None,
     client: Any = None,
     shards: int | None = None,
@@ -47,6 +55,15 @@ def evaluate(
         The column of the labels, if it is not named as in training.
     relabel : dict, optional
         New names for classes, such as ``{"Y": "yes"}``.
+    by : str, optional
+        A column of X. The result's "groups" has the metrics of the rows with each of its values.
+    positive : label, optional
+        The positive class of two, if it is not to be the model's own.
+    threshold : float, optional
+        The least probability at which the positive class is chosen. By default, the likelier is.
+    precision, false_positive_rate : float, optional
+        Also give the highest recall with at least this precision, or with at most this rate, and
+        the threshold that gives it.
     report : path, optional
         An HTML page to write, with charts.
     client, shards, **reading
@@ -58,10 +75,12 @@ def evaluate(
         The metrics that ``streamlearn evaluate --json`` prints.
     """
     options = ReadOptions.for_call(evaluate, reading)
+    asked = {"positive": positive, "threshold": threshold, "precision": precision}
+    asked["false_positive_rate"] = false_positive_rate
     if is_vw(model):
-        refuse_for_vw(options, y, sample_weight, label, relabel, client, shards)
+        refuse_for_vw(options, y, sample_weight, label, relabel, by, client, shards)
         with report_file(report, [X] if isinstance(X, str | os.PathLike) else []) as file:
-            return measure_lines(model, [X], file)
+            return measure_lines(model, [X], file, asked)
     require_supervised(model)
     assert isinstance(model, Classifier | Regressor)
     if model.learner_ is None:
@@ -72,7 +91,9 @@ def evaluate(
         # Workers get a pickle, and making one takes the lock.
         lock = model.lock.reading() if client is None else model.lock.steady()
         with report_file(report, source.names) as file, lock:
-            return measure(model, source, sources.label, sources.weight, relabel or {}, file)
+            return measure(
+                model, source, sources.label, sources.weight, relabel or {}, file, by, asked
+            )
 
 
 def measure(
@@ -82,21 +103,31 @@ def measure(
     weight: str | None,
     relabel: Mapping[Any, Any],
     file: BinaryIO | None,
+    by: str | None,
+    asked: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Return the metrics, and write their page to `file`. The source may be on a cluster."""
-    metrics = _metrics_for(model, file)
+    """Return the metrics, and write their page to `file`. The source may be on a cluster.
+
+    `asked` has the options of `decision_for`.
+    """
+    target = model.learner.target
+    classes = [target.names[number] for number in target.order()]
+    decision = decision_for(classes, target.positive_name, **asked)
+    metrics = _metrics_for(model, file, decision)
+    breakdown = None if by is None else Breakdown(by, _group_metrics(model, classes, decision))
     if relabel:
         rename_classes(source, label or model.schema_.label or "label", relabel)
     if isinstance(source, Source):
-        n_unlabelled = score_rows(model.learner, source, metrics, label, weight)
+        n_unlabelled = score_rows(model.learner, source, metrics, label, weight, breakdown)
     else:
         from streamlearn.distributed.evaluation import score_shards
 
-        n_unlabelled = score_shards(model, source, metrics, label, weight)
+        n_unlabelled = score_shards(model, source, metrics, label, weight, breakdown=breakdown)
     results = _results(metrics, source.name, n_unlabelled, source.n_skipped)
     if model.is_classifier:
-        target = model.learner.target
-        results["classes"] = [target.names[number] for number in target.order()]
+        results["classes"] = classes
+    if breakdown:
+        results |= breakdown.report()
     if file is not None:
         file.write(evaluation_page(model, source.name, metrics, results))
     return results
@@ -115,9 +146,15 @@ def refuse_for_vw(options: ReadOptions, *arguments: object) -> None:
         )
 
 
-def measure_lines(model: Any, inputs: Sequence[Any], file: BinaryIO | None) -> dict[str, Any]:
+def measure_lines(
+    model: Any, inputs: Sequence[Any], file: BinaryIO | None, asked: Mapping[str, Any]
+) -> dict[str, Any]:
     """As `measure`, for a `VWModel`. Each input is a path, or an iterable of lines."""
-    metrics, n_unlabelled = _metrics_for(model, file), 0
+    classes = list(map(str, model.classes_)) if model.is_classifier else []
+    decision = decision_for(classes, classes[1] if len(classes) == 2 else None, **asked)
+    if decision.threshold is not None and not model.has_probabilities:
+        raise SettingsError(f"{option('threshold')} needs probabilities, and so logistic loss")
+    metrics, n_unlabelled = _metrics_for(model, file, decision), 0
     for lines in inputs:
         for labels, predictions, weights in model.labelled_predictions(lines):
             known = ~np.isnan(labels)
@@ -128,16 +165,25 @@ def measure_lines(model: Any, inputs: Sequence[Any], file: BinaryIO | None) -> d
     )
     results = _results(metrics, name, n_unlabelled, 0)
     if model.is_classifier:
-        results["classes"] = list(map(str, model.classes_))
+        results["classes"] = classes
         if not model.has_probabilities:
-            results["log_loss"] = None
+            results |= dict.fromkeys(results.keys() & {"log_loss", "mean_prediction"})
     if file is not None:
         file.write(evaluation_page(model, name, metrics, results))
     return results
 
 
-def _metrics_for(model: Any, file: BinaryIO | None) -> Metrics:
-    return Residuals() if file and not model.is_classifier else new_metrics(model.is_classifier)
+def _metrics_for(model: Any, file: BinaryIO | None, decision: Decision) -> Metrics:
+    if model.is_classifier:
+        return ClassMetrics(decision=decision)
+    return Residuals() if file else ErrorMetrics()
+
+
+def _group_metrics(model: Any, classes: list[str], decision: Decision) -> Metrics:
+    """Rankings and confusions of many classes would take too much memory in every group."""
+    if classes:
+        return ClassMetrics(len(classes) == 2, decision, GROUP_SCORES)
+    return _metrics_for(model, None, decision)
 
 
 def _results(metrics: Metrics, name: str, n_unlabelled: int, n_skipped: int) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from streamlearn.training.splitters import Splitter, StreamingHoldout
 
 
 def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Summary:
-    earlier, roles = _goes_on_from(model, job), Job(job.label, job.weight)
+    earlier, roles = _goes_on_from(model, job), Job(job.label, job.weight, positive=job.positive)
     blank = source.on_sample(_blank, model.clone(), earlier, roles)
     source.read_as(blank.schema_)
     before, model.learner_ = model.learner_, blank.learner_  # for the callbacks to describe

@@ -9,10 +9,13 @@ from streamlearn.files import StrPath, refuse_overlap, replacing
 from streamlearn.io.block import Block
 from streamlearn.io.memory.forms import first_or_only, is_files
 from streamlearn.io.options import ReadOptions
-from streamlearn.io.output import Column, CsvWriter, Kept
+from streamlearn.io.output import Coded, Column, CsvWriter, Kept
 from streamlearn.io.source import BLOCK_ROWS, Source
-from streamlearn.text import quoted
+from streamlearn.models.base.predictors import require_supervised
+from streamlearn.text import option, quoted
+from streamlearn.training.evaluation import decision_for
 from streamlearn.training.job import Progress
+from streamlearn.training.metrics import Decision
 
 
 def predict(
@@ -21,6 +24,8 @@ def predict(
     output: StrPath,
     *,
     keep: Sequence[str] = (),
+    threshold: float | None = None,
+    positive: Any = None,
     verbatim: bool = False,
     client: Any = None,
     shards: int | None = None,
@@ -39,6 +44,10 @@ def predict(
         folder there gets a file for each shard.
     keep : list of str, optional
         Input columns to write before the prediction.
+    threshold : float, optional
+        The least probability at which the positive class of two is predicted.
+    positive : label, optional
+        That class, if it is not to be the model's own.
     verbatim : bool, default=False
         If false, text that a spreadsheet would run as a formula gets a leading apostrophe.
     client, shards, **reading
@@ -49,7 +58,8 @@ def predict(
     int
         The number of rows written.
     """
-    job = Predicting(model, [keep] if isinstance(keep, str) else list(keep), verbatim)
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    job = Predicting(model, keep, verbatim, decision=decision_of(model, threshold, positive))
     options = ReadOptions.for_call(predict, reading)
     if client is not None:
         from streamlearn.distributed.opening import cluster_source
@@ -63,6 +73,17 @@ def predict(
     return job.save(Source(X, options, job.expected()), output)
 
 
+def decision_of(model: Any, threshold: float | None, positive: Any) -> Decision | None:
+    """Return how to choose between two classes, or None if the likeliest is to be chosen."""
+    if threshold is None:
+        if positive is not None:
+            raise SettingsError(f"{option('positive')} needs {option('threshold')}")
+        return None
+    require_supervised(model)
+    target = model.learner.target
+    return decision_for(target.names, target.positive_name, positive, threshold=threshold)
+
+
 class Written(NamedTuple):
     rows: int
     header_bytes: int
@@ -73,6 +94,7 @@ class Predicting:
     model: Any
     keep: Sequence[str]
     verbatim: bool
+    decision: Decision | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.model, "predict_block"):
@@ -80,6 +102,15 @@ class Predicting:
 
     def expected(self) -> list[str]:
         return [*self.model.schema_.names(), *self.keep]
+
+    def _columns(self, block: Block) -> dict[str, Column]:
+        if not self.decision:
+            return self.model.predict_block(block)  # type: ignore[no-any-return]
+        learner = self.model.learner
+        learner.encoder.schema.align(block)
+        probabilities = learner.predict(learner.encoder.encode(block))
+        chosen = Coded(self.decision.chosen(probabilities).astype(int), learner.target.names)
+        return {**learner.target.columns(probabilities), "prediction": chosen}
 
     def save(
         self, source: Any, output: StrPath, progress: Callable[[Progress], object] | None = None
@@ -105,7 +136,7 @@ class Predicting:
 
         def predicted(block: Block) -> tuple[list[str], bytes, int, float]:
             with model.lock.reading():
-                columns = with_kept(block, self.keep, model.predict_block(block))
+                columns = with_kept(block, self.keep, self._columns(block))
             return list(columns), writer.format(list(columns.values())), len(block), block.progress
 
         max_rows = model.learner.target.block_rows if hasattr(model, "learner_") else BLOCK_ROWS

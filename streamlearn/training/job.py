@@ -86,6 +86,8 @@ class Job(NamedTuple):
         The column whose latest rows are held out. None looks for one that the rows are sorted by.
     group : str or None
         The column whose equal values fall on one side of the holdout.
+    positive : label or None
+        The positive class of two.
     splitter : Splitter or None
         The split, if it has been chosen already.
     ignore : list of str
@@ -102,6 +104,7 @@ class Job(NamedTuple):
     class_labels: dict[str, Any] | None = None
     time: str | Literal[False] | None = None
     group: str | None = None
+    positive: object = None
     splitter: Splitter | None = None
 
     def check_split(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn.errors import BadRowError, DivergedError
-from streamlearn.features.targets import Classes, Target, no_labelled_rows
+from streamlearn.features.targets import Target, no_labelled_rows
 from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
 from streamlearn.io.block import Floats
@@ -418,7 +418,7 @@ class Run:
 
 
 def metrics_for(learner: Learner, detailed: bool = True) -> Metrics:
-    return new_metrics(isinstance(learner.target, Classes), detailed)
+    return new_metrics(learner.target, detailed)
 
 
 def tested(learner: Learner, examples: Examples) -> Metrics:

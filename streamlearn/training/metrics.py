@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn.features.targets import Classes, Target
 from streamlearn.io.block import Floats
 
 MIN_PROBABILITY = 1e-15
@@ -68,6 +69,34 @@ class Curves(NamedTuple):
     observed: Floats  # and the share of the group that is positive
 
 
+class Decision(NamedTuple):
+    """How one of two classes is chosen, and what is asked about that choice.
+
+    Attributes
+    ----------
+    positive : int
+        The number of the positive class.
+    name : str or None
+        Its name, for the report.
+    threshold : float or None
+        The least probability at which it is chosen. None chooses the likelier class.
+    precision, false_positive_rate : float or None
+        The report gives the highest recall within each of these bounds, and its threshold.
+    """
+
+    positive: int = 1
+    name: str | None = None
+    threshold: float | None = None
+    precision: float | None = None
+    false_positive_rate: float | None = None
+
+    def chosen(self, probabilities: Floats) -> NDArray[np.bool_]:
+        """Return whether class number 1 is chosen for each row."""
+        if self.threshold is None:
+            return probabilities[:, 1] > probabilities[:, 0]
+        return np.equal(probabilities[:, self.positive] >= self.threshold, self.positive == 1)
+
+
 class Ranking:
     """AUC and average precision: exact up to `capacity` rows of each kind, and close after."""
 
@@ -92,8 +121,8 @@ class Ranking:
         precisions = hits / (hits + (sums[-1] - below))
         return float(auc), float((positives * precisions).sum() / hits[0])
 
-    def curves(self) -> Curves | None:
-        """ROC and precision at evenly spaced points of the ROC curve, and calibration."""
+    def _by_score(self) -> tuple[Floats, Floats, Floats] | None:
+        """The scores in ascending order, and the weights of positives and of negatives at each."""
         kinds = self.positives.distinct(), self.negatives.distinct()
         if not all(len(scores) for scores, _ in kinds):
             return None
@@ -101,6 +130,27 @@ class Ranking:
         positives, negatives = (
             np.bincount(scores.searchsorted(s), w, len(scores)) for s, w in kinds
         )
+        return scores, positives, negatives  # type: ignore[return-value]
+
+    def best_recall(
+        self, precision: float = 0, false_positive_rate: float = 1
+    ) -> tuple[float, float | None] | None:
+        """The highest recall within these bounds, and the highest threshold that gives it."""
+        if not (found := self._by_score()):
+            return None
+        scores, positives, negatives = (each[::-1] for each in found)
+        hits, misses = np.cumsum(positives), np.cumsum(negatives)
+        is_within = hits / (hits + misses) >= precision
+        is_within &= misses / misses[-1] <= false_positive_rate
+        recalls = hits / hits[-1] * is_within
+        best = recalls.argmax()
+        return float(recalls[best]), float(scores[best]) if recalls[best] else None
+
+    def curves(self) -> Curves | None:
+        """ROC and precision at evenly spaced points of the ROC curve, and calibration."""
+        if not (found := self._by_score()):
+            return None
+        scores, positives, negatives = found
         hits, misses = np.cumsum(positives[::-1]), np.cumsum(negatives[::-1])
         length = hits / hits[-1] + misses / misses[-1]
         ends = length.searchsorted(np.linspace(0, 2, CURVE_POINTS))
@@ -124,14 +174,16 @@ class Ranking:
 class ClassMetrics:
     """Takes class numbers and a matrix of probabilities, whose width may grow.
 
-    With two classes, precision, recall and ranking are of the second; with more, they are
+    With two classes, precision, recall and ranking are of the positive one; with more, they are
     averages over the classes.
     """
 
-    def __init__(self, detailed: bool = True) -> None:
-        self.rows = 0
+    def __init__(
+        self, detailed: bool = True, decision: Decision | None = None, capacity: int = RANKED_SCORES
+    ) -> None:
+        self.rows, self._decision, self._capacity = 0, decision or Decision(), capacity
         self._detailed = detailed  # whether to pay for ranking and confusion
-        self._log_loss = 0.0
+        self._log_loss = self._positive_sum = 0.0
         self._counts = np.zeros((3, 0))  # by class: true, predicted, and both
         self._confusion = np.zeros((0, 0))
         self.rankings: dict[int, Ranking] = {}
@@ -140,7 +192,7 @@ class ClassMetrics:
         if not len(labels):
             return
         truth, width = labels.astype(np.intp), predictions.shape[1]
-        chosen = predictions[:, 1] > predictions[:, 0] if width == 2 else predictions.argmax(axis=1)
+        chosen = self._decision.chosen(predictions) if width == 2 else predictions.argmax(axis=1)
         given = predictions[np.arange(len(truth)), truth]
         self.rows += len(truth)
         self._log_loss -= float((weights * np.log(np.maximum(given, MIN_PROBABILITY))).sum())
@@ -154,15 +206,19 @@ class ClassMetrics:
         if width <= MOST_CONFUSED_CLASSES:
             pairs = np.bincount(truth * width + chosen, weights, width**2).reshape(width, width)
             self._confusion = np.pad(self._confusion, (0, more)) + pairs
-        ranked = [1] if width == 2 else range(width) if width <= MOST_RANKED_CLASSES else []
+        ranked = range(width if width <= MOST_RANKED_CLASSES else 0)
+        if width == 2:
+            ranked = range(positive := self._decision.positive, positive + 1)
+            self._positive_sum += float((weights * predictions[:, positive]).sum())
         for number in ranked:
             ranking = self.rankings.setdefault(
-                number, Ranking(max(RANKED_SCORES // len(ranked), 1 << 14))
+                number, Ranking(max(self._capacity // len(ranked), 1 << 14))
             )
             ranking.update(predictions[:, number], truth == number, weights)
 
     def add(self, other: Self) -> Self:
         self.rows, self._log_loss = self.rows + other.rows, self._log_loss + other._log_loss
+        self._positive_sum += other._positive_sum
         self._counts = _padded_sum(self._counts, other._counts)
         self._confusion = _padded_sum(self._confusion, other._confusion)
         for number, theirs in other.rankings.items():
@@ -182,7 +238,9 @@ class ClassMetrics:
         if self._detailed:
             results = [result for r in self.rankings.values() if (result := r.result())]
             auc, precision = np.mean(results, axis=0).tolist() if results else (None, None)
-            counted = [1] if len(true) == 2 else np.flatnonzero(true + predicted)
+            counted = (
+                [self._decision.positive] if len(true) == 2 else np.flatnonzero(true + predicted)
+            )
             report |= {
                 "auc": auc,
                 "average_precision": precision,
@@ -193,8 +251,25 @@ class ClassMetrics:
                     for row in self._confusion.tolist()
                 ],
             }
+            report |= self._of_positive() if len(true) == 2 else {}
         entropy = abs((shares * np.log(shares)).sum())
         return report | {"baseline": {"accuracy": shares.max(), "log_loss": entropy}}
+
+    def _of_positive(self) -> dict[str, Any]:
+        decision, true = self._decision, self._counts[0]
+        report: dict[str, Any] = {
+            "positive": decision.name,
+            "mean_prediction": self._positive_sum / true.sum(),
+            "mean_label": true[decision.positive] / true.sum(),
+        }
+        if decision.threshold is not None:
+            report["threshold"] = decision.threshold
+        ranking = self.rankings[decision.positive]
+        for name in "precision", "false_positive_rate":
+            if (value := getattr(decision, name)) is not None:
+                recall, threshold = ranking.best_recall(**{name: value}) or (None, None)
+                report[f"at_{name}"] = {name: value, "recall": recall, "threshold": threshold}
+        return report
 
 
 def _padded_sum(a: Floats, b: Floats) -> Floats:
@@ -211,6 +286,7 @@ class ErrorMetrics:
         self.rows = 0
         self._scale = 1.0
         self._weight = self._squared = self._absolute = self._mean = self._spread = 0.0
+        self._signed = 0.0
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:
         self.rows += len(labels)
@@ -221,6 +297,7 @@ class ErrorMetrics:
         errors, labels = (predictions - labels) / self._scale, labels / self._scale
         self._squared += float((weights * errors**2).sum())
         self._absolute += float((weights * np.abs(errors)).sum())
+        self._signed += float((weights * errors).sum())
         mean = float((weights * labels).sum()) / weight
         self._pool(weight, mean, float((weights * (labels - mean) ** 2).sum()))
 
@@ -231,6 +308,7 @@ class ErrorMetrics:
             unit = other._scale / self._scale
             self._squared += other._squared * unit * unit
             self._absolute += other._absolute * unit
+            self._signed += other._signed * unit
             self._pool(other._weight, other._mean * unit, other._spread * unit * unit)
         return self
 
@@ -251,12 +329,16 @@ class ErrorMetrics:
             "rmse": self.loss,
             "mae": self._scale * self._absolute / self._weight,
             "r2": 1 - self._squared / self._spread if self._spread else None,
+            "mean_prediction": self._scale * (self._mean + self._signed / self._weight),
+            "mean_label": self._scale * self._mean,
             "baseline": {"rmse": self._scale * math.sqrt(self._spread / self._weight)},
         }
 
 
-def new_metrics(has_classes: bool, detailed: bool = True) -> Metrics:
-    return ClassMetrics(detailed) if has_classes else ErrorMetrics()
+def new_metrics(target: Target, detailed: bool = True) -> Metrics:
+    if isinstance(target, Classes):
+        return ClassMetrics(detailed, Decision(target.positive, target.positive_name))
+    return ErrorMetrics()
 
 
 def row_losses(labels: Floats, predictions: Floats) -> Floats:

@@ -42,6 +42,7 @@ def tune(
     folds: int | None = None,
     label: str | None = None,
     weight: str | None = None,
+    positive: Any = None,
     valid: Any = None,
     time: str | Literal[False] | None = None,
     group: str | None = None,
@@ -73,6 +74,8 @@ def tune(
         The folds of cross-validation. By default 5 up to 10,000 rows, and one holdout beyond.
     label, weight : str, optional
         The columns of X that hold the labels and the weights.
+    positive : label, optional
+        As for `fit`.
     valid : table or (X, y), optional
         Rows to test on, in place of folds.
     time, group : str, optional
@@ -103,7 +106,7 @@ def tune(
     sources = SourceFactory(new, label, weight, ReadOptions.for_call(tune, reading))
     source, tests = sources.source(X, y, sample_weight), sources.validation(valid)
     job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
-    job = job._replace(time=time, group=group)
+    job = job._replace(time=time, group=group, positive=positive)
     fixed = [name for name, value in params.items() if repr(value) != repr(defaults[name])]
     found, summary = search(new, source, job, grid, trials, folds, fixed)
     new.summary_ = summary

@@ -12,6 +12,7 @@ from streamlearn.inspection.reports.charts import COLOURS, histogram, line_chart
 from streamlearn.inspection.reports.metrics import (
     MOST_SHOWN_CLASSES,
     confusion_rows,
+    group_rows,
     metric_rows,
     rows_measured,
 )
@@ -42,6 +43,9 @@ def evaluation_page(
 ) -> bytes:
     header, *rows = metric_rows(figures)
     cards, wide = [card("Figures", table(header, rows))], list[Html]()
+    if "groups" in figures:
+        header, *rows = group_rows(figures)
+        wide.append(card(f"By {figures['by']}", table(header, rows)))
     if isinstance(metrics, ClassMetrics):
         classes = figures["classes"]
         cards += _rankings(metrics, classes, figures["log_loss"] is not None)

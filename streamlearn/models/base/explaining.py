@@ -254,5 +254,5 @@ def _explained_classes(classes: Target, label: object) -> list[int]:
             raise SettingsError("a regression has no classes")
         return [0]
     if label is None:
-        return list(classes.order()[-1:] if len(classes) <= 2 else classes.order())
+        return [classes.positive] if len(classes) == 2 else classes.order()
     return [class_number(classes, label)]

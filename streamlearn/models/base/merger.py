@@ -61,6 +61,7 @@ class PredictorMerger(Merger):
         super().__init__(first, name)
         self._roles, self._width = _roles(first), first.learner.matrix_width
         self._labels: dict[str, Any] = {}
+        self._sides = first.learner.target.sides
 
     def take_roles(self, model: Any) -> None:
         self.require_same(_roles(model), self._roles)
@@ -69,6 +70,7 @@ class PredictorMerger(Merger):
     def new_model(self, learner: Any) -> Any:
         model = self.model_class(**self.params)
         learner.target.labels, learner.matrix_width = self._labels, self._width
+        learner.target.sides = self._sides
         learner.configure(model.checked_params())
         model.set_learner(learner)
         return model

@@ -32,7 +32,9 @@ class Classifier(TableEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, sorted. Of two, the second is the positive class.
+        The labels, sorted. Of two, a positive score or coefficient speaks for the second.
+    positive_class_ : label or None
+        Of two classes, the one that metrics, thresholds and explanations are about.
     """
 
     is_classifier = True
@@ -50,6 +52,17 @@ class Classifier(TableEstimator):
         """The labels, in the order of the columns of `predict_proba`."""
         with self.lock.reading():
             return label_array(self.learner.target.ranking()[1])
+
+    @property
+    def positive_class_(self) -> Any:
+        """The positive class, or None unless there are two. It need not be `classes_[1]`."""
+        with self.lock.reading():
+            order, labels = (target := self.learner.target).ranking()
+            return labels[order.index(target.positive)] if len(order) == 2 else None
+
+    def get_notes(self) -> dict[str, Any]:
+        notes, learner = super().get_notes(), self.learner_
+        return notes | {"_sides": learner.target.sides} if learner else notes
 
     def by_class(self, learner: Learner, parts: Iterable[Floats], absent: float) -> Floats:
         """Join the results of blocks, with a column for each of `classes_`.

@@ -20,7 +20,9 @@ from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
 from streamlearn.features.targets import (
     Classes,
+    Sides,
     Target,
+    in_order,
     label_of,
     rename_classes,
     without_zero_weights,
@@ -116,6 +118,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             learner.guard = ColumnGuard.from_sample(setup.sample, learner.encoder.schema)
         if setup.job.class_labels is not None:
             learner.target.labels = setup.job.class_labels
+        if setup.job.positive is not None:
+            learner.target.set_positive(setup.job.positive)
         return learner
 
     def hashes_matrix(self, rows: Matrix) -> bool:
@@ -189,6 +193,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         label: str | None = None,
         weight: str | None = None,
         relabel: Mapping[Any, Any] | None = None,
+        positive: Any = None,
         valid: Any = None,
         time: str | Literal[False] | None = None,
         group: str | None = None,
@@ -214,6 +219,9 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             The columns of X that hold the labels and the weights.
         relabel : dict, optional
             New names for classes, such as ``{"Y": "yes"}``.
+        positive : label, optional
+            The positive class of two, for metrics, thresholds and explanations. By default, the
+            one that the names tell, such as "yes" or 1, or else the rarer.
         valid : table or (X, y), optional
             Rows to test and stop on, in place of a holdout.
         time : str or False, optional
@@ -252,7 +260,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             if relabel:
                 new.relabel_sources([source, *filter(None, [tests])], sources.label, relabel)
             job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
-            job = job._replace(time=time, group=group)
+            job = job._replace(time=time, group=group, positive=positive)
             try:
                 summary = new.fit_source(source, job)
             except KeyboardInterrupt:  # what was learnt is kept, unless it would replace a model
@@ -328,6 +336,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                     raise SettingsError(f"{option(name)} cannot change in a model that has learnt")
             learner.configure(params)
             learner.reset_server()
+        if job.positive is not None:
+            learner.target.set_positive(job.positive)
         old = learner.encoder.schema
         label, weight = job.label or old.label, job.weight or old.weight
         if (label, weight) != (old.label, old.weight):
@@ -361,6 +371,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 blank = learner.blank(params)
             except SettingsError as error:
                 raise SettingsError(f"{name}: {error}") from None
+            blank.target.sides = learner.target.sides
             blank.matrix_width, blank.target.labels = learner.matrix_width, _labels_of(learner)
         self.set_learner(blank)
 
@@ -486,6 +497,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
             notes = convert(file.meta.get("notes", {}), _SavedNotes)
             learner.matrix_width, learner.target.labels = notes.width, notes.labels
+            # Before it was saved with the model, the positive class was the later in sorted order.
+            learner.target.sides = notes.sides or Sides(*in_order(learner.target.names)[1:2])
             learner.guard = notes.guard
             self.learner_ = learner
 
@@ -511,9 +524,10 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         return Tags(None, TargetTags(required=True), input_tags=accepted)
 
 
-class _SavedNotes(Struct, rename={"width": "_width", "labels": "_labels"}):
+class _SavedNotes(Struct, rename={"width": "_width", "labels": "_labels", "sides": "_sides"}):
     width: Count | None = None
     labels: dict[str, str | bool | int | float | None] = {}
+    sides: Sides | None = None
     guard: ColumnGuard | None = None
 
 

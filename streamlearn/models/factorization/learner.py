@@ -47,7 +47,7 @@ class FactorLearner(LinearLearner):
         if isinstance(target, Classes):
             classes, target = target, TwoClasses()
             target.add(classes.names, encoder.schema.label)
-            target.counts = classes.counts
+            target.counts, target.sides = classes.counts, classes.sides
         super().__init__(encoder, target, *others)
         self.max_passes = MOST_PASSES
 

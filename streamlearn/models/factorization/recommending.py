@@ -193,7 +193,7 @@ class Recommender:
             )
         learner, n_items = self._learner, len(items.keys)
         classes = learner.target if isinstance(learner.target, Classes) else None
-        positive = classes.order()[-1] if classes else 1
+        positive = classes.positive if classes else 1
         sign = np.float32(1 if positive else -1)  # a score speaks for class number 1
         costs = -sign * items.scores
         places, found = _places(items.keys, barred)

@@ -32,7 +32,7 @@ class Task:
     def __post_init__(self) -> None:
         self.has_classes = isinstance(self.ensemble.target, Classes)
         self.n_columns = len(self.ensemble.binning.columns)
-        self.metrics = new_metrics(self.has_classes)
+        self.metrics = new_metrics(self.ensemble.target)
         self.tested_on = self.cache.splitter.name
 
     def objective(self, holdout_fold: int = NO_FOLD) -> Objective:
