@@ -7,6 +7,7 @@ from libc.stdint cimport uint32_t
 
 from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_reserve, sl_batch_size
 from streamlearn._core.encoder cimport sl_field
+from streamlearn._core.intervals cimport ErrorModel, sl_note_error
 from streamlearn._core.lock cimport LockState
 from streamlearn._core.name_table cimport (
     NameSampler, sl_field_cell, sl_list_batch, sl_list_cells, sl_listing_rule,
@@ -139,6 +140,7 @@ cdef class HashedServer(Server):
     cdef Crossing crossing
     cdef RowEncoder encoder
     cdef Labeller target
+    cdef ErrorModel errors
     cdef Batch batch
     cdef Scores scores
     cdef bint is_dense
@@ -155,6 +157,7 @@ cdef class HashedServer(Server):
     def __init__(self, learner, RowLearner engine, Crossing crossing, RowEncoder encoder, Labeller target):
         super().__init__(learner)
         self.engine, self.crossing, self.encoder, self.target = engine, crossing, encoder, target
+        self.errors = learner.intervals
         self.batch = Batch()
         self.batch.resize(1, 0, 0, 0)
         self.scores, self.places = Scores(self.batch, engine.n_outputs), None
@@ -232,6 +235,11 @@ cdef class HashedServer(Server):
         self.encoder.encode(x, learning, &self.batch.c)
         return &self.batch.c
 
+    cdef inline void note_errors(self, const sl_batch *batch, size_t n_rows, const float *scores) noexcept nogil:
+        cdef size_t r
+        for r in range(n_rows if self.errors is not None else 0):
+            sl_note_error(&self.errors.c, batch, r, exp(scores[r]) if self.target.is_count else scores[r], False)
+
     cdef int score(self, x, LockState lock) except -1:
         cdef sl_batch *batch = self.features(x, False, lock)
         cdef size_t done = 0
@@ -269,6 +277,7 @@ cdef class HashedServer(Server):
         elif status and self.target.n_classes:
             self.target.counts[<size_t>label] = count
         check(status)
+        self.note_errors(batch, 1, self.scores.c.raw)
         if batch == &self.batch.c:
             sl_count_row(&self.encoder.c, &self.encoder.row)
         if self.sampler is not None and self.sampler.wants_row(self.sampler.for_rows):
@@ -292,6 +301,7 @@ cdef class HashedServer(Server):
                 self.target.label(&batch.c, r, labels[r], weights[r])
         self.learner.rows_learnt += len(batch)
         self.engine.learn(self.crossing, scores)
+        self.note_errors(&batch.c, batch.c.size.rows, scores.c.raw)
 
     def process_matrix(self, MatrixRows rows not None, const double[:] labels=None, const double[:] weights=None):
         """Scores, or with usable labels, learns. `rows` has no value that is too large."""
@@ -325,6 +335,7 @@ cdef class HashedServer(Server):
                 scores.raw = &raw[0 if learning else first, 0]
                 while done < batch.c.size.rows and not status:
                     status = self.engine.run(self.crossing, 0, &batch.c, &done, &scores, learning)
+                self.note_errors(&batch.c, done if learning else 0, scores.raw)
                 first += done
             for r in range(first if is_named else 0):
                 if not self.sampler.has_no_room() and self.sampler.wants_row(self.sampler.for_matrices):

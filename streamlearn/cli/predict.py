@@ -41,6 +41,12 @@ def main(argv: Sequence[str]) -> None:
     )
     add_positive_option(parser, "the model's own")
     parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="LEVEL",
+        help="for a regression, add the columns lower and upper, which cover this share of labels",
+    )
+    parser.add_argument(
         "--verbatim",
         action="store_true",
         help="put no apostrophe before text that a spreadsheet would run as a formula",
@@ -53,7 +59,7 @@ def main(argv: Sequence[str]) -> None:
     if not hasattr(model, "predict_block"):
         raise SettingsError(f"{args.model}: a {type(model).__name__} does not predict table rows")
     decision = decision_of(model, args.threshold, args.positive)
-    job = Predicting(model, args.keep or [], args.verbatim, decision=decision)
+    job = Predicting(model, args.keep or [], args.verbatim, decision, args.interval)
     if decision and not args.quiet:
         name = quoted(decision.name or "")
         print(f"predicting {name} from a probability of {decision.threshold:g}", file=sys.stderr)

@@ -59,6 +59,7 @@ def fit_by_merging(model: TableEstimator, source: ClusterSource, job: Job) -> Su
         score_shards(merged, valid, metrics, None, None)  # type: ignore[arg-type]
     with job.callbacks.changing(sum(labelled)):
         model.set_learner(merged.learner)
+    merged.learner.fit_intervals(metrics)
     return Summary(sum(labelled), sum(unlabelled), 1, figures_of(metrics), tested_on)
 
 

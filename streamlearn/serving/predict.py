@@ -11,7 +11,7 @@ from streamlearn.io.memory.forms import first_or_only, is_files
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Coded, Column, CsvWriter, Kept
 from streamlearn.io.source import BLOCK_ROWS, Source
-from streamlearn.models.base.predictors import require_supervised
+from streamlearn.models.base.predictors import Regressor, check_level, require_supervised
 from streamlearn.text import option, quoted
 from streamlearn.training.evaluation import decision_for
 from streamlearn.training.job import Progress
@@ -27,6 +27,7 @@ def predict(
     threshold: float | None = None,
     positive: Any = None,
     verbatim: bool = False,
+    interval: float | None = None,
     client: Any = None,
     shards: int | None = None,
     **reading: Any,
@@ -50,6 +51,8 @@ def predict(
         That class, if it is not to be the model's own.
     verbatim : bool, default=False
         If false, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    interval : float, optional
+        For a regression, add the columns `lower` and `upper` of `predict_interval` at this level.
     client, shards, **reading
         As for `fit`.
 
@@ -59,7 +62,7 @@ def predict(
         The number of rows written.
     """
     keep = [keep] if isinstance(keep, str) else list(keep)
-    job = Predicting(model, keep, verbatim, decision=decision_of(model, threshold, positive))
+    job = Predicting(model, keep, verbatim, decision_of(model, threshold, positive), interval)
     options = ReadOptions.for_call(predict, reading)
     if client is not None:
         from streamlearn.distributed.opening import cluster_source
@@ -95,15 +98,23 @@ class Predicting:
     keep: Sequence[str]
     verbatim: bool
     decision: Decision | None = None
+    interval: float | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.model, "predict_block"):
             raise SettingsError(f"a {type(self.model).__name__} does not predict table rows")
+        if self.interval is not None:
+            check_level(self.interval, "interval")
+            if not isinstance(self.model, Regressor):
+                kind = type(self.model).__name__
+                raise SettingsError(f"{option('interval')} needs a regression, not a {kind}")
 
     def expected(self) -> list[str]:
         return [*self.model.schema_.names(), *self.keep]
 
     def _columns(self, block: Block) -> dict[str, Column]:
+        if self.interval is not None:
+            return self.model.predict_interval_block(block, self.interval)  # type: ignore[no-any-return]
         if not self.decision:
             return self.model.predict_block(block)  # type: ignore[no-any-return]
         learner = self.model.learner

@@ -11,7 +11,7 @@ from streamlearn._core.server import Server
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.online import load_encoder
-from streamlearn.features.targets import Target, load_target
+from streamlearn.features.targets import Numeric, Target, load_target
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix
@@ -20,8 +20,9 @@ from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.records import Count
 from streamlearn.training.curve import Curve
+from streamlearn.training.intervals import Intervals, hashed_rows
 from streamlearn.training.job import Callbacks, Job, Summary
-from streamlearn.training.metrics import row_losses
+from streamlearn.training.metrics import Metrics, row_losses
 
 Params = dict[str, Any]
 State = tuple[dict[str, Any], dict[str, Any]]  # data for JSON, and arrays by name
@@ -54,6 +55,8 @@ class Learner:
         Over all passes.
     curve : Curve
         How its loss fell.
+    intervals : Intervals or None
+        A regression's errors on rows that it had not yet learnt.
     server : Server or None
         Answers the one-row calls. It is made on first use, and dropped by `reset_server`.
     guard : ColumnGuard or None
@@ -66,6 +69,7 @@ class Learner:
         self.encoder, self.target, self.params = encoder, target, params
         self.matrix_width: int | None = None
         self.rows_learnt, self.curve = 0, Curve()
+        self.intervals = Intervals() if isinstance(target, Numeric) else None
         self.server: Server | None = None
         self.guard: ColumnGuard | None = None
         self.sampled_columns: set[str] | None = None
@@ -93,6 +97,33 @@ class Learner:
         """Return the loss that it minimises for each row of a labelled batch, and the weights."""
         rows = rows_of(batch)
         return row_losses(self.target.truth(rows["label"]), predictions), rows["weight"]
+
+    def noise_features(self, batch: Any) -> Any:
+        """Return the rows as its intervals see them: numbers should be standardised."""
+        return batch
+
+    def fit_intervals(self, metrics: Metrics) -> None:
+        """Fit its intervals to the held-out rows that `metrics` has kept, if there are any."""
+        if metrics.held_out and len((sample := metrics.held_out.shuffled())[0]):
+            self.take_holdout(*sample)
+            self.reset_server()
+
+    def take_holdout(self, batch: Any, predictions: Floats) -> None:
+        """Take `noise_features` of held-out rows, and their predictions, scaled as labels are."""
+        self.intervals = Intervals.fitted(batch, predictions)
+
+    def note_errors(self, batch: Any, predictions: Floats) -> None:
+        """Keep its intervals up to date, by predictions made before these rows were learnt."""
+        if self.intervals:
+            rows = hashed_rows(self.noise_features(batch))
+            self.intervals.note(rows, self.target.scaled(predictions))
+
+    def half_widths(self, batch: Any, predictions: Floats, level: float) -> Floats:
+        """Return half of each row's interval, in the units of the labels."""
+        assert self.intervals
+        assert isinstance(self.target, Numeric)
+        rows, scaled = self.noise_features(batch), self.target.scaled(predictions)
+        return self.target.scale * self.intervals.half_widths(rows, scaled, level)
 
     @property
     def has_learnt(self) -> bool:
@@ -274,7 +305,10 @@ class OnlineLearner(Learner):
         rows = rows_of(batch)
         rows["label"], rows["weight"] = self.target.scaled(labels), weights
         self.target.count(rows["label"], rows["weight"])
-        self.update_unscored(batch)
+        if self.intervals:
+            self.note_errors(batch, self.update(batch))
+        else:
+            self.update_unscored(batch)
         self.rows_learnt += len(batch)
 
     def learn_matrix(

@@ -20,6 +20,7 @@ from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.examples import Examples
+from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
 from streamlearn.training.metrics import Metrics, figures_of, new_metrics
@@ -28,6 +29,7 @@ from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_s
 
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
 MOST_FOLDED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
+MOST_REHEARSED_ROWS = 10_000  # with more, the first pass shows the errors of the last well enough
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 PROGRESSIVE = "each row before it was learnt"
@@ -102,12 +104,14 @@ class Run:
         if calibrates:
             examples.keep_unthinned(self._new_spool)
         repeated = None  # the rows, if they are learnt more than once
+        rehearsal = None
         if passes == 1 and may_skip_spool and not self.schedule.shuffle:
             metrics = one_pass(examples)
         elif passes == 1 and may_skip_spool and (direct := self._without_spool(one_pass)):
             examples, metrics = direct
         elif passes and not holds_out:
             spool = self._spooled()
+            rehearsal = self._rehearsed(spool, passes)
             metrics = self._pass(spool, 1)
             for number in range(2, passes + 1):
                 self._pass(spool, number)
@@ -117,6 +121,7 @@ class Run:
             search = self.try_passes(self._spooled())
             if not self.schedule.only_testing:
                 search.finish()
+                self._fit_intervals(search.metrics)
             return search.summary
         require_labels(examples)
         if calibrates:
@@ -124,7 +129,31 @@ class Run:
         if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
+        self._fit_intervals(rehearsal or metrics)
         return _summary(examples, passes or 1, metrics, tested_on)
+
+    def _fit_intervals(self, metrics: Metrics) -> None:
+        if metrics.held_out:
+            with self.job.callbacks.changing():
+                self.learner.fit_intervals(metrics)
+
+    def _rehearsed(self, spool: Spool, passes: int) -> Metrics | None:
+        """Make the passes without the holdout first, where intervals have no other measure."""
+        learner, share = self.learner, holdout_share(len(spool))
+        is_needed = learner.intervals and passes > 1 and not (self.valid or learner.has_learnt)
+        if not (is_needed and share and len(spool) <= MOST_REHEARSED_ROWS):
+            return None
+        held_out = self._new_spool()
+        for number in range(1, passes + 1):
+            stage = f"measuring errors, pass {number}"
+            self._pass(spool, number, share, held_out if number == 1 else None, stage)
+        if self._calibrates and self.schedule.shuffle:
+            with self.job.callbacks.changing():
+                learner.calibrate(lambda: self._batches(spool, held_share=share))
+        metrics = tested_on_batches(learner, self._batches(held_out))
+        with self.job.callbacks.changing():
+            learner.forget()
+        return metrics
 
     @property
     def _calibrates(self) -> bool:
@@ -165,6 +194,8 @@ class Run:
                     callbacks.predicted(block, predictions)
                 else:
                     predictions, step = learner.learn_and_sample(batch, is_tested)
+                if step == 1:
+                    learner.note_errors(batch, predictions)
             if not holdout and predictions is not None:
                 record(learner, metrics, batch, predictions, step)
             share, loss = examples.source.share_read(block), None if holdout else metrics.loss
@@ -338,6 +369,8 @@ class Run:
         held = np.flatnonzero(draws < share)
         metrics = metrics_for(self.learner)
         record(self.learner, metrics, taken(whole, held), predictions[held])
+        metrics.held_out = HeldOut()  # intervals gain from the errors of every fold
+        metrics.held_out.update(whole, self.learner.target.scaled(predictions))
         summary = _summary(self.examples, best, metrics, self.splitter.name)
         return PassSearch(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
 
@@ -370,6 +403,8 @@ class Run:
                 self._batches(spool, seed, held_share, held_out), callbacks
             ):
                 record(self.learner, metrics, batch, predictions)
+                if number == 1 and not stage:  # the rows are new to the learner
+                    self.learner.note_errors(batch, predictions)
                 share = min(metrics.rows / (len(spool) * (1 - held_share)), 1)
                 callbacks.progressed(
                     Progress(stage or f"pass {number}", metrics.rows, share, metrics.loss)
@@ -418,7 +453,10 @@ class Run:
 
 
 def metrics_for(learner: Learner, detailed: bool = True) -> Metrics:
-    return new_metrics(learner.target, detailed)
+    metrics = new_metrics(learner.target, detailed)
+    if detailed and learner.intervals:
+        metrics.held_out = HeldOut()
+    return metrics
 
 
 def tested(learner: Learner, examples: Examples) -> Metrics:
@@ -436,6 +474,8 @@ def record(
     learner: Learner, metrics: Metrics, batch: Any, predictions: Floats, step: int = 1
 ) -> None:
     """Add the predictions of each `step`th row, where it has a label and is not held out."""
+    if metrics.held_out:
+        metrics.held_out.update(learner.noise_features(batch), learner.target.scaled(predictions))
     rows = rows_of(batch)[::step]
     labels, weights = rows["label"], rows["weight"].astype(float)
     is_counted = ~np.isnan(labels) & (rows["held_out"] == 0)

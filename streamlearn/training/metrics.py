@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from streamlearn.features.targets import Classes, Target
 from streamlearn.io.block import Floats
+from streamlearn.training.intervals import HeldOut
 
 MIN_PROBABILITY = 1e-15
 RANKED_SCORES = 1 << 19  # kept exactly, over all classes, before close ones are merged
@@ -18,6 +19,7 @@ CURVE_POINTS, CALIBRATION_GROUPS = 400, 10
 
 class Metrics(Protocol):
     rows: int
+    held_out: HeldOut | None  # some of the rows, if intervals are to be fitted to them
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None: ...
     def add(self, other: Self) -> Self:
@@ -178,6 +180,8 @@ class ClassMetrics:
     averages over the classes.
     """
 
+    held_out: HeldOut | None = None
+
     def __init__(
         self, detailed: bool = True, decision: Decision | None = None, capacity: int = RANKED_SCORES
     ) -> None:
@@ -282,6 +286,8 @@ def _padded_sum(a: Floats, b: Floats) -> Floats:
 class ErrorMetrics:
     """Errors of a regression. Sums are in units of the first labels, lest squares overflow."""
 
+    held_out: HeldOut | None = None
+
     def __init__(self) -> None:
         self.rows = 0
         self._scale = 1.0
@@ -303,6 +309,8 @@ class ErrorMetrics:
 
     def add(self, other: Self) -> Self:
         self.rows += other.rows
+        if self.held_out and other.held_out:
+            self.held_out.add(other.held_out)
         if other._weight:
             self._scale = self._scale if self._weight else other._scale
             unit = other._scale / self._scale

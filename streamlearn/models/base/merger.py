@@ -62,6 +62,8 @@ class PredictorMerger(Merger):
         self._roles, self._width = _roles(first), first.learner.matrix_width
         self._labels: dict[str, Any] = {}
         self._sides = first.learner.target.sides
+        # The errors of one shard's model stand for those of the merged one.
+        self._intervals = first.learner.intervals and first.learner.intervals.copy()
 
     def take_roles(self, model: Any) -> None:
         self.require_same(_roles(model), self._roles)
@@ -71,6 +73,7 @@ class PredictorMerger(Merger):
         model = self.model_class(**self.params)
         learner.target.labels, learner.matrix_width = self._labels, self._width
         learner.target.sides = self._sides
+        learner.intervals = self._intervals
         learner.configure(model.checked_params())
         model.set_learner(learner)
         return model

@@ -1,7 +1,9 @@
 """The two kinds of supervised estimator: their targets, and scikit-learn's and river's methods."""
 
 import math
+import numbers
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Classes, Numeric, Target, sampled_classes, sampled_numeric
-from streamlearn.io.block import Floats
+from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import batch_of_one
 from streamlearn.io.memory.forms import is_empty
 from streamlearn.io.memory.labels import (
@@ -18,11 +20,12 @@ from streamlearn.io.memory.labels import (
     label_array,
     require_same_order,
 )
+from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.columns import declared_kinds
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import folded
+from streamlearn.text import folded, option
 from streamlearn.training.learner import Learner, Setup
 
 
@@ -220,6 +223,38 @@ class Regressor(TableEstimator):
         parts = () if is_empty(X) else map(learner.link, self.iter_scores(learner, X, **reading))
         return np.concatenate([np.empty(0), *parts])
 
+    def predict_interval(self, X: Any, level: float = 0.9, **reading: Any) -> tuple[Floats, Floats]:
+        """Predict a range for each row's label, from the model's errors on rows it had not learnt.
+
+        The intervals are conformal: over rows like those, the share `level` of labels fall inside.
+        They are wider where the noise is greater, and follow a model that learns online.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        level : float, default=0.9
+            The share of labels to cover, between 0 and 1.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_rows,)
+        """
+        learner = self.learner
+        check_level(level, "level")
+        bounds = partial(_with_bounds, learner, level)
+        parts = () if is_empty(X) else self.map_blocks(learner, X, bounds, **reading)
+        _, lower, upper = np.concatenate([np.empty((3, 0)), *parts], axis=1)
+        return lower, upper
+
+    def predict_interval_block(self, block: Block, level: float) -> dict[str, Column]:
+        """As `predict_block`, with the columns of `--interval`."""
+        self.learner.check_columns(block)
+        columns = _with_bounds(self.learner, level, block)
+        return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure R², the share of the variance of y that the predictions explain.
 
@@ -251,6 +286,19 @@ class Regressor(TableEstimator):
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
+
+
+def check_level(level: Any, name: str) -> None:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise SettingsError(f"{option(name)} must be between 0 and 1, such as 0.9, not {level!r}")
+
+
+def _with_bounds(learner: Any, level: float, block: Block) -> Floats:
+    """Return three rows: the predictions, and the lower and upper ends of their intervals."""
+    predictions = learner.predict(batch := learner.encoder.encode(block))
+    half = learner.half_widths(batch, predictions, float(level))
+    least = 0 if learner.target.is_count else -np.inf
+    return np.array([predictions, np.maximum(predictions - half, least), predictions + half])
 
 
 def require_supervised(model: Any, prefix: str = "") -> None:

@@ -48,6 +48,7 @@ from streamlearn.models.base.sources import SourceFactory, refuse_client, source
 from streamlearn.records import Count
 from streamlearn.saved import require_valid
 from streamlearn.text import folded, option
+from streamlearn.training.intervals import Intervals
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
 from streamlearn.training.loop import train
@@ -480,7 +481,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             return None, {}
         if "names" in self.parameters:  # which decides what is saved, even if set after learning
             learner.params = learner.params | {"names": bool(vars(self)["names"])}
-        return learner.get_state()
+        about, arrays = learner.get_state()
+        if learner.intervals and learner.intervals.n_errors:
+            about["intervals"], errors = learner.intervals.get_state()
+            arrays |= errors
+        return about, arrays
 
     def get_notes(self) -> dict[str, Any]:
         learner = self.learner_
@@ -495,6 +500,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 require_valid(isinstance(params.get(name), Iterable | None), name)
             learner = self.learner_class.from_state(state, file, params)
             require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
+            if learner.intervals and "intervals" in state:
+                learner.intervals = Intervals.from_state(state["intervals"], file)
             notes = convert(file.meta.get("notes", {}), _SavedNotes)
             learner.matrix_width, learner.target.labels = notes.width, notes.labels
             # Before it was saved with the model, the positive class was the later in sorted order.

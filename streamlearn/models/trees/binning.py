@@ -1,6 +1,8 @@
 """From a table's hashed features to a byte for each of the columns that trees split."""
 
+import math
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +10,7 @@ from msgspec import convert
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
+from streamlearn._core.matrix import MatrixRows
 from streamlearn._core.trees import BINS, Binner, features_of
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.io.model_file import ModelFile
@@ -41,6 +44,21 @@ class Binning:
 
     def bins(self, batch: Batch) -> Bins:
         return self.binner.bins(*features_of(batch))
+
+    def noise_features(self, bins: Bins) -> Batch:
+        """Return rows for intervals: a token for a category, and otherwise a standardised rank."""
+        n_bins = np.array([column.n_bins for column in self.columns])
+        is_category = np.array([column.kind == "category" for column in self.columns])
+        ranks = ((bins + 0.5) / n_bins - 0.5) * math.sqrt(12)
+        rows = SimpleNamespace(
+            shape=(len(bins), BINS * len(n_bins)),
+            data=np.where(is_category, 1, ranks).ravel(),
+            indices=(BINS * np.arange(len(n_bins)) + bins * is_category).ravel(),
+            indptr=np.arange(len(bins) + 1) * len(n_bins),
+        )
+        batch = MatrixRows(rows, 0, len(bins)).features(0)
+        assert batch is not None
+        return batch
 
     def saved(self, names: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         about, _ = self.encoding.get_state()

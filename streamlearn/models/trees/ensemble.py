@@ -49,6 +49,9 @@ class Ensemble(BatchLearner):
     def scores(self, batch: Batch) -> Floats:
         return self.base + self.factor * self.trees.sums(self.binning.bins(batch))
 
+    def noise_features(self, batch: Batch) -> Batch:
+        return self.binning.noise_features(self.binning.bins(batch))
+
     def link(self, scores: Floats) -> Floats:
         if isinstance(self.target, Numeric):
             return self.target.centre + self.target.scale * scores[:, 0]

@@ -33,6 +33,7 @@ class TreeLearner(Ensemble):
         explainer = TreeExplainer(self)
         explainer.measure(rows.bins, rows.weights)
         self.importance, self.rows_learnt = explainer.columns(), cache.n_rows
+        self.fit_intervals(task.metrics)
         tested_on = job.valid.name if job.valid else task.tested_on
         counts = examples.n_labelled, examples.n_unlabelled
         return Summary(*counts, 1, figures_of(task.metrics), tested_on)

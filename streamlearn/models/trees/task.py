@@ -8,13 +8,14 @@ from typing import Any
 from streamlearn._core.trees import Trees
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Classes
+from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import Growth, Objective, Part, joined, rounding_for
 from streamlearn.models.trees.cache import NO_FOLD, Cache, Rows
 from streamlearn.models.trees.ensemble import Ensemble
 from streamlearn.text import option
 from streamlearn.training.job import Callbacks
-from streamlearn.training.metrics import new_metrics
+from streamlearn.training.loop import metrics_for
 
 MOST_MODEL_BYTES = 2 << 30
 
@@ -32,7 +33,7 @@ class Task:
     def __post_init__(self) -> None:
         self.has_classes = isinstance(self.ensemble.target, Classes)
         self.n_columns = len(self.ensemble.binning.columns)
-        self.metrics = new_metrics(self.ensemble.target)
+        self.metrics = metrics_for(self.ensemble)
         self.tested_on = self.cache.splitter.name
 
     def objective(self, holdout_fold: int = NO_FOLD) -> Objective:
@@ -74,3 +75,7 @@ class Task:
         """Add held-out rows to the metrics of the summary."""
         ensemble = self.ensemble
         self.metrics.update(ensemble.target.truth(rows.labels), ensemble.link(scores), rows.weights)
+        if self.metrics.held_out:
+            batch = ensemble.binning.noise_features(rows.bins)
+            rows_of(batch)["label"], rows_of(batch)["weight"] = rows.labels, rows.weights
+            self.metrics.held_out.update(batch, ensemble.target.scaled(ensemble.link(scores)))

@@ -231,6 +231,7 @@ class LinearEvaluator(Evaluator):
         learner.params, learner.matrix_width = fresh.params, fresh.matrix_width
         self.model.set_learner(learner)
         passes.finish()
+        learner.fit_intervals(passes.metrics)
         learner.mark_first_pass(passes.summary.rows)
         job.callbacks.progressed(Progress("learning", passes.summary.rows, 1))
         return passes.summary

@@ -15,6 +15,7 @@ from scipy.sparse import csr_matrix
 
 import streamlearn as sl
 from streamlearn.errors import DataError, NotFittedError
+from streamlearn.models.base.predictors import Regressor
 from streamlearn.registry import KINDS
 from tests.common.learners import LEARNERS, NOT_LEARNERS
 from tests.common.memory import allocated_bytes
@@ -239,3 +240,28 @@ def test_a_fitted_model_does_not_grow_with_the_rows(entry, method):
     models = (learn(new(entry), method, entry.task.data(n, 0)) for n in (4000, 12_000))
     small, large = (len(pickle.dumps(model)) for model in models)
     assert large < 1.5 * small
+
+
+def is_regressor(entry):
+    return isinstance(entry.model, Regressor)
+
+
+def uneven_noise(n_rows, seed):
+    """The mean depends on one column, and the noise is six times greater for half of another."""
+    a, b, noise = np.random.default_rng(seed).normal(size=(3, n_rows))
+    X = [{"a": a, "b": b} for a, b in zip(a.tolist(), b.tolist(), strict=True)]
+    return X, (100 + 5 * a + np.where(b > 0, 12, 2) * noise).tolist()
+
+
+@each("fit", "partial_fit", "learn_one", where=is_regressor)
+def test_intervals_cover_what_they_say_and_widen_with_the_noise(entry, method, tmp_path):
+    model = learn(new(entry), method, uneven_noise(4000, 0))
+    X, y = uneven_noise(2000, 1)
+    for level in 0.6, 0.9:
+        lower, upper = model.predict_interval(X, level)
+        standard_error = np.sqrt(level * (1 - level) / 330)  # of 400 held-out rows and 2,000 new
+        assert abs(np.mean((lower <= y) & (y <= upper)) - level) < 3 * standard_error
+    widths, is_noisy = upper - lower, np.array([row["b"] > 0 for row in X])
+    assert widths[is_noisy].mean() > 1.3 * widths[~is_noisy].mean()
+    for other in reloaded(model, tmp_path), pickled(model):
+        assert_array_equal(other.predict_interval(X), (lower, upper))

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.features.names import INTERCEPT
 from streamlearn.features.targets import Classes, regress_instead
 from streamlearn.files import scratch_file
-from streamlearn.io.batch_arrays import hashes_of, rows_of
+from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
@@ -26,6 +27,7 @@ from streamlearn.models.linear.solvers.terms import Terms, Units, in_file_order,
 from streamlearn.text import option
 from streamlearn.training.curve import Curve
 from streamlearn.training.examples import Examples
+from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
 from streamlearn.training.loop import require_labels, tested
 from streamlearn.training.metrics import figures_of
@@ -38,6 +40,8 @@ MOST_PASSES = 3000
 FEWEST_FOLDED_ROWS, ONE_FOLD_SCORES = 20, 20_000
 PLAIN_BITS, NEWTON_BITS = range(22, 26), 28
 MOST_LISTED = 10_000
+AMPLE_ROWS = 50  # for each column; errors on new rows are then within 2% of those on learnt ones
+MOST_FOLDED_ROWS = 5_000
 
 
 def fit(
@@ -52,19 +56,25 @@ def fit(
     if params["encoding"] == "plain" and not is_newton:
         avoid_collisions(learner, source)
     bits = learner.ready_engine().settings.bits
+    sample = HeldOut() if learner.intervals and not valid else None
     with scratch_file(job.temp_dir) as file, ExitStack() as files:
         examples.keep_unthinned(lambda: files.enter_context(Spool(job.temp_dir)))
         threads = source.threads
         design = Design(NEWTON_BITS if is_newton else bits, file, threads)
-        fill(design, examples, learner, params["seed"], job, terms)
+        fill(design, examples, learner, params["seed"], job, terms, sample=sample)
         require_labels(examples)
         run = Fit(learner, design, params, examples.n_labelled, source.name, job)
         result = run.by_newton(terms) if terms else run.by_lbfgs(examples.unthinned)
+        passes = design.passes
+        if sample:
+            run.fit_intervals(sample.shuffled()[0], result)
     tests = valid or Examples(Source(source.sample()), learner, is_test=True)
     metrics = tested(learner, tests)
     require_labels(valid or examples)
+    if valid:
+        learner.fit_intervals(metrics)
     tested_on = valid.source.name if valid else "rows that were learnt"
-    counts = examples.n_labelled, examples.n_unlabelled, design.passes
+    counts = examples.n_labelled, examples.n_unlabelled, passes
     return Summary(*counts, figures_of(metrics), tested_on, result)
 
 
@@ -93,8 +103,9 @@ def fill(
     job: Job,
     terms: Terms | None = None,
     first: int = 0,
+    sample: HeldOut | None = None,
 ) -> None:
-    """`first` is the number of the first row, which decides the folds."""
+    """`first` is the number of the first row, which decides the folds. `sample` gets some rows."""
     engine, source = Engine(learner.settings._replace(bits=0)), examples.source
     splitter = splitter_for(source, learner.encoder.schema, job, int(seed))
     for block, batch in examples:
@@ -103,6 +114,8 @@ def fill(
         rows["held_out"] = splitter.folds(splitter.draws(block), first, len(rows))
         first += len(rows)
         design.append(batch, engine.crossing(batch))
+        if sample:
+            sample.update(batch, np.zeros(len(batch)))
         if terms:
             terms.see(block, design.width)
         share = source.share_read(block)
@@ -123,6 +136,10 @@ def problem_of(learner: LinearLearner, design: Design, name: str) -> Problem:
     if not has_weight:
         raise DataError(f"{name}: every row has the weight 0")
     return problem
+
+
+def is_far_from_overfitting(design: Design) -> bool:
+    return design.n_rows >= AMPLE_ROWS * design.width
 
 
 class Fit:
@@ -205,6 +222,28 @@ class Fit:
             zip(path.PathPoint._fields, map(list, zip(*trials, strict=True)), strict=False)
         )
         return ExactFit(statistics | {"converged": self._converged}, table, columns)
+
+    def fit_intervals(self, batch: Batch, result: ExactFit) -> None:
+        """Measure errors on some rows, whose `held_out` is their fold, by fits that lack them."""
+        learner, design, folds = self._learner, self._design, rows_of(batch)["held_out"].copy()
+        rows_of(batch)["held_out"], predictions = 0, learner.predict(batch)
+        if not is_far_from_overfitting(design):
+            engine, n_folds = (
+                Engine(learner.settings),
+                FOLDS if self._rows <= MOST_FOLDED_ROWS else 1,
+            )
+            l1, l2 = (result.statistics.get(name, 0.0) for name in ("l1", "l2"))
+            slots = design.slots % (1 << engine.settings.bits)
+            for fold in np.unique(folds[folds < n_folds]).tolist() if len(set(folds)) > 1 else ():
+                weights = self._minimised(l1, l2, self._zeros(), fold).weights
+                engine.learner.write_plane(0, slots, weights.astype(np.float32).ravel())
+                scores = np.reshape(engine.score(batch).raw, (-1, 1))
+                predictions[folds == fold] = learner.link(scores[folds == fold])
+            tested = np.flatnonzero((folds < n_folds) & (len(set(folds)) > 1))
+            batch, predictions = taken(batch, tested), predictions[tested]
+        if len(batch):
+            with self._callbacks.changing():
+                learner.take_holdout(batch, learner.target.scaled(predictions))
 
     def _calibrated_intercepts(self, rows: Spool) -> Floats:
         learner, design = self._learner, self._design
