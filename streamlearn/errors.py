@@ -40,6 +40,10 @@ class NotFittedError(StreamlearnError, ValueError, AttributeError):
     """A model that has learnt nothing was asked to predict."""
 
 
+def shrank(name: str) -> DataError:
+    return DataError(f"{name}: the file shrank while it was being read; run again")
+
+
 def not_fitted(message: str) -> NotFittedError:
     """scikit-learn's users catch its class of this name, so the error is of that class too."""
     also = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)

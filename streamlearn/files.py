@@ -4,6 +4,7 @@ import fcntl
 import glob
 import io
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +13,33 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from streamlearn.errors import SettingsError
+from streamlearn.text import without_secrets
 
 StrPath = str | os.PathLike[str]
 DRAFT_SUFFIX = ".writing"
 _open_drafts: set[str] = set()
+
+
+def is_uri(path: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+]+://", path))
+
+
+def local_path(path: StrPath) -> str:
+    """Return the path that a file:// URI stands for, and anything else as it is."""
+    if not (name := os.fspath(path)).startswith("file://"):
+        return name
+    from urllib.parse import unquote, urlsplit
+
+    return unquote(urlsplit(name).path)
+
+
+def open_input(path: StrPath) -> io.BufferedReader:
+    """Open a file by its path or its URI."""
+    if not is_uri(name := local_path(path)):
+        return open(name, "rb")
+    from streamlearn.remote import RemoteFile
+
+    return RemoteFile.at(name).open()
 
 
 class _NamedFile(io.FileIO):
@@ -51,11 +75,20 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
     """Open a draft that takes the place of `path` only if the block ends without error.
 
     Devices, pipes and "-" (standard output) are written through. Missing folders are made.
-    A `live` file replaces `path` at the first write, so that a reader can follow it.
+    A `live` file replaces `path` at the first write, so that a reader can follow it. A URI
+    gets its file at the end.
     """
-    name = os.fspath(path)
-    if not os.path.basename(name):
-        raise SettingsError(f"{name!r} is not the name of a file")
+    name = local_path(path)
+    if not os.path.basename(without_secrets(name)):
+        raise SettingsError(f"{without_secrets(name)!r} is not the name of a file")
+    if is_uri(name):
+        from streamlearn import remote
+
+        remote.check_uploadable(name)
+        with scratch_file() as file:
+            yield file
+            remote.upload(file, name)
+        return
     if (through := _written_through(name)) is not None:
         with _buffered(_NamedFile(through, "w", name)) as file:
             yield file
@@ -126,25 +159,19 @@ def scratch_file(folder: StrPath | None = None) -> BinaryIO:
 
 def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:
     """Raise if an output is also an input ("-" is standard input) or another output."""
-    taken = {_identity(0 if path == "-" else _local(path)): "an input" for path in inputs}
+    taken = {_identity(0 if path == "-" else path): "an input" for path in inputs}
     for path in outputs:
         identity = _identity(1 if path == "-" else path)
         role = taken.get(identity) if identity else None
         if role == "an input" or (role and path != "-"):
-            shown = "standard output" if path == "-" else path
+            shown = "standard output" if path == "-" else without_secrets(str(path))
             raise SettingsError(f"{shown} is also {role}; write to another file")
         taken[identity] = "another output"
 
 
-def _local(path: StrPath) -> StrPath:
-    if not str(path).startswith("file://"):
-        return path
-    from urllib.parse import unquote, urlsplit
-
-    return unquote(urlsplit(str(path)).path)
-
-
 def _identity(path: StrPath | int) -> object:
+    if not isinstance(path, int) and is_uri(path := local_path(path)):
+        return without_secrets(str(path))
     try:
         status = os.stat(path)
     except OSError:

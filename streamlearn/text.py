@@ -29,6 +29,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
 
 
+def without_secrets(text: str) -> str:
+    """Remove the keys and settings from any URIs in `text`."""
+    return re.sub(r"(?<=://)(?:[^/\s]*@)?([^?\n]*)(?:\?\S*)?", r"\1", text)
+
+
 def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 

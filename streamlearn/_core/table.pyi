@@ -13,6 +13,8 @@ class Table:
     height: int
     originals: dict[int, Any]  # the Arrow arrays of the columns that were converted
     def __init__(self, width: int, height: int) -> None: ...
+    def widened(self, width: int) -> Table:
+        """Return a table with the same columns, and after them some that are not set."""
     def set_spans(self, text: Any, spans: _Indices) -> None:
         """Set every column from a splitter's grid."""
     def set_strings(self, index: int, text: Any, offsets: NDArray[np.int32]) -> None: ...

@@ -51,6 +51,13 @@ cdef class Table:
             raise IndexError("row out of range")
         return &rows[0]
 
+    def widened(self, size_t width):
+        cdef Table table = Table(max(width, self.width), self.height)
+        memcpy(table.columns, self.columns, self.width * sizeof(sl_column))
+        table.owners.append(self)
+        table.originals.update(self.originals)
+        return table
+
     def set_spans(self, text, spans):
         cdef const char *start = address(text)
         cdef const char *items = address(spans)

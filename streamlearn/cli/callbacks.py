@@ -16,7 +16,7 @@ from streamlearn.io.output import CsvWriter
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.serving.predict import with_kept
-from streamlearn.text import folded, listed, quoted
+from streamlearn.text import folded, listed, quoted, without_secrets
 from streamlearn.training.job import Callbacks, Progress
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGALRM, signal.SIGTERM, signal.SIGINT)
@@ -163,7 +163,7 @@ class CommandCallbacks(Callbacks):
     def _save(self, path: str) -> None:
         self._model.save(path)
         self._rows_saved = self._rows
-        self.note(f"saved {path} after {self._rows:,} rows")
+        self.note(f"saved {without_secrets(path)} after {self._rows:,} rows")
 
     def _save_partial(self) -> str | None:
         target = Path(self._output)

@@ -21,7 +21,7 @@ from streamlearn.cli.sources import (
 )
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import refuse_overlap, replacing
-from streamlearn.io.locations import locate
+from streamlearn.io.locations import Listing
 from streamlearn.io.output import Column, CsvWriter
 from streamlearn.models.arima.estimator import ARIMA, Forecast, check_horizon
 from streamlearn.models.arima.panel import Panel
@@ -71,9 +71,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--follow prints CSV as it goes, so it does not go with --json")
     check_horizon(1 if args.horizon is None else args.horizon, args.level)
     outputs = [path for path in (args.output, args.plot, args.save) if path]
-    refuse_overlap(
-        [*args.data, *(file.name for path in args.data for file in locate(path))], outputs
-    )
+    refuse_overlap([*args.data, *(file.name for file in Listing(args.data).files)], outputs)
     if args.resume:
         refuse_overlap([args.resume], [path for path in (args.output, args.plot) if path])
     if args.save == args.output == "-":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamlearn.cli.sources import Parser
 from streamlearn.files import check_writable, refuse_overlap
 from streamlearn.models.merging import merge
-from streamlearn.text import counted
+from streamlearn.text import counted, without_secrets
 
 EXAMPLES = """\
 streamlearn train part1.csv --label click -o part1.sl
@@ -33,4 +33,5 @@ def main(argv: Sequence[str]) -> None:
     merge(args.models).save(args.output)
     if not args.quiet:
         count = len(args.models)
-        print(f"merged {counted(count, 'model')}; saved {args.output}", file=sys.stderr)
+        name = without_secrets(args.output)
+        print(f"merged {counted(count, 'model')}; saved {name}", file=sys.stderr)

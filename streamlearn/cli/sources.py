@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from streamlearn.errors import SettingsError
 from streamlearn.io.options import FORMATS, ReadOptions
 from streamlearn.parameters import Names
-from streamlearn.text import counted
+from streamlearn.text import counted, printable
 
 if TYPE_CHECKING:
     from streamlearn.io.source import Source
@@ -54,7 +54,7 @@ def add_relabel_option(parser: argparse.ArgumentParser) -> None:
 
 def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add the inputs, as `data`, and an option for each field of `ReadOptions`."""
-    help = "files, folders or URIs; - for standard input"
+    help = "files, folders, globs or URIs; - for standard input"
     parser.add_argument("data", nargs="*" if optional else "+", metavar="DATA", help=help)
     add = parser.add_argument_group("reading (worked out from the file unless given)").add_argument
     add("--format", choices=FORMATS, help="of the rows")
@@ -65,6 +65,8 @@ def add_source_options(parser: argparse.ArgumentParser, optional: bool = False) 
     add("--charset", metavar="NAME", help="such as shift-jis")
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=["dmy", "mdy"], help="for dates such as 01/02/2024")
+    add("--sheet", metavar="NAME", help="of a workbook (the first)")
+    add("--list-files", action="store_true", help="name each file that is read or skipped")
     add("--skip-bad-rows", action="store_true", help="drop and count them, instead of stopping")
     help = "go on where a column holds other values than in training"
     add("--no-check-columns", dest="check_columns", action="store_false", help=help)
@@ -88,6 +90,8 @@ def open_source(args: argparse.Namespace, expected: Sequence[str] = ()) -> "Sour
 
 
 def report_skipped(source: "Source | Baskets") -> None:
+    for note in source.notes:
+        print(printable(note), file=sys.stderr)
     if source.n_skipped:
         count = counted(source.n_skipped, "bad row")
         print(f"skipped {count}, such as {source.first_skipped}", file=sys.stderr)

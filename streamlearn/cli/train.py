@@ -45,7 +45,7 @@ from streamlearn.models.base.fit_warnings import fit_warnings
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import listed, quoted
+from streamlearn.text import listed, quoted, without_secrets
 
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
@@ -140,7 +140,8 @@ def main(argv: Sequence[str]) -> None:
             if summary.exact.coefficients and len(names := model.learner.target.names) == 2:
                 display.note(f"a positive coefficient speaks for {quoted(names[1])}")
             report_exact(summary.exact, display, table, prints=args.output != "-")
-    report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}")
+    name = without_secrets(args.output)
+    report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {name}")
     for each in filter(None, [source, valid]):
         report_skipped(each)
     for warning in fit_warnings(model.learner, summary):

@@ -45,7 +45,7 @@ from streamlearn.models.base.columns import KINDS
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.parameters import refuse_unknown
-from streamlearn.text import flag_of, printable
+from streamlearn.text import flag_of, printable, without_secrets
 from streamlearn.training.job import Callbacks
 from streamlearn.tuning.search import LEAST_LEAD, Search, search
 
@@ -153,7 +153,8 @@ def main(argv: Sequence[str]) -> None:
         command = _command(args, model, params | found.changes)
         if report:
             report.write(_page(found, command, model))
-    report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {args.output}\n")
+    name = without_secrets(args.output)
+    report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {name}\n")
     print(_json(found, command) if args.json else "\n".join(_lines(found, command)))
     for each in filter(None, [source, valid]):
         report_skipped(each)

@@ -43,6 +43,7 @@ class ClusterSource:
 
     is_stream = False
     names: list[str]
+    notes: Sequence[str] = ()
     is_small: bool  # if so, it is not split, and the source of `on_sample` has all of its rows
 
     def __init__(self, client: Any, options: ReadOptions, n_shards: int | None) -> None:
@@ -52,7 +53,10 @@ class ClusterSource:
             n_shards = Integer(1, MOST_SHARDS).check("shards", n_shards)
         self.n_shards = n_shards
         # Each thread of a worker has shards of its own.
-        self.client, self.options = client, options._replace(threads=options.threads or 1)
+        self.client, self.options = (
+            client,
+            options._replace(threads=options.threads or 1, list_files=False),
+        )
         self.n_threads = sum(threads_of(client).values())
         require_same_version(client)
         self.n_skipped = 0
@@ -129,7 +133,10 @@ class FileShards(ClusterSource):
         n_shards: int | None,
     ) -> None:
         super().__init__(client, options, n_shards)
-        found = result_of(self.submit(partial(shards.list_files, names)))
+        listing = result_of(self.submit(partial(shards.list_files, names, expected)))
+        if options.list_files:
+            listing.show()
+        found, self.notes, self._columns = listing.files, listing.notes(), None
         self._files = [FilePart(location, self.options, tuple(expected)) for location in found]
         self.names = [file.name for file in self._files]
         sizes = [file.size or 0 for file in self._files]
@@ -152,7 +159,10 @@ class FileShards(ClusterSource):
             again = partial(self._scan_again, file)
             for shard, span in shards.join_spans(cuts, spans, again):
                 parts[shard].append(replace(file, span=span))
-        return [ShardSource(own, self.options) for own in parts.values() or [self._files]]
+        sources = [ShardSource(own, self.options) for own in parts.values() or [self._files]]
+        for source in sources:
+            source.columns = self._columns
+        return sources
 
     def _scan_again(self, file: FilePart, cut: shards.Cut, start: int) -> Any:
         return result_of(self._scan(file, cut, start))
@@ -164,7 +174,7 @@ class FileShards(ClusterSource):
 
     def call_on_sample(self, call: Callable[[Source], Any]) -> Any:
         call = partial(_on_draws, call, self.options, self._files)
-        result, reader = result_of(self.submit(call, *self._draws.values()))
+        result, reader, self._columns = result_of(self.submit(call, *self._draws.values()))
         for index, part in zip(self._draws, reader, strict=True):
             self._files[index] = replace(self._files[index], reader=part)
         return result
@@ -190,4 +200,4 @@ def _on_draws(
 ) -> Any:
     by_index = dict(zip(sampled_parts(len(files))[0], draws, strict=True))
     source = Source([by_index.get(index, file) for index, file in enumerate(files)], options)
-    return call(source), [draw.part for draw in draws]
+    return call(source), [draw.part for draw in draws], source.columns

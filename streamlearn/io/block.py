@@ -79,6 +79,7 @@ class Header:
         self.named = named  # false if the names are only positions
         # Sparse rows omit missing cells, so a column may be expected although no row has had it.
         self.sparse, self.unseen = unseen is not None, frozenset(unseen or ())
+        self.absent: frozenset[str] = frozenset()  # from this file, though others have them
         self._exact: dict[str, int] = {}
         for position, given in enumerate(names):
             name = given or str(position + 1)
@@ -94,6 +95,17 @@ class Header:
     def set_styles(self, styles: Sequence[Style]) -> None:
         self.styles = list(styles)
         self.packed_styles = b"".join(style.pack() for style in styles)
+
+    def widened(self, names: Sequence[str], seen: Iterable[str], absent: Iterable[str]) -> "Header":
+        """Return a copy with more columns, in which those in `seen` are no longer unseen."""
+        header = copy(self)
+        added = {name: len(self.names) + k for k, name in enumerate(names)}
+        header.names, header.unseen = [*self.names, *names], self.unseen.difference(seen)
+        header.absent = self.absent.union(absent)
+        header._exact = self._exact | added
+        header._folded = {folded(name): index for name, index in added.items()} | self._folded
+        header.set_styles([*self.styles, *[Style()] * len(names)])
+        return header
 
     def with_names(self, names: Iterable[str], kinds: Mapping[str, str] | None = None) -> Self:
         """Return a header for other columns, in which this one's keep their styles and kinds."""

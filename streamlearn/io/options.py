@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from streamlearn.io.pipeline import MAX_THREADS
 from streamlearn.parameters import Boolean, Choice, Domain, Integer, refuse_unknown
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "libsvm", "vw")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "orc", "libsvm", "vw")
 
 
 class _Character(Domain):
@@ -29,6 +29,13 @@ class _Charset(Domain):
         return str(value)
 
 
+class _Sheet(Domain):
+    description = "the name of a sheet"
+
+    def accept(self, value: Any) -> str | None:
+        return value if isinstance(value, str) else None
+
+
 _DOMAINS: dict[str, Domain] = {
     "format": Choice(*FORMATS),
     "separator": _Character(
@@ -43,6 +50,8 @@ _DOMAINS: dict[str, Domain] = {
     "skip_bad_rows": Boolean(),
     "threads": Integer(1, MAX_THREADS),
     "check_columns": Boolean(),
+    "sheet": _Sheet(),
+    "list_files": Boolean(),
 }
 
 
@@ -59,6 +68,8 @@ class _ReadFields(NamedTuple):
     skip_bad_rows: bool = False
     threads: int | None = None
     check_columns: bool = True
+    sheet: str | None = None
+    list_files: bool = False
 
 
 class ReadOptions(_ReadFields):
@@ -68,7 +79,7 @@ class ReadOptions(_ReadFields):
 
     Parameters
     ----------
-    format : {"csv", "tsv", "jsonl", "parquet", "libsvm", "vw"}, optional
+    format : {"csv", "tsv", "jsonl", "parquet", "arrow", "orc", "libsvm", "vw"}, optional
         The format of the rows. By default, the file's name and first bytes decide.
     separator : str, optional
         The one ASCII character between the cells of a row.
@@ -92,11 +103,15 @@ class ReadOptions(_ReadFields):
     check_columns : bool, default=True
         Whether to raise an error for a column that a model cannot use as it comes, such as one
         whose categories are all new.
+    sheet : str, optional
+        The sheet to read from a workbook. By default, it is the first that is not hidden.
+    list_files : bool, default=False
+        Whether to print, to standard error, each file that is read and each that is skipped.
 
     Attributes
     ----------
     format, separator, header, skip_lines, quotes, charset, decimal, date_order, skip_bad_rows, \
-threads, check_columns
+threads, check_columns, sheet, list_files
         The parameters, checked and converted to plain Python values.
     """
 

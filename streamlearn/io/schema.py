@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from msgspec import convert
 
+from streamlearn._core.fingerprint import fingerprints
 from streamlearn._core.table import FLAGS
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import NOTATIONS, Block, Floats, Header, Rule, Style, zone_advice
@@ -169,8 +170,13 @@ class Sample:
 
     def distinct_share(self, name: str) -> float:
         """Return the number of distinct values, divided by that of cells that are not missing."""
-        found = [block.table.codes(index, block.rows) for block, index in self._blocks_with(name)]
-        return sum(len(firsts) for _, firsts in found) / sum(int((c >= 0).sum()) for c, _ in found)
+        found = []
+        for block, index in self._blocks_with(name):
+            found.append(np.empty((1, len(block))))
+            fingerprints(block.table, np.array([index], np.uint32), block.rows, found[-1])
+        ordered = np.sort(np.concatenate(found, axis=1)[0])
+        present = ordered[: ordered.searchsorted(np.nan)]
+        return (1 + int((present[1:] != present[:-1]).sum())) / len(present)
 
     def is_text(self, name: str) -> bool:
         return any(block.table.is_text(index) for block, index in self._blocks_with(name))
@@ -196,6 +202,8 @@ def require(block: Block, field: Field) -> int | None:
     header, name = block.header, field.name
     may_lack = (header.sparse and field.optional) or (header.maps and header.is_key(name))
     index = header.find(name) if may_lack else block.index(name)
+    if name in header.absent and not (may_lack or field.optional):
+        raise DataError(f"{block.source}: no column {quoted(name)}, which other files have")
     if index is not None and field.has_twin and header.names[index] != name:
         if may_lack:
             return None

@@ -1,12 +1,8 @@
 """Cuts files into shards: runs of whole rows that another process can read by itself."""
 
-import errno
-import glob
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +10,7 @@ import numpy as np
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Block
 from streamlearn.io.formats.part import Span
-from streamlearn.io.locations import Location, locate
+from streamlearn.io.locations import Listing, Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import opened_part
 
@@ -31,27 +27,14 @@ def absolute(path: Any) -> str:
     return str(path) if "://" in str(path) else os.path.abspath(path)
 
 
-def list_files(names: Sequence[str]) -> list[Location]:
-    """Return the files that paths, folders, URIs and globs stand for."""
-    files = [file for name in names for file in _matches(name)]
-    for file in files:
+def list_files(names: Sequence[str], expected: Sequence[str] = ()) -> Listing:
+    listing = Listing(names, expected)
+    for file in listing.files:
         if file.size is None:
             raise DataError(f"{file.name}: workers cannot share a pipe or a device; give files")
-    if not files:
+    if not listing.files:
         raise DataError("no input was given")
-    return [file for file in files if file.size] or files
-
-
-def _matches(name: str) -> list[Location]:
-    if folder := re.match(r"([a-z][a-z0-9+]+://[^*?]*)/[^?]*\*[^?]*$", name):
-        found = [file for file in locate(folder[1]) if PurePosixPath(file.name).match(name)]
-    elif "://" in name or os.path.lexists(name):
-        return locate(name)
-    else:
-        found = [file for path in sorted(glob.glob(name, recursive=True)) for file in locate(path)]
-    if not found:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-    return list({file.name: file for file in found}.values())  # `**` gives folders and files
+    return listing
 
 
 @dataclass(frozen=True)

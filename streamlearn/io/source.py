@@ -6,26 +6,30 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
+from streamlearn._core.table import Table
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.io.block import Block
-from streamlearn.io.formats.decoding import Text
+from streamlearn.io.block import Block, Header
+from streamlearn.io.formats.decoding import NoRowsError, Text
 from streamlearn.io.formats.delimited import Delimited
-from streamlearn.io.formats.detection import format_of
+from streamlearn.io.formats.detection import COLUMNAR, detected
 from streamlearn.io.formats.lines import JsonLines, Libsvm, VwText
 from streamlearn.io.formats.part import SAMPLE_BYTES, OrderNeededError, Part
 from streamlearn.io.formats.text import TextPart
-from streamlearn.io.locations import Location, locate
+from streamlearn.io.locations import Listing, Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.schema import Sample
+from streamlearn.io.widening import Partitioned, Widener
+from streamlearn.text import folded, listed
 
 Result = TypeVar("Result")
-SAMPLED_PARTS = 16
+SAMPLED_PARTS, GLIMPSED_PARTS = 16, 1000
+_LACKING = "some files lack the columns"
 BLOCK_ROWS = 1 << 15
 
 
 class Source:
-    """Paths, folders, URIs, open binary files, "-" for standard input, or ready `Part`s.
+    """Paths, folders, globs, URIs, open binary files, "-" for standard input, or ready `Part`s.
 
     `expected` names columns that the caller will ask for, which helps to find the header.
     """
@@ -35,13 +39,15 @@ class Source:
     ) -> None:
         self.options, self._expected = options or ReadOptions(), expected
         several = sources if isinstance(sources, list | tuple) else [sources]
-        self._parts: list[Location | Part] = [
-            part for one in several for part in ([one] if hasattr(one, "pieces") else locate(one))
-        ]
-        # Spark and failed exports leave empty files among the others.
-        self._parts = [part for part in self._parts if part.size != 0] or self._parts
-        if not self._parts:
+        listing = Listing(several, expected)
+        if not listing.files:
             raise DataError("no input was given")
+        if self.options.list_files:
+            listing.show()
+        self._files = listing.files
+        self._parts: list[Location | Part] = list(listing.files)  # some of which stay open
+        self.notes = listing.notes()  # for a command to print
+        self.columns: list[str] | None = None  # of all the files together, once they are known
         self.names = [part.name for part in self._parts]
         self.name = self.names[0] + (" and others" if len(self.names) > 1 else "")
         self.is_stream = any(part.size is None for part in self._parts)
@@ -72,12 +78,59 @@ class Source:
         return function(self, *args)
 
     def draw_sample(self) -> Sample:
-        chosen, budget = sampled_parts(1 if self.is_stream else len(self._parts))
-        blocks = [self._part(index, keep=True).sample(budget) for index in chosen]
+        """Sample a few of the files throughout, and take as many rows from the others' starts."""
+        count = 1 if self.is_stream else len(self._parts)
+        chosen, budget = sampled_parts(count)
+        found = {index: self._part(index, keep=True).sample(budget) for index in chosen}
+        others = [index for index in _evenly_spaced(count, GLIMPSED_PARTS) if index not in found]
+        rows = sum(map(len, found.values())) // (len(others) or 1) + 1
+        for index in others:
+            found[index] = self._first_block(
+                index, BLOCK_ROWS if self.size < SAMPLE_BYTES else rows
+            )
+        blocks = [found[index] for index in sorted(found)]
         if not any(blocks):
             cause = next((f"; {block.error}" for block in blocks if block.error), "")
             raise DataError(f"{self.name}: it holds no rows{cause}")
-        return Sample([block for block in blocks if block], self.is_stream)
+        blocks = [block for block in blocks if block]
+        if count > 1:
+            self._unite(blocks)
+            blocks = [self._widener(block.header)(block) for block in blocks]
+        return Sample(blocks, self.is_stream)
+
+    def _first_block(self, index: int, max_rows: int) -> Block:
+        """Return the first rows of a file. The pass over all rows reports any bad ones."""
+        options = self.options._replace(skip_bad_rows=True)
+        part = self._files[index]
+        part = opened_part(part, options, self._expected) if isinstance(part, Location) else part
+        make = next(part.pieces(max_rows), None)
+        block: Block = make() if make else _Empty(part).sample(0)
+        return block
+
+    def _unite(self, blocks: Sequence[Block]) -> None:
+        """Settle the columns of all the files, from a block of each."""
+        headers = [block.header for block in blocks if block.header.named]
+        names = (name for each in headers for name in each.names if name not in each.unseen)
+        first, *_ = headers or [Header([])]
+        own = [name for name in first.names if name not in first.unseen]
+        new = {folded(name): name for name in dict.fromkeys(names)}
+        known = set(map(folded, own))
+        self.columns = [*own, *(name for key, name in new.items() if key not in known)]
+
+    def _widener(self, header: Header) -> Widener:
+        """Return what gives a file the other files' columns, as missing cells.
+
+        A file that has few of them is more likely another table, and is left to be refused.
+        """
+        columns = self.columns or []
+        lacking = [n for n in columns if header.find(n) is None or n in header.unseen]
+        lacking = [name for name in lacking if not header.is_key(name)]
+        if not header.sparse and lacking:
+            if 2 * len(lacking) > len(columns) and len(columns) - len(lacking) < 2:
+                return Widener({})
+            if not any(note.startswith(_LACKING) for note in self.notes):
+                self.notes.append(f"{_LACKING} {listed(lacking)}, which are missing in their rows")
+        return Widener(dict.fromkeys(lacking))
 
     def blocks(self) -> Generator[Block, None, None]:
         """Make one pass over the rows, in order."""
@@ -127,22 +180,41 @@ class Source:
         return shuffled
 
     def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
+        wideners: dict[Header, Widener] = {}
+
         def placed(make: Callable[[], Block], before: int, size: int) -> Block:
             block = make()
             block.progress = (before + block.progress * size) / (self.size or 1)
-            return block
+            if len(self._parts) == 1 and self.columns is None:
+                return block
+            if (widen := wideners.get(block.header)) is None:
+                self._find_columns(block.header)
+                wideners.clear()
+                widen = wideners[block.header] = self._widener(block.header)
+            return widen(block)
 
-        before = 0
-        for index in range(len(self._parts)):
+        before, n_empty = 0, 0
+        for index, file in enumerate(self._files):
             part = self._part(index, keep=index == 0)
+            n_empty += isinstance(part, _Empty)
             for make in part.pieces(max_rows):
-                yield partial(placed, make, before, part.size or 0)
-            before += part.size or 0
+                yield partial(placed, make, before, file.size or 0)
+            before += file.size or 0
+        if n_empty == len(self._files):
+            raise DataError(f"{self.name}: it holds no rows")
+
+    def _find_columns(self, header: Header) -> None:
+        """Without a sample, look at the other files only if this one lacks an expected column."""
+        if self.columns is not None or self.is_stream or not header.named:
+            return
+        if any(header.find(name) is None or name in header.unseen for name in self._expected):
+            chosen = _evenly_spaced(len(self._files), GLIMPSED_PARTS)
+            self._unite([self._first_block(index, 100) for index in chosen])
 
     def _part(self, index: int, keep: bool) -> Part:
         part = self._parts[index]
         if isinstance(part, Location):
-            part = opened_part(part, self.options, self._expected)
+            part = opened_part(part, self.options, self._expected, keys=self.columns or ())
             if keep:
                 self._parts[index] = part
         return part
@@ -150,7 +222,7 @@ class Source:
 
 class _Shuffled(Source):
     def __init__(self, part: TextPart, options: ReadOptions, seed: int) -> None:
-        super().__init__(part, options)
+        super().__init__(part, options._replace(list_files=False))
         self._text, self._seed = part, seed
 
     def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
@@ -171,26 +243,69 @@ class _Shuffled(Source):
             raise OrderNeededError from None
 
 
+class _Empty:
+    """A file with no text, as some compressed parts of an export are."""
+
+    def __init__(self, file: Location | Part) -> None:
+        self.name, self.size = file.name, file.size
+
+    def pieces(self, max_rows: int, span: None = None) -> Iterator[Callable[[], Block]]:
+        return iter(())
+
+    def sample(self, budget: object) -> Block:
+        return Block(Header([]), Table(0, 0), self.name)
+
+    def span(self, *_: object) -> None:
+        return None
+
+    sample_rows, sample_block = span, sample
+
+
+def _evenly_spaced(n_parts: int, most: int) -> list[int]:
+    count = min(n_parts, most)
+    return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)]
+
+
 def sampled_parts(n_parts: int) -> tuple[list[int], int]:
-    """Return which files a sample is drawn from, and the bytes that each may give."""
-    count = min(n_parts, SAMPLED_PARTS)
-    return [i * (n_parts - 1) // max(count - 1, 1) for i in range(count)], SAMPLE_BYTES // count
+    """Return which files are sampled throughout, and the bytes that each may give."""
+    chosen = _evenly_spaced(n_parts, SAMPLED_PARTS)
+    return chosen, SAMPLE_BYTES // len(chosen)
 
 
 def opened_part(
-    location: Location, options: ReadOptions, expected: Sequence[str], text: Text | None = None
+    location: Location,
+    options: ReadOptions,
+    expected: Sequence[str],
+    opened: tuple[Text, str] | None = None,
+    keys: Sequence[str] = (),
 ) -> Part:
-    """Open a file with its format's reader. Pass `text` if a stream is already open."""
-    text = text or Text(location, options.charset)
-    format = format_of(text, options)
+    """Open a file with its format's reader.
+
+    Pass `opened` if it has been `detected` already. JSON Lines also look out for `keys`.
+    """
+    try:
+        text, format = opened or detected(location, options)
+        part = _reader(text, format, options, [*expected, *keys] if format == "jsonl" else expected)
+    except NoRowsError:
+        return _Empty(location)
+    return Partitioned(part, dict(location.partition)) if location.partition else part
+
+
+def _reader(text: Text, format: str, options: ReadOptions, expected: Sequence[str]) -> Part:
     if format == "parquet":
         from streamlearn.io.formats.arrow import Parquet
 
-        return Parquet(location, options)
+        return Parquet(text.location, options)
+    if format in COLUMNAR:
+        from streamlearn.io.formats.columnar import Columnar
+
+        return Columnar(text.location, options, format)
     if format == "jsonl":
         return JsonLines(text, options, expected)
     if format == "vw":
         return VwText(text, options)
     if format == "libsvm":
         return Libsvm(text, options)
+    if format == "sheet":
+        options = options._replace(separator=",", quotes=True)
     return Delimited(text, options, expected, "\t" if format == "tsv" else ",")

@@ -11,16 +11,30 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, Self
 
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, shrank
 from streamlearn.files import StrPath
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+
+
+def _zstd(file: Any) -> Any:
+    zstd = import_module(_ZSTD)
+    window = zstd.DecompressionParameter.window_log_max  # `zstd --long=31` needs the largest
+    return zstd.open(file, options={window: window.bounds()[1]}).read1
+
+
+def _lz4(file: Any) -> Any:
+    return import_module("pyarrow").CompressedInputStream(file, "lz4").read
+
+
 _DECOMPRESSORS: dict[bytes | tuple[bytes, ...], Callable[[Any], Callable[[int], bytes]]] = {
     b"\x1f\x8b": lambda file: import_module("isal.igzip").open(file).read1,
-    b"\x28\xb5\x2f\xfd": lambda file: import_module(_ZSTD).open(file).read1,
+    b"\x28\xb5\x2f\xfd": _zstd,
+    tuple(b"%c\x2a\x4d\x18" % k for k in range(0x50, 0x60)): _zstd,  # pzstd's skippable frame
+    b"\x04\x22\x4d\x18": _lz4,
     b"\xfd7zXZ\x00": lambda file: _MultiStream(file, import_module("lzma").LZMADecompressor).read,
     tuple(b"BZh%d" % level for level in range(1, 10)): lambda file: (
         _MultiStream(file, import_module("bz2").BZ2Decompressor).read
@@ -56,7 +70,7 @@ def open_binary(path: StrPath) -> io.BufferedReader:
 
 
 def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
-    """Wrap `file` in a decompressor if its content is gzip, zstd, xz or bzip2."""
+    """Wrap `file` in a decompressor if its content is gzip, zstd, lz4, xz or bzip2."""
     start = file.peek(6)
     for magic, reader in _DECOMPRESSORS.items():
         if start.startswith(magic):
@@ -148,7 +162,7 @@ def _file_chunks(file: io.BufferedReader, name: str, size: int) -> Iterator[Line
 def _read_at(file: io.BufferedReader, name: str, offset: int, size: int) -> bytes:
     data = os.pread(file.fileno(), size, offset)
     if len(data) < size:
-        raise DataError(f"{name}: the file shrank while it was being read; run again")
+        raise shrank(name)
     return data
 
 

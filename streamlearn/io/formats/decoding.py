@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, Queue
 
-from streamlearn.errors import DataError
+from streamlearn.errors import DataError, shrank
 from streamlearn.io.locations import Location
 from streamlearn.io.pipeline import LONGEST_WAIT
 from streamlearn.io.streams import decompressed
@@ -20,6 +20,10 @@ HEAD_BYTES = 1 << 17
 MAX_ROW_BYTES = 64 << 20
 # Seconds after a stream's first bytes at which we go on with the lines that have come.
 HEAD_PATIENCE, SAMPLE_PATIENCE = 0.3, 1.5
+
+
+class NoRowsError(DataError):
+    """A file holds nothing but white space, which is no fault if there are other files."""
 
 
 class _StreamReader:
@@ -84,7 +88,7 @@ class Text:
             with location.open() as file:
                 stream = decompressed(file, location.name)
                 start, self.is_plain = stream.read(HEAD_BYTES), stream is file
-        self.magic = start[:8]
+        self.magic = start[:4096]
         self._encoding = codecs.lookup(encoding or _encoding_of(start[:HEAD_BYTES])).name
         self._bare_returns = b"\r" in start and b"\n" not in start
         self.is_plain &= self._encoding in ("ascii", "utf-8") and not self._bare_returns
@@ -116,9 +120,7 @@ class Text:
                 size = min(CHUNK_BYTES, end - at)
                 data = file.read(size)
                 if len(data) < size:
-                    raise DataError(
-                        f"{self.location.name}: the file shrank while it was being read; run again"
-                    )
+                    raise shrank(self.location.name)
                 self.progress = (at + size - start) / (end - start)
                 yield data
 
@@ -140,6 +142,8 @@ class Text:
             while data := stream.read(size):
                 self.progress = file.tell() / (self.location.size or 1)
                 yield data
+            if file.tell() < (self.location.size or 0):
+                raise shrank(self.location.name)
 
     def _converted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self._encoding)()

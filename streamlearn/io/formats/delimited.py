@@ -13,7 +13,7 @@ from streamlearn.errors import DataError
 from streamlearn.io import column_names
 from streamlearn.io.block import MAX_COLUMNS, Block, Header
 from streamlearn.io.cell_formats import infer_styles
-from streamlearn.io.formats.decoding import HEAD_BYTES, Text
+from streamlearn.io.formats.decoding import HEAD_BYTES, NoRowsError, Text
 from streamlearn.io.formats.separators import SNIFFED_ROWS, table_separator
 from streamlearn.io.formats.text import TextPart
 from streamlearn.io.options import ReadOptions
@@ -38,7 +38,7 @@ class Delimited(TextPart):
         found = records(start, self.separator, options.quotes, SNIFFED_ROWS, MAX_COLUMNS + 1)
         rows = [(at, cells) for at, cells in found if any(cells) or len(cells) > MAX_COLUMNS]
         if not rows:
-            raise DataError(f"{self.name}: it holds no rows")
+            raise NoRowsError(f"{self.name}: it holds no rows")
         names = {folded(name) for name in expected if not name.isdecimal()}
         top = (
             0

@@ -16,8 +16,10 @@ from streamlearn.io.formats.decoding import HEAD_BYTES, Text
 from streamlearn.io.formats.text import TextPart
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.text import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
+_LABELS = re.compile(rb"(?m)^[ \t]*([^\s:#,]+,[^\s:#]+)(?!\S)")
 _VW_READER = TextReader(TextOptions(skip_bad_rows=True))
 
 
@@ -121,6 +123,15 @@ class Libsvm(TextPart):
 
     def split(self, text: bytes) -> Grid:
         return split_libsvm(text)
+
+    def parse(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:
+        if b"," in text and self.options.decimal != "," and (found := _LABELS.search(text)):
+            labels = quoted(found[1].decode(errors="replace"))
+            raise DataError(
+                f"{self.name}: a row has several labels, {labels}\n"
+                "This is multilabel data, which is not supported; train a model for each label"
+            )
+        return super().parse(text, first_line, skip_bad_rows)
 
 
 class VwText(TextPart):

@@ -4,10 +4,11 @@ import io
 from typing import Any
 
 from streamlearn.errors import UnknownParameterError
-from streamlearn.files import StrPath
+from streamlearn.files import StrPath, open_input
 from streamlearn.io.model_file import ModelFile, is_vw_binary
 from streamlearn.registry import KINDS
 from streamlearn.saved import refusing
+from streamlearn.text import without_secrets
 
 
 def load(path: StrPath, mmap: bool = False) -> Any:
@@ -17,6 +18,7 @@ def load(path: StrPath, mmap: bool = False) -> Any:
     ----------
     path : str or path-like
         A file that a model's `save` or a command wrote, or one of Vowpal Wabbit's binary models.
+        It may be a URI, such as ``s3://bucket/model.sl``.
     mmap : bool, default=False
         If true, all the processes that load one linear model share one copy of its weights. The
         model can then predict, but not learn.
@@ -26,10 +28,11 @@ def load(path: StrPath, mmap: bool = False) -> Any:
     estimator
         The model, of the class that saved it.
     """
-    with open(path, "rb") as opened:
+    name = without_secrets(str(path))
+    with open_input(path) as opened:
         if is_vw_binary(opened):
-            return KINDS["vw"].load().from_vw(opened, str(path))
-        file = ModelFile(opened, str(path))
+            return KINDS["vw"].load().from_vw(opened, name)
+        file = ModelFile(opened, name)
         file.shares = mmap
         try:
             with refusing(file.error):

@@ -18,6 +18,7 @@ class Baskets:
     names: Sequence[str] = ("X",)
     description = "a list of baskets"  # of how the input is understood
     progress: float | None = None
+    notes: Sequence[str] = ()  # on files that were skipped
     threads = 1
     n_skipped = 0
     first_skipped: BadRowError | None = None

@@ -11,8 +11,14 @@ from typing import NamedTuple
 from streamlearn._core.itemsets import Items, one_spelling
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.io import column_names
-from streamlearn.io.formats.decoding import CHUNK_BYTES, HEAD_BYTES, MAX_ROW_BYTES, Text
-from streamlearn.io.formats.detection import format_of
+from streamlearn.io.formats.decoding import (
+    CHUNK_BYTES,
+    HEAD_BYTES,
+    MAX_ROW_BYTES,
+    NoRowsError,
+    Text,
+)
+from streamlearn.io.formats.detection import COLUMNAR, detected
 from streamlearn.io.formats.separators import SEPARATORS, list_separator, mask_quoted
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
@@ -241,7 +247,10 @@ class BasketFiles(Baskets):
         sizes = [location.size or 0 for location in self._locations]
         before, total = 0, sum(sizes) if all(sizes) else 0
         for index, location in enumerate(self._locations):
-            lines = self._opened(location) if index else self._first
+            try:
+                lines = self._opened(location) if index else self._first
+            except NoRowsError:
+                continue
             for chunk in lines.chunks():
                 if total:
                     self.progress = (before + lines.text.progress * sizes[index]) / total
@@ -249,8 +258,8 @@ class BasketFiles(Baskets):
             before += sizes[index]
 
     def _opened(self, location: Location) -> BasketFile:
-        text = Text(location, self._options.charset)
-        if format_of(text, self._options) != "parquet":
+        text, format = detected(location, self._options)
+        if format not in COLUMNAR:
             lines = BasketFile(text, self._options)
             if lines.separator == self._first.separator:
                 return lines

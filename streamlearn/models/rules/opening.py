@@ -1,14 +1,15 @@
 """Opens any supported input as baskets. NumPy is loaded only for tables."""
 
 import os
+from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.files import StrPath
-from streamlearn.io.formats.decoding import Text
-from streamlearn.io.formats.detection import format_of
-from streamlearn.io.locations import locate
+from streamlearn.io.formats.decoding import NoRowsError
+from streamlearn.io.formats.detection import COLUMNAR, detected
+from streamlearn.io.locations import Listing, Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.rules.baskets import BasketLists, Baskets, is_basket
 from streamlearn.models.rules.lines import BasketFile, BasketFiles
@@ -59,12 +60,27 @@ def _is_file(X: Any) -> bool:
 def _from_files(
     sources: list[Any], layout: BasketLayout, options: ReadOptions, temp_dir: StrPath | None
 ) -> Baskets:
-    found = [location for source in sources for location in locate(source)]
-    first, *others = [location for location in found if location.size != 0] or found
-    text = Text(first, options.charset)
-    format = format_of(text, options)
-    is_plain = format in ("csv", "tsv") or (format == "jsonl" and text.magic.startswith(b"["))
-    is_plain |= layout.kind == "baskets" and format != "parquet"
+    listing = Listing(sources, layout.columns)
+    if options.list_files:
+        listing.show()
+    baskets = _from_locations(listing.files, layout, options._replace(list_files=False), temp_dir)
+    baskets.notes = listing.notes()
+    return baskets
+
+
+def _from_locations(
+    files: list[Location], layout: BasketLayout, options: ReadOptions, temp_dir: StrPath | None
+) -> Baskets:
+    for index, first in enumerate(files):
+        with suppress(NoRowsError):
+            (text, format), others = detected(first, options), files[index + 1 :]
+            break
+    else:
+        raise DataError(f"{files[0].name}: it holds no rows")
+    is_plain = format in ("csv", "tsv", "sheet") or (
+        format == "jsonl" and text.magic.startswith(b"[")
+    )
+    is_plain |= layout.kind == "baskets" and format not in COLUMNAR
     if is_plain and layout.kind in (None, "baskets") and not layout.columns:
         lines = BasketFile(text, options)
         if not layout.kind:
@@ -79,5 +95,5 @@ def _from_files(
     from streamlearn.io.source import Source, opened_part
     from streamlearn.models.rules.tables import table_baskets
 
-    parts = [opened_part(first, options, layout.columns, text), *others]
+    parts = [opened_part(first, options, layout.columns, (text, format)), *others]
     return table_baskets(Source(parts, options, layout.columns), layout, temp_dir)
