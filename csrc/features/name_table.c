@@ -45,7 +45,7 @@ SL_INLINE sl_entry *entry_of(sl_name_table *l, uint32_t hash, uint32_t column, c
     if (2 * n_entries >= l->n_slots && !grow(l, n_entries)) return NULL;
     uint32_t *slot = slot_of(l, hash, column);
     if (!*slot) {
-        const sl_entry entry = {hash, column, length, l->text.size, 0, 0, 0};
+        const sl_entry entry = {hash, column, length, l->text.size, 0, 0, 0, 0, 0};
         if (length) sl_buffer_add(&l->text, name, length);
         sl_buffer_add(&l->entries, &entry, sizeof entry);
         if (l->text.failed || l->entries.failed) return NULL;
@@ -109,6 +109,7 @@ SL_INLINE bool has_more(const walk *w, size_t n_rows) {
 /* Gives the position of the row's first use. */
 SL_INLINE size_t begin_row(walk *w) {
     if (w->rule->terms_length) memset(w->groups, 0, sizeof w->groups);
+    w->table->n_rows++;
     return n_uses(w->table);
 }
 
@@ -128,6 +129,8 @@ static void empty_queue(walk *w) {
         if (!entry || w->queue[q].use == NO_USE) continue;
         sl_use *item = uses_of(l) + w->queue[q].use;
         const double weight = w->weight, value = item->value;
+        entry->n_seen += entry->last_row != l->n_rows && entry->n_seen < UINT32_MAX;
+        entry->last_row = l->n_rows;
         entry->rows += weight;
         entry->sum += weight * value;
         entry->squares += weight * value * value;

@@ -18,7 +18,8 @@ enum {
  * and that part's name. */
 typedef struct {
     uint32_t hash, column, length, start; /* the last two place its name in `text` */
-    double rows, sum, squares;            /* of its values */
+    double rows, sum, squares;            /* of its values; a sampled row stands for many */
+    uint32_t n_seen, last_row;            /* the listed rows that had it, and the last of them */
 } sl_entry;
 
 /* A zeroed struct is empty. If a buffer has failed, the content is incomplete. */
@@ -26,6 +27,7 @@ typedef struct {
     sl_buffer entries, text, uses;
     uint32_t *slots; /* an entry's position plus one */
     size_t n_slots;
+    uint32_t n_rows; /* that have been listed; it may wrap around */
     sl_batch scratch;
 } sl_name_table;
 

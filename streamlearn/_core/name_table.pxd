@@ -25,6 +25,7 @@ cdef extern from "features/name_table.h" nogil:
     ctypedef struct sl_entry:
         uint32_t hash, column, length, start
         double rows, sum, squares
+        uint32_t n_seen, last_row
     ctypedef struct sl_name_table:
         sl_buffer entries, text, uses
     ctypedef struct sl_listing_rule:

@@ -20,6 +20,7 @@ AT_MISSING, AT_COARSE, AT_FINE = SL_AT_MISSING, SL_AT_COARSE, SL_AT_FINE
 ENTRY = np.dtype(
     [(name, "u4") for name in ("hash", "column", "length", "start")]
     + [(name, "f8") for name in ("rows", "sum", "squares")]
+    + [(name, "u4") for name in ("n_seen", "last_row")]
 )
 USE = np.dtype([(name, "u4") for name in ("row", "entry", "hash", "column")] + [("value", "f4")])
 
@@ -46,6 +47,7 @@ cdef class NameTable:
             entry = sl_name_table_entry(&self.c, old.hash, old.column, names + old.start, old.length)
             if not entry:
                 raise MemoryError
+            entry.n_seen = min(<size_t>entry.n_seen + old.n_seen, 0xFFFFFFFFU)
             entry.rows += old.rows
             entry.sum += old.sum
             entry.squares += old.squares

@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 from streamlearn._core.name_table import ENTRY, NameSampler, numbered
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.features.hashing import HashingEncoder
-from streamlearn.features.names import FeatureNamer, Records, list_features
+from streamlearn.features.names import (
+    FEWEST_ROWS,
+    FeatureNamer,
+    Records,
+    are_private,
+    list_features,
+)
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile
 
@@ -77,7 +83,7 @@ class NameIndex:
 
     def make_room(self, scorer: Callable[[], Scorer | None]) -> None:
         if self.name_table.is_full:
-            kept = self._most_useful(NAMES_KEPT, scorer())
+            kept = self._most_useful(self.name_table.entries(borrowed=True), NAMES_KEPT, scorer())
             self.name_table.clear()
             self.name_table.add(*kept)
 
@@ -114,11 +120,20 @@ class NameIndex:
         variance: Floats = entries["squares"] / self.rows - mean**2
         return np.sqrt(np.maximum(variance, 0))
 
-    def _most_useful(self, count: int, scorer: Scorer | None) -> tuple[Records, bytes]:
-        """Select the commonest features, the most important, and the strongest where they occur."""
-        entries, text = self.name_table.entries(borrowed=True), self.name_table.text()
-        if len(entries) <= count and self.name_table.n_bytes < MOST_BYTES // 2:
-            return entries.copy(), text
+    def _most_useful(
+        self, entries: Records, count: int, scorer: Scorer | None
+    ) -> tuple[Records, bytes]:
+        """Return a copy of the most useful entries, and a text that holds no other names."""
+        if len(entries) > count or entries["length"].sum() >= MOST_BYTES // 2:
+            entries = entries.compress(self._are_useful(entries, count, scorer))
+        entries = entries.copy()
+        lengths, starts = entries["length"].astype(np.intp), entries["start"].astype(np.intp)
+        entries["start"] = np.cumsum(lengths) - lengths
+        places = np.repeat(starts - entries["start"], lengths) + np.arange(lengths.sum())
+        return entries, np.frombuffer(self.name_table.text(), np.uint8).take(places).tobytes()
+
+    def _are_useful(self, entries: Records, count: int, scorer: Scorer | None) -> NDArray[np.bool_]:
+        """Mark the commonest features, the most important, and the strongest where they occur."""
         measures = np.empty((3 if scorer else 1, len(entries)), np.float32)
         measures[0] = entries["rows"]
         step = min(SCORES_AT_ONCE // (scorer.outputs if scorer else 1), ENTRIES_IN_CACHE)
@@ -132,11 +147,7 @@ class NameIndex:
         for measure in measures:
             kept[_largest(measure, count * (1 if scorer else 3), entries["length"])] = True
         kept[numbered(entries["column"])[1]] = True  # these name the columns
-        entries = entries.compress(kept)
-        lengths, starts = entries["length"].astype(np.intp), entries["start"].astype(np.intp)
-        entries["start"] = np.cumsum(lengths) - lengths
-        places = np.repeat(starts - entries["start"], lengths) + np.arange(lengths.sum())
-        return entries, np.frombuffer(text, np.uint8).take(places).tobytes()
+        return kept
 
     def column_stds(self, scorer: Scorer) -> dict[int, float]:
         """Return the standard deviation, over the rows, of what each column adds to the score."""
@@ -184,8 +195,24 @@ class NameIndex:
         namer = FeatureNamer(encoding, self.name_table)
         return dict(zip(namer.entries["hash"].tolist(), namer.names(), strict=True))
 
-    def saved(self, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
-        entries, text = self._most_useful(NAMES_SAVED, scorer)
+    def _storable(self, encoding: HashingEncoder, scorer: Scorer) -> tuple[Records, bytes]:
+        """Leave out the names of few rows. A column with no others keeps one, redacted."""
+        namer = FeatureNamer(encoding, self.name_table)
+        every, is_private = namer.entries, are_private(namer.entries)
+        entries, text = self._most_useful(every.compress(~is_private), NAMES_SAVED, scorer)
+        firsts = numbered(every["column"])[1]
+        firsts = firsts[~np.isin(every["column"][firsts], entries["column"])]
+        names, redacted = list(map(namer.redacted, firsts.tolist())), every[firsts]
+        redacted["length"] = lengths = np.array(list(map(len, names)), np.uint32)
+        redacted["start"] = len(text) + np.cumsum(lengths) - lengths
+        redacted["hash"] = redacted["column"] - 1  # or else it would hide that feature's name later
+        redacted["rows"] = redacted["sum"] = redacted["squares"] = 0
+        return np.append(entries, redacted), text + b"".join(names)
+
+    def saved(
+        self, encoding: HashingEncoder, scorer: Scorer
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        entries, text = self._storable(encoding, scorer)
         rows, drawn, features = self.name_table.counts
         stds = list(self.column_stds(scorer).items())
         about = {"rows": rows, "drawn": drawn, "features": features, "spreads": stds}
@@ -197,6 +224,7 @@ class NameIndex:
         entries = np.zeros(file.shape("names.hash")[0], ENTRY)
         for key in _WORDS + _TOTALS:
             entries[key] = file.read(f"names.{key}")
+        entries["n_seen"] = entries["rows"].clip(0, FEWEST_ROWS)  # older files hold rarer names
         name_index = cls()
         name_index.name_table.add(entries, bytes(file.read("names.text")))
         name_index.name_table.counts = about["rows"], about["drawn"], about["features"]

@@ -21,7 +21,8 @@ from streamlearn.io.vw_text import TextOptions, TextReader
 Records = NDArray[Any]  # of ENTRY or USE
 ONE_BIN = [-3e38]  # edges under which every number has the same token
 _PART = struct.Struct("=3I")
-INTERCEPT = "(intercept)"
+INTERCEPT, RARE = "(intercept)", "(rare)"
+FEWEST_ROWS = 3  # that must have had a word or a category for a model to store it
 DATE_PARTS = ("year", "month", "day", "weekday", "hour")
 WITH_NAMES = TextReader(TextOptions(feature_names=True))
 
@@ -71,6 +72,11 @@ def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
     return WITH_NAMES.parse(b"".join(text[line] for line in chosen)).batch
 
 
+def are_private(entries: Records) -> NDArray[np.bool_]:
+    """Return which names may be one person's, such as an address, and so are not to be stored."""
+    return (entries["length"] > 0) & (entries["n_seen"] < FEWEST_ROWS)  # type: ignore[no-any-return]
+
+
 class FeatureNamer:
     """Names the entries of a name table. With `whole`, a number or a date has just one."""
 
@@ -86,6 +92,18 @@ class FeatureNamer:
 
     def columns(self, chosen: Any) -> list[str]:
         return [":".join(self._column(*part) for part in parts) for parts in self._parts(chosen)]
+
+    def redacted(self, index: int) -> bytes:
+        """Return an entry's text with only what tells its column."""
+        [parts], text = self._parts([index]), b""
+        for hash, column, name in parts:
+            namespace = b"" if column in self._codings else name[: name.find(b"^") + 1]
+            name = namespace + RARE.encode() if name and not self._is_date(column) else name
+            text += _PART.pack(hash, column, len(name)) * (len(parts) > 1) + name
+        return text
+
+    def _is_date(self, column: int) -> bool:
+        return column in self._codings and self._codings[column].kind == "date"
 
     def units(self, chosen: Any) -> list[float]:
         """Return the change in each column that raises its feature by 1, or 1 if not numeric."""

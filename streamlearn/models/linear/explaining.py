@@ -42,7 +42,7 @@ class LinearExplainer:
         features: list[Feature] = []
         for number in classes:
             output, factor = self._output_and_factor(np.array([number]))
-            nonzero = weights[:, output[0]] != 0
+            nonzero = (weights[:, output[0]] != 0) & (entries["rows"][best[:, output[0]]] > 0)
             chosen, scaled = best[nonzero, output[0]], weights[nonzero, output[0]] * factor
             name = target.names[number] if isinstance(target, Classes) else None
             values = (

@@ -366,7 +366,9 @@ class LinearLearner(OnlineLearner):
             about["kernel"], landmarks = self.kernel.saved()
             arrays |= landmarks
         if self.params["names"] and self.name_index.rows:
-            about["glossary"], names = self.name_index.saved(Weights(self.ready_engine()))
+            about["glossary"], names = self.name_index.saved(
+                self.encoder, Weights(self.ready_engine())
+            )
             arrays |= names
         return about, arrays
 

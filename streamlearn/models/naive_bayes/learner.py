@@ -240,8 +240,12 @@ class BayesLearner(OnlineLearner):
             arrays |= {f"keys.{bag}": keys, f"cells.{bag}": cells[filled]}
             arrays[f"filled.{bag}"] = filled.astype(np.uint32)
         arrays = {name: array for name, array in arrays.items() if array.size}
-        if self.params["names"] and self.name_index.rows:
-            about["glossary"], names = self.name_index.saved(self.terms())
+        if (
+            self.params["names"]
+            and self.name_index.rows
+            and (hashing := self.encoder.frozen().hashing)
+        ):
+            about["glossary"], names = self.name_index.saved(hashing, self.terms())
             arrays |= names
         return about, arrays
 

@@ -11,7 +11,14 @@ from streamlearn._core.name_table import AT_FINE, AT_MISSING, NameTable
 from streamlearn._core.trees import BINS, BY_VALUE
 from streamlearn.errors import DataError
 from streamlearn.features.hashing import Coding, HashingEncoder, fit_encoder
-from streamlearn.features.names import DATE_PARTS, ONE_BIN, FeatureNamer, list_features
+from streamlearn.features.names import (
+    DATE_PARTS,
+    ONE_BIN,
+    RARE,
+    FeatureNamer,
+    are_private,
+    list_features,
+)
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample, Schema
 from streamlearn.models.trees.binning import Binning, Column
@@ -108,6 +115,7 @@ class _Layout:
         )
         self._of_indices = {"(features)", *encoding.schema.names("pairs")}  # each is a column
         self._entries = entries = self._speller.entries
+        self._is_private = are_private(entries)
         self._counts = counts = np.bincount(uses, minlength=len(entries))
         ranked = np.lexsort((entries["hash"], -counts))[: np.count_nonzero(counts)]
 
@@ -178,13 +186,19 @@ class _Layout:
         ]
         for first in range(0, len(chosen), CATEGORIES_PER_COLUMN):
             some = chosen[first : first + CATEGORIES_PER_COLUMN]
-            names = tuple(self._spelling(e).decode(errors="replace") or MISSING for _, e in some)
+            names = tuple(
+                f"{RARE} #{number}"
+                if self._is_private[entry]
+                else self._spelling(entry).decode(errors="replace") or MISSING
+                for number, (_, entry) in enumerate(some, first + 1)
+            )
             index = self._add(Column(name, name, "category", len(some) + 1, names))
             self.keys += [(hash, index, bin) for bin, (hash, _) in enumerate(some, 1)]
 
     def _add_sparse(self, entries: Any) -> None:
         names, sources = self._speller.names(entries), self._speller.columns(entries)
         for entry, name, source in zip(entries.tolist(), names, sources, strict=True):
+            name = f"{source} {RARE} #{len(self.columns)}" if self._is_private[entry] else name
             is_flag = (self._values[entry] == 1).all()
             edges = np.array([0.5]) if is_flag else _edges(self._values[entry], self._n_rows)
             is_index = source in self._of_indices and not self._spelling(entry)
