@@ -35,7 +35,9 @@ if SANITIZERS := os.environ.get("STREAMLEARN_SANITIZE"):
 AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vbmi2"))]
 TARGETS = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):
+# A universal build for macOS compiles each file for Arm too, which refuses these flags.
+if sysconfig.get_platform().endswith("x86_64") and "arm64" not in os.environ.get("ARCHFLAGS", ""):
+    C_FLAGS.append("-DSL_HAS_WIDE_TARGETS")
     TARGETS |= {"avx2": AVX2, "avx512": [*AVX512, "-mprefer-vector-width=512"]}
 
 

@@ -26,6 +26,8 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that the text cannot move or hide other text."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
 
 

@@ -10,7 +10,7 @@ const char *sl_cpu_name(sl_cpu cpu) {
 }
 
 bool sl_cpu_supported(sl_cpu cpu) {
-#ifdef __x86_64__
+#ifdef SL_HAS_WIDE_TARGETS
 #define HAS __builtin_cpu_supports
     const bool avx2 = HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt");
     if (cpu == SL_CPU_AVX2) return avx2;

@@ -22,7 +22,7 @@ sl_cpu sl_cpu_chosen(void);
 #define SL_KERNEL(type, name, parameters, arguments) type name##_avx512 parameters
 #elif defined(SL_TARGET_avx2)
 #define SL_KERNEL(type, name, parameters, arguments) type name##_avx2 parameters
-#elif defined(__x86_64__)
+#elif defined(SL_HAS_WIDE_TARGETS) /* by setup.py, if it compiles the two above */
 #define SL_KERNEL(type, name, parameters, arguments)                                               \
     type name##_baseline parameters, name##_avx2 parameters, name##_avx512 parameters;             \
     type name parameters {                                                                         \

@@ -41,7 +41,8 @@ class ColumnTracker:
         self.has_names = self.kind not in ("numeric", "date")
         self._counts, self._distribution = ValueCounts(capacity), Distribution(capacity // 4)
         self._numbers = ValueCounts(capacity) if self.kind == "mixed" else self._counts
-        self._with_label, self._names = Moments(2), dict[float, str]()
+        self._with_label: Moments | None = None
+        self._names = dict[float, str]()
         self._rows = self._present = self._n_errors = 0
         self.first_error = ""
 
@@ -71,6 +72,7 @@ class ColumnTracker:
         if labels is not None:
             both = np.array([numbers, labels])
             is_pair = np.isfinite(numbers) & np.isfinite(labels)
+            self._with_label = self._with_label or Moments(2)
             self._with_label.add(both if is_pair.all() else both.compress(is_pair, axis=1))
 
     def result(self) -> ColumnSummary:
@@ -88,10 +90,10 @@ class ColumnTracker:
             0 if kind == "categorical" else self._n_errors,
         )
         if numbers.moments.count:
-            quantiles = numbers.quantiles if self._numbers.error else self._numbers.quantiles
+            quantiles = numbers.quantiles.at if self._numbers.error else self._numbers.quantiles
             column.mean, column.std = numbers.moments.mean(), numbers.moments.deviation()
             column.min, column.max = numbers.low, numbers.high
             column.quantiles = dict(zip(QUANTILES, quantiles([*QUANTILES.values()]), strict=True))
             column.histogram = dict(zip(("edges", "counts"), numbers.histogram(), strict=True))
-            column.correlation = self._with_label.correlation()
+            column.correlation = self._with_label.correlation() if self._with_label else None
         return column

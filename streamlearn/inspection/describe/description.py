@@ -190,4 +190,5 @@ def _sparkline(column: ColumnSummary) -> str:
     counts = (column.histogram or {})["counts"]
     if len(counts) > 16:
         counts = [sum(counts[i : i + 2]) for i in range(0, len(counts), 2)]
-    return "".join(BARS[-(-8 * count // max(counts))] for count in counts)
+    most = max(counts)
+    return "".join([BARS[-(-8 * count // most)] for count in counts])

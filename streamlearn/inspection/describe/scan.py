@@ -22,6 +22,7 @@ from streamlearn.training.job import Callbacks, Progress
 
 # Blocks are gathered, so that each NumPy call handles many rows of a column.
 GROUP_BLOCKS, GROUP_CELLS, GROUP_ROWS = 24, 1 << 21, 1 << 17
+COLUMNS_PER_SCALE, MOST_SCALE = 2000, 8  # a wide table's groups are that much larger
 COUNTED_VALUES, MOST_PER_COLUMN, FEWEST_PER_COLUMN = 1 << 21, 1 << 14, 1 << 10
 LEAK_CORRELATION = 0.99
 Kinds = Mapping[str, Iterable[str] | None]
@@ -66,17 +67,19 @@ class _Scan:
         trackers = [ColumnTracker(fields[n], capacity) for n in sample.names if n in fields]
         self.trackers = {tracker.field.name: tracker for tracker in trackers}
         self.numbered = [tracker for tracker in trackers if tracker.has_numbers]
+        self._dates = [at for at, each in enumerate(self.numbered) if each.kind == "date"]
         self.named = [tracker for tracker in trackers if tracker.has_names]
         self.labelled = LabelledSample(len(self.numbered + self.named), self.classes is not None)
         self._places: tuple[object, Any, Any] = None, None, None
 
     def run(self, callbacks: Callbacks) -> Description:
         reads, rows, done = list[_ParsedBlock](), 0, 0
-        most_rows = min(GROUP_CELLS // len(self.trackers), GROUP_ROWS)
+        scale = min(len(self.trackers) // COLUMNS_PER_SCALE + 1, MOST_SCALE)
+        most_rows = min(scale * GROUP_CELLS // len(self.trackers), GROUP_ROWS)
         for read in self.source.map(self._read):
             reads.append(read)
             rows += len(read.block)
-            if len(reads) == GROUP_BLOCKS or rows - done >= most_rows:
+            if len(reads) == scale * GROUP_BLOCKS or rows - done >= most_rows:
                 self._add(reads)
                 reads, done = [], rows
             share = self.source.share_read(read.block)
@@ -96,9 +99,8 @@ class _Scan:
             self._places = block.header, numbered, named
         table, rows = block.table, block.rows
         numbers = table.numbers(np.maximum(numbered, 0).astype(np.uint32), rows)[0].T.copy()
-        for at, tracker in enumerate(self.numbered):
-            if tracker.kind == "date":
-                numbers[at] = table.times(max(numbered[at], 0), rows)[0]
+        for at in self._dates:
+            numbers[at] = table.times(max(numbered[at], 0), rows)[0]
         names = np.empty((len(named), len(rows)))
         fingerprints(table, np.maximum(named, 0).astype(np.uint32), rows, names)
         numbers[numbered < 0] = names[named < 0] = np.nan  # keys that this file lacks

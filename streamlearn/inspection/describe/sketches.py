@@ -1,21 +1,16 @@
-"""Bounded summaries of a column, each fed an array at a time.
-
-Quantiles come from Apache DataSketches. Its sketches of distinct and frequent values take one
-Python object a call, which costs more than reading the cell does, so those are arrays here.
-"""
+"""Bounded summaries of a column, each fed an array at a time."""
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from datasketches import tdigest_double
 
 from streamlearn.io.block import Floats
 
 MOST_BINS = 32
-DIGEST_STRIDE = 8  # sorted values are thinned by this, which moves a rank by less than it
 
 
 class ValueCounts:
@@ -31,7 +26,7 @@ class ValueCounts:
 
     def add(self, ordered: Floats) -> None:
         starts = _run_starts(ordered)
-        values, counts = ordered[starts] + 0.0, np.diff(starts, append=len(ordered))  # no -0
+        values, counts = ordered[starts] + 0.0, _lengths(starts, len(ordered))  # no -0
         if len(self.values):
             values, counts = np.append(self.values, values), np.append(self.counts, counts)
             order = np.argsort(values, kind="stable")
@@ -56,21 +51,26 @@ class ValueCounts:
         return max(round(estimate), self._capacity + 1)
 
     def top(self, most: int) -> list[tuple[float, int]]:
-        order = np.argsort(-self.counts, kind="stable")[:most]
+        order = (-self.counts).argsort(kind="stable")[:most]
         return list(zip(self.values[order].tolist(), self.counts[order].tolist(), strict=True))
 
     def quantiles(self, shares: Sequence[float]) -> list[float]:
         """Interpolate quantiles as NumPy and pandas do. The counts must be exact."""
-        ends = np.cumsum(self.counts)
+        ends = self.counts.cumsum()
         parts, ranks = np.modf(np.array(shares) * (ends[-1] - 1))
         low, high = (self.values[ends.searchsorted(ranks + up, "right")] for up in (0, parts > 0))
-        return list(map(float, np.where(low == high, low, low * (1 - parts) + high * parts)))
+        return list(np.where(low == high, low, low * (1 - parts) + high * parts).tolist())
 
 
 def _run_starts(ordered: Any) -> Any:
     is_new = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
-    return np.flatnonzero(is_new)
+    return is_new.nonzero()[0]
+
+
+def _lengths(starts: Any, end: int) -> Any:
+    """As `np.diff` with `append`, which is many times slower on a short array."""
+    return np.concatenate([starts[1:], [end]]) - starts
 
 
 def _mixed(bits: Any) -> Any:
@@ -118,26 +118,54 @@ class Moments:
         return max(-1.0, min(float(xy / math.sqrt(xx * yy)), 1.0)) if xx * yy else None
 
 
+class Quantiles:
+    """A stack of compactors (Manku et al. 1998), in which a value of level h stands for 2**h.
+
+    A full level is sorted, and every second value goes up. That moves a rank by at most the
+    level's weight, and the choice of odd or even places alternates, so that the errors cancel.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._levels, self._turns = capacity, dict[int, Floats](), Counter[int]()
+
+    def add(self, ordered: Floats) -> None:
+        level = 0
+        while True:
+            if len(ordered) <= self._capacity and level in self._levels:
+                ordered = np.sort(np.append(self._levels.pop(level), ordered))
+            if len(ordered) <= self._capacity:
+                self._levels[level] = ordered.copy()
+                return
+            self._turns[level] += 1
+            ordered, level = ordered[self._turns[level] % 2 :: 2], level + 1
+
+    def at(self, shares: Sequence[float]) -> list[float]:
+        values = np.concatenate(list(self._levels.values()))
+        weights = np.repeat([2.0**h for h in self._levels], list(map(len, self._levels.values())))
+        order = np.argsort(values)
+        ends = np.cumsum(weights[order])
+        return list(map(float, values[order[ends.searchsorted(np.array(shares) * ends[-1])]]))
+
+
 class Distribution:
     """Range, moments, quantiles and an exact histogram, whose bins double as the range grows."""
 
-    def __init__(self, centroids: int) -> None:
+    def __init__(self, capacity: int) -> None:
         self.low, self.high, self.is_whole = math.inf, -math.inf, True
-        self.moments, self._digest, self._turn = Moments(1), tdigest_double(centroids), 0
+        self.moments, self.quantiles = Moments(1), Quantiles(capacity)
         self.edges, self.counts, self._width = np.zeros(1), np.zeros(0, np.int64), 0.0
 
     def add(self, ordered: Floats) -> None:
         if not len(ordered):
             return
         self.moments.add(ordered[None])
-        self._turn = (self._turn + 3) % DIGEST_STRIDE
-        self._digest.update(ordered[self._turn :: DIGEST_STRIDE].copy())
+        self.quantiles.add(ordered)
         self.is_whole = self.is_whole and bool((ordered == np.rint(ordered)).all())
         if ordered[0] < self.low or ordered[-1] > self.high:
             self.low = float(min(self.low, ordered[0]))
             self.high = float(max(self.high, ordered[-1]))
             self._widen()
-        self.counts += np.diff(ordered.searchsorted(self.edges[:-1]), append=len(ordered))
+        self.counts += _lengths(ordered.searchsorted(self.edges[:-1]), len(ordered))
 
     def _widen(self) -> None:
         """Cover the new range. Edges are multiples of a power of two, so old bins nest."""
@@ -146,8 +174,11 @@ class Distribution:
         )
         self._width = max(2.0 ** math.ceil(math.log2(least)), self._width)
         first, last = (int(end // self._width) for end in (self.low, self.high))
-        most = sys.float_info.max
-        edges = np.clip([i * self._width for i in range(first, last + 2)], -most, most)
+        most, edges = (
+            sys.float_info.max,
+            np.array([i * self._width for i in range(first, last + 2)]),
+        )
+        edges[0], edges[-1] = max(edges[0], -most), min(edges[-1], most)
         places = edges.searchsorted(self.edges[:-1], "right") - 1
         self.counts = np.bincount(places, self.counts, len(edges) - 1).astype(np.int64)
         self.edges = edges
@@ -158,7 +189,3 @@ class Distribution:
             return self.edges.tolist(), self.counts.tolist()
         counts = np.bincount((self.edges[:-1] - self.low).astype(np.intp), self.counts)
         return [self.low + i for i in range(len(counts) + 1)], counts.astype(np.int64).tolist()
-
-    def quantiles(self, shares: Sequence[float]) -> list[float]:
-        found = np.clip([self._digest.get_quantile(s) for s in shares], self.low, self.high)
-        return list(map(float, np.rint(found) if self.is_whole else found))
