@@ -259,7 +259,7 @@ def _scaling(
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return {}
-    n_values, values = len(values), _without_outliers(values) if drops_outliers else values
+    n_values, values = len(values), without_outliers(values) if drops_outliers else values
     # Where most rows share a value, leaving it out keeps rows short and learning well conditioned.
     median = values[len(values) // 2]
     sparse = bool(2 * np.count_nonzero(values == median) > len(values))
@@ -274,7 +274,7 @@ def _scaling(
     return {**scaling, **(_bins(values - centre) if bins and field.kind != "date" else {})}
 
 
-def _without_outliers(values: Floats) -> Floats:
+def without_outliers(values: Floats) -> Floats:
     """Sorted values, less the few, such as 999999999, that would flatten all the others."""
     n_ends = len(values) // 200 + 1
     if len(values) < 20 or values[n_ends] == values[-n_ends - 1]:
@@ -286,7 +286,7 @@ def _without_outliers(values: Floats) -> Floats:
 
 def _has_outliers(values: Floats) -> bool:
     values = np.sort(values[np.isfinite(values)])
-    return len(_without_outliers(values)) < len(values)
+    return len(without_outliers(values)) < len(values)
 
 
 def centre_and_scale(values: Floats, centre: float | None = None) -> tuple[float, float]:

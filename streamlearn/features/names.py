@@ -74,7 +74,7 @@ def _named(block: Block, batch: Batch, rows: NDArray[np.uint32]) -> Batch:
 
 def are_private(entries: Records) -> NDArray[np.bool_]:
     """Return which names may be one person's, such as an address, and so are not to be stored."""
-    return (entries["length"] > 0) & (entries["n_seen"] < FEWEST_ROWS)  # type: ignore[no-any-return]
+    return (entries["length"] > 0) & (entries["n_seen"] < FEWEST_ROWS)
 
 
 class FeatureNamer:

@@ -172,7 +172,7 @@ class Source:
         """
         part = self._part(0, keep=True)
         is_local = len(self._parts) == 1 and os.path.isfile(self.name)
-        if not (is_local and isinstance(part, TextPart) and part.can_seek):
+        if not (is_local and isinstance(part, TextPart) and part.can_shuffle):
             return None
         self.sample()
         shuffled = _Shuffled(part, self.options, seed)

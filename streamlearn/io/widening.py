@@ -18,7 +18,9 @@ class Widener:
 
     def __call__(self, block: Block) -> Block:
         narrow = block.header
-        if not narrow.named or "label" in narrow.kinds.values():  # its columns go by position, or are fixed
+        if (
+            not narrow.named or "label" in narrow.kinds.values()
+        ):  # its columns go by position, or are fixed
             return block
         if not (plan := self._plan) or plan[0] is not narrow.packed_styles:
             plan = self._plan = narrow.packed_styles, *self._widened(narrow)

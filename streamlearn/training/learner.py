@@ -300,6 +300,9 @@ class OnlineLearner(Learner):
             self.curve.add(self.rows_learnt, truth, predictions, rows["weight"].copy(), step)
         self.rows_learnt += len(batch)
 
+    def look_ahead(self, batch: Any) -> None:
+        """See a whole batch, which `learn_online` may then get in several runs."""
+
     def learn_online(self, batch: Any, labels: Floats, weights: Floats) -> None:
         """Learn rows of `partial_fit` or `learn_one`. Labels are class numbers or plain values."""
         rows = rows_of(batch)

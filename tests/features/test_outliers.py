@@ -1,4 +1,4 @@
-"""One huge value must not spoil a linear model."""
+"""One huge value must not spoil a model."""
 
 import numpy as np
 import pandas as pd
@@ -98,3 +98,43 @@ def test_the_word_inf_does_not_make_a_column_a_category(kind):
     for x, label in zip(X[:, 0].tolist(), y > 0, strict=True):
         model.learn_one({"a": str(x)}, label)
     assert_allclose(model.predict_proba([{"a": "20.5"}, {"a": "80.5"}]), np.eye(2), atol=0.1)
+
+
+@pytest.mark.parametrize("place", [0, 500, 3999])
+@pytest.mark.parametrize("value", [1e5, 999_999_999, -1e17])
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_gaussian_bayes_still_learns_the_column(how, place, value):
+    (X, y), (new, truth) = rows(4000), rows(2000, 1)
+    clean = 1 - sl.NaiveBayes().fit(X, y > 0).score(new, truth > 0)
+    X[place, 0] = value
+    for form in np.asarray, pd.DataFrame, lambda X: [{"a": a, "b": b} for a, b in X.tolist()]:
+        model = getattr(sl.NaiveBayes(), how)(form(X), y > 0)
+        assert 1 - model.score(form(new), truth > 0) < 1.2 * clean
+    assert X[place, 0] == value
+
+
+def test_gaussian_bayes_gets_over_a_huge_value_in_one_row_and_follows_a_lasting_change():
+    (X, y), (new, truth) = rows(4000), rows(2000, 1)
+    X[300, 0] = 1e12
+    model = sl.NaiveBayes(half_life=500)
+    for x, label in zip(X, y > 0, strict=True):
+        model.learn_one(x, label)
+    assert model.score(new, truth > 0) > 0.88
+    X, y = rows(30_000, 2)
+    assert model.partial_fit(X * 1e6, y > 0).score(new * 1e6, truth > 0) > 0.88
+
+
+@pytest.mark.parametrize("place", [0, 7, 500])
+@pytest.mark.parametrize("value", [500, 1e6, -1e12])
+def test_a_huge_label_does_not_flatten_a_pruned_tree(place, value):
+    (X, y), (new, truth) = rows(4000), rows(2000, 1)
+    clean = np.std(sl.TreeRegressor().fit(X, y).predict(new) - truth)
+    y[place] = value
+    assert np.std(sl.TreeRegressor().fit(X, y).predict(new) - truth) < 1.2 * clean
+
+
+@pytest.mark.parametrize("n_amounts", [1, 3, 40])
+def test_rare_amounts_among_zeros_are_no_outliers(n_amounts):
+    X, y = rows(4000)[0], np.zeros(4000)
+    y[:n_amounts] = np.linspace(100, 900, n_amounts)
+    assert sl.TreeRegressor().fit(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=1e-4)

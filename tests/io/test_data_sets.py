@@ -293,3 +293,23 @@ def test_multilabel_libsvm_is_refused(name, text):
     write({name: text})
     with pytest.raises(DataError, match="multilabel"):
         sl.LinearRegressor().fit(name)
+
+
+@pytest.mark.parametrize("count", [5, 30, 1000])
+def test_rules_do_not_take_a_headerless_table_of_integers_for_baskets(count):
+    rng = np.random.default_rng(0)
+    np.savetxt("table.csv", rng.integers([18, 0, 900], [80, 2, 9000], (count, 3)), "%d", ",")
+    assert "--layout table" in run("rules", "table.csv", status=1).stderr
+
+
+def test_rules_take_numbered_items_of_one_width_for_baskets():
+    rng = np.random.default_rng(0)
+    np.savetxt("a.csv", [rng.permutation(12)[:3] for _ in range(100)], "%d", ",")
+    assert "a basket a line" in run("rules", "a.csv").stderr
+
+
+def test_long_rows_are_not_shuffled_by_seeking(monkeypatch):
+    monkeypatch.setattr("streamlearn.io.formats.text.SEEK_FROM_BYTES", 1000)
+    write({f"{n}.csv": "y,body\n" + f"1,{'word ' * n}\n" * 50 for n in (20, 20_000)})
+    assert Source("20.csv").shuffled(0)
+    assert Source("20000.csv").shuffled(0) is None

@@ -141,19 +141,41 @@ SL_KERNEL(size_t, sl_bayes_check, (const sl_bayes *m, const sl_bayes_row *row), 
     return 0;
 }
 
+enum { OUTLIER_RATIO = 900, FEWEST_ROWS = 20 };
+
+/* Whether the value alone would make the variance hundreds of times larger. */
+SL_INLINE bool is_outlier(sl_moments s, double weight, double x) {
+    return (weight * (x - s.mean) * (x - s.mean) > OUTLIER_RATIO * s.squares) & (s.squares > 0) &
+           (s.weight >= FEWEST_ROWS * weight);
+}
+
+/* An outlier counts as if it lay 30 deviations out, or nearer if that would more than double the
+ * variance. So one bad cell cannot flatten a column, and yet a lasting change is followed. */
+static void learn_outlier(double *at, size_t step, double weight, double x) {
+    const sl_moments s = sl_moments_at(at, step);
+    const double reach = sqrt(s.squares / at_least(s.weight / OUTLIER_RATIO, weight));
+    const sl_moments one = {weight, s.mean + copysign(reach, x - s.mean), 0};
+    sl_moments_put(at, step, sl_moments_join(s, one));
+}
+
 SL_INLINE void learn_numbers(sl_bayes *m, const double *numbers, size_t label, double weight) {
     const size_t stride = m->stride, count = m->n_numbers;
     double *moments = m->moments + label * SL_N_MOMENTS * stride;
-    int64_t *binary = m->binary;
-#pragma omp simd
+    int64_t *binary = m->binary, has_outlier = 0;
+#pragma omp simd reduction(| : has_outlier)
     for (size_t j = 0; j < count; j++) {
+        const sl_moments s = sl_moments_at(moments + j, stride);
         const double x = numbers[j] == numbers[j] ? numbers[j] : 0;
-        const double counted = numbers[j] == numbers[j] ? weight : 0;
-        sl_moments_put(
-            moments + j, stride,
-            sl_moments_join(sl_moments_at(moments + j, stride), (sl_moments){counted, x, 0}));
+        const int64_t waits = is_outlier(s, weight, numbers[j]);
+        const double counted = (numbers[j] == numbers[j]) & !waits ? weight : 0;
+        sl_moments_put(moments + j, stride, sl_moments_join(s, (sl_moments){counted, x, 0}));
         binary[j] &= (x == 0) | (x == 1);
+        has_outlier |= waits;
     }
+    /* A value that has just been counted is no outlier, so these are the ones that waited. */
+    for (size_t j = 0; has_outlier && j < count; j++)
+        if (is_outlier(sl_moments_at(moments + j, stride), weight, numbers[j]))
+            learn_outlier(moments + j, stride, weight, numbers[j]);
 }
 
 SL_INLINE void learn_bag(sl_bayes *m, sl_bag *bag, const feature *list, size_t n, size_t label,
@@ -162,7 +184,10 @@ SL_INLINE void learn_bag(sl_bayes *m, sl_bag *bag, const feature *list, size_t n
     for (size_t i = 0; i < n; i++) __builtin_prefetch(bag->index + sl_bag_home(bag, list[i].key));
     for (const feature *f = list; f < list + n; f++) {
         double *cell = sl_bag_cells(m, bag, f->key) + label;
-        if (bag->likelihood == SL_GAUSSIAN) {
+        if (bag->likelihood == SL_GAUSSIAN &&
+            is_outlier(sl_moments_at(cell, m->width), weight, f->value)) {
+            learn_outlier(cell, m->width, weight, f->value);
+        } else if (bag->likelihood == SL_GAUSSIAN) {
             const sl_moments one = {weight, f->value, 0};
             sl_moments_put(cell, m->width, sl_moments_join(sl_moments_at(cell, m->width), one));
         } else {

@@ -55,7 +55,8 @@ class Columnar:
                     step = min(max(min(by_bytes, by_cells), 16), max_rows)
                     for first in range(0, len(batch), step):
                         share = min((first + step) / len(batch), 1)
-                        yield batch.slice(first, step), before + share * (after - before)
+                        for rows in decoded_slices(batch.slice(first, step)):
+                            yield rows, before + share * (after - before)
                     before = after
             except (pa.ArrowException, OSError) as error:
                 what = "ORC" if self._format == "orc" else "an Arrow file"

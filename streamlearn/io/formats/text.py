@@ -111,10 +111,19 @@ class TextPart:
         is_large = (self.size or 0) > SEEK_FROM_BYTES
         return is_large and self._text.is_plain and not self.rows_span_lines
 
+    @property
+    def can_shuffle(self) -> bool:
+        """Whether it can seek, and has rows that fit within the pieces that a shuffle reads."""
+        if not self.can_seek:
+            return False
+        head = self._text.start(HEAD_BYTES, lines=self.skipped_lines + 1)
+        rows = head.split(b"\n", self.skipped_lines)[-1]
+        return len(rows) < count_lines(rows) * CHUNK_BYTES // SHUFFLE_STRATA
+
     def shuffled_pieces(self, max_rows: int, seed: int) -> Iterator[Callable[[], Block]]:
         """As `pieces`, but each block is rows from all over the file, in random order.
 
-        This needs `can_seek` and an earlier `sample`, and may raise `OrderNeededError`.
+        This needs `can_shuffle` and an earlier `sample`, and may raise `OrderNeededError`.
         """
         # Not closed here: other threads may still be reading it.
         file = open(self.name, "rb")  # noqa: SIM115

@@ -196,6 +196,7 @@ class OnlineEstimator(TableEstimator):
         if len(counted) < len(weights):  # the others must stay out of running statistics too
             block.rows, batch = block.rows[counted], taken(batch, counted)
         batch = learner.encoder.encode_and_update(block) or batch
+        learner.look_ahead(batch)
         for first, end, numbers in self._runs(learner, labels, len(weights), job):
             some = np.arange(*counted.searchsorted([first, end]))
             part = batch if len(some) == len(batch) else taken(batch, some)

@@ -11,6 +11,7 @@ from streamlearn._core.bayes import MAX_NUMBER, Statistics
 from streamlearn._core.bayes_row import BayesServer
 from streamlearn._core.matrix import MAX_VALUE
 from streamlearn.errors import SettingsError
+from streamlearn.features.hashing import without_outliers
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.targets import Classes, Target
 from streamlearn.io.batch_arrays import DenseBatch
@@ -34,6 +35,7 @@ ARRAYS = ("weights", "moments", "binary", "totals")
 IN_FORCE = ("alpha", "var_smoothing", "class_prior", "half_life", "memory_mb")
 CURVE_ROWS = 1024  # about as many are scored each time that the rows double
 FEATURES_PER_SCORE = 200  # of a bag whose every feature takes part in each score
+FIRST_ROWS = 1000
 CELLS_IN_CACHE = 1 << 16
 
 
@@ -45,6 +47,7 @@ class BayesLearner(OnlineLearner):
         super().__init__(encoder, target, params)
         encoder.kinds = declared_kinds(params)
         self.statistics, self.name_index = Statistics(), NameIndex()
+        self._outliers: tuple[Matrix, Any] | None = None  # in the first matrix, yet to be reached
         self._declared = {*declared_columns(params), encoder.schema.weight}
         self._server = BayesServer(
             self.statistics, encoder.words, self._declared, encoder.is_online
@@ -138,7 +141,12 @@ class BayesLearner(OnlineLearner):
         """Only every `step`th row is scored, and none if that is 0."""
         rows = batch.rows
         labels = np.where(np.isnan(rows["label"]) | rows["held_out"], -1, rows["label"])
+        self.look_ahead(batch)
         return self._add_rows(batch.matrix, batch.hashed, labels, rows["weight"].copy(), step)
+
+    def look_ahead(self, batch: DenseBatch) -> None:
+        if not self.has_learnt:
+            batch.matrix[_first_outliers(batch.matrix)] = np.nan
 
     def _add_rows(
         self, matrix: Floats, hashed: Any, labels: Any, weights: Floats, step: int
@@ -180,6 +188,14 @@ class BayesLearner(OnlineLearner):
         self, rows: Matrix, first: int, end: int, labels: Floats, weights: Floats | None
     ) -> None:
         numbers = np.ascontiguousarray(rows.matrix[first:end], float)
+        if not self.has_learnt:
+            self._outliers = rows, _first_outliers(np.asarray(rows.matrix[:FIRST_ROWS], float))
+        if self._outliers and self._outliers[0] is rows:
+            places, columns = self._outliers[1]
+            if (is_here := (first <= places) & (places < end)).any():
+                numbers = numbers.copy()
+                numbers[places[is_here] - first, columns[is_here]] = np.nan
+            self._outliers = self._outliers if (places >= end).any() else None
         weights = np.ones(len(labels)) if weights is None else np.ascontiguousarray(weights)
         self._add_rows(numbers, None, labels, weights, step=0)
         self.rows_learnt += len(labels)
@@ -294,6 +310,22 @@ def _require_priors(params: Params, names: Iterable[str]) -> None:
     prior = _prior_by_name(params)
     if prior is not None and (lacking := set(map(class_name, names)) - prior.keys()):
         raise SettingsError(f"{option('class_prior')} gives no share to {listed(sorted(lacking))}")
+
+
+def _first_outliers(matrix: Floats) -> tuple[Any, ...]:
+    """Return the places of huge values among a model's first rows.
+
+    Later ones are known by their distance from the moments so far.
+    """
+    first = matrix[:FIRST_ROWS]
+    is_outlier = np.zeros(first.shape, bool)
+    means = np.nansum(first, axis=0) / np.maximum((first == first).sum(axis=0), 1)
+    squares = np.square(np.nan_to_num(first - means))  # a few of them rule a column with outliers
+    for column in np.flatnonzero(10 * squares.max(axis=0, initial=0) > squares.sum(axis=0)):
+        values = first[:, column]
+        if len(kept := without_outliers(np.sort(values[~np.isnan(values)]))):
+            is_outlier[:, column] = (values < kept[0]) | (values > kept[-1])
+    return is_outlier.nonzero()
 
 
 def _width(n_classes: int) -> int:

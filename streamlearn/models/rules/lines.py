@@ -36,7 +36,7 @@ from streamlearn.text import either, option
 
 # The lines that we wait for on a pipe, that decide the layout, and that are searched for a header.
 _AWAITED_LINES, _INSPECTED_LINES, _SEARCHED_LINES = 50, 300, 2000
-_DECIMAL = re.compile(r"-?\d+\.\d+")
+_DECIMAL, _INTEGER = re.compile(r"-?\d+\.\d+"), re.compile(r"-?\d+")
 
 
 class BasketFile:
@@ -114,12 +114,17 @@ class BasketFile:
         # Titles may lie above a header, and a few of its names may be missing.
         least = len(columns) - max(len(columns) // 4, len(columns) > 2)
         top = next((row for row in self._rows[:6] if sum(map(bool, row)) >= least), None)
-        if top is None or self._options.header is False:
+        if top is None:
             return False
         below = [row for row in rows if row != top]
-        if all(map(str.isdecimal, filter(None, top))):
-            return _is_numbered(top) and not are_padded(below)
-        if not self._never_recurs(top):
+        if all(map(_INTEGER.fullmatch, filter(None, top))):
+            if not _is_numbered(top) and rows == self._rows and _may_be_cells(rows):
+                raise DataError(
+                    f"{self.name}: cannot tell whether its numbers are a table's cells or items\n"
+                    f"Pass {option('layout', 'table')} or {option('layout', 'baskets')}"
+                )
+            return self._options.header is None and _is_numbered(top) and not are_padded(below)
+        if self._options.header is False or not self._never_recurs(top):
             return False
         if not self._is_titled and share_words(below):
             raise DataError(
@@ -220,6 +225,24 @@ def _is_numbered(header: list[str]) -> bool:
     """Whether it is what pandas writes for columns with no names, perhaps after an index."""
     names = header[1:] if header[:1] == [""] else header
     return len(names) > 2 and names == list(map(str, range(len(names))))
+
+
+def _may_be_cells(rows: list[list[str]]) -> bool:
+    """Whether rows of one width hold integers, and show no sign of being numbered items.
+
+    Items never repeat within a basket. They either move among the columns, or are listed in order.
+    """
+    if are_padded(rows) or not all(_INTEGER.fullmatch(c) for row in rows for c in row if c):
+        return False
+    numbers = [[int(cell) for cell in row if cell] for row in rows]
+    if len(rows) < 20 or 10 * sum(len(set(row)) < len(row) for row in numbers) > len(rows):
+        return True
+    counts = Counter(number for row in numbers for number in row)
+    if all(row == sorted(row) for row in numbers) and 2 * len(counts) > max(counts):
+        return False
+    columns = [sorted(int(c) for c in column if c) for column in zip(*rows, strict=True)]
+    # A table's columns have ranges of their own.
+    return any(a and b and a[-1] < b[len(b) // 2] for a in columns for b in columns)
 
 
 def _count_up(slots: list[str]) -> bool:

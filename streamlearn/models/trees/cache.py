@@ -23,6 +23,9 @@ def spill_buffer(folder: StrPath | None) -> SpillBuffer:
     return SpillBuffer(RESIDENT_BYTES, folder)
 
 
+MOST_OUTLIERS = 100
+
+
 class Chunk(NamedTuple):
     first_row: int
     n_rows: int
@@ -83,6 +86,31 @@ class Cache:
         kept = map(self.store.add, [self._bins[:count].copy(), facts.astype(np.float32)])
         self.chunks.append(Chunk(self._n_closed, count, *kept))
         self._n_open, self._n_closed = 0, self._n_closed + count
+
+    def clip_outliers(self, ratio: float) -> int:
+        """Move the few labels whose square is `ratio` times the sum of all the others' squares
+        to the edge of those others. Returns how many there were."""
+
+        def labels() -> Iterator[Floats]:
+            return (self.store.read(chunk.facts)[0].astype(float) for chunk in self.chunks)
+
+        centre = np.median([np.median(each[:: len(each) // 256 + 1]) for each in labels()])
+        most, largest, rest = min(self.n_rows // 200 + 1, MOST_OUTLIERS), np.zeros(0), 0.0
+        for each in labels():
+            largest = np.sort(np.append(largest, np.square(each - centre)))
+            largest, rest = largest[-most - 1 :], rest + largest[: -most - 1].sum()
+        below = rest + largest.cumsum()[:-1]
+        # Where a few labels rule the others too, the tail is merely heavy.
+        [gaps] = np.nonzero((largest[1:] > ratio * below) & (4 * largest[:-1] < below))
+        if not len(gaps):
+            return 0
+        reach, self.label_sums = np.sqrt(largest[gaps[0]]), np.zeros(3)
+        for chunk in self.chunks:
+            y, w, _ = facts = self.store.read(chunk.facts)
+            y.clip(centre - reach, centre + reach, out=y)
+            self.store.write(chunk.facts, facts)
+            self.label_sums += np.power(y.astype(float), [[0], [1], [2]]) @ w
+        return len(largest) - 1 - int(gaps[0])
 
     def new_state(self, dtype: Any, *shape: int) -> list[int]:
         """An array for each chunk, whose dimension -1 is its rows."""

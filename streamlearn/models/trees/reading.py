@@ -5,6 +5,7 @@ from typing import Any
 
 from streamlearn._core.trees import VALID, features_of
 from streamlearn.errors import DataError
+from streamlearn.features.hashing import OUTLIER_DEVIATIONS
 from streamlearn.features.targets import (
     Classes,
     no_labelled_rows,
@@ -47,6 +48,10 @@ def fill_cache(
     cache.seal()
     if not cache.n_rows:
         _refuse_empty(examples)
+    # Pruning judges by squared errors, so it is misled by far smaller outliers.
+    ratio = 1 if ensemble.params.get("prune") else OUTLIER_DEVIATIONS**2
+    if not isinstance(ensemble.target, Classes) and (count := cache.clip_outliers(ratio)):
+        job.callbacks.note(f"huge labels, learnt as the largest of the others: {count:,}")
     if job.valid:
         tests = Examples(job.valid, ensemble, is_test=True)
         for *features, labels, weights in _parts(tests, ensemble, job):
