@@ -40,6 +40,7 @@ typedef struct {
     double long_noise;  /* the same over rows that no alarm shortens, so it recalls rare labels */
     double row_squares; /* the mean that a row adds to the intercept's sum */
     double recent_mean, recent_noise; /* of importance * slope, in the last rows of batches */
+    double quiet;                     /* rows since a label was last above its prediction */
     double n_tested;                  /* rows, by the gradient test */
     double urgent;                    /* rows for which the horizon is still set aside */
     /* Alarms come in bursts, and a burst that follows a calm is one change. */
@@ -93,8 +94,9 @@ static inline float sl_drift_cooling(const sl_drift *drift) {
 }
 
 /* Where forgetting never stops, weights that offset each other, such as a column's categories and
- * the intercept, would part without bound, and a new category would get a wild score. So they fade
- * too, by this share of what the sums do. Not in an old model, which would be slow to mend it. */
+ * the intercept, would part without bound, and a new category would get an extreme score. So they
+ * fade too, by this share of what the sums do. Not in an old model, which would be slow to mend it.
+ */
 static inline float sl_drift_leak(const sl_drift *drift) {
     return sl_drift_has_forgotten(drift) && drift->state.age < SL_DRIFT_LEAKY_AGE ? 0.02f : 0;
 }

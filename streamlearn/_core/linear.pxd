@@ -6,7 +6,7 @@ from streamlearn._core.batch cimport Batch, sl_batch
 cdef extern from "linear/drift.h" nogil:
     double SL_MAX_INFLATION
     ctypedef struct sl_drift_state:
-        double inflation, age, n_rows, noise, n_noise, long_noise, recent_mean, recent_noise, row_squares, n_tested, urgent, calm
+        double inflation, age, n_rows, noise, n_noise, long_noise, recent_mean, recent_noise, row_squares, quiet, n_tested, urgent, calm
         uint64_t alarms, changes, burst
         float gain, loss_evidence
         float evidence[4]

@@ -118,7 +118,7 @@ cdef class RowLearner:
 
     @drift.setter
     def drift(self, sl_drift_state state):
-        counts = state.age, state.noise, state.n_noise, state.long_noise, state.row_squares, state.n_tested, state.calm
+        counts = state.age, state.noise, state.n_noise, state.long_noise, state.row_squares, state.n_tested, state.calm, state.quiet
         is_sound = 1 <= state.inflation <= SL_MAX_INFLATION and 1 <= state.gain < 1e3
         if not (is_sound and 0 <= state.n_rows < 2.0**62 and all([0 <= count < 1e300 for count in counts])):
             raise ValueError("the state of the online rule is out of range")

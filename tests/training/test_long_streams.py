@@ -72,3 +72,11 @@ def test_loss_falls_with_rows_and_the_mean_is_right(learner, stream):
 def test_long_runs_of_the_common_class_are_not_taken_for_change(learner):
     [(ratio, _)] = LEARNERS[learner](Stream("0.1%", 3), [400_000])
     assert ratio == pytest.approx(1, abs=0.2)  # 400 positives give the rate to within 5%
+
+
+def test_rare_counts_are_not_taken_for_outliers():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000_000, 3))
+    y = rng.poisson(1e-4 * np.exp(X[:, 0] / 2))
+    model = sl.LinearRegressor(loss="poisson").partial_fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.35)

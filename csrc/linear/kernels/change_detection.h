@@ -23,7 +23,8 @@
 #define DRIFT_CALM_ROWS 1000.    /* the fewest between two changes */
 #define DRIFT_SAMPLED_CALM 16384.
 #define DRIFT_LONG_ROWS 65536.
-#define DRIFT_WILD_SQUARE 1e5 /* of a slope; labels have a variance of 1 at most */
+#define DRIFT_OUTLIER_SQUARE 1e5 /* of a slope, as labels are in units of their spread or mean */
+#define DRIFT_QUIET_SLOPE 8      /* for each quiet row before it, which makes no outlier */
 #define DRIFT_LOSS_STAKE 0.25f
 /* After a batch the sums keep at least so many horizons, unless its errors have about tripled,
  * which overcomes the handicap, or the model has lost its skill. Then batches count as a stream a
@@ -123,10 +124,12 @@ SL_INLINE bool is_sampled(const sl_drift_state *s, float importance) {
     return (uint32_t)(int64_t)s->n_rows * 0x9e3779b1u < 1u << 30;
 }
 
-/* weight * square; but a wild label, which would silence the tests, can at most double its sum. */
-SL_INLINE double tamed(double square, double weight, double sum) {
-    if (square <= DRIFT_WILD_SQUARE) return weight * square;
-    return fmin(weight * square, fmax(weight * DRIFT_WILD_SQUARE, sum));
+/* weight * square; but an outlier, which would silence the tests, can at most double its sum. A
+ * count that comes once in n rows is n times the mean, so it is no outlier after n quiet rows. */
+SL_INLINE double capped(double square, double weight, double sum, double quiet) {
+    if (square <= DRIFT_OUTLIER_SQUARE) return weight * square;
+    const double slope = DRIFT_QUIET_SLOPE * quiet;
+    return fmin(weight * square, fmax(weight * fmax(DRIFT_OUTLIER_SQUARE, slope * slope), sum));
 }
 
 /* Takes note of row r, once it is learnt. `slope` is that of its loss, and `squares` the mean
@@ -137,13 +140,14 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     sl_drift_state *s = &drift->state;
     s->age++, s->calm++, s->n_noise++;
     s->gain = 1 + (s->gain < 1.001f ? 0 : (s->gain - 1) * (1 - 1 / DRIFT_GAIN_ROWS));
-    const double square =
-        tamed((double)slope * slope, (double)importance * importance, s->long_noise * s->n_rows);
+    const double square = capped((double)slope * slope, (double)importance * importance,
+                                 s->long_noise * s->n_rows, s->quiet);
     const double long_step = 1 / (++s->n_rows < DRIFT_LONG_ROWS ? s->n_rows : DRIFT_LONG_ROWS);
     s->noise += (square - s->noise) * (2 / (s->n_noise + 1)); /* later rows count for more */
     s->long_noise += (square - s->long_noise) * long_step;
-    s->row_squares +=
-        (tamed(squares, importance, s->row_squares * s->n_rows) - s->row_squares) * long_step;
+    const double added = capped(squares, importance, s->row_squares * s->n_rows, s->quiet);
+    s->row_squares += (added - s->row_squares) * long_step;
+    s->quiet = (s->quiet + 1) * (slope >= 0);
     if (isinf(drift->horizon)) return;
     if (!drift->detects) {
         s->inflation *= drift->growth, s->age /= drift->growth;
