@@ -88,9 +88,11 @@ static inline float sl_drift_least_squares(const sl_drift *drift) {
  * tests notice a model that lags. Returns 1 / that G, as stored, for a value of 1; or 0. */
 static inline float sl_drift_cooling(const sl_drift *drift) {
     if (!drift->detects || isinf(drift->horizon) || drift->state.age < SL_DRIFT_COOL_ROWS) return 0;
-    const double squares = SL_DRIFT_COOL_ROWS * drift->state.row_squares;
-    return 1 / ((squares > SL_DRIFT_COOL_SQUARES ? squares : SL_DRIFT_COOL_SQUARES) *
-                drift->state.inflation);
+    /* Such steps converge only if that G is well above (noise / curvature)^2. The ratio is 1 for a
+     * class; for a count in units of its mean, the curvature is 1. */
+    const double noise = drift->state.row_squares, of_rows = SL_DRIFT_COOL_ROWS * noise;
+    const double least = SL_DRIFT_COOL_SQUARES * (noise > 1 ? noise * noise : 1);
+    return 1 / ((of_rows > least ? of_rows : least) * drift->state.inflation);
 }
 
 /* Where forgetting never stops, weights that offset each other, such as a column's categories and
