@@ -233,6 +233,9 @@ class Target:
     def count(self, scaled: Any, weights: Any) -> None:
         """Add the labels of a batch to the target's totals."""
 
+    def reset_counts(self) -> None:
+        """Undo every `count`."""
+
     def order(self) -> list[int]:
         """Return the classes' numbers, in the order in which the commands show them."""
         return []
@@ -300,6 +303,9 @@ class Numeric(Target):
         known = ~np.isnan(scaled)
         y, w = scaled[known].astype(float), weights[known].astype(float)
         add_label_sums(self.sums, y, w)
+
+    def reset_counts(self) -> None:
+        self.sums[:] = 0
 
     def blank(self) -> Self:
         return type(self)(self.centre, self.scale, self.is_count)
@@ -387,6 +393,9 @@ class Classes(Target):
         if (is_unknown := np.isnan(scaled)).any():
             scaled, weights = scaled[~is_unknown], weights[~is_unknown]
         self.counts += np.bincount(scaled.astype(np.intp), weights, len(self))
+
+    def reset_counts(self) -> None:
+        self.counts[:] = 0
 
     def read(self, block: Block, label: str | None, is_test: bool) -> Callable[[], Any]:
         # This also reports the column's absence before any bad row.

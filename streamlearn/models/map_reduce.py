@@ -69,7 +69,7 @@ def _goes_on_from(model: TableEstimator, job: Job) -> TableEstimator | None:
         raise SettingsError(
             f"{option('half_life')} needs the rows in order, so it cannot be used on a cluster"
         )
-    if not model.goes_on():
+    if not model.reuses_learner():
         return None
     if model.learner.encoder.is_online:
         raise SettingsError(

@@ -60,7 +60,7 @@ class Learner:
     server : Server or None
         Answers the one-row calls. It is made on first use, and dropped by `reset_server`.
     guard : ColumnGuard or None
-        What the columns held, unless rows that it has not seen have been learnt since.
+        Column statistics for checking later input. None after `partial_fit` or `learn_one`.
     sampled_columns : set of str or None
         During its first fit, the folded names of the columns so far. Any other one comes late.
     """

@@ -28,7 +28,7 @@ from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_share
 
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
-MOST_FOLDED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
+MAX_CROSS_VALIDATED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
 MOST_REHEARSED_ROWS = 10_000  # with more, the first pass shows the errors of the last well enough
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
@@ -175,9 +175,11 @@ class Run:
         examples.keep_unthinned(self._new_spool)
         try:
             return examples, one_pass(examples)
-        except (OrderNeededError, BadRowError, DivergedError):  # whose line would be wrong
+        except (OrderNeededError, BadRowError, DivergedError):
+            # Shuffled rows have lost their line numbers, so the file is read again in order.
             with self.job.callbacks.changing():
                 self.learner.forget()
+                self.learner.target.reset_counts()
             return None
 
     def in_order(self, examples: Examples, holdout: StreamingHoldout | None = None) -> Metrics:
@@ -259,7 +261,7 @@ class Run:
         if solver and not (refit and (share or held_out) and solver.suits(self._batches(spool))):
             solver = None
         may_fold = is_regression and not (self.schedule.passes or self.splitter.is_by_time)
-        if refit and share and may_fold and len(spool) <= MOST_FOLDED_ROWS:
+        if refit and share and may_fold and len(spool) <= MAX_CROSS_VALIDATED_ROWS:
             return self._cross_validated(spool, solver)
         kept = self.files.enter_context(scratch_file(self.job.temp_dir))
 
@@ -372,7 +374,12 @@ class Run:
         metrics.held_out = HeldOut()  # intervals gain from the errors of every fold
         metrics.held_out.update(whole, self.learner.target.scaled(predictions))
         summary = _summary(self.examples, best, metrics, self.splitter.name)
-        return PassSearch(summary, metrics, lambda: self._refit(spool, best, solver, optimum))
+
+        def finish() -> None:
+            self._refit(spool, best, solver, optimum)
+            self._calibrate(self.examples, spool)
+
+        return PassSearch(summary, metrics, finish)
 
     def _answers(self, spool: Spool) -> _Answers:
         pairs = [(batch, self.learner.predict(batch)) for batch in self._batches(spool)]

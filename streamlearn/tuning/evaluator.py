@@ -20,7 +20,7 @@ from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import FOLDS, HOLDOUT_SHARE
 from streamlearn.tuning.candidates import from_declarations
 
-MOST_FOLDED_ROWS = 10_000  # by default; more rows are tested on one holdout
+MAX_CROSS_VALIDATED_ROWS = 10_000  # by default; more rows are tested on one holdout
 KEPT_SHARE = 1 / 4  # of the candidates after each round; the next has 1 / KEPT_SHARE times the rows
 
 
@@ -97,7 +97,7 @@ class Evaluator:
 
     def takes_folds(self, n_rows: int) -> bool:
         """Return whether to cross-validate by default. Folds would learn from the future."""
-        return n_rows <= MOST_FOLDED_ROWS and not self.splitter.is_by_time
+        return n_rows <= MAX_CROSS_VALIDATED_ROWS and not self.splitter.is_by_time
 
     def candidates(self, fixed: set[str]) -> Iterable[Params]:
         """Yield what to try without a grid, the most promising first. None changes the `fixed`."""

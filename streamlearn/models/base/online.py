@@ -1,6 +1,6 @@
 """`partial_fit` and `learn_one`, for every estimator whose learner updates itself as rows come."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -39,7 +39,7 @@ _Start = Callable[[Params], Learner]  # makes a learner, for a model that has no
 class OnlineEstimator(TableEstimator):
     """An estimator whose `learner_class` is an `OnlineLearner`.
 
-    How rows are cut into calls makes no difference, and a call that fails changes nothing.
+    How rows are cut into calls makes no difference, and a call with a bad row changes nothing.
     """
 
     warm_start: bool = parameter(
@@ -84,17 +84,17 @@ class OnlineEstimator(TableEstimator):
         learner = self.learner_
         server = learner.server if learner else None
         known = server.numbers if server else {}
-        ahead = () if classes is None else tuple(each for each in classes if each not in known)
+        declared = () if classes is None else tuple(each for each in classes if each not in known)
         is_plain = y is not None and not (label or weight or reading)
-        is_row = is_plain and sample_weight is None and not ahead and _is_one_row(learner, X, y)
+        is_row = is_plain and sample_weight is None and not declared and _is_one_row(learner, X, y)
         if is_row and server and server.learn(X, np.asarray(y).item(), 1.0, self.lock) is None:
             return self
         options = ReadOptions.for_call(self.partial_fit, reading) if reading else None
         sources = SourceFactory(self, label, weight, options)
         n_labels = len(sources.class_labels)
-        if not (is_plain and self._learn_matrix(sources, X, y, sample_weight, ahead)):
+        if not (is_plain and self._learn_matrix(sources, X, y, sample_weight, declared)):
             source = sources.source(X, y, sample_weight)
-            self.learn_source(source, sources.job(classes=ahead))
+            self.learn_source(source, sources.job(classes=declared))
         if learner and len(sources.class_labels) > n_labels:  # a class has got a label of its own
             self.set_learner(self.learner_)
         return self
@@ -109,14 +109,18 @@ class OnlineEstimator(TableEstimator):
         y : label or float, optional
             The label, unless the row holds it.
         w : float, default=1
-            The row's importance.
+            The row's importance. If it is left at 1, a dict may hold it in the weight column.
 
         Returns
         -------
         None
         """
         learner = self.learner_
-        server = learner.server if learner is not None else None
+        server = None
+        if learner is not None:
+            server, column = learner.server, learner.encoder.schema.weight
+            if column and w == 1 and isinstance(x, Mapping) and column in x:
+                w = as_number(x[column], f"column {column!r}")
         if server is None or server.learn(x, y, w, self.lock) is NotImplemented:
             self._learn_one_slowly(x, y, w)
 
@@ -213,9 +217,9 @@ class OnlineEstimator(TableEstimator):
         target = learner.target
         if job.classes:
             names = {label: name for name, label in target.labels.items()}  # so True finds y's 1
-            ahead = {names.get(y) or self.class_name(y): unboxed(y) for y in job.classes}
-            target.labels.update(ahead | target.labels)
-            learner.add_classes(ahead, "y")
+            declared = {names.get(y) or self.class_name(y): unboxed(y) for y in job.classes}
+            target.labels.update(declared | target.labels)
+            learner.add_classes(declared, "y")
         joining = target.arrivals(labels)
         for first, end in pairwise(sorted({0, *joining, n_rows})):
             learner.add_classes(joining.get(first, []), "y")

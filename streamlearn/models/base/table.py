@@ -55,7 +55,7 @@ from streamlearn.training.loop import train
 
 
 class _Fitted:
-    """These stand apart, since type checkers take an estimator's own attributes for parameters."""
+    """Fitted attributes, in a mixin so that type checkers do not take them for parameters."""
 
     learner_: Learner | None = None
     summary_: Summary
@@ -181,9 +181,9 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             return super().set_params(**params)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
         if name in self.parameters and self.learner_:
             self.set_learner(self.learner_)  # so that the next row takes up the new value
-        super().__setattr__(name, value)
 
     def fit(
         self,
@@ -281,7 +281,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 each.reset_server()
             self.learner_ = learner
 
-    def goes_on(self) -> bool:
+    def reuses_learner(self) -> bool:
         """Return whether `fit_source` would go on with the present learner."""
         learner = self.learner_
         return bool(learner and (getattr(self, "warm_start", False) or not learner.has_learnt))
@@ -298,7 +298,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 both = f"{option('time')} or by {option('group')}"
                 raise SettingsError(f"a cluster can hold out rows by {both}, but not by both")
             return self.fit_distributed(source, job)
-        if self.goes_on():
+        if self.reuses_learner():
             self.resume(params, job)
         else:
             self.set_learner(self.new_learner(Setup(params, source.sample(), source, job)))
@@ -332,7 +332,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         learner: OnlineLearner = self.learner
         if params != learner.params:
             for name, declared in self.parameters.items():
-                is_same = (params[name] or None) == (learner.params[name] or None)
+                is_same = _setting(params[name]) == _setting(learner.params[name])
                 if declared.scope in ("schema", "model") and not is_same:
                     raise SettingsError(f"{option(name)} cannot change in a model that has learnt")
             learner.configure(params)
@@ -437,7 +437,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         learner.check_columns(block)
         return learner.target.columns(learner.predict(learner.encoder.encode(block)))  # type: ignore[no-any-return]
 
-    def serve(self, method: str, x: Row, untaught: Any) -> Any:
+    def serve(self, method: str, x: Row, if_unfitted: Any) -> Any:
         """Answer a one-row call that the server has given up on, or that came before it was made.
 
         Returns NotImplemented if the row needs the batch methods.
@@ -449,7 +449,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 return found
         with self.lock.reading():
             if (learner := self.learner_) is None:
-                return untaught
+                return if_unfitted
             return getattr(learner.get_server(), method)(as_row(learner, x), None)
 
     def predict_one(self, x: Row) -> Any:
@@ -544,3 +544,8 @@ def _labels_of(learner: Learner | None) -> dict[str, Any]:
 
 def _label_of(source: Source, label: str | None) -> str:
     return label_of(source.sample(), label)
+
+
+def _setting(value: Any) -> Any:
+    """An empty list means what None does, but False turns off what None leaves to the model."""
+    return value if value is False else value or None

@@ -78,6 +78,29 @@ def test_any_batching_gives_the_same_model(entry, method):
     assert_allclose(answers(entry, model), answers(entry, whole), 0, 0)
 
 
+def test_learn_one_reads_the_weight_column_as_partial_fit_does():
+    data = [{"x": i % 5, "y": i % 2, "w": i % 3 * 2.0} for i in range(60)]
+    one, many = (sl.LinearClassifier().fit(data, label="y", weight="w") for _ in range(2))
+    for row in data:
+        one.learn_one(row)
+    assert_allclose(one.predict_proba(data), many.partial_fit(data).predict_proba(data), atol=1e-6)
+
+
+def test_false_is_another_setting_than_none():
+    X, y = np.arange(200.0).reshape(-1, 2), np.arange(100) % 2
+    model = sl.LinearClassifier().fit(X, y).set_params(bins=False)
+    with pytest.raises(ValueError, match="bins cannot change"):
+        model.partial_fit(X, y)
+
+
+def test_a_pass_that_starts_again_counts_each_label_once(tmp_path):
+    lines = [f"{i % 7},a,{i % 2}" for i in range(400_000)]
+    lines[200_000] = '1,"two\nlines",0'
+    (tmp_path / "rows.csv").write_text("\n".join(["x,note,y", *lines]))
+    model = sl.LinearClassifier(passes=1).fit(tmp_path / "rows.csv", label="y")
+    assert model.learner.target.counts.tolist() == [200_000, 200_000]
+
+
 def test_classes_named_ahead_are_those_of_equal_labels():
     model = sl.LinearClassifier().partial_fit([[1.0], [2.0]], [0, 1], classes=[False, True])
     assert model.classes_.tolist() == [0, 1]

@@ -39,18 +39,18 @@ HONOURED |= {"shuffle", "seed", "names", "warm_start"}
 
 
 def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
-    params, earlier, goes_on = model.checked_params(), model.learner_, model.goes_on()
-    _check(params, model.default_params(), earlier if goes_on else None)
+    params, earlier, reuses_learner = model.checked_params(), model.learner_, model.goes_on()
+    _check(params, model.default_params(), earlier if reuses_learner else None)
     sent = job._replace(valid=None, callbacks=Callbacks())
     if params["passes"] and (job.time or job.group):
         raise SettingsError(f"a cluster holds out no rows under {option('passes')}; leave that out")
     if source.is_small and not job.valid:
         return _on_one_worker(model, source, sent, job.callbacks)
-    if goes_on:
+    if reuses_learner:
         model.resume(params, job)
-    begun, plan = source.on_sample(_begun, model, goes_on, sent)
+    begun, plan = source.on_sample(_begun, model, reuses_learner, sent)
     model.set_learner(begun.learner)
-    if goes_on:
+    if reuses_learner:
         source.read_as(model.schema_)
     try:
         job.callbacks.started(model.schema_)
@@ -98,13 +98,13 @@ def _fitted_alone(source: Source, model: Any, job: Job) -> tuple[Any, ...]:
     return model, summary, Skipped.of(source), [warning.message for warning in caught or ()]
 
 
-def _begun(source: Source, model: Any, goes_on: bool, job: Job) -> tuple[Any, Plan]:
+def _begun(source: Source, model: Any, reuses_learner: bool, job: Job) -> tuple[Any, Plan]:
     params = model.checked_params()
-    if not goes_on:
+    if not reuses_learner:
         model.set_learner(model.new_learner(Setup(params, source.sample(), source, job)))
     learner = model.learner
     thinned = learner.class_to_thin(source)
-    if params["optimizer"] == "lbfgs" and is_plain(params) and not goes_on:
+    if params["optimizer"] == "lbfgs" and is_plain(params) and not reuses_learner:
         exact.avoid_collisions(learner, source)
     seed = int(params["seed"])
     splitter = splitter_for(source, learner.encoder.schema, job, seed)

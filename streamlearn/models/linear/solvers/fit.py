@@ -41,7 +41,7 @@ FEWEST_FOLDED_ROWS, ONE_FOLD_SCORES = 20, 20_000
 PLAIN_BITS, NEWTON_BITS = range(22, 26), 28
 MOST_LISTED = 10_000
 AMPLE_ROWS = 50  # for each column; errors on new rows are then within 2% of those on learnt ones
-MOST_FOLDED_ROWS = 5_000
+MAX_CROSS_VALIDATED_ROWS = 5_000
 
 
 def fit(
@@ -230,7 +230,7 @@ class Fit:
         if not is_far_from_overfitting(design):
             engine, n_folds = (
                 Engine(learner.settings),
-                FOLDS if self._rows <= MOST_FOLDED_ROWS else 1,
+                FOLDS if self._rows <= MAX_CROSS_VALIDATED_ROWS else 1,
             )
             l1, l2 = (result.statistics.get(name, 0.0) for name in ("l1", "l2"))
             slots = design.slots % (1 << engine.settings.bits)
