@@ -23,7 +23,8 @@ Hashes = NDArray[np.uint64]
 QUANTILES = 20  # of the keys, so that a tenth and a fifth of the rows are cut off exactly
 LEAST_ORDER = 0.98  # the rank correlation of times with row numbers; logs are never quite sorted
 LEAST_TIMESTAMP = 1e7  # dates such as 20240131 are above this, and most durations below
-LARGE_ROWS = 50_000
+LARGE_ROWS, CHEAP_COLUMNS = 50_000, 4
+RANKED_ROWS, RANKED_COLUMNS = 2000, 256  # that are searched for the most varied columns
 CHANCE_SHARE = 0.1  # the most that chance may account for, if repeated rows are to be copies
 GROUP_SLOTS = 1 << 21
 
@@ -119,30 +120,29 @@ def _is_sorted(times: Floats) -> bool:
 def _cell_hashes(field: Field, block: Block) -> NDArray[Any]:
     """Return a hash of each cell that is the same in every form of input."""
     if field.kind in ("numeric", "date"):
-        return _numbers(field, block).view(np.uint64)
+        bits = _numbers(field, block).view(np.uint64)
+        return bits ^ bits >> np.uint64(32)  # whole numbers differ only in their high bits
     index = block.header.find(field.name)
     return (
         np.zeros(len(block), np.uint32) if index is None else block.table.hashes(index, block.rows)
     )
 
 
-def _mixed(hashes: Any, more: Any) -> Hashes:
-    """Fold one more value into each hash, by the finaliser of SplitMix64."""
-    z = (hashes ^ more.astype(np.uint64, copy=False)) + np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return z ^ z >> np.uint64(31)  # type: ignore[no-any-return]
-
-
-def _row_hashes(fields: Sequence[Field], seed: int, block: Block) -> Hashes:
-    hashes = _mixed(np.uint64(0), np.full(len(block), seed))
-    for field in fields:
-        hashes = _mixed(hashes, _cell_hashes(field, block))
+def _mixed(hashes: Hashes, more: NDArray[Any]) -> Hashes:
+    """Fold one more value into each polynomial hash."""
+    hashes = hashes * np.uint64(0x9E3779B97F4A7C15)
+    hashes += more
     return hashes
 
 
 def _hash_keys(fields: Sequence[Field], seed: int, block: Block) -> Floats:
-    return (_row_hashes(fields, seed, block) >> np.uint64(11)) / 2.0**53
+    """Return a number from 0 to 1 for each row. The finaliser of SplitMix64 makes them uniform."""
+    z = np.full(len(block), seed, np.uint64)
+    for field in fields:
+        z = _mixed(z, _cell_hashes(field, block))
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return (z >> np.uint64(11)) / 2.0**53
 
 
 def _by_group(source: Source, group: Field, time: Field | None, seed: int) -> Splitter:
@@ -182,10 +182,16 @@ def _n_distinct(hashes: Hashes) -> int:
 def _by_content(source: Source, schema: Schema, seed: int) -> Splitter:
     """Keep copies of a row together, by a hash of as few columns as tell the other rows apart.
 
-    The sample of a large source may miss its copies, so such a source is always split in this way.
+    The sample of a large source may miss its copies, so such a source is split in this way even
+    if none are seen, provided that a few columns will do.
     """
     sample, by_number = source.sample(), Splitter(seed)
     fields = [field for field in schema.fields if field.kind not in ("ignored", "hashed")]
+    if is_large := len(sample) >= LARGE_ROWS or source.size > SAMPLE_BYTES:
+        some = sample.blocks[0].part(0, RANKED_ROWS)
+        fields[:RANKED_COLUMNS] = sorted(
+            fields[:RANKED_COLUMNS], key=lambda field: -_n_distinct(_cell_hashes(field, some))
+        )
     hashes, n_distinct = np.zeros(len(sample), np.uint64), {0: 1}  # by the number of columns
     for count, field in enumerate(fields, 1):
         hashes = _mixed(hashes, _sampled(sample, partial(_cell_hashes, field)))
@@ -195,8 +201,8 @@ def _by_content(source: Source, schema: Schema, seed: int) -> Splitter:
                 break
     needed = max(n_distinct, key=n_distinct.__getitem__)
     has_repeats = n_distinct[needed] < len(sample)
-    is_large = len(sample) >= LARGE_ROWS or source.size > SAMPLE_BYTES
-    if n_distinct[needed] < FOLDS * MIN_HOLDOUT_ROWS or not (has_repeats or is_large):
+    is_cheap_caution = is_large and needed <= CHEAP_COLUMNS
+    if n_distinct[needed] < FOLDS * MIN_HOLDOUT_ROWS or not (has_repeats or is_cheap_caution):
         return by_number
     if has_repeats and not _are_copies(sample, fields, Field(schema.label or "", "text"), hashes):
         return by_number
@@ -214,10 +220,10 @@ def _are_copies(sample: Sample, fields: Sequence[Field], label: Field, inputs: H
     shuffle = np.random.default_rng(0).permutation
     labels = _sampled(sample, partial(_cell_hashes, label))
     n_inputs, n_rows = _n_distinct(inputs), _n_distinct(_mixed(inputs, labels))
-    shuffled = shuffle(labels)
+    shuffled = shuffle(labels).astype(np.uint64)
     if n_rows - n_inputs > CHANCE_SHARE * (_n_distinct(_mixed(inputs, shuffled)) - n_inputs):
         return False
     for field in fields:
         cells = shuffle(_sampled(sample, partial(_cell_hashes, field)))
-        shuffled = _mixed(_mixed(np.uint64(0), shuffled), cells)
+        shuffled = _mixed(shuffled, cells)
     return len(sample) - _n_distinct(shuffled) < CHANCE_SHARE * (len(sample) - n_rows)

@@ -121,6 +121,32 @@ def test_copies_with_their_own_ids_have_one_draw(tmp_path):
     assert np.mean(draws < 0.1) == pytest.approx(0.1, abs=0.005)
 
 
+def test_a_large_file_keeps_copies_together_though_its_sample_has_none(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"k": rng.integers(0, 9, 60_000), "x": rng.normal(size=60_000), "y": 1})
+    rows.to_csv(tmp_path / "once.csv", index=False)
+    source = Source(tmp_path / "once.csv")
+    splitter = splitter_for(source, infer_schema(source.sample(), "y"), Job(), 0)
+    draws = np.concatenate(list(Source([tmp_path / "once.csv"] * 2).map(splitter.draws)))
+    assert np.array_equal(draws[:60_000], draws[60_000:])
+    assert np.mean(draws < 0.1) == pytest.approx(0.1, abs=0.001)
+
+
+@pytest.mark.parametrize("cls", [sl.LinearClassifier, sl.NaiveBayes])
+def test_a_cluster_makes_the_same_split(cls, client, tmp_path):
+    rows = turning().assign(y=lambda rows: rows.y.map({True: "a", False: "b"}))
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    model = cls().fit(path, label="y", positive="a", client=client, shards=2)
+    figures = model.summary_.figures
+    assert model.summary_.tested_on == "the latest rows by 'day'"
+    assert (figures["rows"], figures["positive"], model.positive_class_) == (600, "a", "a")
+    there, here = (
+        sl.evaluate(model, path, by="day", **c) for c in ({"client": client, "shards": 2}, {})
+    )
+    for day, found in here["groups"].items():
+        assert there["groups"][day]["mean_prediction"] == pytest.approx(found["mean_prediction"])
+
+
 def test_with_time_and_group_the_newest_groups_are_held_out(tmp_path):
     rng = np.random.default_rng(0)
     who = rng.integers(0, 300, 3000)
