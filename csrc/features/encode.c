@@ -51,7 +51,7 @@ static const char *spaced_item_end(const char *at, const char *end, bool was_quo
     if (space == at || space == end || (uint8_t)*space > ' ') return NULL;
     const char *next = space;
     while (next < end && (uint8_t)*next <= ' ') next++;
-    return next < end && *next != ',' ? space : NULL;
+    return next < end && *next != ',' && *next != ';' && *next != '|' ? space : NULL;
 }
 
 /* Reads "[1, "a"]" as JSON or Python write it, or else items between commas, semicolons or bars. */
@@ -61,7 +61,8 @@ static bool encode_list(const sl_field *field, const char *at, const char *end, 
         (*at == '[' && end[-1] == ']') ||
         (is_loose && ((*at == '(' && end[-1] == ')') || (*at == '{' && end[-1] == '}')));
     at += bracketed, end -= bracketed;
-    const bool may_be_spaced = is_loose && bracketed && !memchr(at, ',', end - at);
+    const bool may_be_spaced =
+        is_loose && (bracketed || field->kind == SL_VALUES) && !memchr(at, ',', end - at);
     for (uint32_t position = 0; at < end; position++, at++) {
         while (at < end && (*at == ' ' || (is_loose && (uint8_t)*at < ' '))) at++;
         char buffer[MAX_ITEM_BYTES + 4], *to = buffer;

@@ -111,9 +111,7 @@ static bool read_accounting(const char *text, size_t length, const sl_style *sty
 
 bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number) {
     const char first = *text | ' ';
-    const bool is_plain_word = !*style->unit && (uint8_t)(first - 'a') < 26;
     if (style->rules & SL_DURATIONS && sl_text_duration(text, length, number)) return true;
-    if (is_plain_word && !style->flag && first != 't' && first != 'f' && first != 'n') return false;
     bool is_set;
     if (style->flag && flag_pair(text, length, &is_set)) {
         *number = is_set;
@@ -131,7 +129,7 @@ bool sl_unusual_number(const char *text, size_t length, const sl_style *style, d
             return true;
         }
     }
-    if (is_plain_word) return false;
+    if (!*style->unit && (uint8_t)(first - 'a') < 26) return false;
     return read_styled(text, text + length, style, number) ||
            (style->rules & SL_ACCOUNTING && read_accounting(text, length, style, number));
 }
@@ -193,9 +191,16 @@ static sl_cell canonical(sl_cell cell, const sl_style *style, char buffer[SL_NAM
 sl_cell sl_respell(sl_cell cell, const sl_style *style, char buffer[SL_NAME_BYTES]) {
     if (cell.kind != SL_TEXT || sl_may_respell(cell.text, cell.length))
         cell = canonical(cell, style, buffer);
+    /* No two pairs have a word of the same length and first letter. */
+    for (int value = 0; style->flag && value < 2; value++) {
+        const char *own = sl_flag_words[style->flag][value];
+        if ((*cell.text | ' ') == *own && cell.length <= 5 && own[cell.length - 1] &&
+            !own[cell.length])
+            return cell;
+    }
     bool is_set;
     const int pair = style->flag ? flag_pair(cell.text, cell.length, &is_set) : 0;
-    if (!pair || pair == style->flag) return cell;
+    if (!pair) return cell;
     const char *word = sl_flag_words[style->flag][is_set];
     return sl_text_cell(word, strlen(word));
 }

@@ -97,10 +97,20 @@ SL_INLINE sl_cell sl_time_cell(double seconds) {
     return (sl_cell){.kind = SL_TIME, .real = seconds};
 }
 
+/* A quick test for text that is no number: it starts with a letter, and is none of the words for
+ * true, false or a gap. */
+SL_INLINE bool sl_is_plain_word(const char *text, size_t length, const sl_style *style) {
+    const char first = *text | ' ';
+    if ((uint8_t)(first - 'a') >= 26 || *style->unit || style->flag || style->rules) return false;
+    return first == 'n' ? length > 4
+                        : (first != 't' && first != 'f') || (text[length - 1] | ' ') != 'e';
+}
+
 /* Gives a finite number, or NaN for a missing cell. False if the cell is something else. */
 SL_INLINE bool sl_cell_number(sl_cell cell, const sl_style *style, double *number) {
     if (cell.kind == SL_TEXT) {
         const char *end = cell.text + cell.length;
+        if (sl_is_plain_word(cell.text, cell.length, style)) return false;
         if (style->decimal && sl_read_number(cell.text, end, style->decimal, number) == end)
             return isfinite(*number);
         return sl_unusual_number(cell.text, cell.length, style, number);

@@ -91,8 +91,8 @@ static bool read_date(cursor *c, char order, int64_t *days) {
     part a, b, last = {1, 1}, year, month, day;
     skip_weekday(c);
     if (!read_part(c, &a)) return false;
-    if (a.digits == 4 && a.value && (skip(c, "q") || skip(c, "-q"))) { /* a quarter: 2024Q1 */
-        const char quarter = skip_one_of(c, "1234");
+    if (a.digits == 4 && a.value && c->end - c->at <= 3 && (skip(c, "q") || skip(c, "-q"))) {
+        const char quarter = skip_one_of(c, "1234"); /* as in 2024Q1 */
         if (quarter) *days = days_since_1970(a.value, 3 * (quarter - '1') + 1, 1);
         return quarter;
     }
@@ -196,6 +196,11 @@ static bool read_amount(cursor *c, double *amount) {
 static bool read_after_hours(cursor *c, double hours, double *seconds) {
     const part minute = read_digits(c, 2);
     double second = 0;
+    if (minute.digits == 2 && c->at < c->end && *c->at == '.') { /* 1:30.5 starts with minutes */
+        c->at = sl_read_number(c->at, c->end, '.', &second);
+        *seconds = hours * 60 + minute.value + second;
+        return minute.value < 60;
+    }
     if (minute.digits != 2 || (skip_one_of(c, ":") && !read_amount(c, &second))) return false;
     skip_one_of(c, " ");
     if (skip(c, "am"))

@@ -64,28 +64,31 @@ class ColumnGuard:
         if not (block.is_first and block.checks_columns and len(block) >= MANY_ROWS):
             return
         full = set() if block.header.sparse else set(self.full)
+        first_row = block.rows[:1]
         for field in schema.fields:
-            if field.name not in full and field.name not in self.categories:
+            known = self.categories.get(field.name)
+            if field.name not in full and known is None:
                 continue
-            # A few rows nearly always show that all is well.
-            if self._fault(block, field, 2, full) and (
-                fault := self._fault(block, field, len(block), full)
-            ):
+            # The first row nearly always shows that all is well.
+            if (index := block.header.find(field.name)) is not None:
+                [name] = block.table.strings(index, first_row)
+                if name and (known is None or _hash(name) in known):
+                    continue
+            if fault := self._fault(block, field, field.name in full):
                 raise DataError(
                     f"{block.source}: column {quoted(field.name)} {fault}\nWrite it as in "
                     f"training, or pass {option('check_columns', False)} to predict without it"
                 )
 
-    def _fault(self, block: Block, field: Field, n_rows: int, full: set[str]) -> str:
-        names, counts = _categories(block, field, n_rows)
+    def _fault(self, block: Block, field: Field, is_full: bool) -> str:
+        names, counts = _categories(block, field, len(block))
         if not names:
-            is_lost = field.name in full or n_rows < len(block)
-            return f"is empty in the first {len(block):,} rows" if is_lost else ""
+            return f"is empty in the first {len(block):,} rows" if is_full else ""
         known = self.categories.get(field.name)
         if known is None or not known.isdisjoint(map(_hash, names)):
             return ""
         # One new category, such as a new month or shop, may well fill a file.
-        if n_rows == len(block) and (len(names) < 2 or counts.sum() < MANY_ROWS):
+        if len(names) < 2 or counts.sum() < MANY_ROWS:
             return ""
         return f"holds only values that training did not, such as {listed(names[:3])}"
 

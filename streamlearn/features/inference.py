@@ -25,10 +25,13 @@ _AMOUNT = re.compile(
     r"[-+(<>~]?\s?([$€£¥₹]|[A-Z]{3} )?\s?-?(\d{1,3}([,.' ]\d{2,3})*[.,]\d\d?|\d{1,3}([,.' ]\d{3})+|"
     r"\d{1,9}([.,]\d+)?)\s?([%$€£¥₹]|[^\W\d_]{1,5})?[-+)]?"
 )
+_WITH_FRACTION = re.compile(r"\W?\d+\.\d+[^.a-z]{1,4}(\d+\.\d+|\d\d)")  # "1.5D+02", "1.5±0.1"
 _TIME = re.compile(
-    r".*\b\d{4}\b.*\d:\d\d.*|\d+[-/.]\d+[-/.]\d+[ T_-]\d.*|"
-    r"\d{8}[T_ -]\d{4,6}Z?|\d+:\d\d:\d\d[-+Z.,]\S*"
+    r"""(?x) .*\b\d{4}\b.*\d:\d\d.* | .*\d:\d\d.*\ \d{4}  # a year and a clock
+    | \d+[-/.]\d+[-/.]\d+[ T_-]\d.* | \d{8}[T_ -]\d{4,6}Z? | \d+:\d\d:\d\d[-+Z]\S*
+    | [0-3]\d-[01]\d-\d\d | \d{4}-?W\d\d(-?\d)? | \d{4}[年년].*"""
 )
+_WRAPPER = re.compile(r"np\.\w+\(|^(array|tensor)\(|\)")  # of the repr of numbers or of an array
 _CLOCK = re.compile(r"(?i)\d:\d\d[\d:.,]* ?(?:[ap]m)? ?(z|utc|gmt)?([-+][\d:]+)?$")
 _ITEM_SEPARATOR = re.compile(r"\s*,\s*|\s+")
 _ZERO_PADDED = re.compile(r"0\d{3,}")
@@ -89,9 +92,7 @@ def _without_index(sample: Sample, field: Field, label: str | None) -> Field:
     is_index = sample.header.kinds.get(name) == "index" or bool(
         column_names.suggests_pandas_index(name)
     )
-    is_index = is_index or (
-        sample.header.is_first_nameless and name == "1" and "2" not in sample.names
-    )
+    is_index = is_index or name in sample.header.names[: sample.header.n_nameless]
     if not is_index or (not label and field.kind in ("date", "categorical", "text")):
         return field
     note = "row numbers" if field.kind == "numeric" or field.note == "row numbers" else "an index"
@@ -202,6 +203,8 @@ def _kind(sample: Sample, name: str, numbers: Floats) -> str:
 def _kind_of_lists(cells: list[str]) -> str:
     """Return "vector" or "list" if the cells are lists as JSON, Python, NumPy or SQL write."""
     ends = {cell[0] + cell[-1] for cell in cells}
+    if _are_reals_in_disguise(cells[:50]):
+        return "vector"
     if ends not in ({"[]"}, {"()"}, {"{}"}):
         return ""
     rows = [cell[1:-1].replace('"', "").strip(" ,\n") for cell in cells[:50]]
@@ -218,6 +221,17 @@ def _kind_of_lists(cells: list[str]) -> str:
     return "list" if ends == {"[]"} or (are_items and (are_numbers or are_quoted or is_sql)) else ""
 
 
+def _are_reals_in_disguise(cells: list[str]) -> bool:
+    """Whether each cell is several fractions without brackets, or within a repr's wrappers."""
+    for cell in cells:
+        items = re.split(r"\s*[,;|]\s*|\s+", _WRAPPER.sub("", cell).strip("[] "))
+        if len(items) < 2 or not all(
+            item.count(".") == 1 and _REAL.fullmatch(item) for item in items
+        ):
+            return False
+    return len(set(cells)) > _FEW
+
+
 def _kind_of_unreadable(name: str, cells: list[str]) -> str:
     """Return the kind that many different cells look like, so that reading them stops the run.
 
@@ -227,9 +241,12 @@ def _kind_of_unreadable(name: str, cells: list[str]) -> str:
     is_code = column_names.suggests_id(name) or column_names.suggests_code(name)
     if is_code or len(distinct) <= max(_FEW, len(cells) / 2):
         return ""
+    distinct = set(cells[:: len(cells) // 100 + 1])
     if sum(bool(_TIME.fullmatch(c)) and len(c) < 40 for c in distinct) > 0.9 * len(distinct):
         return "date"
     amounts = [cell for cell in distinct if _AMOUNT.fullmatch(cell)]
+    if all(map(_WITH_FRACTION.fullmatch, distinct)):
+        return "numeric"
     endings = {cell.rstrip("-+)").lstrip("-+(<>~$€£¥₹0123456789.,' ") for cell in amounts}
     has_marks = any(re.search(r"[$€£¥₹%]|\d[., ]", cell) for cell in amounts)
     is_amount = len(amounts) > 0.9 * len(distinct) and has_marks and len(endings) <= _FEW // 2

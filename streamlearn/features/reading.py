@@ -45,7 +45,8 @@ def read(source: Any, batch_size: int = BLOCK_ROWS, **reading: Any) -> Iterator[
     sample = opened.sample()
     roles = [name for name, role in sample.header.kinds.items() if role in ("label", "weight")]
     numeric = {name for name in roles if not np.isinf(sample.numbers(name)).any()}
-    numeric |= {*infer_schema(sample).names("numeric")}
+    inferred = infer_schema(sample).names("numeric")  # some only look it, and stay strings
+    numeric |= {name for name in inferred if np.isinf(sample.numbers(name)).mean() < 0.5}
     with closing(opened.blocks()) as blocks:
         for block in blocks:
             for first in range(0, len(block), batch_size):

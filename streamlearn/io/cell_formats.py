@@ -14,10 +14,11 @@ _WITH_UNIT = re.compile(
     r"-?((?:US|R)?\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY)\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])"
 )
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/]\d\d?[-/]\d\d")
-_HAS_NOTATION = re.compile(r"\d ?\S{0,3}(\)|-$)|\d:\d\d|^-?P[\dT]|\d ?[a-z]")
+_HAS_NOTATION = re.compile(r"\d ?\S{0,3}(\)|-$)|\d:\d\d|^-?P[\dT]|^-?[\d.]+ ?[a-z]")
 _NEGATIVE_MARKS = re.compile(r"[()]|-$")
 _DECIMAL = re.compile(r"-?\d+\.(\d+)")
 _CODE = re.compile(r"[A-Z]{2,5}")
+_PLACE = re.compile(r"(?!NA|NO|OK)[A-Z]{2}|EMEA|APAC|LATAM")
 _PROBED_ROWS, _PROBED_CELLS = 32, 1000
 _STRAY_CELLS = 2
 _FIRST_CELLS = 50_000
@@ -78,6 +79,7 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
 
 def notation(cells: list[str], unit: str = "") -> int:
     """Return the rule that makes numbers of nearly all these cells, if they need one."""
+    cells = cells[:: len(cells) // _PROBED_ROWS + 1]
     if not any(map(_HAS_NOTATION.search, cells)):
         return 0
     table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
@@ -87,9 +89,8 @@ def notation(cells: list[str], unit: str = "") -> int:
         return table.numbers(np.zeros(1, np.uint32), rows)[1]
 
     plain = min(n_errors(0, mark) for mark in ".,")
+    n_words = sum(not re.search(r"\d", cell) for cell in cells)  # such as "unknown"
     for rule in NOTATIONS:
-        # Words such as "unknown" may stand among the numbers.
-        n_words = sum(not any(map(str.isdigit, cell)) for cell in cells)
         left = min(n_errors(rule, mark) for mark in ".,")
         if left < plain and 10 * (left - n_words) <= len(cells):
             return rule
@@ -118,9 +119,9 @@ def _is_na_a_code(block: Block, column: int, cells: list[str]) -> bool:
         return False
     block.table.set_style(column, Style(rules=Rule.MARKS_AS_NAMES).pack())
     names = block.table.strings(column, block.rows[block.table.codes(column, block.rows)[1]])
-    has_short_codes = any(len(name) == 2 and name not in ("NA", "NO", "OK") for name in names)
+    has_places = any(map(_PLACE.fullmatch, names))
     is_only_mark = list(filter(is_missing, names)) == ["NA"]
-    return has_short_codes and is_only_mark and all(map(_CODE.fullmatch, names))
+    return has_places and is_only_mark and all(map(_CODE.fullmatch, names))
 
 
 def _unit(cells: list[str]) -> str:

@@ -131,7 +131,7 @@ def declared_kinds(columns: list[Named], metadata: Any = None) -> dict[str, str]
 
 def _declared_kind(array: Any) -> str:
     kind = getattr(array, "type", None) if hasattr(array, "null_count") else None
-    if kind is None:
+    if kind is None or kind.id in _PLAIN or kind.id in _TEXTS:
         return ""
     if types.is_dictionary(kind):
         return "categorical" if _extension(kind.value_type) == "pandas.interval" else "category"
@@ -150,10 +150,10 @@ def _extension(kind: Any) -> str:
 def set_column(table: Table, index: int, array: Any, name: str) -> None:
     """Fill a column of the table. Plain strings and wide numbers are not copied."""
     array = whole(array)
-    if array.type.id not in _PLAIN:
+    if array.type.id not in _PLAIN and array.type.id not in _TEXTS:
         table.originals[index] = array
     while array is not None and array.null_count < len(array):
-        convert = _PLAIN.get(array.type.id) or _conversion(array.type, name)
+        convert = _BY_TYPE.get(array.type.id) or _conversion(array.type, name)
         if (simpler := convert(table, index, array, name)) is None and array.null_count:
             bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
             table.set_valid(index, bits[array.offset : array.offset + len(array)].view(bool))
@@ -163,6 +163,7 @@ def set_column(table: Table, index: int, array: Any, name: str) -> None:
 def _conversion(kind: Any, name: str) -> Callable[[Table, int, Any, str], Any]:
     for matches, convert in CONVERSIONS:
         if matches(kind):
+            _BY_TYPE[kind.id] = convert
             return convert
     raise DataError(
         f"column {quoted(name)} has the type {kind}, which cannot be read. Cast it, or drop it"
@@ -264,11 +265,10 @@ def selectable(array: Any) -> Any:
     def without_views(kind: Any) -> Any:
         if types.is_dictionary(kind):
             return pa.dictionary(kind.index_type, without_views(kind.value_type))
-        views = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
-        return views.get(kind.id, kind)
+        return _VIEWS.get(kind.id, kind)
 
     kind = without_views(array.type)
-    return array if kind == array.type else array.cast(kind)
+    return array if kind.id == array.type.id and not types.is_dictionary(kind) else array.cast(kind)
 
 
 def taken(array: Any, rows: Any) -> Any:
@@ -321,6 +321,7 @@ CONVERSIONS: list[tuple[Callable[[Any], bool], Callable[[Table, int, Any, str], 
     (_is_any(types.is_timestamp, types.is_date), _set_times),
     (types.is_duration, _set_durations),
     (lambda kind: kind == pa.month_day_nano_interval(), _set_intervals),
+    (lambda kind: kind.id in _PLAIN, _set_strings),
     (_is_string, _through(_spelt)),
     (_is_bytes, _through(lambda array, name: array.cast(pa.binary()))),
     (types.is_dictionary, _through(_decoded)),
@@ -329,9 +330,14 @@ CONVERSIONS: list[tuple[Callable[[Any], bool], Callable[[Table, int, Any, str], 
     (_is_list, _through(_spelt_lists)),
     (types.is_union, _through(_spelt_by_python)),
 ]
+_BY_TYPE: dict[int, Callable[[Table, int, Any, str], Any]] = {}  # the lines found so far
 # The commonest types, whose cells say all there is to say.
-_PLAIN = {kind.id: _set_strings for kind in (pa.string(), pa.binary())}
-_PLAIN |= {kind.id: _set_numbers for kind in (pa.int32(), pa.int64(), pa.float32(), pa.float64())}
+_PLAIN: set[int] = {
+    kind.id
+    for kind in (pa.string(), pa.binary(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
+}
+_TEXTS = {pa.large_string().id, pa.string_view().id}
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def has_offset(array: Any) -> bool:

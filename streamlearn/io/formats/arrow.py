@@ -52,7 +52,7 @@ def arrow_block(batch: Any, source: str, header: Header | None = None) -> Block:
 
 def decoded_slices(batch: Any) -> Iterator[Any]:
     """Cut a record batch into slices that stay small when their dictionaries are expanded."""
-    count = sum(map(decoded_bytes, batch.columns)) // (2 * BLOCK_BYTES) + 1
+    count = sum(map(decoded_bytes, batch.columns)) // BLOCK_BYTES + 1
     step = -(-len(batch) // count) or 1
     for first in range(0, len(batch), step):
         yield batch.slice(first, step)
@@ -200,4 +200,7 @@ def _size(batch: Any) -> int:
 def _shortened(batch: Any, size: int) -> Any:
     """Copy the first rows, because a slice would keep the whole batch in memory."""
     rows = max(len(batch) * size // max(_size(batch), 1), 1)
-    return batch if rows >= len(batch) else pa.concat_batches([batch.slice(0, rows)])
+    if rows >= len(batch):
+        return batch
+    pa.default_memory_pool().release_unused()  # or the copies would pin the gaps between them
+    return pa.concat_batches([batch.slice(0, rows)])

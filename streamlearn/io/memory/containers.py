@@ -15,7 +15,7 @@ from streamlearn.text import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
 TABLE_WIDTH = 256  # a matrix that is no wider is a table of numbers, which are standardised
-PROBED_ROWS = 1000
+FEW_ROWS = 100
 EXACT_INTEGERS = 2**53  # up to which a double holds every one
 Chosen = slice | NDArray[np.intp]
 
@@ -54,8 +54,9 @@ class Typed(InMemory):
             named += [(n, conversions.selectable(c) if _is_arrow(c) else c) for n, c in leaves]
         super().__init__([name for name, _ in named], [column for _, column in named], n_rows)
         self._metadata, self._has_maps = metadata, any(map(conversions.is_map, self.columns))
-        heads = (column[:PROBED_ROWS] for column in self.columns if _is_arrow(column))
-        self.row_bytes = sum(conversions.decoded_bytes(head) // (len(head) or 1) for head in heads)
+        if n_rows > FEW_ROWS:
+            arrays = filter(_is_arrow, self.columns)
+            self.row_bytes = sum(map(conversions.decoded_bytes, arrays)) // n_rows
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         from streamlearn.io.conversions import with_keys
@@ -244,11 +245,13 @@ def of_columns(columns: list[tuple[str, Any]], n_rows: int) -> InMemory:
 
 def _without_dicts(name: str, column: Any) -> list[tuple[str, Any]]:
     """Return a column or, if its cells are dicts, a column for each key, as rows of dicts give."""
-    holds_objects = isinstance(column, list) or getattr(column, "dtype", None) == np.dtype(object)
-    cells = column if holds_objects else ()
-    if not isinstance(next((cell for cell in cells if not is_missing(cell)), None), Mapping):
+    if not (
+        isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype == object)
+    ):
         return [(name, column)]
-    rows = [{} if is_missing(cell) else {name: cell} for cell in cells]
+    if not isinstance(next((cell for cell in column if not is_missing(cell)), None), Mapping):
+        return [(name, column)]
+    rows = [{} if is_missing(cell) else {name: cell} for cell in column]
     return list(zip(*Dicts(rows).take(slice(None)), strict=True))
 
 
@@ -262,7 +265,7 @@ def _column(values: Any) -> Any:
         return _arrow_table(values.to_frame()).column(0)
     dtype = getattr(values, "dtype", None)
     if dtype is None or isinstance(dtype, np.dtype):
-        return np.asarray(values)
+        return np.asarray(getattr(values, "values", values))  # which is quicker for a Series
     import pyarrow as pa
 
     if str(dtype).startswith("period"):
