@@ -118,7 +118,7 @@ class Predicting:
         if not self.decision:
             return self.model.predict_block(block)  # type: ignore[no-any-return]
         learner = self.model.learner
-        learner.encoder.schema.align(block)
+        learner.check_columns(block)
         probabilities = learner.predict(learner.encoder.encode(block))
         chosen = Coded(self.decision.chosen(probabilities).astype(int), learner.target.names)
         return {**learner.target.columns(probabilities), "prediction": chosen}
