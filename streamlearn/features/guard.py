@@ -30,7 +30,7 @@ class ColumnGuard:
     categories : dict
         For each column of few categories, the hashes of their names.
     full : list of str
-        The columns that had no missing cell.
+        The columns that had no long run of missing cells.
     """
 
     categories: dict[str, set[int]]
@@ -42,7 +42,8 @@ class ColumnGuard:
         categories = {field.name: _common_categories(sample, field) for field in named}
         is_large = len(sample) >= MANY_ROWS and sample.header.named
         used = set(schema.names()) - set(schema.names("hashed", "pairs"))
-        full = [f.name for f in schema.fields if is_large and f.name in used and not f.optional]
+        fields = [field for field in schema.fields if is_large and field.name in used]
+        full = [f.name for f in fields if not f.optional or _gaps_are_short(sample, f.name)]
         return cls({name: hashes for name, hashes in categories.items() if hashes}, full)
 
     def get_state(self) -> dict[str, Any]:
@@ -63,7 +64,7 @@ class ColumnGuard:
         """Raise if a column has only values that the model does not know, or none at all."""
         if not (block.is_first and block.checks_columns and len(block) >= MANY_ROWS):
             return
-        full = set() if block.header.sparse else set(self.full)
+        full = set() if block.header.sparse else set(self.full) - block.header.absent
         first_row = block.rows[:1]
         for field in schema.fields:
             known = self.categories.get(field.name)
@@ -116,6 +117,12 @@ def _common_categories(sample: Sample, field: Field) -> set[int]:
     common = {name for name, count in counts.items() if count >= ROWS_PER_CATEGORY}
     is_covered = sum(map(counts.__getitem__, common)) > 0.9 * sum(counts.values())
     return common if is_covered and 2 <= len(common) <= MOST_CATEGORIES else set()
+
+
+def _gaps_are_short(sample: Sample, name: str) -> bool:
+    filled = np.flatnonzero(~np.isnan(numbers := sample.numbers(name)))
+    longest = np.diff(filled, prepend=-1, append=len(numbers)).max() - 1
+    return len(numbers) == len(sample) and bool(longest < MANY_ROWS // 3)
 
 
 def _hash(name: str) -> int:

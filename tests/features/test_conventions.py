@@ -179,6 +179,14 @@ def test_a_column_whose_categories_are_all_new_stops_a_batch(new):
     assert len(model.predict([{"plan": "B"}, {"plan": "P"}])) == 2
 
 
+def test_an_empty_column_stops_a_batch_unless_it_had_long_gaps_in_training():
+    empty = {"x": cycle(None), "z": NOISE}
+    with pytest.raises(DataError, match="column 'x' is empty"):
+        Classifier().fit({"x": cycle(1, 2, None), "z": NOISE}, Y).predict(empty)
+    late = [None] * 50 + NOISE[50:].tolist()
+    assert len(Classifier().fit({"x": late, "z": NOISE}, Y).predict(empty)) == N
+
+
 def test_the_commands_name_the_column_and_the_option():
     train(saved(plan=cycle("basic", "plus"), y=Y))
     saved("new.csv", plan=cycle("B", "P"), y=Y)
