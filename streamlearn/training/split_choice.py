@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.targets import without_zero_weights
 from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.part import SAMPLE_BYTES
@@ -40,17 +41,19 @@ def splitter_for(source: Source, schema: Schema, job: Job, seed: int) -> Splitte
         )
     if job.valid or not schema.label:
         return Splitter(seed)
-    sample = source.sample()
+    sample = without_zero_weights(source.sample(), schema.weight)
     time = _time_field(sample, job.time) if job.time else None
     if job.group:
-        return _by_group(source, Field(sample.resolve(job.group), "categorical"), time, seed)
+        return _by_group(
+            source, sample, Field(sample.resolve(job.group), "categorical"), time, seed
+        )
     if job.time is None and not source.is_stream:
         time = _ordering_field(sample, schema)
     if time:
         name = f"the latest rows by {quoted(time.name)}"
         splitter = Splitter(seed, partial(_ages, time), name, is_random=False, is_by_time=True)
         return _ranked(splitter, sample, time.name)
-    return _by_content(source, schema, seed)
+    return _by_content(source, sample, schema, seed)
 
 
 def _ranked(splitter: Splitter, sample: Sample, column: str) -> Splitter:
@@ -145,7 +148,9 @@ def _hash_keys(fields: Sequence[Field], seed: int, block: Block) -> Floats:
     return (z >> np.uint64(11)) / 2.0**53
 
 
-def _by_group(source: Source, group: Field, time: Field | None, seed: int) -> Splitter:
+def _by_group(
+    source: Source, sample: Sample, group: Field, time: Field | None, seed: int
+) -> Splitter:
     key: Key = partial(_hash_keys, [group], seed)
     if time:
         name = f"the newest groups of {quoted(group.name)} by {quoted(time.name)}"
@@ -153,7 +158,7 @@ def _by_group(source: Source, group: Field, time: Field | None, seed: int) -> Sp
             seed, _newest_first(source, key, time), name, is_random=False, is_by_time=True
         )
     splitter = Splitter(seed, key, f"held-out groups of {quoted(group.name)}", is_random=False)
-    return splitter if source.is_stream else _ranked(splitter, source.sample(), group.name)
+    return splitter if source.is_stream else _ranked(splitter, sample, group.name)
 
 
 def _newest_first(source: Source, group_key: Key, time: Field) -> Key:
@@ -179,13 +184,13 @@ def _n_distinct(hashes: Hashes) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
 
 
-def _by_content(source: Source, schema: Schema, seed: int) -> Splitter:
+def _by_content(source: Source, sample: Sample, schema: Schema, seed: int) -> Splitter:
     """Keep copies of a row together, by a hash of as few columns as tell the other rows apart.
 
     The sample of a large source may miss its copies, so such a source is split in this way even
     if none are seen, provided that a few columns will do.
     """
-    sample, by_number = source.sample(), Splitter(seed)
+    by_number = Splitter(seed)
     fields = [field for field in schema.fields if field.kind not in ("ignored", "hashed")]
     if is_large := len(sample) >= LARGE_ROWS or source.size > SAMPLE_BYTES:
         some = sample.blocks[0].part(0, RANKED_ROWS)
