@@ -39,7 +39,7 @@ HONOURED |= {"shuffle", "seed", "names", "warm_start"}
 
 
 def fit(model: Any, source: ClusterSource, job: Job) -> Summary:
-    params, earlier, reuses_learner = model.checked_params(), model.learner_, model.goes_on()
+    params, earlier, reuses_learner = model.checked_params(), model.learner_, model.reuses_learner()
     _check(params, model.default_params(), earlier if reuses_learner else None)
     sent = job._replace(valid=None, callbacks=Callbacks())
     if params["passes"] and (job.time or job.group):
