@@ -360,6 +360,8 @@ def set_as_released(table: Table, index: int) -> None:
         cells = array.storage.to_pylist()
     elif types.is_map(kind) or (_is_list(kind) and types.is_nested(kind.value_type)):
         cells = array.to_pylist()
+    elif _is_list(kind) and types.is_temporal(kind.value_type):  # as Arrow spells them
+        cells = _spelt_lists(array.cast(pa.list_(pa.string())), "").to_pylist()
     elif kind == pa.month_day_nano_interval() or types.is_fixed_size_binary(kind):
         try:
             cells = array.cast(pa.string()).to_pylist()

@@ -267,8 +267,11 @@ def test_a_released_model_reads_nested_columns_as_it_did():
         {"m": pa.map_(pa.string(), pa.int8()), "s": pa.list_(pa.struct({"a": pa.string()}))}
     )
     rows = [{"m": {"k": i % 3}, "s": [{"a": "xy"[i % 2]}]} for i in range(N)]
-    pq.write_table(table := pa.Table.from_pylist(rows, kind), "t.parquet")
+    table = pa.Table.from_pylist(rows, kind)
     reprs = [{name: str(cell) for name, cell in row.items()} for row in table.to_pylist()]
+    days = [[datetime.datetime(2024, 1, 1 + i % 2)] for i in range(N)]
+    pq.write_table(table.append_column("days", pa.array(days)), "t.parquet")
+    reprs = [row | {"days": [f"{day}.000000"]} for row, [day] in zip(reprs, days, strict=True)]
     model = Regressor().fit(reprs, NOISE)
     encoder = model.learner.encoder
     released = tuple(replace(field, rules=None) for field in encoder.schema.fields)
