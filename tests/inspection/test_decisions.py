@@ -121,7 +121,7 @@ def test_a_breakdown_is_the_evaluation_of_each_group(model):
     groups = sl.evaluate(model, rows, by="shop", threshold=0.3)["groups"]
     assert list(groups) == ["a", "b", ""]
     for name, part in rows.groupby(rows.shop.fillna("")):
-        scores = model.predict_proba(part)[:, 0]
+        scores = model.predict_proba(rows)[part.index, 0]
         assert groups[name]["auc"] == pytest.approx(metrics.roc_auc_score(part.y == "bad", scores))
         assert groups[name]["recall"] == pytest.approx(np.mean(scores[part.y == "bad"] >= 0.3))
 
