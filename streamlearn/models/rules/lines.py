@@ -235,6 +235,8 @@ def _may_be_cells(rows: list[list[str]]) -> bool:
     if are_padded(rows) or not all(_INTEGER.fullmatch(c) for row in rows for c in row if c):
         return False
     numbers = [[int(cell) for cell in row if cell] for row in rows]
+    if len(rows) * len(rows[0]) < 9:  # too little to be a table
+        return False
     if len(rows) < 20 or 10 * sum(len(set(row)) < len(row) for row in numbers) > len(rows):
         return True
     counts = Counter(number for row in numbers for number in row)
