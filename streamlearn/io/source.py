@@ -84,10 +84,8 @@ class Source:
         found = {index: self._part(index, keep=True).sample(budget) for index in chosen}
         others = [index for index in _evenly_spaced(count, GLIMPSED_PARTS) if index not in found]
         rows = sum(map(len, found.values())) // (len(others) or 1) + 1
-        for index in others:
-            found[index] = self._first_block(
-                index, BLOCK_ROWS if self.size < SAMPLE_BYTES else rows
-            )
+        rows = BLOCK_ROWS if self.size < SAMPLE_BYTES else rows
+        found |= {index: self._first_block(index, rows, keep=True) for index in others}
         blocks = [found[index] for index in sorted(found)]
         if not any(blocks):
             cause = next((f"; {block.error}" for block in blocks if block.error), "")
@@ -98,13 +96,16 @@ class Source:
             blocks = [self._widener(block.header)(block) for block in blocks]
         return Sample(blocks, self.is_stream)
 
-    def _first_block(self, index: int, max_rows: int) -> Block:
+    def _first_block(self, index: int, max_rows: int, keep: bool = False) -> Block:
         """Return the first rows of a file. The pass over all rows reports any bad ones."""
-        options = self.options._replace(skip_bad_rows=True)
         part = self._files[index]
-        part = opened_part(part, options, self._expected) if isinstance(part, Location) else part
+        if isinstance(part, Location):
+            part = opened_part(part, self.options, self._expected)
+        if keep and isinstance(part, Delimited):  # whose header takes long to find
+            self._parts[index] = part
         make = next(part.pieces(max_rows), None)
         block: Block = make() if make else _Empty(part).sample(0)
+        block.skip_bad_rows = True
         return block
 
     def _unite(self, blocks: Sequence[Block]) -> None:

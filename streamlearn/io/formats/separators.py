@@ -4,6 +4,8 @@ import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 
 # If several of these fit a file equally well, the earlier one is more likely its separator.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -28,19 +30,26 @@ def table_separator(start: bytes, max_columns: int) -> str | None:
     text = start.decode(errors="replace")
     if declared := re.match(r'"?sep=(.)"?\r?\n', text):  # for Excel
         return declared[1]
-    lines = [line for line in mask_quoted(text).splitlines() if line.strip()][:SNIFFED_ROWS]
+    lines = list(islice(filter(str.strip, mask_quoted(text).splitlines()), SNIFFED_ROWS))
     # The sniffer counts every character of every line, so give it only those that matter.
     marks = [
         "".join(mark * min(line.count(mark), max_columns) for mark in SEPARATORS) + "x" * (i + 1)
         for i, line in enumerate(lines)
     ]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
     for below_titles in (0, len(marks) // 2):
-        with suppress(csv.Error):
-            return sniffer.sniff("\n".join(marks[below_titles:]), "".join(SEPARATORS)).delimiter
+        if found := _sniffed("\n".join(marks[below_titles:])):
+            return found
     last = lines[-1] if lines else ""
     if re.fullmatch(r"(?: +-?[.\d]++(?:[eE][-+]?\d+)?){2,} *", f" {last}"):
         return " "
     # The rows differ in width, which the splitter will report.
     return max(SEPARATORS, key=marks[0].count) if marks and len(marks[0]) > 1 else None
+
+
+@lru_cache(maxsize=4)  # the files of a folder mostly have the same marks
+def _sniffed(marks: str) -> str | None:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    with suppress(csv.Error):
+        return sniffer.sniff(marks, "".join(SEPARATORS)).delimiter
+    return None

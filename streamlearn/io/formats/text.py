@@ -64,6 +64,7 @@ class TextPart:
             start = self._rows_of(self._text.start(HEAD_BYTES))
             if infer_styles(self.parse(start), self.options, self.separator) and self.size:
                 self.sample(SAMPLE_BYTES)
+            self._has_styles = True
         max_rows = min(max_rows, MAX_CELLS // (len(self.header.names) or 1))
         chunks = self._text.between(span.start, span.end) if span else self._text.chunks()
         for line, n_lines, text in self._rows(chunks, span.first_line if span else None):
