@@ -135,7 +135,7 @@ def test_a_row_names_its_features_as_they_were_written():
 
 
 def test_the_model_alone_names_the_planted_word_and_the_bins_that_rows_fall_in():
-    fitted("y", "--no-tfidf")
+    fitted("y", "--no-tfidf", "--bins")
     features = {f["name"]: f for f in summary("--top", 1000)["features"]}
     rows = every_kind(600)
     assert next(iter(features)) == "body:cheap"

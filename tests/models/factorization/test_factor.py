@@ -227,7 +227,7 @@ def test_what_does_not_apply_is_refused_with_the_reason(in_tmp):
         "explain m.sl": "pairs of features",
         "explain m.sl d.csv": "pairs of features",
         "merge m.sl -o all.sl": "cannot be averaged",
-        "recommend m.sl --user 1": "--user COLUMN --item COLUMN",
+        "recommend m.sl --user 1": "--user COLUMN and --item COLUMN",
     }.items():
         with pytest.raises(ValueError, match=reason):
             main(command.split())

@@ -60,13 +60,13 @@ def test_excluded_items_are_left_out_however_they_are_spelt(model):
     assert model.recommend("person3", exclude=range(N_ITEMS)) == []
 
 
-def test_strangers_add_exactly_nothing(model):
+def test_new_users_and_items_add_exactly_nothing(model):
     usual = model.recommend("nobody", 5)
     assert usual == best(model, {"user": "nobody"}, list(range(N_ITEMS)))
     assert usual != model.recommend("person3", 5)
     for user, film in ("new{}", "7"), ("person3", "new{}"):
         rows = [{"user": user.format(k), "film": film.format(k)} for k in range(50_000)]
-        assert len(set(model.predict(rows).tolist())) == 1
+        assert len(set(model.predict(rows, check_columns=False).tolist())) == 1
     offered = ["new", "7", "8"]
     assert model.recommend("person3", items=offered) == best(model, {"user": "person3"}, offered)
 

@@ -210,7 +210,7 @@ def test_equal_cells_of_a_table_without_a_header_stay_apart():
     [
         b"1 2\n3 4\n3 5\n",
         b"a,b\nb,c\nc,a\n",
-        b"7,9\n1,2\n1,3\n",
+        b"7,9\n1,2\n1,3,4\n",
         b"a,b\na,b\nc,d\n",
         b"item1,item2\nitem2\nitem3\n",
         b"item7\nitem1,item2\n",
