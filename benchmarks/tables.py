@@ -203,8 +203,9 @@ def predicting(rows):
 def memory(rows):
     paths = [table(clicks, size, "csv") for size in (rows // 10, rows)]
     return "defaults, on clicks", {
-        f"{size:,} rows": (train(path), None)
+        f"{size:,} rows, {family}": (train(path, "--model", family), None)
         for size, path in zip((rows // 10, rows), paths, strict=True)
+        for family in ("linear", "auto")
     }
 
 

@@ -2,8 +2,8 @@
 
 python -m benchmarks.trees [--rows N] [--forest-trees N] [--rounds N] [CASE ...]
 
-Each side is a whole process on every core, and has the same number of trees: boosting its default
-of 100, and the forest only 4, as scikit-learn needs many minutes for 100. Few trees count against
+Each side is a whole process on every core, and has the same number of trees: boosting has
+100, and the forest only 4, as scikit-learn needs many minutes for 100. Few trees count against
 streamlearn, whose time is then mostly reading, and against the peer's accuracy, since its
 unlimited trees need more averaging. The forest is therefore also compared whole on fewer rows.
 """

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from streamlearn.inspection.describe.calls import describe as describe
     from streamlearn.inspection.evaluate import evaluate as evaluate
     from streamlearn.models.arima import ARIMA as ARIMA
+    from streamlearn.models.auto.estimator import AutoClassifier as AutoClassifier
+    from streamlearn.models.auto.estimator import AutoRegressor as AutoRegressor
     from streamlearn.models.base.loading import load as load
     from streamlearn.models.factorization.estimator import FactorClassifier as FactorClassifier
     from streamlearn.models.factorization.estimator import FactorRegressor as FactorRegressor

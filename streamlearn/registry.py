@@ -64,6 +64,7 @@ def kind_of(cls: type) -> str | None:
 
 
 _MODELS = "streamlearn.models"
+register("auto", f"{_MODELS}.auto.estimator", "AutoClassifier", "AutoRegressor")
 register("linear", f"{_MODELS}.linear.estimator", "LinearClassifier", "LinearRegressor")
 register("factor", f"{_MODELS}.factorization.estimator", "FactorClassifier", "FactorRegressor")
 register("bayes", f"{_MODELS}.naive_bayes.estimator", "NaiveBayes")

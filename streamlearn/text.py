@@ -36,6 +36,10 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(?<=://)(?:[^/\s]*@)?([^?\n]*)(?:\?\S*)?", r"\1", text)
 
 
+def with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIO' else 'a'} {name}"
+
+
 def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 

@@ -147,12 +147,13 @@ static void sum_root(sl_grower *g, const double *histogram, size_t n_bins) {
 }
 
 /* Queues a leaf for splitting. If its sampled columns had no useful split, it is queued for a new
- * sample of columns instead. */
+ * sample of columns instead. Where thresholds are drawn, that would cost too many passes. */
 static void queue_leaf(sl_grower *g, uint32_t node) {
     sl_split_candidate *candidate = &g->candidates[node];
     if (candidate->gain > sl_least_gain(g, node))
         g->splittable[g->n_splittable++] = (sl_ranked){candidate->gain, node};
-    else if (g->params.n_tried < g->params.n_columns && ++candidate->n_tries < MAX_TRIES)
+    else if (g->params.n_tried < g->params.n_columns && !g->params.n_thresholds &&
+             ++candidate->n_tries < MAX_TRIES)
         g->waiting[g->n_waiting++] = node;
 }
 

@@ -17,6 +17,7 @@
 #define SL_GROWER_H
 
 #include "io/spool.h"
+#include "trees/losses.h"
 #include "trees/trees.h"
 
 /* The layout of the gradient statistics of a row, a bin or a node. Bins and nodes have a G for each
@@ -44,6 +45,10 @@ typedef struct {
     /* Categories are ranked by their mean target, after adding this many rows at the node's
      * mean. */
     double category_smoothing;
+    /* If above 0, a node draws about so many of an ordered column's thresholds, and takes another
+     * only if that gains far more than noise would. A sum of such trees is smoother and fits less
+     * noise (Geurts et al. 2006), but still finds a sharp step. */
+    uint32_t n_thresholds;
     /* Adding and then subtracting this, which is 1.5 * 2^52 grid steps, rounds to the grid. */
     double rounding[SL_N_STATS];
     /* If n_threads is above 0, every leaf stores its histograms, and those of the larger of two
@@ -124,7 +129,7 @@ typedef struct {
     float weight_scale;
     int holdout_fold; /* not used for training, and neither is fold SL_VALID */
     size_t n_outputs; /* if above 1, a label is the index of an output */
-    bool has_classes;
+    sl_tree_loss loss;
 } sl_objective;
 
 enum { SL_VALID = 10 };
@@ -133,10 +138,15 @@ enum { SL_VALID = 10 };
  * rows are weighted as a bootstrap sample. */
 void sl_label_stats(const sl_objective *objective, const sl_chunk *chunk, uint64_t seed,
                     uint64_t first_row);
-/* Writes the gradient statistics for a Newton step on the squared or log loss of one output.
- * `scores` has the shape [n_outputs][n_rows]. Returns the weighted sum of the held-out rows'
- * loss. */
-double sl_gradient_stats(const sl_objective *objective, const sl_chunk *chunk, const float *scores,
-                         size_t output);
+/* Weighted sums of the loss. That of the training rows caps each row at a few times the loss's
+ * `spread`, so that outliers do not set the next one. */
+typedef struct {
+    double holdout, training;
+} sl_loss_sums;
+
+/* Writes the gradient statistics for a Newton step of one output.
+ * `scores` has the shape [n_outputs][n_rows]. */
+sl_loss_sums sl_gradient_stats(const sl_objective *objective, const sl_chunk *chunk,
+                               const float *scores, size_t output);
 
 #endif

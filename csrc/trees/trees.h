@@ -74,6 +74,8 @@ typedef struct {
 
 void sl_tree_leaves(const sl_trees *trees, size_t tree, const uint8_t *bins, size_t n_rows,
                     uint32_t *leaves);
+/* Finds one row's leaf in every tree. `moving` is room for a number for each tree. */
+void sl_row_leaves(const sl_trees *trees, const uint8_t *row, uint32_t *moving, uint32_t *leaves);
 /* Adds the predictions of all trees to `sums`, which has the shape [n_rows][n_outputs]. */
 void sl_tree_sums(const sl_trees *trees, const uint8_t *bins, size_t n_rows, double *sums);
 /* Computes feature contributions (Saabas 2014) in `parts`, of shape [n_rows][n_columns]. Each split

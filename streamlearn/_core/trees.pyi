@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
+from streamlearn._core.linear import RowLearner
 
 _Bytes = NDArray[np.uint8]
 _Words = NDArray[np.uint32]
@@ -16,6 +17,7 @@ MISSING_RIGHT: int
 BY_VALUE: int
 N_STATS: int
 VALID: int
+SHARE_MEMORY: int
 FIXED_SETS: _Bytes
 
 def features_of(batch: Batch) -> tuple[_Words, _Words, _Singles]:
@@ -50,7 +52,7 @@ def label_stats(
 
 def gradient_stats(
     objective: Any, facts: _Singles, stats: _Singles, scores: _Singles, output: int
-) -> float: ...
+) -> tuple[float, float]: ...
 def left_out(seed: int, rows: NDArray[np.uint64]) -> NDArray[np.bool_]:
     """Whether the bootstrap sample of this seed lacks each row."""
 
@@ -68,3 +70,6 @@ class Grower:
     def add(self, bins: _Bytes, nodes: _Words, values: _Singles, scores: _Singles) -> None: ...
     def grown(self) -> tuple[_Words, _Bytes, _Floats]:
         """Return each node's `sl_node`, its set of bins, and its summed gradient statistics."""
+
+class MixedLearner(RowLearner):
+    def __init__(self, linear: RowLearner, mixture: Any, trees_learn: bool) -> None: ...

@@ -7,7 +7,8 @@ A `Binner` and `Trees` may come from a file, so they check all that C will rely 
 from libc.stdint cimport UINT32_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from streamlearn._core.batch cimport Batch
+from streamlearn._core.batch cimport Batch, sl_batch
+from streamlearn._core.linear cimport Crossing, RowLearner, SL_NO_MEMORY, sl_scores, sl_status
 
 import numpy as np
 
@@ -42,7 +43,7 @@ cdef extern from "trees/grower.h" nogil:
         float *stats
         uint32_t *nodes
     ctypedef struct sl_growth_params:
-        uint32_t n_columns, n_outputs, n_tried, max_leaves, max_depth, n_threads, n_slots
+        uint32_t n_columns, n_outputs, n_tried, max_leaves, max_depth, n_thresholds, n_threads, n_slots
         const uint32_t *offsets
         const uint8_t *is_unordered
         bint has_classes, splits_ties
@@ -55,11 +56,18 @@ cdef extern from "trees/grower.h" nogil:
         sl_node *nodes
         sl_bin_set *sets
         double *totals
+    ctypedef enum sl_tree_loss_kind:
+        pass
+    ctypedef struct sl_tree_loss:
+        sl_tree_loss_kind kind
+        float quantile, spread
     ctypedef struct sl_objective:
         float weight_scale
         int holdout_fold
         size_t n_outputs
-        bint has_classes
+        sl_tree_loss loss
+    ctypedef struct sl_loss_sums:
+        double holdout, training
     uint32_t sl_key_slot(const sl_binner *, uint32_t)
     uint32_t sl_row_start(const void *, size_t)
     void sl_bin_rows(const sl_binner *, const uint32_t *, const uint32_t *, const float *, size_t, uint8_t *)
@@ -75,10 +83,26 @@ cdef extern from "trees/grower.h" nogil:
     void sl_grower_add(const sl_grower *, const sl_chunk *, const float *, float *)
     int sl_times_drawn(uint64_t, uint64_t)
     void sl_label_stats(const sl_objective *, const sl_chunk *, uint64_t, uint64_t)
-    double sl_gradient_stats(const sl_objective *, const sl_chunk *, const float *, size_t)
+    sl_loss_sums sl_gradient_stats(const sl_objective *, const sl_chunk *, const float *, size_t)
+
+cdef extern from "trees/mixture.h" nogil:
+    enum: SL_SHARE_MEMORY
+    ctypedef struct sl_share:
+        pass
+    ctypedef struct sl_mixture:
+        sl_binner binner
+        sl_trees trees
+        const double *base
+        float *values
+        float *precisions
+        sl_share *share
+        sl_tree_loss loss
+        float learning_rate, weight_scale
+    bint sl_mix(const sl_mixture *, const sl_batch *, size_t, size_t, float *, bint)
 
 BINS, LEAF, MISSING_RIGHT, BY_VALUE = SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_BY_VALUE
-N_STATS, VALID = SL_N_STATS, SL_VALID
+N_STATS, VALID, SHARE_MEMORY = SL_N_STATS, SL_VALID, SL_SHARE_MEMORY
+LOSSES = "squared", "logistic", "quantile", "poisson"  # by sl_tree_loss_kind
 
 
 def _fixed_sets():
@@ -193,8 +217,17 @@ cdef sl_chunk chunk_of(const float[:, ::1] facts, float[:, ::1] stats) except *:
     return sl_chunk(len(stats), NULL, &facts[0, 0], &facts[1, 0], &facts[2, 0], &stats[0, 0], NULL)
 
 
+cdef int set_loss(sl_tree_loss *to, loss) except -1:
+    to.kind, to.quantile, to.spread = <sl_tree_loss_kind><int>LOSSES.index(loss.name), loss.quantile, loss.spread
+    return 0
+
+
 cdef sl_objective objective_of(objective) except *:
-    return sl_objective(objective.weight_scale, objective.holdout_fold, objective.n_outputs, objective.has_classes)
+    cdef sl_objective c
+    c.weight_scale, c.holdout_fold = objective.weight_scale, objective.holdout_fold
+    c.n_outputs = objective.n_outputs
+    set_loss(&c.loss, objective.loss)
+    return c
 
 
 def label_stats(objective, facts, stats, uint64_t seed, uint64_t first_row):
@@ -207,11 +240,11 @@ def label_stats(objective, facts, stats, uint64_t seed, uint64_t first_row):
 def gradient_stats(objective, facts, stats, const float[:, ::1] scores, size_t output):
     cdef sl_chunk chunk = chunk_of(facts, stats)
     cdef sl_objective c = objective_of(objective)
-    cdef double loss
+    cdef sl_loss_sums sums
     require(output < c.n_outputs == <size_t>len(scores) and scores.shape[1] == len(stats), "the scores are")
     with nogil:
-        loss = sl_gradient_stats(&c, &chunk, &scores[0, 0], output)
-    return loss
+        sums = sl_gradient_stats(&c, &chunk, &scores[0, 0], output)
+    return sums.holdout, sums.training
 
 
 def left_out(uint64_t seed, const uint64_t[::1] rows):
@@ -236,6 +269,7 @@ cdef class Grower:
         params.max_leaves, params.max_depth, params.min_rows = growth.max_leaves, growth.max_depth, growth.min_rows
         params.has_classes, params.l2 = growth.has_classes, growth.l2
         params.category_smoothing = growth.category_smoothing
+        params.n_thresholds = growth.n_thresholds
         params.splits_ties = growth.splits_ties
         params.rounding, params.n_threads, params.n_slots = growth.rounding, n_threads, n_slots
         require(0 < params.n_tried <= params.n_columns and params.max_leaves and params.n_outputs, "the growth is")
@@ -287,3 +321,39 @@ cdef class Grower:
             np.array(<uint8_t[:n, :SL_BINS // 8]><uint8_t *>(self.c.sets + SL_FIXED_SETS)),
             np.array(<double[:n, :self.c.stride]>self.c.totals),
         )
+
+
+cdef class MixedLearner(RowLearner):
+    """A linear learner with trees mixed in. It changes the trees' values and the arrays in place."""
+
+    cdef sl_mixture c
+    cdef RowLearner linear
+    cdef object owners
+    cdef bint trees_learn
+
+    def __init__(self, RowLearner linear not None, mixture, bint trees_learn):
+        cdef Binner binner = mixture.binning.binner
+        cdef Trees trees = mixture.trees
+        cdef const double[::1] base = mixture.base
+        cdef float[:, ::1] values = trees.values
+        cdef float[::1] precisions = mixture.precisions
+        cdef double[::1] share = mixture.share_state
+        require(trees.c.width == 1 and trees.c.n_columns == binner.c.n_columns, "the trees are")
+        require(linear.n_outputs == trees.c.n_outputs == <size_t>len(base), "the outputs are")
+        require(len(precisions) == len(values) and len(share) == 2, "the precisions are")
+        self.linear, self.owners = linear, (binner, trees, base, precisions, share)
+        self.n_outputs, self.writable, self.trees_learn = linear.n_outputs, linear.writable, trees_learn
+        self.c.binner, self.c.trees, self.c.base = binner.c, trees.c, &base[0]
+        self.c.values, self.c.precisions, self.c.share = &values[0, 0], &precisions[0], <sl_share *>&share[0]
+        self.c.learning_rate, self.c.weight_scale = mixture.learning_rate, mixture.weight_scale
+        set_loss(&self.c.loss, mixture.loss)
+
+    cdef sl_status run(
+        self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,
+        const sl_scores *scores, bint learning,
+    ) noexcept nogil:
+        cdef size_t first = next[0]
+        cdef sl_status status = self.linear.run(crossing, lines_before, batch, next, scores, learning)
+        if not sl_mix(&self.c, batch, first, next[0], scores.raw, learning and self.trees_learn):
+            return SL_NO_MEMORY
+        return status

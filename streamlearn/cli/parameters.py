@@ -17,16 +17,16 @@ from streamlearn.models.base.loading import load
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Name, Names, Parameter, as_names
 from streamlearn.registry import families
-from streamlearn.text import flag_of, quoted
+from streamlearn.text import flag_of, quoted, with_article
 from streamlearn.training.job import Callbacks, Job
 
 DEFAULT_FAMILY = "linear"
 _NOT_OPTIONS = {"warm_start", *ReadOptions._fields}  # --resume and the reading options set these
 
 
-def add_model_option(parser: Parser) -> None:
+def add_model_option(parser: Parser, default: str = DEFAULT_FAMILY) -> None:
     add = parser.add_argument
-    add("--model", choices=families(), help=f"the kind of learner ({DEFAULT_FAMILY})")
+    add("--model", choices=families(), help=f"the kind of learner ({default})")
     add(
         "--task",
         choices=["classify", "regress"],
@@ -166,7 +166,9 @@ def configured(model: TableEstimator, params: dict[str, Any]) -> TableEstimator:
                 if name in model.refusals
                 else "; see --task and --model"
             )
-            raise SettingsError(f"{flag_of(name)} is not for a {type(model).__name__}{why}")
+            raise SettingsError(
+                f"{flag_of(name)} is not for {with_article(type(model).__name__)}{why}"
+            )
     return model.set_params(**params)
 
 

@@ -41,6 +41,7 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.io.output import CsvWriter
 from streamlearn.io.source import Source
+from streamlearn.models.auto.estimator import asks_for_linear
 from streamlearn.models.base.fit_warnings import fit_warnings
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
@@ -50,7 +51,7 @@ from streamlearn.text import listed, quoted, without_secrets
 EXAMPLES = """\
 streamlearn train clicks.csv.gz --label click -o model.sl
 streamlearn train mail.tsv --label spam --text body --model bayes -o mail.sl
-streamlearn train houses.csv --label price --model boosting --trees 500 -o houses.sl
+streamlearn train houses.csv --label price --model boosting -o houses.sl
 streamlearn train '/data/day-*.csv' --label click --scheduler tcp://10.0.0.1:8786 -o model.sl
 tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
 
@@ -69,7 +70,7 @@ def _parser() -> Parser:
     )
     add_relabel_option(parser)
     add("--weight", metavar="COLUMN", help="each row's importance")
-    add_model_option(parser)
+    add_model_option(parser, "auto: linear, mixed with boosted trees where they help")
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")
     add_split_options(parser)
     add("--resume", metavar="MODEL", help="go on from this model, with its columns and settings")
@@ -121,7 +122,7 @@ def main(argv: Sequence[str]) -> None:
         display = stack.enter_context(Display(args.quiet))
         callbacks = CommandCallbacks(args.output, display, every, source.is_stream, args.keep or [])
         stack.enter_context(callbacks.handling_interruptions())
-        model = model or source.on_sample(partial(new_model, args.model, args))
+        model = model or source.on_sample(partial(new_model, _family(args, params, source), args))
         model = configured(model, params)
         check_exact_options(args, model.get_params())
         if (why := model.refusals.get("resume")) and (args.checkpoint_every or args.predictions):
@@ -154,6 +155,12 @@ def main(argv: Sequence[str]) -> None:
             "they were not learnt; name them in --numeric, --categorical or --text",
             file=sys.stderr,
         )
+
+
+def _family(args: argparse.Namespace, params: dict[str, Any], source: Any) -> str:
+    """Trees need a file on this machine, and no option that only the linear model has."""
+    is_linear = args.scheduler or args.predictions or source.is_stream
+    return str(args.model or ("linear" if is_linear or asks_for_linear(params.items()) else "auto"))
 
 
 def _resumed(args: argparse.Namespace) -> TableEstimator:

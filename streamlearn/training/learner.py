@@ -234,6 +234,7 @@ class Schedule:
     records_names: bool = False  # whether the learner notes the names of features
     solver: Solver | None = None
     in_parallel: BatchLoop | None = None  # takes the place of `learn`, for rows that are spooled
+    run_class: Any = None  # a subclass of the loop's `Run`, to take its place
     added_row_bytes: int = 0  # of features that the learner makes, which cost time but no room
 
 

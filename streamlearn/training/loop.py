@@ -41,7 +41,8 @@ def train(learner: OnlineLearner, source: Source, schedule: Schedule, job: Job) 
     """Take the learner through the schedule, and test it on `job.valid` or on its own rows."""
     examples, valid = examples_for(learner, source, schedule, job)
     with ExitStack() as files:
-        summary = Run(learner, examples, valid, schedule, job, files).summary()
+        run = (schedule.run_class or Run)(learner, examples, valid, schedule, job, files)
+        summary: Summary = run.summary()
     if not learner.has_learnt:
         raise no_labelled_rows(source, has_labels=True, is_supervised=_has_labels(learner))
     return summary
@@ -373,6 +374,8 @@ class Run:
         record(self.learner, metrics, taken(whole, held), predictions[held])
         metrics.held_out = HeldOut()  # intervals gain from the errors of every fold
         metrics.held_out.update(whole, self.learner.target.scaled(predictions))
+        if self.on_test:
+            self.on_test(metrics, taken(whole, held), predictions[held])
         summary = _summary(self.examples, best, metrics, self.splitter.name)
 
         def finish() -> None:

@@ -290,7 +290,7 @@ def test_a_lack_of_temporary_space_is_reported_early(monkeypatch):
         (["--ignore", "shop,price"], "nothing to predict"),
         (["--cross", "shop:y"], "cannot cross 'y'"),
         (["--class-weight", "maybe=2"], "classes are 'no', 'yes'"),
-        (["--label", "price", "--class-weight", "balanced"], "not for a LinearRegressor"),
+        (["--label", "price", "--class-weight", "balanced"], "not for an AutoRegressor"),
         (["--label", "price", "--task", "classify"], "not classes"),
         (["--task", "regress"], "train.csv:2: expected a number"),
         (["--passes", 0], "passes must be"),

@@ -124,6 +124,8 @@ LEARNERS = {
     "regressor-poisson": regressor(COUNTS, loss="poisson", passes=20),
     "classifier-kernel": classifier(CLASSES, kernel="rbf", loss="hinge", landmarks=70),
     "regressor-kernel": regressor(kernel="rbf", landmarks=70),
+    "auto-classifier": Entry(sl.AutoClassifier(), CLASSES, fits_one_class=False),
+    "auto-regressor": Entry(sl.AutoRegressor(), QUANTITIES),
     "vw": vw(LINES, "-q nc"),
     "vw-penalised": vw(LINES, "--sgd --l1 1e-4 --l2 1e-4"),
     "vw-oaa": vw(CLASS_LINES, "--oaa 3 --loss_function logistic --coin"),

@@ -4,7 +4,7 @@
 #include "common/elementary.h"
 #include "trees/grower.h"
 
-enum { TILE = 1024 };
+enum { TILE = 1024, MOST_SPREADS = 4 };
 
 typedef double sums __attribute__((vector_size(SL_N_STATS * sizeof(double)), aligned(8)));
 
@@ -146,44 +146,71 @@ SL_INLINE void softmax(const float *scores, size_t n_rows, size_t n_outputs, siz
     }
 }
 
-SL_KERNEL(double, sl_gradient_stats,
+typedef struct {
+    float losses[TILE], errors[TILE], curvatures[TILE];
+} tile_fits;
+
+SL_INLINE void fit_tile(const sl_tree_loss_kind kind, const sl_tree_loss *loss, const float *scores,
+                        const float *labels, size_t count, tile_fits *restrict fits) {
+    for (size_t r = 0; r < count; r++) {
+        const sl_fit fit = sl_fit_of(kind, loss, scores[r], labels[r]);
+        fits->losses[r] = fit.loss;
+        fits->errors[r] = fit.error;
+        fits->curvatures[r] = fit.curvature;
+    }
+}
+
+SL_INLINE void fit_rows(const sl_objective *a, const float *scores, size_t n_rows, size_t output,
+                        const float *labels, size_t count, tile_fits *restrict fits) {
+    if (a->n_outputs > 1) {
+        float p[TILE];
+        softmax(scores, n_rows, a->n_outputs, output, labels, count, p, fits->losses);
+        for (size_t r = 0; r < count; r++) {
+            const sl_fit fit = sl_fit_of_probability(p[r], sl_pick(labels[r] == output, 1, 0));
+            fits->errors[r] = fit.error;
+            fits->curvatures[r] = fit.curvature;
+        }
+    } else if (a->loss.kind == SL_TREE_LOG) {
+        fit_tile(SL_TREE_LOG, &a->loss, scores, labels, count, fits);
+    } else if (a->loss.kind == SL_TREE_POISSON) {
+        fit_tile(SL_TREE_POISSON, &a->loss, scores, labels, count, fits);
+    } else if (a->loss.kind == SL_TREE_QUANTILE) {
+        fit_tile(SL_TREE_QUANTILE, &a->loss, scores, labels, count, fits);
+    } else {
+        fit_tile(SL_TREE_SQUARED, &a->loss, scores, labels, count, fits);
+    }
+}
+
+SL_KERNEL(sl_loss_sums, sl_gradient_stats,
           (const sl_objective *objective, const sl_chunk *chunk, const float *scores,
            size_t output),
           (objective, chunk, scores, output)) {
     const sl_chunk c = *chunk;
     const sl_objective a = *objective;
-    const float positive = a.n_outputs > 1 ? output : 1, holdout = a.holdout_fold;
-    double holdout_loss = 0;
+    const bool has_classes = a.loss.kind == SL_TREE_LOG;
+    const float holdout = a.holdout_fold, cap = MOST_SPREADS * a.loss.spread;
+    sl_loss_sums totals = {0, 0};
     for (size_t first = 0; first < c.n_rows; first += TILE) {
         const size_t count = tile_size(c.n_rows - first);
-        const float *s = scores + first, *y = c.labels + first;
-        float p[TILE], loss[TILE];
-        if (a.n_outputs > 1) {
-            softmax(s, c.n_rows, a.n_outputs, output, y, count, p, loss);
-        } else if (a.has_classes) {
-            for (size_t r = 0; r < count; r++) {
-                p[r] = 1 / (1 + sl_exp(-s[r]));
-                loss[r] = sl_softplus(s[r] * (1 - 2 * y[r]));
-            }
-        } else {
-            for (size_t r = 0; r < count; r++) {
-                p[r] = s[r];
-                loss[r] = (y[r] - s[r]) * (y[r] - s[r]);
-            }
-        }
+        tile_fits fits;
+        float held[TILE], capped[TILE];
+        fit_rows(&a, scores + first, c.n_rows, output, c.labels + first, count, &fits);
 #pragma omp simd
         for (size_t r = 0; r < count; r++) {
             const float w = c.weights[first + r] * a.weight_scale, fold = c.folds[first + r];
-            const float error =
-                sl_pick(a.has_classes, sl_pick(y[r] == positive, 1, 0), y[r]) - p[r];
-            const float curvature = sl_pick(a.has_classes, sl_max(p[r] * (1 - p[r]), 1e-6f), 1);
+            const float error = fits.errors[r], curvature = fits.curvatures[r];
+            const bool learns = is_learnt(fold, holdout);
             /* For classes, error^2 / curvature is unbounded, so its expected value of 1 is used. */
-            const float squares = sl_pick(a.has_classes, 1, error * error);
-            set_stats(c.stats + (first + r) * SL_N_STATS, sl_pick(is_learnt(fold, holdout), 1, 0),
-                      w * curvature, w * squares, w * error);
-            loss[r] = sl_pick(fold == holdout, w * loss[r], 0);
+            const float squares = sl_pick(has_classes, 1, error * error / sl_max(curvature, 0.1f));
+            set_stats(c.stats + (first + r) * SL_N_STATS, sl_pick(learns, 1, 0), w * curvature,
+                      w * squares, w * error);
+            held[r] = sl_pick(fold == holdout, w * fits.losses[r], 0);
+            capped[r] = sl_pick(learns, w * sl_min(fits.losses[r], cap), 0);
         }
-        for (size_t r = 0; r < count; r++) holdout_loss += loss[r];
+        for (size_t r = 0; r < count; r++) {
+            totals.holdout += held[r];
+            totals.training += capped[r];
+        }
     }
-    return holdout_loss;
+    return totals;
 }

@@ -66,6 +66,26 @@ SL_KERNEL(void, sl_tree_leaves,
         descend(trees, tree, bins + r * trees->n_columns, tile_size(n_rows - r), leaves + r);
 }
 
+/* As in `descend`, but it is the trees that go down together. */
+SL_KERNEL(void, sl_row_leaves,
+          (const sl_trees *trees, const uint8_t *row, uint32_t *moving, uint32_t *leaves),
+          (trees, row, moving, leaves)) {
+    const sl_trees t = *trees;
+    for (size_t tree = 0; tree < t.n_trees; tree++) {
+        leaves[tree] = t.roots[tree];
+        moving[tree] = tree;
+    }
+    for (size_t count = t.n_trees, n_moving; count; count = n_moving) {
+        n_moving = 0;
+        for (size_t i = 0; i < count; i++) {
+            const uint32_t tree = moving[i], child = sl_child(&t.nodes[leaves[tree]], t.sets, row);
+            const uint32_t reached = leaves[tree] = sl_child(&t.nodes[child], t.sets, row);
+            moving[n_moving] = tree;
+            n_moving += t.nodes[reached].test != SL_LEAF;
+        }
+    }
+}
+
 SL_KERNEL(void, sl_tree_sums,
           (const sl_trees *trees, const uint8_t *bins, size_t n_rows, double *sums),
           (trees, bins, n_rows, sums)) {

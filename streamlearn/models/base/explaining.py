@@ -3,6 +3,7 @@
 A kind of model takes part by being `Explainable`, and supplying an `Explainer`.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from streamlearn.errors import SettingsError
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.names import INTERCEPT, Records
-from streamlearn.features.targets import Classes, Target
+from streamlearn.features.targets import Classes, Numeric, Target
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import class_name
 from streamlearn.models.base.rows import Row
@@ -197,6 +198,13 @@ class Explainable(TableEstimator):
         self.schema_.align(block)
         number, *others = _explained_classes(self.learner.target, label)
         return [ranked(p, top) for p in self.explainer().parts(block, None if others else number)]
+
+
+def score_units(target: Target) -> tuple[float, float]:
+    """Return the offset and the factor that take a learner's raw score to the explained one."""
+    if not isinstance(target, Numeric):
+        return 0.0, 1.0
+    return (math.log(target.scale), 1.0) if target.is_count else (target.centre, target.scale)
 
 
 def ranked(parts: Parts, top: int | None) -> Contributions:

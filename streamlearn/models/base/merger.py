@@ -9,7 +9,7 @@ from streamlearn.errors import MergeError
 from streamlearn.features.targets import Classes
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.schema import Field, Schema
-from streamlearn.text import option, quoted
+from streamlearn.text import option, quoted, with_article
 
 SHARE_SETTINGS = "Train every shard with the same settings"
 
@@ -26,8 +26,8 @@ class Merger:
     def add(self, model: Any, name: str) -> None:
         self.name = name
         if model.kind() != self._kind:
-            kinds = f"it is a {type(model).__name__}, and that is a {self.model_class.__name__}"
-            self.refuse(kinds)
+            its, firsts = (with_article(kind.__name__) for kind in (type(model), self.model_class))
+            self.refuse(f"it is {its}, and that is {firsts}")
         theirs, ours = (
             {name: _spelt(params.get(name)) for name in self.settings}
             for params in (model.get_params(), self.params)

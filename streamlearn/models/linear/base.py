@@ -1,9 +1,7 @@
 """What linear models and factorisation machines share: their parameters, encoder and passes."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.hashing import HashingEncoder, fit_encoder
@@ -12,14 +10,15 @@ from streamlearn.features.targets import Numeric, RunningNumeric, sampled_numeri
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import ColumnParameters, declared_kinds
+from streamlearn.models.base.losses import ClassWeighting, RegressionLoss
 from streamlearn.models.base.online import OnlineEstimator
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import is_plain
-from streamlearn.parameters import Boolean, ByClass, Choice, Integer, OrWord, Real, parameter
-from streamlearn.text import listed, option
+from streamlearn.parameters import Boolean, Choice, Integer, Real, parameter
+from streamlearn.text import listed
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.learner import Params, Setup
+from streamlearn.training.learner import Params, Schedule, Setup
 from streamlearn.training.loop import train
 
 
@@ -89,8 +88,11 @@ class SgdModel(ColumnParameters, OnlineEstimator):
             encoder = HashingEncoder(schema, codings, encoder.crosses, encoder.idf)
         return encoder.plain() if plain else encoder.without_bins() if has_kernel else encoder
 
+    def make_schedule(self, learner: LinearLearner, source: Source, job: Job) -> Schedule:
+        return learner.schedule(source, job)
+
     def fit_learner(self, learner: LinearLearner, source: Source, job: Job) -> Summary:
-        schedule, before = learner.schedule(source, job), learner.rows_learnt
+        schedule, before = self.make_schedule(learner, source, job), learner.rows_learnt
         if not schedule.in_parallel:
             learner.kernel_threads = source.threads
         # Shuffled rows can show no change among themselves, but can against what a model knew.
@@ -114,44 +116,16 @@ class SgdModel(ColumnParameters, OnlineEstimator):
         return summary
 
 
-class SgdClassifier(SgdModel, Classifier):
+class SgdClassifier(SgdModel, ClassWeighting, Classifier):
     loss: str = parameter(
         Choice("logistic", "hinge"),
         "The loss of a classifier. Only logistic loss gives calibrated probabilities.",
         default="logistic",
         scope="model",
     )
-    class_weight: Mapping[Any, float] | str | None = parameter(
-        OrWord(ByClass(Real(0, 1e9)), "balanced"),
-        """The cost of errors on each class, or balanced. This shifts the probabilities towards
-        the classes that cost more.""",
-        default=None,
-    )
-    negative_rate: float = parameter(
-        Real(0, 1, above=True),
-        "Learn only this share of the commonest class. It is weighted to keep probabilities right.",
-        default=1.0,
-    )
 
 
-class SgdRegressor(SgdModel, Regressor):
-    loss: str = parameter(
-        Choice("squared", "quantile", "poisson"),
-        "The loss of a regression. These predict the mean, a quantile, and the mean of counts.",
-        default="squared",
-        scope="model",
-    )
-    quantile: float = parameter(
-        Real(0, 1, above=True),
-        "The quantile, for quantile loss. 0.5 is the median, which outliers hardly move.",
-        default=0.5,
-    )
-
-    def check_together(self, params: Params) -> None:
-        super().check_together(params)
-        if params["quantile"] != 0.5 and params["loss"] != "quantile":
-            raise SettingsError(f"{option('quantile')} needs {option('loss', 'quantile')}")
-
+class SgdRegressor(SgdModel, RegressionLoss, Regressor):
     def make_target(self, schema: Schema, setup: Setup) -> Numeric:
         is_count = setup.params["loss"] == "poisson"
         if setup.is_online:

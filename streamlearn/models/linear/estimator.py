@@ -1,7 +1,7 @@
 """Hashed linear models, for classes and for numbers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class LinearModel(SgdModel, Explainable):
         The score where every number is 0.
     """
 
-    learner_class = LinearLearner
+    learner_class: ClassVar[type[LinearLearner]] = LinearLearner
 
     cross: Sequence[str] | None = parameter(
         _Crosses(),
@@ -160,7 +160,8 @@ class LinearModel(SgdModel, Explainable):
             kernel = points.kernel(params["gamma"], params["landmarks"])
         settings = new_settings(encoder, target, setup)
         encoder = with_bins_if_useful(encoder, target, settings, setup)
-        return LinearLearner(encoder, target, params, settings, params["bits"] is not None, kernel)
+        fixed_bits = params["bits"] is not None
+        return self.learner_class(encoder, target, params, settings, fixed_bits, kernel)
 
     def fit_learner(self, learner: LinearLearner, source: Source, job: Job) -> Summary:
         if learner.params["optimizer"] not in EXACT:

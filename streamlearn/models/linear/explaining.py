@@ -3,7 +3,6 @@
 A score is the log-odds of a class, the predicted quantity, or the logarithm of a predicted count.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from streamlearn.features.name_index import terms_of, typical_value
 from streamlearn.features.names import FeatureNamer, listings
 from streamlearn.features.targets import Classes, Numeric
 from streamlearn.io.block import Block, Floats
-from streamlearn.models.base.explaining import Feature, Parts, best_weights
+from streamlearn.models.base.explaining import Feature, Parts, best_weights, score_units
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
 from streamlearn.models.linear.sgd.weights import Weights
@@ -79,17 +78,12 @@ class LinearExplainer:
             rows, intercepts = uses["row"].astype(np.intp), constants[outputs] * factors
             weights = scorer.weights(namer.entries)[uses["entry"], outputs[rows]]
             found = rows, uses["entry"], weights * factors[rows] * uses["value"], namer.names()
-            yield Parts(some.start, intercepts + self._offset(), labels[some], *found)
+            yield Parts(some.start, intercepts + score_units(self._target)[0], labels[some], *found)
 
     def _output_and_factor(self, numbers: Any) -> tuple[Any, Floats]:
         """For each class's number, the output that scores it, and the score of one unit of that."""
         if isinstance(target := self._target, Numeric):
-            return numbers, np.full(len(numbers), 1.0 if target.is_count else target.scale)
+            return numbers, np.full(len(numbers), score_units(target)[1])
         if self._weights.outputs > 1:
             return numbers, np.ones(len(numbers))
         return 0 * numbers, 2.0 * numbers - 1
-
-    def _offset(self) -> float:
-        if not isinstance(target := self._target, Numeric):
-            return 0
-        return math.log(target.scale) if target.is_count else target.centre

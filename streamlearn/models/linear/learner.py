@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import convert
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.linear import table_bytes
+from streamlearn._core.linear import RowLearner, table_bytes
 from streamlearn._core.serving import HashedServer, probabilities
 from streamlearn.errors import BadRowError, DivergedError, SettingsError
 from streamlearn.features.hashing import HashingEncoder
@@ -20,7 +20,6 @@ from streamlearn.features.targets import Classes, Numeric, Target, load_target
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix
-from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
@@ -34,7 +33,8 @@ from streamlearn.models.linear.sgd.shared_memory import shared_engine
 from streamlearn.models.linear.sgd.weights import Weights
 from streamlearn.records import Count
 from streamlearn.saved import require_valid
-from streamlearn.text import listed, option
+from streamlearn.text import option
+from streamlearn.training.class_weights import class_costs, class_to_thin, class_weight_of
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Callbacks, Job
 from streamlearn.training.learner import OnlineLearner, Params, Schedule, Solver, State
@@ -76,14 +76,17 @@ class LinearLearner(OnlineLearner):
         return settings_for(params, weight_unit)
 
     @property
+    def is_in_parallel(self) -> bool:
+        return self._parallel is not None
+
+    @property
     def added_row_bytes(self) -> int:
         return self.kernel.row_bytes if self.kernel else 0
 
     @property
     def class_weight(self) -> dict[str, float] | str | None:
         """A weight by the name of a class, "balanced", or None."""
-        given = self.params.get("class_weight")
-        return {class_name(k): w for k, w in given.items()} if isinstance(given, dict) else given
+        return class_weight_of(self)
 
     def record_names(self, block: Block, is_online: bool = False) -> None:
         if self.params["names"] and not self.kernel:
@@ -100,7 +103,7 @@ class LinearLearner(OnlineLearner):
             )
         schedule = replace(
             super().schedule(source, job),
-            thinned=self.class_to_thin(source),
+            thinned=class_to_thin(self, source),
             solver=self.solver(job),
             added_row_bytes=self.added_row_bytes,
         )
@@ -115,23 +118,6 @@ class LinearLearner(OnlineLearner):
             )
         in_parallel = partial(self._learn_in_parallel, ParallelSGD(params["learners"]))
         return replace(schedule, in_parallel=in_parallel)
-
-    def class_to_thin(self, source: Source) -> tuple[int, float] | None:
-        """Check the classes' weights. Returns the class to thin, if any, and the share to learn."""
-        names, rate = self.target.names, self.params.get("negative_rate", 1)
-        weights = self.class_weight
-        unknown = sorted(weights.keys() - set(names)) if isinstance(weights, dict) else []
-        if unknown and not source.is_stream:
-            raise SettingsError(
-                f"{option('class_weight')} names {listed(unknown)}, "
-                f"but the classes are {listed(names)}"
-            )
-        counts = source.sample().counts(self.encoder.schema.label or "") if rate < 1 else None
-        if not counts:
-            return None
-        common = class_name(max(counts, key=counts.__getitem__))
-        self.add_classes([common], source.name)
-        return names.index(common), rate
 
     def solver(self, job: Job) -> Solver | None:
         """Only the default rule on squared loss has one: other rules are the user's wish."""
@@ -169,7 +155,7 @@ class LinearLearner(OnlineLearner):
             rows["label"] = 2 * labels - 1
         engine.learner.set_horizon(self.horizon)
         try:
-            return batch, self.link(self._scores(engine, batch, learning=True))
+            return batch, self.link(self.raw_scores(engine, batch, learning=True))
         except (BadRowError, DivergedError):
             self.rows_learnt += len(batch)  # of which the first few have changed the model
             raise
@@ -202,9 +188,12 @@ class LinearLearner(OnlineLearner):
             self.ready_engine()  # likewise
         return is_ready
 
+    def row_learner(self, engine: Engine) -> RowLearner:
+        return self.kernel.before(engine) if self.kernel else engine.learner
+
     def make_server(self) -> HashedServer:
         engine = self.ready_engine()
-        maths = self.kernel.before(engine) if self.kernel else engine.learner
+        maths = self.row_learner(engine)
         rows = None if self.encoder.schema.names("hashed") else self.encoder.rows
         labeller = serving.labeller(self.target, self.class_weight, engine.settings.is_softmax)
         server = HashedServer(self, maths, engine.crossing(Batch()), rows, labeller)
@@ -232,9 +221,9 @@ class LinearLearner(OnlineLearner):
 
     def scores(self, batch: Batch) -> Any:
         """A raw score for each row and output."""
-        return self._scores(self.engine or self.ready_engine(), batch)
+        return self.raw_scores(self.engine or self.ready_engine(), batch)
 
-    def _scores(self, engine: Engine, batch: Batch, learning: bool = False) -> Any:
+    def raw_scores(self, engine: Engine, batch: Batch, learning: bool = False) -> Any:
         if self.kernel:
             raw = self.kernel.scores(engine, batch, learning, self.kernel_threads)
         else:
@@ -263,14 +252,8 @@ class LinearLearner(OnlineLearner):
         return errors**2, weights
 
     def importance(self, labels: Any, weights: Any) -> Any:
-        if (given := self.class_weight) is None or not isinstance(self.target, Classes):
-            return weights
-        counts = self.target.counts
-        if isinstance(given, str):
-            by_class = counts.sum() / np.count_nonzero(counts) / np.where(counts, counts, np.inf)
-        else:
-            by_class = np.array([given.get(name, 1) for name in self.target.names])
-        return weights * by_class[np.nan_to_num(labels).astype(np.intp)]
+        costs = class_costs(self)
+        return weights if costs is None else weights * costs[np.nan_to_num(labels).astype(np.intp)]
 
     def ready_engine(self) -> Engine:
         """The engine, with room for every class so far."""

@@ -30,7 +30,7 @@ class LinearMerger(PredictorMerger):
         super().__init__(first, name)
         learner: LinearLearner = first.learner
         target = Classes() if isinstance(learner.target, Classes) else learner.target.blank()
-        self._learner = LinearLearner(
+        self._learner = type(learner)(
             learner.encoder,
             target,
             learner.params,

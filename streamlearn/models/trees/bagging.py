@@ -15,11 +15,13 @@ from streamlearn.models.trees.builder import COUNT, Builder, G, Growth, H, Part,
 from streamlearn.models.trees.cache import NO_FOLD, Rows
 from streamlearn.models.trees.task import Task
 from streamlearn.training.job import Progress
+from streamlearn.training.metrics import row_losses
 
 PRUNING_ROWS, OUT_OF_BAG_ROWS, OUT_OF_BAG_BYTES = 5000, 20_000, 16 << 20
 PRICES = np.r_[np.geomspace(1, 1e-9, 62), 0]  # of a leaf, as shares of a tree's whole gain
 # In rows. These keep a pure leaf from claiming that another class is impossible.
 TREE_SHRINKAGE, FOREST_SHRINKAGE = 1.0, 0.05
+CONSTANT_SHARES, FEWEST_SHRINKING_ROWS = [0.0, *np.geomspace(0.005, 1, 24).tolist()], 50
 
 
 @contextmanager
@@ -66,12 +68,10 @@ def fit_forest(task: Task) -> None:
         tree = builder.grow_on_labels(task.objective(fold), task.seed(index), bootstrap=True)
         return tree.part(tree.means(FOREST_SHRINKAGE * task.has_classes))
 
-    folds = cache.test_folds(1, 1) if not cache.splitter.is_random else []
+    folds = [] if cache.splitter.is_random or cache.counts[VALID] else cache.test_folds(1, 1)
     for fold in folds:
         with _growing(task, growth, partial(bagged, fold=fold), range(n_trees)) as results:
             tested_trees = task.joined(results)
-        for holdout in cache.fold(fold):
-            task.record(holdout, tested_trees.sums(holdout.bins) / n_trees)
 
     def grow(builder: Builder, index: int) -> tuple[Part, Any, Floats]:
         part = bagged(builder, index)
@@ -84,13 +84,39 @@ def fit_forest(task: Task) -> None:
             parts.append(part)
             votes += unseen
             sums[unseen] += scores
-    ensemble.trees, ensemble.factor = task.joined(parts), 1 / n_trees
-    for holdout in cache.fold(VALID) if cache.counts[VALID] else ():
-        task.record(holdout, ensemble.trees.sums(holdout.bins) / n_trees)
-    if not (cache.counts[VALID] or folds) and cache.n_rows > 1:
-        tested, task.tested_on = votes > 0, "out-of-bag rows"
-        out_of_bag = Rows._make(part[tested] for part in rows)
-        task.record(out_of_bag, sums[tested] / votes[tested, None])
+    ensemble.trees = task.joined(parts)
+    unseen = Rows._make(part[votes > 0] for part in rows)
+    scores = sums[votes > 0] / votes[votes > 0, None]
+    if folds:
+        unseen, scores = rows, tested_trees.sums(rows.bins) / n_trees
+    ensemble.base, kept = _shrunk(task, unseen, scores)
+    ensemble.factor = kept / n_trees
+    if cache.counts[VALID] or folds:
+        trees = ensemble.trees if cache.counts[VALID] else tested_trees
+        for holdout in cache.fold(VALID if cache.counts[VALID] else folds[0]):
+            task.record(holdout, ensemble.base + ensemble.factor * trees.sums(holdout.bins))
+    elif cache.n_rows > 1:
+        task.tested_on = "out-of-bag rows"
+        task.record(unseen, ensemble.base + kept * scores)
+
+
+def _shrunk(task: Task, rows: Rows, scores: Floats) -> tuple[Floats, float]:
+    """Return the base and the factor that mix the scores with the best constant, as rows that the
+    trees have not learnt favour. Deep trees alone lose to that constant where the signal is weak.
+    """
+    ensemble, cache = task.ensemble, task.cache
+    if len(scores) < FEWEST_SHRINKING_ROWS:
+        return ensemble.base, 1.0
+    constant = cache.label_sums[1:2] / cache.label_sums[0]
+    if ensemble.n_outputs > 1:
+        constant = cache.class_totals(ensemble.n_outputs) / cache.label_sums[0]
+
+    def loss(share: float) -> float:
+        predictions = ensemble.link(share * constant + (1 - share) * scores)
+        return float(rows.weights @ row_losses(ensemble.target.truth(rows.labels), predictions))
+
+    share = min(CONSTANT_SHARES, key=loss)
+    return share * constant, 1 - share
 
 
 def fit_tree(task: Task) -> None:

@@ -61,7 +61,8 @@ def _raw(coding: Coding, sample: Sample) -> Coding:
 class BinSelector:
     """Keeps the features of a random share of the rows, which halves whenever they are too many."""
 
-    def __init__(self, encoding: HashingEncoder) -> None:
+    def __init__(self, encoding: HashingEncoder, most_sparse: int = MOST_SPARSE) -> None:
+        self._most_sparse = most_sparse
         self._encoding, self._lexicon = encoding, NameTable()
         self._random, self._share = np.random.default_rng(0), 1.0
         self._draws = np.zeros(0)  # of the rows
@@ -85,7 +86,9 @@ class BinSelector:
         if not len(self._draws):
             raise DataError(f"{source}: it has no row with a label and a weight")
         entries, values = (np.concatenate([part[k] for part in self._uses]) for k in (1, 2))
-        layout = _Layout(self._encoding, self._lexicon, entries, values, len(self._draws))
+        layout = _Layout(
+            self._encoding, self._lexicon, entries, values, len(self._draws), self._most_sparse
+        )
         if not 0 < len(layout.columns) <= MOST_COLUMNS:
             raise DataError(
                 f"{source}: it gives {len(layout.columns):,} columns to split, and trees take 1 to "
@@ -102,7 +105,13 @@ class BinSelector:
 
 class _Layout:
     def __init__(
-        self, encoding: HashingEncoder, name_table: NameTable, uses: Any, values: Any, n_rows: int
+        self,
+        encoding: HashingEncoder,
+        name_table: NameTable,
+        uses: Any,
+        values: Any,
+        n_rows: int,
+        most_sparse: int,
     ) -> None:
         self.columns: list[Column] = []
         self.keys: list[tuple[int, int, int]] = []
@@ -121,7 +130,7 @@ class _Layout:
 
         dense = [c for c in encoding.codings if c.kind in (*QUANTITIES, "categorical")]
         is_dense = np.isin(entries["column"][ranked], [coding.seed for coding in dense])
-        sparse = ranked[~is_dense][:MOST_SPARSE]
+        sparse = ranked[~is_dense][:most_sparse]
         own = defaultdict[int, list[int]](list)
         ranked = ranked[is_dense]
         for entry, seed in zip(ranked.tolist(), entries["column"][ranked].tolist(), strict=True):

@@ -60,6 +60,9 @@ class Binning:
         assert batch is not None
         return batch
 
+    def has_bins_of(self, other: Self) -> bool:
+        return np.array_equal(self._keys, other._keys) and np.array_equal(self.edges, other.edges)
+
     def saved(self, names: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         about, _ = self.encoding.get_state()
         columns = self.columns if names else map(_nameless, self.columns, range(len(self.columns)))

@@ -6,9 +6,10 @@ from contextlib import closing
 import numpy as np
 
 from streamlearn._core.trees import VALID, gradient_stats
-from streamlearn.features.targets import Classes, Numeric
+from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Floats
-from streamlearn.models.trees.builder import Builder, Part
+from streamlearn.models.trees.binning import Bins
+from streamlearn.models.trees.builder import Builder, Growth, Loss, Part
 from streamlearn.models.trees.cache import NO_FOLD
 from streamlearn.models.trees.task import Task
 from streamlearn.text import option
@@ -17,94 +18,168 @@ from streamlearn.training.job import Progress
 
 STOPPING_ROWS, MOST_FOLDS = 1000, 3
 MOST_REFITTED_ROWS = 20_000  # with more, the held-out tenth adds too little to pay for a second run
+REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than too few
+MOST_ROUNDS, UNTESTED_ROUNDS = 5000, 100  # unless the user sets them
+FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
 CATEGORY_SMOOTHING = 10
-LARGEST_STEP = 10  # in a logit, where a leaf has next to no curvature
+LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
+MOST_QUANTILE_ROWS = 100_000
+SPREAD_STEPS = 8  # for the spread of quantile loss to settle, before the first tree
 
 
 def fit_boosting(task: Task) -> None:
-    ensemble, cache, n_rounds = task.ensemble, task.cache, task.params["trees"]
-    ensemble.base = _base(task)
-    folds = cache.test_folds(STOPPING_ROWS, MOST_FOLDS)
-    folds = folds if task.params["patience"] or folds == [VALID] else []
-    growth = task.growth(min(20, cache.n_rows // 20 + 1), category_smoothing=CATEGORY_SMOOTHING)
-    with closing(Builder(cache, growth, task.threads)) as builder:
-        booster, lengths = _Booster(task, builder), []
-        for fold in folds:
-            ensemble.trees = task.joined(booster.run(n_rounds, fold))
-            lengths.append(len(ensemble.trees.roots) // ensemble.n_outputs)
-            for rows in cache.fold(fold) if fold == folds[0] else ():  # the holdout
-                task.record(rows, ensemble.base + ensemble.trees.sums(rows.bins))
-        chosen = math.ceil(np.mean(lengths or n_rounds))
-        refits = cache.n_rows <= MOST_REFITTED_ROWS or cache.splitter.is_by_time
-        if not folds or (folds != [VALID] and refits):
-            ensemble.trees = task.joined(booster.run(chosen, NO_FOLD))
-    if folds:
+    booster = Booster(task)
+    rounds = booster.fit()
+    if booster.folds:
         hint = f"; the held-out loss was still falling, so more {option('trees')} may help"
-        task.callbacks.note(f"rounds: {chosen:,}{hint if chosen == n_rounds else ''}")
+        task.callbacks.note(f"rounds: {rounds:,}{hint if rounds == booster.most_rounds else ''}")
 
 
-def _base(task: Task) -> Floats:
-    """The scores of the best constant."""
-    if not isinstance(target := task.ensemble.target, Classes):
-        return np.array([task.cache.label_sums[1] / task.cache.label_sums[0]])
-    logs: Floats = np.log(np.maximum(np.append(target.counts, 0) / target.counts.sum(), 1e-12))
-    return logs[:-1] if task.ensemble.n_outputs > 1 else logs[1:2] - logs[0]
+class Booster:
+    """Finds the number of rounds on held-out folds, and then gives the task's ensemble its trees.
 
+    Attributes
+    ----------
+    curvatures : ndarray
+        After `fit`, the sum of the loss's second derivatives in each node, when it was grown.
+    """
 
-class _Booster:
-    def __init__(self, task: Task, builder: Builder) -> None:
-        self._task, self._builder, self._store = task, builder, task.cache.store
-        self._scores = task.cache.new_state(np.float32, task.ensemble.n_outputs, -1)
+    def __init__(self, task: Task, most_folds: int = MOST_FOLDS) -> None:
+        self._task, params, cache = task, task.params, task.cache
+        self._scores = cache.new_state(np.float32, task.ensemble.n_outputs, -1)
+        self.loss = Loss(params.get("loss", "logistic"), params.get("quantile", 0.5))
+        self.learning_rate = params["learning_rate"]
+        folds = cache.test_folds(STOPPING_ROWS, most_folds)
+        self.folds = folds if params["patience"] or folds == [VALID] else []
+        stops = self.folds and params["patience"]
+        self.most_rounds = params["trees"] or (MOST_ROUNDS if stops else UNTESTED_ROUNDS)
 
-    def run(self, n_rounds: int, fold: int) -> list[Part]:
-        """A round adds a tree for each output. Those after the fold's best round are dropped."""
+    def fit(self) -> int:
+        """Return the number of rounds that it kept."""
+        task, ensemble, cache, folds = self._task, self._task.ensemble, self._task.cache, self.folds
+        self._start = ensemble.base = self._best_constant()
+        growth = self._growth()
+        with closing(Builder(cache, growth, task.threads)) as self._builder:
+            lengths, residuals = [], []
+            for fold in folds:
+                lengths.append(self._run(self.most_rounds, fold))
+                residuals += self._residuals(fold) if self.loss.name == "quantile" else []
+                if fold == folds[0]:
+                    self._tested_trees = ensemble.trees
+            rounds = math.ceil(np.mean(lengths or self.most_rounds))
+            refits = cache.n_rows <= MOST_REFITTED_ROWS or cache.splitter.is_by_time
+            if not folds or (folds != [VALID] and refits):
+                more = math.ceil(rounds * REFIT_FACTOR)
+                rounds = self._run(min(more, self.most_rounds), NO_FOLD)
+        if residuals:  # a quantile of the rows that trees have learnt covers too few new ones
+            ensemble.base = self._start + self._quantile(*np.concatenate(residuals, axis=1))
+        for rows in cache.fold(folds[0]) if folds else ():
+            task.record(rows, self.tested_scores(rows.bins))
+        return rounds
+
+    def tested_scores(self, bins: Bins) -> Floats:
+        """Return the scores by the trees that did not learn the holdout."""
+        return self._task.ensemble.base + self._tested_trees.sums(bins)
+
+    def _growth(self) -> Growth:
+        """Few rows need columns to be drawn. Many gain more from threads, which need them all."""
+        task, n_rows = self._task, self._task.cache.n_rows
+        share = max(COLUMN_SHARE, FEWEST_COLUMNS / task.n_columns) if n_rows <= FEW_ROWS else 1
+        min_rows = min(3 + n_rows // 2000, 20, n_rows // 20 + 1)
+        growth = task.growth(min_rows, min(share, 1), CATEGORY_SMOOTHING)
+        return growth._replace(n_thresholds=task.params["thresholds"])
+
+    def _best_constant(self) -> Floats:
+        cache, n_outputs = self._task.cache, self._task.ensemble.n_outputs
+        if self.loss.name == "logistic":
+            totals = cache.class_totals(max(n_outputs, 2))
+            logs: Floats = np.log(np.maximum(totals / totals.sum(), 1e-12))
+            return logs if n_outputs > 1 else logs[1:] - logs[0]
+        if self.loss.name == "quantile":
+            _, rows = cache.some(MOST_QUANTILE_ROWS)
+            return np.array([self._quantile(rows.labels, rows.weights)])
+        mean = cache.label_sums[1] / cache.label_sums[0]
+        return np.array([math.log(max(mean, 1e-12)) if self.loss.name == "poisson" else mean])
+
+    def _quantile(self, values: Floats, weights: Floats) -> float:
+        order = np.argsort(values)
+        sums = np.cumsum(weights[order])
+        return float(values[order[sums.searchsorted(self.loss.quantile * sums[-1])]])
+
+    def _residuals(self, fold: int) -> list[Floats]:
+        """Return those of some of the fold's rows, each above its weight."""
+        cache, trees = self._task.cache, self._task.ensemble.trees
+        step = int(cache.counts[fold]) // MOST_QUANTILE_ROWS + 1
+        return [
+            np.array([labels - self._start - trees.sums(bins)[:, 0], weights])[:, ::step].copy()
+            for bins, labels, weights in cache.fold(fold)
+        ]
+
+    def _run(self, n_rounds: int, fold: int) -> int:
+        """A round adds a tree for each output. Returns the fold's best round, which is the last
+        that the ensemble gets."""
         task, n_outputs, parts = self._task, self._task.ensemble.n_outputs, list[Part]()
         stopping, losses = EarlyStopping(task.params["patience"]), []
-        self._update(fold, -1, None)
+        self.loss = self.loss._replace(spread=1.0)
+        for _ in range(SPREAD_STEPS if self.loss.name == "quantile" else 1):
+            self._update(fold, parts)
         for done in range(1, n_rounds + 1):
-            for output in range(n_outputs):
+            for _ in range(n_outputs):
                 tree = self._builder.grow(task.seed(len(parts)))
                 steps = tree.means(l2=task.params["l2"])
-                steps = steps.clip(-LARGEST_STEP, LARGEST_STEP) if task.has_classes else steps
-                parts.append(tree.part(task.params["learning_rate"] * steps))
-                total = self._update(fold, output, parts[-1])
+                if self.loss.name in ("logistic", "poisson"):
+                    steps = steps.clip(-LARGEST_STEP, LARGEST_STEP)
+                parts.append(tree.part(self.learning_rate * steps))
+                total = self._update(fold, parts)
             loss = None if fold == NO_FOLD else self._reported(total, fold)
-            task.callbacks.progressed(
-                Progress("boosting", done * task.cache.n_rows, done / n_rounds, loss)
-            )
+            share = None if stopping.patience and loss is not None else done / n_rounds
+            task.callbacks.progressed(Progress("boosting", done * task.cache.n_rows, share, loss))
             stopping.record(loss)
             losses += [] if loss is None else [loss]
             if stopping.should_stop:
                 break
         task.ensemble.curve.rounds = task.ensemble.curve.rounds or losses
-        return parts[: n_outputs * stopping.best_pass] if losses and stopping.patience else parts
+        parts = parts[: n_outputs * stopping.best_pass] if losses and stopping.patience else parts
+        task.ensemble.trees = task.joined(parts)
+        self.curvatures = np.concatenate([part.curvatures for part in parts])
+        return len(parts) // n_outputs
 
     def _reported(self, total: float, fold: int) -> float:
-        """Log loss, or root mean squared error."""
+        """Return the mean loss in the label's units; of squared error, its root."""
         task, target = self._task, self._task.ensemble.target
-        mean = float(total / (task.cache.weights[fold] * task.objective().weight_scale))
-        return target.scale * math.sqrt(mean) if isinstance(target, Numeric) else mean
+        mean = float(total / (task.cache.weights[fold] * task.objective().weight_scale or 1))
+        mean = math.sqrt(mean) if self.loss.name == "squared" else mean
+        return target.scale * mean if isinstance(target, Numeric) else mean
 
-    def _update(self, fold: int, output: int, part: Part | None) -> float:
-        """Add the new tree to the scores, or start them; then set the next output's stats.
+    def _update(self, fold: int, parts: list[Part]) -> float:
+        """Add the newest tree to the scores, or start them; then set the next output's stats.
 
         Returns the fold's summed loss.
         """
-        task, builder, store = self._task, self._builder, self._store
-        objective, losses = task.objective(fold), np.zeros(len(task.cache.chunks))
-        following = (output + 1) % objective.n_outputs
+        task, builder, cache, store = (
+            self._task,
+            self._builder,
+            self._task.cache,
+            self._task.cache.store,
+        )
+        objective = task.objective(fold)._replace(loss=self.loss)
+        output, following = (len(parts) - 1) % objective.n_outputs, len(parts) % objective.n_outputs
+        sums = np.zeros((len(cache.chunks), 2))
 
         def visit(index: int, _: int) -> None:
-            chunk, scores = task.cache.chunks[index], store.read(self._scores[index])
-            if part is None:
-                scores[:] = task.ensemble.base[:, None]
-            else:
+            chunk, scores = cache.chunks[index], store.read(self._scores[index])
+            if parts:
                 bins, nodes = store.read(chunk.bins), store.read(builder.nodes[index])
-                builder.grower.add(bins, nodes, part.values[:, 0], scores[output])
+                builder.grower.add(bins, nodes, parts[-1].values[:, 0], scores[output])
+            else:
+                scores[:] = self._start[:, None]
             facts, stats = store.read(chunk.facts), store.read(builder.stats[index])
-            losses[index] = gradient_stats(objective, facts, stats, scores, following)
+            sums[index] = gradient_stats(objective, facts, stats, scores, following)
             store.write(self._scores[index], scores)
             store.write(builder.stats[index], stats)
 
         builder.each_chunk(visit)
-        return float(losses.sum())
+        held_out, learnt = sums.sum(axis=0)
+        if self.loss.name == "quantile":
+            self.loss = self.loss._replace(spread=max(float(learnt) / cache.n_rows, 1e-12))
+        return float(held_out)

@@ -18,13 +18,21 @@ SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unl
 MOST_SLOT_BYTES, MOST_KEPT_BYTES = 512 << 20, 128 << 20
 
 
+class Loss(NamedTuple):
+    """`sl_tree_loss`."""
+
+    name: str
+    quantile: float = 0.5
+    spread: float = 1.0
+
+
 class Objective(NamedTuple):
     """`sl_objective`."""
 
     weight_scale: float
     holdout_fold: int
     n_outputs: int
-    has_classes: bool
+    loss: Loss = Loss("squared")
 
 
 class Growth(NamedTuple):
@@ -42,6 +50,7 @@ class Growth(NamedTuple):
     category_smoothing: float
     rounding: Sequence[float]
     splits_ties: bool = False
+    n_thresholds: int = 0
 
 
 def rounding_for(cache: Cache, has_classes: bool) -> list[float]:
@@ -75,7 +84,8 @@ class Tree(NamedTuple):
     def part(self, values: Floats) -> "Part":
         nodes, has_set = self.nodes.copy(), self.nodes[:, 2] >= len(FIXED_SETS)
         nodes[has_set, 2] = len(FIXED_SETS) + np.arange(has_set.sum())
-        return Part(nodes, self.sets[has_set], values.astype(np.float32))
+        curvatures = self.sums[:, H].astype(np.float32)
+        return Part(nodes, self.sets[has_set], values.astype(np.float32), curvatures)
 
 
 class Part(NamedTuple):
@@ -84,10 +94,11 @@ class Part(NamedTuple):
     nodes: Any
     sets: Any
     values: Any
+    curvatures: Any
 
 
 def joined(parts: Sequence[Part], n_columns: int, n_outputs: int) -> Trees:
-    nodes, sets, values = map(np.concatenate, zip(*parts, strict=True))
+    nodes, sets, values, _ = map(np.concatenate, zip(*parts, strict=True))
     roots = np.cumsum([0, *(len(part.nodes) for part in parts)], dtype=np.uint32)
     n_sets = 0
     for root, part in zip(roots, parts, strict=False):

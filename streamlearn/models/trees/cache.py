@@ -112,6 +112,24 @@ class Cache:
             self.label_sums += np.power(y.astype(float), [[0], [1], [2]]) @ w
         return len(largest) - 1 - int(gaps[0])
 
+    def reweigh(self, costs: Floats) -> None:
+        """Multiply the weight of each row by the cost of its class."""
+        self.weights[:] = 0
+        for chunk in self.chunks:
+            labels, weights, folds = facts = self.store.read(chunk.facts)
+            weights *= costs[labels.astype(np.intp)]
+            self.weights += np.bincount(folds.astype(np.intp), weights, VALID + 1)
+            self.store.write(chunk.facts, facts)
+        self.label_sums[0] = self.weights[:VALID].sum()
+
+    def class_totals(self, n_classes: int) -> Floats:
+        """Return the weight of each class, over the rows to learn."""
+        totals = np.zeros(n_classes)
+        for chunk in self.chunks:
+            labels, weights, folds = self.store.read(chunk.facts)
+            totals += np.bincount(labels.astype(np.intp), weights * (folds != VALID), n_classes)
+        return totals
+
     def new_state(self, dtype: Any, *shape: int) -> list[int]:
         """An array for each chunk, whose dimension -1 is its rows."""
         shapes = ([chunk.n_rows if n < 0 else n for n in shape] for chunk in self.chunks)

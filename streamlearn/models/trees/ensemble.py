@@ -28,7 +28,8 @@ class _SavedEnsemble(Struct):
 
 class Ensemble(BatchLearner):
     """A row's scores are `base` + `factor` * the sum of its leaves' values. They are the scaled
-    value, or each class's probability or logit; of two classes, only the second has one."""
+    value (of a count, its logarithm), or each class's probability or logit; of two classes, only
+    the second has one."""
 
     are_logits = False
     encoder: HashingEncoder
@@ -54,7 +55,7 @@ class Ensemble(BatchLearner):
 
     def link(self, scores: Floats) -> Floats:
         if isinstance(self.target, Numeric):
-            return self.target.centre + self.target.scale * scores[:, 0]
+            return self.target.truth(np.exp(scores[:, 0]) if self.target.is_count else scores[:, 0])
         if self.n_outputs == 1:
             first = np.zeros_like(scores) if self.are_logits else 1 - scores
             scores = np.concatenate([first, scores], axis=1)[:, : self.target.n_classes]

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from streamlearn.features.hashing import HashingEncoder, centre_and_scale
-from streamlearn.features.targets import Numeric, Target
+from streamlearn.features.targets import Numeric, Target, sampled_numeric
 from streamlearn.io.block import Floats
 from streamlearn.io.memory.containers import Matrix, is_sparse
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.columns import ColumnParameters
 from streamlearn.models.base.explaining import Explainable, Explanation
+from streamlearn.models.base.losses import ClassWeighting, RegressionLoss
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.trees.bin_selection import raw_encoding
 from streamlearn.models.trees.explaining import TreeExplainer
@@ -55,14 +56,15 @@ class TreeModel(ColumnParameters, Explainable):
         Integer(1, 10**12),
         "The fewest rows in a leaf. More makes the model smoother.",
         default=None,
-        otherwise="1; for boosting 20, or fewer on a small table",
+        otherwise="1; for boosting 3 to 20, by the size of the table",
         search=[5, 50, 200],
     )
     max_features: float | None = parameter(
         Real(1e-9, 1),
         "The share of the columns that each split chooses from. Raise it if few columns matter.",
         default=None,
-        otherwise="all; in a forest their square root, or a third for a regression",
+        otherwise="all; in a forest their square root, or a third for a regression; "
+        "half for boosting on up to 20,000 rows",
         search=[0.5, 0.2, 0.8],
     )
     seed: int = parameter(
@@ -108,6 +110,8 @@ class TreeModel(ColumnParameters, Explainable):
         """A number is centred on its median and scaled by a power of two, to lose few digits."""
         if self.is_classifier:
             return super().make_target(schema, setup)
+        if setup.params.get("loss") == "poisson":
+            return sampled_numeric(setup.sample, schema.label or "", is_count=True)
         values = setup.sample.numbers(schema.label or "")
         values = np.sort(values[np.isfinite(values)])
         if not len(values):
@@ -174,15 +178,15 @@ class Forest(TreeModel):
 class Boosting(TreeModel):
     learner_class = BoostingLearner
 
-    trees: int = parameter(
+    trees: int | None = parameter(
         Integer(1, 100_000),
         "The most rounds of boosting. With more than two classes, a round grows a tree for each.",
-        default=100,
-        search=[400],
+        default=None,
+        otherwise="until the held-out loss stops falling; 100 if no rows are held out",
     )
     learning_rate: float = parameter(
         Real(1e-9, 1),
-        "The share of each tree that is added. Less, with more `trees`, is slower but better.",
+        "The share of each tree that is added. Less is slower, and a little better.",
         default=0.1,
         search=[0.05, 0.2],
     )
@@ -190,13 +194,20 @@ class Boosting(TreeModel):
         Integer(0, 100_000),
         """Stop after so many rounds that have not lowered the held-out loss. The best round is
         kept. With 0, all the rows are learnt for all the rounds.""",
-        default=20,
+        default=30,
     )
     l2: float = parameter(
         Real(0, 1e18),
         "The penalty that shrinks the values of leaves with few rows.",
         default=1.0,
         search=[10.0, 100.0],
+    )
+    thresholds: int = parameter(
+        Integer(0, 255),
+        """The thresholds of each column that a split draws at random, which makes the model
+        smoother. Another is taken only if it is far better. With 0, the best is always taken.""",
+        default=2,
+        search=[0],
     )
     max_leaves: int = _max_leaves(32, "More capture more interactions and more noise.", [8, 128, 4])
 
@@ -239,7 +250,7 @@ class ForestRegressor(Forest, Regressor):
     """The mean of deep regression trees, each grown on a bootstrap sample."""
 
 
-class BoostingClassifier(Boosting, Classifier):
+class BoostingClassifier(Boosting, ClassWeighting, Classifier):
     """A sum of small trees, each fitted to the errors so far. Often the most accurate on a table.
 
     Examples
@@ -250,5 +261,5 @@ class BoostingClassifier(Boosting, Classifier):
     """
 
 
-class BoostingRegressor(Boosting, Regressor):
-    """A sum of small trees, each fitted to the errors so far, by squared error."""
+class BoostingRegressor(Boosting, RegressionLoss, Regressor):
+    """A sum of small trees, each fitted to the errors so far."""

@@ -8,7 +8,7 @@ import numpy as np
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Block, Floats
-from streamlearn.models.base.explaining import Feature, Parts
+from streamlearn.models.base.explaining import Feature, Parts, score_units
 from streamlearn.models.trees.binning import Bins
 from streamlearn.models.trees.ensemble import Ensemble
 
@@ -24,7 +24,7 @@ class TreeExplainer:
         self._names = list(dict.fromkeys(sources))
         numbers = {name: number for number, name in enumerate(self._names)}
         self._codes = np.array([numbers[source] for source in sources])
-        self._unit = ensemble.target.scale if isinstance(ensemble.target, Numeric) else 1.0
+        self._offset, self._unit = score_units(ensemble.target)
         self._step = PARTS_AT_ONCE // len(sources)
         self._weight = 0.0
         self._sums = np.zeros(
@@ -61,25 +61,27 @@ class TreeExplainer:
         return self._ensemble.factor * sums  # type: ignore[return-value]
 
     def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
-        ensemble, trees = self._ensemble, self._ensemble.trees
+        ensemble = self._ensemble
         every = ensemble.binning.bins(ensemble.encoder.encode(block))
-        roots = trees.values[trees.roots].astype(float).reshape(-1, ensemble.n_outputs)
-        starts = ensemble.base + ensemble.factor * roots.sum(axis=0)
         for first in range(0, len(every), self._step):
             bins = every[first : first + self._step]
-            chosen = (
-                ensemble.link(ensemble.base + ensemble.factor * ensemble.trees.sums(bins)).argmax(
-                    axis=1
-                )
-                if label is None
-                else label
-            )
-            labels = np.broadcast_to(chosen, len(bins))
-            outputs = labels * (ensemble.n_outputs > 1)
-            intercepts, values = starts[outputs], self._contributions(bins, outputs)
-            if isinstance(ensemble.target, Numeric):
-                intercepts, values = ensemble.link(intercepts[:, None]), self._unit * values
-            elif ensemble.n_outputs == 1 and label == 0:
-                intercepts, values = (not ensemble.are_logits) - intercepts, -values
-            rows, codes = np.nonzero(values)
-            yield Parts(first, intercepts, labels, rows, codes, values[rows, codes], self._names)
+            labels = np.full(len(bins), label or 0)
+            if label is None:
+                scores = ensemble.base + ensemble.factor * ensemble.trees.sums(bins)
+                labels = ensemble.link(scores).argmax(axis=1)
+            yield self.parts_of(bins, labels, first)
+
+    def parts_of(self, bins: Bins, labels: Any, first: int) -> Parts:
+        """Split the score of each row's class in `labels`. `first` is the number of the first."""
+        ensemble, trees = self._ensemble, self._ensemble.trees
+        roots = trees.values[trees.roots].astype(float).reshape(-1, ensemble.n_outputs)
+        outputs = labels * (ensemble.n_outputs > 1)
+        intercepts = (ensemble.base + ensemble.factor * roots.sum(axis=0))[outputs]
+        values = self._contributions(bins, outputs)
+        if isinstance(ensemble.target, Numeric):
+            intercepts, values = self._offset + self._unit * intercepts, self._unit * values
+        elif ensemble.n_outputs == 1:
+            intercepts = np.where(labels, intercepts, (not ensemble.are_logits) - intercepts)
+            values = values * (2 * labels[:, None] - 1)
+        rows, codes = np.nonzero(values)
+        return Parts(first, intercepts, labels, rows, codes, values[rows, codes], self._names)

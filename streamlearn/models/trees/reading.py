@@ -17,6 +17,7 @@ from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.trees.bin_selection import BinSelector
 from streamlearn.models.trees.cache import Cache, spill_buffer
 from streamlearn.models.trees.ensemble import Ensemble
+from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress
 from streamlearn.training.split_choice import splitter_for
@@ -30,7 +31,7 @@ def fill_cache(
 ) -> tuple[Cache, Examples]:
     """Also gives the ensemble its binning. A stream's features wait on disk until that is known."""
     selector = BinSelector(ensemble.encoder)
-    examples = Examples(source, ensemble)
+    examples = Examples(source, ensemble, thinned=class_to_thin(ensemble, source), seed=seed)
     splitter = splitter_for(source, ensemble.encoder.schema, job, seed)
     with spill_buffer(job.temp_dir) as waiting:
         parts = _parts(examples, ensemble, job, selector if source.is_stream else None, splitter)
@@ -88,6 +89,7 @@ def _parts(
                 f"\nUse the linear model or, if it is a quantity, {regress_instead()}"
             )
         rows, n_rows = rows_of(batch), n_rows + len(block)
+        rows["weight"][rows["held_out"] != 0] = 0  # those of a thinned class that are left out
         if selector:
             selector.see(block, block.rows[rows["weight"] > 0])
         draws = [splitter.draws(block)] if splitter and splitter.key else []

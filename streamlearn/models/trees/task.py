@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from streamlearn._core.trees import Trees
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Classes
@@ -29,6 +31,7 @@ class Task:
     cache: Cache
     threads: int
     callbacks: Callbacks
+    costs: Floats | None = None  # of the classes, which the weights in the cache include
 
     def __post_init__(self) -> None:
         self.has_classes = isinstance(self.ensemble.target, Classes)
@@ -38,7 +41,7 @@ class Task:
 
     def objective(self, holdout_fold: int = NO_FOLD) -> Objective:
         scale = self.cache.n_rows / self.cache.label_sums[0]
-        return Objective(scale, holdout_fold, self.ensemble.n_outputs, self.has_classes)
+        return Objective(scale, holdout_fold, self.ensemble.n_outputs)
 
     def growth(self, min_rows: int, share: float = 1, category_smoothing: float = 0) -> Growth:
         """The defaults of `min_leaf_rows` and `max_features` are the first two arguments."""
@@ -46,7 +49,7 @@ class Task:
         min_rows = params["min_leaf_rows"] or min_rows
         max_leaves = min(params["max_leaves"], max(self.cache.n_rows // min_rows, 1))
         node_bytes = 16 * ensemble.n_outputs if is_boosted else 12 + 4 * ensemble.n_outputs
-        if (size := 2 * max_leaves * node_bytes * params.get("trees", 1)) > MOST_MODEL_BYTES:
+        if (size := 2 * max_leaves * node_bytes * (params.get("trees") or 1)) > MOST_MODEL_BYTES:
             raise SettingsError(
                 f"the model could take {size / 2**30:.1f} GiB, and {MOST_MODEL_BYTES >> 30} is the "
                 f"most\nLower {option('trees')} or {option('max_leaves')}"
@@ -73,8 +76,10 @@ class Task:
 
     def record(self, rows: Rows, scores: Floats) -> None:
         """Add held-out rows to the metrics of the summary."""
-        ensemble = self.ensemble
-        self.metrics.update(ensemble.target.truth(rows.labels), ensemble.link(scores), rows.weights)
+        ensemble, weights = self.ensemble, rows.weights
+        if self.costs is not None:
+            weights = weights / np.maximum(self.costs, 1e-30)[rows.labels.astype(np.intp)]
+        self.metrics.update(ensemble.target.truth(rows.labels), ensemble.link(scores), weights)
         if self.metrics.held_out:
             batch = ensemble.binning.noise_features(rows.bins)
             rows_of(batch)["label"], rows_of(batch)["weight"] = rows.labels, rows.weights

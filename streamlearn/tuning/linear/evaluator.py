@@ -15,6 +15,7 @@ from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear import kernel as rbf
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.parameters import as_names
+from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
@@ -74,7 +75,7 @@ class LinearEvaluator(Evaluator):
         self._shared = self._default
         if self._crosses != self._crosses_of({}):
             self._shared = self._new_learner(params | {"cross": self._crosses}, self.job)
-        self._shared.class_to_thin(self.source)  # which checks the names in `class_weight`
+        class_to_thin(self._shared, self.source)  # which checks the names in `class_weight`
         if isinstance(self._shared.target, Numeric):
             self.label_scale = self._shared.target.scale
         self._kernels = {self._kernel_key({}): self._default.kernel}

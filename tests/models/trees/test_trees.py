@@ -1,6 +1,7 @@
 """Trees, forests and boosting: the search against exact trees, accuracy, and the cache."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import mean_pinball_loss, mean_poisson_deviance
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
@@ -75,7 +77,8 @@ def test_boosting_takes_the_steps_that_scikit_learn_takes(classify):
     X, y, _ = grid(4000, gaps=True)
     y = y > 0 if classify else y
     kind = sl.BoostingClassifier if classify else sl.BoostingRegressor
-    ours = kind(trees=15, max_depth=3, patience=0, l2=2).fit(X, y)
+    plain = {"thresholds": 0, "max_features": 1, "min_leaf_rows": 20}
+    ours = kind(trees=15, max_depth=3, patience=0, l2=2, **plain).fit(X, y)
     kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     method = "predict_proba" if classify else "predict"
     with threadpool_limits(1):
@@ -120,7 +123,7 @@ def test_boosting_is_within_a_point_of_scikit_learn(shared, name):
     X, y, *tests = data(shared, name)
     with threadpool_limits(1):
         peer = HistGradientBoostingClassifier(random_state=0).fit(X, y).score(*tests)
-    assert median_accuracy(sl.BoostingClassifier, X, y, *tests) >= peer - 0.01
+    assert median_accuracy(partial(sl.BoostingClassifier, trees=100), X, y, *tests) >= peer - 0.01
 
 
 @each_family
@@ -388,3 +391,57 @@ def test_a_tree_finds_the_interaction_in_a_balanced_design(model, repeats):
     y = X[:, 0] ^ X[:, 1]
     assert (fitted := model().fit(X, y)).predict(X).tolist() == y.tolist()
     assert fitted.rules().count("row") == 4
+
+
+@pytest.mark.parametrize("kind", [sl.ForestClassifier, sl.ForestRegressor])
+def test_a_forest_does_not_lose_to_a_constant_on_noise(kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(8000, 4)), (rng.random(8000) < 0.05).astype(int)
+    figures = sl.evaluate(kind(trees=20).fit(X[:4000], y[:4000]), X[4000:], y[4000:])
+    loss = "log_loss" if kind.is_classifier else "rmse"
+    assert figures[loss] < 1.01 * figures["baseline"][loss]
+
+
+def test_boosting_goes_on_until_its_holdout_stops_it():
+    X, y, _ = grid(2000)
+    assert sl.BoostingRegressor(learning_rate=0.02, max_leaves=8).fit(X, y).n_trees_ > 150
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.5, 0.9])
+def test_boosted_quantiles_cover_what_they_say_as_well_as_scikit_learns(quantile):
+    (X, y, _), (new, truth, _) = grid(3000), grid(3000, seed=1)
+    y[0] = 1e6
+    ours = sl.BoostingRegressor(loss="quantile", quantile=quantile).fit(X, y).predict(new)
+    with threadpool_limits(1):
+        peer = HistGradientBoostingRegressor(loss="quantile", quantile=quantile).fit(X, y)
+        theirs = peer.predict(new)
+    assert np.mean(truth <= ours) == pytest.approx(quantile, abs=0.04)
+    losses = [mean_pinball_loss(truth, each, alpha=quantile) for each in (ours, theirs)]
+    assert losses[0] < 1.05 * losses[1]
+
+
+def test_boosted_counts_are_as_good_as_scikit_learns():
+    (X, y, _), (new, truth, _) = grid(3000), grid(3000, seed=1)
+    counts, truth = (np.random.default_rng(0).poisson(np.exp(each / 2)) for each in (y, truth))
+    model = sl.BoostingRegressor(loss="poisson").fit(X, counts)
+    with threadpool_limits(1):
+        theirs = HistGradientBoostingRegressor(loss="poisson").fit(X, counts).predict(new)
+    ours = model.predict(new)
+    assert mean_poisson_deviance(truth, ours) < 1.02 * mean_poisson_deviance(truth, theirs)
+    assert sum(model.explain_one(new[0]).values()) == pytest.approx(np.log(ours[0]), abs=1e-5)
+
+
+def test_class_weights_are_weights_of_rows():
+    X, y, _ = grid(1000)
+    y = (y > 1).astype(int)
+    by_class = sl.BoostingClassifier(trees=10, class_weight={1: 4}).fit(X, y)
+    by_row = sl.BoostingClassifier(trees=10).fit(X, y, 1 + 3 * y)
+    assert_allclose(by_class.predict_proba(X), by_row.predict_proba(X), atol=1e-6)
+
+
+def test_down_sampling_learns_fewer_rows_and_keeps_probabilities_right():
+    X, y, _ = grid(20_000)
+    y = (y > 2).astype(int)
+    model = sl.BoostingClassifier(trees=20, negative_rate=0.2).fit(X, y)
+    assert model.learner.rows_learnt < 0.3 * len(y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.1)

@@ -24,6 +24,7 @@ from streamlearn.models.linear.sgd.averaging import Average
 from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import LOSSES
 from streamlearn.text import listed, option
+from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
@@ -103,7 +104,7 @@ def _begun(source: Source, model: Any, reuses_learner: bool, job: Job) -> tuple[
     if not reuses_learner:
         model.set_learner(model.new_learner(Setup(params, source.sample(), source, job)))
     learner = model.learner
-    thinned = learner.class_to_thin(source)
+    thinned = class_to_thin(learner, source)
     if params["optimizer"] == "lbfgs" and is_plain(params) and not reuses_learner:
         exact.avoid_collisions(learner, source)
     seed = int(params["seed"])

@@ -1,0 +1,1 @@
+"""The default model: a linear one, mixed with boosted trees where they help."""
