@@ -31,7 +31,7 @@ from streamlearn.training.metrics import Metrics, figures_of
 from streamlearn.training.splitters import holdout_share
 
 MOST_ROWS, MOST_CELLS = 250_000, 5_000_000  # of the sample that trees are grown on
-MOST_VISITS = 2e9  # of cells, over all trees: a few seconds
+MOST_VISITS = 1.5e9  # of cells, over all trees: a few seconds
 MOST_ROUNDS, MOST_TREES = 1000, 3000
 FEWEST_TESTED_ROWS, MOST_TESTED_ROWS = 25, 20_000  # fewer cannot tell which model is better
 MOST_SPARSE = 200  # the linear model has the rarer words

@@ -19,7 +19,8 @@ from streamlearn.training.job import Progress
 STOPPING_ROWS, MOST_FOLDS = 1000, 3
 MOST_REFITTED_ROWS = 20_000  # with more, the held-out tenth adds too little to pay for a second run
 REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than too few
-MOST_ROUNDS, UNTESTED_ROUNDS = 5000, 100  # unless the user sets them
+# Unless the user sets the rounds. Where classes can be told apart, the loss falls for ever.
+MOST_TREES, UNTESTED_ROUNDS = 5000, 100
 FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
 CATEGORY_SMOOTHING = 10
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
@@ -52,7 +53,8 @@ class Booster:
         folds = cache.test_folds(STOPPING_ROWS, most_folds)
         self.folds = folds if params["patience"] or folds == [VALID] else []
         stops = self.folds and params["patience"]
-        self.most_rounds = params["trees"] or (MOST_ROUNDS if stops else UNTESTED_ROUNDS)
+        rounds = MOST_TREES // task.ensemble.n_outputs if stops else 0
+        self.most_rounds = params["trees"] or max(rounds, UNTESTED_ROUNDS)
 
     def fit(self) -> int:
         """Return the number of rounds that it kept."""

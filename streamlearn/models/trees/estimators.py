@@ -182,7 +182,7 @@ class Boosting(TreeModel):
         Integer(1, 100_000),
         "The most rounds of boosting. With more than two classes, a round grows a tree for each.",
         default=None,
-        otherwise="until the held-out loss stops falling; 100 if no rows are held out",
+        otherwise="until held-out loss stops falling, or 5,000 trees; 100 without a holdout",
     )
     learning_rate: float = parameter(
         Real(1e-9, 1),

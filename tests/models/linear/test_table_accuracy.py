@@ -11,9 +11,14 @@ from sklearn.metrics import root_mean_squared_error
 from statsmodels.datasets import star98
 
 import streamlearn as sl
-from tests.common.tables import evaluate, train
+from tests.common import tables
+from tests.common.tables import evaluate
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
+
+
+def train(data, *options, **named):
+    tables.train(data, "--model", "linear", *options, **named)
 
 
 def split(path, header):
