@@ -176,7 +176,8 @@ def measure_lines(
 def _metrics_for(model: Any, file: BinaryIO | None, decision: Decision) -> Metrics:
     if model.is_classifier:
         return ClassMetrics(decision=decision)
-    return Residuals() if file else ErrorMetrics()
+    quantile = None if is_vw(model) else model.learner.quantile
+    return Residuals(quantile) if file else ErrorMetrics(quantile)
 
 
 def _group_metrics(model: Any, classes: list[str], decision: Decision) -> Metrics:

@@ -25,7 +25,7 @@ PENALTIES, ONLINE_PENALTY = (1000.0, 100.0, 30.0, 10.0, 3.0), 10.0
 
 
 class HeldOut:
-    """A bounded random sample of held-out rows. Each row's `base` holds its prediction."""
+    """A bounded random sample of rows that were predicted. Each row's `base` holds its prediction."""
 
     def __init__(self) -> None:
         self._batch, self._draws = Batch(), np.zeros(0)
@@ -97,6 +97,14 @@ def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
     totals = np.cumsum(weights[order], dtype=float)
     at = totals.searchsorted(share * totals[-1] * (1 - 1e-12))
     return float(values[order[min(at, len(order) - 1)]])
+
+
+def quantile_step(batch: Batch, predictions: Floats, quantile: float) -> float:
+    """Return what to add to the predictions, for this share of new labels to fall below them."""
+    rows, n_rows = rows_of(batch), len(batch)
+    # A new error is as likely to fall in any of the n + 1 gaps, so take the nearest rank.
+    share = (quantile * (n_rows + 1) - 0.5) / n_rows
+    return weighted_quantile(rows["label"] - predictions, rows["weight"], share)
 
 
 class Intervals(ErrorModel):

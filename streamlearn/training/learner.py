@@ -20,9 +20,9 @@ from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.records import Count
 from streamlearn.training.curve import Curve
-from streamlearn.training.intervals import Intervals, hashed_rows
+from streamlearn.training.intervals import Intervals, hashed_rows, quantile_step
 from streamlearn.training.job import Callbacks, Job, Summary
-from streamlearn.training.metrics import Metrics, row_losses
+from streamlearn.training.metrics import ErrorMetrics, Metrics, row_losses
 
 Params = dict[str, Any]
 State = tuple[dict[str, Any], dict[str, Any]]  # data for JSON, and arrays by name
@@ -102,11 +102,34 @@ class Learner:
         """Return the rows as its intervals see them: numbers should be standardised."""
         return batch
 
-    def fit_intervals(self, metrics: Metrics) -> None:
-        """Fit its intervals to the held-out rows that `metrics` has kept, if there are any."""
-        if metrics.held_out and len((sample := metrics.held_out.shuffled())[0]):
-            self.take_holdout(*sample)
-            self.reset_server()
+    @property
+    def quantile(self) -> float | None:
+        """The quantile that it predicts, if its loss is that of one."""
+        return self.params.get("quantile") if self.params.get("loss") == "quantile" else None
+
+    def shift_predictions(self, step: float) -> None:
+        """Add this, in the units of a batch's labels, to every prediction of a quantile."""
+        raise NotImplementedError
+
+    def fit_intervals(self, metrics: Metrics) -> Metrics:
+        """Fit its intervals to the held-out rows that `metrics` has kept, if there are any.
+
+        A quantile fits the rows that were learnt too closely to cover new ones, so it is first
+        shifted to cover these. Returns the metrics of the predictions as they then are.
+        """
+        if not (held_out := metrics.held_out):
+            return metrics
+        batch, predictions = held_out.shuffled()
+        if not len(batch):
+            return metrics
+        if self.quantile:
+            self.shift_predictions(step := quantile_step(batch, predictions, self.quantile))
+            predictions, rows, truth = predictions + step, rows_of(batch), self.target.truth
+            metrics = ErrorMetrics(self.quantile)
+            metrics.update(truth(rows["label"]), truth(predictions), rows["weight"].astype(float))
+        self.take_holdout(batch, predictions)
+        self.reset_server()
+        return metrics
 
     def take_holdout(self, batch: Any, predictions: Floats) -> None:
         """Take `noise_features` of held-out rows, and their predictions, scaled as labels are."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_s
 SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
 MAX_CROSS_VALIDATED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
 MOST_REHEARSED_ROWS = 10_000  # with more, the first pass shows the errors of the last well enough
+QUANTILE_BATCHES = 16  # of shuffled rows, which are enough to place a quantile
 MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
 MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 PROGRESSIVE = "each row before it was learnt"
@@ -120,23 +122,26 @@ class Run:
                 repeated, tested_on = spool, f"{PROGRESSIVE}, in the first pass"
         else:
             search = self.try_passes(self._spooled())
-            if not self.schedule.only_testing:
-                search.finish()
-                self._fit_intervals(search.metrics)
-            return search.summary
+            if self.schedule.only_testing:
+                return search.summary
+            search.finish()
+            return search.summary._replace(figures=figures_of(self._fit_intervals(search.metrics)))
         require_labels(examples)
         if calibrates:
             self._calibrate(examples, repeated)
         if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
-        self._fit_intervals(rehearsal or metrics)
+        if rehearsal:
+            self._fit_intervals(rehearsal)
+        metrics = self._fit_intervals(metrics)
         return _summary(examples, passes or 1, metrics, tested_on)
 
-    def _fit_intervals(self, metrics: Metrics) -> None:
-        if metrics.held_out:
-            with self.job.callbacks.changing():
-                self.learner.fit_intervals(metrics)
+    def _fit_intervals(self, metrics: Metrics) -> Metrics:
+        if not metrics.held_out:
+            return metrics
+        with self.job.callbacks.changing():
+            return self.learner.fit_intervals(metrics)
 
     def _rehearsed(self, spool: Spool, passes: int) -> Metrics | None:
         """Make the passes without the holdout first, where intervals have no other measure."""
@@ -156,7 +161,7 @@ class Run:
             learner.forget()
         return metrics
 
-    @property
+    @cached_property
     def _calibrates(self) -> bool:
         """Not a resumed model, nor one that follows a stream: their later rows count for more."""
         is_following = self.examples.source.is_stream and not self.schedule.shuffle
@@ -166,6 +171,13 @@ class Run:
         if rows := examples.unthinned or (spool if self.schedule.shuffle else None):
             with self.job.callbacks.changing():
                 self.learner.calibrate(lambda: self._batches(rows))
+
+    def _calibrate_quantile(self, spool: Spool, held_share: float = 0) -> None:
+        """Its intercept wanders, so held-out rows must test it calibrated, as it will end."""
+        if self.learner.quantile and self._calibrates and self.schedule.shuffle:
+            shuffled = partial(self._batches, spool, self.schedule.seed, held_share)
+            with self.job.callbacks.changing():
+                self.learner.calibrate(lambda: islice(shuffled(), QUANTILE_BATCHES))
 
     def _without_spool(
         self, one_pass: Callable[[Examples], Metrics]
@@ -318,6 +330,7 @@ class Run:
             for number in range(done + 1, passes + 1):
                 self._pass(spool, number, held_share)
             done = passes
+            self._calibrate_quantile(spool, held_share)
             loss, metrics = self._test(tested_on)
             yield passes, stopping.record(loss), loss, metrics
             if stopping.should_stop:
@@ -463,7 +476,7 @@ class Run:
 
 
 def metrics_for(learner: Learner, detailed: bool = True) -> Metrics:
-    metrics = new_metrics(learner.target, detailed)
+    metrics = new_metrics(learner.target, detailed, learner.quantile)
     if detailed and learner.intervals:
         metrics.held_out = HeldOut()
     return metrics

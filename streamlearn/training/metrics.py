@@ -284,15 +284,18 @@ def _padded_sum(a: Floats, b: Floats) -> Floats:
 
 
 class ErrorMetrics:
-    """Errors of a regression. Sums are in units of the first labels, lest squares overflow."""
+    """Errors of a regression. Sums are in units of the first labels, lest squares overflow.
+
+    Predictions of a `quantile` also get their pinball loss, and the share of labels that they cover.
+    """
 
     held_out: HeldOut | None = None
 
-    def __init__(self) -> None:
-        self.rows = 0
+    def __init__(self, quantile: float | None = None) -> None:
+        self.rows, self._quantile = 0, quantile
         self._scale = 1.0
         self._weight = self._squared = self._absolute = self._mean = self._spread = 0.0
-        self._signed = 0.0
+        self._signed = self._covered = 0.0
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:
         self.rows += len(labels)
@@ -304,6 +307,8 @@ class ErrorMetrics:
         self._squared += float((weights * errors**2).sum())
         self._absolute += float((weights * np.abs(errors)).sum())
         self._signed += float((weights * errors).sum())
+        if self._quantile:
+            self._covered += float(weights[errors >= 0].sum())
         mean = float((weights * labels).sum()) / weight
         self._pool(weight, mean, float((weights * (labels - mean) ** 2).sum()))
 
@@ -317,6 +322,7 @@ class ErrorMetrics:
             self._squared += other._squared * unit * unit
             self._absolute += other._absolute * unit
             self._signed += other._signed * unit
+            self._covered += other._covered
             self._pool(other._weight, other._mean * unit, other._spread * unit * unit)
         return self
 
@@ -332,8 +338,14 @@ class ErrorMetrics:
         return self._scale * math.sqrt(self._squared / (self._weight or math.nan))
 
     def report(self) -> dict[str, Any]:
+        of_quantile = {}
+        if self._quantile:
+            pinball = self._absolute / 2 + (0.5 - self._quantile) * self._signed
+            of_quantile["pinball_loss"] = self._scale * pinball / self._weight
+            of_quantile["coverage"] = self._covered / self._weight
         return {
             "rows": self.rows,
+            **of_quantile,
             "rmse": self.loss,
             "mae": self._scale * self._absolute / self._weight,
             "r2": 1 - self._squared / self._spread if self._spread else None,
@@ -343,10 +355,10 @@ class ErrorMetrics:
         }
 
 
-def new_metrics(target: Target, detailed: bool = True) -> Metrics:
+def new_metrics(target: Target, detailed: bool = True, quantile: float | None = None) -> Metrics:
     if isinstance(target, Classes):
         return ClassMetrics(detailed, Decision(target.positive, target.positive_name))
-    return ErrorMetrics()
+    return ErrorMetrics(quantile)
 
 
 def row_losses(labels: Floats, predictions: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.metrics import mean_pinball_loss
 
 import streamlearn as sl
 from streamlearn.training import examples
@@ -74,3 +75,20 @@ def test_the_mean_that_is_matched_is_the_weighted_one():
     weights = np.where(y > 0, 1.0, 4.0)
     predicted = sl.LinearRegressor(passes=2).fit(X, y, sample_weight=weights).predict(X)
     assert predicted @ weights == pytest.approx(y @ weights, rel=0.01)
+
+
+@pytest.mark.parametrize("quantile", [0.05, 0.5, 0.95])
+def test_a_quantile_covers_what_it_says_on_a_small_table(quantile):
+    """With so many columns, it fits the rows that it learns far more closely than new ones."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 60))
+    y = 50 + X[:, :5].sum(axis=1) + rng.exponential(3, len(X))
+    model = sl.LinearRegressor(loss="quantile", quantile=quantile).fit(X[:600], y[:600])
+    predictions = model.predict(X[600:])
+    covered = np.mean(y[600:] <= predictions)
+    assert abs(covered - quantile) < 3 * np.sqrt(quantile * (1 - quantile) / 500)
+    figures = sl.evaluate(model, X[600:], y[600:])
+    assert figures["coverage"] == pytest.approx(covered)
+    pinball = mean_pinball_loss(y[600:], predictions, alpha=quantile)
+    assert figures["pinball_loss"] == pytest.approx(pinball)
+    assert model.summary_.figures["pinball_loss"] == pytest.approx(pinball, rel=0.25)

@@ -69,8 +69,8 @@ def evaluation_page(
 class Residuals(ErrorMetrics):
     """Also keeps a random sample of the rows, drawn by weight (Efraimidis and Spirakis 2006)."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, quantile: float | None = None) -> None:
+        super().__init__(quantile)
         self._random, self._sample = np.random.default_rng(0), np.zeros((3, 0))
 
     def update(self, labels: Floats, predictions: Floats, weights: Floats) -> None:

@@ -12,6 +12,8 @@ TITLES = {
     "average_precision": "average precision",
     "precision": "precision",
     "recall": "recall",
+    "pinball_loss": "pinball loss",
+    "coverage": "coverage",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
@@ -24,7 +26,7 @@ BOUNDS = {"precision": "precision", "false_positive_rate": "false positive rate"
 
 
 def _shown(key: str, value: float | None) -> str:
-    has_units = key in ("rmse", "mae", "mean_prediction", "mean_label")
+    has_units = key in ("pinball_loss", "rmse", "mae", "mean_prediction", "mean_label")
     return "" if value is None else f"{value:.6g}" if has_units else f"{value:.4f}"
 
 

@@ -55,5 +55,5 @@ def _with_bins_if_better(
         solver = trial.solver(job) if len(setup.sample) <= MOST_SOLVED_TRIAL_ROWS else None
         schedule = Schedule(seed=setup.params["seed"], only_testing=True, solver=solver)
         metrics = train(trial, Source(setup.sample), schedule, job).figures
-        errors.append(metrics["rmse"] if metrics else math.nan)
+        errors.append(metrics.get("pinball_loss", metrics["rmse"]) if metrics else math.nan)
     return binned if errors[0] < (1 - BINS_MUST_GAIN) * errors[1] - 1e-3 * target.scale else plain

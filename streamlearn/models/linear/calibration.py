@@ -13,6 +13,7 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.linear import linked
 from streamlearn.io.batch_arrays import in_pieces, rows_of
 from streamlearn.io.block import Floats
+from streamlearn.training.intervals import HeldOut, quantile_step
 
 if TYPE_CHECKING:
     from streamlearn.models.linear.learner import LinearLearner
@@ -30,6 +31,16 @@ def fit_intercepts(state: "LinearLearner", batches: Callable[[], Iterable[Batch]
         state.shift_intercepts(steps)
         if np.abs(steps).max() < LAST_STEP:
             break
+
+
+def fit_quantile(state: "LinearLearner", batches: Iterable[Batch], quantile: float) -> None:
+    """Put that share of the labels below their predictions, by a sample of the rows."""
+    sample = HeldOut()
+    for batch in batches:
+        sample.update(batch, state.scores(batch)[:, 0])
+    batch, predictions = sample.shuffled()
+    if len(batch):
+        state.shift_predictions(quantile_step(batch, predictions, quantile))
 
 
 def _newton_steps(state: "LinearLearner", batches: Iterable[Batch]) -> Floats:

@@ -24,7 +24,7 @@ from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.models.linear import serving
-from streamlearn.models.linear.calibration import fit_intercepts
+from streamlearn.models.linear.calibration import fit_intercepts, fit_quantile
 from streamlearn.models.linear.kernel import HOLDS_ROWS, Kernel
 from streamlearn.models.linear.settings import is_plain, settings_for
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
@@ -237,6 +237,10 @@ class LinearLearner(OnlineLearner):
         values = scores[:, 0].astype(float)
         return target.truth(np.exp(values) if target.is_count else values)
 
+    @property
+    def quantile(self) -> float | None:
+        return self.settings.tau if self.settings.loss == "quantile" else None
+
     def row_losses(self, batch: Batch, predictions: Floats) -> tuple[Floats, Floats]:
         rows = rows_of(batch)
         labels, weights = rows["label"], self.importance(rows["label"], rows["weight"])
@@ -287,7 +291,13 @@ class LinearLearner(OnlineLearner):
         self.ready_engine().update_state(rate=settings.rate)
 
     def calibrate(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        fit_intercepts(self, batches)
+        if self.quantile:
+            fit_quantile(self, batches(), self.quantile)
+        else:
+            fit_intercepts(self, batches)
+
+    def shift_predictions(self, step: float) -> None:
+        self.shift_intercepts(np.array([step]))
 
     def shift_intercepts(self, steps: Floats) -> None:
         learner = self.ready_engine().learner

@@ -20,6 +20,7 @@ from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
 from streamlearn.training.loop import PassSearch
+from streamlearn.training.metrics import figures_of
 from streamlearn.training.splitters import FOLDS, holdout_share
 from streamlearn.tuning.candidates import key_of
 from streamlearn.tuning.evaluator import (
@@ -233,10 +234,10 @@ class LinearEvaluator(Evaluator):
         learner.guard = fresh.guard
         self.model.set_learner(learner)
         passes.finish()
-        learner.fit_intervals(passes.metrics)
+        figures = figures_of(learner.fit_intervals(passes.metrics))
         learner.mark_first_pass(passes.summary.rows)
         job.callbacks.progressed(Progress("learning", passes.summary.rows, 1))
-        return passes.summary
+        return passes.summary._replace(figures=figures)
 
 
 def _require_rows(spools: list[Spool], examples: Examples) -> None:

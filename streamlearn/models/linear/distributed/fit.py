@@ -158,7 +158,7 @@ class _Run:
         if self._valid:
             metrics, tested_on = self._test(), self._valid.name
         if self._valid or not is_exact or exact.is_far_from_overfitting(design):
-            self._learner.fit_intervals(metrics)
+            metrics = self._learner.fit_intervals(metrics)
         unlabelled = sum(shard.unlabelled for shard in shards)
         return Summary(self._rows, unlabelled, passes, figures_of(metrics), tested_on, result)
 
