@@ -53,8 +53,8 @@ def use_trees(model):
         model.rules()
 
 
-def use_arima(model):
-    x = [0.5] * len(model.learner.names if model.learner else ()) or None
+def use_series(model):
+    x = [0.5] * len(model.regressor_names) or None
     model.forecast(1, x and [x])
     model.learn_one(1.0, x)
     model.summary()
@@ -62,10 +62,10 @@ def use_arima(model):
 
 def use_panel(panel):
     for model in panel.models.values():
-        use_arima(model)
+        use_series(model)
 
 
-USES = {"vw": vw_model.use, "arima": use_arima, "arima-panel": use_panel}
+USES = {"vw": vw_model.use, "arima": use_series, "forecaster": use_series, "arima-panel": use_panel}
 for task in ("classifier", "regressor"):
     USES[f"factor-{task}"] = use_factors
     USES |= {f"{kind}-{task}": use_trees for kind in ("tree", "forest", "boosting")}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamlearn.models.base.loading import load as load
     from streamlearn.models.factorization.estimator import FactorClassifier as FactorClassifier
     from streamlearn.models.factorization.estimator import FactorRegressor as FactorRegressor
+    from streamlearn.models.forecasting.estimator import Forecaster as Forecaster
     from streamlearn.models.kmeans import KMeans as KMeans
     from streamlearn.models.linear.estimator import LinearClassifier as LinearClassifier
     from streamlearn.models.linear.estimator import LinearRegressor as LinearRegressor

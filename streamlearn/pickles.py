@@ -12,6 +12,7 @@ MOVED = {
     "association.results": "models.rules.results",
     "data.schema": "io.schema",
     "describing.description": "inspection.describe.description",
+    "models.arima.panel": "models.forecasting.panel",
     "models.base": "pickles",
     "models.bayes.estimator": "models.naive_bayes.estimator",
     "models.explaining": "models.base.explaining",

@@ -73,5 +73,6 @@ register("forest", f"{_MODELS}.trees.estimators", "ForestClassifier", "ForestReg
 register("boosting", f"{_MODELS}.trees.estimators", "BoostingClassifier", "BoostingRegressor")
 register(None, f"{_MODELS}.kmeans.estimator", "KMeans")
 register(None, f"{_MODELS}.arima.estimator", "ARIMA")
-register(None, f"{_MODELS}.arima.panel", "Panel", kind="arima-panel", export=False)
+register(None, f"{_MODELS}.forecasting.estimator", "Forecaster")
+register(None, f"{_MODELS}.forecasting.panel", "Panel", kind="arima-panel", export=False)
 register(None, "streamlearn.vw.estimator", "VWModel", kind="vw", export=False)

@@ -24,7 +24,7 @@ COMMANDS = {
     "explain": "name a model's strongest features, or the parts of each row's score",
     "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
-    "forecast": "forecast time series with seasonal ARIMA",
+    "forecast": "forecast time series, with their seasons and intervals",
     "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",

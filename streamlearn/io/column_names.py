@@ -23,6 +23,7 @@ suggests_class = partial(re.search, r"(?i)(^|[\W_])(class|category|id|code)$")
 
 # Time series: a column of numbers that counts the periods.
 suggests_period = partial(re.fullmatch, r"(?i)t|time|timestamp|date|ds|year|month|week|day|period")
+suggests_week = partial(re.search, r"(?i)week")
 
 # Recommendations. These names are compared after `folded`.
 _USERS = "user|customer|member|visitor|reader|listener|viewer|player|client|reviewer"

@@ -90,7 +90,8 @@ def variables(page):
             return {"frame": points()}
         case "forecasting":
             y, X = simulate(120, [0.5], d=1), np.random.default_rng(1).normal(size=(107, 2))
-            return {"y": y[:100], "more": y[100:], "X": X[:100], "X_next_week": X[100:]}
+            dated = pd.Series(y, pd.date_range("2024-01-01", periods=len(y)))
+            return {"y": dated[:100], "more": dated[100:], "X": X[:100], "X_next_week": X[100:]}
         case "scaling":
             import dask.dataframe as dd
 

@@ -145,6 +145,7 @@ LEARNERS = {
         sl.KMeans(3, sample_size=200, standardize=True, half_life=900), POINTS, resuming=0.05
     ),
     "toy": Entry(SoftmaxClassifier(passes=1), CLASSES),
+    "forecaster": Entry(sl.Forecaster(buffer_size=100), SERIES),
     "arima": Entry(sl.ARIMA((1, 0, 1), buffer_size=100), SERIES),
 }
 NOT_LEARNERS = {"arima-panel"}  # kinds of file that only hold other models

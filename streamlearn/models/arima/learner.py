@@ -11,15 +11,14 @@ from msgspec import Meta, Struct, convert
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Floats
 from streamlearn.models.arima.fitted import FittedArima
-from streamlearn.models.arima.inputs import MAX_VALUE
 from streamlearn.models.arima.order import OrderConstraints
+from streamlearn.models.forecasting.inputs import MAX_VALUE
 from streamlearn.records import Count, Fraction
 from streamlearn.saved import require_valid
 
 JUMP = 1e6  # times the range so far: a fit to the values before it says nothing of what follows
-ANY_ORDER = OrderConstraints.checked(
-    None, None, None, "auto"
-)  # stands in for one that needs more values
+# Stands in for an order that needs more values than there are yet.
+ANY_ORDER = OrderConstraints.checked(None, None, None, "auto")
 
 
 class _SavedOrder(Struct):

@@ -245,10 +245,11 @@ def test_an_empty_model():
         model.forecast()
 
 
-def test_a_series_whose_dates_run_backwards_is_refused():
+def test_a_series_whose_dates_run_backwards_is_sorted_or_refused():
     y = pd.Series(np.arange(30.0), pd.date_range("2024", periods=30))
     with pytest.raises(DataError, match="sort_index"):
-        ARIMA().fit(y[::-1])
+        ARIMA().fit(y).append(y[::-1])
+    assert ARIMA().fit(y[::-1]).predict_one() == pytest.approx(30)
     assert ARIMA().fit(y).predict_one() == pytest.approx(30)
 
 

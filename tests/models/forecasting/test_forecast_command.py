@@ -1,7 +1,8 @@
-"""`streamlearn forecast`, and `ARIMA.fit` on a file."""
+"""`streamlearn forecast`, and `fit` on a file."""
 
 import io
 import json
+import re
 import select
 import signal
 import subprocess
@@ -13,9 +14,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamlearn as sl
-from streamlearn import ARIMA
+from streamlearn import ARIMA, Forecaster
 from streamlearn.cli.forecast import main
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.models.forecasting import groups
 from tests.common import command
 from tests.common.series import simulate
 
@@ -42,7 +44,7 @@ def assert_matches(table, expected):
 
 
 def test_fancy_from_bare_numbers(shared):
-    done = command.run("forecast", shared / "data/fancy.dat", "--season", 12)
+    done = command.run("forecast", shared / "data/fancy.dat", "--model", "arima", "--season", 12)
     table = pd.read_csv(io.StringIO(done.stdout))
     assert list(table) == ["step", "forecast", "lower", "upper"]
     assert table.step.tolist() == list(range(1, 13))
@@ -83,7 +85,7 @@ def test_fit_reads_any_format_and_takes_the_season_from_the_dates(suffix):
         ("2020-01-30", "D", "%Y-%m-%d", None),
         ("2020-01-06", "B", "%Y-%m-%d", None),
         ("2020-02-28", "h", "%Y-%m-%dT%H:%M:%S", None),
-        ("2020-03-28 12:00", "h", "%Y-%m-%dT%H:%M:%SZ", "Europe/Paris"),
+        ("2020-03-28 12:00", "h", "%Y-%m-%dT%H:%M:%SZ", "UTC"),
     ],
 )
 def test_times_are_continued_and_absent_rows_are_gaps(start, step, spelling, zone):
@@ -115,11 +117,11 @@ def test_other_spellings_of_time(times, following):
 
 
 def test_rows_may_come_in_any_order():
-    expected = ARIMA(season=12).fit(Y).forecast(2)
+    expected = Forecaster().fit(MONTHS).forecast(2)
     assert_matches(forecast(MONTHS[::-1], "--horizon 2"), expected)
     assert_matches(forecast(MONTHS.sample(frac=1, random_state=0), "--horizon 2"), expected)
     as_they_come = forecast(MONTHS[::-1], "--horizon 2 --no-time")
-    assert_matches(as_they_come, ARIMA().fit(Y[::-1]).forecast(2))
+    assert_matches(as_they_come, Forecaster().fit(Y[::-1]).forecast(2))
 
 
 def test_a_long_file_gives_what_its_array_gives():
@@ -139,7 +141,7 @@ def shops():
 
 
 def test_many_series_are_each_fitted_alone():
-    table = forecast(shops(), "--by region,shop --time month --horizon 2")
+    table = forecast(shops(), "--by region,shop --time month --horizon 2 --model arima")
     assert list(table) == ["region", "shop", "month", "step", "forecast", "lower", "upper"]
     assert table.shop.tolist() == ["z", "z", "'=b", "'=b", "a", "a"]
     assert table.month.tolist() == ["2020-01", "2020-02"] * 3
@@ -150,16 +152,17 @@ def test_many_series_are_each_fitted_alone():
 
 
 def test_json():
-    [first, *others] = forecast(shops(), "--by shop --json --horizon 1")["series"]
+    [first, *others] = forecast(shops(), "--by shop --json --horizon 1 --model arima")["series"]
     model = ARIMA(season=12).fit(Y[1:])
     assert (first["by"], first["time"], len(others)) == ({"shop": "z"}, ["2020-01"], 2)
     assert (first["coef"], first["forecast"]) == (model.coef_, [model.predict_one()])
     assert forecast("5\n", "--json --horizon 1")["upper"] == [None]
 
 
+@pytest.mark.parametrize("model", ["--order 1,0,1 --buffer-size 50", "", "--buffer-size 50"])
 @pytest.mark.parametrize("by", ["", "--by shop"])
-def test_resuming_equals_one_run(by):
-    table, model = shops() if by else MONTHS, "--order 1,0,1 --buffer-size 50"
+def test_resuming_equals_one_run(by, model):
+    table = shops() if by else MONTHS
     expected = forecast(table, f"{by} {model} --time month")
     forecast(table[table.month < "2016-06"], f"{by} {model} --save m.sl")
     later = table[table.month >= "2016-06"]
@@ -187,7 +190,7 @@ def test_follow_answers_each_value_before_the_next_comes():
             process.stdin.write(f"{value}\n".encode())
             assert select.select([process.stdout], [], [], 30)[0]
             if index == 0:
-                assert process.stdout.readline() == b"step,forecast,lower,upper\n"
+                assert process.stdout.readline() == b"step,forecast,lower,upper,surprise\n"
             model.learn_one(value)
             answer = float(process.stdout.readline().split(b",")[1])
             assert answer == pytest.approx(model.predict_one())
@@ -197,7 +200,7 @@ def test_follow_answers_each_value_before_the_next_comes():
 
 
 def test_follow_with_times_and_several_series():
-    table = forecast(shops(), "--follow --by shop --time month")
+    table = forecast(shops(), "--follow --by shop --time month --model arima")
     assert table.shop.tolist() == shops().shop.replace("=b", "'=b").tolist()
     assert table.month[table.shop == "z"][1:-1].tolist() == MONTHS.month[3:].astype(str).tolist()
     assert_matches(table[-1:], ARIMA(season=12).partial_fit((Y[3:] * 3).round(2)).forecast())
@@ -205,7 +208,7 @@ def test_follow_with_times_and_several_series():
 
 def test_missing_bad_and_blank_values_keep_their_place():
     y = np.where(np.arange(len(Y)) == 100, np.nan, Y)
-    expected = ARIMA(season=12).fit(y).forecast(12)
+    expected = Forecaster(season=12).fit(y).forecast(12)
     for cell, option in [
         ("NA", ""),
         ('""', ""),
@@ -215,7 +218,9 @@ def test_missing_bad_and_blank_values_keep_their_place():
         text = lines([*Y[:100], cell, *Y[101:]])
         assert_matches(forecast(text, f"--season 12 {option}"), expected)
     text = lines([*Y[:100], "", *Y[100:], ""])
-    assert_matches(forecast(text, "--blank-lines skip"), ARIMA().fit(Y).forecast(10))
+    assert_matches(
+        forecast(text, "--blank-lines skip --horizon 10"), Forecaster().fit(Y).forecast(10)
+    )
 
 
 @pytest.mark.parametrize(
@@ -233,6 +238,10 @@ def test_missing_bad_and_blank_values_keep_their_place():
         ("t,y\n10,5\n20,6\n30,7\n40,1\n47,2\n", "", "in.csv:6: .* does not fit steps of 10"),
         ("t,y\n2001,5\n2002,6\n2003,7\n2204,1\n", "", "in.csv:5: this time is 201 steps"),
         ("k,y\na,1\na,2\na,4\nb,1\n", "--by k --order 1,0,0", "series 'b': .* found 1"),
+        ("w,y\n202351,5\n202352,6\n202353,7\n", "--time w", "in.csv:4: expected an ISO week"),
+        ("x,y\n1,5\n2,6\n", "--regressors x", "coming values of 'x' in --future"),
+        ("1\n2\n", "--model forecaster --trend drift", "only for --model arima"),
+        ("1\n2\n", "--season 1,7", "1 for no season"),
         ("1\n2\n", "--level 95", "between 0 and 1"),
         ("1\n2\n", "--horizon 0", "horizon must be a whole number from 1"),
         ("1\n2\n", "--seasonal-order 0,1,1", "--season"),
@@ -252,7 +261,8 @@ def test_the_plot_has_a_panel_for_each_series():
     forecast(shops().replace("a", "$a_$"), "--by shop --plot p.svg")
     picture = Path("p.svg").read_text()
     assert picture.count('id="axes_') == 3
-    assert "$a_$: ARIMA(" in picture
+    assert re.search(r"\$a_\$: .*, backtest error [\d.]+ \(naive [\d.]+\)", picture)
+    assert "naive backtest" in picture
     assert "95% interval" in picture
 
 
@@ -293,3 +303,87 @@ def test_a_new_series_of_one_row_takes_the_step_of_the_others():
     assert forecast(rows, options).t.tolist() == ["2024-01-03"] * 2
     later = forecast("t,shop,y\n2024-01-05,b,8\n", f"{options} --resume m.sl")
     assert later.t.tolist() == ["2024-01-03", "2024-01-06"]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+@pytest.mark.parametrize(
+    ("start", "step", "zone"),
+    [
+        ("2019-07-01", "MS", "Europe/London"),
+        ("2023-03-01", "W", "America/New_York"),
+        ("2024-03-04", "B", "Australia/Sydney"),
+        ("2024-03-30", "h", "Europe/Paris"),
+        ("2024-03-24", "D", "Asia/Kolkata"),
+    ],
+)
+def test_times_with_a_zone_keep_the_local_calendar(start, step, zone, name):
+    times = pd.date_range(start, periods=42, freq=step, tz=zone)
+    table = pd.DataFrame({"t": times[:32], "y": Y[:32]})
+    (table.to_csv if name == "in.csv" else table.to_parquet)(name, index=False)
+    result = forecast(None, f"{name} --time t --horizon 10 --save m.sl")
+    assert result.t.tolist() == [time.isoformat() for time in times[32:]]
+    assert sl.load("m.sl").n_seen_ == 32
+
+
+@pytest.mark.parametrize("step", ["BME", "BMS", "BQE"])
+def test_working_days_of_the_month_stay_working_days(step):
+    days = pd.date_range("2019-01-01", periods=60, freq=step).strftime("%Y-%m-%d")
+    table = pd.DataFrame({"t": days[:48], "y": Y[:48]})
+    assert forecast(table, "--time t --horizon 12").t.tolist() == days[48:].tolist()
+
+
+@pytest.mark.parametrize("spelling", ["%G%V", "%G-W%V"])
+def test_weeks_run_on_over_the_new_year(spelling):
+    weeks = pd.date_range("2019-01-07", periods=106, freq="7D")
+    table = pd.DataFrame({"t": weeks[:102].strftime(spelling), "y": Y[:102]})
+    found = forecast(table, "--time t --horizon 4 --json")
+    assert (found["time"], found["n_seen"]) == (weeks[102:].strftime("%G-W%V").tolist(), 102)
+
+
+@pytest.mark.parametrize("model", ["", "--order 1,0,0"])
+def test_regressors_take_their_coming_values_from_a_file(model):
+    table = shops().assign(price=lambda rows: np.random.default_rng(0).random(len(rows)))
+    table = table.assign(y=table.y - 1000 * table.price).drop(columns="region")
+    past, plan = table[table.month < "2019-09"], table[table.month >= "2019-09"]
+    table.drop(columns="y")[::-1].to_csv("plan.csv", index=False)
+    options = "--by shop --time month --future plan.csv"
+    found = forecast(past, f"{options} --regressors price {model} --save m.sl")
+    both = found.merge(plan.astype({"month": str}), on=["shop", "month"])
+    assert len(found) == 12
+    assert_allclose(both.forecast, both.y, atol=100)  # the price alone moves them by up to 1000
+    assert forecast(None, f"{options} --resume m.sl").equals(found)
+    with pytest.raises(DataError, match=r"plan.csv: series 'z' needs regressors for 5 steps"):
+        forecast(None, f"{options} --resume m.sl --horizon 5")
+    plan[plan.month != "2019-10"].to_csv("plan.csv", index=False)
+    with pytest.raises(DataError, match=r"plan.csv:\d: expected a row for 2019-10"):
+        forecast(None, f"{options} --resume m.sl")
+
+
+@pytest.mark.parametrize("model", ["", "--order 0,0,0"])
+def test_follow_says_how_surprising_each_value_was(model):
+    y = 100 + np.random.default_rng(0).normal(size=300)
+    y[[200, 250]] += 10, -10
+    table = pd.DataFrame({"t": range(300), "y": y}).drop(249)
+    found = forecast(table, f"--follow {model}").set_index(table.index)
+    assert np.isnan(found.surprise[0])
+    assert found.index[(found.surprise.abs() > 5) & (found.index > 20)].tolist() == [200, 250]
+    assert found.surprise[200] > 0 > found.surprise[250]
+    before = found.loc[199]
+    error = (before.upper - before.forecast) / 1.959964
+    assert found.surprise[200] == pytest.approx((y[200] - before.forecast) / error, rel=1e-5)
+
+
+def test_workers_and_spilled_rows_give_what_each_series_gives_alone(monkeypatch):
+    monkeypatch.setattr(groups, "SORTED_ROWS", 1)
+    monkeypatch.setattr(groups, "ROWS_IN_MEMORY", 0)
+    y = np.random.default_rng(0).normal(size=(30, 90)).cumsum(axis=0).round(3)
+    table = pd.DataFrame({"k": np.tile(np.arange(90)[::-1], 30), "y": y.ravel()})
+    table[:1000].to_csv("first.csv", index=False)
+    table[1000:].to_csv("second.csv", index=False)
+    found = forecast(None, "first.csv second.csv --by k --horizon 1 --threads 2 --save m.sl")
+    assert found.k.tolist() == list(range(90))[::-1]
+    expected = [Forecaster().fit(column).predict_one() for column in y.T]
+    assert_allclose(found.forecast, expected, rtol=1e-12)
+    assert [model.predict_one() for model in sl.load("m.sl").models.values()] == expected
+    with pytest.raises(DataError, match=r"series '89': .* found 0"):
+        forecast(table.assign(y=table.y.mask(table.k == 89)), "--by k --threads 2")

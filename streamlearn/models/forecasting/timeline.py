@@ -1,7 +1,8 @@
 """The even steps that a column of times falls on: where rows are absent, and what comes next."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
+from streamlearn.models.forecasting.zones import matching_zone, zone_info
 from streamlearn.text import either, option
 
 Steps = NDArray[np.int64]
@@ -17,6 +19,13 @@ DAY = 86_400
 JITTER = 0.2  # of a step; this also absorbs a change to summer time
 MAX_STEPS_PER_ROW = 5  # a series with more gaps is likelier to have a wrong step, or a typing slip
 LONG_OUTAGE = 100_000  # steps that may be absent beyond that, once the step is known
+YEAR = 365.25 * DAY
+# For each unit: the lengths of the calendar's cycles in it.
+CYCLES: dict[str, list[float]] = {
+    "month": [12],
+    "weekday": [5, 365.25 * 5 / 7],
+    "second": [60, 3600, DAY, 7 * DAY, YEAR],
+}
 SEASONS = {("month", 1): 12, ("month", 3): 4, ("weekday", 1): 5}
 SEASONS |= {("second", DAY): 7, ("second", 3600): 24, ("second", 1800): 48}
 
@@ -28,21 +37,33 @@ class Timeline:
     unit: str  # number, second, weekday or month
     step: float  # in units
     day: int  # of the month, where 31 is any month's last
-    spelling: str  # "Q" for quarters; or a NumPy date unit, then "Z" for UTC
+    spelling: str  # "Q" or "W" for quarters or weeks; or a NumPy date unit, then "Z" for a zone
     last: float  # the time of the latest row
     n_rows: int = 1
     n_steps: int = 1  # rows and gaps
+    roll: str = ""  # "following" or "preceding", if a day of the month moves off a weekend
+    offset: float = 0  # of the latest row from UTC, in seconds
+    zone: str = ""  # its name, if it is known
+    is_local: bool = False  # whether the steps are even on the local clock, which `last` then is on
 
     @classmethod
-    def infer(cls, times: Floats, spelling: str, locate: Locate) -> Self:
-        """The steps of two or more sorted times; `spelling` is empty for plain numbers.
-        The result stands at the first time."""
-        _check_order(np.diff(times), lambda row: locate(row + 1))
-        unit, day = _unit(times) if spelling else ("number", 0)
+    def infer(cls, utc: Floats, offsets: Floats, spelling: str, zone: str, locate: Locate) -> Self:
+        """Find the steps of two or more sorted times; `spelling` is empty for plain numbers.
+
+        The result stands at the first time.
+        """
+        _check_order(np.diff(utc), lambda row: locate(row + 1))
+        has_offsets = bool(offsets.any())
+        is_local = has_offsets and _keeps_local_time(utc, utc + offsets)
+        times = utc + offsets if is_local else utc
+        unit, day, roll = _unit(times) if spelling else ("number", 0, "")
         spelling = "D" if spelling == "M" and unit != "month" else spelling
-        if spelling.startswith("D") and (times % DAY).any():
+        if spelling.startswith("D") and (
+            has_offsets or zone not in ("", "UTC") or (times % DAY).any()
+        ):
             spelling = ("ms" if (times % 1).any() else "s") + spelling[1:]
-        line = cls(unit, 1, day, spelling.replace("DZ", "D"), float(times[0]))
+        line = cls(unit, 1, day, spelling.replace("DZ", "D"), float(times[0]), roll=roll)
+        line.offset, line.zone, line.is_local = float(offsets[0]), zone, is_local
         spans = np.diff(line._positions(times))
         # Few rows lie apart by chance, so the median is the step unless most rows are absent.
         usual = float(np.sort(spans)[(len(spans) - 1) // 2])
@@ -53,11 +74,21 @@ class Timeline:
 
     @property
     def season(self) -> int:
-        """The cycle that such a series most often has."""
+        """The one season that such a series most often has."""
         return SEASONS.get((self.unit, self.step), 1)  # type: ignore[arg-type]
 
-    def place(self, times: Floats, locate: Locate, outage: int = LONG_OUTAGE) -> Steps:
-        """Move on over `times`, and give the number of steps from each one's predecessor."""
+    @property
+    def seasons(self) -> list[float] | None:
+        """The calendar's cycles, in steps. None if the times are plain numbers."""
+        if self.unit == "number":
+            return None
+        return [cycle / self.step for cycle in CYCLES[self.unit] if cycle >= 2 * self.step]
+
+    def after(
+        self, utc: Floats, offsets: Floats, locate: Locate, outage: int = LONG_OUTAGE
+    ) -> tuple[Self, Steps]:
+        """Return the timeline after more times, and the steps from each one's predecessor."""
+        times = utc + offsets if self.is_local else utc
         with_last = np.concatenate([[self.last], times])
         _check_order(np.diff(with_last), locate)
         spans = np.diff(self._positions(with_last)) / self.step
@@ -75,15 +106,28 @@ class Timeline:
                 f"Correct the time, {_ignore_hint()}"
             )
         steps = np.rint(spans).astype(np.int64)
-        self.last, self.n_rows = float(with_last[-1]), self.n_rows + len(times)
-        self.n_steps += int(steps.sum())
-        return steps
+        line = replace(self, last=float(times[-1]), offset=float(offsets[-1]))
+        line.n_rows, line.n_steps = self.n_rows + len(times), self.n_steps + int(steps.sum())
+        if self.spelling.endswith("Z") or offsets.any():
+            line.spelling = line.spelling if line.spelling.endswith("Z") else "sZ"
+            utc, offsets = np.append(self.last_in_utc, utc), np.append(self.offset, offsets)
+            line.zone = matching_zone(self.zone, utc, offsets)
+        return line, steps
 
-    def catch_up(self, n_steps: int) -> None:
-        """Account for values that were learnt without their times."""
-        if (n := n_steps - self.n_steps) > 0:
-            self.last = float(self.at(np.array([n]))[0])
-            self.n_rows, self.n_steps = self.n_rows + n, n_steps
+    @property
+    def last_in_utc(self) -> float:
+        return self.last - self.offset if self.is_local else self.last
+
+    def at_step(self, n_steps: int) -> Self:
+        """Return the timeline after that many steps in all, of which some may have had no times."""
+        if (n := n_steps - self.n_steps) <= 0:
+            return self
+        last = float(self.at(np.array([n]))[0])
+        return replace(self, last=last, n_rows=self.n_rows + n, n_steps=n_steps)
+
+    def starting_at(self, utc: float) -> Self:
+        """Return a timeline with the same steps, for a series of one row."""
+        return replace(self, last=utc + self.last - self.last_in_utc, n_rows=1, n_steps=1)
 
     def at(self, steps: Steps) -> Floats:
         """The times that many steps after the latest."""
@@ -93,8 +137,7 @@ class Timeline:
         if self.unit == "weekday":
             days = np.busday_offset(today, moves, roll="forward")
         else:
-            months = today.astype("M8[M]") + moves
-            days = np.minimum(months.astype("M8[D]") + self.day, (months + 1).astype("M8[D]")) - 1
+            days = _day_of(today.astype("M8[M]") + moves, self.day, self.roll)
         return days.astype(np.float64) * DAY + self.last % DAY
 
     def dates(self, steps: Steps) -> NDArray[Any]:
@@ -102,12 +145,27 @@ class Timeline:
         times = self.at(steps)
         return times if self.unit == "number" else np.rint(times * 1000).astype("M8[ms]")
 
+    def times(self, steps: Steps) -> NDArray[Any]:
+        """As `dates`, but times with a zone are `datetime` objects in that zone."""
+        if not self.spelling.endswith("Z"):
+            return self.dates(steps)
+        zone = zone_info(self.zone, self.offset)
+        dates: list[datetime] = self.dates(steps).tolist()
+        if self.is_local:
+            return np.array([date.replace(tzinfo=zone) for date in dates])
+        return np.array([date.replace(tzinfo=UTC).astimezone(zone) for date in dates])
+
     def labels(self, steps: Steps) -> list[str]:
         if self.unit == "number":
             return [f"{time:.15g}" for time in self.at(steps)]
         if self.spelling == "Q":
             months = self.dates(steps).astype("M8[M]").astype(int).tolist()
             return [f"{1970 + month // 12}-Q{month % 12 // 3 + 1}" for month in months]
+        if self.spelling == "W":
+            return ["{}-W{:02}".format(*date.isocalendar()) for date in self.dates(steps).tolist()]
+        if self.offset or self.zone not in ("", "UTC"):
+            precision = "milliseconds" if self.spelling == "msZ" else "seconds"
+            return [time.isoformat(timespec=precision) for time in self.times(steps)]
         unit: Any = self.spelling.removesuffix("Z")
         zone: Any = "naive" if unit == self.spelling else "UTC"
         labels: list[str] = np.datetime_as_string(self.dates(steps), unit, zone).tolist()
@@ -137,19 +195,39 @@ def _days(times: Floats) -> NDArray[np.datetime64]:
     return (times // DAY).astype(np.int64).astype("M8[D]")
 
 
-def _unit(times: Floats) -> tuple[str, int]:
+def _keeps_local_time(utc: Floats, local: Floats) -> bool:
+    """Whether the rows follow the local clock, as daily ones do, and not UTC, as hourly ones do."""
+    n_local, n_utc = (len(np.unique(times % DAY)) for times in (local, utc))
+    shortest = np.diff(local).min()
+    return bool(shortest > 0 and (n_local < n_utc or (n_local == n_utc and shortest >= DAY)))
+
+
+def _day_of(months: NDArray[Any], day: int, roll: str) -> NDArray[Any]:
+    days: NDArray[Any] = np.minimum(months.astype("M8[D]") + day, (months + 1).astype("M8[D]")) - 1
+    within_month: Any = f"modified{roll}"
+    return np.busday_offset(days, 0, within_month) if roll else days
+
+
+def _unit(times: Floats) -> tuple[str, int, str]:
+    """Return the `unit`, `day` and `roll` of a timeline."""
     days, spans = _days(times), np.rint(np.diff(times) / DAY)
-    months = days.astype("M8[M]")
-    if spans.min() >= 25 and np.diff(months).all():
+    if spans.min() >= 25 and np.diff(months := days.astype("M8[M]")).all():
         day_numbers = (days - months).astype(int) + 1
         if ((days + 1).astype("M8[M]") != months).all():
-            return "month", 31
+            return "month", 31, ""
+        if np.ptp(day_numbers) and np.is_busday(days).all():
+            first, last = int(day_numbers.min()), int(day_numbers.max())
+            for day, roll in (31, "preceding"), (first, "following"), (last, "preceding"):
+                # A holiday moves a few of them further.
+                if (_day_of(months, day, roll) == days).mean() >= 0.75:
+                    return "month", day, roll
         # Steps of 28 or 30 days creep through the month; "the first working day" does not.
         if not np.ptp(day_numbers) or (np.ptp(day_numbers) <= 6 and np.ptp(spans)):
-            return "month", int(day_numbers.min() if day_numbers.max() < 28 else day_numbers.max())
+            day = int(day_numbers.min() if day_numbers.max() < 28 else day_numbers.max())
+            return "month", day, ""
     if spans.min() == 1 and days[-1] - days[0] >= 7 and np.is_busday(days).all():
-        return "weekday", 0
-    return "second", 0
+        return "weekday", 0, ""
+    return "second", 0, ""
 
 
 def _are_whole(spans: Floats) -> NDArray[np.bool_]:

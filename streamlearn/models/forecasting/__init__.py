@@ -1,0 +1,1 @@
+"""Forecasting by a weighted average of simple models, and what it shares with ARIMA."""
