@@ -25,7 +25,7 @@ PENALTIES, ONLINE_PENALTY = (1000.0, 100.0, 30.0, 10.0, 3.0), 10.0
 
 
 class HeldOut:
-    """A bounded random sample of rows that were predicted. Each row's `base` holds its prediction."""
+    """A bounded random sample of predicted rows. Each row's `base` holds its prediction."""
 
     def __init__(self) -> None:
         self._batch, self._draws = Batch(), np.zeros(0)

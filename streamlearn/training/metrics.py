@@ -286,7 +286,7 @@ def _padded_sum(a: Floats, b: Floats) -> Floats:
 class ErrorMetrics:
     """Errors of a regression. Sums are in units of the first labels, lest squares overflow.
 
-    Predictions of a `quantile` also get their pinball loss, and the share of labels that they cover.
+    Predictions of a `quantile` also get their pinball loss, and the share of labels they cover.
     """
 
     held_out: HeldOut | None = None

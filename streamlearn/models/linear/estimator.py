@@ -7,7 +7,8 @@ import numpy as np
 
 from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Target
-from streamlearn.io.block import Floats
+from streamlearn.io.block import Block, Floats
+from streamlearn.io.memory.forms import is_empty
 from streamlearn.io.source import Source
 from streamlearn.models.base.explaining import Explainable, Explainer
 from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
@@ -21,9 +22,14 @@ from streamlearn.models.linear.settings import EXACT, OPTIMIZERS, is_plain, new_
 from streamlearn.models.linear.sgd.parallel import MOST_LEARNERS
 from streamlearn.parameters import Choice, Integer, Names, OrWord, Real, parameter
 from streamlearn.text import option
+from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Summary
-from streamlearn.training.learner import Params, Setup
+from streamlearn.training.learner import Learner, Params, Setup
 from streamlearn.training.loop import examples_for
+
+_NO_PROCESS = (
+    "a Gaussian process needs kernel='rbf' with squared loss, in a model fitted since version 0.3"
+)
 
 
 class _Crosses(Names):
@@ -159,6 +165,9 @@ class LinearModel(SgdModel, Explainable):
             points = Points.sampled(setup.sample, encoder, params["seed"])
             kernel = points.kernel(params["gamma"], params["landmarks"])
         settings = new_settings(encoder, target, setup)
+        if kernel and settings.loss == "squared":
+            examples = Examples(Source(setup.sample), Learner(encoder, target.blank(), params))
+            kernel = kernel.with_process((batch for _, batch in examples), params["seed"])
         encoder = with_bins_if_useful(encoder, target, settings, setup)
         fixed_bits = params["bits"] is not None
         return self.learner_class(encoder, target, params, settings, fixed_bits, kernel)
@@ -303,6 +312,47 @@ class LinearRegressor(LinearModel, SgdRegressor):
     >>> model.summary_.rows
     1500
     """
+
+    def predict_gaussian_process(self, X: Any, **reading: Any) -> tuple[Floats, Floats]:
+        """Predict by the Gaussian process that a kernel regression fits to its sample.
+
+        It is exact where every row is a landmark. Rows that are learnt later do not change it.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        mean, std : ndarray of shape (n_rows,)
+            Of the function. For a label's variance, add the noise of `gaussian_process_`.
+        """
+        learner = self.learner
+        if not (learner.kernel and learner.kernel.process):
+            raise SettingsError(_NO_PROCESS)
+
+        def posterior(block: Block) -> Any:
+            return learner.kernel.posterior(learner.encoder.encode(block))
+
+        parts = () if is_empty(X) else self.map_blocks(learner, X, posterior, **reading)
+        means, variances = np.concatenate([np.empty((2, 0)), *parts], axis=1)
+        return learner.target.truth(means), learner.target.scale * np.sqrt(variances)
+
+    @property
+    def gaussian_process_(self) -> dict[str, float]:
+        """The prior `mean`, its variance `amplitude`, `gamma`, and the variance of the `noise`."""
+        kernel, target = self.learner.kernel, self.learner.target
+        if not (kernel and (process := kernel.process)):
+            raise AttributeError(_NO_PROCESS)
+        return {
+            "mean": target.centre + target.scale * process.mean,
+            "amplitude": target.scale**2 * process.amplitude,
+            "gamma": kernel.gamma,
+            "noise": target.scale**2 * process.noise,
+        }
 
     def _linear_scores(self, X: Any) -> Floats:
         predictions = self.predict(X)

@@ -1,11 +1,12 @@
 """An RBF kernel in front of a linear learner: its width and its landmarks, from a sample.
 
-csrc/linear/rbf.h defines the features. Nothing here uses BLAS, whose sums depend on its threads.
+csrc/linear/rbf.h defines the features. They use no BLAS, whose sums depend on its threads.
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -19,12 +20,13 @@ from streamlearn._core.rbf import BLOCK, MOST_INPUTS, PANEL, Features, KernelLea
 from streamlearn._core.records import uniform
 from streamlearn.errors import SettingsError
 from streamlearn.features.hashing import HashingEncoder
-from streamlearn.io.batch_arrays import compressed
+from streamlearn.io.batch_arrays import compressed, in_pieces, rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.schema import Sample
-from streamlearn.models.linear.sgd.engine import Engine
+from streamlearn.models.linear.gaussian_process import GaussianProcess
+from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine
 
 Singles = NDArray[np.float32]
 
@@ -68,6 +70,7 @@ class Kernel:
     centres: Singles
     landmarks: Singles  # a row of the data in each column, less the centres and times √gamma
     whitening: Singles
+    process: GaussianProcess | None = None  # of a regression with squared loss
 
     def __len__(self) -> int:
         return len(self.whitening)
@@ -92,6 +95,31 @@ class Kernel:
         """What its features would add to a row, if they were ever stored."""
         return 8 * len(self)
 
+    def dense(self, batch: Batch) -> Floats:
+        """Return the kernel's own features, with a column for each landmark."""
+        values, hashes, starts = compressed(self.features.of(batch))
+        columns = np.minimum(hashes - np.uint32(CONSTANT_HASH + 1), len(self))
+        matrix = np.zeros((len(batch), len(self) + 1))  # the last column takes the other features
+        matrix[np.arange(len(batch)).repeat(np.diff(starts)), columns] = values
+        return matrix[:, :-1]
+
+    def with_process(self, batches: Iterable[Batch], seed: int) -> Self:
+        """Return it with a Gaussian process that is fitted to some of these rows."""
+        batch = _some_rows(list(batches), seed)
+        rows = rows_of(batch)
+        if not (is_useful := ~np.isnan(rows["label"]) & (rows["weight"] > 0)).any():
+            return self
+        labels, weights = (rows[name][is_useful].astype(float) for name in ("label", "weight"))
+        process = GaussianProcess.fitted(self.dense(batch)[is_useful], labels, weights)
+        return replace(self, process=process)
+
+    def posterior(self, batch: Batch) -> Floats:
+        """Return two rows: the process's mean and variance for each row of the batch."""
+        assert self.process
+        pieces = map(self.dense, in_pieces(batch, SAMPLED_ROWS))
+        parts = [(self.process.means(z), self.process.variances(z)) for z in pieces]
+        return np.concatenate([np.empty((2, 0)), *parts], axis=1)
+
     def before(self, engine: Engine) -> KernelLearner:
         return KernelLearner(self.features, engine.learner)
 
@@ -112,7 +140,11 @@ class Kernel:
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {f"kernel.{name}": getattr(self, name).ravel() for name in _ARRAYS}
-        return {"kind": "rbf", "gamma": self.gamma, "landmarks": len(self)}, arrays
+        about: dict[str, Any] = {"kind": "rbf", "gamma": self.gamma, "landmarks": len(self)}
+        if self.process:
+            about["process"], posterior = self.process.saved()
+            arrays |= posterior
+        return about, arrays
 
     @classmethod
     def restored(cls, about: dict[str, Any], file: ModelFile) -> Self:
@@ -126,6 +158,8 @@ class Kernel:
         landmarks = landmarks.reshape(len(hashes), count)
         kernel = cls(saved.gamma, hashes, centres, landmarks, whitening.reshape(count, count))
         kernel.features.of(Batch())  # which checks the shapes now
+        if "process" in about:
+            return replace(kernel, process=GaussianProcess.restored(about["process"], file, count))
         return kernel
 
 
@@ -143,7 +177,8 @@ class Points(NamedTuple):
 
     @classmethod
     def sampled(cls, sample: Sample, encoding: HashingEncoder, seed: int) -> Self:
-        batch = _some_rows(sample, encoding, seed)
+        parts = [encoding.encode(block.part(0, len(block))) for block in sample.blocks]
+        batch = _some_rows(parts, seed)
         values, found, starts = compressed(batch)
         hashes, inputs, counts = np.unique(found, return_inverse=True, return_counts=True)
         kept = np.argsort(-counts, kind="stable")[:MOST_INPUTS]
@@ -192,9 +227,8 @@ class Points(NamedTuple):
         return Kernel(gamma, self.hashes, self.centres, landmarks[:, :count].copy(), mixed)
 
 
-def _some_rows(sample: Sample, encoding: HashingEncoder, seed: int) -> Batch:
+def _some_rows(parts: list[Batch], seed: int) -> Batch:
     """Each is drawn by its place among the good rows, however they are cut into blocks."""
-    parts = [encoding.encode(block.part(0, len(block))) for block in sample.blocks]
     draws = uniform(seed + 5, 0, sum(map(len, parts)))
     is_chosen = draws <= np.sort(draws)[:SAMPLED_ROWS].max(initial=0)
     batch, first = Batch(), 0

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.name_index import NameIndex, terms_of
 from streamlearn.features.online import load_encoder
 from streamlearn.features.targets import Classes, Numeric, Target, load_target
-from streamlearn.io.batch_arrays import rows_of
+from streamlearn.io.batch_arrays import in_pieces, rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.model_file import ModelFile
@@ -25,7 +26,7 @@ from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.models.linear import serving
 from streamlearn.models.linear.calibration import fit_intercepts, fit_quantile
-from streamlearn.models.linear.kernel import HOLDS_ROWS, Kernel
+from streamlearn.models.linear.kernel import HOLDS_ROWS, SAMPLED_ROWS, Kernel
 from streamlearn.models.linear.settings import is_plain, settings_for
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.linear.sgd.parallel import ParallelSGD
@@ -120,16 +121,18 @@ class LinearLearner(OnlineLearner):
         return replace(schedule, in_parallel=in_parallel)
 
     def solver(self, job: Job) -> Solver | None:
-        """Only the default rule on squared loss has one: other rules are the user's wish."""
+        """Only the default rule has one: other rules are the user's wish."""
         chosen = self.settings
         is_default = (
             chosen.rule == "gradient" and chosen.normalized and not (chosen.l1 or chosen.l2)
         )
-        if chosen.loss != "squared" or not is_default or chosen.factors or not self.is_linear:
+        if not is_default or chosen.factors or not self.is_linear:
             return None
-        from streamlearn.models.linear.solvers.ridge import Ridge
+        from streamlearn.models.linear.solvers.ridge import LogisticRidge, Ridge
 
-        return Ridge(self, job.temp_dir)
+        if chosen.loss == "logistic" and self.params.get("negative_rate", 1) == 1:
+            return LogisticRidge(self, job.temp_dir)
+        return Ridge(self, job.temp_dir) if chosen.loss == "squared" else None
 
     def update(self, batch: Batch) -> Floats:
         return self._learnt_by(self.ready_engine(), batch)[1]
@@ -295,6 +298,21 @@ class LinearLearner(OnlineLearner):
             fit_quantile(self, batches(), self.quantile)
         else:
             fit_intercepts(self, batches)
+
+    def take_holdout(self, batch: Batch, predictions: Floats) -> None:
+        super().take_holdout(batch, predictions)
+        if self.kernel and (process := self.kernel.process):
+            z = self.kernel.dense(next(in_pieces(batch, SAMPLED_ROWS)))
+            self.kernel = replace(self.kernel, process=process.with_usual_rows(z))
+
+    def half_widths(self, batch: Batch, predictions: Floats, level: float) -> Floats:
+        """A kernel adds the variance that a row has beyond that of the held-out rows."""
+        half = super().half_widths(batch, predictions, level)
+        if not (self.kernel and self.kernel.process and isinstance(self.target, Numeric)):
+            return half
+        excess = (self.kernel.posterior(batch)[1] - self.kernel.process.usual_variance).clip(0)
+        sigmas = NormalDist().inv_cdf((1 + level) / 2)
+        return np.hypot(half, sigmas * self.target.scale * np.sqrt(excess))  # type: ignore[no-any-return]
 
     def shift_predictions(self, step: float) -> None:
         self.shift_intercepts(np.array([step]))

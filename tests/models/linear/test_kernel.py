@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.datasets import make_friedman1
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
@@ -285,3 +287,31 @@ def test_a_cluster_scores_with_a_kernel_but_does_not_learn_one(fitted, client, t
     assert sl.evaluate(fitted, path, label="y", client=client)["accuracy"] == pytest.approx(
         fitted.score(*ring(300, 1))
     )
+
+
+def test_the_gaussian_process_is_scikit_learns_where_every_row_is_a_landmark(tmp_path):
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(80, 4)), rng.normal(0, 1.5, (50, 4))
+    y = 30 + 5 * np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(size=80)
+    sl.LinearRegressor(kernel="rbf", gamma=0.3, encoding="plain").fit(X, y).save(tmp_path / "m.sl")
+    model = sl.load(tmp_path / "m.sl")
+    assert len(model.learner.kernel) == len(X)
+    mean, amplitude, gamma, noise = model.gaussian_process_.values()
+    X_scaled, new_scaled = ((each - X.mean(axis=0)) / X.std(axis=0) for each in (X, new))
+    kernel = ConstantKernel(amplitude) * RBF((2 * gamma) ** -0.5, "fixed")
+    exact = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(X_scaled, y - mean)
+    means, stds = model.predict_gaussian_process(new)
+    expected = exact.predict(new_scaled, return_std=True)
+    assert_allclose([means - mean, stds], expected, atol=0.01)  # a 400th of the labels' spread
+    tuned = GaussianProcessRegressor(kernel + WhiteKernel()).fit(X_scaled, y - mean)
+    assert_allclose([amplitude, noise], np.exp(tuned.kernel_.theta), rtol=0.2)  # the grid's step
+
+
+def test_intervals_widen_far_from_the_data():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (600, 2))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 600)
+    lower, upper = sl.LinearRegressor(kernel="rbf").fit(X, y).predict_interval([[0, 0], [5, 5]])
+    near, far = upper - lower
+    assert near == pytest.approx(2 * 0.1645, rel=0.3)
+    assert far > 10 * near

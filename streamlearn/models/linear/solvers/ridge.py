@@ -1,11 +1,13 @@
-"""Ridge regression in closed form, which the default tries beside its passes on a small table.
+"""Fits under a ridge penalty, which the default tries beside its passes on a small table.
 
-Steps along each column crawl where columns are nearly collinear, however many passes they get.
+Steps along each column crawl where columns are nearly collinear, however many passes they get. And
+on few rows, stopping early holds overfitting back less well than a penalty does.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,13 +16,16 @@ from streamlearn._core.batch import Batch
 from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.models.linear.solvers.design import Design, Floats, Problem
-from streamlearn.models.linear.solvers.lbfgs import NARROW
+from streamlearn.models.linear.solvers.lbfgs import NARROW, minimise
 
 if TYPE_CHECKING:
     from streamlearn.models.linear.learner import LinearLearner
 
 MOST_PRODUCTS = 5e8  # of two features in a row, over all rows: the work of the Hessian
 PENALTIES = 10 ** np.arange(2, -6.5, -0.5)  # in rows' worth of weight
+LOGISTIC_PENALTIES = 10 ** np.arange(2, -1.5, -0.5)
+MOST_TERMS = 2e6  # features times outputs, over all rows: the work of one pass of L-BFGS
+MOST_WEIGHTS, MOST_PASSES, TOLERANCE = 20_000, 30, 1e-3
 INTERCEPT_UNIT = 100  # which all but frees it from the penalty
 
 
@@ -75,3 +80,41 @@ class Ridge:
             partial(take, units * (axes @ (pulls / (curvatures.clip(0) + penalty))))
             for penalty in PENALTIES
         ]
+
+
+class LogisticRidge(Ridge):
+    """The same for classes, by L-BFGS from the strongest penalty to the weakest."""
+
+    def suits(self, batches: Iterable[Batch]) -> bool:
+        learner, n_terms = self._learner, 0
+        n_outputs, n_landmarks = learner.target.n_outputs, len(learner.kernel or ())
+        with self._design() as design:
+            for batch in batches:
+                n_terms += n_outputs * (len(hashes_of(batch)) + n_landmarks * len(batch))
+                if n_terms > MOST_TERMS:
+                    return False
+                self._append(design, batch)
+            return 0 < design.width * n_outputs <= MOST_WEIGHTS and learner.target.n_classes > 1
+
+    def optima(self, batches: Iterable[Batch]) -> list[Callable[[], None]]:
+        learner, engine = self._learner, self._learner.ready_engine()
+        classes = np.arange(learner.target.n_classes)
+        importance = learner.importance(classes, np.ones(len(classes)))
+        problem = Problem("logistic", len(classes), engine.settings.is_softmax, -1, importance)
+        with self._design() as design:
+            for batch in batches:
+                self._append(design, batch)
+            design.finish()
+            summing = partial(design.sums, problem)
+            weights = np.zeros(design.width * problem.n_outputs)
+            if not (design.n_rows and summing(weights, 0).weight):
+                return [lambda: None] * len(LOGISTIC_PENALTIES)
+            squares = design.sums(Problem("squared"), np.zeros(design.width), curvature=1)
+            shares = np.maximum(squares.curvature / squares.weight, 1) * ~design.is_constant()
+            l2, optima = np.tile(shares / design.n_rows, problem.n_outputs), []
+            for penalty in LOGISTIC_PENALTIES:
+                search = minimise(summing, weights, 0 * l2, penalty * l2, TOLERANCE)
+                *_, (weights, _, _) = islice(search, MOST_PASSES)
+                by_slot = weights.reshape(-1, design.width).T.astype(np.float32, "C").ravel()
+                optima.append(partial(engine.learner.write_plane, 0, design.slots, by_slot))
+        return optima
