@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamlearn.cli.progress import Display
 from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
-from streamlearn.features.targets import in_order, twins
+from streamlearn.features.class_names import in_order, twins
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.decoding import SAMPLE_PATIENCE
 from streamlearn.io.output import CsvWriter

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
 from streamlearn.errors import SettingsError
-from streamlearn.features.targets import positive_by_name
+from streamlearn.features.class_names import positive_by_name
 from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.output import Coded, CsvWriter
 from streamlearn.io.source import Source

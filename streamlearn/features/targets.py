@@ -1,10 +1,9 @@
 """Targets say what is predicted: one of some classes, a number, or nothing at all."""
 
 import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -12,8 +11,13 @@ from msgspec import Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn._core.cells import is_missing
-from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.features.class_names import (
+    Sides,
+    in_order,
+    positive_among,
+    positive_by_name,
+)
 from streamlearn.features.hashing import centre_and_scale
 from streamlearn.features.inference import has_versions
 from streamlearn.features.online import N_MOMENTS, restored_moments
@@ -22,7 +26,7 @@ from streamlearn.io.block import AS_WRITTEN, Block, Floats, Rule
 from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.output import Coded, Column
 from streamlearn.io.schema import Sample
-from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.io.source import BLOCK_ROWS
 from streamlearn.records import NonNegative
 from streamlearn.saved import require_valid
 from streamlearn.text import either, folded, listed, option, quoted
@@ -32,8 +36,6 @@ MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each
 MOST_NUMBERED_CLASSES = 20
 MAX_LABEL = 1e15  # in units of the labels' standard deviation
 SCORES_PER_BLOCK = 1 << 19
-_AFFIRMATIVE = {"yes", "y", "true", "t", "1", "positive", "pos", "+", "spam"}
-_NEGATIVE = {"no", "n", "false", "f", "0", "negative", "neg", "-", "none"}
 
 
 def label_of(sample: Sample, label: str | None) -> str:
@@ -64,76 +66,6 @@ def suggests_classes(sample: Sample, label: str) -> bool:
     # Amounts that are mostly zero have few values too, but most of those come only once.
     recur = 3 * distinct <= len(finite) and 2 * np.count_nonzero(counts == 1) <= distinct
     return distinct <= MOST_NUMBERED_CLASSES and bool(recur)
-
-
-def rename_classes(source: Source, label: str, relabel: Mapping[Any, Any]) -> None:
-    """From now on, the source gives each label in `relabel` its new name."""
-    new_names = {class_name(old): class_name(new) for old, new in relabel.items()}
-    source.renamers[folded(label)] = lambda name: new_names.get(class_name(name), name)
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    """Numbers by value, or else names by spelling."""
-    names = sorted(names)
-    return sorted(names, key=float) if all(map(NUMBER.fullmatch, names)) else names
-
-
-def positive_by_name(names: Sequence[str]) -> str | None:
-    """Return the one of two classes that their names make positive, if they do.
-
-    >>> [positive_by_name(pair.split("/")) for pair in ("no/Yes", "2/1", "paid/unpaid", "bad/good")]
-    ['Yes', '2', 'paid', None]
-    """
-    if all(map(NUMBER.fullmatch, names)):
-        return max(names, key=float)
-    for name, other in names, names[::-1]:
-        word, opposite = name.casefold(), other.casefold()
-        is_denied = re.fullmatch(rf"(not?|non|un|dis)[ _-]?{re.escape(word)}", opposite)
-        # One letter alone tells nothing, as F may be female.
-        says_yes, says_no = word in _AFFIRMATIVE, opposite in _NEGATIVE
-        is_word = (says_yes and len(word) > 1) or (says_no and len(opposite) > 1)
-        if is_denied or (says_yes and says_no) or is_word:
-            return name
-    return None
-
-
-class Sides(NamedTuple):
-    """What settles the positive class of two. It is fixed when a model begins."""
-
-    positive: str | None = None  # as the user has set it
-    commonest: str | None = None  # in the sample
-
-
-def twins(names: Iterable[str], n_accepted: int = 0) -> tuple[str, str] | None:
-    """Two spellings of a word, as "Yes" and "yes." are, of which the later is not among the first
-    `n_accepted`. Codes such as "a" and "A" are no words."""
-    firsts: dict[str, str] = {}
-    for number, name in enumerate(names):
-        narrow = normalize("NFKC", name)  # without full-width letters and digits
-        if firsts.setdefault(f" {narrow}", name) != name and number >= n_accepted:
-            return firsts[f" {narrow}"], name
-        word = narrow.removesuffix(".").casefold()
-        word = {"1": "true", "0": "false"}.get(word, word)
-        is_twin = (len(word) > 2 or word == "no") and firsts.setdefault(word, name) != name
-        if is_twin and number >= n_accepted:
-            return firsts[word], name
-    return None
-
-
-def require_two_classes(names: Sequence[str], parameter: str) -> None:
-    if len(names) != 2:
-        has = f"this one has {len(names):,}" if names else "this is a regression"
-        raise SettingsError(f"{option(parameter)} is for a model of two classes, and {has}")
-
-
-def positive_among(names: Sequence[str], label: object) -> int:
-    """Return the place, among two classes, of the one that the user calls positive."""
-    require_two_classes(names, "positive")
-    name = class_name(label)
-    for spelling in name, {"1": "true", "true": "1", "0": "false", "false": "0"}.get(name):
-        if spelling in names:
-            return names.index(spelling)
-    raise SettingsError(f"{option('positive', name)} is not a class; there are {listed(names)}")
 
 
 def outputs_for(n_classes: int) -> int:
@@ -516,26 +448,6 @@ def sampled_numeric(sample: Sample, label: str, is_count: bool = False) -> Numer
     return Numeric(0.0, centre if centre > 0 else 1.0, True) if is_count else Numeric(centre, scale)
 
 
-def row_weights(block: Block, weight: str) -> Floats:
-    """Each row's importance; an empty cell is 1. Bad rows leave the block."""
-    weights = np.nan_to_num(block.numbers(weight), nan=1)
-    why = f"a weight must be from 0 to {MAX_WEIGHT:g}, but column {quoted(weight)} has"
-    bad = (weights < 0) | (weights > MAX_WEIGHT)
-    return weights[block.reject(bad, lambda row: f"{why} {weights[row]:g}\nCorrect the cell")]
-
-
-def table_weights(block: Block, weight: str | None, required: bool) -> Floats:
-    """As `row_weights`, but by row of the block's table, so that they hold while bad rows leave.
-
-    Unless the column is `required`, a block that lacks it has weights of 1.
-    """
-    weights = np.ones(block.table.height)
-    if weight and (required or block.header.find(weight) is not None):
-        found = row_weights(block, weight)
-        weights[block.rows] = found
-    return weights
-
-
 def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = False) -> Classes:
     """With `as_written`, any cell that is not empty is a class, even NA."""
     for block in sample.blocks:
@@ -553,25 +465,6 @@ def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = 
     if counts:  # of equals, the first in sorted order
         classes.sides = Sides(commonest=class_name(max(in_order(counts), key=counts.__getitem__)))
     return classes
-
-
-def usual_weight(sample: Sample, column: str | None) -> float:
-    """Learning rates suit weights of about 1, so other units are measured by this."""
-    weights = sample.numbers(column) if column else np.zeros(0)
-    weights = weights[np.isfinite(weights) & (weights > 0)]
-    return float(np.clip(np.median(weights), 1e-30, 1e30)) if len(weights) else 1.0
-
-
-def without_zero_weights(sample: Sample, weight: str | None) -> Sample:
-    """Without the rows of weight 0, which must not set a scale."""
-    blocks = [block.part(0, len(block)) for block in sample.blocks]
-    for block in blocks:
-        if weight and block.header.find(weight) is not None:
-            found = row_weights(block, weight)
-            block.rows = block.rows[found > 0]
-    if not 0 < sum(map(len, blocks)) < len(sample):
-        return sample
-    return Sample([block for block in blocks if len(block)], sample.is_start)
 
 
 def no_labelled_rows(

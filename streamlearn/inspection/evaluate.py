@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.features.targets import rename_classes
+from streamlearn.features.class_names import rename_classes
 from streamlearn.files import StrPath
 from streamlearn.inspection.reports.evaluation_page import Residuals, evaluation_page
 from streamlearn.inspection.reports.page import report_file

@@ -22,8 +22,9 @@ from streamlearn.models.merging import merge
 from streamlearn.text import option
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Setup
-from streamlearn.training.loop import Run, examples_for, metrics_for, tested_on_batches
+from streamlearn.training.loop import Run, examples_for
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.scoring import metrics_for, tested_on_batches
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import Splitter, StreamingHoldout
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn.errors import DataError
-from streamlearn.features.targets import in_order, positive_among, require_two_classes
+from streamlearn.features.class_names import in_order, positive_among, require_two_classes
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.source import Source
 from streamlearn.parameters import Real

@@ -12,7 +12,8 @@ from streamlearn._core.records import uniform
 from streamlearn.errors import DataError
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.online import first_fields
-from streamlearn.features.targets import Target, table_weights
+from streamlearn.features.row_weights import table_weights
+from streamlearn.features.targets import Target
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.schema import Sample, Schema

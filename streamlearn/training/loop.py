@@ -13,27 +13,30 @@ from streamlearn._core.batch import Batch
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.features.targets import Target, no_labelled_rows
 from streamlearn.files import scratch_file
-from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
+from streamlearn.io.batch_arrays import in_pieces, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.formats.part import OrderNeededError
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
-from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.examples import Examples
 from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
-from streamlearn.training.metrics import Metrics, figures_of, new_metrics
+from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.passes import (
+    SMALL_BYTES,
+    pass_seed,
+    passes_to_test,
+    stopping_for,
+)
+from streamlearn.training.scoring import metrics_for, record, summed_loss, tested, tested_on_batches
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_share
 
-SMALL_BYTES = 64 << 20  # of spooled rows; up to this, learning everything again costs little
 MAX_CROSS_VALIDATED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
 MOST_REHEARSED_ROWS = 10_000  # with more, the first pass shows the errors of the last well enough
 QUANTILE_BATCHES = 16  # of shuffled rows, which are enough to place a quantile
-MIN_GAIN = 1e-3  # the relative fall in loss that makes more passes worth their time
-MOST_PASSES, PASS_BUDGET_BYTES = 20, 256 << 20  # small data gets more, as far as the budget goes
 PROGRESSIVE = "each row before it was learnt"
 
 _Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
@@ -475,44 +478,6 @@ class Run:
                 yield from in_pieces(batch, most)
 
 
-def metrics_for(learner: Learner, detailed: bool = True) -> Metrics:
-    metrics = new_metrics(learner.target, detailed, learner.quantile)
-    if detailed and learner.intervals:
-        metrics.held_out = HeldOut()
-    return metrics
-
-
-def tested(learner: Learner, examples: Examples) -> Metrics:
-    return tested_on_batches(learner, (batch for _, batch in examples))
-
-
-def tested_on_batches(learner: Learner, batches: Iterable[Any]) -> Metrics:
-    metrics = metrics_for(learner)
-    for batch in batches:
-        record(learner, metrics, batch, learner.predict(batch))
-    return metrics
-
-
-def record(
-    learner: Learner, metrics: Metrics, batch: Any, predictions: Floats, step: int = 1
-) -> None:
-    """Add the predictions of each `step`th row, where it has a label and is not held out."""
-    if metrics.held_out:
-        metrics.held_out.update(learner.noise_features(batch), learner.target.scaled(predictions))
-    rows = rows_of(batch)[::step]
-    labels, weights = rows["label"], rows["weight"].astype(float)
-    is_counted = ~np.isnan(labels) & (rows["held_out"] == 0)
-    if not is_counted.all():
-        labels, predictions, weights = (each[is_counted] for each in (labels, predictions, weights))
-    metrics.update(learner.target.truth(labels), predictions, weights)
-
-
-def summed_loss(learner: Learner, batch: Any, predictions: Floats) -> tuple[float, float]:
-    """Return the weighted sum of what the learner minimises, and the sum of the weights."""
-    losses, weights = learner.row_losses(batch, predictions)
-    return float((weights * losses).sum()), float(weights.sum(dtype=float))
-
-
 def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
     figures = figures_of(metrics)
     return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
@@ -520,25 +485,6 @@ def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) 
 
 def _total(folds: list[_Answers]) -> float:
     return sum(loss for loss, _ in folds)
-
-
-def pass_seed(seed: int, number: int) -> int:
-    return seed * 1_000_003 + number
-
-
-def stopping_for(n_bytes: int) -> EarlyStopping:
-    """Small data is noisy and its passes are cheap, so it gets more chances."""
-    return EarlyStopping(3 if n_bytes <= SMALL_BYTES else 1, MIN_GAIN)
-
-
-def passes_to_test(n_bytes: int, most: int) -> Iterator[int]:
-    """The passes after which to test: 1, 2, 3, 4, 6, 9, ..., as each gains less than the last."""
-    most = min(max(MOST_PASSES, PASS_BUDGET_BYTES // (n_bytes + 1)), most)
-    passes = 1
-    while passes < most:
-        yield passes
-        passes += max(passes // 2, 1)
-    yield most
 
 
 def require_labels(examples: Examples) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.features.targets import without_zero_weights
+from streamlearn.features.row_weights import without_zero_weights
 from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.part import SAMPLE_BYTES

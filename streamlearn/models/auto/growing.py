@@ -26,8 +26,9 @@ from streamlearn.models.trees.estimators import BoostingClassifier
 from streamlearn.models.trees.learners import BoostingLearner
 from streamlearn.models.trees.task import Task
 from streamlearn.training.examples import Examples
-from streamlearn.training.loop import PassSearch, Run, metrics_for, record
+from streamlearn.training.loop import PassSearch, Run
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.scoring import metrics_for, record
 from streamlearn.training.splitters import holdout_share
 
 MOST_ROWS, MOST_CELLS = 250_000, 5_000_000  # of the sample that trees are grown on

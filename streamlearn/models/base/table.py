@@ -13,20 +13,14 @@ from msgspec import Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn.errors import DataError, SettingsError
+from streamlearn.features.class_names import Sides, in_order, rename_classes
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
-from streamlearn.features.targets import (
-    Classes,
-    Sides,
-    Target,
-    in_order,
-    label_of,
-    rename_classes,
-    without_zero_weights,
-)
+from streamlearn.features.row_weights import without_zero_weights
+from streamlearn.features.targets import Classes, Target, label_of
 from streamlearn.files import StrPath
 from streamlearn.io.block import Block
 from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from streamlearn._core.fm import MAX_RANK
 from streamlearn.errors import SettingsError
 from streamlearn.features.inference import infer_schema
-from streamlearn.features.targets import Target, label_of, usual_weight
+from streamlearn.features.row_weights import usual_weight
+from streamlearn.features.targets import Target, label_of
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds

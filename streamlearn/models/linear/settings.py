@@ -7,7 +7,8 @@ import numpy as np
 
 from streamlearn._core.linear import table_bytes
 from streamlearn.features.hashing import HashingEncoder
-from streamlearn.features.targets import Target, usual_weight
+from streamlearn.features.row_weights import usual_weight
+from streamlearn.features.targets import Target
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.schema import Sample
 from streamlearn.models.linear.sgd.engine import Settings

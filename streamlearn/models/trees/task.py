@@ -17,7 +17,7 @@ from streamlearn.models.trees.cache import NO_FOLD, Cache, Rows
 from streamlearn.models.trees.ensemble import Ensemble
 from streamlearn.text import option
 from streamlearn.training.job import Callbacks
-from streamlearn.training.loop import metrics_for
+from streamlearn.training.scoring import metrics_for
 
 MOST_MODEL_BYTES = 2 << 30
 

@@ -28,8 +28,9 @@ from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
-from streamlearn.training.loop import pass_seed, tested
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.passes import pass_seed
+from streamlearn.training.scoring import tested
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import holdout_share
 

@@ -17,7 +17,7 @@ from streamlearn.models.linear.distributed.design import DistributedDesign
 from streamlearn.models.linear.distributed.validation import HoldoutScore
 from streamlearn.models.linear.solvers import lbfgs
 from streamlearn.models.linear.solvers.design import Floats, Problem, Sums
-from streamlearn.training.loop import MIN_GAIN
+from streamlearn.training.passes import MIN_GAIN
 
 FIRST_STRENGTH, STEP, MOST_TRIALS = 4.0, 4.0, 8  # a strength is the penalty times the rows
 TOLERANCE, WINDOW, MOST_PASSES = 3e-4, 3, 100  # for each penalty

@@ -10,7 +10,7 @@ from streamlearn.io.block import Floats
 from streamlearn.models.linear.distributed import worker as cache
 from streamlearn.models.linear.distributed.design import DistributedDesign
 from streamlearn.training.job import Callbacks
-from streamlearn.training.loop import MIN_GAIN
+from streamlearn.training.passes import MIN_GAIN
 
 # Of the weights: ridge leaves classes that are nearly separable under-confident.
 SCALES = tuple(2 ** (k / 4) for k in (0, -2, -1, 1, 2, 3, 4, 6))

@@ -24,8 +24,8 @@ from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import Design
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job
-from streamlearn.training.loop import metrics_for, record, summed_loss
 from streamlearn.training.metrics import Metrics
+from streamlearn.training.scoring import metrics_for, record, summed_loss
 from streamlearn.training.splitters import Splitter
 
 HOLDOUT_FOLD = 1

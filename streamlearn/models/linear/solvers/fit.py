@@ -29,8 +29,9 @@ from streamlearn.training.curve import Curve
 from streamlearn.training.examples import Examples
 from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import ExactFit, Job, Progress, Summary
-from streamlearn.training.loop import require_labels, tested
+from streamlearn.training.loop import require_labels
 from streamlearn.training.metrics import figures_of
+from streamlearn.training.scoring import tested
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import FOLDS
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.errors import SettingsError
+from streamlearn.features.class_names import in_order
 from streamlearn.features.hashing import Coding, HashingEncoder
 from streamlearn.features.names import INTERCEPT
-from streamlearn.features.targets import Numeric, Target, in_order
+from streamlearn.features.targets import Numeric, Target
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
