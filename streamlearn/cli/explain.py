@@ -57,16 +57,22 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         help="just save a copy of the model without its features' names",
     )
     group = parser.add_argument_group("with rows")
+    help = "list the features and columns, as measured on these rows"
+    group.add_argument("--importance", action="store_true", help=help)
     add_columns_option(group, "--keep", "input columns to write before each part")
     group.add_argument("--verbatim", action="store_true", help="put no apostrophe before formulas")
     add_source_options(parser, optional=True)
     args = parser.parse_intermixed_args(argv)
     if args.top is not None and args.top < 1:
         parser.error("--top must be 1 or more")
-    if args.data and (args.by or args.depth or args.json or args.without_names):
-        parser.error("--by, --depth, --json and --without-names take no rows")
-    if args.keep and not args.data:
-        parser.error("--keep needs rows")
+    if args.data and args.without_names:
+        parser.error("--without-names takes no rows")
+    if args.data and not args.importance and (args.by or args.depth or args.json):
+        parser.error("--by, --depth and --json take no rows, except with --importance")
+    if (args.keep or args.importance) and not args.data:
+        parser.error(f"{'--keep' if args.keep else '--importance'} needs rows")
+    if args.keep and args.importance:
+        parser.error("--importance writes no rows, so there is nothing to --keep")
     return args
 
 
@@ -81,14 +87,18 @@ def main(argv: Sequence[str]) -> None:
         raise SettingsError(f"{args.model}: a {kind} has no score to split into features")
     if args.without_names:
         model.set_params(names=False).save(args.without_names)
-    elif args.data:
+    elif args.data and not args.importance:
         _explain_rows(model, args)
     else:
         _explain_model(model, args)
 
 
 def _explain_model(model: Explainable, args: argparse.Namespace) -> None:
-    features, columns = model.explain(args.top or 20, args.by or "importance", args.label)
+    rows = open_source(args, model.schema_.names()) if args.data else None
+    features, columns = model.explain(args.top or 20, args.by or "importance", args.label, rows)
+    if rows:
+        refuse_overlap(rows.names, [args.output])
+        report_skipped(rows)
     rules = {"rules": model.rules(args.depth)} if hasattr(model, "rules") else {}
     if args.depth is not None and not rules:
         raise SettingsError("--depth is for the rules of a single tree, as --model tree makes")
@@ -157,7 +167,7 @@ def _explain_rows(model: Explainable, args: argparse.Namespace) -> None:
 
 
 def _explain_lines(model: VWModel, args: argparse.Namespace) -> None:
-    if not args.data:
+    if args.importance or not args.data:
         raise SettingsError(
             f"{args.model}: a vw model holds no names of features\n"
             "Give it rows to explain, or list its weights with streamlearn vw --invert_hash"

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import convert
 
 from streamlearn._core.server import Server
+from streamlearn.features.cells import Reference
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.online import load_encoder
@@ -61,6 +62,8 @@ class Learner:
         Answers the one-row calls. It is made on first use, and dropped by `reset_server`.
     guard : ColumnGuard or None
         Column statistics for checking later input. None after `partial_fit` or `learn_one`.
+    reference : Reference or None
+        For explaining a score that is not a sum over columns.
     sampled_columns : set of str or None
         During its first fit, the folded names of the columns so far. Any other one comes late.
     """
@@ -72,6 +75,7 @@ class Learner:
         self.intervals = Intervals() if isinstance(target, Numeric) else None
         self.server: Server | None = None
         self.guard: ColumnGuard | None = None
+        self.reference: Reference | None = None
         self.sampled_columns: set[str] | None = None
 
     def scores(self, batch: Any) -> Any:

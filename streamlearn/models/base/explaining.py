@@ -5,7 +5,7 @@ A kind of model takes part by being `Explainable`, and supplying an `Explainer`.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from streamlearn.io.memory.labels import class_name
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Boolean, Choice, Integer, parameter
-from streamlearn.text import listed, option, quoted
+from streamlearn.text import either, listed, option, quoted
 
 OTHERS = "(others)"
 ORDERS = ("importance", "weight")
@@ -117,14 +117,17 @@ class Explainer(Protocol):
 class Explainable(TableEstimator):
     """An estimator whose score is a sum of named parts. A subclass supplies `explainer`."""
 
-    has_feature_weights: ClassVar[bool] = True  # or else only its columns have an importance
-
     names: bool = parameter(
         Boolean(),
         """Keep the names of features for `explain`. They are words and cells of the training rows,
         so anyone who gets the saved model can read them.""",
         default=True,
     )
+
+    @property
+    def has_feature_weights(self) -> bool:
+        """Whether `explain` lists features, or only gives the importance of each column."""
+        return True
 
     def explainer(self) -> Explainer:
         raise NotImplementedError
@@ -143,7 +146,7 @@ class Explainable(TableEstimator):
         label : label, optional
             The one class to explain.
         rows : table, optional
-            Rows to take the names and the statistics from. A model that kept no names needs them.
+            Rows to take the names and the statistics from. A model that kept none needs them.
 
         Returns
         -------
@@ -151,8 +154,11 @@ class Explainable(TableEstimator):
         """
         top, by = Integer(1).check("top", top), Choice(*ORDERS).check("by", by)
         name_index = NameIndex()
+        measuring = None if self.has_feature_weights else self.explainer()
 
         def explainer() -> Explainer:
+            if measuring:
+                return measuring
             made = self.explainer()
             made.name_index = made.name_index if rows is None else name_index
             return made
@@ -166,6 +172,11 @@ class Explainable(TableEstimator):
     def explanation(
         self, view: Explainer, top: int, by: str = "importance", label: Any = None
     ) -> Explanation:
+        if not (view.has_names or self.has_feature_weights):
+            raise SettingsError(
+                "this model has not measured its columns, as only a finished fit does\n"
+                f"Give it two or more rows, {either(python='as rows', command='with --importance')}"
+            )
         if not view.has_names:
             raise SettingsError(
                 "this model holds no names of features\n"

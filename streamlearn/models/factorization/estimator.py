@@ -12,8 +12,8 @@ from streamlearn.features.targets import Target, label_of
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds
-from streamlearn.models.base.explaining import Explainable, Explainer
 from streamlearn.models.base.rows import Row, as_row
+from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.factorization.columns import (
     stands_for,
     taken_for_names,
@@ -39,7 +39,7 @@ DEFAULT_BITS, MAX_BITS = 22, 30
 _NO_AVERAGE = "factors that are learnt apart point in unrelated directions, so cannot be averaged"
 
 
-class FactorModel(SgdModel, Explainable):
+class FactorModel(SgdModel, ExplainedBySampling):
     """What the two factorisation estimators share."""
 
     learner_class = FactorLearner
@@ -180,12 +180,8 @@ class FactorModel(SgdModel, Explainable):
             note(f"the table is full, so late features share slots; try more {option('bits')}")
         return summary
 
-    def explainer(self) -> Explainer:
-        raise SettingsError(
-            "a factorisation machine's score comes from pairs of features, so it has no weight "
-            f"for each to show\nTrain a linear model, with {option('cross')} for the pairs that "
-            "matter"
-        )
+    def private_columns(self) -> list[str]:
+        return self.schema_.names("categorical", "mixed")  # any of which may hold users
 
     def learn_one(self, x: Row, y: Any = None, w: float = 1.0) -> None:
         super().learn_one(x, y, w)

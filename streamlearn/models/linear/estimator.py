@@ -10,7 +10,8 @@ from streamlearn.features.targets import Target
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.forms import is_empty
 from streamlearn.io.source import Source
-from streamlearn.models.base.explaining import Explainable, Explainer
+from streamlearn.models.base.explaining import Explainer
+from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
 from streamlearn.models.linear.bins import with_bins_if_useful
 from streamlearn.models.linear.coefficients import slopes
@@ -40,7 +41,7 @@ class _Crosses(Names):
         return {"action": "append", "metavar": "A:B"}
 
 
-class LinearModel(SgdModel, Explainable):
+class LinearModel(SgdModel, ExplainedBySampling):
     """What the two linear estimators share.
 
     Attributes
@@ -194,15 +195,20 @@ class LinearModel(SgdModel, Explainable):
     def schema_params(self) -> Params:
         return super().schema_params() | {"bits": self.learner.settings.bits}
 
+    @property
+    def has_feature_weights(self) -> bool:
+        return not self.learner.kernel
+
     def explainer(self) -> Explainer:
-        self._require_additive()
+        if self.learner.kernel:
+            return super().explainer()
         return LinearExplainer(self.learner)
 
     def _require_additive(self, error: type[Exception] = SettingsError) -> None:
         if self.learner.kernel:
             raise error(
                 "this model has a kernel: its weights belong to landmarks, so its score does not "
-                "split into columns\nCompare its predictions for changed rows, or train without one"
+                "split into columns\nUse explain, or train without one"
             )
 
     def _linear_scores(self, X: Any) -> Floats:

@@ -12,7 +12,7 @@ from streamlearn.io.block import Floats
 from streamlearn.io.memory.containers import Matrix, is_sparse
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.columns import ColumnParameters
-from streamlearn.models.base.explaining import Explainable, Explanation
+from streamlearn.models.base.explaining import Explainable
 from streamlearn.models.base.losses import ClassWeighting, RegressionLoss
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.trees.bin_selection import raw_encoding
@@ -41,7 +41,6 @@ class TreeModel(ColumnParameters, Explainable):
         Each column's share of the importance that `explain` gives.
     """
 
-    has_feature_weights = False
     refusals: ClassVar[Mapping[str, str]] = dict.fromkeys(["merge", "resume"], NEEDS_ALL_ROWS) | {
         "cluster": f"{NEEDS_ALL_ROWS}, on one machine"
     }
@@ -125,17 +124,9 @@ class TreeModel(ColumnParameters, Explainable):
     def explainer(self) -> TreeExplainer:
         return TreeExplainer(self.learner)
 
-    def explain(
-        self, top: int = 20, by: str = "importance", label: Any = None, rows: Any = None
-    ) -> Explanation:
-        # Trees have no weights, so there are no `features`, and `rows` give no names.
-        found = super().explain(top, by, label)
-        if rows is None:
-            return found
-        explainer = self.explainer()
-        for block in self.map_blocks(self.learner, rows, lambda block: block):
-            explainer.see(block)
-        return self.explanation(explainer, top)
+    @property
+    def has_feature_weights(self) -> bool:
+        return False
 
 
 class SingleTree(TreeModel):

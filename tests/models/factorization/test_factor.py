@@ -224,8 +224,6 @@ def test_what_does_not_apply_is_refused_with_the_reason(in_tmp):
         f"{train} --rank 0": "from 1 to 256",
         f"{train} --user a --item a": "different columns",
         f"{train} --item a --numeric a": "are names",
-        "explain m.sl": "pairs of features",
-        "explain m.sl d.csv": "pairs of features",
         "merge m.sl -o all.sl": "cannot be averaged",
         "recommend m.sl --user 1": "--user COLUMN and --item COLUMN",
     }.items():

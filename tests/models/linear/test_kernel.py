@@ -264,8 +264,6 @@ def test_calls_that_have_no_meaning_are_refused(fitted, tmp_path):
     row = X.iloc[0].to_dict()
     fitted.save(path := tmp_path / "m.sl")
     for call, cause in [
-        (fitted.explain, "does not split"),
-        (lambda: fitted.explain_one(row), "does not split"),
         (lambda: fitted.coefficients("shape", ["disc"]), "does not split"),
         (lambda: svm().partial_fit(X, y), "call fit"),
         (lambda: svm().learn_one(row, "in"), "call fit"),
