@@ -12,6 +12,7 @@ typedef struct {
     bool skip_bad_rows;    /* instead of stopping at the first */
     bool zero_is_negative; /* the label 0 reads as -1 */
     bool classes;          /* a label is a whole number or -1 for none, and there is no base */
+    bool skips_heads;      /* labels and tags are left for vw/events.h to read */
     float min_label, max_label;
     bool ignored[SL_N_GROUPS];
     size_t n_names; /* if any, a label is one of these and reads as its index */
@@ -32,6 +33,19 @@ typedef enum {
     SL_TEXT_NO_VALUE,
     SL_TEXT_TOO_LARGE,
     SL_TEXT_LONE_CR,
+    /* Of vw/events.h. */
+    SL_TEXT_BAD_COST,
+    SL_TEXT_BAD_PROBABILITY,
+    SL_TEXT_BAD_ACTION,
+    SL_TEXT_SECOND_COST,
+    SL_TEXT_SOME_COSTS,
+    SL_TEXT_LATE_SHARED,
+    SL_TEXT_NO_ACTIONS,
+    /* Of vw/json_rows.h. */
+    SL_TEXT_NOT_JSON,
+    SL_TEXT_BAD_FIELD,
+    SL_TEXT_OTHER_REDUCTION,
+    SL_TEXT_BAD_LABEL_INDEX,
 } sl_text_status;
 
 typedef struct {

@@ -59,6 +59,8 @@ typedef struct {
     bool has_crossed_only, crossed_only[SL_N_GROUPS]; /* groups that appear only in terms */
     bool is_copy[SL_N_GROUPS]; /* of those, the ones that only repeat features of another group */
     size_t max_features;       /* of a row, at most SL_MAX_ROW_FEATURES */
+    /* XORed into every slot. Models share a table if all hashes leave these low bits at 0. */
+    uint32_t submodel;
     size_t terms_length;
     const uint8_t *terms; /* for each term, its length and then its groups */
 } sl_crossing;

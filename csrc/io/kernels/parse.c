@@ -327,7 +327,8 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
 
     sl_row *row = b->rows + b->size.rows;
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
-    sl_text_status status = read_head(p, head, row);
+    const sl_text_status unread = has_bar ? SL_TEXT_OK : SL_TEXT_NO_BAR;
+    sl_text_status status = p->options->skips_heads ? unread : read_head(p, head, row);
     if (status) return has_bar ? status : fail_at(p, SL_TEXT_NO_BAR, head);
     status = read_sections(p, m + 1, next);
     if (!status) b->size.rows++;

@@ -110,12 +110,12 @@ SL_INLINE size_t cross_once(const expander *e, const sl_row *row, cursor to, run
                             const uint8_t *groups, size_t n_groups, uint32_t hash, float value) {
     const bool goes_on = groups[0] == groups[-1] && !e->crossing->permutations;
     const run next = goes_on ? outer : group_in(e, row, groups[0]);
-    const uint32_t mask = e->mask;
+    const uint32_t mask = e->mask, submodel = e->crossing->submodel;
     for (size_t i = 0; i < outer.n && next.n && to.n <= BLOCK; i++) {
         const uint32_t h = (hash ^ outer.hashes[i]) * SL_CROSS_PRIME;
         const float v = value * outer.values[i];
         const run inner = rest_of(next, goes_on ? i : 0);
-        to.n = n_groups == 1 ? append(e, mask, to, inner, h, v)
+        to.n = n_groups == 1 ? append(e, mask, to, inner, h ^ submodel, v)
                              : cross(e, row, to, inner, groups + 1, n_groups - 1, h, v);
     }
     return to.n;
@@ -138,15 +138,16 @@ SL_INLINE bool expand(expander *e, size_t r, block *out, left_out *unlisted) {
     *unlisted = (left_out){0, 0};
     for (uint32_t s = first; c->has_crossed_only && s < row[1].section; s++) {
         if (!c->crossed_only[e->batch->sections[s].group]) continue;
-        to.n = append(e, e->mask, to, sections_run(e->batch, first, s), 0, 1);
+        to.n = append(e, e->mask, to, sections_run(e->batch, first, s), c->submodel, 1);
         const run skipped = sections_run(e->batch, s, first = s + 1);
         if (c->is_copy[e->batch->sections[s].group]) continue;
         unlisted->n += skipped.n;
         for (size_t i = 0; i < skipped.n; i++)
             unlisted->squares += skipped.values[i] * skipped.values[i];
     }
-    to.n = append(e, e->mask, to, sections_run(e->batch, first, row[1].section), 0, 1);
-    if (c->constant) to.n = append(e, e->mask, to, (run){constant_hash, constant_value, 1}, 0, 1);
+    to.n = append(e, e->mask, to, sections_run(e->batch, first, row[1].section), c->submodel, 1);
+    if (c->constant)
+        to.n = append(e, e->mask, to, (run){constant_hash, constant_value, 1}, c->submodel, 1);
     if (c->terms_length) index_groups(e, row);
     for (const uint8_t *term = c->terms, *end = term + c->terms_length; term < end;
          term += 1 + *term)
