@@ -11,6 +11,13 @@ from typing import Any
 
 from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.exact import check_exact_options, report_exact
+from streamlearn.cli.live import (
+    add_live_options,
+    check_live_options,
+    is_live,
+    live_job,
+    report_waiting,
+)
 from streamlearn.cli.parameters import (
     add_model_option,
     add_split_options,
@@ -86,6 +93,7 @@ def _parser() -> Parser:
     group.add_argument("--checkpoint-every", metavar="N", help="rows, or a time such as 30s or 5m")
     group.add_argument("--predictions", metavar="FILE", help="of each row, before it is learnt")
     add_columns_option(group, "--keep", "input columns to write with those predictions")
+    add_live_options(parser)
     add_source_options(parser)
     add_cluster_options(parser)
     return parser
@@ -112,7 +120,8 @@ def main(argv: Sequence[str]) -> None:
     if args.schema_from:
         model = with_schema_of(args.schema_from, params)
         require_supervised(model, f"{args.schema_from}: ")
-    expected = [*expected_columns(args, params), *(args.keep or [])]
+    check_live_options(args, model)
+    expected = [*expected_columns(args, params), *(args.keep or []), *filter(None, [args.id])]
     if model:
         expected += [*model.schema_.names(), model.schema_.label or ""]
 
@@ -134,7 +143,7 @@ def main(argv: Sequence[str]) -> None:
             model.relabel_sources([source, *filter(None, [valid])], args.label, dict(args.relabel))
         log = args.predictions and stack.enter_context(replacing(args.predictions, live=True))
         callbacks.follow(model, CsvWriter(log) if log else None)
-        summary = model.fit_source(source, job_of(args, valid, callbacks))
+        summary = model.fit_source(source, live_job(args, model, job_of(args, valid, callbacks)))
         with callbacks.changing():
             model.save(args.output)
         if summary.exact:
@@ -143,6 +152,7 @@ def main(argv: Sequence[str]) -> None:
             report_exact(summary.exact, display, table, prints=args.output != "-")
     name = without_secrets(args.output)
     report_summary(summary, display, f"{time.monotonic() - began:.1f} s; saved {name}")
+    report_waiting(args, model, summary)
     for each in filter(None, [source, valid]):
         report_skipped(each)
     for warning in fit_warnings(model.learner, summary):
@@ -159,7 +169,7 @@ def main(argv: Sequence[str]) -> None:
 
 def _family(args: argparse.Namespace, params: dict[str, Any], source: Any) -> str:
     """Trees need a file on this machine, and no option that only the linear model has."""
-    is_linear = args.scheduler or args.predictions or source.is_stream
+    is_linear = args.scheduler or args.predictions or is_live(args) or source.is_stream
     return str(args.model or ("linear" if is_linear or asks_for_linear(params.items()) else "auto"))
 
 

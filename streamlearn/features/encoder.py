@@ -35,6 +35,9 @@ class Encoder:
     def add_columns(self, block: Block) -> None:
         """Take in the columns that an online encoder meets for the first time."""
 
+    def ignore(self, name: str) -> None:
+        """Keep an online encoder from taking in this column."""
+
     def add_keys(self, row: Any) -> None:
         """As `add_columns`, for the keys of one dict."""
 

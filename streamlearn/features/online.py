@@ -182,6 +182,9 @@ class OnlineEncoder(HashingEncoder):
         if new and not self.rows.hashes_unseen:
             self._add(first_fields(block, new, self._kinds))
 
+    def ignore(self, name: str) -> None:
+        self._add([Field(name, "ignored")])
+
     def add_keys(self, row: Any) -> None:
         if isinstance(row, Batch):
             return

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -118,16 +117,20 @@ class Examples:
         learner = self.learner
         options: dict[str, Any] = {"is_test": self.is_test, "needs_weights": not self.is_test}
         is_unsampled = self.source.is_stream or learner.sampled_columns is None
-        start = partial(ReadAhead.start, learner, **options)
-        with closing(self.source.map(start, learner.target.block_rows)) as blocks:
+        with closing(self.source.map(self.read_ahead, learner.target.block_rows)) as blocks:
             for ahead in blocks:
                 with self.callbacks.changing():
                     if learner.sampled_columns is not None:
                         ahead = self._with_late_columns(ahead, learner.sampled_columns)
-                    batch = self._labelled_batch(ahead.block, ahead.finish(learner, **options))
+                    batch = self.labelled_batch(ahead.block, ahead.finish(learner, **options))
                     if learner.guard and is_unsampled and not self.is_test:
                         learner.guard.update(ahead.block, learner.encoder.schema)
                 yield ahead.block, batch
+
+    def read_ahead(self, block: Block) -> ReadAhead:
+        """Begin to read a block, on any thread."""
+        is_test = self.is_test
+        return ReadAhead.start(self.learner, block, is_test=is_test, needs_weights=not is_test)
 
     def _with_late_columns(self, ahead: ReadAhead, known: set[str]) -> ReadAhead:
         """Let the learner take in the columns that its sample lacked, or raise if it cannot."""
@@ -157,13 +160,18 @@ class Examples:
         known.update(folded(field.name) for field in fields)
         return ahead
 
-    def _labelled_batch(self, block: Block, labelled: Labelled) -> Any:
+    def labelled_batch(self, block: Block, labelled: Labelled) -> Any:
         learner, (batch, labels, weights) = self.learner, labelled
         if not self.is_test:
             learner.add_classes(learner.target.class_names(labels), block.source)
             batch = learner.encoder.encode_and_update(block) or batch
-        rows, target = rows_of(batch), learner.target
-        rows["label"], rows["weight"] = target.scaled(target.numbers(labels)), weights
+        self.set_labels(block, batch, learner.target.numbers(labels), weights)
+        return batch
+
+    def set_labels(self, block: Block, batch: Any, numbers: Floats, weights: Floats) -> None:
+        """Put class numbers or values into a batch that was made from `block`, and count them."""
+        rows, target = rows_of(batch), self.learner.target
+        rows["label"], rows["weight"] = target.scaled(numbers), weights
         if not self.is_test:
             target.count(rows["label"], rows["weight"])
         if self.thinned:
@@ -173,8 +181,7 @@ class Examples:
         self.n_labelled += len(rows) - n_unlabelled
         self.n_unlabelled += n_unlabelled
         if self.records_names:
-            learner.record_names(block)
-        return batch
+            self.learner.record_names(block)
 
     def _sample(self, batch: Any, common: int) -> None:
         """The nth row of its kind is kept with a chance in proportion to 1 / n."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # progress is shown without NumPy
     from streamlearn.io.schema import Schema
     from streamlearn.io.source import Source
     from streamlearn.training.splitters import Splitter
+    from streamlearn.training.waiting import WaitingRows
 
 
 class Progress(NamedTuple):
@@ -92,6 +93,8 @@ class Job(NamedTuple):
         The split, if it has been chosen already.
     ignore : list of str
         Columns that this call leaves out of a new model.
+    waiting : WaitingRows or None
+        If labels come late, the rows that wait for theirs.
     """
 
     label: str | None = None
@@ -113,6 +116,7 @@ class Job(NamedTuple):
             raise SettingsError(f"{option('valid')} replaces the holdout, so leave out {asked}")
 
     ignore: Sequence[str] = ()
+    waiting: WaitingRows | None = None
 
 
 class ExactFit(NamedTuple):

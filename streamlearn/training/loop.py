@@ -22,6 +22,7 @@ from streamlearn.io.spool import Spool
 from streamlearn.training.examples import Examples
 from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
+from streamlearn.training.late_labels import LateExamples
 from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
 from streamlearn.training.metrics import Metrics, figures_of
 from streamlearn.training.passes import (
@@ -59,6 +60,8 @@ def examples_for(
     """Return the rows to learn, and the job's rows to test on."""
     options = schedule.records_names, schedule.thinned, schedule.seed, job.callbacks
     examples = Examples(source, learner, False, *options)
+    if job.waiting is not None:
+        examples = LateExamples(source, learner, False, *options, job.waiting)
     return examples, Examples(job.valid, learner, is_test=True) if job.valid else None
 
 
@@ -207,7 +210,10 @@ class Run:
                 if holdout:
                     holdout.split(batch, self.splitter.draws(block))
                     self._learn_released(holdout.release())
-                if callbacks.wants_predictions:
+                if isinstance(examples, LateExamples):
+                    (block, scores, batch, predictions, _), step = examples.learn(block), 1
+                    callbacks.predicted(block, scores)
+                elif callbacks.wants_predictions:
                     predictions, step = learner.learn(batch), 1
                     callbacks.predicted(block, predictions)
                 else:
@@ -480,7 +486,8 @@ class Run:
 
 def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
     figures = figures_of(metrics)
-    return Summary(examples.n_labelled, examples.n_unlabelled, passes, figures, tested_on)
+    n_unlabelled = 0 if isinstance(examples, LateExamples) else examples.n_unlabelled
+    return Summary(examples.n_labelled, n_unlabelled, passes, figures, tested_on)
 
 
 def _total(folds: list[_Answers]) -> float:
@@ -488,7 +495,7 @@ def _total(folds: list[_Answers]) -> float:
 
 
 def require_labels(examples: Examples) -> None:
-    if not examples.n_labelled:
+    if not (examples.n_labelled or isinstance(examples, LateExamples)):
         raise no_labelled_rows(examples.source, is_supervised=_has_labels(examples.learner))
 
 

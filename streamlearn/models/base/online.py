@@ -25,9 +25,9 @@ from streamlearn.io.memory.source import MemorySource, block_rows
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.models.base.live import LiveEstimator
 from streamlearn.models.base.rows import Row, as_row, is_line, split_line
 from streamlearn.models.base.sources import SourceFactory
-from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Boolean, parameter
 from streamlearn.training.examples import ReadAhead, read_labelled
 from streamlearn.training.job import Job, Progress
@@ -36,7 +36,7 @@ from streamlearn.training.learner import Learner, OnlineLearner, Params, Setup
 _Start = Callable[[Params], Learner]  # makes a learner, for a model that has none
 
 
-class OnlineEstimator(TableEstimator):
+class OnlineEstimator(LiveEstimator):
     """An estimator whose `learner_class` is an `OnlineLearner`.
 
     How rows are cut into calls makes no difference, and a call with a bad row changes nothing.

@@ -84,7 +84,9 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         label = label_of(sample, job.label)
         if setup.is_online:
             return online_schema(sample, label, job.weight)
-        schema = infer_schema(sample, label, job.weight, declared_kinds(setup.params))
+        kinds = declared_kinds(setup.params)
+        kinds["ignored"] = [*kinds["ignored"], *job.ignore]
+        schema = infer_schema(sample, label, job.weight, kinds)
         schema.require_inputs(setup.source.name)
         return schema
 
@@ -264,10 +266,15 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 raise
         self.set_learner(new.learner_)
         self.summary_ = summary
+        if not is_warm:
+            self.refitted()
         for warning in fit_warnings(self.learner, summary):
             if WORSE in warning:  # the others are common, and plain from the metrics
                 warnings.warn(warning, stacklevel=2)
         return self
+
+    def refitted(self) -> None:
+        """Drop whatever belonged to the learner that `fit` has just replaced."""
 
     def set_learner(self, learner: Learner | None) -> None:
         with self.lock.changing():

@@ -139,6 +139,10 @@ class BayesEncoder(Encoder):
                 sample, infer_schema(sample, kinds=present_kinds(self.kinds, sample)).fields
             )
 
+    def ignore(self, name: str) -> None:
+        if self.is_online and folded(name) not in (folded(f.name) for f in self.schema.fields):
+            self.add(Field(name, "ignored"))
+
     def add_sampled(self, sample: Sample, fields: Sequence[Field]) -> None:
         if self.is_online:
             declared = {folded(name) for names in self.kinds.values() for name in names}

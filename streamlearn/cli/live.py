@@ -1,0 +1,120 @@
+"""The options of `train` for a model that serves: labels that come late."""
+
+import argparse
+import math
+import sys
+
+from streamlearn.cli.scheduler import refuse_on_cluster
+from streamlearn.cli.sources import Parser
+from streamlearn.errors import SettingsError
+from streamlearn.io.memory.labels import NUMBER, class_name
+from streamlearn.models.base.live import LiveEstimator
+from streamlearn.models.base.table import TableEstimator
+from streamlearn.text import flag_of, folded, listed, quoted, with_article
+from streamlearn.training.job import Job, Summary
+from streamlearn.training.waiting import DEFAULT_MEGABYTES, WaitingRows
+
+_OF_WAITING = ("label_wait", "default_label", "label_memory")
+
+
+def add_live_options(parser: Parser) -> None:
+    add = parser.add_argument_group("late labels").add_argument
+    add("--id", metavar="COLUMN", help="a row without a label waits for a line with its id")
+    add("--label-wait", metavar="N", help="for so many rows, or a time such as 30m")
+    add("--default-label", metavar="LABEL", help="of a row that gets none (it is dropped)")
+    help = f"for the waiting rows ({DEFAULT_MEGABYTES})"
+    add("--label-memory", type=float, metavar="MB", help=help)
+
+
+def is_live(args: argparse.Namespace) -> bool:
+    """Return whether the options ask for one pass in order, with each row scored as it comes."""
+    return bool(args.id)
+
+
+def check_live_options(args: argparse.Namespace, resumed: TableEstimator | None) -> None:
+    """A model whose rows are waiting goes on with its own --id."""
+    waiting = getattr(resumed, "waiting_", None)
+    if waiting is not None:
+        args.id = args.id or waiting.column
+    if args.id and waiting and not waiting.column:
+        raise SettingsError(
+            f"{args.resume}: {len(waiting):,} rows that were remembered in Python wait for their "
+            "labels, and --id cannot take them; go on in Python"
+        )
+    for name in _OF_WAITING:
+        if getattr(args, name) is not None and not args.id:
+            raise SettingsError(f"{flag_of(name)} needs --id")
+    WaitingRows(args.label_wait, None, args.label_memory)
+    has_wait = args.label_wait or (waiting is not None and math.isfinite(waiting.wait))
+    if args.default_label is not None and not has_wait:
+        raise SettingsError("--default-label needs --label-wait, such as 30m")
+    if args.id and folded(args.id) in map(folded, filter(None, [args.label, args.weight])):
+        raise SettingsError(f"column {quoted(args.id)} cannot be the id and the label or weight")
+    refuse_on_cluster(args, "--id")
+    for name in "time", "group":
+        if is_live(args) and getattr(args, name):
+            raise SettingsError(f"{_cause(args)} holds out no rows, so leave out {flag_of(name)}")
+
+
+def _cause(args: argparse.Namespace) -> str:
+    return "--id"
+
+
+def live_job(args: argparse.Namespace, model: TableEstimator, job: Job) -> Job:
+    """Give the model its waiting rows, and return a job that uses them."""
+    if not is_live(args):
+        return job
+    params = model.get_params()
+    if not isinstance(model, LiveEstimator):
+        kind = with_article(type(model).__name__)
+        raise SettingsError(f"{_cause(args)} needs a model that learns row by row, unlike {kind}")
+    if params.get("shuffle") or params.get("passes") not in (None, 1):
+        raise SettingsError(
+            f"{_cause(args)} means one pass in order, so it cannot shuffle or repeat"
+        )
+    job.callbacks.wants_predictions = True
+    return _with_waiting(args, model, job) if args.id else job
+
+
+def _with_waiting(args: argparse.Namespace, model: LiveEstimator, job: Job) -> Job:
+    waiting = model.waiting_ = WaitingRows() if model.waiting_ is None else model.waiting_
+    default = None if args.default_label is None else _default_label(args.default_label, model)
+    waiting.configure(args.label_wait, default, args.label_memory)
+    waiting.column = args.id
+    classes = (waiting.default,) if model.is_classifier and waiting.default is not None else ()
+    return job._replace(waiting=waiting, ignore=[args.id], classes=(*job.classes, *classes))
+
+
+def _default_label(text: str, model: LiveEstimator) -> str | float:
+    if not model.is_classifier:
+        if not NUMBER.fullmatch(text.strip()):
+            raise SettingsError(f"--default-label of a regression is a number, not {quoted(text)}")
+        return float(text)
+    if not text.strip():
+        raise SettingsError("--default-label cannot be empty")
+    name = model.class_name(class_name(text))
+    known = model.learner_.target.names if model.learner_ else []
+    if len(known) > 1 and name not in known:
+        raise SettingsError(f"--default-label {quoted(name)} is none of {listed(known)}")
+    return name
+
+
+def report_waiting(args: argparse.Namespace, model: TableEstimator, summary: Summary) -> None:
+    if not args.id or (waiting := getattr(model, "waiting_", None)) is None:
+        return
+    counts = waiting.counts
+    if not args.quiet:
+        told = [f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n]
+        print(f"late labels: {', '.join(told) or 'none'}", file=sys.stderr)
+    if counts["evicted"]:
+        print(
+            f"warning: {counts['evicted']:,} rows stopped waiting early for lack of memory; "
+            "raise --label-memory, or shorten --label-wait",
+            file=sys.stderr,
+        )
+    if not summary.rows:
+        print(
+            f"warning: no row was learnt. {len(waiting):,} still wait, and are saved with the "
+            "model; to replay a log, give --label-wait in rows",
+            file=sys.stderr,
+        )

@@ -1,0 +1,237 @@
+"""What an online estimator needs in a service: labels that come late."""
+
+import logging
+import warnings
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+from msgspec import msgpack
+
+from streamlearn._core.values import plain_value
+from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.io.memory.containers import is_sparse, named
+from streamlearn.io.memory.labels import as_regression_targets, as_weights, unboxed
+from streamlearn.io.model_file import ModelFile
+from streamlearn.models.base.rows import Row
+from streamlearn.models.base.table import TableEstimator
+from streamlearn.training.waiting import WaitingRows
+
+_LOG = logging.getLogger("streamlearn")
+_PLAIN = frozenset({str, float, int, bool, type(None)})
+
+
+class _Live:
+    """In a mixin so that type checkers do not take these for parameters."""
+
+    waiting_: WaitingRows | None = None
+    learn_one: Callable[..., None]
+
+
+class LiveEstimator(TableEstimator, _Live):
+    """The part of `OnlineEstimator` that serves. `lock.turn` guards it, so a save is consistent."""
+
+    def wait_for_labels(
+        self,
+        label_wait: int | str | timedelta | None = None,
+        default_label: Any = None,
+        label_memory: float | None = None,
+    ) -> Self:
+        """Say how rows of `remember` wait. The settings are saved, and those left out are kept.
+
+        Parameters
+        ----------
+        label_wait : int, str or timedelta, optional
+            A number of rows, or a time such as "30m". At first, only the memory limits it.
+        default_label : label or float, optional
+            The label of a row that gets none. Every row is then learnt at the end of its wait,
+            so that probabilities stay right. Without it, such a row is dropped.
+        label_memory : float, optional
+            Megabytes for the waiting rows, at first 256. Past that, the oldest stop waiting.
+
+        Returns
+        -------
+        self
+        """
+        if not self.is_supervised:
+            raise SettingsError(f"a {type(self).__name__} does not learn from labels")
+        default = None if default_label is None else self._checked_label(default_label)
+        with self.lock.turn:
+            waiting = self.waiting_
+            if waiting and waiting.column:
+                warnings.warn(f"dropped {len(waiting):,} rows of `train --id`", stacklevel=2)
+            waiting = WaitingRows() if waiting is None or waiting.column else waiting
+            waiting.configure(label_wait, default, label_memory)
+            self.waiting_ = waiting
+        return self
+
+    def remember(self, id: str | int | None, x: Row, prediction: Any = None, w: float = 1.0) -> Any:
+        """Predict for a row, and keep it until `learn_label` gives its label.
+
+        Parameters
+        ----------
+        id : str, int or None
+            The row's id, where 7 and "7" are the same. A row without one is only scored.
+        x : dict, str or array-like
+            The row, as for `learn_one`. It is copied.
+        prediction : dict or float, optional
+            What was served for the row, if another copy of the model has scored it.
+        w : float, default=1
+            The row's importance.
+
+        Returns
+        -------
+        dict or float
+            What `predict_proba_one` gives for a classifier, and `predict_one` for a regressor.
+        """
+        key, row = "" if id is None else _key(id), _packed(x)
+        weight = 1.0 if w == 1 else float(as_weights([w], 1)[0])
+        own = self._prediction(x)  # which also refuses a bad row
+        prediction = own if prediction is None else prediction
+        with self.lock.turn:
+            waiting = self._advanced()
+            waiting.add_row(key, row, self._outputs(prediction).tobytes(), weight)
+            self._learn_ready(waiting)
+        return prediction
+
+    def learn_label(self, id: str | int, y: Any) -> str:
+        """Give a remembered row its label.
+
+        Parameters
+        ----------
+        id : str or int
+            The id that was given to `remember`.
+        y : label or float
+            The label.
+
+        Returns
+        -------
+        str
+            "matched"; or "repeated", "too_late" or "unknown", for a label that is not learnt.
+            `waiting_.counts` counts each.
+        """
+        key, label = _key(id), self._checked_label(y)
+        with self.lock.turn:
+            waiting = self._advanced()
+            outcome = waiting.add_label(key, label)
+            self._learn_ready(waiting)
+        return outcome
+
+    def _advanced(self) -> WaitingRows:
+        if (waiting := self.waiting_) is None:
+            waiting = self.waiting_ = WaitingRows()
+        if waiting.column:
+            raise SettingsError(
+                "this model's rows wait for `train --id`\nGo on with `train --resume`, or call "
+                "wait_for_labels to drop them"
+            )
+        waiting.advance()
+        return waiting
+
+    def _learn_ready(self, waiting: WaitingRows) -> None:
+        for entry in waiting.take_ready():
+            try:
+                self.learn_one(_DECODER.decode(entry.row), entry.label, entry.weight)
+            except DataError as error:  # which is no fault of the row that ended this one's wait
+                waiting.count_unusable()
+                _LOG.warning("the row with the id %r was not learnt: %s", entry.id, error)
+
+    def _prediction(self, x: Row) -> Any:
+        return self.predict_proba_one(x) if self.is_classifier else self.predict_one(x)  # type: ignore[attr-defined]
+
+    def _outputs(self, prediction: Any) -> "array[float]":
+        """Return the value, or the probabilities by class number, with NaN for one not given."""
+        learner = self.learner_
+        try:
+            if not self.is_classifier:
+                return array("d", [prediction] if learner else [])
+            outputs = array("d", [np.nan]) * (learner.target.n_classes if learner else 0)
+            for label, probability in prediction.items():
+                if (number := self._class_number(label)) >= 0:
+                    outputs[number] = probability
+        except (TypeError, AttributeError):
+            expected = "a probability by label" if self.is_classifier else "a number"
+            raise BadRowError(
+                f"expected {expected} as the prediction, not {prediction!r}"
+            ) from None
+        return outputs
+
+    def _class_number(self, label: Any) -> int:
+        """Return -1 for a label that is not yet a class."""
+        if (learner := self.learner_) is None:
+            return -1
+        if (server := learner.server) and (number := server.numbers.get(label)) is not None:
+            return number
+        return int(learner.target.numbers((np.zeros(1, np.int32), [self.class_name(label)]))[0])
+
+    def _checked_label(self, y: Any) -> Any:
+        """Return the label as a file can hold it. A bad one is refused now, not when it is due."""
+        learner = self.learner_
+        if not self.is_classifier:
+            value = as_regression_targets([y])
+            if learner:
+                learner.target.check(value)
+            return float(value[0])
+        if not (type(y) in _PLAIN and learner and learner.server and y in learner.server.numbers):
+            self.class_name(y)
+            return _plain(y, "y")
+        return y
+
+    def refitted(self) -> None:
+        if self.waiting_ is not None and self.waiting_.column:  # whose features are the old model's
+            self.waiting_ = None
+
+    def get_state(self) -> tuple[Any, dict[str, Any]]:
+        state, arrays = super().get_state()
+        if self.waiting_ is not None:
+            arrays = arrays | {"waiting": self.waiting_.to_bytes()}
+        return state, arrays
+
+    def set_state(self, state: Any, file: ModelFile) -> None:
+        super().set_state(state, file)
+        if "waiting" in file and not file.shares:  # a model that shares its weights only predicts
+            self.waiting_ = WaitingRows.from_bytes(file.read("waiting"))
+
+
+def _key(id: Any) -> str:
+    if type(id) is int or (type(id) is str and id and id.isascii()):
+        return str(id)
+    if isinstance(key := plain_value(id, "id"), str | int) and key != "":
+        return str(key)
+    raise BadRowError(f"expected text or a whole number as the id, found {id!r}")
+
+
+def _packed(x: Row) -> bytes:
+    """Return a copy of the row that a model file can hold, and that is learnt as it would be."""
+    if isinstance(x, str) or (type(x) is dict and _PLAIN.issuperset(map(type, x.values()))):
+        with suppress(OverflowError, UnicodeError, TypeError):
+            return msgpack.encode(x)
+    x = named(x)
+    if is_sparse(x):
+        row = x.reshape(1, -1).tocsr()
+        parts = row.data.tolist(), row.indices.tolist(), row.shape[1]
+        return msgpack.encode(msgpack.Ext(0, msgpack.encode(parts)))
+    if hasattr(x, "items"):
+        return msgpack.encode({_plain(k): _plain(v, k) for k, v in x.items()})
+    if isinstance(x, str) or not np.ndim(x):
+        return msgpack.encode(_plain(x))
+    return msgpack.encode(list(map(_plain, x.ravel() if isinstance(x, np.ndarray) else x)))
+
+
+def _plain(value: Any, name: object = "x") -> Any:
+    return unboxed(plain_value(value, str(name)))
+
+
+def _sparse_row(_: int, data: memoryview) -> Any:
+    from scipy.sparse import csr_array
+
+    values, indices, width = msgpack.decode(data, type=tuple[list[float], list[int], int])
+    row = csr_array((values, indices, [0, len(values)]), (1, width))
+    row.check_format()
+    return row
+
+
+_DECODER = msgpack.Decoder(ext_hook=_sparse_row)
