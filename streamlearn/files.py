@@ -89,7 +89,8 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
             yield file
             remote.upload(file, name)
         return
-    if (through := _written_through(name)) is not None:
+    if is_written_through(name):
+        through = name if (number := _descriptor(name)) is None else os.dup(number)
         with _buffered(_NamedFile(through, "w", name)) as file:
             yield file
         return
@@ -119,6 +120,10 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
             publish()
     finally:
         _remove_draft(draft)
+
+
+def open_to_append(path: str) -> BinaryIO:
+    return io.BufferedRandom(_NamedFile(path, "a+", path))
 
 
 def _remove_draft(draft: str) -> None:
@@ -169,6 +174,11 @@ def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> Non
         taken[identity] = "another output"
 
 
+def is_same_file(one: StrPath, other: StrPath) -> bool:
+    """Return whether two paths lead to one file, which need not exist yet."""
+    return "-" not in (one, other) and _identity(one) == _identity(other) is not None
+
+
 def _identity(path: StrPath | int) -> object:
     if not isinstance(path, int) and is_uri(path := local_path(path)):
         return without_secrets(str(path))
@@ -179,14 +189,16 @@ def _identity(path: StrPath | int) -> object:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def _written_through(name: str) -> str | int | None:
-    """Return the device, pipe or descriptor to write to, or None if `name` may be replaced."""
-    # Opening these by name would truncate a log that the shell has redirected them to.
+def is_written_through(name: str) -> bool:
+    """Return whether an output is a device, a pipe or a descriptor, which is never replaced."""
+    return _descriptor(name) is not None or (os.path.exists(name) and not os.path.isfile(name))
+
+
+def _descriptor(name: str) -> int | None:
+    """Opening these by name would truncate a log that the shell has redirected them to."""
     standard = {"-": "/dev/fd/1", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
     folder, number = os.path.split(standard.get(name, name))
-    if folder in ("/dev/fd", "/proc/self/fd") and number.isdigit():
-        return os.dup(int(number))
-    return name if os.path.exists(name) and not os.path.isfile(name) else None
+    return int(number) if folder in ("/dev/fd", "/proc/self/fd") and number.isdigit() else None
 
 
 def _remove_abandoned_drafts(target: str) -> None:

@@ -27,6 +27,7 @@ COMMANDS = {
     "forecast": "forecast time series, with their seasons and intervals",
     "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",
+    "checkpoint": "show where in its input a model was saved",
     "vw": "train or predict with Vowpal Wabbit's flags and text format",
 }
 EXAMPLES = """\
@@ -110,7 +111,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(__version__)
     elif command in ("-h", "--help"):
         print("usage: streamlearn COMMAND [options]\n")
-        print(*(f"  {name:11}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:12}{summary}" for name, summary in COMMANDS.items()), sep="\n")
         print(f"\nFor a command's options: streamlearn COMMAND --help\n\n{EXAMPLES}")
     else:
         raise SettingsError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")

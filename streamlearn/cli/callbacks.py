@@ -1,40 +1,37 @@
-"""What commands do while a model learns: progress, predictions, checkpoints and signals."""
+"""What commands do while a model learns: they show its progress, and write its predictions."""
 
-import re
-import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from copy import copy
 
+import numpy as np
+
+from streamlearn.cli.checkpointing import Checkpointer
 from streamlearn.cli.progress import Display
-from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
+from streamlearn.cli.resuming import Bookmark
+from streamlearn.cli.slow_start import SlowStart
+from streamlearn.errors import DataError
 from streamlearn.features.class_names import in_order, twins
 from streamlearn.io.block import Block, Floats
-from streamlearn.io.formats.decoding import SAMPLE_PATIENCE
-from streamlearn.io.output import CsvWriter
+from streamlearn.io.memory.labels import class_name
+from streamlearn.io.output import Column
+from streamlearn.io.prediction_log import PredictionLog
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.table import TableEstimator
+from streamlearn.periods import period
 from streamlearn.serving.predict import with_kept
-from streamlearn.text import folded, listed, quoted, without_secrets
-from streamlearn.training.job import Callbacks, Progress
-
-_SIGNALS = (signal.SIGUSR1, signal.SIGALRM, signal.SIGTERM, signal.SIGINT)
+from streamlearn.text import folded, listed, quoted
+from streamlearn.training.job import Progress
 
 
 def interval(text: str | None) -> tuple[int, float]:
     """Rows and seconds, one of which is 0, from text such as 100000, 30s, 10m or 1h."""
-    if text is None:
-        return 0, 0
-    match = re.fullmatch(r"(\d{1,15})|(\d{0,5}\.?\d{1,3})([smh])", text)
-    if not match or not float(match[1] or match[2]):
-        raise SettingsError(
-            "--checkpoint-every takes a number of rows, or a time such as 30s or 5m"
-        )
-    return (int(text), 0) if match[1] else (0, float(match[2]) * 60 ** "smh".index(match[3]))
+    return (0, 0) if text is None else period(text, "checkpoint_every")
 
 
-class CommandCallbacks(Callbacks):
+class CommandCallbacks(Checkpointer):
+    """With a `bookmark`, each model that is saved records its place in the input."""
+
     def __init__(
         self,
         output: str,
@@ -43,32 +40,39 @@ class CommandCallbacks(Callbacks):
         is_endless: bool,
         keep: Sequence[str] = (),
     ) -> None:
-        self._output, self._display = output, display
-        self._every_rows, self._every_seconds = every
-        self._is_endless = is_endless or any(every)  # then being stopped is the usual way to end
-        self._keep = keep
-        self._rows = self._rows_saved = self._n_classes = 0
-        self._is_changing = False
-        self._signals: list[int] = []
+        super().__init__(output, every, is_endless)
+        self.bookmark: Bookmark | None = None
+        self.slow_start: SlowStart | None = None
+        self.lines_answered = 0  # of the first input, which a slow start reads again
+        self._display, self._keep = display, keep
+        self._log: PredictionLog | None = None
+        self._n_classes, self._summary = 0, ""
+        self._unlogged: set[str] = set()  # columns that the log has no room for
 
-    def follow(self, model: TableEstimator, predictions: CsvWriter | None) -> None:
-        self._model, self._predictions = model, predictions
-        self.wants_predictions = predictions is not None
+    def follow(self, model: TableEstimator, log: PredictionLog | None) -> None:
+        self.set_model(model)
+        self.set_log(log)
+
+    def set_log(self, log: PredictionLog | None) -> None:
+        self._log, self.wants_predictions = log, log is not None
 
     def started(self, schema: Schema) -> None:
-        if not self._model.is_supervised:
+        if not self.model.is_supervised:
             return
-        classes = self._model.learner.target
+        classes = self.model.learner.target
         task = f"classes {listed(in_order(classes.names))}" if classes.names else "a quantity"
         task += f"; positive {quoted(classes.positive_name)}" if classes.positive_name else ""
-        self.note("\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()]))
+        summary = "\n".join([f"label: {quoted(schema.label or '')} ({task})", *schema.summary()])
+        if summary != self._summary:  # as each provisional model's may be
+            self.note(summary)
+        self._summary = summary
         self._n_classes = classes.n_classes
-        if not self._model.get_params().get("warm_start"):
+        if not self.model.get_params().get("warm_start"):
             self._refuse_twins(classes.names, 0)
 
     def _refuse_twins(self, names: list[str], n_accepted: int) -> None:
-        label = self._model.schema_.label or ""
-        declared = self._model.get_params().get("categorical")
+        label = self.model.schema_.label or ""
+        declared = self.model.get_params().get("categorical")
         if folded(label) not in map(folded, declared or ()) and (pair := twins(names, n_accepted)):
             one, other = map(quoted, pair)
             raise DataError(
@@ -79,9 +83,9 @@ class CommandCallbacks(Callbacks):
 
     def progressed(self, progress: Progress) -> None:
         self._display.show(progress)
-        if self._model.learner_ is None:  # it is still on a cluster's workers
+        if self.model.learner_ is None:  # it is still on a cluster's workers
             return
-        classes = self._model.learner_.target
+        classes = self.model.learner_.target
         if late := classes.names[self._n_classes :]:
             self._refuse_twins(classes.names, self._n_classes)
             self._n_classes = classes.n_classes
@@ -90,85 +94,66 @@ class CommandCallbacks(Callbacks):
     def note(self, text: str) -> None:
         self._display.note(text)
 
+    def warn(self, text: str) -> None:
+        print(f"warning: {text}", file=sys.stderr)
+
+    def following(self) -> None:
+        if self.bookmark:
+            self.bookmark.is_following = True
+
+    def is_behind(self) -> bool:
+        return bool(self.bookmark and self.bookmark.is_behind())
+
+    def save(self, path: str) -> None:
+        if bookmark := self.bookmark:
+            learner, source = self.model.learner, bookmark.source
+            start = self.slow_start
+            others = start.record(source, bookmark.lines_read()) if start and source else {}
+            log_bytes = self._log.sync() if self._log and bookmark.is_restartable else None
+            learner.checkpoint = bookmark.checkpoint(
+                learner.rows_learnt, log_bytes=log_bytes, **others
+            )
+        super().save(path)
+
     def predicted(self, block: Block, predictions: Floats) -> None:
-        if writer := self._predictions:
-            columns = with_kept(block, self._keep, self._model.learner.target.columns(predictions))
-            writer.names = writer.names or list(columns)  # a late class cannot get a column
-            writer.write([columns[name] for name in writer.names])
+        if not self._log:
+            return
+        if not self._log.names and self.model.is_classifier:
+            self._log.make_room(self._first_columns(block))
+        n_old = self._n_answered(block)
+        columns = self.model.learner.target.columns(predictions[n_old:])
+        self._write(self._log, block.part(n_old, len(block)), columns)
 
-    @contextmanager
-    def changing(self, rows: int = 0) -> Iterator[None]:
-        self._is_changing = True
-        yield
-        self._rows += rows
-        if self._every_rows and self._rows - self._rows_saved >= self._every_rows:
-            self._save(self._output)
-        if self._awaits_first_rows():
-            self._is_changing = False
-        else:
-            self._handle_signals()
+    def unscored(self, block: Block) -> None:
+        """Give an empty prediction to rows that came before there was a model."""
+        if not self._summary:
+            self._summary = "no row has had a label yet; to score rows until one has, see --classes"
+            self.note(self._summary)
+        if self._log:
+            rest = block.part(self._n_answered(block), len(block))
+            self._write(self._log, rest, {"prediction": [""] * len(rest)})
 
-    @contextmanager
-    def handling_interruptions(self) -> Iterator[None]:
-        """Handle signals, and save what has been learnt if the run stops early."""
-        earlier = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
-        signal.setitimer(signal.ITIMER_REAL, self._every_seconds, self._every_seconds)
-        try:
-            yield
-        except (BadRowError, DivergedError) as error:
-            self._is_changing = True
-            if saved := self._save_partial():
-                error.args = (f"{error}\n{saved}",)
-            raise
-        except (DataError, OSError):
-            self._is_changing = True
-            with suppress(OSError):  # a stream cannot be read again, as a file can
-                if self._is_endless and (saved := self._save_partial()):
-                    self.note(saved)
-            raise
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+    def _first_columns(self, block: Block) -> list[str]:
+        """A pipe's header is final, so it has the classes of all the rows that came with these."""
+        whole, target = copy(block), self.model.learner.target
+        whole.rows = np.arange(block.table.height, dtype=np.uint32)
+        coming = whole.categories(self.model.schema_.label or "")[1] if self.slow_start else []
+        names = in_order({*target.names, *map(class_name, coming)})
+        return [*self._keep, "prediction", *(f"p_{name}" for name in names)]
 
-    def _awaits_first_rows(self) -> bool:
-        """Rows may be waiting in a stream's sample, so one signal gives them time to be learnt."""
-        asks_to_save = self._signals in ([signal.SIGUSR1], [signal.SIGTERM])
-        return asks_to_save and self._is_endless and not self._rows
+    def _n_answered(self, block: Block) -> int:
+        if not self.slow_start or block.file_index or block.first_line >= self.lines_answered:
+            return 0
+        return int(block.line_numbers().searchsorted(self.lines_answered))
 
-    def _on_signal(self, number: int, _: object) -> None:
-        self._signals.append(number)
-        if self._awaits_first_rows():
-            signal.setitimer(signal.ITIMER_REAL, 2 * SAMPLE_PATIENCE, self._every_seconds)
-        elif not self._is_changing:
-            self._handle_signals()
-
-    def _handle_signals(self) -> None:
-        self._is_changing = True  # a save must not be interrupted by another
-        while self._signals:
-            number = self._signals.pop(0)
-            if number == signal.SIGALRM and not self._every_seconds:
-                continue
-            if number == signal.SIGUSR1 and not self._rows:
-                self.note("nothing has been learnt yet, so nothing is saved")
-            elif number in (signal.SIGUSR1, signal.SIGALRM) or self._is_endless:
-                if self._rows > self._rows_saved or number == signal.SIGUSR1:
-                    self._save(self._output)
-            elif saved := self._save_partial():
-                self.note(saved)
-            if number in (signal.SIGTERM, signal.SIGINT):
-                sys.exit(128 + number)
-        self._is_changing = False
-
-    def _save(self, path: str) -> None:
-        self._model.save(path)
-        self._rows_saved = self._rows
-        self.note(f"saved {without_secrets(path)} after {self._rows:,} rows")
-
-    def _save_partial(self) -> str | None:
-        target = Path(self._output)
-        if not self._rows or self._output == "-" or (target.exists() and not target.is_file()):
-            return None
-        path = target.with_name(f"{target.stem}.partial{target.suffix}")
-        self._model.save(path)
-        return f"What was learnt so far is in {path}; --resume goes on from it"
+    def _write(self, log: PredictionLog, block: Block, results: Mapping[str, Column]) -> None:
+        if not len(block):
+            return
+        columns, n_before = with_kept(block, self._keep, dict(results)), len(log.names)
+        if lacking := set(log.make_room(list(columns))) - self._unlogged:
+            self._unlogged |= lacking
+            self.note(f"the predictions have no room for {listed(sorted(lacking))}; see --classes")
+        log.write(columns, len(block))
+        self.lines_answered = block.first_line + int(block.lines[block.rows[-1]]) + 1
+        if 0 < n_before < len(log.names) and self.bookmark and self.bookmark.is_restartable:
+            self.save_soon()  # the last checkpoint's place in the log has moved

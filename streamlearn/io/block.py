@@ -159,6 +159,10 @@ class Block:
         self.lines = self.rows if lines is None else lines  # by row of `table`, from `first_line`
         self.unit = "row " if lines is None else ""  # what `lines` count, for messages
         self.first_line = 0
+        self.n_lines = table.height  # that it was made from, including bad and blank ones
+        self.header_lines = 0  # in its file, above the first row
+        self.is_cut = False  # whether its last line has no end
+        self.file_index = 0  # in its source
         self.progress = 0.0  # the share of the source that has been read with this block
         self.skip_bad_rows = False
         self.checks_columns = True  # whether one that has changed since training stops the run
@@ -179,6 +183,10 @@ class Block:
         part = copy(self)
         part.rows, part.skip_bad_rows = self.rows[first:end], True
         return part
+
+    def line_numbers(self) -> NDArray[np.int64]:
+        """Return each row's line in its file, counted from 0."""
+        return self.lines[self.rows].astype(np.int64) + self.first_line
 
     def index(self, name: str) -> int:
         return self.header.index(name, self.source)

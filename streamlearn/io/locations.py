@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from streamlearn.errors import DataError
 from streamlearn.files import is_uri, local_path
+from streamlearn.io.stream_reader import StreamReader, StreamStart
 from streamlearn.io.streams import open_binary
 from streamlearn.text import counted, folded, listed, option, printable, without_secrets
 
@@ -31,6 +32,9 @@ class Location(NamedTuple):
     open: Callable[[], AbstractContextManager[Any]]  # gives a buffered binary file
     size: int | None  # None for a stream, which can be read only once
     partition: tuple[tuple[str, str], ...] = ()  # columns with one value in all of its rows
+    rows_done: int = 0  # at its start, which an earlier run has used
+    reader: "StreamReader | StreamStart | None" = None  # of a stream that is open already
+    awaited: tuple[str, ...] = ()  # keys that a stream's rows may lack at first
 
 
 class Listing:

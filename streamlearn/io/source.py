@@ -19,6 +19,7 @@ from streamlearn.io.locations import Listing, Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.schema import Sample
+from streamlearn.io.stream_reader import StreamReader
 from streamlearn.io.widening import Partitioned, Widener
 from streamlearn.text import folded, listed
 
@@ -44,7 +45,7 @@ class Source:
             raise DataError("no input was given")
         if self.options.list_files:
             listing.show()
-        self._files = listing.files
+        self.files = listing.files
         self._parts: list[Location | Part] = list(listing.files)  # some of which stay open
         self.notes = listing.notes()  # for a command to print
         self.columns: list[str] | None = None  # of all the files together, once they are known
@@ -57,10 +58,25 @@ class Source:
         self._sample: Sample | None = None
         self.n_skipped = 0  # bad rows in the latest pass
         self.first_skipped: BadRowError | None = None
+        # For each file, the lines below its header that passes have come to, and those above.
+        self.rows_read = [0] * len(self.files)
+        self.header_lines = [0] * len(self.files)
 
     @property
     def threads(self) -> int:
         return self.options.threads or default_threads()
+
+    def with_files(self, files: Sequence[Location], **options: Any) -> "Source":
+        """Return a source that reads these files as this one would, and has the same notes."""
+        source = Source(files, self.options._replace(list_files=False, **options), self._expected)
+        source.notes = list(self.notes)
+        return source
+
+    def wait_for_sample(self) -> None:
+        """Have a stream's sample wait until it is full, so that the clock cannot change it."""
+        first = self._parts[0]
+        if isinstance(first, Location) and first.size is None and not first.reader:
+            self._parts[0] = first._replace(reader=StreamReader(first, is_patient=True))
 
     def share_read(self, block: Block) -> float | None:
         """Return the fraction of a pass that ends with this block, or None for a stream."""
@@ -98,7 +114,7 @@ class Source:
 
     def _first_block(self, index: int, max_rows: int, keep: bool = False) -> Block:
         """Return the first rows of a file. The pass over all rows reports any bad ones."""
-        part = self._files[index]
+        part = self.files[index]
         if isinstance(part, Location):
             part = opened_part(part, self.options, self._expected)
         if keep and isinstance(part, Delimited):  # whose header takes long to find
@@ -152,13 +168,20 @@ class Source:
             return block, function(block)
 
         self.n_skipped, self.first_skipped = 0, None
-        threads = self.threads
+        n_lines, threads = [0] * len(self.files), self.threads
         threads = min(threads, getattr(self._part(0, keep=True), "most_threads", threads))
         with closing(
             ordered_map(work, enumerate(self.block_makers(max_rows)), threads, self.is_stream)
         ) as results:
             for block, result in results:
+                index = block.file_index
+                n_lines[index] += block.n_lines
+                self.rows_read[index] = max(self.rows_read[index], n_lines[index])
+                self.header_lines[index] = block.header_lines
                 yield result
+                if block.error and (block.is_cut or not block.skip_bad_rows):  # to be read again
+                    n_used = int(block.lines[block.rows[-1]]) + 1 if len(block) else 0
+                    self.rows_read[index] = n_lines[index] - block.n_lines + n_used
                 if block.error and not block.skip_bad_rows:
                     raise block.error
                 self.n_skipped += block.n_skipped
@@ -172,20 +195,24 @@ class Source:
         Its passes raise `OrderNeededError` at a row that is bad, very long or on several lines.
         """
         part = self._part(0, keep=True)
-        is_local = len(self._parts) == 1 and os.path.isfile(self.name)
+        is_local = len(self._parts) == 1 and os.path.isfile(self.name) and not self._rows_done(0)
         if not (is_local and isinstance(part, TextPart) and part.can_shuffle):
             return None
         self.sample()
         shuffled = _Shuffled(part, self.options, seed)
         shuffled.unknown_keys, shuffled.renamers = self.unknown_keys, self.renamers
+        shuffled.rows_read = self.rows_read
         return shuffled
 
     def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         wideners: dict[Header, Widener] = {}
 
-        def placed(make: Callable[[], Block], before: int, size: int) -> Block:
+        def placed(make: Callable[[], Block], index: int, before: int, size: int) -> Block:
             block = make()
+            block.file_index = index
             block.progress = (before + block.progress * size) / (self.size or 1)
+            if rows_done := self._rows_done(index):
+                block.rows = block.rows[block.line_numbers() >= block.header_lines + rows_done]
             if len(self._parts) == 1 and self.columns is None:
                 return block
             if (widen := wideners.get(block.header)) is None:
@@ -195,21 +222,24 @@ class Source:
             return widen(block)
 
         before, n_empty = 0, 0
-        for index, file in enumerate(self._files):
+        for index, file in enumerate(self.files):
             part = self._part(index, keep=index == 0)
             n_empty += isinstance(part, _Empty)
             for make in part.pieces(max_rows):
-                yield partial(placed, make, before, file.size or 0)
+                yield partial(placed, make, index, before, file.size or 0)
             before += file.size or 0
-        if n_empty == len(self._files):
-            raise DataError(f"{self.name}: it holds no rows")
+        if n_empty == len(self.files):
+            raise NoRowsError(f"{self.name}: it holds no rows")
+
+    def _rows_done(self, index: int) -> int:
+        return getattr(self.files[index], "rows_done", 0)
 
     def _find_columns(self, header: Header) -> None:
         """Without a sample, look at the other files only if this one lacks an expected column."""
         if self.columns is not None or self.is_stream or not header.named:
             return
         if any(header.find(name) is None or name in header.unseen for name in self._expected):
-            chosen = _evenly_spaced(len(self._files), GLIMPSED_PARTS)
+            chosen = _evenly_spaced(len(self.files), GLIMPSED_PARTS)
             self._unite([self._first_block(index, 100) for index in chosen])
 
     def _part(self, index: int, keep: bool) -> Part:

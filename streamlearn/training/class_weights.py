@@ -36,6 +36,9 @@ def class_to_thin(learner: Learner, source: Source) -> tuple[int, float] | None:
         raise SettingsError(
             f"{option('class_weight')} names {listed(unknown)}, but the classes are {listed(names)}"
         )
+    if rate < 1 and learner.has_learnt and source.is_stream:  # a restart thins the same class
+        assert isinstance(learner.target, Classes)
+        return int(learner.target.counts.argmax()), rate
     counts = source.sample().counts(learner.encoder.schema.label or "") if rate < 1 else None
     if not counts:
         return None

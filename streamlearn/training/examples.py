@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamlearn.features.row_weights import table_weights
 from streamlearn.features.targets import Target
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block, Floats, Header
-from streamlearn.io.schema import Sample, Schema
+from streamlearn.io.schema import Field, Sample, Schema
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.text import folded, listed, option
@@ -93,9 +94,12 @@ class Examples:
     thinned: tuple[int, float] | None = None  # a class, and the share of it to learn
     seed: int = 0
     callbacks: Callbacks = field(default_factory=Callbacks)  # told when the learner changes
+    adds_columns: bool = field(default=True, kw_only=True)  # to a model that has learnt
 
     def __post_init__(self) -> None:
         self.n_labelled = self.n_unlabelled = 0
+        self._first_row = self.learner.rows_learnt  # so that a restart thins as one long run does
+        self.goes_on = self.learner.has_learnt and not self.is_test
         self.unthinned: Spool | None = None
         self._known_header: Header | None = None  # the last that had no late column
         self._n_offered = [0, 0]  # to that sample: rows of the other classes, and of the thinned
@@ -116,16 +120,31 @@ class Examples:
     def __iter__(self) -> Iterator[tuple[Block, Any]]:
         learner = self.learner
         options: dict[str, Any] = {"is_test": self.is_test, "needs_weights": not self.is_test}
-        is_unsampled = self.source.is_stream or learner.sampled_columns is None
+        is_unsampled = self.source.is_stream or self.goes_on or learner.sampled_columns is None
         with closing(self.source.map(self.read_ahead, learner.target.block_rows)) as blocks:
             for ahead in blocks:
-                with self.callbacks.changing():
+                with self.callbacks.changing():  # until the caller is done with the whole block
                     if learner.sampled_columns is not None:
                         ahead = self._with_late_columns(ahead, learner.sampled_columns)
-                    batch = self.labelled_batch(ahead.block, ahead.finish(learner, **options))
-                    if learner.guard and is_unsampled and not self.is_test:
-                        learner.guard.update(ahead.block, learner.encoder.schema)
-                yield ahead.block, batch
+                    labelled = ahead.finish(learner, **options)
+                    for block, part in self._runs(ahead.block, labelled, options):
+                        batch = self.labelled_batch(block, part)
+                        if learner.guard and is_unsampled and not self.is_test:
+                            learner.guard.update(block, learner.encoder.schema)
+                        yield block, batch
+
+    def _runs(
+        self, block: Block, labelled: Labelled, options: dict[str, Any]
+    ) -> Iterator[tuple[Block, Labelled]]:
+        """Cut a stream's block where a class arrives, since the clock decides where blocks end."""
+        learner, is_timed = self.learner, self.source.is_stream and not self.is_test
+        cuts = sorted({0, *learner.target.arrivals(labelled.labels)}) if is_timed else [0]
+        if len(cuts) == 1:
+            yield block, labelled
+            return
+        for first, end in pairwise([*cuts, len(block)]):
+            part = block.part(first, end)
+            yield part, read_labelled(part, learner.encoder, learner.target, **options)
 
     def read_ahead(self, block: Block) -> ReadAhead:
         """Begin to read a block, on any thread."""
@@ -146,9 +165,14 @@ class Examples:
         if not late or not header.named or block.batch is not None:
             self._known_header = header
             return ahead
-        fields = first_fields(block, late, {})
+        fields = first_fields(block, late, learner.declared_kinds)
+        known.update(folded(field.name) for field in fields)
+        if self.goes_on:
+            fields = self._chosen(fields)
         if fields and not learner.add_late_columns(Sample([block]), fields):
-            if block.read_unknown_keys and not self.source.is_stream:  # too rare to be sampled
+            if block.read_unknown_keys and not (
+                self.source.is_stream or self.goes_on
+            ):  # too rare to be sampled
                 self.source.unknown_keys.update(field.name for field in fields)
             elif block.checks_columns:
                 raise DataError(
@@ -157,8 +181,21 @@ class Examples:
                     f"{option('numeric')}, {option('categorical')} or {option('ignore')}, "
                     f"or pass {option('check_columns', False)} to leave it out"
                 )
-        known.update(folded(field.name) for field in fields)
         return ahead
+
+    def _chosen(self, fields: list[Field]) -> list[Field]:
+        """Return the new columns that a resumed model is to add, and name the others."""
+        declared = {folded(n) for names in self.learner.declared_kinds.values() for n in names}
+        chosen = [field for field in fields if self.adds_columns or folded(field.name) in declared]
+        used = [field for field in fields if field.kind != "ignored"]
+        if left_out := [field.name for field in used if field not in chosen]:
+            self.callbacks.warn(
+                f"the model lacks the columns {listed(left_out)}, so they are not learnt; "
+                f"pass {option('add_columns', True)}, or name them in {option('ignore')}"
+            )
+        if added := [field.name for field in used if field in chosen]:
+            self.callbacks.note(f"new columns: {listed(added)}")
+        return [field for field in used if field in chosen]
 
     def labelled_batch(self, block: Block, labelled: Labelled) -> Any:
         learner, (batch, labels, weights) = self.learner, labelled
@@ -200,6 +237,8 @@ class Examples:
     def _thin(self, rows: Any, common: int, rate: float) -> None:
         """Learn a share `rate` of the common class, at a weight of 1 / rate."""
         is_common = rows["label"] == common
-        draws = uniform(self.seed + 1, self.n_labelled + self.n_unlabelled, len(rows))
+        draws = uniform(
+            self.seed + 1, self._first_row + self.n_labelled + self.n_unlabelled, len(rows)
+        )
         rows["held_out"] = is_common & (draws >= rate)
         rows["weight"][is_common] /= rate

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -43,6 +44,7 @@ class Callbacks:
     """Follows a run. This one only calls `callback` with each `Progress`."""
 
     wants_predictions = False  # if so, the run is one pass in order
+    wants_order = False  # the same, unless the parameters ask for passes or shuffling
 
     def __init__(self, callback: Callable[[Progress], object] | None = None) -> None:
         self._callback = callback
@@ -56,6 +58,13 @@ class Callbacks:
 
     def note(self, text: str) -> None:
         """Something that a user would want to see in a log."""
+
+    def warn(self, text: str) -> None:
+        """Something that a user must see."""
+        warnings.warn(text, stacklevel=2)
+
+    def following(self) -> None:
+        """From now on, each block is learnt as soon as it is read, in the order of the input."""
 
     def changing(self, rows: int = 0) -> AbstractContextManager[None]:
         """Surrounds each change to the model, as by learning `rows`. Outside, it can be saved."""
@@ -78,7 +87,7 @@ class Job(NamedTuple):
         The folder for temporary files.
     callbacks : Callbacks
     classes : tuple
-        Labels that were declared to `partial_fit` in advance.
+        Labels that were declared in advance.
     matrix_width : int or None
         The number of columns, if a new model is given a matrix.
     class_labels : dict or None
@@ -95,6 +104,8 @@ class Job(NamedTuple):
         Columns that this call leaves out of a new model.
     waiting : WaitingRows or None
         If labels come late, the rows that wait for theirs.
+    add_columns : bool
+        Whether a model that goes on learning takes in the columns that it lacks.
     """
 
     label: str | None = None
@@ -109,14 +120,14 @@ class Job(NamedTuple):
     group: str | None = None
     positive: object = None
     splitter: Splitter | None = None
+    ignore: Sequence[str] = ()
+    waiting: WaitingRows | None = None
+    add_columns: bool = False
 
     def check_split(self) -> None:
         if self.valid and (self.time or self.group):
             asked = option("time" if self.time else "group")
             raise SettingsError(f"{option('valid')} replaces the holdout, so leave out {asked}")
-
-    ignore: Sequence[str] = ()
-    waiting: WaitingRows | None = None
 
 
 class ExactFit(NamedTuple):

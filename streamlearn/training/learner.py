@@ -20,6 +20,7 @@ from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.records import Count
+from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.curve import Curve
 from streamlearn.training.intervals import Intervals, hashed_rows, quantile_step
 from streamlearn.training.job import Callbacks, Job, Summary
@@ -65,7 +66,11 @@ class Learner:
     reference : Reference or None
         For explaining a score that is not a sum over columns.
     sampled_columns : set of str or None
-        During its first fit, the folded names of the columns so far. Any other one comes late.
+        During a fit, the folded names of the columns so far. Any other one comes late.
+    declared_kinds : dict
+        For a fit that goes on from it, the columns that the user has declared, by kind.
+    checkpoint : Checkpoint or None
+        The place in its input at which `streamlearn train` saved it.
     """
 
     def __init__(self, encoder: Encoder, target: Target, params: Params) -> None:
@@ -77,6 +82,8 @@ class Learner:
         self.guard: ColumnGuard | None = None
         self.reference: Reference | None = None
         self.sampled_columns: set[str] | None = None
+        self.declared_kinds: dict[str, list[str]] = {}
+        self.checkpoint: Checkpoint | None = None
 
     def scores(self, batch: Any) -> Any:
         """Return the model's raw output for each row. Any thread may call this."""
@@ -298,6 +305,7 @@ class OnlineLearner(Learner):
         if job.callbacks.wants_predictions:
             passes, shuffle = 1, False
         has_order = source.is_stream or self.params.get("half_life") is not None
+        has_order |= job.callbacks.wants_order
         # More passes over a resumed model's new rows would crowd out what it had learnt.
         if passes is None and (self.has_learnt or (has_order and not shuffle)):
             passes = 1

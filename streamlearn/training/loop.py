@@ -62,6 +62,7 @@ def examples_for(
     examples = Examples(source, learner, False, *options)
     if job.waiting is not None:
         examples = LateExamples(source, learner, False, *options, job.waiting)
+    examples.adds_columns = job.add_columns
     return examples, Examples(job.valid, learner, is_test=True) if job.valid else None
 
 
@@ -205,6 +206,8 @@ class Run:
         """Learn the rows as they are read, except those that `holdout` sets aside."""
         learner, callbacks = self.learner, self.job.callbacks
         metrics, is_tested = metrics_for(learner, detailed=False), not (holdout or self.valid)
+        if not (holdout or self.schedule.shuffle):
+            callbacks.following()
         for block, batch in examples:
             with callbacks.changing(len(batch)):
                 if holdout:
@@ -495,7 +498,8 @@ def _total(folds: list[_Answers]) -> float:
 
 
 def require_labels(examples: Examples) -> None:
-    if not (examples.n_labelled or isinstance(examples, LateExamples)):
+    is_waiting = examples.source.is_stream and examples.goes_on and examples.n_unlabelled
+    if not (examples.n_labelled or is_waiting or isinstance(examples, LateExamples)):
         raise no_labelled_rows(examples.source, is_supervised=_has_labels(examples.learner))
 
 

@@ -4,39 +4,15 @@ import os
 import pty
 import select
 import signal
-import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.common.command import run, start
+from tests.common.command import run, running, send, wait_for
 from tests.common.tables import evaluate, shoppers, train, write_rows
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
-
-
-@contextmanager
-def running(*args, **options):
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with start(*args, **pipes | options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def send(process, data):
-    process.stdin.write(data)
-    process.stdin.flush()
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 60
-    while not Path(path).exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -30,3 +32,26 @@ def run(*args, stdin=b"", status=0, env=None, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done
+
+
+@contextmanager
+def running(*args, **options):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with start(*args, **pipes | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def send(process, data):
+    process.stdin.write(data)
+    process.stdin.flush()
+
+
+def wait_for(condition):
+    """Wait until a call returns true, or until a file of that name exists."""
+    deadline = time.monotonic() + 60
+    while not (condition() if callable(condition) else Path(condition).exists()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -30,6 +30,7 @@ LINES = {
     "recommend": "recommend factor.sl d.csv --top 2 -o out.csv",
     "recommend-seen": "recommend factor.sl --user 3 --seen d.csv",
     "resume": "train d.csv --resume linear.sl -o out.sl",
+    "checkpoint": "checkpoint linear.sl",
     "predict": "predict linear.sl d.csv --keep price",
     "predict-bayes": "predict bayes.sl d.csv -o out.csv",
     "predict-boosting": "predict boosting.sl d.csv",

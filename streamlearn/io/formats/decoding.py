@@ -1,17 +1,11 @@
 """A file or stream as UTF-8 text, whose start can be looked at before it is read."""
 
 import codecs
-import math
-import threading
-import time
-from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from queue import Empty, Queue
 
 from streamlearn.errors import DataError, shrank
 from streamlearn.io.locations import Location
-from streamlearn.io.pipeline import LONGEST_WAIT
+from streamlearn.io.stream_reader import StreamReader
 from streamlearn.io.streams import decompressed
 from streamlearn.text import option
 
@@ -26,54 +20,6 @@ class NoRowsError(DataError):
     """A file holds nothing but white space, which is no fault if there are other files."""
 
 
-class _StreamReader:
-    """Reads a stream on a thread, so that we can tell a pause from the end, and look ahead."""
-
-    def __init__(self, location: Location) -> None:
-        self._queue: Queue[bytes | Exception] = Queue(maxsize=16)
-        self._ahead: deque[bytes] = deque()
-        self._ended = False
-        self._began = math.inf
-        threading.Thread(target=self._read, args=[location], daemon=True).start()
-
-    def _read(self, location: Location) -> None:
-        try:
-            with location.open() as file:
-                stream = decompressed(file, location.name)
-                while data := stream.read1(CHUNK_BYTES):
-                    self._queue.put(data)
-            self._queue.put(b"")
-        except Exception as error:
-            self._queue.put(error)
-
-    def peek(self, size: int, patience: float, lines: int = 0) -> bytes:
-        """Wait for some bytes and for `lines` lines, then for `size` bytes if they come soon."""
-        n_buffered = sum(map(len, self._ahead))
-        lines -= sum(data.count(b"\n") for data in self._ahead) if lines else 0
-        with suppress(Empty):
-            while n_buffered < size and not self._ended:
-                left = max(self._began + patience - time.monotonic(), 0)
-                has_enough = n_buffered and lines <= 0
-                data = self._queue.get(timeout=left) if has_enough else self._next()
-                self._began = min(self._began, time.monotonic())
-                if isinstance(data, Exception):
-                    raise data
-                self._ahead.append(data)
-                self._ended, n_buffered = not data, n_buffered + len(data)
-                lines -= data.count(b"\n") if lines > 0 else 0
-        return b"".join(self._ahead)
-
-    def _next(self) -> bytes | Exception:
-        while True:
-            with suppress(Empty):
-                return self._queue.get(timeout=LONGEST_WAIT)
-
-    def __iter__(self) -> Iterator[bytes]:
-        while data := self.peek(CHUNK_BYTES, 0):
-            self._ahead.clear()
-            yield data
-
-
 class Text:
     """Bytes of any encoding and compression, as UTF-8 with "\\n" or "\\r\\n" line ends."""
 
@@ -81,7 +27,7 @@ class Text:
         self.location = location
         self.progress = 0.0
         self.is_plain = False  # whether the file's bytes are the text's
-        self._stream = _StreamReader(location) if location.size is None else None
+        self._stream = location.reader or StreamReader(location) if location.size is None else None
         if self._stream:
             start = self._stream.peek(HEAD_BYTES, HEAD_PATIENCE, lines=1)
         else:

@@ -29,6 +29,7 @@ class JsonLines(TextPart):
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text, options)
         self._expected, self.header = expected, Header([])
+        self._awaited = text.location.awaited
         self._wider: JsonLines | None = None  # a reader that has the keys which came late
         start = text.start(HEAD_BYTES)
         self._find_keys(start)
@@ -61,6 +62,8 @@ class JsonLines(TextPart):
                 )
             self._set_keys([*self.header.names, *new])
         self._set_keys(self._without_respellings(text, len(known)))
+        awaited = [name for name in self._awaited if self.header.find(name) is None]
+        self._set_keys([*self.header.names, *awaited])
         expected = list(dict.fromkeys(self._expected))
         spellings = Counter(map(str.lower, expected))
         unseen = [

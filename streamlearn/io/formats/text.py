@@ -224,7 +224,9 @@ class TextPart:
     def _checked_block(self, text: bytes, first_line: int, progress: float) -> Block:
         text = self._text.checked(text, first_line)
         block = self.parse(text, first_line, self.options.skip_bad_rows)
-        block.progress = progress
+        block.progress, block.header_lines = progress, self.skipped_lines
+        block.is_cut = not text.endswith(b"\n")
+        block.n_lines = count_lines(text) + block.is_cut
         return block
 
     def parse(self, text: bytes, first_line: int = 0, skip_bad_rows: bool = True) -> Block:

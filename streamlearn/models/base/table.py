@@ -39,9 +39,11 @@ from streamlearn.models.base.interop import SKLEARN_SETTINGS, Interoperable
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
+from streamlearn.parameters import as_names
 from streamlearn.records import Count
 from streamlearn.saved import require_valid
 from streamlearn.text import folded, option
+from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.intervals import Intervals
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
@@ -68,6 +70,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         What each column was taken to be.
     summary_ : Summary
         After `fit`, the counts of rows and the metrics on held-out rows. It is not saved.
+    checkpoint_ : Checkpoint or None
+        If `streamlearn train` saved it from a stream or a folder: its `rows`, `time` and `files`.
     n_features_in_ : int
         The number of input columns.
     feature_names_in_ : ndarray of str
@@ -115,9 +119,16 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             learner.guard = ColumnGuard.from_sample(setup.sample, learner.encoder.schema)
         if setup.job.class_labels is not None:
             learner.target.labels = setup.job.class_labels
+        if not setup.is_online:
+            self._add_named_classes(learner, setup.job)
         if setup.job.positive is not None:
             learner.target.set_positive(setup.job.positive)
         return learner
+
+    def _add_named_classes(self, learner: Learner, job: Job) -> None:
+        if job.classes and not self.is_classifier:
+            raise SettingsError(f"{option('classes')} names classes, and a regression has none")
+        learner.add_classes(map(self.class_name, job.classes), option("classes"))
 
     def hashes_matrix(self, rows: Matrix) -> bool:
         """Return whether a new model takes a matrix as features by index, and not as a table."""
@@ -160,6 +171,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         return self.learner.encoder.schema  # type: ignore[no-any-return]
 
     @property
+    def checkpoint_(self) -> Checkpoint | None:
+        """The place in its input at which `streamlearn train` saved it."""
+        return self.learner.checkpoint  # type: ignore[no-any-return]
+
+    @property
     def n_features_in_(self) -> int:
         """The number of input columns."""
         return self.learner.matrix_width or len(self.schema_.fields)
@@ -195,6 +211,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         time: str | Literal[False] | None = None,
         group: str | None = None,
         schema_from: Any = None,
+        classes: Any = None,
+        add_columns: bool = False,
         client: Any = None,
         shards: int | None = None,
         temp_dir: StrPath | None = None,
@@ -228,6 +246,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             A column, such as a customer's id. Rows that agree in it are held out together.
         schema_from : estimator or path, optional
             A model whose columns, encoding and label are taken, so that the two can be merged.
+        classes : array-like, optional
+            Classes to know of before their first rows come.
+        add_columns : bool, default=False
+            With `warm_start`, learn the columns that the model lacks. Those that a parameter such
+            as `categorical` names are always added.
         client : distributed.Client, optional
             A Dask cluster that does the work. X is then paths, globs or a Dask DataFrame.
         shards : int, optional
@@ -251,13 +274,16 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             options = ReadOptions.for_call(self.fit, reading)
             sources = source_factory(client, shards, stack, new, label, weight, options)
             source = sources.source(X, y, sample_weight)
+            if client is None:
+                source.wait_for_sample()
             if sample_weight is not None and client is None and not np.asarray(sample_weight).any():
                 raise DataError("sample_weight: every weight is zero, so there is nothing to learn")
             tests = sources.validation(valid)
             if relabel:
                 new.relabel_sources([source, *filter(None, [tests])], sources.label, relabel)
             job = sources.job(valid=tests, temp_dir=temp_dir, callbacks=Callbacks(progress))
-            job = job._replace(time=time, group=group, positive=positive)
+            job = job._replace(time=time, group=group, positive=positive, add_columns=add_columns)
+            job = job._replace(classes=() if classes is None else tuple(classes))
             try:
                 summary = new.fit_source(source, job)
             except KeyboardInterrupt:  # what was learnt is kept, unless it would replace a model
@@ -300,7 +326,17 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 raise SettingsError(f"a cluster can hold out rows by {both}, but not by both")
             return self.fit_distributed(source, job)
         if self.reuses_learner():
+            self._declare_new_columns(params)
             self.resume(params, job)
+            self._add_named_classes(self.learner, job)
+            if (
+                self.is_supervised
+                and self.learner.has_learnt
+                and not self.learner.encoder.is_online
+            ):
+                schema = self.schema_
+                known = [schema.label, schema.weight, *job.ignore, *(f.name for f in schema.fields)]
+                self.learner.sampled_columns = set(map(folded, filter(None, known)))
         else:
             self.set_learner(self.new_learner(Setup(params, source.sample(), source, job)))
             self.learner.sampled_columns = set(map(folded, source.sample().names))
@@ -313,6 +349,16 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             learner.reset_server()
             if not learner.has_learnt:
                 self.set_learner(None if earlier is learner else earlier)
+
+    def _declare_new_columns(self, params: Params) -> None:
+        """Let the parameters that name kinds of column gain columns that the model lacks."""
+        learner, kinds = self.learner, {folded(f.name): f.kind for f in self.schema_.fields}
+        for name in KINDS.keys() & params.keys():
+            old, new = (set(map(folded, as_names(each[name]))) for each in (learner.params, params))
+            are_new = all(kinds.get(column, KINDS[name]) == KINDS[name] for column in new - old)
+            if old <= new and are_new and self.is_supervised and not learner.encoder.is_online:
+                learner.params = learner.params | {name: params[name]}
+                learner.declared_kinds[KINDS[name]] = as_names(params[name])
 
     def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
         """Take a learner that is ready through the rows."""
@@ -486,6 +532,9 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         if learner.intervals and learner.intervals.n_errors:
             about["intervals"], errors = learner.intervals.get_state()
             arrays |= errors
+        if learner.checkpoint:
+            about["checkpoint"], first_rows = learner.checkpoint.get_state()
+            arrays |= first_rows
         return about, arrays
 
     def get_notes(self) -> dict[str, Any]:
@@ -503,6 +552,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
             require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
             if learner.intervals and "intervals" in state:
                 learner.intervals = Intervals.from_state(state["intervals"], file)
+            if "checkpoint" in state:
+                learner.checkpoint = Checkpoint.from_state(state["checkpoint"], file)
             notes = convert(file.meta.get("notes", {}), _SavedNotes)
             learner.matrix_width, learner.target.labels = notes.width, notes.labels
             # Before it was saved with the model, the positive class was the later in sorted order.

@@ -24,6 +24,7 @@ from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.naive_bayes.encoder import COUNTED, BayesEncoder
 from streamlearn.models.naive_bayes.terms import Terms
+from streamlearn.records import Count
 from streamlearn.saved import require_valid
 from streamlearn.text import listed, option
 from streamlearn.training.curve import Curve
@@ -127,7 +128,7 @@ class BayesLearner(OnlineLearner):
     def schedule(self, source: Source, job: Job) -> Schedule:
         """The order of rows matters only to forgetting, so a file's held-out rows can come last."""
         has_order = source.is_stream or self.params["half_life"] or self.encoder.is_online
-        holds_out = not (has_order or job.callbacks.wants_predictions)
+        holds_out = not (has_order or job.callbacks.wants_predictions or job.callbacks.wants_order)
         return Schedule(1, False, holds_out=holds_out, records_names=True)
 
     def scores(self, batch: DenseBatch) -> Floats:
@@ -246,7 +247,7 @@ class BayesLearner(OnlineLearner):
             "classes": self.target.names,
         }
         about |= {"params": self.params | {"class_prior": prior}, "curve": asdict(self.curve)}
-        about |= {"mask": statistics.mask, "gain": statistics.gain}
+        about |= {"mask": statistics.mask, "gain": statistics.gain, "rows_learnt": self.rows_learnt}
         arrays = {name: getattr(statistics, name)[used[name]].copy() for name in ARRAYS}
         for bag in range(len(self.encoder.bags)):
             keys, cells = statistics.features(bag)
@@ -273,7 +274,8 @@ class BayesLearner(OnlineLearner):
         require_valid(len(set(classes)) == len(classes), "classes")
         learner = cls(BayesEncoder.from_state(about["columns"]), Classes(classes), params)
         learner.curve = Curve.from_state(about)
-        learner.rows_learnt = int(learner.curve.spans[-1][0]) if learner.curve.spans else 0
+        last_measured = int(learner.curve.spans[-1][0]) if learner.curve.spans else 0
+        learner.rows_learnt = convert(about.get("rows_learnt", last_measured), Count)
         if "glossary" in about:
             learner.name_index = NameIndex.restored(about["glossary"], file)
         learner.make_room()
