@@ -27,6 +27,7 @@ class Case(NamedTuple):
     rows: int
     flags: str = ""
     source: str = "file"  # or cache, scoring, gzip, stdin
+    loss: str = "logistic"
 
 
 HEADLINE = {
@@ -51,7 +52,7 @@ PROGRAMS = {"ours": [*STREAMLEARN, "vw"], "vw": VW}
 def contender(case, program, *more_flags):
     """Prepare what the case needs, untimed, and return the timed part."""
     path = inputs.vw_file(case.shape, case.rows)
-    command = [*PROGRAMS[program], "--loss_function", "logistic", *case.flags.split(), *more_flags]
+    command = [*PROGRAMS[program], "--loss_function", case.loss, *case.flags.split(), *more_flags]
     kept = INPUTS / f"{path.stem}.{program}"
     if case.source == "stdin":
         return partial(run_piped, [*command, "-d", "/dev/stdin"], path)

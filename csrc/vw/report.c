@@ -51,6 +51,11 @@ size_t sl_find_label(sl_rows rows, float one, float other) {
     return r;
 }
 
+void sl_weigh_class(sl_batch *batch, float label, float factor) {
+    for (sl_row *row = batch->rows; row < batch->rows + batch->size.rows; row++)
+        row->weight *= (row->label == label) & !row->held_out ? factor : 1;
+}
+
 void sl_binarise(sl_rows rows, const float *scores, float *signs, float *losses) {
     for (size_t r = rows.first; r < rows.end; r++) {
         const float label = rows.batch->rows[r].label;

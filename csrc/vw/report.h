@@ -30,6 +30,9 @@ size_t sl_progress_add(sl_progress *progress, sl_rows rows, const float *losses,
 /* The first row that has either label, or the end. */
 size_t sl_find_label(sl_rows rows, float one, float other);
 
+/* Multiplies the importance of the rows that have this label and are not held out. */
+void sl_weigh_class(sl_batch *batch, float label, float factor);
+
 /* signs[r] = 1 if scores[r] > 0, else -1. Where the label is one of the two, losses[r] becomes
  * 1 for a mistake and otherwise 0. */
 void sl_binarise(sl_rows rows, const float *scores, float *signs, float *losses);

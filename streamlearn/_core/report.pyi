@@ -16,6 +16,9 @@ class ProgressTotals:
 def find_label(batch: Batch, first: int, one: float, other: float) -> int:
     """The next row that has either label, or the number of rows."""
 
+def weigh_class(batch: Batch, label: float, factor: float) -> None:
+    """Multiply the importance of the rows to learn that have this label."""
+
 def binarise(scores: Scores, first: int, losses: Any) -> memoryview[float]:
     """The signs of the scores. `losses` becomes the mistakes."""
 

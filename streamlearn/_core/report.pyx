@@ -29,6 +29,7 @@ cdef extern from "vw/report.h" nogil:
         SL_NUMBER, SL_CLASS, SL_EACH_CLASS, SL_EACH_INDENTED
     size_t sl_progress_add(sl_progress *, sl_rows, const float *, const uint32_t *, double)
     size_t sl_find_label(sl_rows, float, float)
+    void sl_weigh_class(sl_batch *, float, float)
     void sl_binarise(sl_rows, const float *, float *, float *)
     void sl_choose_classes(sl_rows, const sl_classes *, const float *, float *, float *)
     void sl_class_probabilities(sl_rows, const sl_classes *, const float *, float *, double *)
@@ -78,6 +79,10 @@ cdef class ProgressTotals:
 
 def find_label(Batch batch not None, size_t first, float one, float other):
     return sl_find_label(sl_rows(&batch.c, first, batch.c.size.rows), one, other)
+
+
+def weigh_class(Batch batch not None, float label, float factor):
+    sl_weigh_class(&batch.c, label, factor)
 
 
 def binarise(Scores scores not None, size_t first, losses):

@@ -36,7 +36,9 @@ cdef extern from "common/hash.h":
 # In the order of sl_text_status.
 FAULTS = (
     None, "no memory", "label", "label range", "label or tag", "weight", "extra word", "no bar",
-    "scale", "value", "no value", "too large", "lone CR",
+    "scale", "value", "no value", "too large", "lone CR", "cost", "probability", "action",
+    "second cost", "some costs", "late shared", "no actions", "not JSON", "field", "other reduction",
+    "label index",
 )
 
 
@@ -55,9 +57,15 @@ cdef void *allocate(size_t count, size_t size) except NULL:
     return memory
 
 
+cdef require_memory(sl_text_report report):
+    if FAULTS[report.status] == "no memory":
+        raise MemoryError
+
+
 cdef class TextParser:
     cdef sl_text_options c
     cdef sl_derivation derivation
+    cdef sl_event_shape shape
     cdef tuple label_names
     cdef bint keeps_names, reads_tokens, derives
 
@@ -66,6 +74,7 @@ cdef class TextParser:
         self.c.training, self.c.skip_bad_rows = options.training, options.skip_bad_rows
         self.c.zero_is_negative, self.c.classes = options.zero_is_negative, options.classes
         self.c.min_label, self.c.max_label = options.min_label, options.max_label
+        self.shape, self.c.skips_heads = event_shape(options), bool(options.events)
         for group in options.ignored:
             self.c.ignored[ord(group)] = True
         self.label_names = tuple([n.encode(errors="surrogateescape") for n in options.label_names])
@@ -112,14 +121,22 @@ cdef class TextParser:
                 raise MemoryError
             with nogil:
                 report = sl_parse_text(&self.c, start, length, &batch.c, tokens)
-            if FAULTS[report.status] == "no memory":
-                raise MemoryError
+            require_memory(report)
             if self.derives:
                 batch = self.derived(batch, sl_origin(&self.c, start, length, tokens))
         finally:
             free(tokens)
+        if self.c.skips_heads:
+            batch = self.gathered(batch, start, length, &report)
         batch.n_lines = report.lines
         return batch, <dict>report | {"status": FAULTS[report.status]}
+
+    cdef Batch gathered(self, Batch lines, const char *text, size_t length, sl_text_report *report):
+        cdef Batch events = Batch()
+        with nogil:
+            sl_gather_events(&self.c, self.shape, text, length, &lines.c, &events.c, report)
+        require_memory(report[0])
+        return events
 
     cdef Batch derived(self, Batch plain, sl_origin origin):
         cdef Batch batch = NamedBatch() if self.keeps_names else Batch()

@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.text import TextParser
-from streamlearn.errors import BadRowError
+from streamlearn.errors import BadRowError, DataError
 from streamlearn.files import StrPath
 from streamlearn.io import streams
 from streamlearn.io.pipeline import ordered_map
 
 COUNTED = ("skipped_rows", "missing_values", "zero_labels", "negative_weights", "save_commands")
+MAX_EVENT_BYTES = 1 << 24
 _SAMPLE_BYTES = 1 << 16
+_TO_LAST_BLANK_LINE = re.compile(rb".*\n[ \t\r]*\n", re.DOTALL)
+_COST_LABELS = {
+    "logged action": "action:cost:probability, such as 2:-1:0.25",
+    "action lines": "nothing, `shared`, or action:cost:probability, such as 0:-1:0.25",
+    "class costs": "class:cost, such as 2:0.5",
+}
 
 _CAUSES = {
     "label": "expected {labels} as the label, found {found}",
@@ -33,6 +40,16 @@ _CAUSES = {
     "no value": "expected a value after the colon of {found}\nLeave out a feature that is missing",
     "too large": "{found} is infinite, or so large that its square is\nScale it below 1e19",
     "lone CR": "found a carriage return inside a line\nSave the file with LF or CRLF line ends",
+    "cost": "expected {cost_labels}, found {found}",
+    "probability": "expected action:cost:probability with a probability above 0 and at most 1, "
+    "found {found}",
+    "action": "expected {actions}, found {found}",
+    "second cost": "{found} is one cost too many: a class has one, and so has a bandit's event\n"
+    "With --cb_adf or --cb_explore_adf, end each event with a blank line",
+    "some costs": "expected a cost for every listed class or for none, found {found}",
+    "late shared": "{found} must be alone on its label and first in its event\n"
+    "End each event with a blank line",
+    "no actions": "this event has no actions\nList them after the shared features",
 }
 
 
@@ -50,6 +67,9 @@ class TextOptions(NamedTuple):
     label_names: tuple[str, ...] = ()  # if any, a label is one of these and reads as its index
     classes: bool = False  # a label is a whole number, or -1 for none
     max_lines: int | None = None
+    events: str = ""  # a key of _COST_LABELS; a batch then holds the events of csrc/vw/events.h
+    n_actions: int = 0  # or classes, unless each event lists its own
+    first_action: int = 1
     # Derived features; csrc/features/derive.h describes them.
     affixes: tuple[tuple[str, int], ...] = ()  # group, length; a suffix's length is negative
     copies: tuple[tuple[str, str], ...] = ()  # a namespace (a character per byte), its own group
@@ -93,6 +113,8 @@ class TextReader:
             chunks = streams.line_chunks(file, name, self.chunk_bytes)
             if self.options.max_lines is not None:
                 chunks = _first_lines(chunks, self.options.max_lines - lines_before)
+            if self.options.events == "action lines":
+                chunks = _whole_events(chunks, name)
             blocking = not streams.is_plain_file(file)
             lines = 0
             with closing(ordered_map(self._read, chunks, self.threads, blocking)) as results:
@@ -146,15 +168,48 @@ class TextReader:
         """Say what is wrong with the first bad line. A second line may give the remedy."""
         text = parsed.culprit.decode(errors="replace").strip()
         found = repr(text[:60]) + ("..." if len(text) > 60 else "")
-        return _CAUSES[parsed.report["status"]].format(found=found, labels=self._valid_labels())
+        return _CAUSES[parsed.report["status"]].format(
+            found=found,
+            labels=self._valid_labels(),
+            cost_labels=_COST_LABELS.get(self.options.events),
+            actions=self._valid_actions(),
+        )
+
+    def _valid_actions(self) -> str:
+        if names := self.options.label_names:
+            return f"one of {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+        first, last = (
+            self.options.first_action,
+            self.options.first_action + self.options.n_actions - 1,
+        )
+        if self.options.events == "logged action":
+            return f"an action from {first} to {last}"
+        return f"a class from {first} to {last} (--indexing sets the first)"
 
     def _valid_labels(self) -> str:
-        low, high, names = self.options.min_label, self.options.max_label, self.options.label_names
-        if names:
-            return f"one of {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+        low, high = self.options.min_label, self.options.max_label
+        if self.options.label_names and not self.options.events:
+            return self._valid_actions()
         if high < math.inf:
             return f"a {'class' if self.options.classes else 'number'} from {low:g} to {high:g}"
         return f"a number of at least {low:g}" if low > -math.inf else "a finite number"
+
+
+def _whole_events(chunks: Iterator[streams.LineChunk], name: str) -> Iterator[streams.LineChunk]:
+    """Cut the text at blank lines instead."""
+
+    def events_end(text: bytes) -> int:
+        return match.end() if (match := _TO_LAST_BLANK_LINE.match(text)) else 0
+
+    def check_size(event: bytearray) -> None:
+        if len(event) > MAX_EVENT_BYTES:
+            raise DataError(
+                f"{name}: an event is longer than the limit of {MAX_EVENT_BYTES >> 20} MiB; "
+                "end each event with a blank line"
+            )
+
+    texts = streams.whole_rows((chunk() for chunk in chunks), check_size, rows_end=events_end)
+    return map(streams.LineChunk.of, texts)
 
 
 def _first_lines(chunks: Iterator[streams.LineChunk], count: int) -> Iterator[streams.LineChunk]:

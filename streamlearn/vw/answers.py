@@ -10,7 +10,7 @@ from streamlearn._core.linear import MAX_ROW_FEATURES, Crossing, Scores, linked
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.models.linear.sgd.engine import Engine
 from streamlearn.vw.model import Model
-from streamlearn.vw.translate import first_class
+from streamlearn.vw.translate import class_weights, first_class
 
 # Makes progress on a batch, from row `scores.n_done` towards a later one.
 Step = Callable[[Crossing, Scores, int, bool], None]
@@ -30,20 +30,26 @@ class Answers(NamedTuple):
 
 class Predictor:
     def __init__(self, model: Model, max_features: int = MAX_ROW_FEATURES) -> None:
-        self._model, self._max_features = model, max_features
+        self.model, self.max_features = model, max_features
         self.step: Step = model.engine.learner.advance
         self.gives_probabilities = "probabilities" in model.flags
         self.gives_each_class = self.gives_probabilities or "scores" in model.flags
         self.lines_misread = 0  # as if the classes started at 1, before a label 0 came
         self.classes: report.ClassLabels | None = None
+        self._class_weights = class_weights(model.flags)
         if "oaa" in model.flags:
             self._name_classes()
+
+    def hold_out(self, batch: Batch, period: int, after: int) -> None:
+        batch.hold_out(period, after)
 
     def answers(self, batch: Batch, learning: bool, step: Step | None = None) -> Iterator[Answers]:
         """Yield the rows in pieces, each a bounded amount of work. A piece is valid until the next
         is requested, which also skips a row that has an error."""
-        engine = self._model.engine
-        crossing = engine.crossing(batch, self._max_features)
+        engine = self.model.engine
+        for label, factor in self._class_weights.items() if learning else ():
+            report.weigh_class(batch, label, factor)
+        crossing = engine.crossing(batch, self.max_features)
         scores = Scores(batch, engine.settings.outputs)
         while (first := scores.n_done) < len(batch):
             try:
@@ -62,10 +68,10 @@ class Predictor:
 
     @property
     def has_settled_classes(self) -> bool:
-        return not self.classes or first_class(self._model.flags) is not None
+        return not self.classes or first_class(self.model.flags) is not None
 
     def _answers(self, scores: Scores, first: int) -> Answers:
-        engine = self._model.engine
+        engine = self.model.engine
         if self.classes:
             values, log_losses = scores.shown, (0.0, 0.0)
             if self.gives_probabilities:
@@ -73,12 +79,12 @@ class Predictor:
             choices, losses = self.classes.choose(scores, first, values)
             return Answers(scores, first, choices, losses, values, log_losses)
         losses = engine.learner.losses(scores)
-        if "binary" in self._model.flags:
+        if "binary" in self.model.flags:
             return Answers(scores, first, report.binarise(scores, first, losses), losses)
         return Answers(scores, first, linked(engine.settings.link, scores.shown), losses)
 
     def _name_classes(self) -> None:
-        flags, first = self._model.flags, self._model.engine.settings.first_class
+        flags, first = self.model.flags, self.model.engine.settings.first_class
         lowest = 1 if "named_labels" in flags else first
         numbers = [str(lowest + index) for index in range(flags["oaa"])]
         self.classes = self._numbered = report.ClassLabels(numbers, first)
@@ -88,12 +94,12 @@ class Predictor:
     def _check_classes(self, batch: Batch, row: int, learning: bool) -> int:
         """Settle whether K classes are 0 to K - 1 or 1 to K, by the first label of 0 or K, as VW
         does. Returns the next row that may decide this, or that disagrees."""
-        flags, engine = self._model.flags, self._model.engine
+        flags, engine = self.model.flags, self.model.engine
         n_classes, head = flags["oaa"], batch.row(row)
         decides = learning and not head["held_out"] and head["label"] in (0, n_classes)
         if decides and first_class(flags) is None:
             flags["indexing"] = "1" if head["label"] else "0"
-            self._model.inferred.add("indexing")
+            self.model.inferred.add("indexing")
             engine.configure(engine.settings._replace(first_class=int(flags["indexing"])))
             self._name_classes()
             self.lines_misread = 0 if head["label"] else batch.lines_before + head["line"]
@@ -136,7 +142,7 @@ class Predictor:
             name = names[int(predicted)]
             if self.gives_probabilities:
                 name += f"({answers.each_class[row * len(names) + int(predicted)]:.0%})"
-            is_named = "named_labels" in self._model.flags and 0 <= label < len(names)
+            is_named = "named_labels" in self.model.flags and 0 <= label < len(names)
             columns = names[int(label)] if is_named else f"{label:.0f}", name
         shown_label = "unknown" if math.isnan(label) else columns[0]
         return shown_label, columns[1], answers.scores.n_features[row]

@@ -1,7 +1,8 @@
 """VW's binary model file, both ways.
 
 version | id | 'm', range, bits, topics | n-grams | skips | options | checksum of those
-| whether it can resume | if so, the block of layout.RESUME_FIELDS | records, to the end of the file
+| a bandit's counts | whether it can resume
+| if so, the block of layout.RESUME_FIELDS | records, to the end of the file
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn._core.text import murmur
 from streamlearn.errors import ModelFileError, SettingsError
-from streamlearn.vw import layout
+from streamlearn.vw import layout, reductions
 from streamlearn.vw.flags import SAVED_NAMES, Flags, parse
 from streamlearn.vw.model import GRADIENT_FLAGS, Counters, Model, merged
 from streamlearn.vw.translate import LOG_ODDS_LIMIT, engine_settings, text_options
@@ -44,7 +45,10 @@ def write_binary(file: BinaryIO, model: Model, resumable: bool) -> None:
         pieces += [_count(len(entries)), *entries]
     pieces += _text(layout.options(flags, names))
     file.writelines([*_text(layout.VW_VERSION.encode()), *pieces])
-    file.write(struct.pack("<II?", 4, layout.checksum(pieces), resumable))
+    counts = [
+        int(model.policy_state[place]) % 2**64 for place in layout.policy_counts(flags).values()
+    ]
+    file.write(struct.pack(f"<II{len(counts)}Q?", 4, layout.checksum(pieces), *counts, resumable))
     if resumable:
         codes = "".join(layout.RESUME_FIELDS.values())
         file.write(struct.pack(f"<{codes}", *layout.resume_state(model).values()))
@@ -102,6 +106,8 @@ class _Reader:
         if mark != b"m" or not low <= high:
             raise self.error(_CUT_SHORT)
 
+        if b"--cb_adf" in options.split():  # the reduction that VW puts beneath it
+            options = re.sub(rb"--csoaa_ldf m(ultiline)?(?!\S)|--csoaa_rank", b"", options)
         words = ([b"--lda"] if topics else []) + options.split() + [b"-b", b"%d" % bits]
         words += [b"--ngram=" + gram for gram in grams] + [b"--skips=" + skip for skip in skips]
         words += [b"--id=" + identity] * bool(identity)
@@ -130,6 +136,13 @@ class _Reader:
             raise self.error(f"among its options, {flags['data'][0]!r} belongs to no flag")
         return {name: flags[name] for name in flags.keys() & SAVED_NAMES}, penalties
 
+    def policy_counts(self, header: _Header) -> dict[int, int]:
+        """By their places in the policy's state."""
+        places = layout.policy_counts(header.flags).values()
+        if header.version < (8, 11) and header.flags.keys() & {"cb", "cb_explore", "squarecb"}:
+            raise self.error("this bandit is older than VW 8.11, which changed it; train again")
+        return {place: self.number("Q") for place in places if header.version >= (8, 3, 2)}
+
     def resume_state(self, header: _Header) -> dict[str, Any]:
         absent = header.penalties if header.version < (9,) else {}
         codes = {name: code for name, code in layout.RESUME_FIELDS.items() if name not in absent}
@@ -157,7 +170,7 @@ def read_binary(
     """The model, going on with its own flags except where others are `given`."""
     reader = _Reader(file, name)
     header = reader.header()
-    resumable = reader.number("?")
+    counts, resumable = reader.policy_counts(header), reader.number("?")
     try:
         engine_settings(header.flags), text_options(header.flags)
     except SettingsError as error:
@@ -168,6 +181,8 @@ def read_binary(
         flags["loss_function"] = loss
     flags.pop("initial_weight", None)  # the records hold every slot that is not zero
     model = Model.untrained(flags, scoring_only)
+    for place, count in counts.items():
+        model.policy_state[place] = count
     resume_state = reader.resume_state(header) if resumable else {}
     has_records = reader.records(model, resumable)
     model.take_range(
@@ -194,6 +209,8 @@ def _lacks_constant(model: Model, header: _Header, has_records: bool, resume_sta
     engine = model.engine
     if "noconstant" in header.flags or len(engine.settings.planes) == 1:
         return False
+    if reductions.chosen(header.flags):
+        return False  # which of its constants has learnt depends on the data
     if engine.settings.rule != "gradient" and len(engine.planes) == 1:
         return False  # its weight, which is all that was read, may be zero
     has_learnt = has_records or resume_state["total_weight"] > resume_state["initial_t"]

@@ -21,6 +21,7 @@ from streamlearn.io.pipeline import default_threads
 from streamlearn.io.vw_text import TextReader
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.parameters import Domain, parameter
+from streamlearn.vw import reductions
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import SAVED_NAMES, Flags, parse
@@ -100,6 +101,11 @@ class VWModel(Estimator):
         return super().set_params(**params)
 
     def _use(self, model: Model) -> None:
+        if reduction := reductions.chosen(model.flags):
+            raise SettingsError(
+                f"a model of --{reduction} works only on the command line\n"
+                "Use `streamlearn vw -t -i MODEL`, or load its --export_vw in Vowpal Wabbit."
+            )
         self._readers = {
             True: text_reader(model.flags, default_threads()),
             False: text_reader(model.flags | {"testonly": True}, default_threads()),

@@ -81,6 +81,26 @@ SAVED = {
         Flag("--named_labels", values.names, "the classes: cat,dog,bird"),
         Flag("--id", values.text, "any text, to keep in the model"),
     ],
+    "bandits and costs": [
+        Flag("--cb", positive, "choose among N actions, from lines action:cost:probability | ..."),
+        Flag("--cb_explore", positive, "the same, and predict a probability for each action"),
+        Flag(
+            "--cb_adf", None, "choose among actions that have a line each; a blank line ends them"
+        ),
+        Flag("--cb_explore_adf", None, "the same, and predict a probability for each action"),
+        Flag("--cb_type", ("mtr", "ips", "dr", "dm"), "how costs are estimated (mtr)"),
+        Flag("--clip_p", values.share, "raise logged probabilities to this (0)"),
+        Flag("--rank_all", None, "predict each action's cost, not just the best action"),
+        Flag(
+            "--epsilon", values.share, "the share of uniform exploration (0.05, or 0 with these:)"
+        ),
+        Flag("--softmax", None, "explore in proportion to exp(-lambda * cost)"),
+        Flag("--lambda", real, "of --softmax (1)"),
+        Flag("--squarecb", None, "explore less, the worse an action is and the more was learnt"),
+        Flag("--gamma_scale", values.size, "SquareCB's greed is this (10) times"),
+        Flag("--gamma_exponent", values.size, "the number of events to this power (0.5)"),
+        Flag("--csoaa", positive, "choose among N classes, from lines class:cost class:cost | ..."),
+    ],
 }
 PER_RUN = {
     "input": [
@@ -90,6 +110,7 @@ PER_RUN = {
         Flag("--onethread", None, "the same as --threads 1"),
         Flag("--learners", positive, "threads that learn copies of the model, to be pooled (1)"),
         Flag("--examples", count, "read only the first N lines"),
+        Flag("--classweight", values.class_weights, "multiply importances: 1:5,-1:0.5", True),
         Flag("--no_stdin", None, "without a file, read nothing"),
     ],
     "passes": [
@@ -154,6 +175,7 @@ _BY_SPELLING = {
     for spelling in flag.spellings.split()
 }
 
+_METAVARS = dict.fromkeys((real, values.share, values.size), "X") | {str: "PATH"}
 _EXAMPLE = """examples:
   streamlearn vw train.vw --loss_function logistic -q ff --passes 5 -f model.vw
   streamlearn vw test.vw -t -i model.vw --link logistic -p predictions.txt"""
@@ -216,7 +238,7 @@ def _conversion(flag: Flag) -> dict[str, Any]:
     if isinstance(flag.kind, tuple):
         return {"dest": flag.name, "choices": flag.kind, "action": "append"}
     is_whole = flag.kind in (count, positive, values.seed, values.port)
-    metavar = "N" if is_whole else {real: "X", str: "PATH"}.get(flag.kind, "TEXT")
+    metavar = "N" if is_whole else _METAVARS.get(flag.kind, "TEXT")
     return {"dest": flag.name, "type": flag.kind, "metavar": metavar, "action": "append"}
 
 

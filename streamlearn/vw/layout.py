@@ -9,6 +9,7 @@ from typing import Any
 from streamlearn._core.text import murmur
 from streamlearn._core.vw_records import Records
 from streamlearn.models.linear.sgd.engine import Settings
+from streamlearn.vw import reductions
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 from streamlearn.vw.model import GRADIENT_FLAGS, Model
 from streamlearn.vw.translate import class_shift
@@ -53,6 +54,7 @@ _GROUP_SETS = ("ignore", "ignore_linear", "keep")
 _OF_GROUPS = {*LETTER_TERMS, FULL_NAMES, "affix", "lrq", *_GROUP_SETS}
 _ALWAYS_STORED = {"binary", "coin", "ftrl", "hash", "hash_seed", "indexing", "link"}
 _ALWAYS_STORED |= {"named_labels", "noconstant", "oaa", *_OF_GROUPS}
+_ALWAYS_STORED |= {*reductions.NAMES, "chain_hash"}
 _STORED_TO_RESUME = {*GRADIENT_FLAGS, "learning_rate", "power_t"}
 
 
@@ -64,6 +66,9 @@ def stored_names(resumable: bool) -> set[str]:
 def options(flags: Flags, names: Collection[str]) -> bytes:
     """Those of `names` that are among the flags, in VW's order and spelling."""
     words = []
+    if reductions.is_bandit(flags):
+        implied = reductions.implied(flags)
+        flags, names = implied | flags, {*names, *implied}
     for name in sorted(flags.keys() & names, key=lambda name: (name in _GROUP_SETS, name)):
         values = flags[name] if isinstance(flags[name], list) else [flags[name]]
         for value in ["".join(sorted(set("".join(values))))] if name in _GROUP_SETS else values:
@@ -84,6 +89,15 @@ def checksum(pieces: list[bytes]) -> int:
     for piece in pieces:
         total = murmur(piece, total)
     return total
+
+
+def policy_counts(flags: Flags) -> dict[str, int]:
+    """What a bandit's file holds before its weights: the start of each count's line in a text
+    model, and its place in the policy's state."""
+    counts = {"event_sum": reductions.MTR_EVENTS, "action_sum": reductions.MTR_ACTIONS}
+    if "squarecb" in flags:
+        return {"cb squarecb adf storing example counter:  =": reductions.EVENTS_LEARNT} | counts
+    return counts if reductions.is_bandit(flags) else {}
 
 
 def resume_state(model: Model) -> dict[str, Any]:

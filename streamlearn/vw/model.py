@@ -1,5 +1,6 @@
 """A model of the `vw` command: an engine, and the flags that made it."""
 
+import math
 from array import array
 from collections.abc import Collection
 from typing import Any, BinaryIO, NamedTuple
@@ -8,6 +9,7 @@ from streamlearn.errors import SettingsError
 from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.saved import refusing, require_valid
+from streamlearn.vw import reductions
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, SAVED_NAMES, Flags
 from streamlearn.vw.saved_flags import check_saved
 from streamlearn.vw.translate import RULE_PARTS, engine_settings
@@ -19,6 +21,7 @@ _RULE_FLAGS = ("ftrl", "coin", *GRADIENT_FLAGS)
 _FAMILIES = ((*LETTER_TERMS, FULL_NAMES), _RULE_FLAGS, ("ignore", "keep"))
 # These decide what each weight stands for. Their values are those of a model without them.
 _FIXED = {"bit_precision": 18, "hash": "strings", "hash_seed": 0, "oaa": None, "lrq": None}
+_FIXED |= {"csoaa": None, "cb": None, "cb_explore": None, "cb_type": "mtr"}
 _OF_THE_TABLE = ("loss_since_last_row", "labelled_at_last_row", "next_row_at")
 
 
@@ -42,6 +45,7 @@ class Model:
     def __init__(self, engine: Engine, flags: Flags, counters: Counters | None = None) -> None:
         self.engine, self.flags, self.counters = engine, flags, counters or Counters()
         self.inferred: set[str] = set()  # those of the flags that the data has decided
+        self.policy_state = reductions.initial_state(flags)
 
     @classmethod
     def untrained(cls, flags: Flags, scoring_only: bool = False) -> "Model":
@@ -64,6 +68,8 @@ class Model:
         # Without the table's place, so that --quiet and -P do not change the file.
         counters = {k: v for k, v in self.counters._asdict().items() if k not in _OF_THE_TABLE}
         state = {"flags": saved, "engine": engine, "counters": counters}
+        if self.policy_state:
+            state["policy"] = list(self.policy_state)
         return state | {"resumable": resumable}, arrays
 
     def write(self, file: BinaryIO, resumable: bool = True) -> None:
@@ -85,6 +91,7 @@ class Model:
                 return cls._from_weights(file, given, scoring_only)
             engine = Engine.restored(state["engine"], file, scoring_only)
             model = cls(engine, state["flags"], Counters(**state["counters"]))
+            model.take_policy_state(state)
             model.apply(given, file.name)
             model.start_run()
             return model
@@ -99,7 +106,15 @@ class Model:
         meta = fresh.saved()[0] | {"settings": settings._asdict()}
         model = cls(Engine.restored(meta, file, scoring_only), flags)
         model.take_range(state["engine"]["state"]["low"], state["engine"]["state"]["high"])
+        model.take_policy_state(state)
+        model.policy_state[reductions.NORMS] = reductions.initial_state(flags)[reductions.NORMS]
         return model
+
+    def take_policy_state(self, saved: dict[str, Any]) -> None:
+        sums = array("d", saved.get("policy", ()))
+        is_sound = len(sums) == len(self.policy_state) and all(0 <= s < math.inf for s in sums)
+        require_valid(is_sound, "policy")
+        self.policy_state[:] = sums
 
     def apply(self, given: Flags, name: str) -> None:
         """Go on with other flags. `name` is the model's, for messages."""
@@ -134,6 +149,8 @@ def merged(saved: Flags, given: Flags, name: str, resumable: bool = True) -> Fla
     """The flags that the model `name` has saved, overridden by those that are given now."""
     for flag, default in _FIXED.items():
         _require_same(name, flag, saved.get(flag, default), given)
+    if reductions.chosen(given) and not reductions.chosen(saved):
+        raise SettingsError(f"{name} was trained without --{reductions.chosen(given)}")
     for flag in saved.keys() & {"named_labels", "indexing"}:
         _require_same(name, flag, saved[flag], given)
     if "testonly" in given:

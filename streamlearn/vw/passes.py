@@ -107,7 +107,8 @@ class Passes:
         if not self.session.passes:
             warn(self._checks.on_batch(batch))
         if self.holds_out:
-            batch.hold_out(flags.get("holdout_period", 10), flags.get("holdout_after", 0))
+            period, after = flags.get("holdout_period", 10), flags.get("holdout_after", 0)
+            self.session.predictor.hold_out(batch, period, after)
         return batch
 
     def _answers(self, batches: Iterator[Batch]) -> Iterator[Answers]:
@@ -177,6 +178,7 @@ class Passes:
             del model.engine  # first, so that there is one table at a time
             model.engine = Engine.restored(file.meta["state"]["engine"], file)
             model.counters = Counters(**file.meta["state"]["counters"])
+            model.take_policy_state(file.meta["state"])
         self.session.save()
 
     def summarise(self) -> None:

@@ -35,7 +35,10 @@ def _header(model: Model, resumable: bool) -> bytes:
         pieces += [b"%d %b:" % (len(entries), title), *entries, b"\n"]
     stored = layout.stored_names(resumable) - model.inferred
     pieces.append(b"options:%b\n" % layout.options(flags, stored))
-    rest = f"Checksum: {layout.checksum(pieces)}\n:{resumable:d}\n"
+    rest = f"Checksum: {layout.checksum(pieces)}\n"
+    for name, place in layout.policy_counts(flags).items():
+        rest += f"{name} {model.policy_state[place]:.0f}\n"
+    rest += f":{resumable:d}\n"
     for name, value in layout.resume_state(model).items() if resumable else ():
         rest += f"{name} {value}\n" if layout.RESUME_FIELDS[name] == "Q" else f"{name} {value:g}\n"
     return b"".join([f"Version {layout.VW_VERSION}\n".encode(), *pieces, rest.encode()])

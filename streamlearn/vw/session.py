@@ -13,12 +13,14 @@ from streamlearn.errors import SettingsError
 from streamlearn.files import replacing
 from streamlearn.io.model_file import ModelFile, is_vw_binary
 from streamlearn.io.pipeline import default_threads
+from streamlearn.vw import reductions
 from streamlearn.vw.answers import Answers, Predictor
 from streamlearn.vw.audit import Audit
 from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.model import Model
 from streamlearn.vw.paths import MODEL_OUTPUTS, ROW_OUTPUTS, check_paths, output_paths
+from streamlearn.vw.policies import PolicyPredictor
 from streamlearn.vw.progress import Progress
 from streamlearn.vw.readable import write_readable
 from streamlearn.vw.replay import is_stream
@@ -57,7 +59,8 @@ class Session:
             name: cleanup.enter_context(replacing(path, live=live and name in ROW_OUTPUTS))
             for name, path in output_paths(flags).items()
         }
-        self.predictor = Predictor(self.model, max_features)
+        kind = PolicyPredictor if reductions.chosen(flags) else Predictor
+        self.predictor = kind(self.model, max_features)
         if "audit" in flags:
             self.predictor.step = Audit(self.model, cleanup.enter_context(replacing("-"))).step
         self.progress = Progress(self.say, flags, self.predictor, self.model.counters)
@@ -146,6 +149,8 @@ class Session:
         settings = self.model.engine.settings
         name = "log loss" if settings.loss == "logistic" else f"{settings.loss} loss"
         name = "error rate" if self.flags.keys() & {"binary", "oaa"} else name
+        if reduction := reductions.chosen(self.flags):
+            name = "cost above the least" if reduction == "csoaa" else "the policy's estimated cost"
         self.progress.summarise(settings, self.passes, holdout_loss, name)
         if zeros := self.reader.counts["zero_labels"]:
             self.say(f"labels of 0 read as the negative class = {zeros}")

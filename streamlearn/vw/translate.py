@@ -9,6 +9,7 @@ from streamlearn.errors import SettingsError
 from streamlearn.io.streams import CHUNK_BYTES
 from streamlearn.io.vw_text import TextOptions, TextReader
 from streamlearn.models.linear.sgd.engine import Settings
+from streamlearn.vw import reductions
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, Flags
 
 RULE_PARTS = ("adaptive", "normalized", "invariant")
@@ -20,7 +21,8 @@ _SPARE_GROUPS = _EVERY_GROUP[0x85:0xA0]  # bytes that start no character of UTF-
 _EXCLUSIVE: tuple[tuple[str, str], ...]
 _EXCLUSIVE = (("ftrl", "coin"), ("oaa", "binary"), ("oaa", "lrq"), ("audit", "lrq"))
 _EXCLUSIVE += tuple(("learners", other) for other in ("lrq", "audit", "bfgs", *DAEMON_FLAGS))
-_NEEDS = {"skips": "ngram"} | dict.fromkeys(("named_labels", "probabilities", "scores"), "oaa")
+_EXCLUSIVE += (("classweight", "bfgs"),)
+_NEEDS = {"skips": "ngram", "probabilities": "oaa", "scores": "oaa"}
 
 
 def class_shift(flags: Flags) -> int:
@@ -34,6 +36,7 @@ def first_class(flags: Flags) -> int | None:
 
 
 def _check_together(flags: Flags) -> None:
+    reductions.check(flags)
     for one, other in _EXCLUSIVE:
         if one in flags and other in flags:
             raise SettingsError(f"--{one} is not supported together with --{other}")
@@ -44,14 +47,32 @@ def _check_together(flags: Flags) -> None:
         raise SettingsError("--quantile_tau needs --loss_function quantile")
     if flags.get("decay_learning_rate", 1) <= 0:
         raise SettingsError("--decay_learning_rate must be above 0")
+    if "named_labels" in flags:
+        _check_names(flags)
     if "oaa" not in flags:
         return
     if flags["oaa"] < 2 or class_shift(flags) > flags.get("bit_precision", 18):
         raise SettingsError("--oaa needs at least 2 classes, and at most as many as -b has slots")
     if flags.get("loss_function") == "poisson":
         raise SettingsError("--oaa learns the labels -1 and 1, which poisson loss cannot take")
-    if "named_labels" in flags and (n := flags["named_labels"].count(",") + 1) != flags["oaa"]:
-        raise SettingsError(f"--named_labels lists {n} classes, but --oaa says {flags['oaa']}")
+
+
+def _check_names(flags: Flags) -> None:
+    if (name := "csoaa" if "csoaa" in flags else "oaa") not in flags:
+        raise SettingsError("--named_labels needs --oaa or --csoaa")
+    if (n := flags["named_labels"].count(",") + 1) != flags[name]:
+        raise SettingsError(f"--named_labels lists {n} classes, but --{name} says {flags[name]}")
+
+
+def class_weights(flags: Flags) -> dict[int, float]:
+    """The factors of --classweight, by label as the reader gives it."""
+    given = {label: w for pairs in flags.get("classweight", ()) for label, w in pairs.items()}
+    if "named_labels" in flags:  # which VW numbers from 1
+        return {label - 1: weight for label, weight in given.items()}
+    has_alias = 0 in given and _label_options(flags).get("zero_is_negative")
+    if has_alias and given.setdefault(-1, given[0]) != given[0]:
+        raise SettingsError("the labels 0 and -1 are one class here; give it one --classweight")
+    return given
 
 
 def engine_settings(flags: Flags) -> Settings:
@@ -151,17 +172,22 @@ def _affixes(flags: Flags) -> tuple[tuple[str, int], ...]:
 
 
 def _label_options(flags: Flags) -> dict[str, Any]:
-    if "named_labels" in flags:
-        return {"classes": True, "label_names": tuple(flags["named_labels"].split(","))}
-    if "oaa" in flags:
-        first = first_class(flags)
-        return {"classes": True, "min_label": first or 0, "max_label": flags["oaa"] - (first == 0)}
+    names = (
+        {"label_names": tuple(flags["named_labels"].split(","))} if "named_labels" in flags else {}
+    )
     loss = flags.get("loss_function", "squared")
-    return {
-        "zero_is_negative": loss in ("logistic", "hinge") or "binary" in flags,
+    limits = {
         "min_label": {"logistic": -1.0, "poisson": 0.0}.get(loss, -math.inf),
         "max_label": 1.0 if loss == "logistic" else math.inf,
     }
+    if reductions.chosen(flags):
+        return reductions.event_options(flags) | names | limits
+    if names:
+        return {"classes": True} | names
+    if "oaa" in flags:
+        first = first_class(flags)
+        return {"classes": True, "min_label": first or 0, "max_label": flags["oaa"] - (first == 0)}
+    return {"zero_is_negative": loss in ("logistic", "hinge") or "binary" in flags} | limits
 
 
 def text_options(flags: Flags) -> TextOptions:

@@ -13,6 +13,27 @@ def real(word: str) -> float:
     return value
 
 
+def size(word: str) -> float:
+    if not 0 <= (value := real(word)) <= 1e18:
+        raise ValueError(word)
+    return value
+
+
+def share(word: str) -> float:
+    if not 0 <= (value := real(word)) <= 1:
+        raise ArgumentTypeError(f"expected a number from 0 to 1, found {word!r}")
+    return value
+
+
+def class_weights(word: str) -> dict[int, float]:
+    try:
+        pairs = (item.split(":") for item in word.split(","))
+        return {_within(label, -(2**24), 2**24): size(weight) for label, weight in pairs}
+    except ValueError:
+        expected = "whole numbers with their weights, as in 1:5,-1:0.5"
+        raise ArgumentTypeError(f"expected {expected}, found {word!r}") from None
+
+
 def _within(word: str, least: int, most: int) -> int:
     if not least <= (value := int(word)) <= most:
         raise ValueError(word)

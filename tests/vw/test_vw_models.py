@@ -142,7 +142,7 @@ def test_a_vw_model_is_refused_wherever_its_format_shows_damage():
             as_vw("a.vw -t -i damaged")
 
 
-@pytest.mark.parametrize("learner", ["--nn 2", "--csoaa 3", "--pistol", "--spelling a", "--lda 2"])
+@pytest.mark.parametrize("learner", ["--nn 2", "--ect 3", "--pistol", "--spelling a", "--lda 2"])
 def test_a_learner_that_we_lack_is_refused_by_name(learner):
     Path("a.vw").write_text("1 |a x\n")
     theirs(f"-d a.vw {learner} -f theirs")
