@@ -1,17 +1,17 @@
 #include "trees/grower.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_TRIES = 4, CACHE_LINE = 64 };
 
+/* By descending key, and then by ascending index. */
 static int by_rank(const void *first, const void *second) {
     const sl_ranked *a = first, *b = second;
     if (a->key != b->key) return (a->key < b->key) - (a->key > b->key);
     return a->index > b->index ? 1 : -1;
 }
-
-void sl_rank(sl_ranked *items, size_t count) { qsort(items, count, sizeof *items, by_rank); }
 
 /* Allocates zeros at the start of a cache line, so that no bin of four doubles spans two lines. */
 static double *aligned_zeros(size_t count) {
@@ -27,12 +27,15 @@ bool sl_grower_init(sl_grower *g, const sl_growth_params *params) {
             g->widest = params->offsets[c + 1] - params->offsets[c];
     /* With a stride of exactly 256 bins, bin 0 of every column would share one cache set. */
     g->widest += 2;
-    if (params->n_threads) g->params.n_slots = (params->max_leaves + 1) / 2;
+    const bool subtracts = params->filling == SL_BY_SUBTRACTION;
+    if (params->filling != SL_BY_CHUNK)
+        g->params.n_slots = subtracts ? (params->max_leaves + 1) / 2 : params->max_leaves;
     const size_t n_nodes = 2 * (size_t)params->max_leaves, n_slots = g->params.n_slots;
-    g->slot_size = g->stride * (params->n_threads ? params->offsets[params->n_columns]
-                                                  : params->n_tried * g->widest);
-    g->slots = aligned_zeros(g->slot_size * n_slots * (params->n_threads ?: 1));
-    g->stored = aligned_zeros(params->n_threads ? g->slot_size * params->max_leaves : 0);
+    const size_t n_filled = params->n_threads * (params->filling == SL_BY_LEAF ? 1 : n_slots);
+    g->slot_size = g->stride * (subtracts ? params->offsets[params->n_columns]
+                                          : params->n_tried * g->widest);
+    g->slots = aligned_zeros(g->slot_size * n_filled);
+    g->stored = aligned_zeros(subtracts ? g->slot_size * params->max_leaves : 0);
 #define ALLOCATE(array, count) (g->array = calloc(count, sizeof *g->array))
     return g->slots && g->stored && ALLOCATE(nodes, n_nodes) && ALLOCATE(candidates, n_nodes) &&
            ALLOCATE(sets, SL_FIXED_SETS + n_nodes) && ALLOCATE(totals, n_nodes * g->stride) &&
@@ -40,13 +43,13 @@ bool sl_grower_init(sl_grower *g, const sl_growth_params *params) {
            ALLOCATE(waiting, n_nodes) && ALLOCATE(planned, n_slots) &&
            ALLOCATE(splittable, n_nodes) && ALLOCATE(tried, n_slots * params->n_tried) &&
            ALLOCATE(shuffled, params->n_columns) &&
-           ALLOCATE(used_bins, n_slots * params->n_tried) && ALLOCATE(scratch, g->stride);
+           ALLOCATE(marks, subtracts ? 1 : n_filled * params->n_tried * SL_BINS) && ALLOCATE(scratch, g->stride);
 }
 
 void sl_grower_free(sl_grower *g) {
     void *arrays[] = {g->nodes,    g->candidates, g->sets,    g->totals,     g->left_totals,
                       g->slot_of,  g->waiting,    g->planned, g->splittable, g->tried,
-                      g->shuffled, g->used_bins,  g->scratch, g->slots,      g->stored};
+                      g->shuffled, g->marks,  g->scratch, g->slots,      g->stored};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
 }
 
@@ -70,16 +73,13 @@ void sl_grower_start(sl_grower *g, uint64_t seed) {
     for (uint32_t c = 0; c < g->params.n_columns; c++) g->shuffled[c] = c;
 }
 
-static bool may_split(const sl_grower *g, uint32_t node) {
+bool sl_may_split(const sl_grower *g, uint32_t node) {
     const double *totals = totals_of(g, node);
     bool is_pure = g->params.n_outputs == 1 && totals[SL_G] == 0;
     for (size_t k = SL_G; k < g->stride; k++) is_pure |= totals[k] == totals[SL_H];
     return g->candidates[node].depth < g->params.max_depth &&
            totals[SL_COUNT] >= 2 * g->params.min_rows && !(is_pure && g->params.has_classes);
 }
-
-/* The root is node 0, so a left child is odd. */
-static uint32_t sibling(uint32_t node) { return node % 2 ? node + 1 : node - 1; }
 
 static void split(sl_grower *g, uint32_t node) {
     const sl_split_candidate candidate = g->candidates[node];
@@ -90,26 +90,42 @@ static void split(sl_grower *g, uint32_t node) {
         totals_of(g, left)[k] = g->left_totals[node * g->stride + k];
         totals_of(g, right)[k] = totals_of(g, node)[k] - totals_of(g, left)[k];
     }
-    if (!g->params.n_threads) {
-        if (may_split(g, left)) g->waiting[g->n_waiting++] = left;
-        if (may_split(g, right)) g->waiting[g->n_waiting++] = right;
-    } else if (may_split(g, left) || may_split(g, right)) {
+    if (g->params.filling != SL_BY_SUBTRACTION) {
+        if (sl_may_split(g, left)) g->waiting[g->n_waiting++] = left;
+        if (sl_may_split(g, right)) g->waiting[g->n_waiting++] = right;
+    } else if (sl_may_split(g, left) || sl_may_split(g, right)) {
         const uint32_t smaller = left + (*totals_of(g, right) < *totals_of(g, left));
         g->candidates[smaller].stored = right / 2;
-        g->candidates[sibling(smaller)].stored = candidate.stored;
+        g->candidates[sl_sibling(smaller)].stored = candidate.stored;
         g->waiting[g->n_waiting++] = smaller;
     }
 }
 
+/* Moves the leaves that gain enough to the front, and returns their number. */
+static uint32_t gather_strong(sl_grower *g) {
+    sl_ranked *leaves = g->splittable;
+    double best = 0;
+    for (uint32_t i = 0; i < g->n_splittable; i++) best = leaves[i].key > best ? leaves[i].key : best;
+    if (!(best * g->params.least_share > 0)) return g->n_splittable;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < g->n_splittable; i++) {
+        const sl_ranked leaf = leaves[i];
+        if (leaf.key < best * g->params.least_share) continue;
+        leaves[i] = leaves[count];
+        leaves[count++] = leaf;
+    }
+    return count;
+}
+
 /* Splitting only the best leaf would cost one pass per leaf, and splitting all of them would spend
- * max_leaves on weak splits. So each round uses half of the remaining budget of leaves. */
+ * max_leaves on weak splits. So each round uses at most half of the remaining budget of leaves. */
 static void split_best(sl_grower *g) {
-    const uint32_t room = g->params.max_leaves - (g->n_nodes + 1) / 2;
+    const uint32_t room = g->params.max_leaves - (g->n_nodes + 1) / 2, n_strong = gather_strong(g);
     uint32_t count = room <= g->params.max_leaves / 8 ? room : (room + 1) / 2;
-    if (count < g->n_splittable)
-        sl_rank(g->splittable, g->n_splittable);
+    if (count < n_strong)
+        qsort(g->splittable, n_strong, sizeof *g->splittable, by_rank);
     else
-        count = g->n_splittable;
+        count = n_strong;
     for (uint32_t i = 0; i < count; i++) split(g, g->splittable[i].index);
     g->n_splittable -= count;
     memmove(g->splittable, g->splittable + count, g->n_splittable * sizeof *g->splittable);
@@ -142,81 +158,35 @@ bool sl_grower_plan(sl_grower *g) {
     return g->n_planned;
 }
 
-static void sum_root(sl_grower *g, const double *histogram, size_t n_bins) {
-    for (size_t i = 0; i < n_bins * g->stride; i++) g->totals[i % g->stride] += histogram[i];
-}
-
 /* Queues a leaf for splitting. If its sampled columns had no useful split, it is queued for a new
  * sample of columns instead. Where thresholds are drawn, that would cost too many passes. */
 static void queue_leaf(sl_grower *g, uint32_t node) {
     sl_split_candidate *candidate = &g->candidates[node];
-    if (candidate->gain > sl_least_gain(g, node))
+    if (!sl_may_split(g, node)) return;
+    if (candidate->is_useful)
         g->splittable[g->n_splittable++] = (sl_ranked){candidate->gain, node};
     else if (g->params.n_tried < g->params.n_columns && !g->params.n_thresholds &&
              ++candidate->n_tries < MAX_TRIES)
         g->waiting[g->n_waiting++] = node;
 }
 
-/* Searches the sampled columns of one slot, and then clears the bins that were used. */
-static void search_sampled(sl_grower *g, size_t slot) {
-    const uint32_t node = g->planned[slot];
-    if (g->is_at_root) sum_root(g, g->slots, g->widest);
-    const bool searches = may_split(g, node);
-    g->candidates[node].gain = sl_least_gain(g, node);
-    for (size_t i = slot * g->params.n_tried; i < (slot + 1) * g->params.n_tried; i++) {
-        double *histogram = g->slots + i * g->widest * g->stride;
-        if (searches) sl_try_column(g, node, g->tried[i], histogram, g->used_bins[i]);
-        for (size_t w = 0; w < SL_BINS / 64; w++)
-            for (uint64_t *word = &g->used_bins[i].words[w]; *word; *word &= *word - 1)
-                memset(histogram + (64 * w + __builtin_ctzll(*word)) * g->stride, 0,
-                       g->stride * sizeof(double));
-    }
-    if (searches) queue_leaf(g, node);
-}
-
-static double *stored_histograms(const sl_grower *g, uint32_t node) {
-    return g->stored + g->candidates[node].stored * g->slot_size;
-}
-
-static void search_stored(sl_grower *g, uint32_t node) {
-    if (!may_split(g, node)) return;
-    g->candidates[node].gain = sl_least_gain(g, node);
-    for (uint32_t c = 0; c < g->params.n_columns; c++) {
-        const double *histogram = stored_histograms(g, node) + g->params.offsets[c] * g->stride;
-        sl_bin_set used = {0};
-        for (size_t bin = 0; bin < g->params.offsets[c + 1] - g->params.offsets[c]; bin++)
-            used.words[bin / 64] |= (uint64_t)(histogram[bin * g->stride] > 0) << bin % 64;
-        sl_try_column(g, node, c, histogram, used);
-    }
-    queue_leaf(g, node);
-}
-
-/* Sums the threads' histograms of one slot, and searches its leaf and that leaf's sibling. */
-static void search_with_subtraction(sl_grower *g, size_t slot) {
-    const uint32_t node = g->planned[slot];
-    double *own = memset(stored_histograms(g, node), 0, g->slot_size * sizeof(double));
-    for (size_t thread = 0; thread < g->params.n_threads; thread++) {
-        double *part = g->slots + (thread * g->params.n_slots + slot) * g->slot_size;
-        for (size_t i = 0; i < g->slot_size; i++) {
-            own[i] += part[i];
-            part[i] = 0;
-        }
-    }
-    if (g->is_at_root) sum_root(g, own, g->params.offsets[1]);
-    search_stored(g, node);
-    if (g->is_at_root) return;
-    double *rest = stored_histograms(g, sibling(node));
-    for (size_t i = 0; i < g->slot_size; i++) rest[i] -= own[i];
-    search_stored(g, sibling(node));
-}
-
-void sl_grower_find_splits(sl_grower *g) {
+void sl_grower_end_pass(sl_grower *g) {
     for (size_t slot = 0; slot < g->n_planned; slot++) {
-        g->slot_of[g->planned[slot]] = -1;
-        if (g->params.n_threads)
-            search_with_subtraction(g, slot);
-        else
-            search_sampled(g, slot);
+        const uint32_t node = g->planned[slot];
+        const bool has_sibling = g->params.filling == SL_BY_SUBTRACTION && !g->is_at_root;
+        g->slot_of[node] = -1;
+        /* Siblings are queued left first, as they are when both have slots. */
+        const uint32_t first = has_sibling && node % 2 == 0 ? node - 1 : node;
+        queue_leaf(g, first);
+        if (has_sibling) queue_leaf(g, first + 1);
     }
     g->is_at_root = false;
+}
+
+void sl_grower_steps(const sl_grower *g, double learning_rate, double largest, float *values) {
+    for (uint32_t node = 0; node < g->n_nodes; node++) {
+        const double *totals = totals_of(g, node);
+        const double step = totals[SL_G] / fmax(totals[SL_H] + g->params.l2, 1e-300);
+        values[node] = learning_rate * (step > largest ? largest : step < -largest ? -largest : step);
+    }
 }

@@ -3,7 +3,8 @@
  *     sl_grower_start();
  *     while (sl_grower_plan()) {
  *         sl_grower_scan() for each chunk;
- *         sl_grower_find_splits();
+ *         sl_grower_search() for each planned slot;
+ *         sl_grower_end_pass();
  *     }
  *
  * Each row has a hessian h (its weight) and a negative gradient g (its weighted target), whose sums
@@ -17,7 +18,6 @@
 #define SL_GROWER_H
 
 #include "io/spool.h"
-#include "trees/losses.h"
 #include "trees/trees.h"
 
 /* The layout of the gradient statistics of a row, a bin or a node. Bins and nodes have a G for each
@@ -25,13 +25,42 @@
  * gain that pure noise would give. */
 enum { SL_COUNT, SL_H, SL_SQUARES, SL_G, SL_N_STATS };
 
+enum { SL_MOST_CHUNK_ROWS = 1 << 14 };
+
+/* The rows order[start .. end) of a chunk, which have reached one node. */
+typedef struct {
+    uint32_t node;
+    uint16_t start, end;
+} sl_run;
+
+/* A chunk's rows by node. No run is empty, so there are at most 2 * max_leaves, or one a row. */
+typedef struct {
+    uint32_t n_runs, n_learnt; /* the rows that are not learnt come last in the order */
+    sl_run runs[];
+} sl_partition;
+
 typedef struct {
     size_t n_rows;
     const uint8_t *bins;
     const float *labels, *weights, *folds;
-    float *stats;    /* SL_N_STATS for each row */
-    uint32_t *nodes; /* the node that each row has reached */
+    float *stats;  /* SL_N_STATS for each row */
+    float *scores; /* of boosting, with the shape [n_outputs][n_rows] */
+    uint16_t *order;
+    sl_partition *partition;
 } sl_chunk;
+
+/* How the histograms of a pass are filled. All ways give the same tree. */
+typedef enum {
+    /* One thread fills those of n_slots leaves in each pass, for their sampled columns. */
+    SL_BY_CHUNK,
+    /* A thread fills those of one leaf, for its sampled columns, just before it searches them.
+     * That requires one output, and all chunks in memory. */
+    SL_BY_LEAF,
+    /* Each thread fills its own from its chunks. Every leaf stores their sums, and those of the
+     * larger of two children come from subtracting the smaller's from the parent's. That requires
+     * one output and no column sampling. */
+    SL_BY_SUBTRACTION,
+} sl_filling;
 
 typedef struct {
     uint32_t n_columns, n_outputs;
@@ -49,18 +78,19 @@ typedef struct {
      * only if that gains far more than noise would. A sum of such trees is smoother and fits less
      * noise (Geurts et al. 2006), but still finds a sharp step. */
     uint32_t n_thresholds;
+    /* A pass splits only leaves that gain this share of what the best one does. At 1 the tree grows
+     * best first, with a pass for each leaf. At 0 it needs the fewest passes. */
+    double least_share;
     /* Adding and then subtracting this, which is 1.5 * 2^52 grid steps, rounds to the grid. */
     double rounding[SL_N_STATS];
-    /* If n_threads is above 0, every leaf stores its histograms, and those of the larger of two
-     * children come from subtracting the smaller's from the parent's. That requires one output and
-     * no column sampling. If it is 0, one thread fills the histograms of n_slots leaves in each
-     * pass, and records which bins it has used. */
+    sl_filling filling;
     uint32_t n_threads, n_slots;
 } sl_growth_params;
 
 typedef struct {
     sl_node split; /* the best split found so far */
     double gain;
+    bool is_useful;
     /* `stored` is the index of the leaf's histograms. */
     uint32_t depth, n_tries, stored;
 } sl_split_candidate;
@@ -84,7 +114,7 @@ typedef struct {
     struct sl_ranked *splittable; /* the leaves that have a useful split, with its gain */
     /* The sampled columns of each slot, and all columns in the order of the last shuffle. */
     uint32_t *tried, *shuffled;
-    sl_bin_set *used_bins; /* the bins that have rows, by slot and sampled column */
+    char *marks; /* whether each of SL_BINS has rows, for each sampled column's histogram */
     double *slots, *stored, *scratch;
 } sl_grower;
 
@@ -92,9 +122,6 @@ typedef struct sl_ranked {
     double key;
     uint32_t index;
 } sl_ranked;
-
-/* Sorts by descending key, and then by ascending index. */
-void sl_rank(sl_ranked *items, size_t count);
 
 /* Returns false if memory runs out. Call sl_grower_free() in either case. */
 bool sl_grower_init(sl_grower *g, const sl_growth_params *params);
@@ -105,48 +132,28 @@ void sl_grower_start(sl_grower *g, uint64_t seed);
 bool sl_grower_plan(sl_grower *g);
 /* Moves the rows down the new splits, and adds them to the histograms of `thread`. */
 void sl_grower_scan(const sl_grower *g, const sl_chunk *chunk, size_t thread);
-/* Ends a pass by finding the best split of each leaf whose histograms it filled. */
-void sl_grower_find_splits(sl_grower *g);
-/* Moves the rows into the leaves of the grown tree, and adds values[leaf] to their scores. */
-void sl_grower_add(const sl_grower *g, const sl_chunk *chunk, const float *values, float *scores);
+/* Finds the best split of the slot's leaf and, by subtraction, of its sibling. */
+void sl_grower_search(sl_grower *g, size_t slot, size_t thread, const sl_chunk *chunks,
+                      size_t n_chunks);
+void sl_grower_end_pass(sl_grower *g);
+/* Writes each node's Newton step, limited to +-`largest`, times the learning rate. */
+void sl_grower_steps(const sl_grower *g, double learning_rate, double largest, float *values);
+/* Moves all rows into the leaves of the grown tree, and adds values[leaf] to one of their scores. */
+void sl_grower_add(const sl_grower *g, const sl_chunk *chunk, const float *values, size_t output);
 
-/* The gain that a split of the node has to beat. */
-double sl_least_gain(const sl_grower *g, uint32_t node);
-/* Replaces the node's candidate split if this column has a better one. `used` is the set of the
- * column's bins that contain rows. */
-void sl_try_column(sl_grower *g, uint32_t node, uint32_t column, const double *histogram,
-                   sl_bin_set used);
+/* The rest of the grower's parts are shared by its files. */
 
-/* Returns how often a bootstrap sample contains the row, which is Poisson with mean 1 (Oza and
- * Russell 2001). */
-SL_INLINE int sl_times_drawn(uint64_t seed, uint64_t row) {
-    const float u = (int32_t)(sl_random(seed, row) >> 40) * 0x1p-24f;
-    return (u > .3678794f) + (u > .7357589f) + (u > .9196986f) + (u > .9810118f) + (u > .9963402f) +
-           (u > .9994058f) + (u > .9999168f);
+/* Adds the chunk's rows in the slot's leaf to the sampled columns' histograms of `thread`. */
+void sl_fill_leaf(const sl_grower *g, const sl_chunk *chunk, size_t slot, size_t thread);
+bool sl_may_split(const sl_grower *g, uint32_t node);
+
+typedef double sl_sums __attribute__((vector_size(SL_N_STATS * sizeof(double)), aligned(8)));
+
+SL_INLINE sl_sums *sl_thread_histograms(const sl_grower *g, size_t slot, size_t thread) {
+    return (sl_sums *)(g->slots + (thread * g->params.n_slots + slot) * g->slot_size);
 }
 
-typedef struct {
-    float weight_scale;
-    int holdout_fold; /* not used for training, and neither is fold SL_VALID */
-    size_t n_outputs; /* if above 1, a label is the index of an output */
-    sl_tree_loss loss;
-} sl_objective;
-
-enum { SL_VALID = 10 };
-
-/* Writes the gradient statistics for a tree that predicts the mean label. If `seed` is above 0, the
- * rows are weighted as a bootstrap sample. */
-void sl_label_stats(const sl_objective *objective, const sl_chunk *chunk, uint64_t seed,
-                    uint64_t first_row);
-/* Weighted sums of the loss. That of the training rows caps each row at a few times the loss's
- * `spread`, so that outliers do not set the next one. */
-typedef struct {
-    double holdout, training;
-} sl_loss_sums;
-
-/* Writes the gradient statistics for a Newton step of one output.
- * `scores` has the shape [n_outputs][n_rows]. */
-sl_loss_sums sl_gradient_stats(const sl_objective *objective, const sl_chunk *chunk,
-                               const float *scores, size_t output);
+/* The root is node 0, so a left child is odd. */
+SL_INLINE uint32_t sl_sibling(uint32_t node) { return node % 2 ? node + 1 : node - 1; }
 
 #endif

@@ -30,9 +30,12 @@ typedef struct {
     uint32_t left, column, test;
 } sl_node;
 
+SL_INLINE bool sl_has_bin(const sl_bin_set *set, size_t bin) {
+    return set->words[bin / 64] >> bin % 64 & 1;
+}
+
 SL_INLINE uint32_t sl_child(const sl_node *node, const sl_bin_set *sets, const uint8_t *row) {
-    const unsigned bin = row[node->column];
-    return node->left + (sets[node->test].words[bin / 64] >> bin % 64 & 1);
+    return node->left + sl_has_bin(&sets[node->test], row[node->column]);
 }
 
 /* Maps a hashed feature to its column and bin. A numeric feature is binned by its value. A

@@ -14,6 +14,9 @@ cdef extern from "features/matrix.h" nogil:
     size_t sl_first_too_large(const void *, bint, size_t, float)
 
 
+cdef const char *address(array) except? NULL
+
+
 cdef class MatrixRows:
     cdef sl_matrix c
     cdef size_t first_value, n_values

@@ -61,6 +61,9 @@ class SpillBuffer:
             self.write(index, item)
         return index
 
+    def is_in_memory(self, index: int) -> bool:
+        return index in self._in_memory
+
     def read(self, index: int) -> Any:
         if index in self._in_memory:
             return self._in_memory[index]

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamlearn._core.trees import LEAF, VALID, left_out
+from streamlearn._core.grower import VALID, left_out
+from streamlearn._core.trees import LEAF
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.builder import COUNT, Builder, G, Growth, H, Part, Tree
 from streamlearn.models.trees.cache import NO_FOLD, Rows

@@ -1,15 +1,14 @@
 """Gradient boosting by Newton steps (Friedman 2001; Chen and Guestrin 2016)."""
 
 import math
-from contextlib import closing
 
 import numpy as np
 
-from streamlearn._core.trees import VALID, gradient_stats
+from streamlearn._core.grower import VALID
 from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Floats
 from streamlearn.models.trees.binning import Bins
-from streamlearn.models.trees.builder import Builder, Growth, Loss, Part
+from streamlearn.models.trees.builder import Builder, Growth, Loss, Objective, Part
 from streamlearn.models.trees.cache import NO_FOLD
 from streamlearn.models.trees.task import Task
 from streamlearn.text import option
@@ -23,6 +22,7 @@ REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than t
 MOST_TREES, UNTESTED_ROUNDS = 5000, 100
 FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
 CATEGORY_SMOOTHING = 10
+LEAST_GAIN_SHARE = 0.5  # as accurate as growing best first, in a third of the passes
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
 MOST_QUANTILE_ROWS = 100_000
 SPREAD_STEPS = 8  # for the spread of quantile loss to settle, before the first tree
@@ -47,7 +47,6 @@ class Booster:
 
     def __init__(self, task: Task, most_folds: int = MOST_FOLDS) -> None:
         self._task, params, cache = task, task.params, task.cache
-        self._scores = cache.new_state(np.float32, task.ensemble.n_outputs, -1)
         self.loss = Loss(params.get("loss", "logistic"), params.get("quantile", 0.5))
         self.learning_rate = params["learning_rate"]
         folds = cache.test_folds(STOPPING_ROWS, most_folds)
@@ -61,7 +60,7 @@ class Booster:
         task, ensemble, cache, folds = self._task, self._task.ensemble, self._task.cache, self.folds
         self._start = ensemble.base = self._best_constant()
         growth = self._growth()
-        with closing(Builder(cache, growth, task.threads)) as self._builder:
+        with Builder(cache, growth, ensemble.n_outputs, task.threads) as self._builder:
             lengths, residuals = [], []
             for fold in folds:
                 lengths.append(self._run(self.most_rounds, fold))
@@ -89,7 +88,7 @@ class Booster:
         share = max(COLUMN_SHARE, FEWEST_COLUMNS / task.n_columns) if n_rows <= FEW_ROWS else 1
         min_rows = min(3 + n_rows // 2000, 20, n_rows // 20 + 1)
         growth = task.growth(min_rows, min(share, 1), CATEGORY_SMOOTHING)
-        return growth._replace(n_thresholds=task.params["thresholds"])
+        return growth._replace(n_thresholds=task.params["thresholds"], least_share=LEAST_GAIN_SHARE)
 
     def _best_constant(self) -> Floats:
         cache, n_outputs = self._task.cache, self._task.ensemble.n_outputs
@@ -122,20 +121,22 @@ class Booster:
         that the ensemble gets."""
         task, n_outputs, parts = self._task, self._task.ensemble.n_outputs, list[Part]()
         stopping, losses = EarlyStopping(task.params["patience"]), []
-        self.loss = self.loss._replace(spread=1.0)
+        builder, grower, n_rows = self._builder, self._builder.grower, task.cache.n_rows
+        objective = task.objective(fold)._replace(loss=self.loss._replace(spread=1.0))
+        largest = LARGEST_STEP if self.loss.name in ("logistic", "poisson") else math.inf
+        weight = float(task.cache.weights[fold] * objective.weight_scale) or 1
         for _ in range(SPREAD_STEPS if self.loss.name == "quantile" else 1):
-            self._update(fold, parts)
+            _, learnt = grower.start_scores(objective, self._start.astype(np.float32))
+            objective = self._with_spread(objective, learnt / n_rows)
         for done in range(1, n_rounds + 1):
-            for _ in range(n_outputs):
-                tree = self._builder.grow(task.seed(len(parts)))
-                steps = tree.means(l2=task.params["l2"])
-                if self.loss.name in ("logistic", "poisson"):
-                    steps = steps.clip(-LARGEST_STEP, LARGEST_STEP)
-                parts.append(tree.part(self.learning_rate * steps))
-                total = self._update(fold, parts)
-            loss = None if fold == NO_FOLD else self._reported(total, fold)
+            for output in range(n_outputs):
+                tree = builder.grow(task.seed(len(parts)))
+                parts.append(tree.part(steps := grower.steps(self.learning_rate, largest)))
+                held_out, learnt = grower.add_tree(objective, steps, output)
+                objective = self._with_spread(objective, learnt / n_rows)
+            loss = None if fold == NO_FOLD else self._reported(held_out / weight)
             share = None if stopping.patience and loss is not None else done / n_rounds
-            task.callbacks.progressed(Progress("boosting", done * task.cache.n_rows, share, loss))
+            task.callbacks.progressed(Progress("boosting", done * n_rows, share, loss))
             stopping.record(loss)
             losses += [] if loss is None else [loss]
             if stopping.should_stop:
@@ -146,42 +147,15 @@ class Booster:
         self.curvatures = np.concatenate([part.curvatures for part in parts])
         return len(parts) // n_outputs
 
-    def _reported(self, total: float, fold: int) -> float:
+    def _reported(self, mean: float) -> float:
         """Return the mean loss in the label's units; of squared error, its root."""
-        task, target = self._task, self._task.ensemble.target
-        mean = float(total / (task.cache.weights[fold] * task.objective().weight_scale or 1))
+        target = self._task.ensemble.target
         mean = math.sqrt(mean) if self.loss.name == "squared" else mean
         return target.scale * mean if isinstance(target, Numeric) else mean
 
-    def _update(self, fold: int, parts: list[Part]) -> float:
-        """Add the newest tree to the scores, or start them; then set the next output's stats.
-
-        Returns the fold's summed loss.
-        """
-        task, builder, cache, store = (
-            self._task,
-            self._builder,
-            self._task.cache,
-            self._task.cache.store,
-        )
-        objective = task.objective(fold)._replace(loss=self.loss)
-        output, following = (len(parts) - 1) % objective.n_outputs, len(parts) % objective.n_outputs
-        sums = np.zeros((len(cache.chunks), 2))
-
-        def visit(index: int, _: int) -> None:
-            chunk, scores = cache.chunks[index], store.read(self._scores[index])
-            if parts:
-                bins, nodes = store.read(chunk.bins), store.read(builder.nodes[index])
-                builder.grower.add(bins, nodes, parts[-1].values[:, 0], scores[output])
-            else:
-                scores[:] = self._start[:, None]
-            facts, stats = store.read(chunk.facts), store.read(builder.stats[index])
-            sums[index] = gradient_stats(objective, facts, stats, scores, following)
-            store.write(self._scores[index], scores)
-            store.write(builder.stats[index], stats)
-
-        builder.each_chunk(visit)
-        held_out, learnt = sums.sum(axis=0)
-        if self.loss.name == "quantile":
-            self.loss = self.loss._replace(spread=max(float(learnt) / cache.n_rows, 1e-12))
-        return float(held_out)
+    def _with_spread(self, objective: Objective, mean_loss: float) -> Objective:
+        """The steps of quantile loss follow its mean on the rows that are learnt."""
+        if self.loss.name != "quantile":
+            return objective
+        self.loss = self.loss._replace(spread=max(mean_loss, 1e-12))
+        return objective._replace(loss=self.loss)

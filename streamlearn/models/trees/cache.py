@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamlearn._core.trees import VALID
+from streamlearn._core.grower import MOST_CHUNK_ROWS, VALID
 from streamlearn.features.targets import add_label_sums
 from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
@@ -14,7 +14,7 @@ from streamlearn.models.trees.binning import Bins
 from streamlearn.training.splitters import Splitter, holdout_draws, holdout_share
 
 RESIDENT_BYTES = 128 << 20
-CHUNK_ROWS, CHUNK_BYTES = 1 << 14, 1 << 20
+FIRST_CHUNK_ROWS, CHUNK_ROWS, CHUNK_BYTES = 4096, MOST_CHUNK_ROWS, 1 << 20
 N_FOLDS, HOLDOUT_FOLD, NO_FOLD = VALID, 0, -1
 LEAST_WEIGHT = 1e-30
 
@@ -48,16 +48,18 @@ class Cache:
         self.chunks: list[Chunk] = []
         self.counts, self.weights = np.zeros(VALID + 1, np.int64), np.zeros(VALID + 1)  # by fold
         self.label_sums = np.zeros(3)  # of w, w y and w y², over the rows to learn
-        self._size = min(CHUNK_ROWS, CHUNK_BYTES // n_columns)
-        self._bins, self._facts = (
-            np.empty((self._size, n_columns), np.uint8),
-            np.empty((3, self._size)),
-        )
+        most = min(CHUNK_ROWS, CHUNK_BYTES // n_columns)
+        self._bins, self._facts = np.empty((most, n_columns), np.uint8), np.empty((3, most))
         self._n_open = self._n_closed = 0
 
     @property
     def n_rows(self) -> int:
         return int(self.counts[:VALID].sum())
+
+    @property
+    def _size(self) -> int:
+        """The rows of the open chunk. The first are small, so that threads can share few rows."""
+        return min(max(FIRST_CHUNK_ROWS, self._n_closed // 3), len(self._bins))
 
     def add(
         self, bins: Bins, labels: Any, weights: Any, draws: Any = None, is_valid: bool = False
@@ -129,11 +131,6 @@ class Cache:
             labels, weights, folds = self.store.read(chunk.facts)
             totals += np.bincount(labels.astype(np.intp), weights * (folds != VALID), n_classes)
         return totals
-
-    def new_state(self, dtype: Any, *shape: int) -> list[int]:
-        """An array for each chunk, whose dimension -1 is its rows."""
-        shapes = ([chunk.n_rows if n < 0 else n for n in shape] for chunk in self.chunks)
-        return [self.store.add(np.zeros(each, dtype)) for each in shapes]
 
     def fold(self, fold: int) -> Iterator[Rows]:
         for chunk in self.chunks:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streamlearn._core.trees import VALID, features_of
+from streamlearn._core.grower import VALID
+from streamlearn._core.trees import features_of
 from streamlearn.errors import DataError
 from streamlearn.features.hashing import OUTLIER_DEVIATIONS
 from streamlearn.features.targets import (
