@@ -18,6 +18,7 @@ typedef struct {
     int holdout_fold; /* not used for training, and neither is fold SL_VALID */
     size_t n_outputs; /* if above 1, a label is the index of an output */
     sl_tree_loss loss;
+    float subsample; /* about what share of the rows a boosted tree learns */
 } sl_objective;
 
 enum { SL_VALID = 10 };
@@ -39,7 +40,9 @@ SL_INLINE void sl_start_scores(const sl_objective *objective, const sl_chunk *ch
         for (size_t r = 0; r < chunk->n_rows; r++) chunk->scores[k * chunk->n_rows + r] = start[k];
 }
 
-/* Writes the gradient statistics for a Newton step of one output, from the chunk's scores. */
-sl_loss_sums sl_gradient_stats(const sl_objective *objective, const sl_chunk *chunk, size_t output);
+/* Writes the gradient statistics for a Newton step of one output, from the chunk's scores. `seed`
+ * and `first_row` decide which rows are in the subsample. */
+sl_loss_sums sl_gradient_stats(const sl_objective *objective, const sl_chunk *chunk, size_t output,
+                               uint64_t seed, uint64_t first_row);
 
 #endif

@@ -49,12 +49,13 @@ cdef extern from "trees/gradients.h" nogil:
         sl_filling filling
     ctypedef struct sl_grower:
         size_t stride
+        uint64_t seed
         uint32_t n_nodes, n_planned
         sl_node *nodes
         sl_bin_set *sets
         double *totals
     ctypedef struct sl_objective:
-        float weight_scale
+        float weight_scale, subsample
         int holdout_fold
         size_t n_outputs
         sl_tree_loss loss
@@ -72,7 +73,7 @@ cdef extern from "trees/gradients.h" nogil:
     int sl_times_drawn(uint64_t, uint64_t)
     void sl_label_stats(const sl_objective *, const sl_chunk *, uint64_t, uint64_t)
     void sl_start_scores(const sl_objective *, const sl_chunk *, const float *)
-    sl_loss_sums sl_gradient_stats(const sl_objective *, const sl_chunk *, size_t)
+    sl_loss_sums sl_gradient_stats(const sl_objective *, const sl_chunk *, size_t, uint64_t, uint64_t)
 
 N_STATS, VALID, MOST_CHUNK_ROWS = SL_N_STATS, SL_VALID, SL_MOST_CHUNK_ROWS
 BY_CHUNK, BY_LEAF, BY_SUBTRACTION = SL_BY_CHUNK, SL_BY_LEAF, SL_BY_SUBTRACTION
@@ -229,7 +230,9 @@ cdef class Grower:
             else:
                 sl_grower_add(&self.c, chunk, self.values, self.output)
                 following = self.output + 1 if self.output + 1 < self.n_scores else 0
-            (<sl_loss_sums *>&self.losses[index, 0])[0] = sl_gradient_stats(&self.objective, chunk, following)
+            (<sl_loss_sums *>&self.losses[index, 0])[0] = sl_gradient_stats(
+                &self.objective, chunk, following, self.seed, self.first_rows[index]
+            )
 
     cdef void take_step_on_disk(self, size_t index, size_t thread) noexcept:
         cdef sl_chunk chunk = self.chunks[index]
@@ -259,7 +262,7 @@ cdef class Grower:
 
     cdef int set_stats(self, Step step, objective) except -1:
         self.objective.weight_scale, self.objective.holdout_fold = objective.weight_scale, objective.holdout_fold
-        self.objective.n_outputs = objective.n_outputs
+        self.objective.n_outputs, self.objective.subsample = objective.n_outputs, objective.subsample
         set_loss(&self.objective.loss, objective.loss)
         require(step == LABEL_STATS or self.objective.n_outputs == self.n_scores, "the objective is")
         with nogil:
@@ -282,11 +285,12 @@ cdef class Grower:
         self.set_stats(LABEL_STATS, objective)
 
     def start_scores(self, objective, start):
+        self.seed = 0
         return self.update_scores(START_SCORES, objective, start, self.n_scores)
 
     def add_tree(self, objective, values, size_t output):
         require(output < self.n_scores and self.c.n_nodes, "the output is")
-        self.output = output
+        self.output, self.seed = output, self.c.seed
         return self.update_scores(ADD_TREE, objective, values, self.c.n_nodes)
 
     def grow(self, uint64_t seed):

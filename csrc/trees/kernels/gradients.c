@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/hash.h"
+
 enum { TILE = 1024, MOST_SPREADS = 4, N_SUMS = 16 };
 
 SL_INLINE size_t tile_size(size_t left) { return left < TILE ? left : TILE; }
@@ -101,9 +103,26 @@ SL_INLINE double total(float *terms, size_t count) {
     return sum;
 }
 
+/* Draws the rows of a tile's subsample, and writes how many rows each stands for: 0, or one over
+ * its chance. Rows with large gradients are likelier, which keeps the sums' variance low (Ibragimov
+ * and Gusev 2019) and loses no row of a rare class. A part of the chance is the same for all. */
+SL_INLINE void draw_rows(float share, const float *weights, const float *errors, size_t count,
+                         uint32_t key, float *restrict times) {
+    const float even_part = 0.25f;
+    for (size_t r = 0; r < count; r++) times[r] = weights[r] * fabsf(errors[r]);
+    const float mean = total(times, count) / count;
+    const float slope = (1 - even_part) / sl_max(mean, 1e-30f);
+    for (uint32_t r = 0; r < count; r++) {
+        const float chance = sl_min(share * (even_part + slope * times[r]), 1);
+        uint32_t hash = key + r * 0x9e3779b1u;
+        const float u = (int32_t)(SL_MURMUR_FINISH(hash, 0) >> 8) * 0x1p-24f;
+        times[r] = sl_pick(u < chance, 1 / chance, 0);
+    }
+}
+
 SL_KERNEL(sl_loss_sums, sl_gradient_stats,
-          (const sl_objective *objective, const sl_chunk *chunk, size_t output),
-          (objective, chunk, output)) {
+          (const sl_objective *objective, const sl_chunk *chunk, size_t output, uint64_t seed, uint64_t first_row),
+          (objective, chunk, output, seed, first_row)) {
     const sl_chunk c = *chunk;
     const sl_objective a = *objective;
     const bool has_classes = a.loss.kind == SL_TREE_LOG;
@@ -112,8 +131,16 @@ SL_KERNEL(sl_loss_sums, sl_gradient_stats,
     for (size_t first = 0; first < c.n_rows; first += TILE) {
         const size_t count = tile_size(c.n_rows - first);
         tile_fits fits;
-        float held[TILE + N_SUMS], capped[TILE + N_SUMS];
+        float held[TILE + N_SUMS], capped[TILE + N_SUMS], times[TILE + N_SUMS];
         fit_rows(&a, c.scores + first, c.n_rows, output, c.labels + first, count, &fits);
+        if (a.subsample < 1) {
+            for (size_t r = 0; r < count; r++) /* held-out labels must not change the draw */
+                held[r] = sl_pick(is_learnt(c.folds[first + r], holdout), c.weights[first + r], 0);
+            const uint32_t key = sl_random(~seed, first_row + first);
+            draw_rows(a.subsample, held, fits.errors, count, key, times);
+        } else {
+            for (size_t r = 0; r < count; r++) times[r] = 1;
+        }
 #pragma omp simd
         for (size_t r = 0; r < count; r++) {
             const float w = c.weights[first + r] * a.weight_scale, fold = c.folds[first + r];
@@ -121,8 +148,9 @@ SL_KERNEL(sl_loss_sums, sl_gradient_stats,
             const bool learns = is_learnt(fold, holdout);
             /* For classes, error^2 / curvature is unbounded, so its expected value of 1 is used. */
             const float squares = sl_pick(has_classes, 1, error * error / sl_max(curvature, 0.1f));
-            set_stats(c.stats + (first + r) * SL_N_STATS, sl_pick(learns, 1, 0), w * curvature,
-                      w * squares, w * error);
+            const float weight = w * times[r];
+            set_stats(c.stats + (first + r) * SL_N_STATS, sl_pick(learns, times[r], 0),
+                      weight * curvature, weight * times[r] * squares, weight * error);
             held[r] = sl_pick(fold == holdout, w * fits.losses[r], 0);
             capped[r] = sl_pick(learns, w * sl_min(fits.losses[r], cap), 0);
         }

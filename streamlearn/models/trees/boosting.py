@@ -21,6 +21,7 @@ REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than t
 # Unless the user sets the rounds. Where classes can be told apart, the loss falls for ever.
 MOST_TREES, UNTESTED_ROUNDS = 5000, 100
 FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
+FULL_ROWS = 50_000  # beyond these, a tree's rows grow as the square root of the table's
 CATEGORY_SMOOTHING = 10
 LEAST_GAIN_SHARE = 0.5  # as accurate as growing best first, in a third of the passes
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
@@ -49,6 +50,7 @@ class Booster:
         self._task, params, cache = task, task.params, task.cache
         self.loss = Loss(params.get("loss", "logistic"), params.get("quantile", 0.5))
         self.learning_rate = params["learning_rate"]
+        self._subsample = params["subsample"] or min(math.sqrt(FULL_ROWS / cache.n_rows), 1)
         folds = cache.test_folds(STOPPING_ROWS, most_folds)
         self.folds = folds if params["patience"] or folds == [VALID] else []
         stops = self.folds and params["patience"]
@@ -123,6 +125,7 @@ class Booster:
         stopping, losses = EarlyStopping(task.params["patience"]), []
         builder, grower, n_rows = self._builder, self._builder.grower, task.cache.n_rows
         objective = task.objective(fold)._replace(loss=self.loss._replace(spread=1.0))
+        objective = objective._replace(subsample=self._subsample)
         largest = LARGEST_STEP if self.loss.name in ("logistic", "poisson") else math.inf
         weight = float(task.cache.weights[fold] * objective.weight_scale) or 1
         for _ in range(SPREAD_STEPS if self.loss.name == "quantile" else 1):

@@ -35,6 +35,7 @@ class Objective(NamedTuple):
     holdout_fold: int
     n_outputs: int
     loss: Loss = Loss("squared")
+    subsample: float = 1.0
 
 
 class Growth(NamedTuple):
