@@ -23,9 +23,11 @@ SL_INLINE uint8_t *sl_append_bytes(uint8_t *out, uint64_t bits, uint8_t base) {
 /* As a comparison: whether the set of 256 bits has the bit that each byte names. */
 SL_INLINE vbytes sl_bytes_in_set(vbytes v, const uint64_t set[4]) {
 #if defined(SL_TARGET_avx512)
-#define LOOK_UP(table, index) (vbytes) _mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)(index))
+#define LOOK_UP(table, index)                                                                      \
+    (vbytes) _mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)(index))
 #elif defined(SL_TARGET_avx2)
-#define LOOK_UP(table, index) (vbytes) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), (__m256i)(index))
+#define LOOK_UP(table, index)                                                                      \
+    (vbytes) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), (__m256i)(index))
 #endif
 #if defined(LOOK_UP)
     /* An index with its top bit set gives 0, so each half of the set answers only for itself. */

@@ -32,8 +32,8 @@ bool sl_grower_init(sl_grower *g, const sl_growth_params *params) {
         g->params.n_slots = subtracts ? (params->max_leaves + 1) / 2 : params->max_leaves;
     const size_t n_nodes = 2 * (size_t)params->max_leaves, n_slots = g->params.n_slots;
     const size_t n_filled = params->n_threads * (params->filling == SL_BY_LEAF ? 1 : n_slots);
-    g->slot_size = g->stride * (subtracts ? params->offsets[params->n_columns]
-                                          : params->n_tried * g->widest);
+    g->slot_size =
+        g->stride * (subtracts ? params->offsets[params->n_columns] : params->n_tried * g->widest);
     g->slots = aligned_zeros(g->slot_size * n_filled);
     g->stored = aligned_zeros(subtracts ? g->slot_size * params->max_leaves : 0);
 #define ALLOCATE(array, count) (g->array = calloc(count, sizeof *g->array))
@@ -43,13 +43,14 @@ bool sl_grower_init(sl_grower *g, const sl_growth_params *params) {
            ALLOCATE(waiting, n_nodes) && ALLOCATE(planned, n_slots) &&
            ALLOCATE(splittable, n_nodes) && ALLOCATE(tried, n_slots * params->n_tried) &&
            ALLOCATE(shuffled, params->n_columns) &&
-           ALLOCATE(marks, subtracts ? 1 : n_filled * params->n_tried * SL_BINS) && ALLOCATE(scratch, g->stride);
+           ALLOCATE(marks, subtracts ? 1 : n_filled * params->n_tried * SL_BINS) &&
+           ALLOCATE(scratch, g->stride);
 }
 
 void sl_grower_free(sl_grower *g) {
     void *arrays[] = {g->nodes,    g->candidates, g->sets,    g->totals,     g->left_totals,
                       g->slot_of,  g->waiting,    g->planned, g->splittable, g->tried,
-                      g->shuffled, g->marks,  g->scratch, g->slots,      g->stored};
+                      g->shuffled, g->marks,      g->scratch, g->slots,      g->stored};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
 }
 
@@ -105,7 +106,8 @@ static void split(sl_grower *g, uint32_t node) {
 static uint32_t gather_strong(sl_grower *g) {
     sl_ranked *leaves = g->splittable;
     double best = 0;
-    for (uint32_t i = 0; i < g->n_splittable; i++) best = leaves[i].key > best ? leaves[i].key : best;
+    for (uint32_t i = 0; i < g->n_splittable; i++)
+        best = leaves[i].key > best ? leaves[i].key : best;
     if (!(best * g->params.least_share > 0)) return g->n_splittable;
     uint32_t count = 0;
     for (uint32_t i = 0; i < g->n_splittable; i++) {
@@ -187,6 +189,8 @@ void sl_grower_steps(const sl_grower *g, double learning_rate, double largest, f
     for (uint32_t node = 0; node < g->n_nodes; node++) {
         const double *totals = totals_of(g, node);
         const double step = totals[SL_G] / fmax(totals[SL_H] + g->params.l2, 1e-300);
-        values[node] = learning_rate * (step > largest ? largest : step < -largest ? -largest : step);
+        values[node] = learning_rate * (step > largest    ? largest
+                                        : step < -largest ? -largest
+                                                          : step);
     }
 }

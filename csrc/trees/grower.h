@@ -138,7 +138,8 @@ void sl_grower_search(sl_grower *g, size_t slot, size_t thread, const sl_chunk *
 void sl_grower_end_pass(sl_grower *g);
 /* Writes each node's Newton step, limited to +-`largest`, times the learning rate. */
 void sl_grower_steps(const sl_grower *g, double learning_rate, double largest, float *values);
-/* Moves all rows into the leaves of the grown tree, and adds values[leaf] to one of their scores. */
+/* Moves all rows into the leaves of the grown tree, and adds values[leaf] to one of their scores.
+ */
 void sl_grower_add(const sl_grower *g, const sl_chunk *chunk, const float *values, size_t output);
 
 /* The rest of the grower's parts are shared by its files. */

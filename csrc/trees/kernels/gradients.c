@@ -121,7 +121,8 @@ SL_INLINE void draw_rows(float share, const float *weights, const float *errors,
 }
 
 SL_KERNEL(sl_loss_sums, sl_gradient_stats,
-          (const sl_objective *objective, const sl_chunk *chunk, size_t output, uint64_t seed, uint64_t first_row),
+          (const sl_objective *objective, const sl_chunk *chunk, size_t output, uint64_t seed,
+           uint64_t first_row),
           (objective, chunk, output, seed, first_row)) {
     const sl_chunk c = *chunk;
     const sl_objective a = *objective;

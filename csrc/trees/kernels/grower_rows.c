@@ -38,9 +38,9 @@ SL_INLINE sl_run settled(const sl_grower *g, const sl_chunk *chunk, size_t k, ui
     sl_partition *partition = chunk->partition;
     sl_run run = partition->runs[k];
     for (sl_node node; (node = g->nodes[run.node]).test != SL_LEAF; partition->runs[k] = run) {
-        const size_t middle = run.start + divide(chunk->bins + node.column, g->params.n_columns,
-                                                 &g->sets[node.test], chunk->order + run.start,
-                                                 run.end - run.start, scratch);
+        const size_t middle =
+            run.start + divide(chunk->bins + node.column, g->params.n_columns, &g->sets[node.test],
+                               chunk->order + run.start, run.end - run.start, scratch);
         run.node = node.left + (middle == run.start);
         if (run.start < middle && middle < run.end) {
             partition->runs[partition->n_runs++] = (sl_run){node.left + 1, middle, run.end};

@@ -29,7 +29,8 @@ typedef struct {
  * as XOR, an interaction only shows below a split that gains nothing itself. */
 static leaf_search start_search(sl_grower *g, uint32_t node) {
     const double *all = g->totals + node * g->stride, squares = all[SL_SQUARES];
-    leaf_search s = {g, node, sl_may_split(g, node) && all[SL_H] > 0, all, 0, 0, g->candidates + node};
+    leaf_search s = {
+        g, node, sl_may_split(g, node) && all[SL_H] > 0, all, 0, 0, g->candidates + node};
     for (size_t k = SL_G; k < g->stride; k++) s.score += all[k] * all[k];
     s.score /= all[SL_H] + g->params.l2;
     s.noise = squares > s.score ? (squares - s.score) / all[SL_COUNT] : 0;
@@ -73,7 +74,8 @@ SL_INLINE double score_cuts(const leaf_search *s, const double *histogram, const
         const doubles on_right = has_one_output ? right * right : AT(rights, i);
         const doubles h_left = AT(hs, i) + l2, h_right = all[SL_H] - AT(hs, i) + l2;
         const doubles product = h_left * h_right;
-        const vint is_valid = (vint)((product > 0) & (n_left >= fewest) & (n_left <= all[SL_COUNT] - fewest));
+        const vint is_valid =
+            (vint)((product > 0) & (n_left >= fewest) & (n_left <= all[SL_COUNT] - fewest));
         const doubles ratio = (on_left * h_right + on_right * h_left) / product;
         const doubles score = SL_SELECT(is_valid, ratio, never);
         AT(scores, i) = score;
@@ -125,7 +127,8 @@ static size_t best_cut(const leaf_search *s, ordering o) {
     s->best->is_useful = true;
     double *left = s->g->left_totals + s->node * stride;
     sl_sums first = {0};
-    for (size_t i = 0; i < length; i++) first += *(const sl_sums *)(o.histogram + o.bins[i] * stride);
+    for (size_t i = 0; i < length; i++)
+        first += *(const sl_sums *)(o.histogram + o.bins[i] * stride);
     *(sl_sums *)left = first;
     for (size_t k = SL_N_STATS; k < stride; k++) {
         left[k] = 0;
@@ -209,11 +212,13 @@ static void try_unordered(const leaf_search *s, uint32_t column, const double *h
     *(doubles *)(keys + count) = SL_SPLAT(doubles, -(double)INFINITY);
     uint8_t sorted[SL_BINS];
     sort_bins(bins, keys, count, sorted);
-    const size_t n = best_cut(s, (ordering){histogram, sorted, count, .cost = s->noise * (count - 2)});
+    const size_t n =
+        best_cut(s, (ordering){histogram, sorted, count, .cost = s->noise * (count - 2)});
     if (!n) return;
     s->best->split = (sl_node){0, column, SL_FIXED_SETS + s->node};
     const bool others_right = right_is_larger(s);
-    sl_bin_set *set = memset(&g->sets[SL_FIXED_SETS + s->node], others_right ? 0xff : 0, sizeof *set);
+    sl_bin_set *set =
+        memset(&g->sets[SL_FIXED_SETS + s->node], others_right ? 0xff : 0, sizeof *set);
     for (size_t i = others_right ? 0 : n; i < (others_right ? n : count); i++)
         set->words[sorted[i] / 64] ^= 1ull << sorted[i] % 64;
 }
@@ -233,7 +238,8 @@ static void add_to_root(sl_grower *g, const double *histogram, size_t n_bins) {
         for (size_t k = 0; k < g->stride; k++) g->totals[k] += histogram[bin * g->stride + k];
 }
 
-/* Searches the columns of `slot` in the histograms at `place`, and clears the bins that were used. */
+/* Searches the columns of `slot` in the histograms at `place`, and clears the bins that were used.
+ */
 static void search_sampled(sl_grower *g, size_t slot, size_t place) {
     const size_t n_tried = g->params.n_tried, stride = g->stride;
     double *histogram = g->slots + place * g->slot_size;

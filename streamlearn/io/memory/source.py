@@ -54,6 +54,7 @@ class MemorySource(Source):
     ) -> None:
         self.part = _Chunks(chunks, options, spec)
         self.first = self.part.head[0].rows
+        self.asked_threads = options.threads
         if self.part.size and self.first.n_rows <= block_rows(self.first):
             options = options._replace(threads=1)
         super().__init__(self.part, options)

@@ -23,7 +23,7 @@ from streamlearn.models.trees.binning import Binning
 from streamlearn.models.trees.boosting import Booster
 from streamlearn.models.trees.cache import N_FOLDS, Cache, spill_buffer
 from streamlearn.models.trees.estimators import BoostingClassifier
-from streamlearn.models.trees.learners import BoostingLearner
+from streamlearn.models.trees.learners import BoostingLearner, growing_threads
 from streamlearn.models.trees.task import Task
 from streamlearn.training.examples import Examples
 from streamlearn.training.loop import PassSearch, Run
@@ -128,7 +128,8 @@ class AutoRun(Run):
             params |= _budget(cache.n_rows * n_columns, learner.target.n_outputs)
             ensemble = BoostingLearner(learner.encoder, learner.target, params)
             ensemble.binning = binning
-            task = Task(params, ensemble, cache, self.examples.source.threads, self.job.callbacks)
+            threads = growing_threads(self.examples.source)
+            task = Task(params, ensemble, cache, threads, self.job.callbacks)
             # Only the first fold follows the splitter, so others serve only if that is random.
             booster = Booster(task, 2 if self.splitter.is_random else 1)
             booster.fit()

@@ -21,7 +21,7 @@ REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than t
 # Unless the user sets the rounds. Where classes can be told apart, the loss falls for ever.
 MOST_TREES, UNTESTED_ROUNDS = 5000, 100
 FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
-FULL_ROWS = 50_000  # beyond these, a tree's rows grow as the square root of the table's
+FULL_ROWS = 25_000  # beyond these, a tree's rows grow as the square root of the table's
 CATEGORY_SMOOTHING = 10
 LEAST_GAIN_SHARE = 0.5  # as accurate as growing best first, in a third of the passes
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature

@@ -17,6 +17,7 @@ from streamlearn.text import option
 COUNT, H, SQUARES, G = range(N_STATS)
 SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unless one is larger
 MOST_SLOT_BYTES, MOST_KEPT_BYTES = 512 << 20, 128 << 20
+THREAD_CELLS = 100_000  # with fewer, a thread costs more in exchanging rows than it saves
 MOST_LISTED_LEAVES = 512  # to fill by leaf, each is looked up in a list of them all
 
 
@@ -125,6 +126,7 @@ class Builder:
                 f"Try fewer at a time with {option('max_features')}"
             )
         self.grower = grower = Grower(growth, cache.store, cache.chunks, n_scores)
+        threads = min(threads, cache.n_rows * growth.n_tried // THREAD_CELLS + 1)
         kept_bytes = growth.max_leaves * n_bins * bin_bytes
         # Subtraction saves over half of the rows in a pass, but costs sweeps for each leaf.
         if (

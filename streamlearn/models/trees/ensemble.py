@@ -50,6 +50,9 @@ class Ensemble(BatchLearner):
     def scores(self, batch: Batch) -> Floats:
         return self.base + self.factor * self.trees.sums(self.binning.bins(batch))
 
+    def shift_predictions(self, step: float) -> None:
+        self.base = self.base + step
+
     def noise_features(self, batch: Batch) -> Batch:
         return self.binning.noise_features(self.binning.bins(batch))
 

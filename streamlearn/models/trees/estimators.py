@@ -205,7 +205,7 @@ class Boosting(TreeModel):
         """About what share of the rows each tree learns. Those with large errors are likelier to
         be drawn, and weights make up for that. Less is faster.""",
         default=None,
-        otherwise="all of up to 50,000 rows, half of 200,000, a quarter of 800,000, and so on",
+        otherwise="all of up to 25,000 rows, half of 100,000, a quarter of 400,000, and so on",
     )
     max_leaves: int = _max_leaves(32, "More capture more interactions and more noise.", [8, 128, 4])
 

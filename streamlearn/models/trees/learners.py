@@ -19,12 +19,17 @@ from streamlearn.training.metrics import figures_of
 MEASURED_ROWS = 2000  # for the importance of columns, shared among the classes
 
 
+def growing_threads(source: Source) -> int:
+    """A small table in memory is read by one thread, but its trees still gain from more."""
+    asked = source.asked_threads if isinstance(source, MemorySource) else source.options.threads
+    return asked or default_threads()
+
+
 class TreeLearner(Ensemble):
     grow = staticmethod(fit_tree)
 
     def fit(self, source: Source, job: Job) -> Summary:
-        asked = None if isinstance(source, MemorySource) else source.options.threads
-        threads = self.params["threads"] or asked or default_threads()
+        threads = self.params["threads"] or growing_threads(source)
         with spill_buffer(job.temp_dir) as buffer:
             cache, examples = fill_cache(self, source, job, buffer, self.params["seed"])
             self.base = np.zeros(self.n_outputs)

@@ -1,5 +1,6 @@
 """Trees, forests and boosting: the search against exact trees, accuracy, and the cache."""
 
+import itertools
 import tracemalloc
 from functools import partial
 
@@ -132,6 +133,7 @@ def test_threads_chunks_passes_and_disk_leave_the_model_as_it_is(new, monkeypatc
     expected = new(threads=1).fit(X, classes(y), w).predict_proba(X)
     monkeypatch.setattr(cache, "RESIDENT_BYTES", 10_000)
     monkeypatch.setattr(cache, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(builder, "THREAD_CELLS", 1)
     monkeypatch.setattr(builder, "SLOT_BYTES", 50_000 if new is SMALL["tree"] else 1 << 25)
     found = new(threads=3).fit(X, classes(y), w, temp_dir=tmp_path).predict_proba(X)
     assert_array_equal(found, expected)
@@ -144,11 +146,50 @@ def test_the_seed_chooses_a_forests_samples():
     assert first.predict(X).tolist() == again.predict(X).tolist() != other.predict(X).tolist()
 
 
-def test_subtracted_histograms_equal_summed_ones(monkeypatch):
-    X, y, w = grid(5000, gaps=True)
-    expected = sl.BoostingRegressor(trees=10).fit(X, y, w).predict(X)
-    monkeypatch.setattr(builder, "MOST_KEPT_BYTES", 0)
-    assert_array_equal(sl.BoostingRegressor(trees=10).fit(X, y, w).predict(X), expected)
+@pytest.mark.parametrize("subsample", [1, 0.3])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {},
+        {"MOST_KEPT_BYTES": 0},
+        {"MOST_KEPT_BYTES": 0, "MOST_LISTED_LEAVES": 0},
+        {"RESIDENT_BYTES": 60_000},
+    ],
+    ids=["by subtraction", "by leaf", "by chunk", "partly on disk"],
+)
+def test_every_way_to_fill_histograms_gives_the_same_trees(limits, subsample, monkeypatch):
+    X, y, w = grid(9000, gaps=True)
+    new = partial(sl.BoostingRegressor, trees=10, max_features=1, subsample=subsample, patience=3)
+    expected = new(threads=1).fit(X, y, w).predict(X)
+    for name, limit in (limits | {"THREAD_CELLS": 1}).items():
+        monkeypatch.setattr(builder if hasattr(builder, name) else cache, name, limit)
+    assert_array_equal(new(threads=3).fit(X, y, w).predict(X), expected)
+
+
+def test_a_subsample_is_unbiased_and_keeps_a_rare_class():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(40_000, 1)).astype(float)
+    y = rng.random(len(X)) < np.where(X[:, 0], 0.004, 0.001)
+    model = sl.BoostingClassifier(trees=60, patience=0, subsample=0.1, l2=0).fit(X, y)
+    shares = [y[X[:, 0] == value].mean() for value in (0, 1)]
+    # A tenth of the rare rows would leave an error of about 10%.
+    assert_allclose(model.predict_proba([[0.0], [1.0]])[:, 1], shares, rtol=0.03)
+
+
+def test_a_disk_that_fails_while_threads_grow_a_tree_stops_the_fit(monkeypatch):
+    X, y, _ = grid(9000)
+    monkeypatch.setattr(cache, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(builder, "THREAD_CELLS", 1)
+    write, calls = cache.SpillBuffer.write, itertools.count()
+
+    def failing(*arguments):
+        if next(calls) == 60:
+            raise OSError("the disk is full")
+        write(*arguments)
+
+    monkeypatch.setattr(cache.SpillBuffer, "write", failing)
+    with pytest.raises(OSError, match="the disk is full"):
+        sl.BoostingRegressor(trees=10, max_features=1, threads=3).fit(X, y)
 
 
 @pytest.mark.parametrize(
