@@ -4,8 +4,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn.io.spill import SpillBuffer
-
 _Bytes = NDArray[np.uint8]
 _Words = NDArray[np.uint32]
 _Singles = NDArray[np.float32]
@@ -30,9 +28,7 @@ class Grower:
     """
 
     is_in_memory: bool
-    def __init__(
-        self, growth: Any, store: SpillBuffer, chunks: Sequence[Any], n_scores: int
-    ) -> None: ...
+    def __init__(self, growth: Any, store: Any, chunks: Sequence[Any], n_scores: int) -> None: ...
     def prepare(self, filling: int, n_threads: int, n_slots: int) -> None:
         """Make room for histograms. Call it once, before any other method."""
 

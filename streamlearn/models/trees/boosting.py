@@ -22,6 +22,7 @@ REFIT_FACTOR = 1.15  # more rows bear more rounds, and too many cost less than t
 MOST_TREES, UNTESTED_ROUNDS = 5000, 100
 FEW_ROWS, COLUMN_SHARE, FEWEST_COLUMNS = 20_000, 0.5, 3
 FULL_ROWS = 25_000  # beyond these, a tree's rows grow as the square root of the table's
+FEW_THRESHOLDS, MORE_THRESHOLDS = 2, 8  # many rows have less noise to smooth
 CATEGORY_SMOOTHING = 10
 LEAST_GAIN_SHARE = 0.5  # as accurate as growing best first, in a third of the passes
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
@@ -90,7 +91,12 @@ class Booster:
         share = max(COLUMN_SHARE, FEWEST_COLUMNS / task.n_columns) if n_rows <= FEW_ROWS else 1
         min_rows = min(3 + n_rows // 2000, 20, n_rows // 20 + 1)
         growth = task.growth(min_rows, min(share, 1), CATEGORY_SMOOTHING)
-        return growth._replace(n_thresholds=task.params["thresholds"], least_share=LEAST_GAIN_SHARE)
+        thresholds = task.params["thresholds"]
+        if thresholds is None:
+            thresholds = FEW_THRESHOLDS if n_rows <= FEW_ROWS else MORE_THRESHOLDS
+        # A quantile's gains tell little about its loss, and following them overfits.
+        least_share = 0 if self.loss.name == "quantile" else LEAST_GAIN_SHARE
+        return growth._replace(n_thresholds=thresholds, least_share=least_share)
 
     def _best_constant(self) -> Floats:
         cache, n_outputs = self._task.cache, self._task.ensemble.n_outputs

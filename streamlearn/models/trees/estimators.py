@@ -193,11 +193,12 @@ class Boosting(TreeModel):
         default=1.0,
         search=[10.0, 100.0],
     )
-    thresholds: int = parameter(
+    thresholds: int | None = parameter(
         Integer(0, 255),
         """The thresholds of each column that a split draws at random, which makes the model
         smoother. Another is taken only if it is far better. With 0, the best is always taken.""",
-        default=2,
+        default=None,
+        otherwise="2, or 8 on more than 20,000 rows",
         search=[0],
     )
     subsample: float | None = parameter(
