@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "io/json_text.h"
 #include "io/split.h"
 
 enum { MAX_PATH = 1024, MAX_DEPTH = 32 };
@@ -18,10 +19,7 @@ typedef struct {
     char path[MAX_PATH];
 } parser;
 
-static char peek(parser *p) {
-    while (*p->at == ' ' || *p->at == '\t' || *p->at == '\r') p->at++;
-    return *p->at;
-}
+static char peek(parser *p) { return sl_json_peek(&p->at); }
 
 static bool read_hex(const char **at, uint32_t *code) {
     *code = 0;
@@ -62,34 +60,11 @@ bool sl_unescape(const char **in, char **out) {
     return true;
 }
 
-/* The first quote, backslash or newline, found eight bytes at a time. */
-SL_INLINE char *string_stop(const char *at) {
-    const uint64_t ones = 0x0101010101010101;
-    for (uint64_t word;; at += 8) {
-        memcpy(&word, at, 8);
-        const uint64_t quote = word ^ '"' * ones, slash = word ^ '\\' * ones;
-        const uint64_t newline = word ^ '\n' * ones;
-        const uint64_t found = ((quote - ones) | (slash - ones) | (newline - ones)) & ~word;
-        if (found & ones << 7) return (char *)at + __builtin_ctzll(found & ones << 7) / 8;
-    }
-}
-
 SL_INLINE bool read_string(parser *p, sl_span *span) {
-    char *out = string_stop(++p->at);
-    const char *in = out;
-    span->start = p->at - p->text;
-    while (*in == '\\') {
-        in++;
-        if (!sl_unescape(&in, &out)) return false;
-        const size_t plain = string_stop(in) - in;
-        memmove(out, in, plain);
-        in += plain;
-        out += plain;
-    }
-    span->end = out - p->text;
-    if (*in != '"') return false;
-    p->at = (char *)in + 1;
-    return true;
+    span->start = p->at + 1 - p->text;
+    const char *end = sl_json_string(&p->at);
+    if (end) span->end = end - p->text;
+    return end;
 }
 
 /* An array stays as it is written, for the reader of lists. */

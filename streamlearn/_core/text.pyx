@@ -29,6 +29,13 @@ cdef extern from "features/derive.h" nogil:
         const uint32_t *tokens
     bint sl_derive(const sl_derivation *, const sl_batch *, const sl_origin *, sl_batch *, sl_names *)
 
+cdef extern from "vw/json_rows.h" nogil:
+    ctypedef struct sl_json_format:
+        bint decision_service, chain_hash
+    sl_text_report sl_parse_json(
+        const sl_text_options *, sl_event_shape, sl_json_format, const char *, size_t, sl_batch *
+    )
+
 cdef extern from "common/hash.h":
     uint32_t sl_murmur(const char *, size_t, uint32_t)
     uint32_t sl_hash_name(const char *, size_t, uint32_t)
@@ -66,8 +73,9 @@ cdef class TextParser:
     cdef sl_text_options c
     cdef sl_derivation derivation
     cdef sl_event_shape shape
+    cdef sl_json_format json
     cdef tuple label_names
-    cdef bint keeps_names, reads_tokens, derives
+    cdef bint reads_json, keeps_names, reads_tokens, derives
 
     def __cinit__(self, options):
         self.c.hash_seed, self.c.hash_all = options.hash_seed, options.hash_all
@@ -75,6 +83,8 @@ cdef class TextParser:
         self.c.zero_is_negative, self.c.classes = options.zero_is_negative, options.classes
         self.c.min_label, self.c.max_label = options.min_label, options.max_label
         self.shape, self.c.skips_heads = event_shape(options), bool(options.events)
+        self.reads_json = bool(options.json)
+        self.json = sl_json_format(options.json == "dsjson", options.chain_hash)
         for group in options.ignored:
             self.c.ignored[ord(group)] = True
         self.label_names = tuple([n.encode(errors="surrogateescape") for n in options.label_names])
@@ -101,6 +111,8 @@ cdef class TextParser:
             copies[index] = sl_copy(seed, ord(space[0]), ord(group))
         self.keeps_names = options.feature_names
         self.reads_tokens = self.keeps_names or d.n_affixes or d.n_copies
+        if self.reads_tokens and self.reads_json:
+            raise ValueError("names, affixes and copies need the text format")
         self.derives = self.reads_tokens or d.sort_mask or len(options.grams)
 
     def __dealloc__(self):
@@ -120,13 +132,16 @@ cdef class TextParser:
             if self.reads_tokens and not (tokens := <uint32_t *>malloc(4 * (length // 2 + 1))):
                 raise MemoryError
             with nogil:
-                report = sl_parse_text(&self.c, start, length, &batch.c, tokens)
+                if self.reads_json:
+                    report = sl_parse_json(&self.c, self.shape, self.json, start, length, &batch.c)
+                else:
+                    report = sl_parse_text(&self.c, start, length, &batch.c, tokens)
             require_memory(report)
             if self.derives:
                 batch = self.derived(batch, sl_origin(&self.c, start, length, tokens))
         finally:
             free(tokens)
-        if self.c.skips_heads:
+        if self.c.skips_heads and not self.reads_json:
             batch = self.gathered(batch, start, length, &report)
         batch.n_lines = report.lines
         return batch, <dict>report | {"status": FAULTS[report.status]}

@@ -1,4 +1,4 @@
-"""Batches from Vowpal Wabbit's text format."""
+"""Batches from Vowpal Wabbit's text and JSON formats."""
 
 import math
 import re
@@ -49,7 +49,12 @@ _CAUSES = {
     "some costs": "expected a cost for every listed class or for none, found {found}",
     "late shared": "{found} must be alone on its label and first in its event\n"
     "End each event with a blank line",
-    "no actions": "this event has no actions\nList them after the shared features",
+    "no actions": "this event has no actions\nList them after the shared line, or under _multi",
+    "not JSON": "expected a line of one JSON object, nested at most 32 deep, found {found}",
+    "field": "the key {found} cannot have this value, or is not for these flags\n"
+    "_multi needs --cb_adf, a cost needs a bandit, pdrop is below 1, and arrays hold no strings",
+    "other reduction": "the key {found} belongs to a reduction that is not supported",
+    "label index": "expected a _labelIndex that counts the actions from 0, found {found}",
 }
 
 
@@ -70,6 +75,8 @@ class TextOptions(NamedTuple):
     events: str = ""  # a key of _COST_LABELS; a batch then holds the events of csrc/vw/events.h
     n_actions: int = 0  # or classes, unless each event lists its own
     first_action: int = 1
+    json: str = ""  # "json" or "dsjson" for those formats; csrc/vw/json_rows.h describes them
+    chain_hash: bool = False
     # Derived features; csrc/features/derive.h describes them.
     affixes: tuple[tuple[str, int], ...] = ()  # group, length; a suffix's length is negative
     copies: tuple[tuple[str, str], ...] = ()  # a namespace (a character per byte), its own group
@@ -113,7 +120,7 @@ class TextReader:
             chunks = streams.line_chunks(file, name, self.chunk_bytes)
             if self.options.max_lines is not None:
                 chunks = _first_lines(chunks, self.options.max_lines - lines_before)
-            if self.options.events == "action lines":
+            if self.options.events == "action lines" and not self.options.json:
                 chunks = _whole_events(chunks, name)
             blocking = not streams.is_plain_file(file)
             lines = 0

@@ -34,6 +34,7 @@ SAVED = {
         Flag("-b --bit_precision", positive, "hash into 2^N slots (18)"),
         Flag("--hash", ("strings", "all"), "'all' hashes names that are numbers too (strings)"),
         Flag("--hash_seed", values.seed, "start the hash of each name from this number (0)"),
+        Flag("--chain_hash", None, "in JSON, hash a string value as the text format does"),
         Flag("-q --quadratic", values.term(2), "cross two namespaces: ab, a:, 'user|item'", True),
         Flag("--cubic", values.term(3), "cross three namespaces", True),
         Flag("--interactions", groups, "cross two or more namespaces", True),
@@ -105,6 +106,8 @@ SAVED = {
 PER_RUN = {
     "input": [
         Flag("-d --data", str, "a file, perhaps compressed; without any, stdin", True),
+        Flag("--json", None, "each line is a JSON object"),
+        Flag("--dsjson", None, "each line is an event from the log of a decision service"),
         Flag("--skip_bad_rows --skip-bad-rows", None, "drop and count malformed lines"),
         Flag("--threads", positive, "for parsing; results do not depend on it"),
         Flag("--onethread", None, "the same as --threads 1"),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from streamlearn.errors import SettingsError
 
 _OTHER_WAYS = {
-    "csv csv_separator csv_header json": "`streamlearn train` reads CSV and JSON Lines.",
+    "csv csv_separator csv_header": "`streamlearn train` reads CSV and JSON Lines.",
     "span_server total node unique_id": "Train on each part, and use `streamlearn merge`.",
     "ect log_multi recall_tree oaa_subsample": "--oaa chooses among classes.",
     "rank lrqfa lrqdropout new_mf": "--lrq crosses namespaces through factors of low rank.",

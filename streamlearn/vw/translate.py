@@ -21,7 +21,9 @@ _SPARE_GROUPS = _EVERY_GROUP[0x85:0xA0]  # bytes that start no character of UTF-
 _EXCLUSIVE: tuple[tuple[str, str], ...]
 _EXCLUSIVE = (("ftrl", "coin"), ("oaa", "binary"), ("oaa", "lrq"), ("audit", "lrq"))
 _EXCLUSIVE += tuple(("learners", other) for other in ("lrq", "audit", "bfgs", *DAEMON_FLAGS))
-_EXCLUSIVE += (("classweight", "bfgs"),)
+_EXCLUSIVE += (("classweight", "bfgs"), ("json", "dsjson"))
+_NEED_TEXT = ("affix", FULL_NAMES, "audit", "invert_hash", *DAEMON_FLAGS)
+_EXCLUSIVE += tuple((form, other) for form in ("json", "dsjson") for other in _NEED_TEXT)
 _NEEDS = {"skips": "ngram", "probabilities": "oaa", "scores": "oaa"}
 
 
@@ -43,6 +45,8 @@ def _check_together(flags: Flags) -> None:
     for name, needed in _NEEDS.items():
         if name in flags and needed not in flags:
             raise SettingsError(f"--{name} needs --{needed}")
+    if "dsjson" in flags and not reductions.is_bandit(flags):
+        raise SettingsError("--dsjson needs a bandit, such as --cb_explore_adf")
     if "quantile_tau" in flags and flags.get("loss_function") != "quantile":
         raise SettingsError("--quantile_tau needs --loss_function quantile")
     if flags.get("decay_learning_rate", 1) <= 0:
@@ -206,6 +210,8 @@ def text_options(flags: Flags) -> TextOptions:
         sort_bits=flags.get("bit_precision", 18) if "sort_features" in flags else 0,
         grams=_grams(flags),
         feature_names="audit" in flags or "invert_hash" in flags,
+        json=next(filter(flags.__contains__, ("json", "dsjson")), ""),
+        chain_hash="chain_hash" in flags,
         **_label_options(flags),
     )
 

@@ -83,3 +83,10 @@ def assert_same_run(flags, their_flags=None):
     for name in ("average loss", "total feature number", "average multiclass log loss"):
         if re.search(r"\d", expected.get(name, "")):
             assert_same_text(found[name], expected[name])
+
+
+def assert_same_decisions(flags):
+    """The same predictions and average loss."""
+    logs = as_vw(f"{flags} -p ours.txt"), theirs(f"{flags} -p vw.txt")
+    assert_same_text(Path("ours.txt").read_text(), Path("vw.txt").read_text())
+    assert_same_text(*(summary(log)["average loss"] for log in logs))

@@ -12,10 +12,10 @@ from streamlearn.vw import translate
 from tests.common import vw_data
 from tests.common.oracle import (
     as_vw,
+    assert_same_decisions,
     assert_same_run,
     assert_same_text,
     ours,
-    summary,
     table,
     theirs,
     written,
@@ -28,12 +28,6 @@ pytestmark = pytest.mark.usefixtures("in_tmp")
 def log_for(flags, path="log.txt", **options):
     form = class_costs if "csoaa" in flags else action_lines if "adf" in flags else logged_action
     return f"-d {write(path, form, **options)}"
-
-
-def assert_same_decisions(flags):
-    logs = as_vw(f"{flags} -p ours.txt"), theirs(f"{flags} -p vw.txt")
-    assert_same_text(Path("ours.txt").read_text(), Path("vw.txt").read_text())
-    assert_same_text(*(summary(log)["average loss"] for log in logs))
 
 
 @pytest.mark.parametrize(
