@@ -28,6 +28,7 @@ from streamlearn.io.stream_reader import (
     first_lines,
 )
 from streamlearn.text import folded, listed, quoted
+from streamlearn.training.arrivals import Arrivals
 from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.job import Summary
 
@@ -44,6 +45,7 @@ class SlowStart:
         self._source, self._reader = source, StreamReader(source.files[0])
         self._command = xxh3_64_hexdigest(ascii(list(command)).encode()) if command else ""
         self._n_restored = 0  # lines
+        self.arrivals = Arrivals()
 
     def restore(self, earlier: Checkpoint) -> int:
         """Put a checkpoint's rows before the stream's, if they go together. Returns their lines."""
@@ -54,7 +56,7 @@ class SlowStart:
         start = reader.peek(len(header), 0, header.count(b"\n"))
         if start.startswith(header):
             reader.ahead[:] = filter(None, [earlier.first_rows, start[len(header) :]])
-            self._n_restored = n_lines
+            self._n_restored, self.arrivals = n_lines, Arrivals(earlier.arrivals)
         return self._n_restored
 
     def record(self, source: Source, n_lines: int) -> dict[str, Any]:
@@ -64,8 +66,8 @@ class SlowStart:
             return {"is_provisional": is_provisional}
         rows = first_lines(b"".join(self._reader.ahead), n_lines)
         is_cut_at_lines = b"\0" not in rows[:4] and rows.count(b"\n") == n_lines  # unlike UTF-16
-        kept = {"command": self._command, "first_rows": rows} if is_cut_at_lines else {}
-        return {"is_provisional": True, **kept}
+        kept = {"command": self._command, "first_rows": rows, "arrivals": (*self.arrivals.marks,)}
+        return {"is_provisional": True, **(kept if is_cut_at_lines else {})}
 
     def whole(self) -> Source:
         """Return the source, from its first row."""
@@ -95,7 +97,7 @@ class SlowStart:
                 n_lines = max((self._n_restored or self._n_lines()) - first, 1)
                 for power in itertools.count(n_lines.bit_length() - 1):
                     self._fit_provisional(fit, first + 2**power, first + 2 ** (power + 1))
-        source = self.whole()
+        source, self.arrivals.is_recording = self.whole(), False
         if pass_over:
             self._require_labels(source)
         return fit(source)
@@ -120,6 +122,7 @@ class SlowStart:
         for block in self._start(self._n_lines(), math.inf).blocks():
             if len(labelled := np.flatnonzero(block.categories(self._label or "")[0] >= 0)):
                 return int(block.line_numbers()[labelled[0]])
+            self.arrivals.time_of(block)
             pass_over(block)
         raise SampleFullError
 

@@ -242,7 +242,7 @@ class _Training:
             callbacks.lines_answered = n_lines
         if self._given:
             return self._fit(start.whole())
-        callbacks.slow_start = start
+        callbacks.slow_start, callbacks.arrivals = start, start.arrivals
         needs_labels = args.label and not args.classes and args.default_label is None
         return start.fit(self._fit, callbacks.unscored if needs_labels else None)
 

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from streamlearn.io.machine import usable_cores
@@ -38,10 +39,13 @@ def ordered_map(
         return
     threads = min(threads, MAX_THREADS)
     work = _Work(function, items, weight, window=max(threads + 2, 6))
-    for _ in range(threads if blocking else threads - 1):
-        threading.Thread(target=work.serve, daemon=True).start()
+    n_started = 0
+    with suppress(RuntimeError):  # the system has no more threads, and the results are the same
+        while n_started < (threads if blocking else threads - 1):
+            threading.Thread(target=work.serve, daemon=True).start()
+            n_started += 1
     try:
-        yield from work.results(helping=not blocking)
+        yield from work.results(helping=not blocking) if n_started else map(function, items)
     finally:
         work.stop()
 

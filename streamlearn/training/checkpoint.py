@@ -6,7 +6,7 @@ from msgspec import Struct, convert, structs, to_builtins
 
 from streamlearn.io.file_records import FileRecord
 from streamlearn.io.model_file import ModelFile
-from streamlearn.records import Count
+from streamlearn.records import Count, Finite
 
 
 class Checkpoint(Struct, frozen=True):
@@ -35,6 +35,7 @@ class Checkpoint(Struct, frozen=True):
     log_bytes: Count | None = None  # of the predictions for those rows
     command: str = ""  # a hash of the command line that kept `first_rows`
     first_rows: bytes = b""  # all of the stream so far, while a restart needs it for the sample
+    arrivals: tuple[tuple[Count, Finite], ...] = ()  # of those, as `Arrivals.marks`
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         about = to_builtins(structs.replace(self, first_rows=b""))

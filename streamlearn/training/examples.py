@@ -136,15 +136,18 @@ class Examples:
     def _runs(
         self, block: Block, labelled: Labelled, options: dict[str, Any]
     ) -> Iterator[tuple[Block, Labelled]]:
-        """Cut a stream's block where a class arrives, since the clock decides where blocks end."""
-        learner, is_timed = self.learner, self.source.is_stream and not self.is_test
-        cuts = sorted({0, *learner.target.arrivals(labelled.labels)}) if is_timed else [0]
+        learner, cuts = self.learner, sorted({0, *self.cuts(block, labelled)})
         if len(cuts) == 1:
             yield block, labelled
             return
         for first, end in pairwise([*cuts, len(block)]):
             part = block.part(first, end)
             yield part, read_labelled(part, learner.encoder, learner.target, **options)
+
+    def cuts(self, block: Block, labelled: Labelled) -> list[int]:
+        """A stream's class joins at its first row, since the clock decides where blocks end."""
+        is_timed = self.source.is_stream and not self.is_test
+        return list(self.learner.target.arrivals(labelled.labels)) if is_timed else []
 
     def read_ahead(self, block: Block) -> ReadAhead:
         """Begin to read a block, on any thread."""

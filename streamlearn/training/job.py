@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # progress is shown without NumPy
     from streamlearn.io.block import Block, Floats
     from streamlearn.io.schema import Schema
     from streamlearn.io.source import Source
+    from streamlearn.training.arrivals import Arrivals
     from streamlearn.training.splitters import Splitter
     from streamlearn.training.waiting import WaitingRows
 
@@ -45,6 +46,7 @@ class Callbacks:
 
     wants_predictions = False  # if so, the run is one pass in order
     wants_order = False  # the same, unless the parameters ask for passes or shuffling
+    arrivals: Arrivals | None = None  # of a stream's rows, if it may be read again from its start
 
     def __init__(self, callback: Callable[[Progress], object] | None = None) -> None:
         self._callback = callback

@@ -21,6 +21,7 @@ from streamlearn.io.batch_arrays import AnyBatch, DenseBatch, compressed, rows_o
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import class_name
 from streamlearn.text import folded
+from streamlearn.training.arrivals import Arrivals
 from streamlearn.training.examples import Examples, Labelled, ReadAhead
 from streamlearn.training.learner import OnlineLearner
 from streamlearn.training.waiting import WaitingRows
@@ -79,6 +80,15 @@ class LateExamples(Examples):
             block.table.set_styles(block.header.packed_styles)
         return super().read_ahead(block)
 
+    @property
+    def _arrivals(self) -> Arrivals | None:
+        return None if self.waiting.counts_rows else self.callbacks.arrivals
+
+    def cuts(self, block: Block, labelled: Labelled) -> list[int]:
+        return super().cuts(block, labelled) + (
+            self._arrivals.cuts(block) if self._arrivals else []
+        )
+
     def labelled_batch(self, block: Block, labelled: Labelled) -> Any:
         self._lines = labelled
         return labelled.batch
@@ -90,7 +100,7 @@ class LateExamples(Examples):
         numbers = learner.target.numbers(labels)
         ids = block.strings(self._id)
         is_row = np.isnan(numbers) | self._are_whole(block, lines, numbers)
-        self.waiting.advance()
+        self.waiting.advance(self._arrivals.time_of(block) if self._arrivals else None)
         entries, places = self.waiting.join(
             ids,
             packed(lines),

@@ -60,14 +60,15 @@ class WaitingRows(Store):
         if default is not None:
             self.default = default
 
-    def advance(self) -> None:
+    def advance(self, now: float | None = None) -> None:
         """Read the clock, and end the waits that are over. Call this before adding anything.
 
         The clock stands still while the rows are in a file, as labels cannot reach them there.
+        An owner with a clock of its own gives its seconds as `now`.
         """
         if not self.counts_rows:
             checked, self._checked = self._checked, time.monotonic()
-            self.now += self._checked - checked
+            self.now = self.now + self._checked - checked if now is None else max(now, self.now)
             self.expire()
 
     def to_bytes(self) -> bytes:

@@ -44,12 +44,16 @@ def run(flags: Flags) -> None:
         listener = cleanup.enter_context(_listen(flags))
         host, port = listener.getsockname()[:2]
         session.introduce(f"clients of {host}, port {port}")
-        server = Server(session)
+        server, stops = Server(session), [signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            stops.append(signal.SIGHUP)
         with suppress(KeyboardInterrupt):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            for number in stops:
+                signal.signal(number, signal.default_int_handler)
             _start(flags, port)
             server.accept(listener)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cost the model
+        for number in stops:
+            signal.signal(number, signal.SIG_IGN)  # a second one must not cost the model
         listener.close()
         server.stop()
     session.summarise()
@@ -77,10 +81,11 @@ def _start(flags: Flags, port: int) -> None:
             file.write(b"%d\n" % (port if name == "port_file" else os.getpid()))
     if ready is None:
         return
-    # Whoever reads our output through a pipe would wait for as long as we hold it.
+    # Whoever reads our output through a pipe would wait for as long as we hold it, and a terminal
+    # may close.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
-        if descriptor == 0 or stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        if descriptor == 0 or stat.S_ISFIFO(os.fstat(descriptor).st_mode) or os.isatty(descriptor):
             os.dup2(nowhere, descriptor)
     os.write(ready, b"1")
 
@@ -122,11 +127,20 @@ class Server:
                     raise
                 time.sleep(0.05)  # until another client leaves
                 continue
-            if self._places.acquire(blocking=False):
-                threading.Thread(target=self._serve, args=[client], daemon=True).start()
-                continue
-            with client, suppress(OSError):
-                client.send(_error(f"the limit of {MAX_CLIENTS} clients is reached"))
+            if refusal := self._admit(client):
+                with client, suppress(OSError):
+                    client.send(_error(refusal))
+
+    def _admit(self, client: socket.socket) -> str | None:
+        """Give the client a thread, or return why it cannot have one."""
+        if not self._places.acquire(blocking=False):
+            return f"the limit of {MAX_CLIENTS} clients is reached"
+        try:
+            threading.Thread(target=self._serve, args=[client], daemon=True).start()
+        except (RuntimeError, MemoryError):
+            self._places.release()
+            return "the system has no thread for another client; try again"
+        return None
 
     def stop(self) -> None:
         """Save the model. No client gets another turn."""

@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import signal
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -174,6 +175,21 @@ def test_rows_are_answered_until_labels_come(start):
         assert process.wait(60) == 0
     assert len(logged()) == 520
     assert sl.load("m.sl").predict_one({"shop": "west", "price": 70}) == "yes"
+
+
+def test_learning_the_first_rows_again_does_not_begin_their_waits_again():
+    options = f"{OPTIONS} --id id --label-wait 0.2s --default-label no"
+    with trainer(options) as process:
+        feed(process, "".join(as_json(rows(20), without="y")), 20)
+        time.sleep(0.3)
+        late = json.dumps({"id": "r3", "y": "yes"}) + "\n"
+        feed(process, late + "".join(as_json(rows(30, 20), without="y")), 50)
+        process.terminate()
+        process.wait(60)
+    piped("".join(as_json(rows(1, 50), without="y")), options)
+    counts = sl.load("m.sl").waiting_.counts
+    assert (counts["too_late"], counts["matched"], len(logged())) == (1, 0, 51)
+    assert counts["defaulted"] >= 20
 
 
 def test_a_label_that_never_comes_is_an_error():
