@@ -1,5 +1,6 @@
 """Writing files so that a failure, or a kill, never costs the earlier file."""
 
+import errno
 import fcntl
 import glob
 import io
@@ -17,6 +18,7 @@ from streamlearn.text import without_secrets
 
 StrPath = str | os.PathLike[str]
 DRAFT_SUFFIX = ".writing"
+_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 _open_drafts: set[str] = set()
 
 
@@ -43,16 +45,25 @@ def open_input(path: StrPath) -> io.BufferedReader:
 
 
 class _NamedFile(io.FileIO):
-    """A file whose write errors carry the name that the user knows it by."""
+    """A file whose write errors carry the name that the user knows it by.
+
+    A terminal gets no control characters, since it would obey them.
+    """
 
     def __init__(self, file: str | int, mode: str, known_as: str) -> None:
         self.known_as = known_as
         self.after_write: Callable[[], None] = lambda: None
         with self._naming_errors():
             super().__init__(file, mode)
+        self._is_terminal = self.isatty()
 
     def write(self, data: Any) -> int:
         with self._naming_errors():
+            if self._is_terminal:
+                shown = _CONTROL.sub("\ufffd".encode(), data)
+                while shown:
+                    shown = shown[super().write(shown) :]
+                return len(data)
             written = super().write(data)
             self.after_write()
         return written
@@ -102,8 +113,18 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
 
     @cache
     def publish() -> None:
-        os.replace(draft, target)
+        try:
+            os.replace(draft, target)
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.EXDEV, errno.EPERM):
+                raise
+            _overwrite(target, draft, raw.fileno())
 
+    with suppress(
+        FileNotFoundError, NotADirectoryError
+    ):  # a file that is mounted may differ from its folder
+        if os.statvfs(target).f_flag & os.ST_RDONLY:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), name)
     _open_drafts.add(draft)
     try:
         raw = _NamedFile(draft, "x+", name)
@@ -120,6 +141,27 @@ def replacing(path: StrPath, sync: bool = True, live: bool = False) -> Iterator[
             publish()
     finally:
         _remove_draft(draft)
+
+
+def _overwrite(target: str, draft: str, descriptor: int) -> None:
+    """Copy a draft into a file that cannot be replaced, such as one mounted in a container.
+
+    The copy takes more than one step, so the draft stays, as NAME.new, until it is whole.
+    Whatever is written to the draft's `descriptor` afterwards goes to the target.
+    """
+    import shutil
+
+    os.replace(draft, spare := f"{target}.new")
+    try:
+        with open(spare, "rb") as source, open(target, "wb") as file:
+            shutil.copyfileobj(source, file)
+            file.flush()
+            os.fsync(file)
+            os.dup2(file.fileno(), descriptor)
+    except OSError as error:
+        cause = f"{error.strerror}; what it was to hold is in {spare}"
+        raise OSError(error.errno, cause, target) from None
+    os.unlink(spare)
 
 
 def open_to_append(path: str) -> BinaryIO:
@@ -160,6 +202,33 @@ def scratch_file(folder: StrPath | None = None) -> BinaryIO:
         raise SettingsError(f"{folder}: no such folder for temporary files")
     with tempfile.TemporaryFile(dir=folder) as file:
         return _buffered(_NamedFile(os.dup(file.fileno()), "r+", f"a temporary file in {folder}"))
+
+
+class _View(io.RawIOBase):
+    """Reads an open file from a position of its own."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._position = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, os.fstat(self._descriptor).st_size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._descriptor, [buffer], self._position)
+        self._position += size
+        return size
+
+
+def reopened(file: BinaryIO) -> io.BufferedReader:
+    """Return another reader of a file that has no name, such as a `scratch_file`."""
+    return io.BufferedReader(_View(file.fileno()))
 
 
 def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:

@@ -31,6 +31,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
 
 
+def without_controls(text: str) -> str:
+    """As `printable`, for whole messages: it keeps line ends, tabs and all that is no command."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text)
+
+
 def without_secrets(text: str) -> str:
     """Remove the keys and settings from any URIs in `text`."""
     return re.sub(r"(?<=://)(?:[^/\s]*@)?([^?\n]*)(?:\?\S*)?", r"\1", text)

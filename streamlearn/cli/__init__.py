@@ -1,7 +1,7 @@
 """The `streamlearn` command: picks a subcommand, and turns failures into messages."""
 
 import _thread
-import io
+import errno
 import os
 import signal
 import sys
@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from streamlearn import __version__
+from streamlearn.cli.standard_streams import prepare_standard_streams
 from streamlearn.errors import SettingsError, StreamlearnError
 from streamlearn.files import remove_open_drafts
 from streamlearn.text import speak_of_flags
@@ -44,11 +45,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     sys.unraisablehook = _repeat_a_lost_signal
-    if sys.stderr is None:  # closed; print() would fall back on standard output
-        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):  # names from the data may not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    status = _run(sys.argv[1:] if argv is None else argv)
+    closed = prepare_standard_streams()
+    status = _run(sys.argv[1:] if argv is None else argv, closed)
     remove_open_drafts()
     sys.stderr.flush()
     os._exit(status)  # a thread may still be blocked on a pipe, and all files are closed
@@ -65,7 +63,7 @@ def _repeat_a_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(lost)
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str], closed: Sequence[str]) -> int:
     try:
         try:
             _dispatch_and_flush(argv)
@@ -81,6 +79,8 @@ def _run(argv: Sequence[str]) -> int:
     except StreamlearnError as error:
         return _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
     except OSError as error:
+        if error.errno == errno.EBADF and closed:
+            return _fail(f"{' or '.join(closed[:2])} is closed; redirect it, or name a file")
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError as error:
         return _fail(str(error) or "out of memory")

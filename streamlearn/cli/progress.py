@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any, Self
 
+from streamlearn.text import without_controls
 from streamlearn.training.job import Progress
 
 BAR_AFTER_SECONDS = 0.3  # so that a short run does not wait for Rich to load
@@ -29,7 +30,7 @@ class Display:
 
     def note(self, text: str) -> None:
         if not self._quiet:
-            print(text, file=sys.stderr, flush=True)
+            print(without_controls(text), file=sys.stderr, flush=True)
 
     def show(self, progress: Progress) -> None:
         now = time.monotonic()
@@ -50,7 +51,7 @@ class Display:
             from rich.console import Console
 
             columns: Any = "{task.description}", rich.BarColumn(20), "{task.fields[details]}"
-            console = Console(stderr=True)
+            console = Console(file=getattr(sys.stderr, "unescaped", sys.stderr))
             self._bar = rich.Progress(
                 *columns, console=console, transient=True, redirect_stdout=False
             )

@@ -10,8 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from tempfile import NamedTemporaryFile
+from functools import partial
 from typing import Any
 
 from streamlearn.cli.callbacks import CommandCallbacks
@@ -35,10 +34,11 @@ from streamlearn.cli.sources import (
 )
 from streamlearn.cli.summary import report_summary
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
+from streamlearn.files import check_writable, refuse_overlap, reopened, replacing, scratch_file
 from streamlearn.inspection.reports.charts import line_chart
 from streamlearn.inspection.reports.page import bar, card, page, paragraph, table
 from streamlearn.inspection.reports.text import aligned
+from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import KINDS
@@ -162,16 +162,15 @@ def main(argv: Sequence[str]) -> None:
         print(f"warning: {guessed}", file=sys.stderr)
 
 
-def _rereadable(path: str, folder: str | None, stack: ExitStack) -> str:
-    """Return the path or, for a pipe, that of a copy, since tuning reads the rows again."""
-    if not Source(path).is_stream:
+def _rereadable(path: str, folder: str | None, stack: ExitStack) -> str | Location:
+    """Return the path or, for a pipe, a nameless copy, since tuning reads the rows again."""
+    if not (source := Source(path)).is_stream:
         return path
-    suffix = "".join(Path(path).suffixes)
-    copy = stack.enter_context(NamedTemporaryFile(prefix="piped-", suffix=suffix, dir=folder))  # noqa: SIM115
-    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as pipe:
+    copy = stack.enter_context(scratch_file(folder))
+    with source.files[0].open() as pipe:
         shutil.copyfileobj(pipe, copy, 1 << 20)
     copy.flush()
-    return copy.name
+    return Location("<stdin>" if path == "-" else path, partial(reopened, copy), copy.tell())
 
 
 def _options(values: Mapping[str, Any]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Results as CSV."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -9,8 +8,6 @@ from numpy.typing import NDArray
 
 from streamlearn._core.table import Table, print_rows
 from streamlearn.io.block import Block, strings_table
-
-_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 
 class Kept(NamedTuple):
@@ -38,14 +35,12 @@ class CsvWriter:
 
     def __init__(self, file: BinaryIO, names: Sequence[str] = (), verbatim: bool = False) -> None:
         self._file, self._verbatim = file, verbatim
-        self._is_terminal = file.isatty()
         self.names = names  # written with the first rows, so a run that fails first prints nothing
         self._has_header = False
 
     def format(self, columns: Sequence[Column]) -> bytes:
         """Return the lines for `write_formatted`. Any thread may call this."""
-        lines = print_rows([_cells(column) for column in columns], self._verbatim)
-        return _CONTROL.sub("\ufffd".encode(), lines) if self._is_terminal else lines
+        return print_rows([_cells(column) for column in columns], self._verbatim)
 
     def write_formatted(self, lines: bytes) -> None:
         if not self._has_header:

@@ -136,7 +136,7 @@ class VWModel(Estimator):
         -------
         None
         """
-        with self.lock.steady(), replacing(path) as file:
+        with self.lock.saving(), replacing(path) as file:
             write_binary(file, self._fitted(), resumable=True)
 
     @property

@@ -234,3 +234,28 @@ def test_the_example_service_learns_from_concurrent_clients(tmp_path):
     model = sl.load(path)
     assert model.learner.target.counts.tolist() == [25] * 4
     assert [model.predict_one({"city": city}) for city in cities] == [f"{c} coat" for c in cities]
+
+
+def test_a_follower_keeps_its_model_if_the_next_could_not_answer_the_same_requests(tmp_path):
+    def fitted(cls=sl.LinearClassifier, **columns):
+        return cls(bits=8).fit(columns, [0, 1] * 20)
+
+    path, numbers, names = tmp_path / "m.sl", [1.5, 2.5] * 20, ["a", "b"] * 20
+    fitted(size=numbers, shop=names).save(path)
+    follower = sl.Follower(path, interval=0)
+    first = follower.model
+    for model, why in [
+        (fitted(size=numbers, town=names), "needs the columns 'town'"),
+        (fitted(size=numbers, shop=numbers), "'shop' hold another kind"),
+        (fitted(sl.LinearRegressor, size=numbers), "is a LinearRegressor"),
+        (sl.LinearClassifier(), "has learnt nothing"),
+    ]:
+        model.save(path)
+        assert follower.model is first
+        assert why in str(follower.error)
+    grown = fitted(size=numbers, shop=names).set_params(warm_start=True)
+    grown.fit({"size": numbers, "shop": names, "town": names}, [0, 1] * 20, add_columns=True)
+    for model in fitted(size=numbers), grown:
+        model.save(path)
+        assert follower.refresh()
+        assert follower.model.predict_one({"size": 2.5, "shop": "b"}) == 1

@@ -173,8 +173,12 @@ class Estimator(_Locked):
         -------
         None
         """
-        with replacing(path) as file:
-            self.write(file)
+        with replacing(path) as file, self.lock.saving():
+            self.write_for_saving(file)
+
+    def write_for_saving(self, file: BinaryIO) -> None:
+        """As `write`, which pickles use, unless a model's file is to hold less than its pickle."""
+        self.write(file)
 
     def write(self, file: BinaryIO) -> None:
         with self.lock.steady():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from streamlearn.io.memory import forms
 from streamlearn.io.memory.labels import as_weights
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.models.base.locking import interrupted_error
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.sources import SourceFactory, refuse_client
 from streamlearn.models.base.transformer import TransformerOutput
@@ -232,13 +233,17 @@ class KMeans(TransformerOutput, Unsupervised):
         -------
         None
         """
-        with self.lock.steady():
-            model = self
-            if self.learner_ and self.learner.stream.holds_rows:
-                model = deepcopy(self)
-                model.learner.measured()
-                model.learner.stream.condense()
-            Unsupervised.save(model, path)
+        super().save(path)
+
+    def write_for_saving(self, file: BinaryIO) -> None:
+        model = self
+        if self.learner_ and self.learner.is_revising:
+            raise interrupted_error()
+        if self.learner_ and self.learner.stream.holds_rows:
+            model = deepcopy(self)
+            model.learner.measured()
+            model.learner.stream.condense()
+        model.write(file)
 
     def _map_points(self, function: Callable[..., Any], X: Any, reading: Any) -> Iterator[Any]:
         """Yield ``function(learner, points, threads)`` for some rows of X at a time."""

@@ -1,6 +1,5 @@
 """The k-means learner: a `Stream`, as the shared training loop and the model file need it."""
 
-import threading
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, NamedTuple, Self
@@ -14,6 +13,7 @@ from streamlearn.features.targets import Target
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.source import Source
+from streamlearn.models.base.locking import is_held, new_turn
 from streamlearn.models.kmeans import storage
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank, assign
 from streamlearn.models.kmeans.stream import Stream
@@ -51,7 +51,7 @@ class KMeansLearner(OnlineLearner):
         super().__init__(copy(encoder), target, params)
         self.encoder.refuses_new_keys = params["columns"] is None
         self.totals: ClusterTotals | None = None
-        self._revising = threading.RLock()
+        self._revising = new_turn()
         k, width = params["n_clusters"], encoder.width
         _check_size(k, width)
         rows = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CENTRE * k) * (
@@ -75,6 +75,11 @@ class KMeansLearner(OnlineLearner):
     @property
     def has_learnt(self) -> bool:
         return self.stream.totals.weight > 0
+
+    @property
+    def is_revising(self) -> bool:
+        """Whether this thread is in the middle of a revision."""
+        return is_held(self._revising)
 
     def learn_array(self, matrix: Any, weights: Doubles | None) -> None:
         """Learn the rows of a matrix, which may show new columns if the encoder `grows`."""
@@ -148,7 +153,7 @@ class KMeansLearner(OnlineLearner):
         if not self.has_learnt:
             raise DataError("there are no rows with a value and a weight above zero")
         new = copy(self)
-        new.encoder, new.server, new._revising = copy(self.encoder), None, threading.RLock()
+        new.encoder, new.server, new._revising = copy(self.encoder), None, new_turn()
         new.stream, new.totals = copy(self.stream), None
         new.configure(self.params | {"n_clusters": k})
         new.stream = new.stream.finished(k, renumber)
