@@ -1,19 +1,29 @@
-"""The options of `train` for a model that serves: labels that come late."""
+"""The options of `train` for a model that serves: labels that come late, and monitoring."""
 
 import argparse
 import math
 import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
+from streamlearn.cli.progress import Display
 from streamlearn.cli.scheduler import refuse_on_cluster
 from streamlearn.cli.sources import Parser
 from streamlearn.errors import SettingsError
 from streamlearn.io.memory.labels import NUMBER, class_name
+from streamlearn.io.source import Source
 from streamlearn.models.base.live import LiveEstimator
 from streamlearn.models.base.table import TableEstimator
+from streamlearn.periods import period
 from streamlearn.text import flag_of, folded, listed, quoted, with_article
 from streamlearn.training.job import Job, Summary
+from streamlearn.training.recent import RECENT_ROWS
 from streamlearn.training.waiting import DEFAULT_MEGABYTES, WaitingRows
 
+if TYPE_CHECKING:
+    from streamlearn.cli.metrics_log import MetricsLog
+
+_METRICS_EVERY = "10s"
 _OF_WAITING = ("label_wait", "default_label", "label_memory")
 
 
@@ -24,11 +34,17 @@ def add_live_options(parser: Parser) -> None:
     add("--default-label", metavar="LABEL", help="of a row that gets none (it is dropped)")
     help = f"for the waiting rows ({DEFAULT_MEGABYTES})"
     add("--label-memory", type=float, metavar="MB", help=help)
+    add = parser.add_argument_group("monitoring").add_argument
+    add("--metrics", metavar="FILE", help="add a JSON line of recent figures at intervals")
+    add("--report", metavar="FILE", help="a page that draws those figures against time")
+    add("--metrics-every", metavar="N", help=f"rows, or a time ({_METRICS_EVERY})")
+    help = f"how many labelled rows are recent ({RECENT_ROWS})"
+    add("--recent-rows", type=int, metavar="N", help=help)
 
 
 def is_live(args: argparse.Namespace) -> bool:
     """Return whether the options ask for one pass in order, with each row scored as it comes."""
-    return bool(args.id)
+    return bool(_cause(args))
 
 
 def check_live_options(args: argparse.Namespace, resumed: TableEstimator | None) -> None:
@@ -50,14 +66,47 @@ def check_live_options(args: argparse.Namespace, resumed: TableEstimator | None)
         raise SettingsError("--default-label needs --label-wait, such as 30m")
     if args.id and folded(args.id) in map(folded, filter(None, [args.label, args.weight])):
         raise SettingsError(f"column {quoted(args.id)} cannot be the id and the label or weight")
-    refuse_on_cluster(args, "--id")
+    for name in "metrics_every", "recent_rows":
+        if getattr(args, name) is not None and not (args.metrics or args.report):
+            raise SettingsError(f"{flag_of(name)} needs --metrics or --report")
+    outputs = args.output, args.predictions, args.metrics, args.report
+    if "-" in outputs[2:] and outputs.count("-") > 1:
+        raise SettingsError("only one output can go to stdout")
+    refuse_on_cluster(args, "--id", "--metrics", "--report")
     for name in "time", "group":
         if is_live(args) and getattr(args, name):
             raise SettingsError(f"{_cause(args)} holds out no rows, so leave out {flag_of(name)}")
 
 
 def _cause(args: argparse.Namespace) -> str:
-    return "--id"
+    return next((flag_of(name) for name in ("id", "metrics", "report") if getattr(args, name)), "")
+
+
+def metrics_log(
+    args: argparse.Namespace, display: Display, stack: ExitStack
+) -> "MetricsLog | None":
+    """Open the outputs of monitoring, if there are any. Closing `stack` writes the last line."""
+    if not (args.metrics or args.report):
+        return None
+    from streamlearn.cli.metrics_log import MetricsLog
+
+    every = period(args.metrics_every or _METRICS_EVERY, "metrics_every")
+    return stack.enter_context(MetricsLog(args.metrics, args.report, every, display.note))
+
+
+def monitored(
+    args: argparse.Namespace, log: "MetricsLog | None", model: Any, source: Source, job: Job
+) -> Job:
+    """Return a job whose figures go to the log. It has been through `live_job`."""
+    if log is None:
+        return job
+    recent_rows = RECENT_ROWS if args.recent_rows is None else args.recent_rows
+    monitor, waiting = model.monitor(recent_rows).watch_.monitor, job.waiting
+    log.follow(
+        monitor,
+        lambda: monitor.figures(source.n_skipped, None if waiting is None else waiting.counts),
+    )
+    return job._replace(monitor=monitor)
 
 
 def live_job(args: argparse.Namespace, model: TableEstimator, job: Job) -> Job:

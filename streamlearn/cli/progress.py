@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any, Self
 
+from streamlearn.periods import Rate
 from streamlearn.text import without_controls
 from streamlearn.training.job import Progress
 
@@ -17,7 +18,7 @@ class Display:
         self._quiet = quiet
         self._is_terminal = sys.stderr.isatty()
         self._bar: Any = None
-        self._stage = ""
+        self._stage, self._rate = "", Rate()
         self._began = self._updated = self._stage_began = self._printed = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -36,14 +37,15 @@ class Display:
         now = time.monotonic()
         if progress.stage != self._stage:
             self._stage, self._stage_began = progress.stage, self._updated
-        self._updated = now
+            self._rate = Rate(self._stage_began)
+        self._updated, rate = now, self._rate.update(progress.rows)
         if self._quiet:
             return
         if self._is_terminal and now - self._began > BAR_AFTER_SECONDS:
-            self._draw(progress, _details(progress, now - self._stage_began))
+            self._draw(progress, _details(progress, now - self._stage_began, rate))
         elif now - self._printed > LINE_EVERY_SECONDS:
             self._printed = now
-            self.note(f"{progress.stage}: {_details(progress, now - self._stage_began)}")
+            self.note(f"{progress.stage}: {_details(progress, now - self._stage_began, rate)}")
 
     def _draw(self, progress: Progress, details: str) -> None:
         if not self._bar:
@@ -63,11 +65,13 @@ class Display:
         )
 
 
-def _details(progress: Progress, seconds: float) -> str:
-    parts = [f"{progress.rows:,} rows", f"{progress.rows / max(seconds, 1e-6):,.0f}/s"]
+def _details(progress: Progress, seconds: float, rate: float) -> str:
+    parts = [f"{progress.rows:,} rows", f"{rate:,.0f}/s"]
     if progress.share:
         minutes, rest = divmod(round(seconds * (1 - progress.share) / progress.share), 60)
         parts.append(f"{minutes}:{rest:02} left")
     if progress.loss is not None and not math.isnan(progress.loss):
         parts.append(f"loss {progress.loss:.5g}")
+        if progress.recent_loss is not None:
+            parts[-1] += f" overall, {progress.recent_loss:.5g} recently"
     return ", ".join(parts)

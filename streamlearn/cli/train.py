@@ -16,6 +16,8 @@ from streamlearn.cli.live import (
     check_live_options,
     is_live,
     live_job,
+    metrics_log,
+    monitored,
     report_waiting,
 )
 from streamlearn.cli.parameters import (
@@ -189,6 +191,7 @@ class _Training:
             self._log = stack.enter_context(prediction_log(args.predictions, keep, goes_on, place))
         self._callbacks.set_log(self._log)
         self.table = args.coefficients and stack.enter_context(replacing(args.coefficients))
+        self._metrics = metrics_log(args, self.display, stack)
         self.valid: Any = None
         stack.enter_context(self._callbacks.handling_interruptions())
 
@@ -269,7 +272,8 @@ class _Training:
             callbacks.bookmark = self._bookmark
         job = job_of(args, self.valid, callbacks)
         job = job._replace(classes=tuple(args.classes or ()), add_columns=args.add_columns)
-        return model.fit_source(source, live_job(args, model, job))
+        job = monitored(args, self._metrics, model, source, live_job(args, model, job))
+        return model.fit_source(source, job)
 
 
 def _family(args: argparse.Namespace, params: dict[str, Any], source: Any) -> str:
@@ -279,13 +283,15 @@ def _family(args: argparse.Namespace, params: dict[str, Any], source: Any) -> st
 
 
 def _outputs(args: argparse.Namespace) -> list[str]:
-    return [path for path in (args.output, args.predictions, args.coefficients) if path]
+    paths = args.output, args.predictions, args.coefficients, args.metrics, args.report
+    return [path for path in paths if path]
 
 
 def _check_outputs(args: argparse.Namespace, source: Source) -> None:
     """Fail now, and not after hours of learning."""
     inputs = [*args.data, *source.names, *filter(None, [args.valid, args.schema_from])]
     refuse_overlap(inputs, _outputs(args))
+    refuse_overlap(filter(None, [args.resume]), filter(None, [args.metrics, args.report]))
     if args.predictions:
         refuse_overlap(filter(None, [args.resume]), [args.predictions])
         check_writable(args.predictions)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # progress is shown without NumPy
     from streamlearn.io.schema import Schema
     from streamlearn.io.source import Source
     from streamlearn.training.arrivals import Arrivals
+    from streamlearn.training.monitor import Monitor
     from streamlearn.training.splitters import Splitter
     from streamlearn.training.waiting import WaitingRows
 
@@ -33,12 +34,15 @@ class Progress(NamedTuple):
         The fraction of this stage that is done, or None for a stream.
     loss : float or None
         The mean loss of those rows, each scored before it was learnt.
+    recent_loss : float or None
+        That of the latest thousand, if they are learnt as they are read.
     """
 
     stage: str
     rows: int
     share: float | None
     loss: float | None = None
+    recent_loss: float | None = None
 
 
 class Callbacks:
@@ -108,6 +112,8 @@ class Job(NamedTuple):
         If labels come late, the rows that wait for theirs.
     add_columns : bool
         Whether a model that goes on learning takes in the columns that it lacks.
+    monitor : Monitor or None
+        Sees the rows and their predictions.
     """
 
     label: str | None = None
@@ -125,6 +131,7 @@ class Job(NamedTuple):
     ignore: Sequence[str] = ()
     waiting: WaitingRows | None = None
     add_columns: bool = False
+    monitor: Monitor | None = None
 
     def check_split(self) -> None:
         if self.valid and (self.time or self.group):

@@ -21,6 +21,7 @@ from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
 from streamlearn.records import Count
 from streamlearn.training.checkpoint import Checkpoint
+from streamlearn.training.column_drift import Profile
 from streamlearn.training.curve import Curve
 from streamlearn.training.intervals import Intervals, hashed_rows, quantile_step
 from streamlearn.training.job import Callbacks, Job, Summary
@@ -65,6 +66,8 @@ class Learner:
         Column statistics for checking later input. None after `partial_fit` or `learn_one`.
     reference : Reference or None
         For explaining a score that is not a sum over columns.
+    profile : Profile or None
+        What its columns held in training, which a monitor compares later rows with.
     sampled_columns : set of str or None
         During a fit, the folded names of the columns so far. Any other one comes late.
     declared_kinds : dict
@@ -80,6 +83,7 @@ class Learner:
         self.intervals = Intervals() if isinstance(target, Numeric) else None
         self.server: Server | None = None
         self.guard: ColumnGuard | None = None
+        self.profile: Profile | None = None
         self.reference: Reference | None = None
         self.sampled_columns: set[str] | None = None
         self.declared_kinds: dict[str, list[str]] = {}

@@ -31,7 +31,15 @@ from streamlearn.training.passes import (
     passes_to_test,
     stopping_for,
 )
-from streamlearn.training.scoring import metrics_for, record, summed_loss, tested, tested_on_batches
+from streamlearn.training.recent import Recent
+from streamlearn.training.scoring import (
+    metrics_for,
+    record,
+    show_to,
+    summed_loss,
+    tested,
+    tested_on_batches,
+)
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_share
 
@@ -208,13 +216,14 @@ class Run:
         metrics, is_tested = metrics_for(learner, detailed=False), not (holdout or self.valid)
         if not (holdout or self.schedule.shuffle):
             callbacks.following()
+        recent, n_before = Recent(), None
         for block, batch in examples:
             with callbacks.changing(len(batch)):
                 if holdout:
                     holdout.split(batch, self.splitter.draws(block))
                     self._learn_released(holdout.release())
                 if isinstance(examples, LateExamples):
-                    (block, scores, batch, predictions, _), step = examples.learn(block), 1
+                    (block, scores, batch, predictions, n_before), step = examples.learn(block), 1
                     callbacks.predicted(block, scores)
                 elif callbacks.wants_predictions:
                     predictions, step = learner.learn(batch), 1
@@ -223,10 +232,14 @@ class Run:
                     predictions, step = learner.learn_and_sample(batch, is_tested)
                 if step == 1:
                     learner.note_errors(batch, predictions)
+                if monitor := self.job.monitor:
+                    show_to(monitor, learner, block, batch, predictions, n_before)
             if not holdout and predictions is not None:
-                record(learner, metrics, batch, predictions, step)
+                record(learner, metrics, batch, predictions, step, recent)
             share, loss = examples.source.share_read(block), None if holdout else metrics.loss
-            callbacks.progressed(Progress("learning", examples.n_labelled, share, loss))
+            callbacks.progressed(
+                Progress("learning", examples.n_labelled, share, loss, recent.loss)
+            )
         if holdout:
             with callbacks.changing():
                 self._learn_released(holdout.release(is_last=True))

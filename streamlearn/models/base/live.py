@@ -1,4 +1,4 @@
-"""What an online estimator needs in a service: labels that come late."""
+"""What an online estimator needs in a service: labels that come late, and monitoring."""
 
 import logging
 import warnings
@@ -18,6 +18,11 @@ from streamlearn.io.memory.labels import as_regression_targets, as_weights, unbo
 from streamlearn.io.model_file import ModelFile
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
+from streamlearn.models.base.watch import Watch, outputs_of, prediction_of
+from streamlearn.training.column_drift import Profile
+from streamlearn.training.learner import Learner, Setup
+from streamlearn.training.monitor import LiveMetrics, Monitor
+from streamlearn.training.recent import RECENT_ROWS
 from streamlearn.training.waiting import WaitingRows
 
 _LOG = logging.getLogger("streamlearn")
@@ -28,11 +33,56 @@ class _Live:
     """In a mixin so that type checkers do not take these for parameters."""
 
     waiting_: WaitingRows | None = None
+    watch_: Watch | None = None
     learn_one: Callable[..., None]
 
 
 class LiveEstimator(TableEstimator, _Live):
     """The part of `OnlineEstimator` that serves. `lock.turn` guards it, so a save is consistent."""
+
+    def monitor(self, recent_rows: int = RECENT_ROWS) -> Self:
+        """Start to measure the rows of `learn_one`, `partial_fit` and `remember`, for `metrics_`.
+
+        A model that has been loaded or copied is not monitored until this is called on it.
+
+        Parameters
+        ----------
+        recent_rows : int, default=1000
+            How many labelled rows the recent figures are of. Rare classes need more.
+
+        Returns
+        -------
+        self
+        """
+        self._require_labels()
+        with self.lock.turn:
+            self.watch_ = Watch(self, Monitor(recent_rows, self._profile()))
+        return self
+
+    @property
+    def metrics_(self) -> LiveMetrics:
+        """The figures as they stand, once `monitor` has been called."""
+        if (watch := self.watch_) is None:
+            raise AttributeError("this model has no metrics_ until its monitor() is called")
+        with self.lock.turn:
+            return watch.figures(None if self.waiting_ is None else self.waiting_.counts)
+
+    def _profile(self) -> Profile | None:
+        watched = self.watch_ and self.watch_.monitor.columns.profile
+        return watched or (self.learner_ and self.learner_.profile)
+
+    def new_learner(self, setup: Setup) -> Learner:
+        learner, job = super().new_learner(setup), setup.job
+        is_live = (
+            setup.is_online or setup.source.is_stream or job.monitor or job.waiting is not None
+        )
+        if self.is_supervised and setup.params.get("names", True) and not is_live:
+            learner.profile = Profile.from_sample(setup.sample, learner.encoder.schema)
+        return learner
+
+    def _require_labels(self) -> None:
+        if not self.is_supervised:
+            raise SettingsError(f"a {type(self).__name__} does not learn from labels")
 
     def wait_for_labels(
         self,
@@ -56,8 +106,7 @@ class LiveEstimator(TableEstimator, _Live):
         -------
         self
         """
-        if not self.is_supervised:
-            raise SettingsError(f"a {type(self).__name__} does not learn from labels")
+        self._require_labels()
         default = None if default_label is None else self._checked_label(default_label)
         with self.lock.turn:
             waiting = self.waiting_
@@ -89,11 +138,18 @@ class LiveEstimator(TableEstimator, _Live):
         """
         key, row = "" if id is None else _key(id), _packed(x)
         weight = 1.0 if w == 1 else float(as_weights([w], 1)[0])
-        own = self._prediction(x)  # which also refuses a bad row
-        prediction = own if prediction is None else prediction
         with self.lock.turn:
+            try:
+                own = prediction_of(self, x)  # which also refuses a bad row
+            except DataError:
+                if self.watch_:
+                    self.watch_.n_skipped += 1
+                raise
+            prediction = own if prediction is None else prediction
             waiting = self._advanced()
-            waiting.add_row(key, row, self._outputs(prediction).tobytes(), weight)
+            waiting.add_row(key, row, outputs_of(self, prediction).tobytes(), weight)
+            if self.watch_:
+                self.watch_.see_row(x)
             self._learn_ready(waiting)
         return prediction
 
@@ -134,38 +190,14 @@ class LiveEstimator(TableEstimator, _Live):
     def _learn_ready(self, waiting: WaitingRows) -> None:
         for entry in waiting.take_ready():
             try:
-                self.learn_one(_DECODER.decode(entry.row), entry.label, entry.weight)
+                row = _DECODER.decode(entry.row), entry.label, entry.weight
+                if self.watch_:
+                    self.watch_.learn_served(self.learn_one, *row, array("d", entry.served))
+                else:
+                    self.learn_one(*row)
             except DataError as error:  # which is no fault of the row that ended this one's wait
                 waiting.count_unusable()
                 _LOG.warning("the row with the id %r was not learnt: %s", entry.id, error)
-
-    def _prediction(self, x: Row) -> Any:
-        return self.predict_proba_one(x) if self.is_classifier else self.predict_one(x)  # type: ignore[attr-defined]
-
-    def _outputs(self, prediction: Any) -> "array[float]":
-        """Return the value, or the probabilities by class number, with NaN for one not given."""
-        learner = self.learner_
-        try:
-            if not self.is_classifier:
-                return array("d", [prediction] if learner else [])
-            outputs = array("d", [np.nan]) * (learner.target.n_classes if learner else 0)
-            for label, probability in prediction.items():
-                if (number := self._class_number(label)) >= 0:
-                    outputs[number] = probability
-        except (TypeError, AttributeError):
-            expected = "a probability by label" if self.is_classifier else "a number"
-            raise BadRowError(
-                f"expected {expected} as the prediction, not {prediction!r}"
-            ) from None
-        return outputs
-
-    def _class_number(self, label: Any) -> int:
-        """Return -1 for a label that is not yet a class."""
-        if (learner := self.learner_) is None:
-            return -1
-        if (server := learner.server) and (number := server.numbers.get(label)) is not None:
-            return number
-        return int(learner.target.numbers((np.zeros(1, np.int32), [self.class_name(label)]))[0])
 
     def _checked_label(self, y: Any) -> Any:
         """Return the label as a file can hold it. A bad one is refused now, not when it is due."""
@@ -183,15 +215,23 @@ class LiveEstimator(TableEstimator, _Live):
     def refitted(self) -> None:
         if self.waiting_ is not None and self.waiting_.column:  # whose features are the old model's
             self.waiting_ = None
+        if watch := self.watch_:
+            self.watch_ = None
+            self.monitor(watch.monitor.recent_rows)
 
     def get_state(self) -> tuple[Any, dict[str, Any]]:
         state, arrays = super().get_state()
         if self.waiting_ is not None:
             arrays = arrays | {"waiting": self.waiting_.to_bytes()}
+        if state is not None and getattr(self, "names", True) and (profile := self._profile()):
+            state["profile"], profiled = profile.get_state()
+            arrays = arrays | profiled
         return state, arrays
 
     def set_state(self, state: Any, file: ModelFile) -> None:
         super().set_state(state, file)
+        if self.learner_ and "profile" in state:
+            self.learner_.profile = Profile.from_state(state["profile"], file)
         if "waiting" in file and not file.shares:  # a model that shares its weights only predicts
             self.waiting_ = WaitingRows.from_bytes(file.read("waiting"))
 

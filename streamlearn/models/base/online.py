@@ -85,7 +85,8 @@ class OnlineEstimator(LiveEstimator):
         server = learner.server if learner else None
         known = server.numbers if server else {}
         declared = () if classes is None else tuple(each for each in classes if each not in known)
-        is_plain = y is not None and not (label or weight or reading)
+        is_watched = self.watch_ is not None and self.watch_.is_on  # then rows go by blocks
+        is_plain = y is not None and not (label or weight or reading or is_watched)
         is_row = is_plain and sample_weight is None and not declared and _is_one_row(learner, X, y)
         if is_row and server and server.learn(X, np.asarray(y).item(), 1.0, self.lock) is None:
             return self
@@ -121,7 +122,9 @@ class OnlineEstimator(LiveEstimator):
             server, column = learner.server, learner.encoder.schema.weight
             if column and w == 1 and isinstance(x, Mapping) and column in x:
                 w = as_number(x[column], f"column {column!r}")
-        if server is None or server.learn(x, y, w, self.lock) is NotImplemented:
+        if self.watch_ is not None and self.watch_.is_on:
+            self.watch_.learn_one(partial(OnlineEstimator.learn_one, self), x, y, w)
+        elif server is None or server.learn(x, y, w, self.lock) is NotImplemented:
             self._learn_one_slowly(x, y, w)
 
     @contextmanager
@@ -201,6 +204,10 @@ class OnlineEstimator(LiveEstimator):
             block.rows, batch = block.rows[counted], taken(batch, counted)
         batch = learner.encoder.encode_and_update(block) or batch
         learner.look_ahead(batch)
+        if self.watch_ and self.watch_.is_on:
+            self.watch_.see_block(
+                block, batch, learner.target.numbers(labels)[counted], weights[counted]
+            )
         for first, end, numbers in self._runs(learner, labels, len(weights), job):
             some = np.arange(*counted.searchsorted([first, end]))
             part = batch if len(some) == len(batch) else taken(batch, some)
