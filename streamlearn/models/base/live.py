@@ -37,7 +37,7 @@ class _Live:
     learn_one: Callable[..., None]
 
 
-class LiveEstimator(TableEstimator, _Live):
+class LiveEstimator(_Live, TableEstimator):
     """The part of `OnlineEstimator` that serves. `lock.turn` guards it, so a save is consistent."""
 
     def monitor(self, recent_rows: int = RECENT_ROWS) -> Self:
