@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from streamlearn.models.linear.estimator import LinearRegressor as LinearRegressor
     from streamlearn.models.merging import merge as merge
     from streamlearn.models.naive_bayes.estimator import NaiveBayes as NaiveBayes
+    from streamlearn.models.neighbors.estimator import NeighborsClassifier as NeighborsClassifier
+    from streamlearn.models.neighbors.estimator import NeighborsRegressor as NeighborsRegressor
+    from streamlearn.models.neighbors.tables import neighbors as neighbors
     from streamlearn.models.rules.calls import rules as rules
     from streamlearn.models.trees.estimators import BoostingClassifier as BoostingClassifier
     from streamlearn.models.trees.estimators import BoostingRegressor as BoostingRegressor
@@ -43,6 +46,7 @@ _EXPORTS = {
     "describe": "streamlearn.inspection.describe.calls",
     "evaluate": "streamlearn.inspection.evaluate",
     "merge": "streamlearn.models.merging",
+    "neighbors": "streamlearn.models.neighbors.tables",
     "predict": "streamlearn.serving.predict",
     "rules": "streamlearn.models.rules.calls",
     "tune": "streamlearn.tuning",

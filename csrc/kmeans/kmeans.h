@@ -56,6 +56,16 @@ typedef struct {
     size_t claimed, done; /* rows; both start at zero */
 } sl_labelling;
 
+/* The nearest rows so far to each centre, which stands for a query. Each has a heap of `count`
+ * rows, with the furthest first; of rows that tie, the earlier is nearer. */
+typedef struct {
+    const sl_centres *queries;
+    size_t count;
+    double *distances;      /* [query][count] infinite at first */
+    int64_t *rows;          /* [query][count] */
+    const int64_t *visible; /* [query][2] the range of rows that it may find; NULL for all */
+} sl_neighbors;
+
 /* Running totals of a stream, and the state of its importance sampler. A row is sampled with
  * probability p = min(1, importance / threshold), and its weight is then multiplied by 1 / p. */
 typedef struct {
@@ -90,6 +100,11 @@ void sl_kmeans_label(sl_labelling *job, float *scratch);
 void sl_kmeans_await(sl_labelling *job);
 void sl_kmeans_distances(const sl_centres *centres, const sl_points *points, const int32_t *labels,
                          double *distances);
+
+/* Offers dense points without gaps, numbered from `first_row`, which must follow all earlier ones.
+ */
+void sl_neighbors_offer(const sl_neighbors *found, const sl_points *points, int64_t first_row,
+                        float *scratch);
 
 /* Adds labelled rows to the open mini-batch. */
 void sl_kmeans_pull(sl_centres *centres, const sl_points *points, const int32_t *labels,

@@ -54,6 +54,12 @@ class Labelling:
     def result(self) -> tuple[_Labels, _Doubles]:
         """Do the rest, and return the labels and, if it `measures`, the squared distances."""
 
+class Nearest:
+    """Keeps the nearest rows to each query in the caller's arrays, as `sl_neighbors` says."""
+
+    def __init__(self, queries: Centres, distances: _Doubles, rows: Any, visible: Any) -> None: ...
+    def offer(self, points: Points, first_row: int) -> None: ...
+
 class StreamTotals:
     """The counts of a stream, and the weights and labels of its sample."""
 

@@ -44,6 +44,12 @@ cdef extern from "kmeans/kmeans.h" nogil:
         int32_t *labels
         double *distances
         size_t claimed, done
+    ctypedef struct sl_neighbors:
+        const sl_centres *queries
+        size_t count
+        double *distances
+        int64_t *rows
+        const int64_t *visible
     ctypedef struct sl_kmeans_totals:
         uint64_t seed, n_rows
         double boost, growth, weight, cost, threshold, per_distance
@@ -61,6 +67,7 @@ cdef extern from "kmeans/kmeans.h" nogil:
     void sl_kmeans_label(sl_labelling *, float *)
     void sl_kmeans_await(sl_labelling *)
     void sl_kmeans_distances(const sl_centres *, const sl_points *, const int32_t *, double *)
+    void sl_neighbors_offer(const sl_neighbors *, const sl_points *, int64_t, float *)
     void sl_kmeans_pull(sl_centres *, const sl_points *, const int32_t *, const double *)
     void sl_kmeans_move(sl_centres *, double)
     size_t sl_kmeans_draw(
@@ -265,6 +272,30 @@ cdef class Labelling:
     def result(self):
         work_on(&self.c, True)
         return self.keep[:2]
+
+
+cdef class Nearest:
+    cdef sl_neighbors c
+    cdef Centres queries
+    cdef object keep
+
+    def __init__(self, Centres queries not None, distances, rows, visible):
+        cdef size_t k = queries.c.k, count = distances.shape[1]
+        if queries.c.sparse or queries.c.panel == NULL or not count:
+            raise ValueError("these centres cannot be queries")
+        scratch = aligned_floats(sl_kmeans_scratch_floats(&queries.c))
+        self.queries, self.keep = queries, (scratch, distances, rows, visible)
+        self.c = sl_neighbors(
+            &queries.c, count, doubles(distances, k * count),
+            <int64_t *>address(rows, k * count, "lq"), NULL)
+        if visible is not None:
+            self.c.visible = <int64_t *>address(visible, 2 * k, "lq")
+
+    def offer(self, Points points not None, int64_t first_row):
+        cdef const sl_points *rows = self.queries.matching(points)
+        cdef float *scratch = <float *>address(self.keep[0], len(self.keep[0]), "f")
+        with nogil:
+            sl_neighbors_offer(&self.c, rows, first_row, scratch)
 
 
 cdef class StreamTotals:

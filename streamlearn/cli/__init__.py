@@ -25,6 +25,7 @@ COMMANDS = {
     "explain": "name a model's strongest features, or the parts of each row's score",
     "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
+    "neighbors": "find the nearest rows to each of some queries",
     "forecast": "forecast time series, with their seasons and intervals",
     "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",

@@ -139,6 +139,8 @@ LEARNERS = {
     "forest-regressor": trees(sl.ForestRegressor, QUANTITIES, trees=5),
     "boosting-classifier": trees(sl.BoostingClassifier, CLASSES, trees=8),
     "boosting-regressor": trees(sl.BoostingRegressor, QUANTITIES, trees=8),
+    "neighbors-classifier": Entry(sl.NeighborsClassifier(window=300, sample_size=500), CLASSES),
+    "neighbors-regressor": Entry(sl.NeighborsRegressor(window=300, sample_size=500), QUANTITIES),
     # Its file holds the means of groups of rows, in place of the rows.
     "kmeans": Entry(sl.KMeans(3, sample_size=200), POINTS, resuming=0.05),
     "kmeans-forgetting": Entry(

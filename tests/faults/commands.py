@@ -45,6 +45,8 @@ LINES = {
     "merge": "merge linear.sl resume.sl -o out.sl",
     "cluster": "cluster d.csv -k 2 -o out.sl --centres out.csv --json",
     "cluster-resume": "cluster d.csv --resume cluster.sl --json",
+    "neighbors": "neighbors d.csv --queries d.csv -k 2 --keep shop -o out.csv",
+    "neighbors-model": "train d.csv --label y --model neighbors -o out.sl",
     "rules": "rules d.csv --support 0.1 -o out.csv --itemsets out.txt",
     "forecast": "forecast d.csv --column price --order 1,0,0 --season 1 --save out.sl",
     "forecast-plot": "forecast --resume forecast.sl -o out.csv --plot out.png",

@@ -1,0 +1,1 @@
+"""Nearest neighbours: an exact search, and models that predict by it."""
