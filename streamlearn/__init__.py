@@ -25,6 +25,12 @@ if TYPE_CHECKING:
     from streamlearn.models.neighbors.estimator import NeighborsClassifier as NeighborsClassifier
     from streamlearn.models.neighbors.estimator import NeighborsRegressor as NeighborsRegressor
     from streamlearn.models.neighbors.tables import neighbors as neighbors
+    from streamlearn.models.online_forest.estimator import (
+        OnlineForestClassifier as OnlineForestClassifier,
+    )
+    from streamlearn.models.online_forest.estimator import (
+        OnlineForestRegressor as OnlineForestRegressor,
+    )
     from streamlearn.models.rules.calls import rules as rules
     from streamlearn.models.trees.estimators import BoostingClassifier as BoostingClassifier
     from streamlearn.models.trees.estimators import BoostingRegressor as BoostingRegressor

@@ -72,6 +72,12 @@ register("tree", f"{_MODELS}.trees.estimators", "TreeClassifier", "TreeRegressor
 register("forest", f"{_MODELS}.trees.estimators", "ForestClassifier", "ForestRegressor")
 register("boosting", f"{_MODELS}.trees.estimators", "BoostingClassifier", "BoostingRegressor")
 register("neighbors", f"{_MODELS}.neighbors.estimator", "NeighborsClassifier", "NeighborsRegressor")
+register(
+    "online-forest",
+    f"{_MODELS}.online_forest.estimator",
+    "OnlineForestClassifier",
+    "OnlineForestRegressor",
+)
 register(None, f"{_MODELS}.kmeans.estimator", "KMeans")
 register(None, f"{_MODELS}.arima.estimator", "ARIMA")
 register(None, f"{_MODELS}.forecasting.estimator", "Forecaster")

@@ -15,6 +15,7 @@ typedef struct {
     /* If true, values are clipped at five standard deviations. Otherwise the limit grows to one
      * standard deviation per value seen. */
     bool clips;
+    bool standardises; /* otherwise numbers stay as they are, as trees need them */
 } sl_running;
 
 typedef struct {
@@ -52,7 +53,7 @@ typedef struct {
 
 /* Does the work of sl_encode_row() and sl_count_row() for a row of a dense matrix, whose values are
  * below SL_MAX_VALUE. Returns false, and changes nothing, if a cell is or has been missing or is
- * invalid, if the moments need more than the simple update, or if memory runs out. */
+ * invalid, if the moments need more than the simple update or are not used, or without memory. */
 bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
                          const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
 
@@ -77,6 +78,7 @@ SL_INLINE void sl_encode_running_number(const sl_row_encoder *e, size_t f, doubl
     sl_moments m = sl_running_moments(e->running, f);
     /* The indicator also represents a number that is constant wherever it is present. */
     sl_emit(out, seed + SL_AT_PRESENT, m.count < e->running->n_rows);
+    if (!e->running->standardises) return sl_emit(out, seed, x);
     /* The update rule remembers a feature's largest value, and would take tiny steps ever after. */
     const bool clips = e->running->clips || (learning && sl_is_outlier(m, x));
     if (learning) m = sl_moments_with(m, x);

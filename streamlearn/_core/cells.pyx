@@ -153,9 +153,10 @@ cdef class Walker:
             self.make_room(2 * len(row))
         while PyDict_Next(row, &position, &key, &value):
             if key != PyList_GET_ITEM(self.order, index) or key == <PyObject *>None:
-                if not PyUnicode_CheckExact(key):
+                name = str(<object>key) if type(<object>key) is int else <object>key
+                if type(name) is not str:
                     return 0
-                place = PyDict_GetItemWithError(self.places, <object>key)
+                place = PyDict_GetItemWithError(self.places, name)
                 if not place:
                     return 0
                 self.order_places[index] = <object>place

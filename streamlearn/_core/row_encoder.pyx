@@ -27,7 +27,7 @@ cdef class RowEncoder:
     member of `sl_moments` and a column for each field.
     """
 
-    def __init__(self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True):
+    def __init__(self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True, standardises=True):
         cdef double[:, ::1] view
         self.walker, self.moments, self.groups = walker, moments, groups
         self.fields, self.styles, self.scratch = bytearray(), bytearray(), bytearray()
@@ -35,7 +35,7 @@ cdef class RowEncoder:
         self.c.groups, self.c.n_groups = self.groups, len(groups)
         if moments is not None:
             view = moments
-            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips)
+            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips, standardises)
             self.c.running = &self.running
 
     @property

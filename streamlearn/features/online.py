@@ -101,9 +101,11 @@ class OnlineEncoder(HashingEncoder):
         ngrams: int,
         clips: bool,
         composes: bool = True,
+        standardises: bool = True,
     ) -> None:
         self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
         self._about["composes"] = self._composes = composes
+        self._about["standardises"] = self._standardises = standardises
         self._kinds, self._ngrams, self.idf = kinds, ngrams, None
         terms = [list(map(folded, term.split(":"))) for term in cross]
         crossed = sorted({name for term in terms for name in term})
@@ -113,7 +115,8 @@ class OnlineEncoder(HashingEncoder):
         self.crosses = [[self._groups[name] for name in term] for term in terms]
         self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
         groups = bytes([0, *self._groups.values()])
-        self.rows = RowEncoder(Walker(self._places, folded), self._moments, groups, clips)
+        walker = Walker(self._places, folded)
+        self.rows = RowEncoder(walker, self._moments, groups, clips, standardises)
         self._start_from(schema)
 
     def _start_from(self, schema: Schema) -> None:
@@ -162,6 +165,8 @@ class OnlineEncoder(HashingEncoder):
     @property
     def codings(self) -> list[Coding]:  # type: ignore[override]
         """As they stand now."""
+        if not self._standardises:
+            return [c if c.kind == "date" else replace(c, scale=1.0) for c in self._codings]
         each = zip(self._codings, *self._moments[1:3].tolist(), strict=False)
         return [
             replace(coding, centre=mean, scale=math.sqrt(variance) or math.inf)
@@ -264,11 +269,16 @@ def online_schema(sample: Sample, label: str, weight: str | None) -> Schema:
 
 
 def online_encoder(
-    schema: Schema, kinds: Kinds, cross: Sequence[str], ngrams: int, clips: bool
+    schema: Schema,
+    kinds: Kinds,
+    cross: Sequence[str],
+    ngrams: int,
+    clips: bool,
+    standardises: bool = True,
 ) -> HashingEncoder:
     """Features that come hashed need no statistics, so only a table gets an `OnlineEncoder`."""
     if not schema.fields:
-        return OnlineEncoder(schema, kinds, cross, ngrams, clips)
+        return OnlineEncoder(schema, kinds, cross, ngrams, clips, standardises=standardises)
     groups = [[name.encode()[0] for name in term.split(":")] for term in cross]
     return HashingEncoder(schema, [], groups)
 

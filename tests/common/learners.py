@@ -141,6 +141,8 @@ LEARNERS = {
     "boosting-regressor": trees(sl.BoostingRegressor, QUANTITIES, trees=8),
     "neighbors-classifier": Entry(sl.NeighborsClassifier(window=300, sample_size=500), CLASSES),
     "neighbors-regressor": Entry(sl.NeighborsRegressor(window=300, sample_size=500), QUANTITIES),
+    "online-forest-classifier": Entry(sl.OnlineForestClassifier(memory_mb=0.1), CLASSES),
+    "online-forest-regressor": Entry(sl.OnlineForestRegressor(memory_mb=0.1), QUANTITIES),
     # Its file holds the means of groups of rows, in place of the rows.
     "kmeans": Entry(sl.KMeans(3, sample_size=200), POINTS, resuming=0.05),
     "kmeans-forgetting": Entry(

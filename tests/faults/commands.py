@@ -26,6 +26,7 @@ LINES = {
     "tree": "train d.csv --label y --model tree -o out.sl",
     "forest": "train d.csv --label price --model forest --trees 3 -o out.sl",
     "boosting": "train d.csv --label y --model boosting --trees 3 -o out.sl",
+    "online-forest": "train d.csv --label y --model online-forest --passes 2 -o out.sl",
     "factor": "train d.csv --label price --model factor --user visits --item shop -o out.sl",
     "recommend": "recommend factor.sl d.csv --top 2 -o out.csv",
     "recommend-seen": "recommend factor.sl --user 3 --seen d.csv",

@@ -122,6 +122,7 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
  * otherwise whether any value is zero. */
 SL_INLINE int running_values(sl_running *running, size_t width, const void *numbers,
                              const bool is_double, const bool learning, float *values) {
+    if (!running->standardises) return -1;
     const double count = running->n_rows;
     const double late_count = sl_late_count(count);
     if (learning && (late_count == 0 || sl_late_count(count + 1) == 0)) return -1;
