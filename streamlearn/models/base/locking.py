@@ -6,11 +6,14 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 from weakref import WeakSet
 
 from streamlearn._core.lock import LockState
 from streamlearn.errors import StreamlearnError
+
+FORK_PATIENCE = 0.25  # seconds
 
 
 class ReadWriteLock(LockState):
@@ -152,7 +155,8 @@ def _members(locks: WeakSet[Any]) -> list[Any]:
 def _before_fork() -> None:
     """Block writers, so that the child process does not inherit a half-changed model.
 
-    It waits for a lock only while it holds no other, since a thread may nest them in any order.
+    Other threads nest these locks in any order. So if one stays busy, the rest are let go, and
+    that one is awaited first.
     """
     held = _forking.held = []
     while busy := next((turn for turn in _members(_TURNS) if not _take(turn, held)), None):
@@ -162,7 +166,7 @@ def _before_fork() -> None:
 
 
 def _take(turn: threading.RLock, held: list[threading.RLock]) -> bool:
-    if is_taken := turn.acquire(blocking=False):
+    if is_taken := turn.acquire(timeout=FORK_PATIENCE):
         held.append(turn)
     return is_taken
 
@@ -180,6 +184,8 @@ def _in_child() -> None:
         lock.forget_other_threads()
 
 
+# The latest hook runs first. A thread pool's stops new work, so ours must come later than that.
+import_module("concurrent.futures.thread")
 os.register_at_fork(
     before=_before_fork, after_in_parent=lambda: _release(_forking.held), after_in_child=_in_child
 )
