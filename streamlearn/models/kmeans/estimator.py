@@ -261,6 +261,7 @@ class KMeans(TransformerOutput, Unsupervised):
             def of_block(block: Any) -> Any:
                 return function(learner, learner.points(learner.encoder.encode(block).matrix), 1)
 
+            reading = {"threads": learner.stream.threads} | reading
             yield from self.map_blocks(learner, X, of_block, **reading)
 
     def predict(self, X: Any, **reading: Any) -> Labels:

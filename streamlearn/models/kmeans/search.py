@@ -22,6 +22,7 @@ TRIAL_TOLERANCE = 1e-3
 SEEDING_ROWS = 1024
 SEEDING_ROWS_PER_CENTRE = 8
 CONFIRMATIONS = 4  # fresh starts that must find the best cost again, to end the search early
+PATIENCE = 5  # fresh starts, with all the swaps between them, after which no gain is expected
 FEW_ROWS = 256  # among so few, one row on the wrong side of a border counts, and trials are cheap
 USE_RATIO = 3  # centres are dropped together only if they are about as useless
 AXIS_COLUMNS = 64  # an axis costs their cube
@@ -74,7 +75,7 @@ class CentreSearch:
         best = self.polished(best, steps)
         moves = _moves(k)
         size, is_forced = next(moves)
-        gain, confirmations = 0.0, 0
+        gain, confirmations, n_starts = 0.0, 0, 0
         is_open = k > 1 and self.passes < passes and not self._is_clear(best, passes)
         while is_open and (self.passes < passes or gain > LARGE_GAIN):
             if size:
@@ -87,10 +88,12 @@ class CentreSearch:
             elif gain > 0:
                 gain = 0
             if gain >= TRIAL_TOLERANCE:
-                confirmations, is_open = 0, not self._is_clear(best, passes)
+                confirmations, n_starts, is_open = 0, 0, not self._is_clear(best, passes)
             else:
                 confirmations += not size and gain > -TRIAL_TOLERANCE
-                (size, is_forced), is_open = next(moves), confirmations < CONFIRMATIONS
+                n_starts += not size and len(self.sample) > FEW_ROWS
+                size, is_forced = next(moves)
+                is_open = confirmations < CONFIRMATIONS and n_starts < PATIENCE
         return best
 
     def solution(self, positions: Doubles) -> Solution:
