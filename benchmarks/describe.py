@@ -1,4 +1,4 @@
-"""`describe` beside pandas, as whole processes.
+"""`describe` beside pandas and Polars, as whole processes.
 
 python -m benchmarks.describe [--rows N] [--rounds N] [case ...]
 """
@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,12 @@ from benchmarks.tables import clicks, printed, table
 from benchmarks.timing import STREAMLEARN, alternate, print_header, print_row, run_process
 
 PANDAS = "import sys, pandas; print(pandas.read_csv(sys.argv[1]).describe().to_json())"
+
+POLARS = """
+import sys, polars
+frame = (polars.read_csv if sys.argv[1].endswith("csv") else polars.read_parquet)(sys.argv[1])
+print(frame.describe(), frame.select(polars.all().n_unique()))
+"""
 
 
 def measurements(rng, rows, width=20):
@@ -51,9 +58,22 @@ def worst_quartile(path, command):
     return worst
 
 
+def beside_polars(rows, rounds):
+    """Polars also counts the distinct values, as we do. It holds the whole table in memory."""
+    print_header("table", "rows", "ours", "Polars", "Polars / ours")
+    for make, suffix in product([clicks, measurements], ["csv", "parquet"]):
+        path = table(make, rows, suffix)
+        commands = [*STREAMLEARN, "describe", path], [sys.executable, "-c", POLARS, path]
+        contenders = {n: partial(run_process, command) for n, command in enumerate(commands)}
+        ours, theirs = alternate(contenders, rounds).values()
+        cells = [f"{run.seconds:.2f} s, {run.peak_mb:.0f} MB" for run in (ours, theirs)]
+        ratio = f"{theirs.seconds / ours.seconds:.1f}x"
+        print_row(f"{make.__name__}, {suffix}", f"{rows:,}", *cells, ratio)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"the start of any of: {'; '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", help=f"the start of any of: {'; '.join(CASES)}; polars")
     parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -78,6 +98,8 @@ def main():
         cells = [f"{run.seconds:.2f} s, {run.peak_mb:.0f} MB" for run in runs.values()]
         ratio, off = runs[2].seconds / runs[0].seconds, worst_quartile(path, ours)
         print_row(case, f"{rows:,}", *cells, f"{ratio:.1f}x", f"{off:.2%}")
+    if "polars".startswith(tuple(args.cases) or ""):
+        beside_polars(args.rows * 5 // 2, args.rounds)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from streamlearn.inspection.describe.columns import BlockGroup, ColumnTracker
 from streamlearn.inspection.describe.dependence import LabelledSample
 from streamlearn.inspection.describe.description import Description
 from streamlearn.io.block import Block, Floats
+from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.schema import Field, require
 from streamlearn.io.source import Source
 from streamlearn.parameters import Choice
@@ -24,6 +25,7 @@ from streamlearn.training.job import Callbacks, Progress
 GROUP_BLOCKS, GROUP_CELLS, GROUP_ROWS = 24, 1 << 21, 1 << 17
 COLUMNS_PER_SCALE, MOST_SCALE = 2000, 8  # a wide table's groups are that much larger
 COUNTED_VALUES, MOST_PER_COLUMN, FEWEST_PER_COLUMN = 1 << 21, 1 << 14, 1 << 10
+THREADED_ROWS = 10_000  # of a group; with fewer, threads would mostly wait for the GIL
 LEAK_CORRELATION = 0.99
 Kinds = Mapping[str, Iterable[str] | None]
 
@@ -123,10 +125,16 @@ class _Scan:
             labels = values[self.numbered.index(self.trackers[self.label])]
         if labels is not None:
             self.labelled.add(values, labels)
-        for tracker, numbers in zip(self.numbered, values, strict=False):
-            tracker.add_numbers(numbers, labels if len(classes or ()) <= 2 else None, group)
-        for tracker, names in zip(self.named, values[split:], strict=True):
-            tracker.add_names(names, group)
+        paired = labels if len(classes or ()) <= 2 else None
+
+        def add_column(index: int) -> None:
+            if index < split:
+                self.numbered[index].add_numbers(values[index], paired, group)
+            else:
+                self.named[index - split].add_names(values[index], group)
+
+        threads = self.source.threads if values.shape[1] >= THREADED_ROWS else 1
+        list(ordered_map(add_column, range(len(values)), threads))
 
     def _description(self, rows: int) -> Description:
         columns = {name: tracker.result() for name, tracker in self.trackers.items()}

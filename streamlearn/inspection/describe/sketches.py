@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn._core.value_counts import hashes_below, merged_counts
 from streamlearn.io.block import Floats
 
 MOST_BINS = 32
@@ -25,24 +26,14 @@ class ValueCounts:
         self._capacity, self._hashes = capacity, np.zeros(0, np.uint64)
 
     def add(self, ordered: Floats) -> None:
-        starts = _run_starts(ordered)
-        values, counts = ordered[starts] + 0.0, _lengths(starts, len(ordered))  # no -0
-        if len(self.values):
-            values, counts = np.append(self.values, values), np.append(self.counts, counts)
-            order = np.argsort(values, kind="stable")
-            values = values[order]
-            starts = _run_starts(values)
-            values, counts = values[starts], np.add.reduceat(counts[order], starts)
+        values, counts = merged_counts(self.values, self.counts, ordered)
         if self.error or len(values) > self._capacity:
-            hashes = _mixed(values.view(np.uint64))
-            hashes = hashes[hashes < self._hashes[-1]] if self.error else hashes
+            hashes = hashes_below(values, self._hashes[-1] if self.error else 2**64 - 1)
             hashes = np.sort(np.append(self._hashes, hashes))
             self._hashes = hashes[_run_starts(hashes)[: self._capacity]]
-        if len(values) > self._capacity:
-            dropped = int(np.sort(counts)[-self._capacity - 1])
-            values, counts = values[counts > dropped], counts[counts > dropped]
-            self.error += dropped
-        self.values, self.counts = values, counts
+        dropped = _nth_largest(counts, self._capacity + 1)
+        kept = np.flatnonzero(counts > dropped)
+        self.values, self.counts, self.error = values[kept], counts[kept], self.error + dropped
 
     def distinct(self) -> int:
         if not self.error:
@@ -51,7 +42,8 @@ class ValueCounts:
         return max(round(estimate), self._capacity + 1)
 
     def top(self, most: int) -> list[tuple[float, int]]:
-        order = (-self.counts).argsort(kind="stable")[:most]
+        order = np.flatnonzero(self.counts >= _nth_largest(self.counts, most))
+        order = order[(-self.counts[order]).argsort(kind="stable")[:most]]
         return list(zip(self.values[order].tolist(), self.counts[order].tolist(), strict=True))
 
     def quantiles(self, shares: Sequence[float]) -> list[float]:
@@ -60,6 +52,14 @@ class ValueCounts:
         parts, ranks = np.modf(np.array(shares) * (ends[-1] - 1))
         low, high = (self.values[ends.searchsorted(ranks + up, "right")] for up in (0, parts > 0))
         return list(np.where(low == high, low, low * (1 - parts) + high * parts).tolist())
+
+
+def _nth_largest(counts: Any, n: int) -> int:
+    """Return 0 if there are fewer."""
+    if len(counts) < n:
+        return 0
+    repeated = counts[counts > 1]  # which are few where the values are many
+    return int(np.partition(repeated, -n)[-n]) if len(repeated) >= n else 1
 
 
 def _run_starts(ordered: Any) -> Any:
@@ -71,13 +71,6 @@ def _run_starts(ordered: Any) -> Any:
 def _lengths(starts: Any, end: int) -> Any:
     """As `np.diff` with `append`, which is many times slower on a short array."""
     return np.concatenate([starts[1:], [end]]) - starts
-
-
-def _mixed(bits: Any) -> Any:
-    """MurmurHash3's 64-bit finaliser."""
-    for factor in 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53:
-        bits = (bits ^ bits >> 33) * np.uint64(factor)
-    return bits ^ bits >> 33
 
 
 class Moments:
