@@ -1,15 +1,18 @@
 """The Python interface beside river, Vowpal Wabbit and scikit-learn.
 
-python -m benchmarks.python_api [rows] [batches] [threads] [memory]
+python -m benchmarks.python_api [rows] [batches] [threads] [memory] [forms] [small]
 """
 
 import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import psutil
+import pyarrow.parquet as pq
 import vowpalwabbit
 from river import linear_model
 from scipy import sparse
@@ -17,6 +20,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 
 import streamlearn as sl
+from benchmarks import describe, tables
 from benchmarks.timing import Run, alternate, print_header, print_row, run_call
 
 ROUNDS = 5
@@ -147,7 +151,52 @@ def memory():
             print_row(f"{2 * (i + 1):,}", f"{process.memory_info().rss / 2**20:.1f}")
 
 
+def forms(n_rows=1_000_000):
+    """The same rows in each form, with the time as a multiple of that from CSV."""
+    names = "Parquet", "Arrow", "Polars", "pandas"
+    print_header(f"one pass of fit, {n_rows:,} rows", "CSV, s", *names)
+    for make in tables.clicks, describe.measurements:
+        csv, parquet = (tables.table(make, n_rows, suffix) for suffix in ("csv", "parquet"))
+        readers = str, pq.read_table, pl.read_parquet, pd.read_parquet
+        inputs = {"CSV": csv} | {n: read(parquet) for n, read in zip(names, readers, strict=True)}
+
+        def fit(X):
+            return run_call(lambda: sl.LinearClassifier(passes=1).fit(X, label="_label"))
+
+        base, *others = alternate({n: partial(fit, X) for n, X in inputs.items()}, 3).values()
+        ratios = (f"{run.seconds / base.seconds:.2f}" for run in others)
+        print_row(make.__name__, f"{base.seconds:.2f}", *ratios)
+
+
+def small(n_rows=100, n_calls=50):
+    """Each call gets rows of its own, as in a service, with the time as a multiple of a loop's."""
+    frame, y = clicks(n_rows * n_calls * ROUNDS)
+    print_header(f"predict_proba of {n_rows} rows", "loop, µs", "dicts", "pandas", "Polars")
+    for X in frame, frame[["i0", "i1", "i2", "c0", "c1"]]:
+        model = sl.LinearClassifier(passes=1).fit(X, y)
+        frames = [X[first : first + n_rows].copy() for first in range(0, len(X), n_rows)]
+
+        def calls(method, batches):
+            rounds = (batches[k::ROUNDS] for k in range(ROUNDS))
+            return lambda: run_call(lambda: list(map(method, next(rounds))))
+
+        def loop(rows, predict=model.predict_proba_one):
+            return [predict(x) for x in rows]
+
+        contenders = {
+            "loop": calls(loop, [each.copy().to_dict("records") for each in frames]),
+            "dicts": calls(
+                model.predict_proba, [each.copy().to_dict("records") for each in frames]
+            ),
+            "pandas": calls(model.predict_proba, frames),
+            "Polars": calls(model.predict_proba, [pl.from_pandas(each.copy()) for each in frames]),
+        }
+        base, *others = alternate(contenders, ROUNDS).values()
+        ratios = (f"{run.seconds / base.seconds:.2f}" for run in others)
+        print_row(f"{X.shape[1]} columns", f"{1e6 * base.seconds / n_calls:.0f}", *ratios)
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (rows, batches, threads, memory)}
+    cases = {case.__name__: case for case in (rows, batches, threads, memory, forms, small)}
     for name in sys.argv[1:] or cases:
         cases[name]()

@@ -209,6 +209,19 @@ def memory(rows):
     }
 
 
+def folder(suffix, n_files=200, rows=1000):
+    def write(path):
+        path.mkdir()
+        rng = np.random.default_rng(0)
+        frame = clicks(rng, n_files * rows)
+        for number, part in enumerate(frame.iter_slices(rows)):
+            getattr(part, f"write_{suffix}")(path / f"{number:03}.{suffix}")
+
+    path = generated(f"folder-{n_files}-{rows}-{suffix}", write)
+    contenders = {"train --passes 1": (train(path, *ONE_PASS), None)}
+    return f"clicks, {n_files} files of {rows:,} rows of {suffix}", contenders
+
+
 DATATABLE = {"datatable Ftrl": partial(script, FTRL)}
 CASES = {
     "csv": lambda n: training(
@@ -224,6 +237,8 @@ CASES = {
     ),
     "predict": lambda n: predicting(n // 3),
     "memory": memory,
+    "csv-folder": lambda _: folder("csv"),
+    "parquet-folder": lambda _: folder("parquet"),
 }
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ _on_command_line = False
 
 def folded(name: str) -> str:
     """Normalise a name for matching: lower case, with underscores for spaces and hyphens."""
+    if name.isidentifier() and name.isascii():
+        return name.lower()
     return "_".join(normalize("NFKC", name).casefold().replace("-", " ").split())
 
 

@@ -75,6 +75,33 @@ SL_INLINE double sl_short_number(uint64_t word, uint64_t length, char point) {
     return fits ? number : length ? INFINITY : NAN;
 }
 
+/* Where each column lies by itself, some rows are read from more places than the processor follows.
+ */
+SL_INLINE void sl_prefetch_after(const sl_column *column, size_t row) {
+    if (!column->items || column->stride > 8) return;
+    const char *item = column->items + (ptrdiff_t)row * column->stride;
+    __builtin_prefetch(item + 128);
+    __builtin_prefetch(item + 192);
+    if (column->layout != SL_SPANS) return;
+    sl_span span;
+    memcpy(&span, item, sizeof span);
+    for (int at = 64; at <= 256; at += 64) __builtin_prefetch(column->text + span.end + at);
+}
+
+/* Loads the listed items of a column of `type`: as one vector, if they lie side by side. */
+#define SL_GATHER(type, column, rows, count, numbers)                                              \
+    do {                                                                                           \
+        type items[16];                                                                            \
+        uint32_t gaps = (column)->stride != sizeof(type);                                          \
+        _Pragma("GCC unroll 1") for (int k = 0; k < (count); k++) gaps |=                          \
+            (rows)[k] - (rows)[0] - k;                                                             \
+        if (!gaps)                                                                                 \
+            memcpy(items, (column)->items + (rows)[0] * sizeof(type), (count) * sizeof(type));     \
+        for (int k = 0; gaps && k < (count); k++)                                                  \
+            memcpy(&items[k], (column)->items + (rows)[k] * (column)->stride, sizeof(type));       \
+        _Pragma("GCC unroll 1") for (int k = 0; k < (count); k++)(numbers)[k] = items[k];          \
+    } while (0)
+
 /* Applies sl_cell_number() to the cells of up to 16 rows. Bit k of the result is set if the k-th
  * cell could not be parsed. */
 SL_INLINE unsigned sl_column_numbers(const sl_column *column, const uint32_t *rows, int count,
@@ -94,6 +121,22 @@ SL_INLINE unsigned sl_column_numbers(const sl_column *column, const uint32_t *ro
             numbers[k] = sl_short_number(words[k], lengths[k], column->style.decimal);
         left = 0;
         for (int k = 0; k < count; k++) left |= (unsigned)(numbers[k] == INFINITY) << k;
+    } else if (column->layout >= SL_INT32S && column->layout <= SL_FLOAT64S) {
+        switch (column->layout) {
+        case SL_INT32S: SL_GATHER(int32_t, column, rows, count, numbers); break;
+        case SL_INT64S: SL_GATHER(int64_t, column, rows, count, numbers); break;
+        case SL_FLOAT32S: SL_GATHER(float, column, rows, count, numbers); break;
+        default: SL_GATHER(double, column, rows, count, numbers); break;
+        }
+        static const double if_valid[2] = {NAN, 1}; /* a factor, as a branch would often miss */
+        for (int k = 0; column->valid && k < count; k++)
+            numbers[k] *= if_valid[column->valid[rows[k]] != 0];
+        left = 0;
+#pragma GCC unroll 1
+        for (int k = 0; k < count; k++) {
+            left |= (unsigned)(fabs(numbers[k]) == INFINITY) << k;
+            numbers[k] = numbers[k] == numbers[k] ? numbers[k] : NAN; /* one NaN for all gaps */
+        }
     }
     for (; left; left &= left - 1) {
         const int k = __builtin_ctz(left);

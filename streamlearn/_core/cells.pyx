@@ -6,7 +6,7 @@ from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.exc cimport PyErr_Clear
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from libc.math cimport NAN
+from libc.math cimport NAN, isnan
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
@@ -36,6 +36,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     MAX_TEXT_BYTES = 1 << 26
+    AHEAD = 16  # objects, which are fetched into the cache before their turn
 
 
 cdef inline void set_cell(sl_cell *to, sl_cell cell) noexcept:
@@ -206,6 +207,25 @@ def columns_of(rows, Py_ssize_t most):
     return columns
 
 
+def plain_dicts(list names not None, list rows not None):
+    """Return each row of values as a dict, or None unless all names and values are plain."""
+    cdef dict blank = dict.fromkeys(names), each
+    cdef list dicts = []
+    cdef sl_cell cell
+    cdef Py_ssize_t c
+    if len(blank) < len(names) or not is_plain_row(blank):
+        return None
+    for row in rows:
+        each = blank.copy()
+        for c in range(min(len(names), len(row))):
+            value = row[c]
+            if not read_cell(<PyObject *>value, &cell):
+                return None
+            each[names[c]] = value
+        dicts.append(each)
+    return dicts
+
+
 def factorized(list values not None):
     """Each value's code, and each code's value."""
     cdef dict known = {}
@@ -214,6 +234,44 @@ def factorized(list values not None):
         code = known.get(values[index])
         codes[index] = known.setdefault(values[index], len(known)) if code is None else code
     return codes.base, list(known)
+
+
+def set_only_strings(Table table not None, size_t index, values):
+    """Fill a column from an array of ASCII strings and gaps. Return False if it has anything else.
+
+    Most columns of objects are such, and this visits each object only once.
+    """
+    cdef Py_ssize_t r, n_rows = len(values), used = 0, length, room = 16 * n_rows
+    if values.dtype != object or values.ndim != 1:
+        return False
+    cdef const char *items = <const char *><size_t>values.__array_interface__["data"][0]
+    cdef Py_ssize_t stride = values.strides[0]
+    cdef int32_t[::1] offsets = np.zeros(n_rows + 1, np.int32)
+    cdef bytearray text = bytearray(room)
+    cdef PyObject *value
+    for r in range(n_rows):
+        __builtin_prefetch(<char *>object_at(items, stride, min(r + AHEAD, n_rows - 1)) + 32)
+        value = object_at(items, stride, r)
+        if PyUnicode_Check(value) and PyUnicode_IS_COMPACT_ASCII(value):
+            length = PyUnicode_GET_LENGTH(value)
+            if used + length > room:
+                room = 2 * (used + length)
+                if room > MAX_TEXT_BYTES:
+                    return False
+                PyByteArray_Resize(text, room)
+            memcpy(<char *>text + used, PyUnicode_DATA(value), length)
+            used += length
+        elif value != <PyObject *>None and not (PyFloat_Check(value) and isnan(PyFloat_AS_DOUBLE(value))):
+            return False
+        offsets[r + 1] = used
+    if used:
+        table.set_strings(index, text, offsets.base)
+    return used > 0
+
+
+cdef inline PyObject *object_at(const char *items, Py_ssize_t stride, Py_ssize_t r) noexcept:
+    """Borrow the reference, because counting it would write to the object."""
+    return (<PyObject **>(items + r * stride))[0]
 
 
 def set_objects(Table table not None, size_t index, list values not None, str name):

@@ -3,7 +3,7 @@ from streamlearn._core.lock cimport LockState
 
 cdef class Server:
     cdef object learner
-    cdef list labels
+    cdef readonly list labels
     cdef size_t[::1] order
     cdef double[::1] outputs
     cdef readonly dict numbers

@@ -47,9 +47,14 @@ cdef class Table:
     cdef const uint32_t *checked(self, const uint32_t[::1] rows) except? NULL:
         if not rows.shape[0]:
             return NULL
-        if np.asarray(rows).max() >= self.height:
+        cdef const uint32_t *listed = &rows[0]
+        cdef uint32_t last = 0
+        cdef Py_ssize_t r
+        for r in range(rows.shape[0]):
+            last = max(last, listed[r])
+        if last >= self.height:
             raise IndexError("row out of range")
-        return &rows[0]
+        return listed
 
     def widened(self, size_t width):
         cdef Table table = Table(max(width, self.width), self.height)
@@ -107,6 +112,9 @@ cdef class Table:
         if <size_t>len(packed) != sizeof(sl_style):
             raise ValueError("expected one style")
         memcpy(&self.column(index).style, <const char *>packed, sizeof(sl_style))
+
+    def style(self, size_t index):
+        return (<const char *>&self.column(index).style)[: sizeof(sl_style)]
 
     def is_text(self, size_t index):
         return self.column(index).layout == SL_SPANS

@@ -15,7 +15,7 @@ from streamlearn.features.inference import infer_schema
 from streamlearn.io.batch_arrays import DenseBatch, compressed
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import TABLE_WIDTH, is_sparse
-from streamlearn.io.schema import Field, Sample, Schema, require
+from streamlearn.io.schema import ColumnFinder, Field, Sample, Schema
 from streamlearn.text import folded, listed, option, quoted
 
 SPARSE_KINDS = ("pairs", "hashed")
@@ -64,6 +64,7 @@ class DenseEncoder(Encoder):
         self.schema = schema
         self.inputs = schema.names("numeric", "vector", *SPARSE_KINDS)
         self._numeric = [field for field in schema.fields if field.kind == "numeric"]
+        self._find_numbers = ColumnFinder(self._numeric)
         # With a seed of zero, a feature's hash is its position or its index.
         self._hashers = {
             f.name: HashingEncoder(
@@ -161,7 +162,7 @@ class DenseEncoder(Encoder):
         return is_each_known and len(self.names) == n_columns == self.width
 
     def _numbers(self, block: Block) -> Floats:
-        present = [i for i, field in enumerate(self._numeric) if require(block, field) is not None]
+        present = [i for i, index in enumerate(self._find_numbers(block)) if index is not None]
         names = [self._numeric[i].name for i in present]
         matrix = block.matrix(names)
         if (bad := Points(np.ascontiguousarray(matrix)).first_bad) is not None:

@@ -4,12 +4,14 @@ How a column is written, such as its unit, decimal mark or zone, is in its `Fiel
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
 
+from streamlearn._core.cells import is_missing
 from streamlearn.errors import DataError
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Field, Sample, Schema, require
@@ -81,6 +83,25 @@ class ColumnGuard:
                     f"training, or pass {option('check_columns', False)} to predict without it"
                 )
 
+    def clears(self, rows: list[dict[str, Any]], is_frame: bool) -> bool:
+        """Return whether these rows are sure to pass `check`. One good cell clears a column."""
+        if len(rows) < MANY_ROWS:
+            return True
+        for name, known in self.categories.items():
+            for row in rows:
+                cell = row.get(name)
+                if type(cell) in (str, int, bool) and _hash(str(cell)) in known:
+                    break
+            else:
+                return False
+        for name in self.full if is_frame else ():
+            for row in rows:
+                if not is_missing(row.get(name)):
+                    break
+            else:
+                return False
+        return True
+
     def _fault(self, block: Block, field: Field, is_full: bool) -> str:
         names, counts = _categories(block, field, len(block))
         if not names:
@@ -125,6 +146,7 @@ def _gaps_are_short(sample: Sample, name: str) -> bool:
     return len(numbers) == len(sample) and bool(longest < MANY_ROWS // 3)
 
 
+@lru_cache(maxsize=1024)
 def _hash(name: str) -> int:
     """Names that an encoder may take for one, such as "Basic" and "basic.", share a hash."""
     return crc32(normalize("NFKC", name).casefold().removesuffix(".").lstrip("0").encode())

@@ -17,7 +17,7 @@ from streamlearn.errors import SettingsError
 from streamlearn.features.encoder import Encoder
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Block, Floats
-from streamlearn.io.schema import Field, Sample, Schema, require
+from streamlearn.io.schema import ColumnFinder, Field, Sample, Schema
 from streamlearn.text import folded, listed, option, quoted
 
 COARSE_BINS, FINE_BINS = 10, 32
@@ -65,6 +65,7 @@ class HashingEncoder(Encoder):
         self.crosses = crosses  # each is a list of groups
         fields = {field.name: field for field in schema.fields}
         self.fields = [fields[coding.name] for coding in codings]
+        self.find_columns = ColumnFinder(self.fields)
         self.compiled = TableEncoder(self.codings, idf)
         self.cycles = calendar_cycles([c.seed for c in self.codings if c.kind == "date"])
 
@@ -81,7 +82,7 @@ class HashingEncoder(Encoder):
             lines = rows_of(block.batch)["line"]
             batch = taken(block.batch, lines.searchsorted(block.lines[block.rows]))
         else:
-            indices = [require(block, field) for field in self.fields]
+            indices = self.find_columns(block)
             batch, misfits = self.compiled.encode(block.table, indices, block.rows)
             if misfits is not None:
                 kept = block.reject(misfits > 0, lambda r: self._why(block, r, misfits[r] - 1))

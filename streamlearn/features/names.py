@@ -15,7 +15,6 @@ from streamlearn.features.hashing import Coding, HashingEncoder
 from streamlearn.features.online import OnlineEncoder
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Block
-from streamlearn.io.schema import require
 from streamlearn.io.vw_text import TextOptions, TextReader
 
 Records = NDArray[Any]  # of ENTRY or USE
@@ -40,7 +39,7 @@ def list_features(
     if isinstance(encoding, OnlineEncoder):
         columns = encoding.indices(block)
         return name_table.list_table(encoding.rows, block.table, columns, rows, terms)
-    indices = [require(block, field) for field in encoding.fields]
+    indices = encoding.find_columns(block)
     return name_table.list_table(encoding.compiled, block.table, indices, rows, terms)
 
 

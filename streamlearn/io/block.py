@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
 from enum import IntFlag
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -46,6 +47,7 @@ class Style(NamedTuple):
     flag: int = 0
     is_guess: bool = False  # whether nothing in the file shows the decimal mark
 
+    @lru_cache(maxsize=256)  # noqa: B019  (a style is a small value)
     def pack(self) -> bytes:
         marks = (self.decimal or "\0") + (self.date_order[:1] or "\0")
         return (marks + self.unit).encode()[:15].ljust(16, b"\0") + bytes([self.rules, self.flag])
@@ -94,7 +96,7 @@ class Header:
 
     def set_styles(self, styles: Sequence[Style]) -> None:
         self.styles = list(styles)
-        self.packed_styles = b"".join(style.pack() for style in styles)
+        self.packed_styles = b"".join(map(Style.pack, styles))
 
     def widened(self, names: Sequence[str], seen: Iterable[str], absent: Iterable[str]) -> "Header":
         """Return a copy with more columns, in which those in `seen` are no longer unseen."""

@@ -41,10 +41,11 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     unread = np.isinf(numbers)
     styles = [Style(options.decimal or ".", options.date_order or "")] * width
     dates = []
+    has_gaps = np.isnan(numbers).any(axis=0)
     for at in np.flatnonzero(unread.any(axis=0)).tolist():
         column, odd_rows = int(texts[at]), block.rows[unread[:, at]]
-        cells = [cell for cell in table.strings(column, block.rows[:_PROBED_ROWS]) if cell]
-        unit = _unit([_NEGATIVE_MARKS.sub("", cell) for cell in cells])
+        cells = list(filter(None, table.strings(column, block.rows[:_PROBED_ROWS])))
+        unit = _unit(cells)
         odd = table.strings(column, odd_rows[:: len(odd_rows) // _PROBED_ROWS + 1].copy())
         rules = notation(odd, unit)
         is_odd = unread[:, at]
@@ -54,10 +55,11 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
             and (is_odd[1:] != is_odd[:-1]).sum() == 1
         ):
             rules = 0  # the spelling changes midway, as where files were joined, so it is no sign
-        if np.isnan(numbers[:, at]).any() and _is_na_a_code(block, column, cells):
+        if has_gaps[at] and _is_na_a_code(block, column, cells):
             rules |= Rule.MARKS_AS_NAMES
         unit = "" if rules & Rule.DURATIONS else unit
-        styles[column] = styles[column]._replace(unit=unit, rules=rules)
+        if unit or rules:
+            styles[column] = styles[column]._replace(unit=unit, rules=rules)
         if not options.date_order and any(map(_DAY_AND_MONTH.match, cells)):
             dates.append(column)
     has_fractions = (numbers > np.floor(numbers)).any(axis=0)
@@ -125,9 +127,11 @@ def _is_na_a_code(block: Block, column: int, cells: list[str]) -> bool:
 
 
 def _unit(cells: list[str]) -> str:
-    matches = [_WITH_UNIT.fullmatch(cell) for cell in cells]
-    units = {match[1] or match[2] for match in matches if match}
-    is_common = len(units) == 1 and 2 * sum(map(bool, matches)) > len(cells)
+    if not set("()-").isdisjoint("".join(cells)):
+        cells = [_NEGATIVE_MARKS.sub("", cell) for cell in cells]
+    matches = list(filter(None, map(_WITH_UNIT.fullmatch, cells)))
+    units = {match[1] or match[2] for match in matches}
+    is_common = len(units) == 1 and 2 * len(matches) > len(cells)
     return units.pop() if is_common and len(min(units).encode()) < 14 else ""
 
 
@@ -137,7 +141,8 @@ def _decimal_marks(
     """Return each column's mark, and whether that is a guess that no cell supports."""
 
     def read_with(mark: str) -> np.ndarray:
-        block.table.set_styles(b"".join(style._replace(decimal=mark).pack() for style in styles))
+        packed = {style: style._replace(decimal=mark).pack() for style in set(styles)}
+        block.table.set_styles(b"".join(map(packed.__getitem__, styles)))
         return np.abs(block.table.numbers(columns, block.rows)[0])
 
     by_point, by_comma = read_with("."), read_with(",")

@@ -202,6 +202,17 @@ def _set_strings(table: Table, index: int, array: Any, name: str) -> None:
     table.set_strings(index, text or b"", offsets)
 
 
+def _set_large_strings(table: Table, index: int, array: Any, name: str) -> Any:
+    """Only the offsets are copied. A cast would also load Arrow's compute functions."""
+    _, offsets, text = array.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    if offsets[-1] - offsets[0] >= 2**31:
+        return _spelt(array, name)
+    text = text.slice(int(offsets[0])) if text else b""
+    table.set_strings(index, text, (offsets - offsets[0]).astype(np.int32))
+    return None
+
+
 def _through(simplify: Callable[[Any, str], Any]) -> Callable[[Table, int, Any, str], Any]:
     """Make a conversion that gives an array of a simpler type, which is converted in turn."""
     return lambda table, index, array, name: simplify(array, name)
@@ -322,6 +333,7 @@ CONVERSIONS: list[tuple[Callable[[Any], bool], Callable[[Table, int, Any, str], 
     (types.is_duration, _set_durations),
     (lambda kind: kind == pa.month_day_nano_interval(), _set_intervals),
     (lambda kind: kind.id in _PLAIN, _set_strings),
+    (types.is_large_string, _set_large_strings),
     (_is_string, _through(_spelt)),
     (_is_bytes, _through(lambda array, name: array.cast(pa.binary()))),
     (types.is_dictionary, _through(_decoded)),
@@ -395,6 +407,8 @@ def decoded_bytes(array: Any) -> int:
     if hasattr(array, "chunks"):
         return sum(map(decoded_bytes, array.chunks))
     kind = array.type
+    if kind.id in _PLAIN or kind.id in _TEXTS:
+        return int(array.nbytes)
     if types.is_struct(kind) or _is_list(kind):
         children = array.flatten()
         return sum(map(decoded_bytes, children if types.is_struct(kind) else [children]))

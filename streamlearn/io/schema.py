@@ -152,8 +152,8 @@ class Sample:
     def strings(self, name: str, limit: int = INSPECTED_CELLS) -> list[str]:
         """Return evenly spaced cells, none of them missing."""
         strings: list[str] = []
+        step = len(self) // limit + 1
         for block, index in self._blocks_with(name):
-            step = len(self) // limit + 1
             found = block.table.strings(index, block.rows[::step].copy())
             if 2 * found.count("") > len(found):
                 present = block.rows[block.table.codes(index, block.rows)[0] >= 0]
@@ -214,6 +214,30 @@ def require(block: Block, field: Field) -> int | None:
     if index is not None:
         read_as(block, index, field)
     return index
+
+
+class ColumnFinder:
+    """Does `require` for each of some fields, and remembers the outcome while the header stays."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._fields = fields
+        self._last: tuple[Any, list[int | None], dict[int, bytes]] = None, [], {}
+
+    def __call__(self, block: Block) -> list[int | None]:
+        header, table = block.header, block.table
+        key = header, header.packed_styles, block.checks_columns, tuple(table.originals)
+        last, indices, styles = self._last
+        if key != last:
+            indices = [require(block, field) for field in self._fields]
+            self._last = key, indices, {i: table.style(i) for i in indices if i is not None}
+            return indices
+        for index, style in styles.items():
+            table.set_style(index, style)
+        # What is done to dates and to converted columns depends on their cells.
+        for field, found in zip(self._fields, indices, strict=True):
+            if field.kind == "date" or found in table.originals:
+                require(block, field)
+        return indices
 
 
 def read_as(block: Block, index: int, field: Field) -> None:

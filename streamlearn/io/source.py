@@ -101,7 +101,9 @@ class Source:
         others = [index for index in _evenly_spaced(count, GLIMPSED_PARTS) if index not in found]
         rows = sum(map(len, found.values())) // (len(others) or 1) + 1
         rows = BLOCK_ROWS if self.size < SAMPLE_BYTES else rows
-        found |= {index: self._first_block(index, rows, keep=True) for index in others}
+        glimpse = partial(self._first_block, max_rows=rows, keep=True)
+        threads = max(min(self.threads, len(others)), 1)
+        found.update(zip(others, ordered_map(glimpse, others, threads), strict=True))
         blocks = [found[index] for index in sorted(found)]
         if not any(blocks):
             cause = next((f"; {block.error}" for block in blocks if block.error), "")
@@ -117,7 +119,7 @@ class Source:
         part = self.files[index]
         if isinstance(part, Location):
             part = opened_part(part, self.options, self._expected)
-        if keep and isinstance(part, Delimited):  # whose header takes long to find
+        if keep and getattr(part, "is_worth_keeping", False):
             self._parts[index] = part
         make = next(part.pieces(max_rows), None)
         block: Block = make() if make else _Empty(part).sample(0)
@@ -198,11 +200,7 @@ class Source:
         is_local = len(self._parts) == 1 and os.path.isfile(self.name) and not self._rows_done(0)
         if not (is_local and isinstance(part, TextPart) and part.can_shuffle):
             return None
-        self.sample()
-        shuffled = _Shuffled(part, self.options, seed)
-        shuffled.unknown_keys, shuffled.renamers = self.unknown_keys, self.renamers
-        shuffled.rows_read = self.rows_read
-        return shuffled
+        return ShuffledSource(self, part, seed)
 
     def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
         wideners: dict[Header, Widener] = {}
@@ -251,13 +249,19 @@ class Source:
         return part
 
 
-class _Shuffled(Source):
-    def __init__(self, part: TextPart, options: ReadOptions, seed: int) -> None:
-        super().__init__(part, options._replace(list_files=False))
-        self._text, self._seed = part, seed
+class ShuffledSource(Source):
+    """The rows of a source in random order. Its one part must have `shuffled_pieces`."""
+
+    def __init__(self, ordered: Source, part: Any, seed: int) -> None:
+        ordered.sample()  # which settles how the cells are read
+        super().__init__(part, ordered.options._replace(list_files=False))
+        self.unknown_keys, self.renamers = ordered.unknown_keys, ordered.renamers
+        self.rows_read = ordered.rows_read
+        self._pieces: Callable[[int], Iterator[Callable[[], Block]]]
+        self._pieces = partial(part.shuffled_pieces, seed=seed)
 
     def block_makers(self, max_rows: int) -> Iterator[Callable[[], Block]]:
-        return self._text.shuffled_pieces(max_rows, self._seed)
+        return self._pieces(max_rows)
 
     def map(
         self, function: Callable[[Block], Result], max_rows: int = BLOCK_ROWS

@@ -230,6 +230,10 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
                       stride,
                       find_runs(fields, n_fields, runs),
                       SL_FIXED_FEATURES * n_fields};
+    size_t n_slots = 0;
+    for (size_t f = 0; f < n_fields; f++) n_slots += slots_of(&fields[f]);
+    /* Room for the usual rows at once, since growing step by step would copy them. */
+    sl_batch_reserve(batch, (sl_batch_size){n_rows, n_rows, n_rows * n_slots / 3 * 2, 0});
     bool has_room = true;
     ptrdiff_t n_parse_errors = 0;
     for (size_t first = 0; first < n_rows && has_room; first += SL_LANES) {
@@ -240,6 +244,7 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
         slot *out = slots;
         for (size_t f = 0; f < n_fields; out += slots_of(&fields[f++])) {
             const sl_column column = columns[f]; /* a copy, which no store can alias */
+            sl_prefetch_after(&column, lanes[SL_LANES - 1]);
             if (fields[f].kind <= SL_MIXED) encode_numbers(&fields[f], &column, f + 1, t, out);
             if (fields[f].kind == SL_CATEGORICAL) encode_categories(&fields[f], &column, t, out);
         }

@@ -12,10 +12,12 @@ SL_KERNEL(size_t, sl_columns_numbers,
         for (size_t k = 0; k < TILE; k++) lanes[k] = rows[first + (k < count ? k : count - 1)];
         for (size_t c = 0; c < n_chosen; c++) {
             const sl_column column = columns[chosen[c]];
+            sl_prefetch_after(&column, lanes[TILE - 1]);
             double tile[TILE];
             const unsigned parse_errors = sl_column_numbers(&column, lanes, TILE, tile);
-            for (size_t k = 0; k < count; k++)
-                numbers[(first + k) * n_chosen + c] = parse_errors >> k & 1 ? INFINITY : tile[k];
+            for (unsigned left = parse_errors; left; left &= left - 1)
+                tile[__builtin_ctz(left)] = INFINITY;
+            for (size_t k = 0; k < count; k++) numbers[(first + k) * n_chosen + c] = tile[k];
             n_parse_errors += __builtin_popcount(parse_errors & ((1u << count) - 1));
         }
     }

@@ -1,6 +1,7 @@
 """Arrow record batches as blocks, and Parquet files."""
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -24,11 +25,14 @@ from streamlearn.io.conversions import (
 from streamlearn.io.formats.part import Span, thinned
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
+from streamlearn.io.pipeline import default_threads
 
 BLOCK_CELLS = 1 << 17
 BLOCK_BYTES = 2 << 20
+DECODED_BYTES = 1 << 20  # as in a block of CSV, since long texts have many features
 # Only the start of a row group is cheap to reach. With few groups or rows, all are read.
 SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
+THREADED_BYTES = 8 << 20
 PROBED_ROWS, LONG_TEXT_BYTES = 64, 256
 _TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 
@@ -52,7 +56,7 @@ def arrow_block(batch: Any, source: str, header: Header | None = None) -> Block:
 
 def decoded_slices(batch: Any) -> Iterator[Any]:
     """Cut a record batch into slices that stay small when their dictionaries are expanded."""
-    count = sum(map(decoded_bytes, batch.columns)) // BLOCK_BYTES + 1
+    count = sum(map(decoded_bytes, batch.columns)) // DECODED_BYTES + 1
     step = -(-len(batch) // count) or 1
     for first in range(0, len(batch), step):
         yield batch.slice(first, step)
@@ -60,11 +64,15 @@ def decoded_slices(batch: Any) -> Iterator[Any]:
 
 class Parquet:
     most_threads = 3  # one decodes at a time, so more would only hold more blocks in memory
+    is_worth_keeping = True  # as its styles take long to find, and it holds no file open
 
     def __init__(self, location: Location, options: ReadOptions) -> None:
         self.name, self.size = location.name, location.size
         self._location, self._options = location, options
         self._header: Header | None = None
+        # Arrow's own threads decode a column each, which pays only in a large local file.
+        is_large = (self.size or 0) > THREADED_BYTES and os.path.isfile(self.name)
+        self._uses_threads = is_large and (options.threads or default_threads()) > 1
         self._row_bytes: int | None = None
         self._long_texts: list[str] = []
         if self.size is None:
@@ -88,9 +96,7 @@ class Parquet:
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.name}: cannot read it as Parquet: {error}") from None
 
-    def _batches(
-        self, file: Any, groups: list[int] | None = None, max_rows: int = BLOCK_CELLS
-    ) -> Iterator[Any]:
+    def _batches(self, file: Any, groups: list[int] | None = None) -> Iterator[Any]:
         """Yield record batches whose size in memory is bounded, however well they compress."""
         metadata = file.metadata
         if not _n_rows(file):
@@ -104,9 +110,9 @@ class Parquet:
         rows = min(
             BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (self._row_bytes + 1)
         )
-        rows = min(max(rows, 16), max_rows)
+        rows = max(rows, 16)
         if not self._long_texts:
-            yield from file.iter_batches(rows, groups, use_threads=False)
+            yield from file.iter_batches(rows, groups, use_threads=self._uses_threads)
             return
         with self._opened(metadata=metadata, read_dictionary=self._long_texts) as coded:
             for batch in coded.iter_batches(rows, groups, use_threads=False):
@@ -119,17 +125,21 @@ class Parquet:
 
     def pieces(self, max_rows: int, span: Span | None = None) -> Iterator[Callable[[], Block]]:
         with self._opened() as file:
-            if self._header is None and (head := next(self._batches(file, None, max_rows), None)):
+            if span and self._header is None and (head := next(self._batches(file), None)):
                 self.sample_block(head)
             sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
             first_rows = np.cumsum([0, *sizes])
             start, end = span[:2] if span else (0, int(first_rows[-1]))
             groups = np.flatnonzero((first_rows[:-1] < end) & (first_rows[1:] > start)).tolist()
             done = int(first_rows[groups[0]]) if groups else end
-            for batch in self._batches(file, groups, max_rows) if groups else ():
-                first, last = max(done, start), min(done + len(batch), end)
-                if first < last:
+            for batch in self._batches(file, groups) if groups else ():
+                if self._header is None:
+                    self.sample_block(batch)
+                for first in range(max(done, start), min(done + len(batch), end), max_rows):
+                    last = min(first + max_rows, done + len(batch), end)
                     rows = batch.slice(first - done, last - first)
+                    if len(batch) > max_rows:  # a slice would keep the whole batch in memory
+                        rows = pa.concat_batches([rows])
                     yield partial(self._block, rows, first, (last - start) / (end - start))
                 done += len(batch)
                 if done >= end:
@@ -153,7 +163,9 @@ class Parquet:
             else:
                 groups = np.linspace(0, count - 1, min(count, SAMPLED_GROUPS)).astype(int).tolist()
                 batches = (next(self._batches(file, [group]), None) for group in groups)
-            kept = thinned(filter(None, batches), 2 * budget, _size, _shortened)
+            # Numbers take about twice the room that they do as text.
+            budget *= 1 if _long_texts(file) else 2
+            kept = thinned(filter(None, batches), budget, _size, _shortened)
             kept = kept or [pa.RecordBatch.from_pylist([], file.schema_arrow)]
             return pa.concat_batches(kept)
 

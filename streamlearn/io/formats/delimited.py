@@ -25,6 +25,8 @@ _LONGEST_TOTALS = 4096
 
 
 class Delimited(TextPart):
+    is_worth_keeping = True  # as its header takes long to find
+
     def __init__(
         self, text: Text, options: ReadOptions, expected: Sequence[str], usual_separator: str
     ) -> None:
@@ -134,8 +136,12 @@ def _is_units_row(cells: list[str]) -> bool:
 
 def _first_table_row(rows: list[list[str]], names: set[str]) -> int:
     """Return the index of the table's first row. Titles and notes above it fill fewer cells."""
-    matches = [len(names & set(map(folded, cells))) for cells in rows]
-    if max(matches) and len(rows[matches.index(max(matches))]) >= len(rows[-1]) - 1:
+    matches = []
+    for cells in rows if names else ():
+        matches.append(len(names & set(map(folded, cells))))
+        if matches[-1] == len(names):  # no later row can do better
+            break
+    if any(matches) and len(rows[matches.index(max(matches))]) >= len(rows[-1]) - 1:
         return matches.index(max(matches))
     [(width, _)] = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)
     ends = (i + 1 for cells in rows for i, cell in enumerate(cells) if cell)

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamlearn._core.cells import columns_of, is_missing, set_objects
+from streamlearn._core.cells import (
+    columns_of,
+    is_missing,
+    plain_dicts,
+    set_objects,
+    set_only_strings,
+)
 from streamlearn._core.table import Table
 from streamlearn.errors import DataError
 from streamlearn.io.block import Header
@@ -33,6 +39,11 @@ class InMemory:
 
     def __len__(self) -> int:
         return self.n_rows
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether every column is one array of numbers, from which any rows are quickly taken."""
+        return all(map(_is_numeric, self.columns))
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         return self.names, [take(column, rows) for column in self.columns]
@@ -87,6 +98,10 @@ class Matrix(InMemory):
         self.kind = "numeric" if matrix.dtype.kind == "f" else ""
         self.set_wide(bool(self.kind) and self.width > TABLE_WIDTH)
 
+    @property
+    def is_numeric(self) -> bool:
+        return bool(self.kind)
+
     def set_wide(self, is_wide: bool) -> None:
         self.is_wide = is_wide
         self.names = [] if is_wide else list(map(str, range(self.width)))
@@ -102,6 +117,8 @@ class Matrix(InMemory):
 
 
 class Dicts(InMemory):
+    is_numeric = False
+
     def __init__(self, rows: Sequence[Any]) -> None:
         self.rows, self.n_rows, self.names = rows, len(rows), []
         self.width = len(rows[0])
@@ -140,6 +157,13 @@ def _is_arrow(column: Any) -> bool:
     return type(column).__module__.startswith("pyarrow")
 
 
+def _is_numeric(column: Any) -> bool:
+    if _is_arrow(column):  # Arrow joins a column's chunks each time that it takes rows
+        is_whole = getattr(column, "num_chunks", 1) == 1
+        return is_whole and bool(sys.modules["pyarrow"].types.is_primitive(column.type))
+    return isinstance(column, np.ndarray) and column.dtype.kind in "fiumM"
+
+
 def is_sparse(X: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return bool(sparse and sparse.issparse(X))
@@ -154,6 +178,24 @@ def batch_of_one(row: Any) -> Any:
     if is_sparse(row) and row.ndim == 1:
         return row.reshape(1, -1)
     return row if getattr(row, "shape", ())[:-1] == (1,) else [row]
+
+
+def frame_as_dicts(X: Any, most_rows: int) -> list[dict[str, Any]] | None:
+    """Return the rows of a small data frame, or None unless they are only numbers and strings."""
+    library = type(X).__module__.partition(".")[0]
+    if type(X).__name__ != "DataFrame" or library not in ("pandas", "polars") or len(X) > most_rows:
+        return None
+    if library == "pandas":
+        return plain_dicts(X.columns.tolist(), X.to_numpy(object).tolist())
+    # Polars has values that Python cannot hold, such as dates after the year 9999.
+    polars = sys.modules["polars"]
+    kinds = set(map(type, X.dtypes)) - {
+        polars.String,
+        polars.Categorical,
+        polars.Enum,
+        polars.Boolean,
+    }
+    return plain_dicts(X.columns, X.rows()) if all(k.is_numeric() for k in kinds) else None
 
 
 def in_memory(X: Any) -> InMemory:
@@ -291,7 +333,8 @@ def _arrow_table(frame: Any) -> Any:
         for name, kind in frame.schema.items():
             if kind == polars.Object:
                 raise DataError(f"column {quoted(name)} has the type Object. Cast it, or drop it")
-        frame = frame.cast({name: _for_arrow(polars, kind) for name, kind in frame.schema.items()})
+            if "Int128" in str(kind):
+                frame = frame.cast({name: _for_arrow(polars, kind)})
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
 
 
@@ -333,5 +376,5 @@ def _set_array(table: Table, index: int, array: Any, name: str) -> None:
         table.set_valid(index, ~np.isnat(array))
     elif kind == "c":
         raise DataError(f"Complex data not supported, as in column {quoted(name)}")
-    else:
+    elif hasattr(array, "mask") or not set_only_strings(table, index, array):
         set_objects(table, index, array.tolist(), name)

@@ -10,6 +10,7 @@ import numpy as np
 from streamlearn._core.matrix import MAX_VALUE, MatrixRows
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.block import AS_WRITTEN, Block, Header, Style
+from streamlearn.io.block_shuffle import Draw, draws
 from streamlearn.io.cell_formats import infer_styles
 from streamlearn.io.memory.containers import (
     Chosen,
@@ -32,11 +33,12 @@ from streamlearn.io.memory.forms import (
 from streamlearn.io.memory.input_spec import InputSpec
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
-from streamlearn.io.source import Source
+from streamlearn.io.source import ShuffledSource, Source
 from streamlearn.text import folded
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
 LONG_ROW_BYTES = 1024
+SHUFFLED_BLOCKS, SHUFFLE_STRATA = 8, 256  # fewer blocks are spooled, as the same rows in a file are
 STREAM_SAMPLE_ROWS, STREAM_SAMPLE_CHUNKS = 20_000, 256
 _EXTRAS = Style(rules=AS_WRITTEN)  # labels that come as y have their final names
 
@@ -61,6 +63,13 @@ class MemorySource(Source):
 
     def draw_sample(self) -> Sample:
         return Sample(self.part.sample_blocks(), self.is_stream)
+
+    def shuffled(self, seed: int) -> Source | None:
+        """Only for many numbers: strings take longer to gather than their hashes do to spool."""
+        is_large = self.first.n_rows > SHUFFLED_BLOCKS * block_rows(self.first)
+        if self.is_stream or not (is_large and self.first.is_numeric):
+            return None
+        return ShuffledSource(self, self.part, seed)
 
 
 def table_source(X: Any, options: ReadOptions, expected: list[str]) -> Source:
@@ -129,6 +138,26 @@ class _Chunks:
             for first in range(0, n_rows, step):
                 yield partial(self._block, chunk, slice(first, min(first + step, n_rows)), done)
             done += n_rows
+
+    def shuffled_pieces(self, max_rows: int, seed: int) -> Iterator[Callable[[], Block]]:
+        """As `pieces`, but each block is short runs of rows from all over, in random order."""
+        [chunk], done = self.head, 0
+        n_rows, step = chunk.rows.n_rows, min(max_rows, block_rows(chunk.rows))
+        n_strata = min(SHUFFLE_STRATA, step)
+        length = step // n_strata
+        n_pieces = -(-n_rows // length)
+
+        def block(draw: Draw, progress: float) -> Block:
+            rows = (draw.pieces.astype(np.intp)[:, None] * length + np.arange(length)).ravel()
+            rows = np.random.default_rng(draw.seed).permutation(rows[rows < n_rows])
+            block = self._block(chunk, rows, 0)
+            block.progress = progress
+            return block
+
+        for draw in draws(n_pieces, n_strata, seed):
+            done += len(draw.pieces)
+            if len(draw.pieces):
+                yield partial(block, draw, done / n_pieces)
 
     def first_rows(self) -> Block:
         return self._block(self.head[0], slice(0, min(self.head[0].rows.n_rows, 2)), 0)

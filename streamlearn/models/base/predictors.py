@@ -23,7 +23,7 @@ from streamlearn.io.memory.labels import (
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.columns import declared_kinds
-from streamlearn.models.base.rows import Row
+from streamlearn.models.base.rows import Row, served_rows
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.text import folded, option
 from streamlearn.training.learner import Learner, Setup
@@ -97,6 +97,8 @@ class Classifier(TableEstimator):
             The columns are in the order of `classes_`.
         """
         learner = self.learner
+        if not reading and (served := served_rows(learner, X, self.lock)):
+            return served[0]
         if is_empty(X):
             return np.empty((0, len(self.classes_)))
         return self.by_class(learner, map(learner.link, self.iter_scores(learner, X, **reading)), 0)
@@ -134,6 +136,8 @@ class Classifier(TableEstimator):
         ndarray of shape (n_rows,)
         """
         learner, chosen = self.learner, []
+        if not reading and (served := served_rows(learner, X, self.lock)):
+            return label_array(served[1]).take(served[0].argmax(axis=1))
         if is_empty(X):
             return self.classes_[:0]
         for part in map(learner.link, self.iter_scores(learner, X, **reading)):
@@ -220,6 +224,8 @@ class Regressor(TableEstimator):
         ndarray of shape (n_rows,)
         """
         learner = self.learner
+        if not reading and (served := served_rows(learner, X, self.lock)):
+            return served[0].ravel()
         parts = () if is_empty(X) else map(learner.link, self.iter_scores(learner, X, **reading))
         return np.concatenate([np.empty(0), *parts])
 

@@ -8,19 +8,22 @@ import numpy as np
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import name_seed
 from streamlearn._core.matrix import MatrixRows
-from streamlearn.errors import BadRowError
+from streamlearn.errors import BadRowError, DataError
 from streamlearn.features.names import WITH_NAMES
-from streamlearn.io.memory.containers import as_matrix, is_sparse, named
+from streamlearn.io.block import Floats
+from streamlearn.io.memory.containers import as_matrix, frame_as_dicts, is_sparse, named
 from streamlearn.io.memory.input_spec import InputSpec
 from streamlearn.io.memory.labels import one_row_matrix
 from streamlearn.io.memory.source import check_values
 from streamlearn.io.schema import Schema
 from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.models.base.locking import ReadWriteLock
 from streamlearn.text import folded, quoted
 from streamlearn.training.learner import Learner
 
 Row = Any  # a dict, a line of VW text, a text, or a row of a matrix
 
+MOST_DICTS, MOST_FRAME_ROWS = 1024, 256  # with more, a table repays the cost of making it
 _VW_LINE = re.compile(r"[-+.\d ]*('\S* ?)?\|")
 _LINES = TextReader(TextOptions())
 
@@ -64,6 +67,31 @@ def as_row(learner: Learner, x: Row) -> Any:
     if _is_hashed(schema):
         raise BadRowError("this model takes VW text or rows of a matrix, not dicts")
     return x
+
+
+def served_rows(learner: Learner, X: Any, lock: ReadWriteLock) -> tuple[Floats, list[Any]] | None:
+    """Predict a few dicts, or a small frame, by the server, which is quicker than making a table.
+
+    Returns a row of values or probabilities for each, and the labels of the columns. Anything
+    unusual gives None, and is left to the batch methods, which have the checks and the messages.
+    """
+    is_frame = type(X) is not list
+    rows = frame_as_dicts(X, MOST_FRAME_ROWS) if is_frame else X
+    if not rows or len(rows) > MOST_DICTS or type(rows[0]) is not dict:
+        return None
+    if is_frame and not rows[0].keys() >= set(learner.encoder.schema.names()):
+        return None
+    if (server := learner.server) is None:
+        with lock.reading():
+            server = learner.get_server()
+    try:
+        found = server.predict_rows(rows, lock)
+    except DataError:
+        return None
+    if found is None or server is not learner.server:
+        return None
+    is_clear = learner.guard is None or learner.guard.clears(rows, is_frame)
+    return (found, server.labels) if is_clear else None
 
 
 def matrix_seed(schema: Schema) -> int:

@@ -1,0 +1,98 @@
+"""Some forms of input take a quicker path, which must give what the general one does."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streamlearn as sl
+from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.memory import source as memory
+from streamlearn.io.memory.containers import table_of
+from streamlearn.io.options import ReadOptions
+from streamlearn.models.base.predictors import Classifier, Regressor
+from tests.common.learners import LEARNERS, table
+
+SUPERVISED = [name for name in LEARNERS if isinstance(LEARNERS[name].model, Classifier | Regressor)]
+
+
+@pytest.mark.parametrize("name", SUPERVISED)
+def test_a_few_rows_get_the_answers_that_a_table_does(name):
+    model, task = LEARNERS[name].model, LEARNERS[name].task
+    model = type(model)(**model.get_params()).fit(*task.data(100, 0))
+    rows = task.data(40, 1)[0]
+    for X in rows, pd.DataFrame(rows), pl.DataFrame(rows):
+        labels, by_table = model.predict(X), model.predict(X, threads=1)  # an option needs a table
+        assert labels.dtype == by_table.dtype
+        if model.is_classifier:
+            assert_array_equal(labels, by_table)
+            assert_allclose(model.predict_proba(X), model.predict_proba(X, threads=1), rtol=1e-12)
+        else:
+            assert_allclose(labels, by_table, rtol=1e-12)
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame, pl.DataFrame])
+def test_a_few_rows_are_checked_as_a_table_is(form):
+    model, rows = sl.LinearRegressor(passes=1).fit(*table(200, 0)), table(60, 1)[0]
+    with pytest.raises(DataError, match="'c' holds only values that training did not"):
+        model.predict(form([row | {"c": "xy"[i % 2]} for i, row in enumerate(rows)]))
+    with pytest.raises(BadRowError, match="X:row 61: expected a number in column 'a'"):
+        model.predict(form([*rows, rows[0] | {"a": np.inf}]))
+    if form is not list:
+        with pytest.raises(DataError, match="'a' is empty"):
+            model.predict(form([row | {"a": None} for row in rows]))
+        with pytest.raises(DataError, match="no column 'a'"):
+            model.predict(form([{"b": row["b"], "c": row["c"]} for row in rows]))
+
+
+@pytest.mark.parametrize("last", ["z", "é", "long" * 100, 3, 2.5])
+def test_arrays_of_strings_read_as_lists_do(last):
+    cells = ["skipped", " a ", None, "NA", "", np.nan, "b", last]
+    spaced = np.array(cells, object).repeat(2)[::2]
+    columns = [cells[1:], spaced[1:]]
+    if isinstance(last, str):
+        columns.append(pa.array(cells, pa.large_string(), from_pandas=True)[1:])
+    found = table_of("abc", columns, 7)
+    for index in range(len(columns)):
+        strings = found.strings(index, np.arange(7, dtype=np.uint32))
+        assert strings == ["a", "", "", "", "", "b", str(last)]
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.int64(), pa.float32(), pa.float64()])
+def test_typed_numbers_read_alike_in_any_order(kind):
+    numbers = np.arange(-20.0, 30)
+    is_null = numbers % 7 == 0
+    found = table_of("a", [pa.array(numbers, mask=is_null).cast(kind)], 50)
+    for rows in np.arange(50), np.random.default_rng(0).permutation(50):
+        read, n_errors = found.numbers(np.zeros(1, np.uint32), rows.astype(np.uint32))
+        assert_array_equal(read[:, 0], np.where(is_null, np.nan, numbers)[rows])
+        assert not n_errors
+
+
+@pytest.fixture
+def sorted_frame(monkeypatch):
+    """It is many blocks long, and sorted by its label."""
+    monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
+    x = np.random.default_rng(0).normal(size=20_001)
+    return pd.DataFrame({"x": x + (np.arange(len(x)) > 10_000), "y": np.arange(len(x)) // 10_001})
+
+
+def test_a_shuffle_in_memory_gives_each_row_once_and_fair_blocks(sorted_frame):
+    source = memory.table_source(sorted_frame, ReadOptions(), []).shuffled(1)
+    blocks = list(source.map(lambda block: block.matrix(["x", "y"])))
+    assert_array_equal(np.sort(np.concatenate(blocks)[:, 0]), np.sort(sorted_frame.x))
+    assert all(abs(block[:100, 1].mean() - 0.5) < 0.25 for block in blocks)
+
+
+def test_a_shuffle_in_memory_ignores_threads_and_places_a_bad_row(sorted_frame):
+    def probabilities(threads):
+        model = sl.LinearClassifier(passes=1).fit(sorted_frame, label="y", threads=threads)
+        return model.predict_proba(sorted_frame)
+
+    assert_array_equal(found := probabilities(1), probabilities(3))
+    assert found[:, 1].mean() == pytest.approx(0.5, abs=0.05)
+    sorted_frame.loc[12_344, "x"] = np.inf
+    with pytest.raises(BadRowError, match="X:row 12345"):
+        probabilities(1)
