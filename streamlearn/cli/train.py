@@ -234,12 +234,12 @@ class _Training:
         given = self._given
         # A resumed model vouches for the name of its own label, which no row need have yet.
         label = given.schema_.label if given else args.label
-        keeps_rows = bookmark.is_restartable and self._params.get("names") is not False
         start = SlowStart(
-            source, label if args.label in (None, label) else None, argv if keeps_rows else None
+            source,
+            label if args.label in (None, label) else None,
+            argv if bookmark.is_restartable else None,
         )
-        is_untouched = given and given.learner.rows_learnt == bookmark.earlier.rows_learnt
-        if is_untouched and (n_lines := start.restore(bookmark.earlier)):
+        if n_lines := start.restore(bookmark.earlier):
             self._given = None
             bookmark.start_again(n_lines)
             callbacks.lines_answered = n_lines

@@ -37,9 +37,9 @@ class Checkpoint(Struct, frozen=True):
     first_rows: bytes = b""  # all of the stream so far, while a restart needs it for the sample
     arrivals: tuple[tuple[Count, Finite], ...] = ()  # of those, as `Arrivals.marks`
 
-    def get_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def get_state(self, keeps_rows: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         about = to_builtins(structs.replace(self, first_rows=b""))
-        return about, {"first_rows": self.first_rows} if self.first_rows else {}
+        return about, {"first_rows": self.first_rows} if self.first_rows and keeps_rows else {}
 
     @classmethod
     def from_state(cls, about: Any, file: ModelFile) -> Self:

@@ -141,7 +141,11 @@ def test_a_slow_start_and_a_kill_within_it_end_with_the_model_of_a_fast_stream(f
         process.send_signal(signal.SIGUSR1)
         wait_for(lambda: os.path.exists("m.sl") and sl.load("m.sl").checkpoint_.rows == 200)
         feed(process, "".join(lines[200:300]), 300)
-    assert sl.load("m.sl").checkpoint_.is_provisional
+    model = sl.load("m.sl")
+    assert model.checkpoint_.is_provisional
+    assert model.checkpoint_.first_rows == (header + "".join(lines[:200])).encode()
+    model.set_params(names=False).save("shared.sl")
+    assert b"r199" not in Path("shared.sl").read_bytes()
     piped(header + "".join(lines[200:]))
     assert answers() == answers("fast.sl")
     checkpoint = sl.load("m.sl").checkpoint_

@@ -532,8 +532,11 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         if learner.intervals and learner.intervals.n_errors:
             about["intervals"], errors = learner.intervals.get_state()
             arrays |= errors
-        if learner.checkpoint:
-            about["checkpoint"], first_rows = learner.checkpoint.get_state()
+        if checkpoint := learner.checkpoint:
+            # Its first rows stand for all that was learnt only until the model learns some more.
+            is_current = checkpoint.rows_learnt == learner.rows_learnt
+            keeps_rows = is_current and learner.params.get("names", True)
+            about["checkpoint"], first_rows = checkpoint.get_state(keeps_rows)
             arrays |= first_rows
         return about, arrays
 
