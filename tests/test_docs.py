@@ -47,6 +47,7 @@ STAND_INS = {
     r"s3://logs/2026/": "data/",
     r"(?<=['\" ])/data/": "data/",
     r"tail -f ": "cat ",
+    r"kcat .* \|\n": "cat events.jsonl | ",
     r"vw (--daemon .*)--port 26542": r"streamlearn vw \1--port 0 --pid_file pid; kill $(cat pid)",
     r"uv run --no-dev ": "",
 }

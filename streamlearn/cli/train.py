@@ -65,7 +65,8 @@ streamlearn train clicks.csv.gz --label click -o model.sl
 streamlearn train mail.tsv --label spam --text body --model bayes -o mail.sl
 streamlearn train houses.csv --label price --model boosting -o houses.sl
 streamlearn train '/data/day-*.csv' --label click --scheduler tcp://10.0.0.1:8786 -o model.sl
-tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl"""
+tail -f events.jsonl | streamlearn train - --label bought --checkpoint-every 5m -o live.sl
+streamlearn train logs/ --label click --resume daily.sl -o daily.sl"""
 
 
 def _parser() -> Parser:

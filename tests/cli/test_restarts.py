@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import streamlearn as sl
+from benchmarks.soak import soak
 from streamlearn.cli import _dispatch
 from streamlearn.errors import DataError, SettingsError
 from tests.common.command import running, send, wait_for
@@ -309,3 +311,11 @@ def test_a_job_that_stops_within_a_folder_goes_on_from_that_row(suffix, monkeypa
     main(line)
     assert answers() == expected
     assert sl.load("m.sl").learner.rows_learnt == 1500
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_short_soak_ends_with_the_model_and_the_log_of_an_unbroken_run():
+    checks = soak(400_000, 4, ".")
+    del checks["MB in each quarter"]  # so few rows do not fill the bounded buffers
+    assert {name: found for name, (found, passed) in checks.items() if not passed} == {}
