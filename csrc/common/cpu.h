@@ -12,6 +12,8 @@ bool sl_cpu_supported(sl_cpu cpu);
 sl_cpu sl_cpu_chosen(void);
 
 #define SL_INLINE static inline __attribute__((always_inline))
+#define SL_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define SL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Heads the definition of a public function in kernels/, which is compiled once per target:
  *

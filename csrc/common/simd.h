@@ -60,6 +60,64 @@ SL_INLINE unsigned sl_lane_bits(vint mask) {
 #endif
 }
 
+/* Shifts in which a count of 32 or more gives 0. */
+SL_INLINE vuint sl_shift_left(vuint v, vuint count) {
+#if defined(SL_TARGET_avx512)
+    return (vuint)_mm512_sllv_epi32((__m512i)v, (__m512i)count);
+#elif defined(SL_TARGET_avx2)
+    return (vuint)_mm256_sllv_epi32((__m256i)v, (__m256i)count);
+#else
+    return v << (count & 31) & (vuint)(count < 32);
+#endif
+}
+
+SL_INLINE vuint sl_shift_right(vuint v, vuint count) {
+#if defined(SL_TARGET_avx512)
+    return (vuint)_mm512_srlv_epi32((__m512i)v, (__m512i)count);
+#elif defined(SL_TARGET_avx2)
+    return (vuint)_mm256_srlv_epi32((__m256i)v, (__m256i)count);
+#else
+    return v >> (count & 31) & (vuint)(count < 32);
+#endif
+}
+
+SL_INLINE vint sl_larger(vint a, vint b) {
+#if defined(SL_TARGET_avx512)
+    return (vint)_mm512_max_epi32((__m512i)a, (__m512i)b);
+#elif defined(SL_TARGET_avx2)
+    return (vint)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#else
+    return SL_SELECT(a > b, a, b);
+#endif
+}
+
+/* Lane k gets table[places[k] % 8]. */
+SL_INLINE vuint sl_look_up(const uint32_t table[8], vuint places) {
+#if defined(SL_TARGET_avx512)
+    const __m512i twice = _mm512_broadcast_i32x8(_mm256_loadu_si256((const __m256i *)table));
+    return (vuint)_mm512_permutexvar_epi32((__m512i)places, twice);
+#elif defined(SL_TARGET_avx2)
+    return (vuint)_mm256_permutevar8x32_epi32((__m256i)SL_AT(vuint, table), (__m256i)places);
+#else
+    places &= 7;
+    return (vuint){table[places[0]], table[places[1]], table[places[2]], table[places[3]]};
+#endif
+}
+
+/* The number that each lane's four bytes spell. They are 0 to 9, the highest place first. */
+SL_INLINE vuint sl_four_digits(vuint bytes) {
+#if defined(SL_TARGET_avx512)
+    const __m512i pairs = _mm512_maddubs_epi16((__m512i)bytes, _mm512_set1_epi16(10 + (1 << 8)));
+    return (vuint)_mm512_madd_epi16(pairs, _mm512_set1_epi32(100 + (1 << 16)));
+#elif defined(SL_TARGET_avx2)
+    const __m256i pairs = _mm256_maddubs_epi16((__m256i)bytes, _mm256_set1_epi16(10 + (1 << 8)));
+    return (vuint)_mm256_madd_epi16(pairs, _mm256_set1_epi32(100 + (1 << 16)));
+#else
+    const vuint pairs = (bytes * (1 + (10 << 8)) >> 8) & 0x00ff00ff;
+    return pairs * (1 + (100 << 16)) >> 16;
+#endif
+}
+
 /* A sum in sixteen lanes at any vector width, so that every target rounds alike. */
 typedef struct {
     vfloat part[16 / SL_LANES];
@@ -72,14 +130,18 @@ SL_INLINE void sl_sum_add(sl_sum *sum, size_t i, vfloat terms) {
 
 SL_INLINE float sl_sum_total(const sl_sum *sum) {
     typedef float four SL_VECTOR(16);
-    four q[4];
-    SL_UNROLL for (int k = 0; k < 4; k++) {
-        const vfloat part = sum->part[4 * k / SL_LANES];
-        const int i = 4 * k % SL_LANES;
-        q[k] = (four){part[i], part[i + 1], part[i + 2], part[i + 3]};
-    }
-    const four f = (q[0] + q[2]) + (q[1] + q[3]);
-    return (f[0] + f[2]) + (f[1] + f[3]);
+#if defined(SL_TARGET_avx512)
+    const __m256 half =
+        _mm512_castps512_ps256(sum->part[0]) + _mm512_extractf32x8_ps(sum->part[0], 1);
+    four f = _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#elif defined(SL_TARGET_avx2)
+    const __m256 half = sum->part[0] + sum->part[1];
+    four f = _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#else
+    four f = (sum->part[0] + sum->part[2]) + (sum->part[1] + sum->part[3]);
+#endif
+    f += (four){f[2], f[3], f[2], f[3]};
+    return f[0] + f[1];
 }
 
 /* Transposes the 4 x 4 words in each 16 bytes of the four vectors. */
@@ -141,6 +203,24 @@ SL_INLINE void sl_to_quads(vuint words[4], sl_quad quads[SL_LANES]) {
     }
 }
 
+/* Lane k gets floats[places[k] * stride]. In fours, as one chain of insertions is slow, and so are
+ * the gather instructions of many processors. */
+SL_INLINE vfloat sl_gather(const float *floats, const uint32_t *places, size_t stride) {
+    typedef float four SL_VECTOR(16);
+    four q[SL_LANES / 4];
+    SL_UNROLL for (int j = 0; j < SL_LANES / 4; j++, places += 4) q[j] =
+        (four){floats[places[0] * stride], floats[places[1] * stride], floats[places[2] * stride],
+               floats[places[3] * stride]};
+#if defined(SL_TARGET_avx512)
+    const __m512 low = _mm512_castps256_ps512(_mm256_set_m128(q[1], q[0]));
+    return _mm512_insertf32x8(low, _mm256_set_m128(q[3], q[2]), 1);
+#elif defined(SL_TARGET_avx2)
+    return _mm256_set_m128(q[1], q[0]);
+#else
+    return q[0];
+#endif
+}
+
 /* Stores the lanes whose bit is set in `keep` side by side; may overwrite a whole vector. */
 SL_INLINE void sl_store_kept(void *out, vuint v, unsigned keep) {
 #if defined(SL_TARGET_avx512)
@@ -195,10 +275,11 @@ SL_INLINE uint32_t *sl_append_positions(uint32_t *out, uint64_t bits, uint32_t b
 #if defined(SL_TARGET_avx512)
     const __m512i numbers = (__m512i)(sl_lane_numbers() * 0x04040404 + 0x03020100);
     __m512i packed = _mm512_mask_compress_epi8(numbers, bits, numbers);
-    do {
+    for (;;) {
         SL_AT(vuint, out) = (vuint)_mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed)) + base;
+        if (SL_LIKELY((out += 16) >= end)) break;
         packed = _mm512_alignr_epi32(packed, packed, 4);
-    } while ((out += 16) < end);
+    }
 #else
     for (; out < end; out += 4) /* in fours, as the count is hard to predict */
         SL_UNROLL for (int k = 0; k < 4; k++, bits &= bits - 1) out[k] =

@@ -14,6 +14,7 @@
 enum {
     WINDOW = 12 * 1024, /* bytes that are tokenised at a time, so that their arrays stay in cache */
     MARGIN = 128,
+    WRITE_AHEAD = 2048, /* bytes */
 };
 
 typedef struct {
@@ -31,12 +32,23 @@ typedef struct {
     bool scalar_only; /* the vectorised hashes are not valid for this window */
     sl_text_report report;
     span bad_span;
-    size_t line_of_group[SL_N_GROUPS]; /* the last line, from 1, where it occurred */
+    size_t n_visits;                    /* to a line's sections */
+    size_t visit_of_group[SL_N_GROUPS]; /* the last that found it */
 } parser;
 
 static sl_text_status fail_at(parser *p, sl_text_status status, span bad_span) {
     p->bad_span = bad_span;
     return status;
+}
+
+/* A batch's memory was last used by the learner's core, which must give it up. */
+SL_INLINE void prefetch_to_write(const void *place) {
+    const char *later = (const char *)((uintptr_t)place + WRITE_AHEAD);
+#if defined(SL_TARGET_avx512) || defined(SL_TARGET_avx2)
+    __asm__("prefetchw (%0)" : : "r"(later)); /* the builtin would only prefetch to read */
+#else
+    __builtin_prefetch(later, 1);
+#endif
 }
 
 static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
@@ -203,6 +215,8 @@ SL_INLINE size_t copy_features(const sl_tokens *t, size_t from, size_t to, const
                                size_t at, unsigned *needs_scalar) {
     for (size_t i = from; i < to; i += SL_LANES) {
         const unsigned live = to - i < SL_LANES ? (1u << (to - i)) - 1 : SL_ALL_LANES;
+        prefetch_to_write(b->hashes + at);
+        prefetch_to_write(b->values + at);
         const vfloat values = SL_AT(vfloat, t->value + i);
         const unsigned keep = sl_lane_bits(values != 0) & live;
         *needs_scalar |= sl_lane_bits(values != values) & live;
@@ -248,53 +262,73 @@ static void note_offsets(const parser *p, size_t from, size_t to, size_t at) {
             p->token_offsets[at++] = p->window_start + p->tokens.start[i] - 1;
 }
 
-/* Reads the sections of the bars [first_bar, end_bar). */
-SL_INLINE sl_text_status read_sections(parser *p, size_t first_bar, size_t end_bar) {
+SL_INLINE uint8_t group_of(const sl_tokens *t, size_t bar) {
+    return t->mark_end[bar] < t->mark_name_end[bar] ? t->text[t->mark_end[bar]] : ' ';
+}
+
+SL_INLINE bool has_short_sections(const sl_tokens *t, size_t first_bar, size_t end_bar) {
+    return t->mark_token[end_bar] - t->mark_token[first_bar] < 4 * (end_bar - first_bar);
+}
+
+/* Reads a line of many short sections by one copy of all its tokens. False, with nothing added,
+ * unless every token is kept as it is, and no group comes back after another. */
+__attribute__((noinline)) static bool read_short_sections(parser *p, size_t first_bar,
+                                                          size_t end_bar) {
     const sl_tokens t = p->tokens;
-    sl_batch b = *p->batch;
+    sl_batch *b = p->batch;
+    const uint32_t first = t.mark_token[first_bar], n = t.mark_token[end_bar] - first;
+    const uint32_t at = b->size.features;
+    unsigned is_odd = p->scalar_only || p->token_offsets;
+    if (copy_features(&t, first, first + n, b, at, &is_odd) != at + n || is_odd) return false;
+    sl_section *section = b->sections + b->size.sections;
+    const bool *const ignored = p->options->ignored;
+    const size_t visit = ++p->n_visits;
+    uint32_t last_group = SL_N_GROUPS;
+    for (size_t bar = first_bar; bar < end_bar; bar++) {
+        const uint8_t group = group_of(&t, bar);
+        const uint32_t from = t.mark_token[bar];
+        if (SL_UNLIKELY(t.text[t.mark_name_end[bar]] == ':' || ignored[group])) return false;
+        if (SL_UNLIKELY(from == t.mark_token[bar + 1] || group == last_group)) continue;
+        if (SL_UNLIKELY(p->visit_of_group[group] == visit)) return false;
+        p->visit_of_group[group] = visit;
+        *section++ = (sl_section){at - first + from, last_group = group};
+    }
+    b->size.sections = section - b->sections, b->size.features += n;
+    return true;
+}
+
+/* Reads the sections of the bars [first_bar, end_bar). */
+static sl_text_status read_sections(parser *p, size_t first_bar, size_t end_bar) {
+    const sl_tokens t = p->tokens;
+    sl_batch *b = p->batch;
     static const bool none[SL_N_GROUPS];
     const bool *const ignored = p->token_offsets ? none : p->options->ignored;
-    const size_t line = p->report.lines + 1, first = b.size.sections;
-    /* If the sections are short, copy them all at once. That copy is valid only as long as no token
-     * has to be left out. */
-    const size_t first_token = t.mark_token[first_bar],
-                 n_tokens = t.mark_token[end_bar] - first_token;
-    unsigned needs_scalar = p->scalar_only;
-    bool copied = n_tokens < 4 * (end_bar - first_bar) &&
-                  copy_features(&t, first_token, first_token + n_tokens, &b, b.size.features,
-                                &needs_scalar) == b.size.features + n_tokens &&
-                  !needs_scalar;
+    const size_t visit = ++p->n_visits, first = b->size.sections;
     uint32_t last_group = SL_N_GROUPS;
     bool scattered = false;
     for (size_t bar = first_bar; bar < end_bar; bar++) {
-        const size_t from = t.mark_token[bar], to = t.mark_token[bar + 1], at = b.size.features;
-        const char *name = t.text + t.mark_end[bar], *name_end = t.text + t.mark_name_end[bar];
-        const uint8_t group = name < name_end ? *name : ' ';
-        size_t end = at + (to - from);
-        if (!(copied && *name_end != ':' && !ignored[group])) {
-            copied = false;
-            needs_scalar = p->scalar_only | (*name_end == ':');
-            end = copy_features(&t, from, to, &b, at, &needs_scalar);
-            if (needs_scalar) {
-                const sl_text_status status = read_uncommon(p, bar);
-                if (status) return status;
-                end = copy_features(&t, from, to, &b, at, &needs_scalar);
-            }
-            if (ignored[group]) continue;
+        const size_t from = t.mark_token[bar], to = t.mark_token[bar + 1], at = b->size.features;
+        const uint8_t group = group_of(&t, bar);
+        unsigned needs_scalar = p->scalar_only | (t.text[t.mark_name_end[bar]] == ':');
+        size_t end = copy_features(&t, from, to, b, at, &needs_scalar);
+        if (needs_scalar) {
+            const sl_text_status status = read_uncommon(p, bar);
+            if (status) return status;
+            end = copy_features(&t, from, to, b, at, &needs_scalar);
         }
+        if (ignored[group]) continue;
         if (p->token_offsets) {
             note_offsets(p, from, to, at);
-            if (end > at) b.sections[b.size.sections++] = (sl_section){at, group};
+            if (end > at) b->sections[b->size.sections++] = (sl_section){at, group};
         } else if (end > at && group != last_group) {
-            scattered |= p->line_of_group[group] == line;
-            p->line_of_group[group] = line;
+            scattered |= p->visit_of_group[group] == visit;
+            p->visit_of_group[group] = visit;
             last_group = group;
-            b.sections[b.size.sections++] = (sl_section){at, group};
+            b->sections[b->size.sections++] = (sl_section){at, group};
         }
-        b.size.features = end;
+        b->size.features = end;
     }
-    p->batch->size = b.size;
-    if (scattered) regroup(p->batch, first);
+    if (scattered) regroup(b, first);
     return SL_TEXT_OK;
 }
 
@@ -326,11 +360,14 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     }
 
     sl_row *row = b->rows + b->size.rows;
+    prefetch_to_write(row);
+    for (size_t s = 0; s < next - m; s += 8) prefetch_to_write(b->sections + b->size.sections + s);
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
     const sl_text_status unread = has_bar ? SL_TEXT_OK : SL_TEXT_NO_BAR;
     sl_text_status status = p->options->skips_heads ? unread : read_head(p, head, row);
     if (status) return has_bar ? status : fail_at(p, SL_TEXT_NO_BAR, head);
-    status = read_sections(p, m + 1, next);
+    if (!has_short_sections(t, m + 1, next) || !read_short_sections(p, m + 1, next))
+        status = read_sections(p, m + 1, next);
     if (!status) b->size.rows++;
     return status;
 }

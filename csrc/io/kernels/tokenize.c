@@ -1,15 +1,19 @@
+/* Each job here is a long chain of dependent steps, and a processor can overlap only short ones.
+ * So each is cut into stages, and a stage is done for many blocks or vectors before the next. */
 #include <math.h>
 
 #include "common/hash.h"
 #include "common/simd.h"
 #include "io/tokens.h"
 
-/* For one block of 64 bytes: a bit for each token that starts in it, and the number of tokens
- * before it. */
-typedef struct __attribute__((packed, may_alias)) {
-    uint64_t starts;
-    uint32_t n_before;
-} block_index;
+/* A bit for each of 64 bytes. */
+typedef struct __attribute__((may_alias)) {
+    uint64_t lf, bar, space, colon, control;
+    uint64_t starts, name_ends, ends; /* of tokens */
+    uint64_t mark_ends, mark_name_ends;
+    uint32_t n_before;  /* tokens */
+    uint32_t next_mark; /* in the k-th block, the offset of the k-th block that has marks */
+} block;
 
 /* Shifts each bit to the position of the next byte. *carry takes the top bit to the next block. */
 SL_INLINE uint64_t after(uint64_t bits, uint64_t *carry) {
@@ -25,41 +29,69 @@ SL_INLINE uint64_t ripple(uint64_t starts, uint64_t runs, uint64_t *carry) {
     return sum;
 }
 
-static void find_boundaries(sl_tokens *t) {
-    uint32_t *mark_end = t->mark_end, *mark_name_end = t->mark_name_end;
-    uint32_t *start = t->start, *name_end = t->name_end, *end = t->end;
-    block_index *block = (block_index *)t->blocks;
-    const uint32_t *const first_start = start;
-    const char *const text = t->text;
-    uint64_t odd = 0, carry[8] = {0};
-    for (size_t at = 0, length = t->length; at <= length; at += 64) {
-        const char *p = text + at;
-        const uint64_t lf = sl_bytes_equal(p, '\n'), bar = sl_bytes_equal(p, '|'), mark = lf | bar;
-        uint64_t word = ~(mark | sl_bytes_equal(p, ' '));
-        const uint64_t control = sl_bytes_within(p, 0, ' ' - 1) & ~lf;
-        if (control | carry[0]) {
-            const uint64_t cr = sl_bytes_equal(p, '\r'), blank = cr | sl_bytes_equal(p, '\t');
-            odd |= (control & ~blank) | (after(cr, &carry[0]) & ~lf);
-            word &= ~blank;
-        }
-        const uint64_t name = word & ~sl_bytes_equal(p, ':');
-        const uint64_t after_mark = after(mark, &carry[1]);
-        const uint64_t head = ~mark & ~ripple(after(lf, &carry[2]), ~mark, &carry[3]);
-        const uint64_t starts = word & ~after(word, &carry[4]) & ~after_mark & ~head;
-
-        *block++ = (block_index){starts, start - first_start};
-        const uint64_t mark_names = ripple(after_mark, name, &carry[5]) & ~name;
-        if (after_mark | mark_names) {
-            mark_end = sl_append_positions(mark_end, after_mark, at);
-            mark_name_end = sl_append_positions(mark_name_end, mark_names, at);
-        }
-        start = sl_append_positions(start, starts, at);
-        name_end = sl_append_positions(name_end, ripple(starts, name, &carry[6]) & ~name, at);
-        end = sl_append_positions(end, ripple(starts, word, &carry[7]) & ~word, at);
+static void classify_bytes(const char *text, block *restrict blocks, size_t n_blocks) {
+    for (block *b = blocks; b < blocks + n_blocks; b++, text += 64) {
+        const uint64_t lf = sl_bytes_equal(text, '\n'), bar = sl_bytes_equal(text, '|');
+        const uint64_t space = sl_bytes_equal(text, ' '), colon = sl_bytes_equal(text, ':');
+        const uint64_t control = sl_bytes_within(text, 0, ' ' - 1);
+        b->lf = lf, b->bar = bar, b->space = space, b->colon = colon, b->control = control;
     }
-    t->has_odd_bytes = odd;
+}
+
+/* Makes spaces of tabs and CRs. Returns whether there are other control bytes, or a lone CR. */
+static bool settle_controls(const char *text, block *restrict blocks, size_t n_blocks) {
+    uint64_t odd = 0, carry = 0;
+    for (block *b = blocks; b < blocks + n_blocks; b++, text += 64) {
+        if (SL_LIKELY(b->control == b->lf && !carry)) continue;
+        const uint64_t cr = sl_bytes_equal(text, '\r'), blank = cr | sl_bytes_equal(text, '\t');
+        odd |= ((b->control & ~blank) | after(cr, &carry)) & ~b->lf;
+        b->space |= blank;
+    }
+    return odd;
+}
+
+/* Returns the number of blocks in which a mark or its name ends. */
+static size_t find_edges(block *blocks, size_t n_blocks) {
+    uint64_t carry[7] = {0};
+    size_t n_marked = 0;
+    for (size_t i = 0; i < n_blocks; i++) {
+        block *b = blocks + i;
+        const uint64_t mark = b->lf | b->bar, word = ~(mark | b->space), name = word & ~b->colon;
+        const uint64_t after_mark = after(mark, &carry[0]);
+        const uint64_t head = ~mark & ~ripple(after(b->lf, &carry[1]), ~mark, &carry[2]);
+        const uint64_t starts = word & ~after(word, &carry[3]) & ~after_mark & ~head;
+        const uint64_t mark_names = ripple(after_mark, name, &carry[4]) & ~name;
+        b->starts = starts, b->mark_ends = after_mark, b->mark_name_ends = mark_names;
+        b->name_ends = ripple(starts, name, &carry[5]) & ~name;
+        b->ends = ripple(starts, word, &carry[6]) & ~word;
+        blocks[n_marked].next_mark = 64 * i;
+        n_marked += (after_mark | mark_names) != 0;
+    }
+    return n_marked;
+}
+
+static void find_boundaries(sl_tokens *t) {
+    block *blocks = (block *)t->blocks;
+    const size_t n_blocks = t->length / 64 + 1;
+    classify_bytes(t->text, blocks, n_blocks);
+    t->has_odd_bytes = settle_controls(t->text, blocks, n_blocks);
+    const size_t n_marked = find_edges(blocks, n_blocks);
+
+    uint32_t *mark_end = t->mark_end, *mark_name_end = t->mark_name_end;
+    for (size_t i = 0; i < n_marked; i++) {
+        const uint32_t at = blocks[i].next_mark;
+        mark_end = sl_append_positions(mark_end, blocks[at / 64].mark_ends, at);
+        mark_name_end = sl_append_positions(mark_name_end, blocks[at / 64].mark_name_ends, at);
+    }
+    uint32_t *const first = t->start, *start = first, *name_end = t->name_end, *end = t->end;
+    for (size_t i = 0; i < n_blocks; i++) {
+        blocks[i].n_before = start - first;
+        start = sl_append_positions(start, blocks[i].starts, 64 * i);
+        name_end = sl_append_positions(name_end, blocks[i].name_ends, 64 * i);
+        end = sl_append_positions(end, blocks[i].ends, 64 * i);
+    }
     t->n_marks = mark_end - t->mark_end;
-    t->n_tokens = start - t->start;
+    t->n_tokens = start - first;
     /* The spare lanes of each last vector get empty words. */
     SL_AT(vuint, mark_end) = SL_AT(vuint, mark_name_end) = (vuint){0};
     SL_AT(vuint, start) = SL_AT(vuint, name_end) = SL_AT(vuint, end) = (vuint){0};
@@ -72,122 +104,199 @@ SL_INLINE void load_words(const char *text, const uint32_t *offsets, vuint words
     sl_from_quads(quads, words);
 }
 
-/* A mask of the first `count` bytes of a word, for any count. */
-SL_INLINE vuint first_bytes(vint count) {
-    const vuint partial = (SL_SPLAT(vuint, 1) << ((vuint)count << 3 & 24)) - 1;
-    return (partial | (vuint)(count > 3)) & (vuint)(count > 0);
-}
+static const uint32_t powers_of_ten[8] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000};
 
-/* These two take bytes that have been XORed with '0', so that a digit is 0 to 9. */
+/* The top bit of each byte that is no digit, after an XOR with '0' has made digits 0 to 9. */
 SL_INLINE vuint non_digits(vuint bytes) { return ((bytes + 0x76767676) | bytes) & 0x80808080; }
 
-SL_INLINE vuint four_digits(vuint bytes) {
-    const vuint pairs = (bytes * (1 + (10 << 8)) >> 8) & 0x00ff00ff;
-    return pairs * (1 + (100 << 16)) >> 16;
+/* The longest of the spans [start[i], end[i]). Loops take their number of words from this, once
+ * for all tokens, since a choice for each vector would often be mispredicted. */
+static int32_t longest(const uint32_t *start, const uint32_t *end, size_t n) {
+    vint lengths = {0};
+    for (size_t i = 0; i < n; i += SL_LANES)
+        lengths = sl_larger(lengths, SL_AT(vint, end + i) - SL_AT(vint, start + i));
+    int32_t most = 0;
+    for (int k = 0; k < SL_LANES; k++) most = lengths[k] > most ? lengths[k] : most;
+    return most;
 }
 
-/* sl_hash_name() of a vector of names that have no control bytes. */
-SL_INLINE vuint hash_names(const char *text, const uint32_t *start, const uint32_t *end,
-                           vuint seed) {
+/* sl_hash_name() of a vector of names that have no control bytes. With fewer than four words,
+ * no name is longer than those. */
+SL_INLINE vuint hash_vector(const char *text, const uint32_t *start, const uint32_t *end,
+                            vuint seed, const int n_words) {
     const vuint length = SL_AT(vuint, end) - SL_AT(vuint, start);
     vuint h = seed, number = {0}, not_number = {0}, words[4];
     vint left = (vint)length;
     load_words(text, start, words);
     for (;;) {
-        SL_UNROLL for (int j = 0; j < 4; j++) {
-            const vuint mask = first_bytes(left), digits = (words[j] ^ 0x30303030) & mask;
-            const vint whole = left > 3;
-            h ^= SL_MURMUR_SCRAMBLE(words[j] & mask); /* a word of zeros leaves h unchanged */
-            h = SL_SELECT(whole, SL_MURMUR_STIR(h), h);
+        SL_UNROLL for (int j = 0; j < n_words; j++) {
+            const vint later = sl_larger(left - 4, (vint){0}), n_bytes = left - later;
+            const vuint spare_bits = (vuint)(32 - 8 * n_bytes);
+            const vuint word = words[j] & sl_shift_right(~(vuint){0}, spare_bits);
+            h ^= SL_MURMUR_SCRAMBLE(word); /* a word of zeros leaves h unchanged */
+            h = SL_SELECT(left > 3, SL_MURMUR_STIR(h), h);
 
+            const vuint digits = sl_shift_left(words[j] ^ 0x30303030, spare_bits);
             not_number |= non_digits(digits);
-            const vuint scale = /* 10 to the number of bytes */
-                1 + (mask & 9) + (mask >> 8 & 90) + ((vuint)(left > 2) & 900) +
-                ((vuint)whole & 9000);
-            number = number * scale + four_digits(digits << ((vuint)(-left & ~whole) << 3 & 24));
-            left -= 4;
-            if (j % 2 && !sl_lane_bits(left > 0))
-                return SL_SELECT(not_number == 0, number + seed, SL_MURMUR_FINISH(h, length));
+            number = number * sl_look_up(powers_of_ten, (vuint)n_bytes) + sl_four_digits(digits);
+            left = later;
         }
+        if (n_words < 4 || !sl_lane_bits(left > 0))
+            return SL_SELECT(not_number == 0, number + seed, SL_MURMUR_FINISH(h, length));
         uint32_t next[SL_LANES];
-        SL_AT(vuint, next) = SL_AT(vuint, end) - (vuint)(left & (left > 0));
+        SL_AT(vuint, next) = SL_AT(vuint, end) - (vuint)left;
         load_words(text, next, words);
     }
 }
 
-/* sl_read_number() of the `length` bytes before each end, if they are at most 16 of the form
- * [-]digits[.digits][e-dd] with at most 15 decimal places. Other lanes get NaN. */
-SL_INLINE vfloat read_values(const char *text, const uint32_t *end, vint length) {
-    typedef double vdouble SL_VECTOR(8 * SL_LANES);
-    enum { POINT = '.' ^ '0' };
-    vuint words[4];
-    load_words(text - 16, end, words);
-    vint valid = length <= 16, places = {0};
+/* Calls a macro with the words that hold `length` bytes, as a constant of at most four. */
+#define BY_WORDS(length, call)                                                                     \
+    switch (((length) + 3) / 4) {                                                                  \
+    case 0:                                                                                        \
+    case 1: call(1); break;                                                                        \
+    case 2: call(2); break;                                                                        \
+    case 3: call(3); break;                                                                        \
+    default: call(4);                                                                              \
+    }
 
-    const vuint tail = words[3] ^ 0x30302d65; /* "e-00" */
+/* Replaces each of n seeds by the hash of its name. */
+__attribute__((noinline)) static void hash_names(const char *text, const uint32_t *start,
+                                                 const uint32_t *end, size_t n, uint32_t *seeds) {
+#define HASH_ALL(n_words)                                                                          \
+    for (size_t i = 0; i < n; i += SL_LANES)                                                       \
+    SL_AT(vuint, seeds + i) =                                                                      \
+        hash_vector(text, start + i, end + i, SL_AT(vuint, seeds + i), n_words)
+    BY_WORDS(longest(start, end, n), HASH_ALL)
+}
+
+/* Of the bytes of `words`, the one that starts at `bit`. */
+SL_INLINE vuint byte_at(const vuint *words, const int n_words, vint bit) {
+    vuint byte = {0};
+    SL_UNROLL for (int j = 0; j < n_words; j++) byte |=
+        sl_shift_right(words[j], (vuint)bit - 32 * j);
+    return byte & 255;
+}
+
+/* A mask of the bits of word j that come at or after `bit`. */
+SL_INLINE vuint bits_from(vint bit, int j) {
+    return sl_shift_left(~(vuint){0}, (vuint)sl_larger(bit - 32 * j, (vint){0}));
+}
+
+/* A vector of values on its way from text to floats. The result is that of sl_read_number() if a
+ * value fits the words and has the form [-]digits[.digits][e-dd], with at most 15 decimal places.
+ * Otherwise it is NaN. */
+typedef struct {
+    vuint words[4]; /* the text, which ends with the last word; then its digits; then their value */
+    vint length, negative, places;
+    vint wrong;   /* where it is below zero */
+    vuint others; /* bit 8 k + j is set if byte k of word j is no digit */
+} numerals;
+
+SL_INLINE void load_numerals(numerals *v, const sl_tokens *t, size_t i, const int n_words) {
+    vuint words[4];
+    load_words(t->text - 4 * n_words, t->end + i, words);
+    const vint name_end = SL_AT(vint, t->name_end + i);
+    vint length = SL_AT(vint, t->end + i) - name_end - 1;
+    v->wrong = (4 * n_words - length) | (name_end - SL_AT(vint, t->start + i) - 1); /* or no name */
+    v->places = (vint){0};
+    const vuint tail = words[n_words - 1] ^ 0x30302d65; /* "e-00" */
     const vint has_exponent =
         (((tail & 0xffdf) | non_digits(tail & 0xffff0000)) == 0) & (length > 4);
-    if (sl_lane_bits(has_exponent)) {
-        places = (vint)((tail >> 16 & 15) * 10 + (tail >> 24)) & has_exponent;
+    if (n_words > 1 && sl_lane_bits(has_exponent)) {
+        v->places = (vint)((tail >> 16 & 15) * 10 + (tail >> 24)) & has_exponent;
         length -= 4 & has_exponent;
-        SL_UNROLL for (int j = 3; j > 0; j--) words[j] =
+        SL_UNROLL for (int j = n_words - 1; j > 0; j--) words[j] =
             SL_SELECT(has_exponent, words[j - 1], words[j]);
     }
+    SL_UNROLL for (int j = 0; j < n_words; j++) v->words[j] = words[j];
+    v->length = length;
+}
 
-    /* Bytes before the first digit count as zeros. */
-    vint first = 16 - length;
-    vuint lead = {0};
-    SL_UNROLL for (int j = 0; j < 4; j++) lead = SL_SELECT(first >> 2 == j, words[j], lead);
-    const vint negative = (lead >> ((vuint)first << 3 & 24) & 255) == '-';
-    first -= negative;
-    SL_UNROLL for (int j = 0; j < 4; j++) words[j] =
-        (words[j] ^ 0x30303030) & ~first_bytes(first - 4 * j);
-
-    /* Remove the decimal point: going from right to left, the digits before it move up by one
-     * byte. */
-    vuint has_point = {0}, wrong = {0}, kept = {0}, fours[4] = {{0}};
-    SL_UNROLL for (int j = 3; j >= 0; j--) {
-        if (j < 3 && !sl_lane_bits(first < 4 * j + 4)) continue;
-        const vuint flags = non_digits(words[j]), found = (vuint)(flags != 0);
-        const vuint moved = has_point | (((flags << 1) - 1) & found);
-        wrong |= (flags & (flags - 1)) | (flags & has_point);
-        wrong |= (words[j] ^ 0x01010101 * POINT) & ((flags << 1) - (flags >> 7));
-        has_point |= found;
-        kept += ~moved & 0x01010101;
-        const vuint shifted = words[j] << 8 | (j ? words[j - 1] >> 24 : (vuint){0});
-        fours[j] = four_digits((shifted & moved) | (words[j] & ~moved));
+/* The sign, and the bytes before the value, become zeros. */
+SL_INLINE void find_digits(numerals *v, const int n_words) {
+    v->negative = byte_at(v->words, n_words, 8 * (4 * n_words - v->length)) == '-';
+    v->length += v->negative;
+    v->others = (vuint){0};
+    SL_UNROLL for (int j = 0; j < n_words; j++) {
+        v->words[j] = (v->words[j] ^ 0x30303030) & bits_from(8 * (4 * n_words - v->length), j);
+        v->others |= non_digits(v->words[j]) >> (7 - j);
     }
-    places += (vint)(kept * 0x01010101 >> 24 & has_point);
-    valid &= (wrong == 0) & (first - (vint)has_point < 16) & (places < 16);
+}
 
-#define EITHER(mask, yes, no) SL_SELECT(mask, SL_SPLAT(vfloat, yes), SL_SPLAT(vfloat, no))
-#define POWER(bit, factor) EITHER((places & bit) != 0, factor, 1.0f)
-#define WIDE(v) __builtin_convertvector(v, vdouble)
-    const vdouble mantissa =
-        WIDE((vint)(fours[0] * 10000 + fours[1])) * 1e8 + WIDE((vint)(fours[2] * 10000 + fours[3]));
-    const vdouble divisor =
-        WIDE(POWER(1, 1e1f) * POWER(2, 1e2f) * POWER(4, 1e4f)) * WIDE(POWER(8, 1e8f));
-    return __builtin_convertvector(mantissa / divisor, vfloat) * EITHER(negative, -1.0f, 1.0f) *
-           EITHER(valid, 1.0f, NAN);
+/* The digits before the point move up by one byte, over it. Leaves the value of the last eight
+ * digits in the first word, and that of the others in the second. */
+SL_INLINE void add_up_digits(numerals *v, const int n_words) {
+    const vint others = (vint)v->others, has_point = -others >> 31;
+    const vint bit = ((vint) __builtin_convertvector(others, vfloat) >> 23) - 127;
+    const vint point = (bit & 3) << 5 | (bit & 24), after_point = (point + 8) & has_point;
+    v->places += (4 * n_words - (after_point >> 3)) & has_point;
+    v->wrong |= -(others & (others - 1)) | (v->length + has_point - 1) | (15 - v->places);
+    v->wrong |= -(vint)(byte_at(v->words, n_words, point) ^ ('.' ^ '0')) & has_point;
+    vuint eights[2] = {{0}};
+    SL_UNROLL for (int j = 0; j < n_words; j++) {
+        const vuint moved = v->words[j] << 8 | (j ? v->words[j - 1] >> 24 : (vuint){0});
+        const vuint four =
+            sl_four_digits(SL_SELECT((vint)bits_from(after_point, j), v->words[j], moved));
+        const int place = n_words - 1 - j;
+        eights[place / 2] += place % 2 ? four * 10000 : four;
+    }
+    v->words[0] = eights[0], v->words[1] = eights[1];
+}
+
+/* Both parts of the fraction are exact, so one division rounds it correctly. */
+SL_INLINE vfloat quotients(const numerals *v, const int n_words) {
+    typedef double vdouble SL_VECTOR(8 * SL_LANES);
+#define WIDE(v) __builtin_convertvector((vint)(v), vdouble)
+    vdouble mantissa = WIDE(v->words[0]),
+            divisor = WIDE(sl_look_up(powers_of_ten, (vuint)v->places));
+    if (n_words > 2) mantissa += WIDE(v->words[1]) * 1e8;
+    if (n_words > 1) divisor *= WIDE(1 + (99999999 & -(v->places >> 3 & 1)));
+    const vint value = (vint) __builtin_convertvector(mantissa / divisor, vfloat);
+    return (vfloat)(value | (v->negative & INT32_MIN) | v->wrong >> 31); /* all ones is a NaN */
+}
+
+SL_INLINE void read_values(const sl_tokens t, const int n_words) {
+    enum { GROUP = 32 };
+    for (size_t i = 0; i < t.n_tokens;) {
+        numerals group[GROUP];
+        uint32_t firsts[GROUP];
+        size_t n = 0;
+        for (; i < t.n_tokens && n < GROUP; i += SL_LANES) {
+            firsts[n] = i;
+            n += sl_lane_bits(SL_AT(vint, t.end + i) > SL_AT(vint, t.name_end + i)) != 0;
+            SL_AT(vfloat, t.value + i) = SL_SPLAT(vfloat, 1.0f);
+        }
+        for (size_t k = 0; k < n; k++) load_numerals(group + k, &t, firsts[k], n_words);
+        for (size_t k = 0; k < n; k++) find_digits(group + k, n_words);
+        for (size_t k = 0; k < n; k++) add_up_digits(group + k, n_words);
+        for (size_t k = 0; k < n; k++) {
+            const size_t at = firsts[k];
+            SL_AT(vfloat, t.value + at) =
+                SL_SELECT(SL_AT(vint, t.end + at) > SL_AT(vint, t.name_end + at),
+                          quotients(group + k, n_words), SL_SPLAT(vfloat, 1.0f));
+        }
+    }
 }
 
 /* Hashes the namespaces, and leaves each token's seed in the place of its hash. */
 static void seed_tokens(const sl_tokens t, uint32_t hash_seed) {
-    const vuint seed = SL_SPLAT(vuint, hash_seed),
-                unnamed = SL_SPLAT(vuint, sl_murmur("", 0, hash_seed));
+    for (size_t m = 0; m < t.n_marks; m += SL_LANES)
+        SL_AT(vuint, t.mark_hash + m) = SL_SPLAT(vuint, hash_seed);
+    hash_names(t.text, t.mark_end, t.mark_name_end, t.n_marks, t.mark_hash);
+    const vuint unnamed = SL_SPLAT(vuint, sl_murmur("", 0, hash_seed));
     for (size_t m = 0; m < t.n_marks; m += SL_LANES)
         SL_AT(vuint, t.mark_hash + m) =
             SL_SELECT(SL_AT(vuint, t.mark_end + m) == SL_AT(vuint, t.mark_name_end + m), unnamed,
-                      hash_names(t.text, t.mark_end + m, t.mark_name_end + m, seed));
+                      SL_AT(vuint, t.mark_hash + m));
     uint32_t token = t.mark_token[0] = 0;
     for (size_t m = 1; m < t.n_marks; m++) {
-        const uint32_t at = t.mark_end[m];
-        const block_index block = ((const block_index *)t.blocks)[at / 64];
+        const uint32_t at = t.mark_end[m], seed = t.mark_hash[m - 1];
+        const block *b = (const block *)t.blocks + at / 64;
         const uint32_t next =
-            block.n_before + __builtin_popcountll(block.starts & ((1ull << at % 64) - 1));
-        const vuint seeds = SL_SPLAT(vuint, t.mark_hash[m - 1]);
-        do SL_AT(vuint, t.hash + token) = seeds;
-        while ((token += SL_LANES) < next);
+            b->n_before + __builtin_popcountll(b->starts & ((1ull << at % 64) - 1));
+        t.hash[token] = seed; /* one token is common, and needs no more */
+        for (token++; token < next; token += SL_LANES)
+            SL_AT(vuint, t.hash + token) = SL_SPLAT(vuint, seed);
         token = t.mark_token[m] = next;
     }
 }
@@ -196,18 +305,8 @@ SL_KERNEL(size_t, sl_tokenize, (sl_tokens * tokens, uint32_t hash_seed), (tokens
     find_boundaries(tokens);
     const sl_tokens t = *tokens;
     seed_tokens(t, hash_seed);
-    for (size_t i = 0; i < t.n_tokens; i += SL_LANES)
-        SL_AT(vuint, t.hash + i) =
-            hash_names(t.text, t.start + i, t.name_end + i, SL_AT(vuint, t.hash + i));
-    for (size_t i = 0; i < t.n_tokens; i += SL_LANES) {
-        const vint name_end = SL_AT(vint, t.name_end + i),
-                   length = SL_AT(vint, t.end + i) - name_end - 1;
-        vfloat value = SL_SPLAT(vfloat, 1.0f);
-        if (sl_lane_bits(length >= 0)) {
-            value = SL_SELECT(length >= 0, read_values(t.text, t.end + i, length), value);
-            value = SL_SELECT(name_end == SL_AT(vint, t.start + i), SL_SPLAT(vfloat, NAN), value);
-        }
-        SL_AT(vfloat, t.value + i) = value;
-    }
+    hash_names(t.text, t.start, t.name_end, t.n_tokens, t.hash);
+#define READ_ALL(n_words) read_values(t, n_words)
+    BY_WORDS(longest(t.name_end, t.end, t.n_tokens) - 1, READ_ALL)
     return t.n_tokens;
 }

@@ -46,13 +46,17 @@ SL_INLINE void seal(const expander *e, block *out, size_t n) {
     out->n = n;
 }
 
+SL_INLINE void copy_lanes(cursor to, uint32_t mask, run from, size_t i, uint32_t hash,
+                          float value) {
+    SL_AT(vuint, to.out->slots + to.n + i) = (SL_AT(vuint, from.hashes + i) ^ hash) & mask;
+    SL_AT(vfloat, to.out->values + to.n + i) = value * SL_AT(vfloat, from.values + i);
+}
+
 /* Copies whole vectors, so it reads and writes a little past the n-th feature. */
 SL_INLINE void copy_run(cursor to, uint32_t mask, run from, uint32_t hash, float value) {
     size_t i = 0;
-    do {
-        SL_AT(vuint, to.out->slots + to.n + i) = (SL_AT(vuint, from.hashes + i) ^ hash) & mask;
-        SL_AT(vfloat, to.out->values + to.n + i) = value * SL_AT(vfloat, from.values + i);
-    } while ((i += SL_LANES) < from.n);
+    do copy_lanes(to, mask, from, i, hash, value);
+    while ((i += SL_LANES) < from.n);
 }
 
 SL_INLINE run rest_of(run whole, size_t first) {
@@ -73,8 +77,7 @@ static size_t append_in_blocks(const expander *e, cursor to, run from, uint32_t 
 /* Appends a run, each feature crossed with (hash, value). Returns the new count. */
 SL_INLINE size_t append(const expander *e, uint32_t mask, cursor to, run from, uint32_t hash,
                         float value) {
-    if (__builtin_expect(to.n + from.n > BLOCK, 0))
-        return append_in_blocks(e, to, from, hash, value);
+    if (SL_UNLIKELY(to.n + from.n > BLOCK)) return append_in_blocks(e, to, from, hash, value);
     copy_run(to, mask, from, hash, value);
     return to.n + from.n;
 }
@@ -111,6 +114,16 @@ SL_INLINE size_t cross_once(const expander *e, const sl_row *row, cursor to, run
     const bool goes_on = groups[0] == groups[-1] && !e->crossing->permutations;
     const run next = goes_on ? outer : group_in(e, row, groups[0]);
     const uint32_t mask = e->mask, submodel = e->crossing->submodel;
+    if (n_groups == 1 && next.n <= SL_LANES && to.n + outer.n * next.n <= BLOCK) {
+        /* The usual case, without the checks: each run is one vector, and they all fit. */
+        for (size_t i = 0; i < outer.n && next.n; i++) {
+            const run inner = rest_of(next, goes_on ? i : 0);
+            copy_lanes(to, mask, inner, 0, ((hash ^ outer.hashes[i]) * SL_CROSS_PRIME) ^ submodel,
+                       value * outer.values[i]);
+            to.n += inner.n;
+        }
+        return to.n;
+    }
     for (size_t i = 0; i < outer.n && next.n && to.n <= BLOCK; i++) {
         const uint32_t h = (hash ^ outer.hashes[i]) * SL_CROSS_PRIME;
         const float v = value * outer.values[i];

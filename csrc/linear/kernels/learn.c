@@ -10,10 +10,8 @@
 typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
 
 enum {
-    AHEAD = 4,          /* rows are expanded this far ahead, to prefetch their slots */
-    L2_BYTES = 1 << 20, /* a table that fits gains nothing from that */
-    L3_BYTES = 4 << 20, /* that any processor can spare */
-    LONG_ROW = 128,
+    AHEAD = 4,               /* rows are expanded this far ahead, to prefetch their slots */
+    L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -25,10 +23,10 @@ typedef struct {
 
 typedef struct {
     sl_learner *m;
-    constants k;
+    constants k; /* for the sweeps that are not inlined */
     expander e;
-    size_t r, n_expanded, n_prefetched; /* the row at hand, and how far those stages have got */
-    size_t prefetched_floats;           /* of each slot */
+    size_t r, n_expanded;     /* the row at hand, and how far the expansion has got */
+    size_t prefetched_floats; /* of each slot */
     expanded_row *row, ring[AHEAD];
     copies copies;
     per_output o;
@@ -66,52 +64,59 @@ __attribute__((noinline)) static void expand_ahead(job *j) {
     }
 }
 
-SL_INLINE void prefetch_ahead(job *j, const layout layout) {
-    const sl_table *t = &j->m->table;
-    const size_t r = j->r + AHEAD - 2, wanted = j->prefetched_floats;
+SL_INLINE prefetcher slots_ahead(const job *j, const layout layout) {
+    const size_t r = j->r + AHEAD - 2;
     const expanded_row *row = j->ring + r % AHEAD;
-    if (!wanted || r < j->n_prefetched || r >= j->n_expanded || row->is_huge) return;
-    j->n_prefetched = r + 1;
-    /* The loads of a long row overlap by themselves, which is enough to hide the L3 cache. */
-    const bool is_near = t->n_slots * t->slot_floats * sizeof(float) <= L3_BYTES;
-    if (layout != SEVERAL_OUTPUTS && is_near && row->features.n >= LONG_ROW) return;
-    const size_t stride = layout == THREE_PLANES ? 4 : t->slot_floats;
-    for (size_t i = 0, n = row->features.n; i < n; i += 4)
-        SL_UNROLL for (size_t k = i; k < i + 4; k++) {
-            const float *slot = t->floats + row->features.slots[k] * stride;
-            __builtin_prefetch(slot);
-            if (layout != SEVERAL_OUTPUTS) continue;
-            for (size_t f = 16; f < wanted && f < 128; f += 16) __builtin_prefetch(slot + f);
-            __builtin_prefetch(slot + wanted - 1);
-        }
+    const bool is_ready = j->prefetched_floats && r < j->n_expanded && !row->is_huge;
+    return (prefetcher){j->m->table.floats, layout == THREE_PLANES ? 4 : j->m->table.slot_floats,
+                        row->features.slots,
+                        row->features.slots + (is_ready ? row->features.n : 0)};
 }
 
-SL_INLINE void sweep_block(job *j, per_output o, const layout layout, const visit_kind kind,
-                           block *b, sums *total) {
+SL_INLINE void prefetch_rest(const job *j, const layout layout, prefetcher *p) {
+    while (layout != SEVERAL_OUTPUTS && p->slots < p->end) prefetch_lanes(p);
+    for (; p->slots < p->end; p->slots++) {
+        const float *slot = p->floats + *p->slots * p->stride;
+        for (size_t f = 0; f < j->prefetched_floats && f < 128; f += 16)
+            __builtin_prefetch(slot + f);
+        __builtin_prefetch(slot + j->prefetched_floats - 1);
+    }
+}
+
+/* What a row's sweeps share. Its address goes only to inlined code, so it stays in registers. */
+typedef struct {
+    constants k;
+    prefetcher ahead;
+} row_context;
+
+SL_INLINE void sweep_block(job *j, const constants *k, per_output o, const layout layout,
+                           const visit_kind kind, block *b, sums *total, prefetcher *ahead) {
     if (layout == SEVERAL_OUTPUTS)
-        sweep_outputs(kind, &j->k, &j->m->table, b, o);
+        sweep_outputs(kind, k, &j->m->table, b, o);
     else if (kind == STEP_PLAIN)
-        step_in_place(&j->m->table, b, &j->copies, *o.coefficients, j->k.dither);
+        step_in_place(j->m->table, b, &j->copies, *o.coefficients, k->dither);
+    else if (kind == STEP_KEPT)
+        step_and_copy_back(k, j->m->table, b, &j->copies, *o.coefficients);
     else
-        sweep_copies(kind, &j->k, b, &j->copies, *o.coefficients, *o.mean_norms, total);
+        sweep_copies(kind, k, b, &j->copies, *o.coefficients, *o.mean_norms, total, ahead);
 }
 
 /* One copy of every sweep, for all but the most common. */
 __attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kind kind, block *b,
                                                 sums *total) {
 #define CASE(kind)                                                                                 \
-    case kind: return sweep_block(j, j->o, layout, kind, b, total)
+    case kind: return sweep_block(j, &j->k, j->o, layout, kind, b, total, NULL)
     switch (kind) {
         CASE(SCORE);
         CASE(ADAPT);
         CASE(STEP);
         CASE(ADAPT_POW);
         CASE(STEP_POW);
-        CASE(STEP_KEPT);
         CASE(STEP_PLAIN);
         CASE(FTRL_STEP);
         CASE(COIN_BET);
         CASE(COIN_STEP);
+    case STEP_KEPT: break; /* is always inlined */
     }
 }
 
@@ -130,24 +135,24 @@ static void sweep_drained(void *context, block *b) {
                           : j->kind == SCORE ? WEIGHTS
                                              : t->n_planes;
     if (layout == THREE_PLANES)
-        copy_out(t->floats, THREE_PLANES, b, &j->copies);
+        copy_out(&j->k, *t, THREE_PLANES, b, &j->copies);
     else if (layout == SIX_PLANES)
-        copy_out(t->floats, SIX_PLANES, b, &j->copies);
+        copy_out(&j->k, *t, SIX_PLANES, b, &j->copies);
     else if (layout == WEIGHTS)
-        copy_weights(t, b, &j->copies);
+        copy_out(&j->k, *t, WEIGHTS, b, &j->copies);
     const sums before = j->sums;
     sweep_any(j, layout, j->kind, b, &j->sums);
     if (layout == THREE_PLANES)
-        copy_back(t->floats, THREE_PLANES, b, &j->copies);
+        copy_back(*t, THREE_PLANES, b, &j->copies);
     else if (layout == SIX_PLANES)
-        copy_back(t->floats, SIX_PLANES, b, &j->copies);
+        copy_back(*t, SIX_PLANES, b, &j->copies);
     if (layout == THREE_PLANES && (j->kind == ADAPT || j->kind == ADAPT_POW))
         j->sums = added_in_order(before, &j->copies, b->n);
     j->n_drained += b->n;
 }
 
 static void sweep_huge(job *j, visit_kind kind) {
-    j->kind = kind, j->n_drained = 0;
+    j->kind = kind, j->n_drained = 0, j->k.keeps_terms = true;
     j->e.drain = sweep_drained;
     expand(&j->e, j->r, &j->row->features, &j->row->unlisted);
     j->e.drain = NULL;
@@ -155,18 +160,22 @@ static void sweep_huge(job *j, visit_kind kind) {
 }
 
 /* Visits every feature of the row, with the coefficients of `o`, and leaves the sums there. */
-SL_INLINE void sweep(job *j, per_output o, const layout layout, const visit_kind kind) {
+SL_INLINE void sweep(job *j, row_context *x, per_output o, const layout layout,
+                     const visit_kind kind) {
     const bool several = layout == SEVERAL_OUTPUTS;
+    const constants *k = &x->k;
+    const bool is_huge = kind != STEP_KEPT && SL_UNLIKELY(j->row->is_huge);
     if (several && has_terms(kind)) memset(o.first_sums, 0, 2 * j->m->table.width * sizeof(float));
     sums total = {0};
-    if (j->row->is_huge || layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
+    if (!several && !is_huge && kind == SCORE) {
+        total = copy_out(k, j->m->table, layout, &j->row->features, &j->copies);
+    } else if (is_huge || layout > THREE_PLANES || kind == ADAPT_POW || kind == STEP_POW) {
         if (!several) *j->o.coefficients = *o.coefficients, *j->o.mean_norms = *o.mean_norms;
-        j->sums = total;
-        j->row->is_huge ? sweep_huge(j, kind)
-                        : sweep_any(j, layout, kind, &j->row->features, &j->sums);
+        j->sums = total, j->k = *k;
+        is_huge ? sweep_huge(j, kind) : sweep_any(j, layout, kind, &j->row->features, &j->sums);
         total = j->sums;
     } else {
-        sweep_block(j, o, layout, kind, &j->row->features, &total);
+        sweep_block(j, k, o, layout, kind, &j->row->features, &total, &x->ahead);
     }
     if (!several && has_terms(kind))
         *o.first_sums = sl_sum_total(&total.first), *o.second_sums = sl_sum_total(&total.second);
@@ -174,34 +183,45 @@ SL_INLINE void sweep(job *j, per_output o, const layout layout, const visit_kind
 
 SL_INLINE bool is_penalised(const sl_settings *s) { return s->l1 > 0 || s->l2 > 0; }
 
-/* Adds the lazy L1 and L2 of a step u, and returns the step that the stored weights need. */
-SL_INLINE float regularise(const sl_settings *s, sl_state *state, float u, float slope) {
+/* Adds the lazy L1 and L2 of a step u, and returns the step that the stored weights need. A step
+ * that is not invariant is -slope e, so its rate is known before the row's score is. */
+SL_INLINE float regularise(const constants *k, sl_state *state, float u, float slope, float e) {
+    const sl_settings *s = &k->settings;
+    if (!k->shrinks) return u;
     if (!is_penalised(s)) return state->contraction == 1 ? u : u / (float)state->contraction;
-    if (!(fabsf(u) > 1e-8f)) return u;
-    const double rate = fabsf(slope) > 1e-8f ? -u / (double)slope : 0;
-    state->contraction *= 1 - s->l2 * rate;
-    state->gravity += s->l1 * rate;
+    if (SL_UNLIKELY(!(fabsf(u) > 1e-8f))) return u;
+    if (SL_LIKELY(fabsf(slope) > 1e-8f)) {
+        const double rate = s->invariant || s->approximate_step ? -u / (double)slope : e;
+        state->contraction *= 1 - s->l2 * rate;
+        state->gravity += s->l1 * rate;
+    }
     return u / (float)state->contraction;
 }
 
 /* The steps below find h d in the coefficients. `squares` is the row's sum of x^2. */
-SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, const layout layout,
-                                  size_t n_outputs, sl_state *state, float h, float squares) {
-    const sl_settings *s = &j->k.settings;
+SL_INLINE sl_status step_gradient(job *j, row_context *x, per_output o, const sl_miss *misses,
+                                  const layout layout, size_t n_outputs, sl_state *state, float h,
+                                  float squares) {
+    constants *k = &x->k;
+    const sl_settings *s = &k->settings;
     const bool plain =
         layout == WEIGHTS || (layout == SEVERAL_OUTPUTS && j->m->table.n_planes == 1);
     const bool by_pow = !s->adaptive || s->power_t != 0.5f;
     float e = state->rate * h;
-    if (!s->adaptive) e *= powf((float)(state->t + h), -s->power_t);
-    const sl_drift *drift = plain ? NULL : j->m->drift;
+    if (!s->adaptive) {
+        const float t = state->t + h;
+        e *= s->power_t == 0.5f && !s->approximate_step ? 1 / sqrtf(t) : powf(t, -s->power_t);
+    }
+    const sl_drift *drift = plain || !k->drifts ? NULL : j->m->drift;
     if (!plain) {
         for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= misses[c].slope;
         for (size_t c = 0; drift && c < n_outputs; c++)
             o.coefficients[c] = sl_min(o.coefficients[c] * (float)drift->state.inflation, FLT_MAX);
-        if (drift) j->k.least_G = sl_drift_least_squares(drift);
-        if (drift) j->k.cooling = sl_drift_cooling(drift);
-        by_pow ? sweep(j, o, layout, ADAPT_POW) : sweep(j, o, layout, ADAPT);
+        if (drift) k->least_G = sl_drift_least_squares(drift);
+        if (drift) k->cooling = sl_drift_cooling(drift);
+        by_pow ? sweep(j, x, o, layout, ADAPT_POW) : sweep(j, x, o, layout, ADAPT);
     }
+    bool moves = false;
     for (size_t c = 0; c < n_outputs; c++) {
         o.coefficients[c] = 0;
         if (!o.live[c]) continue;
@@ -209,33 +229,34 @@ SL_INLINE sl_status step_gradient(job *j, per_output o, const sl_miss *misses, c
         if (!plain && s->normalized) {
             const float norm = j->m->norms[2 * c] += h * o.first_sums[c],
                         weight = j->m->norms[2 * c + 1] += h;
-            scale = by_pow ? powf(norm / weight, -j->k.s_power / 2) : sqrtf(weight / norm);
+            scale = by_pow ? powf(norm / weight, -k->s_power / 2) : sqrtf(weight / norm);
         }
         if (drift) scale *= sl_drift_speed(drift);
         const float q = plain ? squares : o.second_sums[c] * scale;
         float u = !s->invariant         ? -misses[c].slope * e
                   : s->approximate_step ? sl_approximate_step(s->loss, misses[c], e, q)
                                         : sl_invariant_step(s->loss, misses[c], e, q);
-        if (!plain && !isfinite(u)) continue;
-        u = regularise(s, state, u, misses[c].slope) * scale;
+        if (SL_UNLIKELY(!plain && k->shrinks && !isfinite(u))) continue;
+        u = regularise(k, state, u, misses[c].slope, e) * scale;
         if (plain && !(fabsf(u) * sqrtf(squares) < 1e30f)) return squares ? SL_DIVERGED : SL_OK;
-        o.coefficients[c] = isfinite(u) ? u : 0;
+        if (SL_UNLIKELY(!isfinite(u))) continue;
+        o.coefficients[c] = u, moves = true;
     }
-    prefetch_ahead(j, layout);
+    if (SL_UNLIKELY(!moves)) return SL_OK;
     if (plain)
-        sweep(j, o, layout, STEP_PLAIN);
+        sweep(j, x, o, layout, STEP_PLAIN);
     else if (layout == THREE_PLANES && !j->row->is_huge)
-        sweep(j, o, layout, STEP_KEPT);
+        sweep(j, x, o, layout, STEP_KEPT);
     else
-        by_pow ? sweep(j, o, layout, STEP_POW) : sweep(j, o, layout, STEP);
+        by_pow ? sweep(j, x, o, layout, STEP_POW) : sweep(j, x, o, layout, STEP);
     return SL_OK;
 }
 
 /* Coin betting scores a row that it learns by its bets, not by the stored weights. */
-SL_INLINE void place_bets(job *j, per_output o, const layout layout, size_t n_outputs, float h,
-                          double norms[2], float *raw) {
+SL_INLINE void place_bets(job *j, row_context *x, per_output o, const layout layout,
+                          size_t n_outputs, float h, double norms[2], float *raw) {
     for (size_t c = 0; c < n_outputs; c++) o.live[c] = 1;
-    sweep(j, o, layout, COIN_BET);
+    sweep(j, x, o, layout, COIN_BET);
     for (size_t c = 0; c < n_outputs; c++) {
         norms[0] += h * o.second_sums[c], norms[1] += h;
         o.mean_norms[c] = (norms[0] + 1e-6) / norms[1];
@@ -291,9 +312,11 @@ SL_INLINE void follow_change(job *j, const bool several, float h) {
     if (sl_cycles_are_due(m->drift)) sl_fill_cycles(m);
 }
 
-SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const sl_scores *scores) {
+SL_INLINE sl_status process_row(job *j, row_context *x, const layout layout, bool trains,
+                                const sl_scores *scores) {
     const bool several = layout == SEVERAL_OUTPUTS;
-    const sl_settings *s = &j->k.settings;
+    constants *k = &x->k;
+    const sl_settings *s = &k->settings;
     const sl_rule rule = layout == WEIGHTS ? SL_GRADIENT : layout == SIX_PLANES ? SL_COIN : s->rule;
     const sl_row *row = j->e.batch->rows + j->r;
     const size_t n_outputs = several ? j->m->table.n_outputs : 1, at = j->r * n_outputs;
@@ -304,28 +327,31 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     const float h = row->weight;
     sl_state state = j->m->state; /* written back only if the row succeeds */
 
-    j->k.gravity = state.gravity;
-    sweep(j, o, layout, SCORE);
+    k->gravity = state.gravity;
+    sweep(j, x, o, layout, SCORE);
     const float squares = *o.second_sums + j->row->unlisted.squares;
     scores->n_features[j->r] =
         (j->row->is_huge ? j->n_drained : j->row->features.n) + j->row->unlisted.n;
-    if (!isfinite(squares)) return SL_OVERFLOW;
+    if (SL_UNLIKELY(!isfinite(squares))) return SL_OVERFLOW;
     if (trains && !several && rule == SL_GRADIENT) widen(s, &state, row->label);
+    float p = 0;
     for (size_t c = 0; c < n_outputs; c++) {
-        raw[c] = (float)state.contraction * (o.first_sums[c] + (several ? 0 : row->base));
-        if (!isfinite(raw[c])) return SL_DIVERGED;
-        const float p = sl_clamp(raw[c], state.low, state.high);
+        const float sum = o.first_sums[c] + (several ? 0 : row->base);
+        const float score = raw[c] = k->shrinks ? (float)state.contraction * sum : sum;
+        if (SL_UNLIKELY(!isfinite(score))) return SL_DIVERGED;
+        p = sl_clamp(score, state.low, state.high);
         clamped[c] = shown[c] = several ? sl_linked(s->link, p) : p;
         /* The default limit of the log odds must not make classes tie. */
         if (several && p != raw[c] && s->loss == SL_LOGISTIC && !s->fixed_range)
             shown[c] = sl_linked(s->link, raw[c]);
     }
+    if (layout != THREE_PLANES) prefetch_rest(j, layout, &x->ahead);
     if (!trains) return SL_OK;
-    j->k.dither = s->approximate_step ? 0 : sl_dither(state.t);
+    k->dither = s->approximate_step ? 0 : sl_dither(state.t);
 
     double coin_norms[2] = {j->m->norms[0], j->m->norms[1]};
     if (layout > THREE_PLANES && rule == SL_COIN && h > 0)
-        place_bets(j, o, layout, n_outputs, h, coin_norms, raw);
+        place_bets(j, x, o, layout, n_outputs, h, coin_norms, raw);
     const bool softmax = several && s->softmax && s->loss == SL_LOGISTIC;
     if (softmax) softmax_log_odds(raw, n_outputs, clamped);
     bool any_live = false;
@@ -334,23 +360,27 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
         if (several || rule != SL_GRADIENT) widen(s, &state, y);
         if (softmax || rule != SL_GRADIENT)
             clamped[c] = sl_clamp(softmax ? clamped[c] : raw[c], state.low, state.high);
-        const sl_miss miss = misses[c] = sl_miss_of(s->loss, s->tau, clamped[c], y);
+        if (several || rule != SL_GRADIENT) p = clamped[c];
+        const sl_miss miss = misses[c] = s->approximate_step
+                                             ? sl_approximate_miss(s->loss, s->tau, p, y)
+                                             : sl_miss_of(s->loss, s->tau, p, y);
         const float gradient = o.coefficients[c] = h * miss.slope;
         const bool live =
             h > 0 && (rule != SL_GRADIENT || (miss.is_off && gradient * miss.slope != 0));
-        if (!isfinite(gradient * (rule == SL_GRADIENT ? miss.slope : gradient * squares)))
+        if (SL_UNLIKELY(
+                !isfinite(gradient * (rule == SL_GRADIENT ? miss.slope : gradient * squares))))
             return SL_DIVERGED;
         o.live[c] = live, any_live |= live;
     }
-    expand_ahead(j);
-    if (any_live && rule == SL_GRADIENT) {
-        const sl_status status = step_gradient(j, o, misses, layout, n_outputs, &state, h, squares);
+    if (SL_LIKELY(any_live && rule == SL_GRADIENT)) {
+        const sl_status status =
+            step_gradient(j, x, o, misses, layout, n_outputs, &state, h, squares);
         if (status) return status;
     } else if (any_live && rule == SL_FTRL) {
-        j->k.z_dither = s->approximate_step ? 0 : sl_dither(-1 - state.t);
-        sweep(j, o, layout, FTRL_STEP);
+        k->z_dither = s->approximate_step ? 0 : sl_dither(-1 - state.t);
+        sweep(j, x, o, layout, FTRL_STEP);
     } else if (any_live && layout > THREE_PLANES) {
-        sweep(j, o, layout, COIN_STEP);
+        sweep(j, x, o, layout, COIN_STEP);
         memcpy(j->m->norms, coin_norms, sizeof coin_norms);
     }
     state.t += sl_max(h, 0);
@@ -359,35 +389,52 @@ SL_INLINE sl_status process_row(job *j, const layout layout, bool trains, const 
     return SL_OK;
 }
 
-SL_INLINE sl_status process_rows(job *j, const layout layout, const bool learning, size_t *next,
-                                 const sl_scores *scores) {
+SL_INLINE sl_status process_rows(job *j, constants k, const layout layout, const bool learning,
+                                 size_t *next, const sl_scores *scores) {
     sl_learner *m = j->m;
     const sl_batch *batch = j->e.batch;
     const size_t n_rows = batch->size.rows;
-    j->n_expanded = j->n_prefetched = *next;
+    j->n_expanded = *next;
     for (size_t r = *next, work = 0; r < n_rows && work < WORK_PER_CALL; *next = ++r) {
         j->r = r, j->row = j->ring + r % AHEAD;
-        if (j->n_expanded < r + AHEAD - 1) expand_ahead(j);
+        expand_ahead(j);
         const bool is_huge = j->row->is_huge;
         if (is_huge && count_crosses(&j->e, r) > j->e.crossing->max_features)
             return SL_TOO_MANY_FEATURES;
 
-        const bool with_state = !is_huge && (layout == THREE_PLANES || layout == SIX_PLANES);
         const bool trains = learning && !isnan(batch->rows[r].label) && !batch->rows[r].held_out;
-        if (with_state)
-            copy_out(m->table.floats, layout, &j->row->features, &j->copies);
-        else if (!is_huge && layout == WEIGHTS)
-            copy_weights(&m->table, &j->row->features, &j->copies);
-        const sl_status status = process_row(j, layout, trains, scores);
-        if (with_state) copy_back(m->table.floats, layout, &j->row->features, &j->copies);
+        row_context x = {k, slots_ahead(j, layout)};
+        const sl_status status = process_row(j, &x, layout, trains, scores);
+        if ((layout == THREE_PLANES || layout == SIX_PLANES) && j->copies.are_out)
+            copy_back(m->table, layout, &j->row->features, &j->copies);
         if (status) return status;
-        prefetch_ahead(j, layout);
-        if (trains && (m->state.contraction < 1e-9 || m->state.gravity > 1e3)) sl_settle(m);
-        if (trains && m->drift && batch->rows[r].weight > 0)
+        prefetch_rest(j, layout, &x.ahead);
+        if (k.shrinks && trains && (m->state.contraction < 1e-9 || m->state.gravity > 1e3))
+            sl_settle(m);
+        if (k.drifts && trains && m->drift && batch->rows[r].weight > 0)
             follow_change(j, layout == SEVERAL_OUTPUTS, batch->rows[r].weight);
         work += (scores->n_features[r] + 1) * m->table.width;
     }
     return SL_OK;
+}
+
+/* VW's default rule gets a copy of the code in which its settings are constants. The bits are the
+ * same, but a short row takes a quarter less time. */
+static bool has_default_rule(const sl_learner *m) {
+    const sl_settings *s = &m->settings;
+    return s->rule == SL_GRADIENT && s->adaptive && s->normalized && s->invariant &&
+           !s->approximate_step && s->power_t == 0.5f && !is_penalised(s) && !m->drift &&
+           m->state.contraction == 1 && m->state.gravity == 0;
+}
+
+SL_INLINE constants default_constants(const sl_settings *given) {
+    const sl_settings s = {SL_GRADIENT,         .adaptive = true,
+                           .normalized = true,  .invariant = true,
+                           .loss = given->loss, .fixed_range = given->fixed_range,
+                           .power_t = 0.5f,     .tau = given->tau};
+    constants k = constants_of(&s);
+    k.drifts = k.shrinks = false;
+    return k;
 }
 
 SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossing *crossing,
@@ -395,8 +442,8 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     const sl_settings *s = &m->settings;
     const size_t width = m->table.width;
     job j; /* large, so only the fields that need it are set */
-    j.m = m, j.copies.n_repeats = 0;
-    j.k = constants_of(s);
+    j.m = m, j.copies.n_repeats = 0, j.copies.are_out = false;
+    const constants k = constants_of(s);
     const bool fits_cache = m->table.n_slots * m->table.slot_floats * sizeof(float) <= L2_BYTES;
     j.prefetched_floats = fits_cache ? 0 : learning ? m->table.slot_floats : width;
     j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
@@ -404,15 +451,17 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
         float one[5] = {0};
         j.o = outputs_in(one, 1);
         if (!learning || m->table.n_planes == 1)
-            return process_rows(&j, WEIGHTS, learning, next, scores);
-        if (m->table.n_planes == 3) return process_rows(&j, THREE_PLANES, true, next, scores);
-        return process_rows(&j, SIX_PLANES, true, next, scores);
+            return process_rows(&j, k, WEIGHTS, learning, next, scores);
+        if (m->table.n_planes == 3 && has_default_rule(m))
+            return process_rows(&j, default_constants(s), THREE_PLANES, true, next, scores);
+        if (m->table.n_planes == 3) return process_rows(&j, k, THREE_PLANES, true, next, scores);
+        return process_rows(&j, k, SIX_PLANES, true, next, scores);
     }
     float *all = calloc(width, 5 * sizeof(float) + sizeof(sl_miss));
     if (!all) return SL_NO_MEMORY;
     j.o = outputs_in(all, width);
     j.misses = (sl_miss *)(all + 5 * width);
-    const sl_status status = process_rows(&j, SEVERAL_OUTPUTS, learning, next, scores);
+    const sl_status status = process_rows(&j, k, SEVERAL_OUTPUTS, learning, next, scores);
     free(all);
     return status;
 }

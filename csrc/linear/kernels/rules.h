@@ -36,6 +36,8 @@ typedef struct {
     float adaptive, normalized; /* 1 or 0 */
     float least_s;
     float G_power, s_power;
+    bool drifts, shrinks;   /* false only as a constant, which compiles that work away */
+    bool keeps_terms;       /* of each feature, beside their sums */
     float least_G, cooling; /* from drift.h */
     float dither;           /* of the row, for sl_add() */
     float z_dither;         /* FTRL's z needs its own, as its term depends on how n was rounded */
@@ -48,7 +50,22 @@ SL_INLINE constants constants_of(const sl_settings *s) {
                        .normalized = s->normalized,
                        .least_s = s->normalized ? SMALLEST_VALUE : 1,
                        .G_power = s->adaptive ? s->power_t : 0,
-                       .s_power = s_power};
+                       .s_power = s_power,
+                       .drifts = true,
+                       .shrinks = true};
+}
+
+/* sl_max() and sl_min() of numbers that are not negative, by their bits; NaN is the largest. GCC
+ * gives these one vector instruction, and the others a comparison and a blend, four times as slow.
+ */
+SL_INLINE float larger(float a, float b) {
+    const uint32_t x = (sl_float_bits){a}.bits, y = (sl_float_bits){b}.bits;
+    return (sl_float_bits){.bits = x > y ? x : y}.value;
+}
+
+SL_INLINE float smaller(float a, float b) {
+    const uint32_t x = (sl_float_bits){a}.bits, y = (sl_float_bits){b}.bits;
+    return (sl_float_bits){.bits = x < y ? x : y}.value;
 }
 
 SL_INLINE float dither_at(float x, float dither) { return sl_pick(x != 0, dither, 0); }
@@ -58,18 +75,18 @@ SL_INLINE float dither_at(float x, float dither) { return sl_pick(x != 0, dither
  * is by default 1 / (sqrt(G) s). */
 SL_INLINE float rate_of(const constants *k, float G, float inverse_s, const bool by_pow) {
     if (by_pow) return sl_exp(k->s_power * sl_log(inverse_s) - k->G_power * sl_log(G));
-    const float cooled = sl_max(G * k->cooling * inverse_s * inverse_s, 1);
-    return sl_min(inverse_s / sqrtf(G * cooled), FLT_MAX);
+    const float cooled = k->drifts ? larger(G * k->cooling * inverse_s * inverse_s, 1) : 1;
+    return smaller(inverse_s / sqrtf(G * cooled), FLT_MAX);
 }
 
 SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x, float c,
                       const bool by_pow) {
-    const float size = sl_pick(x != 0, sl_max(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
-    const float old_s = *s, new_s = sl_max(old_s, size * k->normalized);
-    const float old_G = sl_max(*G, sl_min(k->least_G * square, FLT_MAX));
+    const float size = sl_pick(x != 0, larger(fabsf(x), SMALLEST_VALUE), 0), square = size * size;
+    const float old_s = *s, new_s = larger(old_s, size * k->normalized);
+    const float old_G = k->drifts ? larger(*G, smaller(k->least_G * square, FLT_MAX)) : *G;
     const float new_G =
-        sl_min(sl_add(old_G, c * k->adaptive * square, dither_at(x, k->dither)), FLT_MAX);
-    const float inverse_s = 1 / sl_max(new_s, k->least_s), ratio = old_s * inverse_s;
+        smaller(sl_add(old_G, c * k->adaptive * square, dither_at(x, k->dither)), FLT_MAX);
+    const float inverse_s = 1 / larger(new_s, k->least_s), ratio = old_s * inverse_s;
     /* A larger x must not inflate what the weight has learnt from smaller ones. */
     const float rescale = by_pow ? sl_pow(ratio, k->s_power) : ratio;
     *w *= sl_pick((old_s > 0) & (new_s > old_s), rescale, 1);
@@ -79,7 +96,7 @@ SL_INLINE terms adapt(const constants *k, float *w, float *G, float *s, float x,
 }
 
 SL_INLINE void step(const constants *k, float *w, float rate, float x, float u) {
-    *w = sl_add(*w, u * sl_max(sl_min(x * rate, FLT_MAX), -FLT_MAX), dither_at(x, k->dither));
+    *w = sl_add(*w, u * copysignf(smaller(fabsf(x * rate), FLT_MAX), x), dither_at(x, k->dither));
 }
 
 /* FTRL-Proximal (McMahan et al. 2013). */
@@ -128,13 +145,13 @@ SL_INLINE void coin_step(const constants *k, float *slot, size_t gap, float x, f
 SL_INLINE terms visit(const visit_kind kind, const constants *k, float *slot, size_t gap, float x,
                       float c, float mean_norm) {
     switch (kind) {
-    case SCORE: return (terms){sl_shrink(*slot, k->gravity) * x, x * x, 0};
+    case SCORE: return (terms){(k->shrinks ? sl_shrink(*slot, k->gravity) : *slot) * x, x * x, 0};
     case ADAPT:
     case ADAPT_POW: return adapt(k, slot, slot + gap, slot + 2 * gap, x, c, kind == ADAPT_POW);
     case STEP:
     case STEP_POW:
         step(k, slot,
-             rate_of(k, slot[gap], 1 / sl_max(slot[2 * gap], k->least_s), kind == STEP_POW), x, c);
+             rate_of(k, slot[gap], 1 / larger(slot[2 * gap], k->least_s), kind == STEP_POW), x, c);
         break;
     case STEP_KEPT: step(k, slot, slot[3 * gap], x, c); break;
     case STEP_PLAIN: *slot = sl_add(*slot, c * x, dither_at(x, k->dither)); break;

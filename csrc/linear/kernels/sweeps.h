@@ -23,61 +23,122 @@ typedef struct {
     uint32_t marks[GAP]; /* 1 + the position of the previous occurrence, or 0 */
     uint32_t repeats[GAP];
     size_t n_repeats;
+    bool are_out; /* so they have yet to be copied back */
 } copies;
 
 typedef uint32_t __attribute__((may_alias)) mark_word;
 
 SL_INLINE size_t quads_in_slot(size_t n_planes) { return n_planes > SL_MARK ? 2 : 1; }
 
-SL_INLINE void copy_out(float *table, const size_t n_planes, const block *b, copies *c) {
-    const size_t n_quads = quads_in_slot(n_planes);
-    uint32_t *repeats = c->repeats;
-    for (size_t i = 0, n = b->n; i < n; i += SL_LANES) {
-        sl_quad quads[2][SL_LANES];
-        SL_UNROLL for (int k = 0; k < SL_LANES; k++) {
-            float *slot = table + 4 * n_quads * b->slots[i + k];
-            for (size_t q = 0; q < n_quads; q++) quads[q][k] = SL_AT(sl_quad, slot + 4 * q);
-            ((mark_word *)slot)[SL_MARK] = i + k + 1;
-        }
-        SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
-            vuint words[4];
-            sl_from_quads(quads[q], words);
-            SL_UNROLL for (size_t p = 0; p < 3; p++)
-                SL_AT(vuint, c->planes + (3 * q + p) * GAP + i) = words[p];
-            const unsigned repeated = q ? 0 : sl_lane_bits(words[SL_MARK] != 0);
-            if (!repeated) continue;
-            SL_AT(vuint, c->marks + i) = words[SL_MARK];
-            sl_store_kept(repeats, sl_lane_numbers() + (uint32_t)i, repeated);
-            repeats += __builtin_popcount(repeated);
-        }
-    }
-    c->n_repeats = repeats - c->repeats;
-}
-
-/* In order, so the last occurrence of a slot wins. This also clears the marks. */
-SL_INLINE void copy_back(float *table, const size_t n_planes, const block *b, const copies *c) {
-    const size_t n_quads = quads_in_slot(n_planes);
-    for (size_t i = 0, n = b->n; i < n; i += SL_LANES)
-        SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
-            vuint words[4] = {{0}};
-            sl_quad quads[SL_LANES];
-            SL_UNROLL for (size_t p = 0; p < 3; p++) words[p] =
-                SL_AT(vuint, c->planes + (3 * q + p) * GAP + i);
-            sl_to_quads(words, quads);
-            SL_UNROLL for (int k = 0; k < SL_LANES; k++)
-                SL_AT(sl_quad, table + 4 * (n_quads * b->slots[i + k] + q)) = quads[k];
-        }
-}
-
 typedef struct {
     sl_sum first, second;
 } sums;
 
-SL_INLINE void visit_copy(const visit_kind kind, const constants *k, const block *b, copies *c,
-                          size_t i, float coefficient, float mean_norm) {
-    const terms t = visit(kind, k, c->planes + i, GAP, b->values[i], coefficient, mean_norm);
-    if (has_terms(kind)) c->first_terms[i] = t.first, c->second_terms[i] = t.second;
-    if (kind == ADAPT || kind == ADAPT_POW) c->planes[3 * GAP + i] = t.rate;
+/* The functions that end in `_lanes` do one vector of features, from the i-th. A loop calls several
+ * of them in turn, so that what they hand on stays in registers. */
+#define EACH_VECTOR(i, b) for (size_t i = 0, n_features = (b)->n; i < n_features; i += SL_LANES)
+
+/* One plane is only the weights. That is enough to score, and writes nothing to the table. */
+SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const block *b, copies *c,
+                              size_t i) {
+    if (n_planes == 1) {
+        SL_AT(vfloat, c->planes + i) = t->slot_floats == 1
+                                           ? sl_gather(t->floats, b->slots + i, 1)
+                                           : sl_gather(t->floats, b->slots + i, t->slot_floats);
+        return;
+    }
+    const size_t n_quads = quads_in_slot(n_planes);
+    sl_quad quads[2][SL_LANES];
+    SL_UNROLL for (int k = 0; k < SL_LANES; k++) {
+        float *slot = t->floats + 4 * n_quads * b->slots[i + k];
+        for (size_t q = 0; q < n_quads; q++) quads[q][k] = SL_AT(sl_quad, slot + 4 * q);
+        ((mark_word *)slot)[SL_MARK] = i + k + 1;
+    }
+    SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
+        vuint words[4];
+        sl_from_quads(quads[q], words);
+        const unsigned repeated = q ? 0 : sl_lane_bits(words[SL_MARK] != 0);
+        if (SL_UNLIKELY(repeated)) {
+            SL_AT(vuint, c->marks + i) = words[SL_MARK];
+            sl_store_kept(c->repeats + c->n_repeats, sl_lane_numbers() + (uint32_t)i, repeated);
+            c->n_repeats += __builtin_popcount(repeated);
+        }
+        SL_UNROLL for (size_t p = 0; p < 3; p++) SL_AT(vfloat, c->planes + (3 * q + p) * GAP + i) =
+            (vfloat)words[p];
+    }
+}
+
+/* In order, so the last occurrence of a slot wins. This also clears the marks. */
+SL_INLINE void copy_back_lanes(const sl_table *t, const size_t n_planes, const block *b,
+                               const copies *c, size_t i) {
+    const size_t n_quads = quads_in_slot(n_planes);
+    SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
+        vuint words[4] = {{0}};
+        sl_quad quads[SL_LANES];
+        SL_UNROLL for (size_t p = 0; p < 3; p++) words[p] =
+            (vuint)SL_AT(vfloat, c->planes + (3 * q + p) * GAP + i);
+        sl_to_quads(words, quads);
+        SL_UNROLL for (int k = 0; k < SL_LANES; k++)
+            SL_AT(sl_quad, t->floats + 4 * (n_quads * b->slots[i + k] + q)) = quads[k];
+    }
+}
+
+/* The slots of a later row that have yet to be prefetched. */
+typedef struct {
+    const float *floats;
+    size_t stride;
+    const uint32_t *slots, *end;
+} prefetcher;
+
+SL_INLINE void prefetch_lanes(prefetcher *p) {
+    if (p->slots >= p->end) return;
+    SL_UNROLL for (int k = 0; k < SL_LANES; k++)
+        __builtin_prefetch(p->floats + p->slots[k] * p->stride);
+    p->slots += SL_LANES;
+}
+
+SL_INLINE void visit_lanes(const visit_kind kind, const constants *k, const block *b, copies *c,
+                           size_t i, float coefficient, float mean_norm, sums *sum) {
+    float first[SL_LANES], second[SL_LANES];
+    VECTORISE for (size_t j = 0; j < SL_LANES; j++) {
+        float *slot = c->planes + i + j;
+        const terms t = visit(kind, k, slot, GAP, b->values[i + j], coefficient, mean_norm);
+        first[j] = t.first, second[j] = t.second;
+        if (kind == ADAPT || kind == ADAPT_POW) slot[3 * GAP] = t.rate;
+    }
+    if (!has_terms(kind)) return;
+    sl_sum_add(&sum->first, i, SL_AT(vfloat, first));
+    sl_sum_add(&sum->second, i, SL_AT(vfloat, second));
+    if (!k->keeps_terms) return;
+    SL_AT(vfloat, c->first_terms + i) = SL_AT(vfloat, first);
+    SL_AT(vfloat, c->second_terms + i) = SL_AT(vfloat, second);
+}
+
+/* Copies the block's slots out, and returns the sums of SCORE. The table comes by value, here and
+ * below, because a store to a slot could otherwise have changed it. */
+SL_INLINE sums copy_out(const constants *k, const sl_table t, const size_t n_planes, const block *b,
+                        copies *c) {
+    sums sum = {0};
+    c->n_repeats = 0, c->are_out = n_planes > 1;
+    EACH_VECTOR(i, b) {
+        copy_out_lanes(&t, n_planes, b, c, i);
+        visit_lanes(SCORE, k, b, c, i, 0, 0, &sum);
+    }
+    return sum;
+}
+
+SL_INLINE void copy_back(const sl_table t, const size_t n_planes, const block *b, copies *c) {
+    EACH_VECTOR(i, b) copy_back_lanes(&t, n_planes, b, c, i);
+    c->are_out = false;
+}
+
+SL_INLINE void step_and_copy_back(const constants *k, const sl_table t, const block *b, copies *c,
+                                  float u) {
+    EACH_VECTOR(i, b) {
+        visit_lanes(STEP_KEPT, k, b, c, i, u, 0, NULL);
+        copy_back_lanes(&t, 3, b, c, i);
+    }
+    c->are_out = false;
 }
 
 /* A step is linear in x and uses the slot's final rate, so its last occurrence can take all. */
@@ -87,9 +148,9 @@ SL_INLINE void pool_repeats(block *b, const copies *c) {
 }
 
 SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, block *b, copies *c,
-                            float coefficient, float mean_norm, sums *total) {
+                            float coefficient, float mean_norm, sums *total, prefetcher *ahead) {
     const constants k = *shared;
-    const size_t n = b->n, n_repeats = c->n_repeats;
+    const size_t n_repeats = c->n_repeats;
     const bool linear = kind == STEP || kind == STEP_POW || kind == STEP_KEPT;
     if (kind == STEP || kind == STEP_POW) pool_repeats(b, c);
     /* Any other change starts from the state that the previous occurrence will leave. */
@@ -102,38 +163,24 @@ SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, bloc
         for (size_t p = 0; p < n_planes; p++) c->planes[p * GAP + i] = slot[p];
     }
     sums sum = *total;
-    for (size_t i = 0; i < n; i += SL_LANES) {
-        VECTORISE for (size_t j = 0; j < SL_LANES; j++)
-            visit_copy(kind, &k, b, c, i + j, coefficient, mean_norm);
-        if (!has_terms(kind)) continue;
-        sl_sum_add(&sum.first, i, SL_AT(vfloat, c->first_terms + i));
-        sl_sum_add(&sum.second, i, SL_AT(vfloat, c->second_terms + i));
+    EACH_VECTOR(i, b) {
+        visit_lanes(kind, &k, b, c, i, coefficient, mean_norm, &sum);
+        if (ahead) prefetch_lanes(ahead); /* free beside the arithmetic; all at once would stall */
     }
     *total = sum;
     if (kind == ADAPT || kind == ADAPT_POW) pool_repeats(b, c); /* early, for STEP_KEPT */
 }
 
-/* Copies only the weights, which is enough to score, and writes nothing to the table. */
-SL_INLINE void copy_weights(const sl_table *t, const block *b, copies *c) {
-    const float *table = t->floats;
-    const size_t stride = t->slot_floats;
-    for (size_t i = 0, n = b->n; i < n; i += SL_LANES) {
-        vfloat weights = {0};
-        SL_UNROLL for (int k = 0; k < SL_LANES; k++) weights[k] = table[b->slots[i + k] * stride];
-        SL_AT(vfloat, c->planes + i) = weights;
-    }
-}
-
 /* With no state to carry, stepping in place is fastest, and repeats take care of themselves.
- * The steps are dithered in vectors, by the sizes of the weights that copy_weights() has left. */
-SL_INLINE void step_in_place(const sl_table *t, const block *b, copies *c, float u, float dither) {
-    float *table = t->floats, *steps = c->first_terms;
-    const size_t n = b->n;
-    for (size_t i = 0; i < n; i += SL_LANES) VECTORISE for (size_t j = i; j < i + SL_LANES; j++) {
-            const float x = b->values[j];
-            steps[j] = sl_dithered(c->planes[j], u * x, dither_at(x, dither));
-        }
-    _Pragma("GCC unroll 4") for (size_t i = 0; i < n; i++) table[b->slots[i]] += steps[i];
+ * The steps are dithered in vectors, by the sizes of the weights that copy_out() has left. */
+SL_INLINE void step_in_place(const sl_table t, const block *b, copies *c, float u, float dither) {
+    float *steps = c->first_terms;
+    EACH_VECTOR(i, b) VECTORISE for (size_t j = i; j < i + SL_LANES; j++) {
+        const float x = b->values[j];
+        steps[j] = sl_dithered(c->planes[j], u * x, dither_at(x, dither));
+    }
+    EACH_VECTOR(i, b)
+    SL_UNROLL for (size_t j = 0; j < SL_LANES; j++) t.floats[b->slots[i + j]] += steps[i + j];
 }
 
 /* Several outputs: vectors run across outputs, one feature after another. -----------------------
