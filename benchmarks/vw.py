@@ -1,12 +1,18 @@
 """`streamlearn vw` beside Vowpal Wabbit, as whole processes.
 
-python -m benchmarks.vw [--rounds N] [--ours-only] [CASE ...]
+python -m benchmarks.vw [--rounds N] [--ours-only] [--against CHECKOUT] [CASE ...]
+
+VW's time is that of its fastest form: the PyPI build or, where a native `vw` is on the PATH, that
+with and without --onethread. --against races a built checkout of streamlearn in its place.
 """
 
 import argparse
 import re
+import shutil
 import statistics
+import sys
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import vw_inputs as inputs
@@ -39,6 +45,7 @@ HEADLINE = {
     "pairs-sgd": Case(inputs.pairs, 5_000_000, "-q ff --sgd -l 0.1 --l1 1e-8 --l2 1e-7"),
 }
 OTHERS = {
+    "fields-cached": Case(inputs.fields, 8_000_000, source="cache"),
     "scoring": Case(inputs.clicks, 3_000_000, "-b 22", "scoring"),
     "long-names": Case(inputs.long_names, 1_000_000),
     "repeated-words": Case(inputs.repeated_words, 1_000_000),
@@ -47,6 +54,22 @@ OTHERS = {
     "b26": Case(inputs.clicks, 1_000_000, "-b 26"),
 }
 PROGRAMS = {"ours": [*STREAMLEARN, "vw"], "vw": VW}
+
+
+def vw_builds():
+    """Add the native builds to PROGRAMS, and return the names of all of VW's."""
+    if native := shutil.which("vw"):
+        PROGRAMS.update({"native": [native], "onethread": [native, "--onethread"]})
+    return [name for name in PROGRAMS if name != "ours"]
+
+
+def checkout(path):
+    """Add another checkout to PROGRAMS. -P keeps Python from importing ours from this folder."""
+    if not (path / "streamlearn" / "__main__.py").is_file():
+        raise SystemExit(f"{path} is not a checkout of streamlearn")
+    python = ["env", f"PYTHONPATH={path.resolve()}", sys.executable, "-P"]
+    PROGRAMS["checkout"] = [*python, "-m", "streamlearn", "vw"]
+    return ["checkout"]
 
 
 def contender(case, program, *more_flags):
@@ -70,19 +93,22 @@ def average_loss(run):
     return float(re.search(r"average loss = (\S+)", run.log)[1])
 
 
-def compare(name, case, rounds):
-    runs = alternate({program: contender(case, program) for program in PROGRAMS}, rounds)
-    ours, vw = runs["ours"], runs["vw"]
+def compare(name, case, rounds, rivals):
+    """Print a row, and return the ratio of the fastest rival's time to ours, and its name."""
+    runs = alternate({program: contender(case, program) for program in ["ours", *rivals]}, rounds)
+    fastest = min(rivals, key=runs.get)
+    ours, theirs = runs["ours"], runs[fastest]
     # The default step is the one that is timed, and VW's own is the one that must give its loss.
-    checked = average_loss(contender(case, "ours", "--approximate_step")())
-    if abs(checked - average_loss(vw)) > 1e-4:
-        raise SystemExit(f"{name}: the losses differ: {checked}, {average_loss(vw)}")
+    if fastest != "checkout":
+        checked = average_loss(contender(case, "ours", "--approximate_step")())
+        if abs(checked - average_loss(theirs)) > 1e-4:
+            raise SystemExit(f"{name}: the losses differ: {checked}, {average_loss(theirs)}")
     megabytes = inputs.vw_file(case.shape, case.rows).stat().st_size / 1e6
-    ratio = vw.seconds / ours.seconds
-    times = (f"{vw.seconds:.2f}", f"{ours.seconds:.2f}", f"{ratio:.1f}x", f"{ours.peak_mb:.0f}")
-    losses = (f"{average_loss(run):.6f}" for run in (vw, ours))
+    ratio = theirs.seconds / ours.seconds
+    times = (f"{theirs.seconds:.2f}", f"{ours.seconds:.2f}", f"{ratio:.3g}x", f"{ours.peak_mb:.0f}")
+    losses = (f"{average_loss(run):.6f}" for run in (theirs, ours))
     print_row(name, f"{case.rows:,}", f"{megabytes:,.0f}", *times, *losses)
-    return ratio
+    return ratio, fastest
 
 
 def main(cases):
@@ -90,6 +116,7 @@ def main(cases):
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(cases))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ours-only", action="store_true", help="for tuning")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     args = parser.parse_args()
     chosen = {name: cases[name] for name in args.names or cases}
     if args.ours_only:
@@ -97,13 +124,15 @@ def main(cases):
             run = alternate({name: contender(case, "ours")}, args.rounds)[name]
             print_row(name, f"{run.seconds:.3f} s", f"{run.peak_mb:.0f} MB", average_loss(run))
         return
-    print_header(
-        "Case", "Rows", "MB", "VW s", "Ours s", "Ratio", "Our peak MB", "VW loss", "Our loss"
-    )
-    ratios = {name: compare(name, case, args.rounds) for name, case in chosen.items()}
-    if ratios.keys() >= HEADLINE.keys():
-        mean = statistics.geometric_mean(ratios[name] for name in HEADLINE)
-        print(f"\nGeometric mean of {', '.join(HEADLINE)}: {mean:.1f}x")
+    rivals, who = (checkout(args.against), "Their") if args.against else (vw_builds(), "VW")
+    titles = f"{who} s", "Ours s", "Ratio", "Our peak MB", f"{who} loss", "Our loss"
+    print_header("Case", "Rows", "MB", *titles)
+    results = {name: compare(name, case, args.rounds, rivals) for name, case in chosen.items()}
+    if results.keys() >= HEADLINE.keys():
+        mean = statistics.geometric_mean(results[name][0] for name in HEADLINE)
+        print(f"\nGeometric mean of {', '.join(HEADLINE)}: {mean:.3g}x")
+    if len(rivals) > 1:
+        print("\nVW's fastest:", ", ".join(f"{name}: {r[1]}" for name, r in results.items()))
 
 
 if __name__ == "__main__":
