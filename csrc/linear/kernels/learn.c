@@ -104,8 +104,10 @@ SL_INLINE void sweep_block(job *j, const constants *k, per_output o, const layou
 /* One copy of every sweep, for all but the most common. */
 __attribute__((noinline)) static void sweep_any(job *j, layout layout, visit_kind kind, block *b,
                                                 sums *total) {
+    constants k = j->k;
+    k.drifts = k.shrinks = true; /* a loop that has to test these is not vectorised */
 #define CASE(kind)                                                                                 \
-    case kind: return sweep_block(j, &j->k, j->o, layout, kind, b, total, NULL)
+    case kind: return sweep_block(j, &k, j->o, layout, kind, b, total, NULL)
     switch (kind) {
         CASE(SCORE);
         CASE(ADAPT);
@@ -131,15 +133,16 @@ static sums added_in_order(sums total, const copies *c, size_t n) {
 static void sweep_drained(void *context, block *b) {
     job *j = context;
     const sl_table *t = &j->m->table;
+    const constants k = {0}; /* the sums of copy_out() go unused */
     const layout layout = t->n_outputs > 1   ? SEVERAL_OUTPUTS
                           : j->kind == SCORE ? WEIGHTS
                                              : t->n_planes;
     if (layout == THREE_PLANES)
-        copy_out(&j->k, *t, THREE_PLANES, b, &j->copies);
+        copy_out(&k, *t, THREE_PLANES, b, &j->copies);
     else if (layout == SIX_PLANES)
-        copy_out(&j->k, *t, SIX_PLANES, b, &j->copies);
+        copy_out(&k, *t, SIX_PLANES, b, &j->copies);
     else if (layout == WEIGHTS)
-        copy_out(&j->k, *t, WEIGHTS, b, &j->copies);
+        copy_out(&k, *t, WEIGHTS, b, &j->copies);
     const sums before = j->sums;
     sweep_any(j, layout, j->kind, b, &j->sums);
     if (layout == THREE_PLANES)

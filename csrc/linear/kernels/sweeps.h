@@ -192,28 +192,45 @@ typedef struct {
     float *first_sums, *second_sums;
 } per_output;
 
-SL_INLINE void visit_outputs(const visit_kind kind, const constants *k, float *slot, size_t gap,
-                             float x, per_output o, size_t first, const size_t count) {
-    VECTORISE for (size_t j = first; j < first + count; j++) {
-        const float own_x = kind == SCORE ? x : x * o.live[j];
-        const terms t = visit(kind, k, slot + j, gap, own_x, o.coefficients[j], o.mean_norms[j]);
-        if (has_terms(kind)) o.first_sums[j] += t.first, o.second_sums[j] += t.second;
+/* `count` outputs from the `first`, for the features [start, end). Their sums stay in registers. */
+SL_INLINE void visit_outputs(const visit_kind kind, const constants *k, const sl_table *t,
+                             const block *b, size_t start, size_t end, per_output o, size_t first,
+                             const size_t count) {
+    float live[SL_LANES], coefficients[SL_LANES], mean_norms[SL_LANES], sums[2][SL_LANES];
+    VECTORISE for (size_t j = 0; j < count; j++) {
+        live[j] = o.live[first + j], coefficients[j] = o.coefficients[first + j];
+        mean_norms[j] = o.mean_norms[first + j];
+        sums[0][j] = o.first_sums[first + j], sums[1][j] = o.second_sums[first + j];
     }
+    for (size_t i = start; i < end; i++) {
+        const float x = b->values[i];
+        float *slot = t->floats + b->slots[i] * t->slot_floats + first;
+        VECTORISE for (size_t j = 0; j < count; j++) {
+            const float own_x = kind == SCORE ? x : x * live[j];
+            const terms term =
+                visit(kind, k, slot + j, t->width, own_x, coefficients[j], mean_norms[j]);
+            sums[0][j] += term.first, sums[1][j] += term.second;
+        }
+    }
+    if (!has_terms(kind)) return;
+    VECTORISE for (size_t j = 0; j < count; j++) o.first_sums[first + j] = sums[0][j],
+                                                                      o.second_sums[first + j] =
+                                                                          sums[1][j];
 }
 
-SL_INLINE void sweep_outputs(const visit_kind kind, const constants *shared, const sl_table *t,
+SL_INLINE void sweep_outputs(const visit_kind kind, const constants *shared, const sl_table *table,
                              const block *b, per_output o) {
     const constants k = *shared;
-    const size_t width = t->width;
-    for (size_t i = 0, n = b->n; i < n; i++) {
-        const float x = b->values[i];
-        float *slot = t->floats + b->slots[i] * t->slot_floats;
+    const sl_table t = *table;
+    /* Long slots are read from end to end, so that the hardware's prefetching can follow. */
+    const size_t width = t.width, step = width <= 64 ? BLOCK : 1;
+    for (size_t i = 0, n = b->n; i < n; i += step) {
+        const size_t end = i + step < n ? i + step : n;
         size_t j = 0;
         for (; j + SL_LANES <= width; j += SL_LANES)
-            visit_outputs(kind, &k, slot, width, x, o, j, SL_LANES);
-        if (SL_LANES > 8 && j + 8 <= width)
-            visit_outputs(kind, &k, slot, width, x, o, j, 8), j += 8;
-        if (SL_LANES > 4 && j < width) visit_outputs(kind, &k, slot, width, x, o, j, 4);
+            visit_outputs(kind, &k, &t, b, i, end, o, j, SL_LANES);
+        if (SL_LANES > 8 && j + 8 <= width) visit_outputs(kind, &k, &t, b, i, end, o, j, 8), j += 8;
+        if (SL_LANES > 4 && j < width) visit_outputs(kind, &k, &t, b, i, end, o, j, 4);
     }
 }
 
