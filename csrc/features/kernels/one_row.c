@@ -128,7 +128,6 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
     if (learning && (late_count == 0 || sl_late_count(count + 1) == 0)) return -1;
     const sl_running planes = *running;
     int64_t is_odd = 0;
-#pragma omp simd reduction(| : is_odd)
     for (size_t c = 0; c < width; c++) {
         const double x = sl_matrix_value(numbers, is_double, c);
         const sl_moments m = sl_running_moments(&planes, c);
@@ -138,20 +137,21 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
     if (is_odd) return -1;
 
     const float limit = sl_running_limit(running->clips, count + learning);
-    int has_zeros = 0;
-#pragma omp simd reduction(| : has_zeros)
+#pragma omp simd
     for (size_t c = 0; c < width; c++) {
         const double x = sl_matrix_value(numbers, is_double, c);
         sl_moments m = sl_running_moments(&planes, c);
-        m.count = count;
+        m.count = count, m.was_outlier = 0;
         if (learning) {
             m = sl_moments_plainly_with(m, late_count, x);
             put_moments(&planes, c, m);
         }
         values[c] = sl_standardised(m, x, limit);
-        has_zeros |= values[c] == 0;
     }
     if (learning) running->n_rows++;
+    /* Not as reductions of OpenMP, which GCC finishes on the stack, behind all those stores. */
+    int has_zeros = 0;
+    for (size_t c = 0; c < width; c++) has_zeros |= values[c] == 0;
     return has_zeros;
 }
 
