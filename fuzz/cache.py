@@ -6,7 +6,7 @@ from contextlib import redirect_stderr, suppress
 
 from xxhash import xxh3_64_intdigest
 
-from fuzz.common import FILE, LINES, OUTPUT, refusals_allowed
+from fuzz.common import EVENTS, FILE, LINES, OUTPUT, refusals_allowed
 from streamlearn.vw import flags, passes
 from streamlearn.vw.cache import _HEADER, _PREFIX_BYTES, MAGIC
 
@@ -18,8 +18,16 @@ RUNS = [
         "--oaa 2 --named_labels 1,2 --ftrl",
         "--lrq ab2 --sgd --l1 0.01",
         "--coin --cubic aab --ignore_linear a --binary --loss_function hinge",
+        "--cb_explore_adf --cb_type dr -q ab --passes 2 --holdout_period 2",
+        "--cb_explore 3 --squarecb",
+        "--csoaa 3",
     )
 ]
+EVENT_LINES = {
+    "cb_explore_adf": EVENTS.splitlines(),
+    "cb_explore": ["1:-1:0.5 'tag|a x", "|a y"],
+    "csoaa": ["1:0 3:1 |a x", "1 2 |a y"],
+}
 
 
 def repaired(cache):
@@ -50,7 +58,8 @@ def seeds():
     FILE.unlink(missing_ok=True)
     text = FILE.with_name("text")
     for choice, given in enumerate(RUNS):
-        for lines in LINES, ["1 |a x y"]:
+        events = [lines for name, lines in EVENT_LINES.items() if name in given]
+        for lines in events or [LINES, ["1 |a x y"]]:
             text.write_text("\n".join(lines))
             run(given | {"data": [str(text)] * 2, "kill_cache": True})
             yield bytes([choice]) + FILE.read_bytes()

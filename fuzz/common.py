@@ -11,6 +11,7 @@ from streamlearn.models.linear.sgd import engine as sgd
 _FOLDER = TemporaryDirectory(prefix="streamlearn-fuzz-")
 FILE, OUTPUT = (Path(_FOLDER.name, name) for name in ("input", "output"))
 LINES = ["1 2 'tag|a x:2 y |b z", "2 |a y:-1 w w |b 7", "1 |b z:.5 |c v"]
+EVENTS = "shared 't|a x:2 y\n|b z |a w\n0:-1:0.5 |b 7\n\n1:0.5:1 |b z\n|c v\n\n|b y\n"
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""VW lines, CSV, JSON Lines and libsvm, and their cells as numbers, dates, words and lists.
+"""VW's lines, events and JSON, CSV, JSON Lines and libsvm, and their cells as any kind of value.
 
 The first byte of an input picks the reader, and the second its options.
 """
 
 import numpy as np
 
+from fuzz.common import EVENTS
 from streamlearn._core import split
 from streamlearn._core.batch import Batch
 from streamlearn._core.encoder import KINDS, Encoder
@@ -12,6 +13,8 @@ from streamlearn._core.table import Table, print_rows
 from streamlearn.features.hashing import Coding
 from streamlearn.io.block import Style
 from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.vw.model import Model
+from streamlearn.vw.policies import PolicyPredictor
 
 VW_OPTIONS = [
     {"skip_bad_rows": True},
@@ -24,6 +27,26 @@ VW_OPTIONS = [
     {"skip_bad_rows": True, "feature_names": True, "grams": (("a", 2, 1),), "ignored": "b"},
 ]
 VW_READERS = [TextReader(TextOptions(**options)) for options in VW_OPTIONS]
+EVENT_OPTIONS = [
+    {"events": "action lines", "training": True},
+    {"events": "action lines", "grams": (("a", 2, 1),), "ignored": "b", "hash_all": True},
+    {"events": "logged action", "n_actions": 3, "min_label": -1, "max_label": 1},
+    {"events": "class costs", "n_actions": 3, "first_action": 0},
+    {"events": "class costs", "n_actions": 2, "label_names": ("a", "1")},
+]
+JSON_OPTIONS = [
+    *({"json": "json"} | options for options in [*VW_OPTIONS[:6], *EVENT_OPTIONS]),
+    *({"json": "dsjson", "chain_hash": True} | options for options in EVENT_OPTIONS[:3]),
+]
+EVENT_READERS, JSON_READERS = (
+    [TextReader(TextOptions(**o | {"skip_bad_rows": skips})) for o in each for skips in (0, 1)]
+    for each in (EVENT_OPTIONS, JSON_OPTIONS)
+)
+POLICIES = [
+    {"cb_type": "dr"},
+    {"squarecb": True, "epsilon": 0.1},
+    {"softmax": True, "epsilon": 1.0, "cb_type": "ips", "cubic": ["aab"]},
+]
 STYLES = [Style(), Style(",", "dmy", "€"), Style("", "", "kg"), Style(".", "mdy", "%")]
 ENCODERS = [
     Encoder([Coding("", kind, 1, ngrams=1 + 3 * rich, folds=rich, coarse=(0, 1))], None)
@@ -37,14 +60,41 @@ def vw_lines(text, choice):
     reader = VW_READERS[choice % len(VW_READERS)]
     if choice >= 248:
         text *= 13_000 // (len(text) + 8) + 1  # more than one window
+    parsed_soundly(reader, text)
+    # A control byte makes the parser leave its vector results aside, and nothing else may change.
+    vector, scalar = (reader.parse(first + text).batch for first in (b"|z zz\n", b"|z zz\1\n"))
+    assert reader.options.hash_all or vector.arrays() == scalar.arrays()
+
+
+def vw_events(text, choice):
+    decide(EVENT_READERS[choice % len(EVENT_READERS)], text, choice)
+
+
+def vw_json(text, choice):
+    decide(JSON_READERS[choice % len(JSON_READERS)], text, choice)
+
+
+def decide(reader, text, choice):
+    """Whatever events were read must be ones that a policy takes."""
+    batch, options = parsed_soundly(reader, text), reader.options
+    if not options.events:
+        return
+    flags = {"csoaa": options.n_actions, "raw_predictions": ""}
+    if options.events != "class costs":
+        flags = {"cb_explore": options.n_actions} if options.n_actions else {"cb_explore_adf": True}
+        flags |= {"predictions": ""} | POLICIES[(choice >> 5) % len(POLICIES)]
+    predictor = PolicyPredictor(Model.untrained(flags | {"bit_precision": 6, "quadratic": ["::"]}))
+    for answers in predictor.answers(batch, learning=True):
+        predictor.lines(answers)
+
+
+def parsed_soundly(reader, text):
     parsed = reader.parse(text)
     require_sound(parsed.batch)
     if parsed.report["status"]:
         assert parsed.report["bad_start"] <= parsed.report["bad_end"] <= len(text)
         reader.describe(parsed)
-    # A control byte makes the parser leave its vector results aside, and nothing else may change.
-    vector, scalar = (reader.parse(first + text).batch for first in (b"|z zz\n", b"|z zz\1\n"))
-    assert reader.options.hash_all or vector.arrays() == scalar.arrays()
+    return parsed.batch
 
 
 def require_sound(batch):
@@ -100,6 +150,7 @@ def read_column(table, column, choice):
 
 
 READERS = [vw_lines, vw_lines, vw_lines, csv, json_lines, libsvm, vw_columns, one_cell]
+READERS += [vw_events, vw_json]
 
 
 def check(data):
@@ -125,6 +176,18 @@ def seeds():
     ]
     texts = {vw_lines: [lines], vw_columns: [lines], csv: [table], json_lines: [objects]}
     texts |= {libsvm: [b"# c\n+1 qid:2 1:0.5 9:1e2 # d\n"], one_cell: map(str.encode, values)}
+    texts[vw_events] = [
+        EVENTS.encode(),
+        b"1:-1:0.5 2 't|a x\n1:0 2:1e-2 |a x |b y\n1 2: |a\na:1 |\n",
+    ]
+    texts[vw_json] = [
+        b'{"_label": {"Label": 1, "Weight": 2}, "a": {"x": "y\\u00e9 z", "v": [1, null, '
+        b'{"t": true}]}, "_text": "a b", "_tag": "t", "_x": [{}, -1, "s"]}\n'
+        b'{"_label": "1:0.5 2:0", "b": -2e1}\n',
+        b'{"_label_cost": -1, "_label_probability": 0.5, "_labelIndex": 1, "a": 1, "_multi": [{}, '
+        b'{"b": {"x": 1}}]}\n{"_label": {"Action": 1, "Cost": 0, "Probability": 1}, "pdrop": 0.5, '
+        b'"_labelIndex": 0, "_skipLearn": false, "c": {"a": "x", "_multi": [{"a": 2}]}}\n',
+    ]
     for reader, samples in texts.items():
         for text in samples:
             for choice in range(0, 256, 17):

@@ -5,10 +5,14 @@ import struct
 from contextlib import suppress
 
 import streamlearn as sl
-from fuzz.common import FILE, LINES, refusals_allowed
-from streamlearn.vw import layout
-from streamlearn.vw.binary import write_binary
+from fuzz.common import EVENTS, FILE, LINES, refusals_allowed
+from streamlearn.vw import layout, reductions
+from streamlearn.vw.binary import read_binary, write_binary
 from streamlearn.vw.estimator import VWModel
+from streamlearn.vw.flags import parse
+from streamlearn.vw.model import Model
+from streamlearn.vw.policies import PolicyPredictor
+from streamlearn.vw.translate import text_reader
 
 FLAGS = [
     "-q ab --l2 0.001 --id first",
@@ -20,6 +24,9 @@ FLAGS = [
 ]
 
 
+POLICY_FLAGS = ["--cb_explore_adf --squarecb --epsilon 0.1", "--cb 2 --cb_type dr", "--csoaa 3"]
+
+
 def trained(flags):
     return VWModel(f"-b 5 {flags}").partial_fit(LINES)
 
@@ -29,6 +36,15 @@ def use(model):
     model.partial_fit(LINES)
     for resumable in True, False:
         write_binary(io.BytesIO(), model._fitted(), resumable)
+
+
+def decide(model):
+    """A bandit or --csoaa, which only the command line takes."""
+    reader = text_reader(model.flags | {"skip_bad_rows": True}, 1)
+    events = reader.parse(f"{EVENTS}\n1:1 2:0 |a x\n".encode()).batch
+    list(PolicyPredictor(model).answers(events, learning=True))
+    write_binary(file := io.BytesIO(), model, True)
+    return file.getvalue()
 
 
 def repaired(data):
@@ -61,6 +77,9 @@ def check(data):
     FILE.write_bytes(repaired(data))
     with refusals_allowed():
         use(sl.load(FILE))
+    with refusals_allowed(), open(FILE, "rb") as file:
+        if reductions.chosen((model := read_binary(file, "model", {}, lambda _: None)).flags):
+            decide(model)
 
 
 def seeds():
@@ -68,3 +87,5 @@ def seeds():
         for resumable in True, False:
             write_binary(file := io.BytesIO(), trained(flags)._fitted(), resumable)
             yield file.getvalue()
+    for flags in POLICY_FLAGS:
+        yield decide(Model.untrained(parse(f"-b 5 -q ab {flags}".split())))

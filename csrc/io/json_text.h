@@ -11,6 +11,7 @@
 
 /* Moves *at past any spaces, and returns the byte there. */
 SL_INLINE char sl_json_peek(char **at) {
+    if ((uint8_t)**at > ' ') return **at;
     while (**at == ' ' || **at == '\t' || **at == '\r') ++*at;
     return **at;
 }

@@ -98,7 +98,17 @@ SL_INLINE bool next_key(parser *p, size_t *n, sl_slice *key) {
     return true;
 }
 
-static bool skip_value(parser *p, int depth) {
+static bool skip_nested(parser *p, int depth);
+
+SL_INLINE bool skip_value(parser *p, int depth) {
+    if (!sl_is_digit(sl_json_peek(&p->at))) return skip_nested(p, depth);
+    char *at = p->at; /* a number that is not used need not be converted */
+    while (sl_is_digit(*at) || *at == '.' || *at == '-' || *at == '+' || (*at | ' ') == 'e') at++;
+    p->at = at;
+    return true;
+}
+
+static bool skip_nested(parser *p, int depth) {
     sl_slice text;
     size_t n = 0;
     if (depth > MAX_DEPTH) return malformed(p);
@@ -199,7 +209,8 @@ static name_space default_space(const parser *p) {
 SL_INLINE void add_feature(parser *p, name_space space, uint32_t hash, float value) {
     if (value == 0 || p->options->ignored[space.group]) return;
     sl_buffer *features = p->owner == &p->top ? &p->top_features : &p->action_features;
-    sl_buffer_add(features, &(feature){hash, space.group, value}, sizeof(feature));
+    feature *added = (feature *)sl_buffer_room(features, sizeof *added);
+    if (added) *added = (feature){hash, space.group, value}, features->size += sizeof *added;
 }
 
 SL_INLINE bool add_number(parser *p, name_space space, uint32_t hash) {

@@ -61,7 +61,7 @@ class Checks:
             return
         only_signs = not total.many_labels and {total.low_label, total.high_label} <= {-1, 1}
         is_hinge = self._settings.loss == "hinge" and self._settings.outputs == 1
-        if not only_signs and (self._binary or is_hinge):
+        if not only_signs and (self._binary or is_hinge) and not self._reader.options.events:
             user = "--binary" if self._binary else "hinge loss"
             span = f"{total.low_label:g} to {total.high_label:g}"
             yield f"{user} expects the labels -1 and 1 (or 0 and 1), but they range from {span}"

@@ -71,6 +71,7 @@ def submodel_shift(flags: Flags) -> int:
 
 
 def initial_state(flags: Flags) -> "array[float]":
+    check(flags)  # as those of a forged model could ask for any amount of memory
     return array("d", bytes(8 * state_size(submodel_shift(flags)) if chosen(flags) else 0))
 
 

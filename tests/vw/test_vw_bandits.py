@@ -16,6 +16,7 @@ from tests.common.oracle import (
     assert_same_run,
     assert_same_text,
     ours,
+    summary,
     table,
     theirs,
     written,
@@ -153,6 +154,14 @@ def test_every_tenth_event_is_held_out_and_never_learnt():
     flags = "--cb_adf -q UA --passes 2 --predict_only_model"
     held = written(ours, f"{flags} -d log.txt", "--readable_model")
     assert held == written(ours, f"{flags} -d rest.txt --holdout_off", "--readable_model")
+
+
+def test_the_best_pass_is_saved_with_its_own_counts():
+    flags = f"--cb_explore_adf --squarecb -q UA -l 5 {log_for('adf')} --passes 8"
+    best = ours(f"{flags} --early_terminate 1 --save_per_pass -f model")
+    last = int(summary(best)["passes used"])
+    assert last < 8
+    assert Path("model").read_bytes() == Path(f"model.{last - 1}").read_bytes()
 
 
 GOOD = "shared |s a\n0:1:0.5 |a x\n|a y\n\n"

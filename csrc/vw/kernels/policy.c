@@ -5,6 +5,7 @@
 #include "common/number.h"
 #include "common/simd.h"
 #include "linear/loss.h"
+#include "vw/action_scores.h"
 
 enum {
     WORK_PER_CALL = 1 << 23, /* features, with each action counted as WORK_PER_ACTION more */
@@ -19,17 +20,16 @@ typedef struct {
     const sl_policy *policy;
     sl_learner *m;
     const sl_batch *batch;
-    bool constant;
-    uint32_t action_bits; /* of a hash, which --cb replaces by the action's index */
-    sl_crossing crossing;
-    sl_batch linear; /* the rows that the learner is given, and their scores */
+    sl_action_hashing hashing;
+    sl_crossing whole_crossing, crossing; /* the second leaves the constant to add_action() */
+    sl_batch linear;                      /* the rows that the learner is given, and their scores */
     float raw[BLOCK_ROWS], clamped[BLOCK_ROWS], shown[BLOCK_ROWS];
     uint32_t sizes[BLOCK_ROWS];
     /* The event at hand. */
     const sl_row *context, *logged;
     size_t n_options, n_actions, logged_action, n_features;
-    size_t capacity; /* of these three, which have an item for each action */
-    float *costs, *values;
+    size_t capacity; /* of these four, which have an item for each action */
+    float *costs, *values, *targets;
     sl_ranked *ranked;
 } job;
 
@@ -77,7 +77,8 @@ SL_INLINE bool add_action(job *j, size_t a) {
     const sl_batch_size size = j->linear.size, room = j->linear.capacity;
     const bool fits = size.features + n < room.features && size.sections + n < room.sections;
     if (!fits && !sl_batch_reserve(&j->linear, (sl_batch_size){BLOCK_ROWS, n, n, 0})) return false;
-    row_writer w = {j->linear, ~j->action_bits, j->action_bits & a, j->policy->shift};
+    row_writer w = {j->linear, ~j->hashing.action_bits, j->hashing.action_bits & a,
+                    j->hashing.shift};
     w.to.rows[w.to.size.rows++] = (sl_row){NAN, .section = size.sections};
     for (const sl_section *s = b->sections + context->section; s < b->sections + context[1].section;
          s++) {
@@ -86,7 +87,7 @@ SL_INLINE bool add_action(job *j, size_t a) {
         if (both) copy_section(&w, b, both);
         copy_section(&w, b, s);
     }
-    if (j->constant) { /* added here, as its hash changes like the others */
+    if (j->whole_crossing.constant) { /* added here, as its hash changes like the others */
         open_section(&w, CONSTANT_GROUP);
         w.to.hashes[w.to.size.features] = ((SL_CONSTANT_HASH & w.kept) + w.action) << w.shift;
         w.to.values[w.to.size.features++] = 1;
@@ -111,37 +112,41 @@ static bool load_actions(job *j, size_t first, size_t end) {
     return true;
 }
 
-static sl_status score_rows(job *j, uint32_t submodel) {
+/* Scores the rows that are loaded. If `costs` is not NULL, they also learn those. */
+static sl_status run_rows(job *j, uint32_t submodel, const float *costs, float importance) {
     const sl_scores scores = {j->raw, j->clamped, j->shown, j->sizes};
-    sl_status status = SL_OK;
-    j->crossing.submodel = submodel;
-    for (size_t next = 0; !status && next < j->linear.size.rows;)
-        status = sl_score(j->m, &j->crossing, &j->linear, &next, &scores);
-    return status;
-}
-
-/* Learns the one row that is loaded. The clock moves once for a whole event, not for each row. */
-static sl_status learn_row(job *j, uint32_t submodel, float cost, float importance) {
-    const sl_scores scores = {j->raw, j->clamped, j->shown, j->sizes};
+    sl_batch *rows = &j->linear;
     sl_learner m = *j->m;
     if (submodel && m.settings.rule != SL_COIN) /* which has one pair of norms for all */
         m.norms = j->policy->state + SL_N_COUNTS + 2 * (submodel - 1);
     j->crossing.submodel = submodel;
-    j->linear.rows->label = cost, j->linear.rows->weight = importance;
-    const sl_status status = sl_learn(&m, &j->crossing, &j->linear, &(size_t){0}, &scores);
-    m.state.t = j->m->state.t;
+    for (size_t r = 0; costs && r < rows->size.rows; r++)
+        rows->rows[r].label = costs[r], rows->rows[r].weight = importance;
+    sl_status status = SL_OK;
+    for (size_t next = 0; !status && next < rows->size.rows;)
+        status = costs ? sl_learn(&m, &j->crossing, rows, &next, &scores)
+                       : sl_score(&m, &j->crossing, rows, &next, &scores);
+    m.state.t = j->m->state.t; /* the clock moves once for a whole event */
     j->m->state = m.state;
     return status;
 }
 
 /* Bandits. ----------------------------------------------------------------------------------- */
 
-static sl_status score_actions(job *j) {
-    for (size_t a = 0; a < j->n_actions;) {
-        const sl_status status = load_actions(j, a, j->n_actions) ? score_rows(j, 0) : SL_NO_MEMORY;
+/* Sets the raw scores of the actions [first, end), and `n_features`. */
+static sl_status score_actions(job *j, uint32_t submodel, size_t first, size_t end, float *scores) {
+    const bool has_own_rows = j->policy->shape.form == SL_ACTION_LINES;
+    const sl_actions actions = {j->batch, j->context, has_own_rows, first, end, j->hashing};
+    j->whole_crossing.submodel = submodel;
+    j->whole_crossing.max_features = j->crossing.max_features;
+    j->n_features = sl_score_actions(j->m, &j->whole_crossing, &actions, scores);
+    if (j->n_features) return SL_OK;
+    for (size_t a = first; a < end;) {
+        if (!load_actions(j, a, end)) return SL_NO_MEMORY;
+        const sl_status status = run_rows(j, submodel, NULL, 0);
         if (status) return status;
         for (size_t r = 0; r < j->linear.size.rows; r++, a++)
-            j->costs[a] = j->raw[r], j->n_features += j->sizes[r];
+            scores[a] = j->raw[r], j->n_features += j->sizes[r];
     }
     return SL_OK;
 }
@@ -159,51 +164,60 @@ static void explore(job *j) {
     sl_raise_to_floor(j->values, j->n_actions, p->epsilon);
 }
 
-static sl_status learn_logged_action(job *j, float probability) {
-    double *counts = j->policy->state;
-    /* Dividing by the mean number of actions keeps the importance near 1. */
-    const float mean_share =
-        (float)(counts[SL_MTR_EVENTS] += 1) / (float)(counts[SL_MTR_ACTIONS] += j->n_actions);
+static sl_status learn_logged_action(job *j, uint32_t submodel, float importance) {
     if (!load_actions(j, j->logged_action, 0)) return SL_NO_MEMORY;
-    return learn_row(j, 0, j->logged->label, j->context->weight * (1 / probability * mean_share));
+    return run_rows(j, submodel, &j->logged->label, j->context->weight * importance);
 }
 
-/* Also sets *estimate to the cost model's for the action `choice`, if there is such a model. */
-static sl_status learn_every_action(job *j, float probability, size_t choice, float *estimate) {
-    const sl_cost_estimator estimator = j->policy->estimator;
-    const float cost = j->logged->label, h = j->context->weight;
-    float *targets = (float *)j->ranked;
-    for (size_t a = 0; a < j->n_actions; a++) {
-        const bool is_logged = a == j->logged_action;
-        float base = 0;
-        if (estimator == SL_DR) {
-            const sl_status status = !load_actions(j, a, 0) ? SL_NO_MEMORY
-                                     : is_logged
-                                         ? learn_row(j, COST_MODEL, cost, h / j->logged->weight)
-                                         : score_rows(j, COST_MODEL);
-            if (status) return status;
-            base = sl_linked(j->m->settings.link, *j->clamped);
-        }
-        if (a == choice) *estimate = base;
-        targets[a] = !is_logged           ? base
-                     : estimator == SL_DM ? cost
-                                          : base + (cost - base) / probability;
-    }
+static sl_status learn_every_action(job *j, const float *costs) {
+    const sl_settings *s = &j->m->settings;
+    const bool reads_clock = s->rule == SL_GRADIENT && !s->adaptive; /* so it takes single rows */
     sl_status status = SL_OK;
-    for (size_t a = 0; a < j->n_actions && !status; a++)
-        status = load_actions(j, a, 0) ? learn_row(j, 0, targets[a], h) : SL_NO_MEMORY;
+    for (size_t a = 0; a < j->n_actions && !status; a += j->linear.size.rows) {
+        if (!load_actions(j, a, reads_clock ? 0 : j->n_actions)) return SL_NO_MEMORY;
+        status = run_rows(j, 0, costs + a, j->context->weight);
+    }
     return status;
 }
 
+static sl_status estimate_costs(job *j, size_t first, size_t end, float *estimates) {
+    const sl_learner *m = j->m;
+    const sl_status status = score_actions(j, COST_MODEL, first, end, estimates);
+    for (float *e = estimates + first; e < estimates + end; e++)
+        *e = sl_linked(m->settings.link, sl_clamp(*e, m->state.low, m->state.high));
+    return status;
+}
+
+/* The cost model learns the logged action. As in VW, the later actions are estimated after that. */
+static sl_status learn_cost_model(job *j, float *estimates) {
+    const size_t logged = j->logged_action;
+    sl_status status = estimate_costs(j, 0, logged, estimates);
+    if (!status) status = learn_logged_action(j, COST_MODEL, 1 / j->logged->weight);
+    estimates[logged] = sl_linked(j->m->settings.link, *j->clamped);
+    return status ? status : estimate_costs(j, logged + 1, j->n_actions, estimates);
+}
+
+/* Sets *estimate to the cost model's for the action `choice`, if there is such a model. */
 static sl_status learn_event(job *j, size_t choice, float *estimate) {
     const sl_policy *p = j->policy;
     /* VW's SquareCB takes every probability to be 1, except that of the last action. */
     const bool is_unweighted =
         p->exploration == SL_SQUARE_CB && j->logged_action + 1 < j->n_actions;
     const float probability = is_unweighted ? 1 : sl_max(j->logged->weight, p->least_probability);
-    p->state[SL_EVENTS_LEARNT]++;
-    return p->estimator == SL_MTR ? learn_logged_action(j, probability)
-                                  : learn_every_action(j, probability, choice, estimate);
+    double *counts = p->state;
+    counts[SL_EVENTS_LEARNT]++;
+    if (p->estimator == SL_MTR) { /* dividing by the mean number of actions keeps 1 / p near 1 */
+        counts[SL_MTR_EVENTS]++, counts[SL_MTR_ACTIONS] += j->n_actions;
+        const float mean_share = (float)counts[SL_MTR_EVENTS] / (float)counts[SL_MTR_ACTIONS];
+        return learn_logged_action(j, 0, 1 / probability * mean_share);
+    }
+    float *costs = memset(j->targets, 0, j->n_actions * sizeof *costs);
+    const sl_status status = p->estimator == SL_DR ? learn_cost_model(j, costs) : SL_OK;
+    if (status) return status;
+    *estimate = costs[choice];
+    float *logged = costs + j->logged_action;
+    *logged += (j->logged->label - *logged) / (p->estimator == SL_DM ? 1 : probability);
+    return learn_every_action(j, costs);
 }
 
 static void write_tag(const job *j, sl_buffer *text) {
@@ -221,8 +235,9 @@ static void write_number(sl_buffer *text, size_t number) {
 static sl_status decide_action(job *j, bool trains, const sl_decisions *out, size_t e) {
     const bool explores = j->policy->exploration != SL_GREEDY;
     const float *values = explores ? j->values : j->costs;
-    sl_status status = score_actions(j);
+    sl_status status = score_actions(j, 0, 0, j->n_actions, j->costs);
     if (status) return status;
+    out->n_features[e] = j->n_features;
     if (explores) explore(j);
     const size_t choice = sl_cheapest(j->costs, j->n_actions);
     float estimate = 0;
@@ -266,8 +281,7 @@ static sl_status decide_class(job *j, bool trains, const sl_decisions *out, size
     const sl_row *options = j->context + 1;
     if (!load_actions(j, 0, 0)) return SL_NO_MEMORY;
     for (size_t a = 0; a < j->n_actions; a++) {
-        const sl_status status = trains ? learn_row(j, class_at(j, a), options[a].label, 1)
-                                        : score_rows(j, class_at(j, a));
+        const sl_status status = run_rows(j, class_at(j, a), trains ? &options[a].label : NULL, 1);
         if (status) return status;
         j->costs[a] = *j->raw;
     }
@@ -278,7 +292,7 @@ static sl_status decide_class(job *j, bool trains, const sl_decisions *out, size
         if (j->costs[a] == least && class_at(j, a) < class_at(j, best)) best = a;
         least_label = sl_min(options[a].label, least_label);
     }
-    j->n_features = *j->sizes;
+    out->n_features[e] = *j->sizes;
     out->choices[e] = class_at(j, best), out->values[e] = least;
     if (j->logged) out->losses[e] = options[best].label - least_label;
     if (out->text) write_class_costs(j, out->text);
@@ -291,7 +305,7 @@ static sl_status start_event(job *j, const uint32_t *start, size_t max_features)
     const sl_event_shape shape = j->policy->shape;
     j->context = j->batch->rows + *start, j->n_options = start[1] - *start - 1;
     j->n_actions = shape.form == SL_LOGGED_ACTION || !j->n_options ? shape.n_actions : j->n_options;
-    j->n_features = 0, j->logged = NULL;
+    j->logged = NULL;
     for (const sl_row *option = j->context + 1; option <= j->context + j->n_options; option++)
         j->logged = isnan(option->label) ? j->logged : option;
     if (j->logged)
@@ -301,11 +315,12 @@ static sl_status start_event(job *j, const uint32_t *start, size_t max_features)
     if (size_of(j->batch, j->context) > j->crossing.max_features) return SL_TOO_MANY_FEATURES;
     if (j->n_actions <= j->capacity) return SL_OK;
     free(j->costs);
-    j->capacity = 2 * j->n_actions;
-    if (!(j->costs = malloc(j->capacity * (2 * sizeof(float) + sizeof(sl_ranked)))))
+    j->capacity = j->n_actions + j->n_actions / 2;
+    if (!(j->costs = malloc(j->capacity * (3 * sizeof(float) + sizeof(sl_ranked)))))
         return SL_NO_MEMORY;
     j->values = j->costs + j->capacity;
-    j->ranked = (sl_ranked *)(j->values + j->capacity);
+    j->targets = j->values + j->capacity;
+    j->ranked = (sl_ranked *)(j->targets + j->capacity);
     return SL_OK;
 }
 
@@ -313,10 +328,10 @@ SL_KERNEL(sl_status, sl_decide,
           (const sl_policy *policy, sl_learner *m, bool learning, const sl_crossing *crossing,
            const sl_decisions *out, size_t *next),
           (policy, m, learning, crossing, out, next)) {
-    job j = {policy, m, out->rows, crossing->constant, .crossing = *crossing};
+    job j = {policy, m, out->rows, {0, policy->shift}, *crossing, .crossing = *crossing};
     j.crossing.constant = false;
     if (policy->shape.form == SL_LOGGED_ACTION)
-        j.action_bits = UINT32_MAX >> __builtin_clz(policy->shape.n_actions);
+        j.hashing.action_bits = UINT32_MAX >> __builtin_clz(policy->shape.n_actions);
     sl_status status = SL_OK;
     for (size_t e = *next, work = 0; e < out->events->size.rows && work < WORK_PER_CALL;
          *next = ++e) {
@@ -325,8 +340,7 @@ SL_KERNEL(sl_status, sl_decide,
         const bool of_classes = policy->shape.form == SL_CLASS_COSTS;
         if ((status = (of_classes ? decide_class : decide_action)(&j, trains, out, e))) break;
         if (trains) m->state.t += j.context->weight;
-        out->n_features[e] = j.n_features;
-        work += j.n_features * (of_classes ? j.n_actions : 1) + WORK_PER_ACTION * j.n_actions;
+        work += out->n_features[e] * (of_classes ? j.n_actions : 1) + WORK_PER_ACTION * j.n_actions;
     }
     free(j.costs);
     sl_batch_free(&j.linear);
