@@ -16,21 +16,33 @@ size_t sl_column_times(const sl_column *column, const uint32_t *rows, size_t n_r
     return parse_errors;
 }
 
+/* Returns a number that tells apart a column's short texts, or its small integers; or else 0. */
+static inline uint64_t short_key(sl_cell cell) {
+    if (cell.kind == SL_INTEGER && cell.integer == (int32_t)cell.integer)
+        return (uint64_t)cell.integer << 1 | 1;
+    if (cell.kind != SL_TEXT || cell.length > 7) return 0;
+    uint64_t key = cell.length;
+    for (size_t at = 0; at < cell.length; at++) key = key << 8 | (uint8_t)cell.text[at];
+    return key;
+}
+
 ptrdiff_t sl_column_codes(const sl_column *column, const uint32_t *rows, size_t n_rows,
                           int32_t *codes, uint32_t *firsts) {
-    enum { SMALL = 256 };
     size_t size = 16;
     while (size < 2 * n_rows) size *= 2;
     uint32_t *slots = calloc(size, sizeof *slots); /* a code plus one, by open addressing */
     if (!slots) return -1;
     uint32_t count = 0;
     char buffer[SL_NAME_BYTES], other_buffer[SL_NAME_BYTES];
-    uint32_t of_small[SMALL] = {0}; /* likewise, so that labels such as 0 and 1 are spelt once */
+    struct {
+        uint64_t key;
+        int32_t code;
+    } recent[256] = {{0}}; /* so that the few values of a label are each spelt and hashed once */
     for (size_t r = 0; r < n_rows; r++) {
         const sl_cell own = sl_column_cell(column, rows[r]);
-        const bool is_small = own.kind == SL_INTEGER && (uint64_t)own.integer + 1 < SMALL;
-        if (is_small && of_small[own.integer + 1]) {
-            codes[r] = of_small[own.integer + 1] - 1;
+        const uint64_t key = short_key(own), place = key * 0x9e3779b97f4a7c15 >> 56;
+        if (key && recent[place].key == key) {
+            codes[r] = recent[place].code;
             continue;
         }
         const sl_cell name = sl_cell_name(own, &column->style, buffer);
@@ -47,7 +59,8 @@ ptrdiff_t sl_column_codes(const sl_column *column, const uint32_t *rows, size_t 
             slots[slot] = ++count;
         }
         codes[r] = slots[slot] - 1;
-        if (is_small) of_small[own.integer + 1] = slots[slot];
+        recent[place].key = key;
+        recent[place].code = codes[r];
     }
     free(slots);
     return count;

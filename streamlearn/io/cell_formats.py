@@ -14,7 +14,8 @@ _WITH_UNIT = re.compile(
     r"-?((?:US|R)?\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY)\s?-?[\d.,]+|-?\d[\d.,]*\s?([%$€£¥₹]|[^\W\d_]{1,6}|°[CF])"
 )
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/]\d\d?[-/]\d\d")
-_HAS_NOTATION = re.compile(r"\d ?\S{0,3}(\)|-$)|\d:\d\d|^-?P[\dT]|^-?[\d.]+ ?[a-z]")
+_HAS_SIGN_OR_CLOCK = re.compile(r"\d ?\S{0,3}(\)|-$)|\d:\d\d")
+_STARTS_AS_DURATION = re.compile(r"-?(P[\dT]|[\d.]+ ?[a-z])")
 _NEGATIVE_MARKS = re.compile(r"[()]|-$")
 _DECIMAL = re.compile(r"-?\d+\.(\d+)")
 _CODE = re.compile(r"[A-Z]{2,5}")
@@ -60,7 +61,11 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
         unit = "" if rules & Rule.DURATIONS else unit
         if unit or rules:
             styles[column] = styles[column]._replace(unit=unit, rules=rules)
-        if not options.date_order and any(map(_DAY_AND_MONTH.match, cells)):
+        if (
+            not options.date_order
+            and _has_any(cells, "-/")
+            and any(map(_DAY_AND_MONTH.match, cells))
+        ):
             dates.append(column)
     has_fractions = (numbers > np.floor(numbers)).any(axis=0)
     for column in texts[has_fractions].tolist():
@@ -82,7 +87,10 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
 def notation(cells: list[str], unit: str = "") -> int:
     """Return the rule that makes numbers of nearly all these cells, if they need one."""
     cells = cells[:: len(cells) // _PROBED_ROWS + 1]
-    if not any(map(_HAS_NOTATION.search, cells)):
+    marked = cells if _has_any(cells, ")-:") else []  # the search is slow
+    if not (
+        any(map(_STARTS_AS_DURATION.match, cells)) or any(map(_HAS_SIGN_OR_CLOCK.search, marked))
+    ):
         return 0
     table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
 
@@ -126,8 +134,12 @@ def _is_na_a_code(block: Block, column: int, cells: list[str]) -> bool:
     return has_places and is_only_mark and all(map(_CODE.fullmatch, names))
 
 
+def _has_any(cells: list[str], characters: str) -> bool:
+    return any(map("".join(cells).__contains__, characters))
+
+
 def _unit(cells: list[str]) -> str:
-    if not set("()-").isdisjoint("".join(cells)):
+    if _has_any(cells, "()-"):
         cells = [_NEGATIVE_MARKS.sub("", cell) for cell in cells]
     matches = list(filter(None, map(_WITH_UNIT.fullmatch, cells)))
     units = {match[1] or match[2] for match in matches}

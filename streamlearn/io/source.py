@@ -102,7 +102,9 @@ class Source:
         rows = sum(map(len, found.values())) // (len(others) or 1) + 1
         rows = BLOCK_ROWS if self.size < SAMPLE_BYTES else rows
         glimpse = partial(self._first_block, max_rows=rows, keep=True)
-        threads = max(min(self.threads, len(others)), 1)
+        # Most of the work on the start of a text file holds the GIL.
+        is_text = isinstance(self._parts[0], TextPart) and os.path.isfile(self.names[0])
+        threads = 1 if is_text or not others else self.threads
         found.update(zip(others, ordered_map(glimpse, others, threads), strict=True))
         blocks = [found[index] for index in sorted(found)]
         if not any(blocks):

@@ -170,9 +170,10 @@ class KMeans(TransformerOutput, Unsupervised):
         largest.fit_in_place(X, sample_weight, **options)
         if largest.learner_ is None:
             raise DataError("X: it holds no rows")
-        rows = None
+        rows: Iterable[WeightedPoints] | None = None
         if _is_in_memory(X) and not is_warm and options.get("client") is None:
-            rows = list(largest._weighted_points(X, sample_weight, options))
+            rows = largest._weighted_points(X, sample_weight, options)
+            rows = list(rows) if len(counts) > 1 else rows  # one model needs no copy of them all
         return {k: self.finished_from(largest, largest.summary_, k, is_warm, rows) for k in counts}
 
     def finished_from(

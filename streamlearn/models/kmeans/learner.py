@@ -1,6 +1,6 @@
 """The k-means learner: a `Stream`, as the shared training loop and the model file need it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -145,7 +145,9 @@ class KMeansLearner(OnlineLearner):
                 self.totals = ClusterTotals(*stream.sizes_and_inertias(), is_exact, n_rows)
             return self.totals
 
-    def finished(self, k: int, renumber: bool, rows: list[WeightedPoints] | None = None) -> Self:
+    def finished(
+        self, k: int, renumber: bool, rows: Iterable[WeightedPoints] | None = None
+    ) -> Self:
         """Return a learner with the best k centres of a thorough search, and no sampled rows.
 
         Given all the `rows` that were learnt, it labels them and measures the clusters exactly.
@@ -163,7 +165,7 @@ class KMeansLearner(OnlineLearner):
         new.stream.condense()
         return new
 
-    def _measured_on(self, rows: list[WeightedPoints]) -> ClusterTotals:
+    def _measured_on(self, rows: Iterable[WeightedPoints]) -> ClusterTotals:
         k, parts = len(self.centres()), []
         sums = np.zeros((2, k))
         for points, weights in rows:
