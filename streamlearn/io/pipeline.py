@@ -118,6 +118,8 @@ class _Work(Generic[Item, Result]):
                 with self._changed:
                     self._in_flight += weight
             result = self._function(item)
+        except StopIteration as end:  # its traceback would keep all the work alive, in a cycle
+            result = end.with_traceback(None)
         except Exception as error:
             result = error
         with self._changed:
