@@ -9,6 +9,7 @@ FOLDER, which is by default the folder data in STREAMLEARN_TEST_DATA.
 import argparse
 import json
 import os
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from benchmarks.timing import (
     print_row,
     run_call,
     run_piped,
+    run_process,
 )
 
 DELAY = 48
@@ -74,47 +76,54 @@ def rates(folder, _, n_rows=2_000_000, wait=50_000):
     print(f"\n{n_rows / run.seconds:,.0f} rows a second, in {run.peak_mb:.0f} MB")
 
 
+RIVER = f"""
+import sys, time
+from river import evaluate, linear_model, metrics, preprocessing, stream
+names = open(sys.argv[1]).readline().strip().split(",")
+rows = list(stream.iter_csv(sys.argv[1], "class", dict.fromkeys(names, float)))
+model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+start = time.perf_counter()
+score = evaluate.progressive_val_score(rows, model, metrics.Accuracy(), delay={DELAY})
+print(score.get(), time.perf_counter() - start, file=sys.stderr)
+"""
+
+
 def elec2(folder, data):
-    """Each label comes a day after its row. The rows whose label never comes are not counted."""
-    from river import linear_model, preprocessing, stream
+    """Each label comes a day after its row."""
+    frame, log = pd.read_csv(data / "elec2.csv.gz"), folder / "log.csv"
+    frame.to_csv(folder / "elec2.csv", index=False)
+    labels = frame.pop("class").tolist()
+    rows = frame.to_dict("records")
+    with_late_labels(pl.from_pandas(frame), labels, DELAY).write_csv(log)
+    served = []
 
-    frame = pd.read_csv(data / "elec2.csv.gz")
-    labels = frame.pop("class").isin(["UP", 1, True]).tolist()
-    rows, n_rows = frame.to_dict("records"), len(frame) - DELAY
-    chosen = {}
-
-    def by_river():
-        model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
-        found = chosen["river"] = []
-        # This is the loop of `progressive_val_score(delay=)`, without the cost of its metric.
-        for _, x, y in stream.simulate_qa(zip(rows, labels, strict=True), None, DELAY):
-            found.append(model.predict_one(x)) if y is None else model.learn_one(x, y)
-
-    def by_python():
-        model, found = sl.LinearClassifier(), []
+    def in_python():
+        model, served[:] = sl.LinearClassifier(), []
         for i, row in enumerate(rows):
-            found.append(model.remember(i, row).get(True, 0) > 0.5)
+            served.append(model.remember(i, row).get(1, 0) > 0.5)
             if i >= DELAY:
                 model.learn_label(i - DELAY, labels[i - DELAY])
-        chosen["`remember` and `learn_label`"] = found
 
-    log = folder / "elec2.csv"
-    with_late_labels(pl.from_pandas(frame), np.array(labels, int), DELAY).write_csv(log)
-
-    def by_command():
+    def on_a_pipe():
         (folder / "p.csv").unlink(missing_ok=True)
-        run = train(log, folder, "--id", "id", "--predictions", folder / "p.csv")
-        chosen["`train --id`, whole process"] = pd.read_csv(folder / "p.csv")["prediction"] == 1
-        return run
+        return train(log, folder, "--id", "id", "--predictions", folder / "p.csv")
 
-    calls = partial(run_call, by_river), partial(run_call, by_python), by_command
-    runs = list(alternate(dict(enumerate(calls)), 3).values())
-    print_header(f"Elec2, labels {DELAY} rows late", "Accuracy", "Seconds", "Times river's speed")
-    for (name, found), run in zip(chosen.items(), runs, strict=True):
-        accuracy = np.mean(np.array(found)[:n_rows] == labels[:n_rows])
-        print_row(
-            name, f"{accuracy:.4f}", f"{run.seconds:.2f}", f"{runs[0].seconds / run.seconds:.1f}"
-        )
+    river = partial(run_process, [sys.executable, "-c", RIVER, folder / "elec2.csv"])
+    runs = alternate({0: river, 1: partial(run_call, in_python), 2: on_a_pipe}, 3)
+    accuracy, seconds = map(float, runs[0].log.split())
+    logged = pd.read_csv(folder / "p.csv")["prediction"]
+    cases = {
+        "In Python": (served, seconds, runs[1].seconds),
+        "As a process that reads a CSV": (logged, runs[0].seconds, runs[2].seconds),
+    }
+    (folder / "p.csv").unlink()
+    run = train(log, folder, "--id", "id", "--predictions", folder / "p.csv", "--no-bins")
+    logged = pd.read_csv(folder / "p.csv")["prediction"]
+    cases["The same, with `--no-bins`"] = logged, runs[0].seconds, run.seconds
+    print_header("Elec2", "Accuracy", "river's", "Seconds", "river's", "Times as fast")
+    for name, (found, theirs, ours) in cases.items():
+        figures = f"{np.mean(np.equal(found, labels)):.4f}", f"{accuracy:.4f}", f"{ours:.2f}"
+        print_row(name, *figures, f"{theirs:.2f}", f"{theirs / ours:.1f}")
 
 
 def table(n_rows, seed, signal=2.0, offset=0.0):

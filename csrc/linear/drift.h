@@ -55,7 +55,9 @@ typedef struct {
     bool detects;  /* whether the tests run */
     double growth; /* otherwise, of the inflation with each row: 2^(1 / half-life) */
     /* 0 for a stream. For a shuffled batch, its rows: the model will then stand still for about as
-     * long, so a passing change is not worth following. Infinite for rows that come again. */
+     * long, so a passing change is not worth following. Infinite for rows that come again.
+     * Negative for rows whose labels came late: a passing change is over before it can be learnt.
+     */
     double horizon;
     /* The caller's: for each cycle of features, such as the months, its length and its hashes.
      * Every row has one of a cycle, so they share in the intercept, and a weight of 0 would make

@@ -236,6 +236,32 @@ def exchange_served(list entries not None, const Py_ssize_t[:] lines, double[:, 
             predictions[k, c] = NAN
 
 
+def is_plain(x):
+    """Whether x is a dict whose values MessagePack gives back as they were."""
+    if type(x) is not dict:
+        return False
+    for value in (<dict>x).values():
+        kind = type(value)
+        if not (kind is float or kind is str or kind is int or kind is bool or value is None):
+            return False
+    return True
+
+
+def by_number(dict probabilities not None, dict numbers not None, Py_ssize_t n_classes):
+    """Return probabilities by label as doubles by class number, or None if a label has no number."""
+    cdef bytes outputs = PyBytes_FromStringAndSize(NULL, 8 * n_classes)
+    cdef double *out = <double *>PyBytes_AS_STRING(outputs)
+    cdef Py_ssize_t number
+    for number in range(n_classes):
+        out[number] = NAN
+    for label, probability in probabilities.items():
+        number = numbers.get(label, -1)
+        if not 0 <= number < n_classes:
+            return None
+        out[number] = probability
+    return outputs
+
+
 def filled_cells(Table table not None, columns, const uint32_t[::1] rows):
     """Return how many of these columns hold something, for each row."""
     cdef const uint32_t *listed = table.checked(rows)

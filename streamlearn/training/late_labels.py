@@ -117,7 +117,11 @@ class LateExamples(Examples):
         batch.source, batch.first_line = block.source, block.first_line
         truth = np.where(is_new, numbers[places], self._as_numbers(known, block.source))
         self.set_labels(rows, batch, truth, weights)
-        served = learner.learn(batch)
+        try:
+            learner.set_late(True)
+            served = learner.learn(batch)
+        finally:
+            learner.set_late(False)
         scores = served[is_new]
         served = np.array(served, float, order="C")
         exchange_served(entries, places, served.reshape(len(batch), served[:1].size or 1))

@@ -340,6 +340,12 @@ class OnlineLearner(Learner):
             self.curve.add(self.rows_learnt, truth, predictions, rows["weight"].copy(), step)
         self.rows_learnt += len(batch)
 
+    def set_late(self, is_late: bool) -> None:
+        """Be told whether the rows that it learns from now on had to wait for their labels.
+
+        A learner that follows change should then not chase errors that will soon pass.
+        """
+
     def look_ahead(self, batch: Any) -> None:
         """See a whole batch, which `learn_online` may then get in several runs."""
 

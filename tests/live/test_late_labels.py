@@ -239,3 +239,20 @@ def test_forged_rows_are_refused(tmp_path):
     waiting.add_row("forged", np.array([0, 1, 1, 5, 0, 0, 0], np.uint32).tobytes(), b"", 1)
     with pytest.raises(ValueError, match="invalid rows"):
         WaitingRows.from_bytes(waiting.to_bytes())
+
+
+def test_late_labels_do_not_chase_spells_that_are_over_by_then():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=12_000)
+    labels = (x + np.repeat(rng.normal(size=120), 100) > 0).tolist()  # spells of 100 rows
+    rows, losses = [{"x": each} for each in x.tolist()], []
+    model, plain = sl.LinearClassifier(), sl.LinearClassifier()
+    for i, (row, y) in enumerate(zip(rows, labels, strict=True)):
+        losses.append(
+            [p.get(y, 0.5) for p in (model.remember(i, row), plain.predict_proba_one(row))]
+        )
+        if i >= 100:
+            model.learn_label(i - 100, labels[i - 100])
+            plain.learn_one(rows[i - 100], labels[i - 100])
+    calm, chasing = -np.log(losses[1000:]).mean(axis=0)
+    assert calm < 0.9 * chasing

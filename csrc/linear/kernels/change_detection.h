@@ -35,6 +35,9 @@
 #define DRIFT_SKILL_LOST 1.6
 #define DRIFT_LEVEL_SHARE 0.02
 #define DRIFT_URGENT_ROWS 2000
+/* Late labels count as batches of so many rows, whatever their delay, and are never urgent. The
+ * steps then stay too small to chase a spell, but follow a change in a few thousand rows. */
+#define DRIFT_LATE_HORIZON 128
 /* The odds that raise an alarm, for each row of age. Real errors come in spells that are no change,
  * so the loss test needs far more. */
 #define DRIFT_GRADIENT_ODDS 8.f
@@ -156,7 +159,7 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
     if (!(s->noise > 0)) return;
     double horizon = s->urgent > 0 ? 0 : drift->horizon;
     s->urgent -= s->urgent > 0;
-    bool is_alarm = errors_grew(s, square / s->noise, horizon ? DRIFT_HANDICAP : 1);
+    bool is_alarm = errors_grew(s, square / s->noise, horizon > 0 ? DRIFT_HANDICAP : 1);
     bool is_urgent = is_alarm;
     if (!is_penalised && is_sampled(s, importance)) {
         float buckets[SL_DRIFT_BUCKETS] = {0};
@@ -165,7 +168,9 @@ SL_INLINE void sl_drift_update(sl_drift *drift, const sl_batch *b, size_t r, uin
         const double noise = s->noise > s->long_noise ? s->noise : s->long_noise;
         is_alarm |= gradients_agree(s, buckets, copysignf(sqrtf(square / noise), slope));
     }
-    if (drift->horizon) is_urgent |= lost_its_skill(s, copysign(sqrt(square), slope)) && is_alarm;
+    if (drift->horizon < 0) horizon = DRIFT_LATE_HORIZON, is_urgent = false;
+    if (drift->horizon > 0)
+        is_urgent |= lost_its_skill(s, copysign(sqrt(square), slope)) && is_alarm;
     if (is_urgent && horizon) s->urgent = DRIFT_URGENT_ROWS, horizon = 0;
     if (is_alarm) drift_alarm(s, horizon);
 }

@@ -2,9 +2,7 @@
 
 import logging
 import warnings
-from array import array
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
@@ -12,6 +10,7 @@ import numpy as np
 from msgspec import msgpack
 
 from streamlearn._core.values import plain_value
+from streamlearn._core.waiting import is_plain
 from streamlearn.errors import BadRowError, DataError, SettingsError
 from streamlearn.io.memory.containers import is_sparse, named
 from streamlearn.io.memory.labels import as_regression_targets, as_weights, unboxed
@@ -147,7 +146,7 @@ class LiveEstimator(_Live, TableEstimator):
                 raise
             prediction = own if prediction is None else prediction
             waiting = self._advanced()
-            waiting.add_row(key, row, outputs_of(self, prediction).tobytes(), weight)
+            waiting.add_row(key, row, outputs_of(self, prediction), weight)
             if self.watch_:
                 self.watch_.see_row(x)
             self._learn_ready(waiting)
@@ -189,15 +188,21 @@ class LiveEstimator(_Live, TableEstimator):
 
     def _learn_ready(self, waiting: WaitingRows) -> None:
         for entry in waiting.take_ready():
+            learner: Any = self.learner_
             try:
-                row = _DECODER.decode(entry.row), entry.label, entry.weight
-                if self.watch_:
-                    self.watch_.learn_served(self.learn_one, *row, array("d", entry.served))
+                if learner:
+                    learner.set_late(True)
+                row = _DECODER.decode(entry.row)
+                if watch := self.watch_:
+                    watch.learn_served(self.learn_one, row, entry.label, entry.weight, entry.served)
                 else:
-                    self.learn_one(*row)
+                    self.learn_one(row, entry.label, entry.weight)
             except DataError as error:  # which is no fault of the row that ended this one's wait
                 waiting.count_unusable()
                 _LOG.warning("the row with the id %r was not learnt: %s", entry.id, error)
+            finally:
+                if learner:
+                    learner.set_late(False)
 
     def _checked_label(self, y: Any) -> Any:
         """Return the label as a file can hold it. A bad one is refused now, not when it is due."""
@@ -246,9 +251,11 @@ def _key(id: Any) -> str:
 
 def _packed(x: Row) -> bytes:
     """Return a copy of the row that a model file can hold, and that is learnt as it would be."""
-    if isinstance(x, str) or (type(x) is dict and _PLAIN.issuperset(map(type, x.values()))):
-        with suppress(OverflowError, UnicodeError, TypeError):
+    try:
+        if is_plain(x) or isinstance(x, str):
             return msgpack.encode(x)
+    except (OverflowError, UnicodeError, TypeError):
+        pass  # such as a huge whole number, which `_plain` spells out
     x = named(x)
     if is_sparse(x):
         row = x.reshape(1, -1).tocsr()

@@ -3,12 +3,13 @@
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from streamlearn._core.monitor import TEST_EVERY
+from streamlearn._core.waiting import by_number
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.options import ReadOptions
@@ -45,7 +46,7 @@ class Watch:
             self.see_row(x)
 
     def learn_served(
-        self, learn: Callable[..., None], x: Row, y: Any, w: float, outputs: Sequence[float]
+        self, learn: Callable[..., None], x: Row, y: Any, w: float, served: bytes
     ) -> None:
         """Learn a row, and measure what was predicted for it, if that covers its class."""
         self._learning = threading.get_ident()
@@ -53,7 +54,7 @@ class Watch:
             learn(x, y, w)
         finally:
             self._learning = None
-        model = self._model
+        model, outputs = self._model, array("d", served)
         y = _own_label(model.learner_, x) if y is None else y
         label = _class_number(model, y) if model.is_classifier else float(y)
         place = int(label) if model.is_classifier else 0
@@ -110,20 +111,22 @@ def prediction_of(model: Any, x: Row) -> Any:
     return model.predict_proba_one(x) if model.is_classifier else model.predict_one(x)
 
 
-def outputs_of(model: Any, prediction: Any) -> "array[float]":
-    """Return the value, or the probabilities by class number, with NaN for one not given."""
-    learner = model.learner_
+def outputs_of(model: Any, prediction: Any) -> bytes:
+    """Return as doubles the value, or the probabilities by class number, with NaN for a gap."""
+    if (learner := model.learner_) is None:
+        return b""
     try:
         if not model.is_classifier:
-            return array("d", [prediction] if learner else [])
-        outputs = array("d", [np.nan]) * (learner.target.n_classes if learner else 0)
-        for label, probability in prediction.items():
-            if (number := _class_number(model, label)) >= 0:
-                outputs[number] = probability
+            return array("d", [prediction]).tobytes()
+        n_classes, server = len(learner.target.names), learner.server
+        if server and (outputs := by_number(prediction, server.numbers, n_classes)) is not None:
+            return outputs
+        numbers = {label: _class_number(model, label) for label in prediction}
+        known = {label: p for label, p in prediction.items() if numbers[label] >= 0}
+        return by_number(known, numbers, n_classes) or b""
     except (TypeError, AttributeError):
-        expected = "a probability by label" if model.is_classifier else "a number"
+        expected = "a dict of probabilities" if model.is_classifier else "a number"
         raise BadRowError(f"expected {expected} as the prediction, not {prediction!r}") from None
-    return outputs
 
 
 def _class_number(model: Any, label: Any) -> int:

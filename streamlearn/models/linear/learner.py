@@ -66,6 +66,7 @@ class LinearLearner(OnlineLearner):
         self.kernel_threads = 1  # more only within a fit that has no other use for them
         self.is_shared = False  # with other processes, so that it cannot learn
         self.horizon = math.inf  # of the rows that `learn` is given; see csrc/linear/drift.h
+        self._is_late = False
         # Least squares converges; on classes that can be told apart, confidence grows for ever.
         self.max_passes = 50 if isinstance(target, Classes) else 1000
         self.engine: Engine | None = None  # made when the number of classes is best known
@@ -156,7 +157,7 @@ class LinearLearner(OnlineLearner):
         rows["weight"] = self.importance(labels, weights)
         if isinstance(self.target, Classes) and engine.settings.outputs == 1:
             rows["label"] = 2 * labels - 1
-        engine.learner.set_horizon(self.horizon)
+        engine.learner.set_horizon(-1 if self._is_late else self.horizon)
         try:
             return batch, self.link(self.raw_scores(engine, batch, learning=True))
         except (BadRowError, DivergedError):
@@ -165,6 +166,11 @@ class LinearLearner(OnlineLearner):
         finally:
             engine.learner.set_horizon(0)
             rows["label"], rows["weight"] = labels, weights
+
+    def set_late(self, is_late: bool) -> None:
+        self._is_late = is_late
+        if self.engine:  # for the one-row calls
+            self.engine.learner.set_horizon(-is_late)
 
     def learn_online(self, batch: Batch, labels: Floats, weights: Floats) -> None:
         """The server labels row by row, as counts and moments move within a batch too."""
