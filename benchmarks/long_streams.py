@@ -172,9 +172,11 @@ linear = partial(partial_fit, sl.LinearClassifier, sl.LinearRegressor)
 LEARNERS = {
     "linear": linear,
     "factor": partial(partial_fit, sl.FactorClassifier, sl.FactorRegressor),
+    "neural": partial(partial_fit, sl.NeuralClassifier, sl.NeuralRegressor),
     "vw": vw,
     "train": partial(train, flags=["--model", "linear"]),
     "train-factor": partial(train, flags=["--model", "factor"]),
+    "train-neural": partial(train, flags=["--model", "neural"]),
     **{name: partial(linear, optimizer=name) for name in ("sgd", "ftrl", "coin")},
     "vw-approximate": partial(vw, flags=["--approximate_step"]),
     "bayes": partial(partial_fit, sl.NaiveBayes, None),

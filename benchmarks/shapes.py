@@ -63,6 +63,21 @@ def impressions(rng, rows):
     return pl.DataFrame({"_label": labels(rng, scores - 1), **columns})
 
 
+def planted_pairs(rng, rows, most_ids=3000):
+    """Clicks by ten columns of ids, of which five pairs interact at rank 4; and the true scores."""
+    sizes = np.geomspace(most_ids / 30, most_ids, 10).astype(int)
+    ids = [zipf(rng, size, rows) for size in sizes]
+
+    def effects(c, rank):
+        return rng.normal(size=(sizes[c], rank))[ids[c]]
+
+    scores = 0.3 * sum(effects(c, 1)[:, 0] for c in range(10)) - 1
+    for f, g in rng.permutation(np.transpose(np.triu_indices(10, 1)))[:5]:
+        scores += 0.25 * (effects(f, 4) * effects(g, 4)).sum(axis=1)
+    columns = {f"c{c}": "t" + pl.Series(each).cast(pl.String) for c, each in enumerate(ids)}
+    return pl.DataFrame({"_label": labels(rng, scores), **columns}), scores
+
+
 def write_two_sides(frame, path):
     """VW text with the namespaces u and i, by the first letter of each column."""
     parts = [pl.col("_label")]

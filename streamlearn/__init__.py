@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from streamlearn.models.neighbors.estimator import NeighborsClassifier as NeighborsClassifier
     from streamlearn.models.neighbors.estimator import NeighborsRegressor as NeighborsRegressor
     from streamlearn.models.neighbors.tables import neighbors as neighbors
+    from streamlearn.models.neural.estimator import NeuralClassifier as NeuralClassifier
+    from streamlearn.models.neural.estimator import NeuralRegressor as NeuralRegressor
     from streamlearn.models.online_forest.estimator import (
         OnlineForestClassifier as OnlineForestClassifier,
     )

@@ -67,6 +67,7 @@ _MODELS = "streamlearn.models"
 register("auto", f"{_MODELS}.auto.estimator", "AutoClassifier", "AutoRegressor")
 register("linear", f"{_MODELS}.linear.estimator", "LinearClassifier", "LinearRegressor")
 register("factor", f"{_MODELS}.factorization.estimator", "FactorClassifier", "FactorRegressor")
+register("neural", f"{_MODELS}.neural.estimator", "NeuralClassifier", "NeuralRegressor")
 register("bayes", f"{_MODELS}.naive_bayes.estimator", "NaiveBayes")
 register("tree", f"{_MODELS}.trees.estimators", "TreeClassifier", "TreeRegressor")
 register("forest", f"{_MODELS}.trees.estimators", "ForestClassifier", "ForestRegressor")

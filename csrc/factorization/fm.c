@@ -39,7 +39,7 @@ sl_fm_slot *sl_fm_take(sl_fm *m, uint32_t hash, float bound) {
     }
     slot->unit = 1e18f; /* which the first value lowers */
     const uint64_t stream = (uint64_t)m->settings.seed << 32 | hash;
-    for (size_t k = 0; k < m->rank; k++)
+    for (size_t k = 0; bound && k < m->rank; k++)
         slot->factors[k] = (int32_t)(sl_random(stream, k) >> 32) * (bound * 0x1p-31f);
     return slot;
 }

@@ -9,17 +9,18 @@
 #ifndef SL_FM_H
 #define SL_FM_H
 
-#include "linear/linear.h"
+#include "linear/weights.h"
 
 enum { SL_FM_HEAD = 8, SL_FM_LANES = 16, SL_FM_MAX_RANK = 256 };
 
 typedef struct {
     uint32_t hash;
     float weight;
-    float unit;    /* 1 / the largest |x| so far; 0 in a slot that is not in use */
-    float squares; /* the sum of its squared gradients */
-    float count;   /* the importance of the rows that had it */
-    float spare[SL_FM_HEAD - 5];
+    float unit;         /* 1 / the largest |x| so far; 0 in a slot that is not in use */
+    float squares;      /* the sum of its squared gradients */
+    float count;        /* the importance of the rows that had it */
+    uint32_t embedding; /* for a neural network; see neural/network.h */
+    float spare[SL_FM_HEAD - 6];
     float factors[]; /* `width` of them, zero from the rank on */
 } sl_fm_slot;
 
@@ -46,6 +47,11 @@ typedef struct {
     sl_drift *drift;    /* the caller's; it inflates all the sums of squares, and `count` here */
 } sl_fm;
 
+/* For kernels: k is the place of each vector of a row, and j its place in a sum's sixteen lanes. */
+#define SL_EACH_VECTOR(k, width)                                                                   \
+    for (size_t k##0 = 0; k##0 < (width); k##0 += SL_FM_LANES)                                     \
+    SL_UNROLL for (size_t j = 0, k = k##0; j < SL_FM_LANES; j += SL_LANES, k += SL_LANES)
+
 static inline sl_fm_slot *sl_fm_slot_at(const sl_fm *m, size_t slot) {
     return (sl_fm_slot *)(m->slots + slot * (SL_FM_HEAD + m->width));
 }
@@ -67,6 +73,16 @@ static inline sl_fm_slot *sl_fm_find(const sl_fm *m, uint32_t hash) {
     if (slot || m->n_owned < m->most_owned) return sl_fm_slot_at(m, slot);
     return sl_fm_slot_at(m,
                          m->most_owned + 1 + ((uint64_t)(hash * 0x9e3779b1u) * m->n_shared >> 32));
+}
+
+/* Lowers the unit, if need be, to take in this value. */
+static inline void sl_fm_widen(sl_fm_slot *slot, float value) {
+    if (fabsf(value) * slot->unit > 1) slot->unit = 1 / fabsf(value);
+}
+
+/* AdaGrad's rate for a sum of squares; past 1 / cooling, it falls as 1 / squares. */
+static inline float sl_fm_rate(float squares, float cooling) {
+    return 1 / sqrtf(squares * sl_max(squares * cooling, 1));
 }
 
 size_t sl_fm_entries(size_t n_owned);

@@ -24,6 +24,7 @@ typedef struct {
     sl_running *running; /* NULL if the fields' own constants hold; then groups lie together */
     size_t n_groups;     /* the groups of a running encoder, 0 first */
     const uint8_t *groups;
+    bool has_lone_groups; /* then only 0 is listed, and any other group is that of a single field */
 } sl_row_encoder;
 
 /* Cell k belongs to field places[k]. If that is negative, it has the seed seeds[k] and no field,

@@ -8,9 +8,10 @@ from streamlearn._core.batch import Batch
 from streamlearn._core.linear import RowLearner
 
 HEAD: int  # floats of a slot before its factors
+LANES: int  # rows of factors are padded to a multiple of this
 MAX_RANK: int
 
-class Machine(RowLearner):
+class FeatureTable(RowLearner):
     """It ignores the crossing that it is given, and fills only the raw scores."""
 
     slots: NDArray[np.float32]  # a row for each `sl_fm_slot`
@@ -20,5 +21,7 @@ class Machine(RowLearner):
     ) -> None:
         """`allocate` gives so many bytes of zeros."""
     def configure(self, *, loss: str, **numbers: float) -> None: ...
+
+class Machine(FeatureTable):
     def embed(self, batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Each row's score, and the sum of its features' factors."""

@@ -1,49 +1,24 @@
 # cython: show_performance_hints=False
 """The factorisation machine of csrc/factorization/fm.h. It takes no lock: one thread may learn at a time."""
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from streamlearn._core.batch cimport Batch, sl_batch
-from streamlearn._core.linear cimport (
-    Crossing, RowLearner, raise_for_status, sl_drift, sl_loss, sl_scores, sl_status,
-)
+from streamlearn._core.linear cimport Crossing, RowLearner, raise_for_status, sl_scores, sl_status
 
 import numpy as np
 
 from streamlearn._core.linear import LOSSES
 
-
-cdef extern from "factorization/fm.h" nogil:
-    enum: SL_FM_HEAD, SL_FM_LANES, SL_FM_MAX_RANK
-    ctypedef struct sl_fm_entry:
-        pass
-    ctypedef struct sl_fm_settings:
-        sl_loss loss
-        float tau, rate, l2, usual_weight
-        uint32_t seed
-    ctypedef struct sl_fm:
-        sl_fm_settings settings
-        float intercept
-        double squares, count
-        size_t rank, width, n_owned, most_owned, n_shared, n_entries
-        float *slots
-        sl_fm_entry *index
-        sl_drift *drift
-    size_t sl_fm_entries(size_t)
-    void sl_fm_reindex(sl_fm *)
-    sl_status sl_fm_process(sl_fm *, bint, const sl_batch *, size_t *, float *, float *)
-
-HEAD, MAX_RANK = SL_FM_HEAD, SL_FM_MAX_RANK
+HEAD, LANES, MAX_RANK = SL_FM_HEAD, SL_FM_LANES, SL_FM_MAX_RANK
 
 
-cdef class Machine(RowLearner):
-    cdef sl_fm c
-    cdef readonly object slots
-    cdef unsigned char[::1] index
+cdef class FeatureTable(RowLearner):
+    """A slot for each feature that has been learnt, with `rank` floats of its own."""
 
     def __init__(self, size_t rank, size_t most_owned, size_t n_shared, allocate):
-        if not (0 < rank <= SL_FM_MAX_RANK and n_shared and most_owned + n_shared <= 1 << 30):
-            raise ValueError("the rank or the number of slots is out of range")
+        if not (n_shared and most_owned + n_shared <= 1 << 30):
+            raise ValueError("the number of slots is out of range")
         self.n_outputs, self.writable, self.c.drift = 1, True, &self.c_drift
         self.c.rank, self.c.width = rank, -(-<int>rank // SL_FM_LANES) * SL_FM_LANES
         self.c.most_owned, self.c.n_shared = most_owned, n_shared
@@ -70,6 +45,13 @@ cdef class Machine(RowLearner):
         self.c.squares, self.c.count = state["squares"], state["count"]
         with nogil:
             sl_fm_reindex(&self.c)
+
+
+cdef class Machine(FeatureTable):
+    def __init__(self, size_t rank, size_t most_owned, size_t n_shared, allocate):
+        if not 0 < rank <= SL_FM_MAX_RANK:
+            raise ValueError("the rank is out of range")
+        super().__init__(rank, most_owned, n_shared, allocate)
 
     cdef sl_status run(
         self, Crossing crossing, uint64_t lines_before, const sl_batch *batch, size_t *next,

@@ -22,6 +22,7 @@ cdef extern from "features/row.h" nogil:
         size_t n_fields, n_groups
         sl_running *running
         const uint8_t *groups
+        bint has_lone_groups
     ctypedef struct sl_cells:
         size_t count
         const int *places

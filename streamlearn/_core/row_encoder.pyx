@@ -27,12 +27,16 @@ cdef class RowEncoder:
     member of `sl_moments` and a column for each field.
     """
 
-    def __init__(self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True, standardises=True):
+    def __init__(
+        self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True, standardises=True,
+        has_lone_groups=False,
+    ):
         cdef double[:, ::1] view
         self.walker, self.moments, self.groups = walker, moments, groups
         self.fields, self.styles, self.scratch = bytearray(), bytearray(), bytearray()
         self.owners, self.names = [], []
         self.c.groups, self.c.n_groups = self.groups, len(groups)
+        self.c.has_lone_groups = has_lone_groups
         if moments is not None:
             view = moments
             self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips, standardises)

@@ -1,8 +1,9 @@
 """Blocks to batches: a fixed function, whose constants are taken from a sample once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ CLIP = 5.0  # standard deviations
 IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
 OUTLIER_DEVIATIONS = 30  # an outlier alone would make the deviation so many times larger
 FIRST_CROSSED_GROUP, MAX_CROSSED = 128, 128  # the engine takes group ":" for a wildcard
+TOKEN_KINDS = ("categorical", "text", "list", "date")
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,14 @@ class HashingEncoder(Encoder):
         codings = sorted([*self.codings, *more.codings], key=lambda coding: coding.group)
         return HashingEncoder(schema, codings, self.crosses, self.idf)
 
+    def by_column(self) -> "HashingEncoder":
+        """Give each column of tokens a group of its own. Numbers stay together in group 0."""
+        groups = lone_groups()
+        codings = [
+            replace(c, group=next(groups) if c.kind in TOKEN_KINDS else 0) for c in self.codings
+        ]
+        return HashingEncoder(self.schema, sorted(codings, key=lambda c: c.group), (), self.idf)
+
     def without_bins(self) -> "HashingEncoder":
         codings = [replace(coding, coarse=(), fine=()) for coding in self.codings]
         return HashingEncoder(self.schema, codings, self.crosses, self.idf)
@@ -156,6 +166,11 @@ class HashingEncoder(Encoder):
         codings = [Coding(**coding) for coding in about["codings"]]
         idf = None if idf is None else np.asarray(idf)
         return cls(Schema.from_json(about["schema"]), codings, about["crosses"], idf)
+
+
+def lone_groups() -> Iterator[int]:
+    """Yield a group for each column in turn. Once they have run out, columns join group 0."""
+    return chain(range(1, 256), repeat(0))
 
 
 def places_of(names: Sequence[str], first: int = 0) -> dict[str, int]:

@@ -19,8 +19,10 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.hashing import (
     FIRST_CROSSED_GROUP,
     MAX_CROSSED,
+    TOKEN_KINDS,
     Coding,
     HashingEncoder,
+    lone_groups,
     packed_styles,
 )
 from streamlearn.features.inference import infer_schema
@@ -33,6 +35,7 @@ from streamlearn.io.schema import Field, Sample, Schema, read_as
 from streamlearn.text import folded, quoted
 
 Kinds = Mapping[str, Sequence[str]]
+WORDS_AT_FIRST = "words at first"
 N_MOMENTS = 6  # as in `sl_moments`
 
 
@@ -84,7 +87,7 @@ def at_first_sight(field: Field, sample: Sample) -> Field:
         [first, *_] = sample.strings(name, len(sample))
         if not any(map(str.isdigit, first)):  # a word such as "unknown" may come before numbers
             flag = FLAGS.index(("no", "yes")) if first.lower() in ("no", "yes") else 0
-            return replace(field, kind="mixed", rules=0, flag=flag)
+            return replace(field, kind="mixed", note=WORDS_AT_FIRST, rules=0, flag=flag)
     return replace(field, flag=0) if field.kind == "categorical" else field
 
 
@@ -102,10 +105,13 @@ class OnlineEncoder(HashingEncoder):
         clips: bool,
         composes: bool = True,
         standardises: bool = True,
+        by_column: bool = False,
     ) -> None:
+        """With `by_column`, and no crosses, groups are as in `HashingEncoder.by_column`."""
         self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
         self._about["composes"] = self._composes = composes
         self._about["standardises"] = self._standardises = standardises
+        self._about["by_column"] = self._by_column = by_column
         self._kinds, self._ngrams, self.idf = kinds, ngrams, None
         terms = [list(map(folded, term.split(":"))) for term in cross]
         crossed = sorted({name for term in terms for name in term})
@@ -116,14 +122,14 @@ class OnlineEncoder(HashingEncoder):
         self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
         groups = bytes([0, *self._groups.values()])
         walker = Walker(self._places, folded)
-        self.rows = RowEncoder(walker, self._moments, groups, clips, standardises)
+        self.rows = RowEncoder(walker, self._moments, groups, clips, standardises, by_column)
         self._start_from(schema)
 
     def _start_from(self, schema: Schema) -> None:
         self.schema, self._codings = replace(schema, fields=()), list[Coding]()
         self._fields: list[Field] = []  # of the codings
         self._places.clear()
-        self.cycles = b""
+        self.cycles, self._lone_groups = b"", lone_groups()
         for name in filter(None, [schema.label, schema.weight]):
             self._places[name] = self._places[folded(name)] = -1
         self.rows.set_fields(0, Encoder([], None), [], b"")
@@ -143,6 +149,9 @@ class OnlineEncoder(HashingEncoder):
             self._places[field.name] = self._places[name] = -1 if field.kind == "ignored" else place
             if field.kind != "ignored":
                 group = self._groups.get(name, 0)
+                has_tokens = field.kind in TOKEN_KINDS or field.note == WORDS_AT_FIRST
+                if has_tokens and self._by_column:
+                    group = next(self._lone_groups)
                 coding = Coding(
                     field.name, field.kind, name_seed(name), group, field.date_order, self._ngrams
                 )
@@ -238,6 +247,10 @@ class OnlineEncoder(HashingEncoder):
         batch.source, batch.first_line = block.source, block.first_line
         rows_of(batch)["line"] = block.lines[block.rows]
         return batch
+
+    def by_column(self) -> Self:
+        about: dict[str, Any] = self._about | {"by_column": True}
+        return type(self)(self.schema, **about)
 
     def with_schema(self, schema: Schema) -> Self:
         for name in filter(None, [schema.label, schema.weight]):

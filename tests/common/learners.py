@@ -131,6 +131,8 @@ LEARNERS = {
     "vw-oaa": vw(CLASS_LINES, "--oaa 3 --loss_function logistic --coin"),
     "factor-classifier": Entry(sl.FactorClassifier(rank=4), TWO_CLASSES, fits_one_class=False),
     "factor-regressor": Entry(sl.FactorRegressor(rank=20), QUANTITIES),
+    "neural-classifier": Entry(sl.NeuralClassifier(units=8), CLASSES, fits_one_class=False),
+    "neural-regressor": Entry(sl.NeuralRegressor(units=20, layers=3, rank=4), QUANTITIES),
     "bayes": Entry(sl.NaiveBayes(), CLASSES),
     "bayes-forgetting": Entry(sl.NaiveBayes(half_life=50), TWO_CLASSES),
     "tree-classifier": trees(sl.TreeClassifier, CLASSES),

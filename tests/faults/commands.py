@@ -28,6 +28,7 @@ LINES = {
     "boosting": "train d.csv --label y --model boosting --trees 3 -o out.sl",
     "online-forest": "train d.csv --label y --model online-forest --passes 2 -o out.sl",
     "factor": "train d.csv --label price --model factor --user visits --item shop -o out.sl",
+    "neural": "train d.csv --label y --model neural --units 8 --passes 2 -o out.sl",
     "recommend": "recommend factor.sl d.csv --top 2 -o out.csv",
     "recommend-seen": "recommend factor.sl --user 3 --seen d.csv",
     "resume": "train d.csv --resume linear.sl -o out.sl",

@@ -34,7 +34,7 @@ def test_steps_below_the_last_bit_of_a_weight_add_up(rule):
     assert moved(["-1 1e-4 | a"] * 100_000) == pytest.approx(moved(["-1 | a"] * 10), rel=0.1)
 
 
-@pytest.mark.parametrize("kind", [sl.LinearClassifier, sl.FactorClassifier])
+@pytest.mark.parametrize("kind", [sl.LinearClassifier, sl.FactorClassifier, sl.NeuralClassifier])
 @pytest.mark.parametrize("rate", [0.01, 0.001])
 def test_an_old_model_stays_calibrated(kind, rate):
     """Rows of little weight take steps as small as those of a model that is far older."""
@@ -57,7 +57,7 @@ def test_an_old_model_stays_calibrated(kind, rate):
 @pytest.mark.parametrize(
     ("learner", "stream"),
     [
-        *((learner, "1%") for learner in ("linear", "factor", "vw", "ftrl", "bayes")),
+        *((learner, "1%") for learner in ("linear", "factor", "neural", "vw", "ftrl", "bayes")),
         *((learner, "amounts") for learner in ("linear", "coin", "kmeans", "arima")),
     ],
 )
@@ -68,7 +68,7 @@ def test_loss_falls_with_rows_and_the_mean_is_right(learner, stream):
     assert late < min(early, 0.002)
 
 
-@pytest.mark.parametrize("learner", ["linear", "factor"])
+@pytest.mark.parametrize("learner", ["linear", "factor", "neural"])
 def test_long_runs_of_the_common_class_are_not_taken_for_change(learner):
     [(ratio, _)] = LEARNERS[learner](Stream("0.1%", 3), [400_000])
     assert ratio == pytest.approx(1, abs=0.2)  # 400 positives give the rate to within 5%

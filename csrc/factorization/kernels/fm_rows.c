@@ -40,14 +40,9 @@ typedef struct {
     float reach; /* (|S|^2 + sum_i |v_i z_i|^2) / 2, which stands in for each |S - v_i z_i|^2 */
 } forward;
 
-/* k is the place of each vector among the factors, and j its place in a sum's sixteen lanes. */
-#define EACH_VECTOR(k, width)                                                                      \
-    for (size_t k##0 = 0; k##0 < (width); k##0 += SL_FM_LANES)                                     \
-    SL_UNROLL for (size_t j = 0, k = k##0; j < SL_FM_LANES; j += SL_LANES, k += SL_LANES)
-
 SL_INLINE void score_pairs(const use *uses, size_t n, size_t width, forward *f) {
     sl_sum pairs = {0}, reach = {0};
-    EACH_VECTOR(k, width) {
+    SL_EACH_VECTOR(k, width) {
         vfloat sum = {0}, products = {0};
         for (size_t i = 0; i < n; i++) {
             const vfloat term = SL_AT(vfloat, uses[i].slot->factors + k) * uses[i].z;
@@ -59,10 +54,6 @@ SL_INLINE void score_pairs(const use *uses, size_t n, size_t width, forward *f) 
     }
     f->score = sl_sum_total(&pairs);
     f->reach = sl_sum_total(&reach);
-}
-
-SL_INLINE float rate_for(float squares, float cooling) {
-    return 1 / sqrtf(squares * sl_max(squares * cooling, 1));
 }
 
 SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *hashes,
@@ -84,15 +75,15 @@ SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *h
         use *u = &uses[i];
         if (!u->slot->unit) u->slot = sl_fm_take(m, hashes[i], FIRST_LENGTH / sqrtf(n));
         sl_fm_slot *slot = u->slot;
-        if (fabsf(values[i]) * slot->unit > 1) slot->unit = 1 / fabsf(values[i]);
+        sl_fm_widen(slot, values[i]);
         u->z = values[i] * slot->unit;
         const float zz = u->z * u->z;
         slot->squares = sl_add(slot->squares, squared * zz, dither);
         slot->count = sl_add(slot->count, e, dither);
-        u->rate = rate_for(slot->squares + prior, cooling);
+        u->rate = sl_fm_rate(slot->squares + prior, cooling);
         size += zz, q += u->rate * zz;
     }
-    const float own = rate_for((float)m->squares + prior, cooling), narrowing = 1 / sqrtf(size);
+    const float own = sl_fm_rate((float)m->squares + prior, cooling), narrowing = 1 / sqrtf(size);
     /* The rate is half the linear model's, to keep factors quiet, so a change needs more gain. */
     const float speed = sl_drift_speed(m->drift) * (2 - 1 / m->drift->state.gain);
     const float rate = s.rate * narrowing * speed, boost = BOOST * narrowing;
@@ -109,7 +100,7 @@ SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *h
         const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
         const float leaked = u.slot->weight * sl_min(leak * (u.rate * u.z) * (u.rate * u.z), 0.01f);
         u.slot->weight = sl_add(u.slot->weight, move - leaked, dither);
-        EACH_VECTOR(k, width) {
+        SL_EACH_VECTOR(k, width) {
             vfloat_at *v = &SL_AT(vfloat, u.slot->factors + k);
             *v += f->sum[k / SL_LANES] * pull - *v * lost;
         }

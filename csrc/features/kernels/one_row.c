@@ -45,17 +45,26 @@ SL_INLINE void close_section(sl_batch *batch, size_t *start, sl_out out, uint32_
     *start = end;
 }
 
+SL_INLINE uint32_t group_of(const sl_row_encoder *e, const sl_cells *row, size_t k) {
+    return row->places[k] < 0 ? 0 : e->fields[row->places[k]].group;
+}
+
 SL_INLINE ptrdiff_t running_row(const sl_row_encoder *e, const sl_cells *row, bool learning,
                                 sl_batch *batch, size_t *start) {
     sl_out out = {batch->hashes + *start, batch->values + *start};
     for (size_t g = 0; g < e->n_groups; g++) {
         for (size_t k = 0; k < row->count; k++) {
-            if ((row->places[k] < 0 ? 0 : e->fields[row->places[k]].group) != e->groups[g])
-                continue;
+            if (group_of(e, row, k) != e->groups[g]) continue;
             const sl_outcome outcome = encode_running(e, row, k, learning, batch, &out);
             if (outcome) return outcome == SL_PARSE_ERROR ? (ptrdiff_t)k + 1 : -1;
         }
         close_section(batch, start, out, e->groups[g]);
+    }
+    for (size_t k = 0; e->has_lone_groups && k < row->count; k++) {
+        if (!group_of(e, row, k)) continue;
+        const sl_outcome outcome = encode_running(e, row, k, learning, batch, &out);
+        if (outcome) return outcome == SL_PARSE_ERROR ? (ptrdiff_t)k + 1 : -1;
+        close_section(batch, start, out, group_of(e, row, k));
     }
     return 0;
 }
@@ -83,7 +92,7 @@ SL_KERNEL(ptrdiff_t, sl_encode_row,
            sl_batch *batch),
           (e, row, learning, scratch, batch)) {
     const size_t most = SL_FIXED_FEATURES * (e->running ? row->count : e->n_fields);
-    if (!sl_batch_reserve(batch, (sl_batch_size){1, SL_N_GROUPS, most, 0})) return -1;
+    if (!sl_batch_reserve(batch, (sl_batch_size){1, SL_N_GROUPS + row->count, most, 0})) return -1;
     const sl_batch_size before = batch->size;
     size_t end = before.features;
     const ptrdiff_t fault = e->running ? running_row(e, row, learning, batch, &end)

@@ -7,45 +7,41 @@ from typing import Any, ClassVar
 from streamlearn._core.fm import MAX_RANK
 from streamlearn.errors import SettingsError
 from streamlearn.features.inference import infer_schema
-from streamlearn.features.row_weights import usual_weight
-from streamlearn.features.targets import Target, label_of
+from streamlearn.features.targets import label_of
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.source import Source
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.base.rows import Row, as_row
-from streamlearn.models.base.sampled_explaining import ExplainedBySampling
+from streamlearn.models.factorization.base import NO_EXACT_FIT, SlotModel
 from streamlearn.models.factorization.columns import (
     stands_for,
     taken_for_names,
     times_of,
     with_clipped_times,
 )
-from streamlearn.models.factorization.learner import DEFAULT_RATE, FactorLearner
+from streamlearn.models.factorization.learner import FactorLearner
 from streamlearn.models.factorization.recommending import (
     Recommendation,
     Recommender,
     block_of,
     recommend_one,
 )
-from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
-from streamlearn.models.linear.bins import with_bins_if_useful
-from streamlearn.models.linear.settings import FEWEST_BITS, new_settings
+from streamlearn.models.linear.base import SgdClassifier, SgdRegressor
 from streamlearn.parameters import Boolean, Integer, Name, Real, as_names, parameter
 from streamlearn.text import folded, option, quoted
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup
 
-DEFAULT_BITS, MAX_BITS = 22, 30
 _NO_AVERAGE = "factors that are learnt apart point in unrelated directions, so cannot be averaged"
 
 
-class FactorModel(SgdModel, ExplainedBySampling):
+class FactorModel(SlotModel):
     """What the two factorisation estimators share."""
 
     learner_class = FactorLearner
     refusals: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(["merge", "learners", "cluster"], _NO_AVERAGE),
-        "optimizer": "its loss is not convex, so it has no exact fit, and one rule of its own",
+        "optimizer": NO_EXACT_FIT,
         "cross": "it crosses every pair of columns already",
     }
 
@@ -69,21 +65,6 @@ class FactorModel(SgdModel, ExplainedBySampling):
         default=None,
         otherwise="one with a title such as movie",
         scope="schema",
-    )
-    bits: int | None = parameter(
-        Integer(1, MAX_BITS),
-        """The table has 2**bits slots. Only those in use take up memory. Features get one each
-        until three quarters are taken, and later ones share the rest.""",
-        default=None,
-        otherwise=str(DEFAULT_BITS),
-        scope="schema",
-    )
-    learning_rate: float | None = parameter(
-        Real(0, 1e6, above=True),
-        "The size of the steps.",
-        default=None,
-        otherwise=str(DEFAULT_RATE),
-        search=[0.1, 0.5, 0.04],
     )
     l2: float = parameter(
         Real(0, 1e18),
@@ -129,7 +110,6 @@ class FactorModel(SgdModel, ExplainedBySampling):
         learner.params = setup.params
         if not setup.is_online:
             learner.encoder = with_clipped_times(learner.encoder, times)
-            learner.usual_weight = usual_weight(setup.sample, learner.encoder.schema.weight)
         return learner  # type: ignore[no-any-return]
 
     def _declared_from_sample(self, setup: Setup) -> tuple[Params, dict[str, Any]]:
@@ -157,17 +137,6 @@ class FactorModel(SgdModel, ExplainedBySampling):
         ignored = [*as_names(params["ignore"]), *proxies]
         return self._with_categories(params, names) | {"ignore": ignored}, times
 
-    def make_learner(self, encoder: Any, target: Target, setup: Setup) -> FactorLearner:
-        params = setup.params
-        if not setup.is_online:
-            # The linear model that tries out the bins has its own rate, and needs a smaller table.
-            trial = setup._replace(params=params | {"learning_rate": None, "bits": FEWEST_BITS})
-            encoder = with_bins_if_useful(
-                encoder, target, new_settings(encoder, target, trial), trial
-            )
-        settings = FactorLearner.settings_for(params)._replace(bits=params["bits"] or DEFAULT_BITS)
-        return FactorLearner(encoder, target, params, settings)
-
     def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
         summary, note = super().fit_learner(learner, source, job), job.callbacks.note
         if self.names and (items := learner.item_names) and items.names:
@@ -176,8 +145,6 @@ class FactorModel(SgdModel, ExplainedBySampling):
                 f"{quoted(items.column)}, to recommend them; "
                 f"{option('names', False)} leaves them out"
             )
-        if learner.ready_engine().is_full:
-            note(f"the table is full, so late features share slots; try more {option('bits')}")
         return summary
 
     def private_columns(self) -> list[str]:

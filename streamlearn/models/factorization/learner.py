@@ -9,17 +9,13 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.column_names import ITEM_NAMES
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
+from streamlearn.models.factorization.base import SlotLearner
 from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.engine import FactorEngine
 from streamlearn.models.factorization.item_names import ItemNames
-from streamlearn.models.linear.learner import LinearLearner
-from streamlearn.models.linear.settings import settings_for
-from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.saved import require_valid
 from streamlearn.text import listed, option
 from streamlearn.training.learner import Params, State
-
-MOST_PASSES, DEFAULT_RATE = 50, 0.25
 
 
 class TwoClasses(Classes):
@@ -34,12 +30,9 @@ class TwoClasses(Classes):
         super().add(names, source)
 
 
-class FactorLearner(LinearLearner):
-    """The linear model's encoder, target and losses, around another engine."""
+class FactorLearner(SlotLearner):
+    """It also keeps the names of the items."""
 
-    is_linear = False
-    engine: Any
-    usual_weight = 1.0
     item_names: ItemNames | None = None
     recommender: tuple[Any, Any] | None = None  # a view, and what it was made from
 
@@ -49,11 +42,6 @@ class FactorLearner(LinearLearner):
             target.add(classes.names, encoder.schema.label)
             target.counts, target.sides = classes.counts, classes.sides
         super().__init__(encoder, target, *others)
-        self.max_passes = MOST_PASSES
-
-    @staticmethod
-    def settings_for(params: Params, weight_unit: float = 1) -> Settings:
-        return settings_for(params | {"learning_rate": params["learning_rate"] or DEFAULT_RATE})
 
     def ready_engine(self) -> Any:
         if self.engine is None:
@@ -61,10 +49,6 @@ class FactorLearner(LinearLearner):
             self.engine = FactorEngine(self.settings, rank, seed, self.usual_weight)
         self.engine.learner.set_cycles(self.encoder.cycles)
         return self.engine
-
-    def set_settings(self, settings: Settings) -> None:
-        self.settings = settings
-        self.ready_engine().configure(settings)
 
     def shift_intercepts(self, steps: Floats) -> None:
         learner = self.ready_engine().learner
