@@ -67,7 +67,7 @@ class Model:
         saved = {name: self.flags[name] for name in sorted(self.flags.keys() & SAVED_NAMES)}
         # Without the table's place, so that --quiet and -P do not change the file.
         counters = {k: v for k, v in self.counters._asdict().items() if k not in _OF_THE_TABLE}
-        state = {"flags": saved, "engine": engine, "counters": counters}
+        state: dict[str, Any] = {"flags": saved, "engine": engine, "counters": counters}
         if self.policy_state:
             state["policy"] = list(self.policy_state)
         return state | {"resumable": resumable}, arrays
