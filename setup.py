@@ -89,9 +89,19 @@ class BuildWithCore(build_ext):
         return str(object_file)
 
 
-modules = Extension("*", ["streamlearn/_core/*.pyx"], include_dirs=["csrc"])
-setup(
-    ext_modules=cythonize(modules, build_dir="build/cython", language_level=3),
-    cmdclass={"build_ext": BuildWithCore},
-    options=OPTIONS,
-)
+# Typed memoryviews bring half of a module's C code. One shared module holds it for all.
+SHARED = "streamlearn._core.memoryviews"
+MODULES = [
+    Extension("*", ["streamlearn/_core/*.pyx"], include_dirs=["csrc"]),
+    Extension(SHARED, []),
+]
+
+if __name__ == "__main__":  # Cython's worker processes may import this file again
+    modules = cythonize(
+        MODULES,
+        nthreads=os.cpu_count(),
+        build_dir="build/cython",
+        language_level=3,
+        shared_utility_qualified_name=SHARED,
+    )
+    setup(ext_modules=modules, cmdclass={"build_ext": BuildWithCore}, options=OPTIONS)
