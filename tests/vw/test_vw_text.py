@@ -119,6 +119,31 @@ def test_names_and_numbers_of_every_length_across_many_windows():
     assert features(parse(text)) == [expected_features(sections, 0) for sections in lines]
 
 
+@pytest.mark.parametrize("longest", range(1, 18))
+def test_names_and_numbers_up_to_each_length(longest):
+    """The longest name and value of a window choose the code that reads all of them."""
+    rng = np.random.default_rng(longest)
+
+    def text(alphabet, length):
+        return bytes(rng.choice(list(alphabet), length).tolist())
+
+    def number():
+        parts = [text(b"-", rng.integers(2)), text(b"0123456789", rng.integers(4))]
+        parts += [text(b".", rng.integers(2)), text(b"0123456789", rng.integers(1, 14))]
+        spelt = b"".join(parts) + b"e-%02d" % rng.integers(12) * (rng.random() < 0.3)
+        return spelt if len(spelt) <= longest else spelt.lstrip(b"-.")[:1]
+
+    names = [text(b"a0123456789", n) for n in rng.integers(1, longest + 1, 400)]
+    sections = [(b"n", b"", [(name, number()) for name in names])]
+    assert features(parse(spelled(sections, b" "))) == [expected_features(sections, 0)]
+
+
+@pytest.mark.parametrize("value", [b"1.2.", b"1-2", b"1..", b"1e-", b"1.5/", b"12345678.9.1"])
+def test_a_short_value_that_is_almost_a_number_is_refused(value):
+    with pytest.raises(BadRowError):
+        parse(b"1 | a:" + value)
+
+
 def test_published_slots():
     [row] = features(parse(b"|a x y:red |b z |3 5"))
     assert [index % 2**18 for _, index, _ in row] == [55432, 212088, 124687, 8]
