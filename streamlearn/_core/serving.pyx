@@ -36,6 +36,7 @@ cdef extern from "linear/outputs.h" nogil:
 
 cdef enum:
     STEP_VALUES = 1 << 13  # of a matrix at a time, so that their features stay in the cache
+    DENSE_STEP_VALUES = 1 << 11  # in its first level, since few slots need no prefetching
     NO_MEMORY = -1
     PARSE_ERROR = -2
     QUICK_LINE = 1 << 20  # bytes
@@ -307,7 +308,7 @@ cdef class HashedServer(Server):
         """Scores, or with usable labels, learns. `rows` has no value that is too large."""
         cdef bint learning = labels is not None, by_place = self.places is not None
         cdef size_t n_rows = rows.c.n_rows, n_outputs = self.scores.n_outputs, first = 0, r, done
-        cdef size_t step = STEP_VALUES * n_rows // (rows.n_values + n_rows * n_outputs + 1) + 1
+        cdef size_t step = (DENSE_STEP_VALUES if by_place else STEP_VALUES) * n_rows // (rows.n_values + n_rows * n_outputs + 1) + 1
         if by_place and (rows.c.columns or rows.c.width != <size_t>self.places.shape[0]):
             raise ValueError("expected a dense matrix with a column for each field")
         if learning and not (self.engine.writable and <size_t>len(labels) == n_rows):

@@ -104,13 +104,13 @@ SL_KERNEL(ptrdiff_t, sl_encode_row,
     return fault;
 }
 
+/* All but `was_outlier`, which a dense row never changes. */
 SL_INLINE void put_moments(const sl_running *running, size_t f, sl_moments m) {
     running->counts[f] = m.count;
     running->means[f] = m.mean;
     running->variances[f] = m.variance;
     running->late_means[f] = m.late_mean;
     running->late_variances[f] = m.late_variance;
-    running->were_outliers[f] = m.was_outlier;
 }
 
 SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e, row)) {
@@ -121,7 +121,9 @@ SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e
         double x = 0;
         if (f < 0 || e->fields[f].kind > SL_MIXED) continue;
         if (!read_number(row->cells[k], &row->styles[f], &x) || isnan(x)) continue;
-        put_moments(running, f, sl_moments_with(sl_running_moments(running, f), x));
+        const sl_moments m = sl_moments_with(sl_running_moments(running, f), x);
+        put_moments(running, f, m);
+        running->were_outliers[f] = m.was_outlier;
     }
     running->n_rows++;
     return true;
@@ -146,17 +148,20 @@ SL_INLINE int running_values(sl_running *running, size_t width, const void *numb
     if (is_odd) return -1;
 
     const float limit = sl_running_limit(running->clips, count + learning);
+    /* Two short loops, since a processor overlaps the turns of a long one less. */
+    if (learning) {
 #pragma omp simd
-    for (size_t c = 0; c < width; c++) {
-        const double x = sl_matrix_value(numbers, is_double, c);
-        sl_moments m = sl_running_moments(&planes, c);
-        m.count = count, m.was_outlier = 0;
-        if (learning) {
-            m = sl_moments_plainly_with(m, late_count, x);
-            put_moments(&planes, c, m);
+        for (size_t c = 0; c < width; c++) {
+            sl_moments m = sl_running_moments(&planes, c);
+            m.count = count;
+            const double x = sl_matrix_value(numbers, is_double, c);
+            put_moments(&planes, c, sl_moments_plainly_with(m, late_count, x));
         }
-        values[c] = sl_standardised(m, x, limit);
     }
+#pragma omp simd
+    for (size_t c = 0; c < width; c++)
+        values[c] = sl_standardised(sl_running_moments(&planes, c),
+                                    sl_matrix_value(numbers, is_double, c), limit);
     if (learning) running->n_rows++;
     /* Not as reductions of OpenMP, which GCC finishes on the stack, behind all those stores. */
     int has_zeros = 0;
@@ -182,7 +187,10 @@ SL_INLINE bool dense_row(sl_running *running, const sl_dense_fields *fields, con
     const size_t width = m->width, bytes = width * (is_double ? 8 : 4);
     const char *row = (const char *)m->values + r * bytes;
     for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + READ_AHEAD + at);
-    if (!sl_batch_reserve(batch, (sl_batch_size){1, 1, width, 0})) return false;
+    const sl_batch_size *size = &batch->size, *room = &batch->capacity;
+    const bool has_room = size->rows + 1 < room->rows && size->sections + 1 < room->sections &&
+                          size->features + width < room->features;
+    if (!has_room && !sl_batch_reserve(batch, (sl_batch_size){1, 1, width, 0})) return false;
     float *values = batch->values + batch->size.features;
     const int has_zeros = !running ? fixed_values(fields, width, row, is_double, values)
                           : learning
