@@ -2,16 +2,20 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The steps of a row's leaves add up to at least its error over this. */
 static const float LEAF_MEMORY = 500;
 static const double LEAST_PRECISION = 1e-3;
 
+enum { TILE = 256 };
+
 /* `gaps` are the scores of the trees less the linear ones. */
 typedef struct {
     float *by_trees, *gaps, *errors, *curvatures; /* for each output */
-    uint32_t *leaves, *moving;                    /* for each tree */
-    uint8_t *bins;
+    uint32_t *leaves;                             /* for each tree */
+    double *sums;                                 /* for each row of a tile, and each output */
+    uint8_t *bins;                                /* likewise, for each column */
 } scratch;
 
 static void fit_outputs(const sl_mixture *m, const float *scores, float label, const scratch *s) {
@@ -65,21 +69,39 @@ static void move_share(const sl_mixture *m, float weight, const scratch *s) {
     share->value = fmin(fmax(moved, 0), 1);
 }
 
-static void mix_row(const sl_mixture *m, const sl_batch *batch, size_t r, float *scores,
-                    bool learning, const scratch *s) {
+static void bin_rows(const sl_mixture *m, const sl_batch *batch, size_t first, size_t count,
+                     const scratch *s) {
+    uint32_t starts[TILE + 1];
+    for (size_t r = 0; r <= count; r++) starts[r] = sl_row_start(batch, first + r);
+    sl_bin_rows(&m->binner, starts, batch->hashes, batch->values, count, s->bins);
+}
+
+static void mix_scores(const sl_mixture *m, const double *sums, float *scores, const scratch *s) {
+    for (size_t k = 0; k < m->trees.n_outputs; k++) {
+        s->by_trees[k] = sums[k];
+        s->gaps[k] = sums[k] - scores[k];
+        scores[k] += m->share->value * s->gaps[k];
+    }
+}
+
+static void score_rows(const sl_mixture *m, size_t count, float *scores, const scratch *s) {
     const size_t n = m->trees.n_outputs;
-    const uint32_t starts[] = {sl_row_start(batch, r), sl_row_start(batch, r + 1)};
-    sl_bin_rows(&m->binner, starts, batch->hashes, batch->values, 1, s->bins);
-    sl_row_leaves(&m->trees, s->bins, s->moving, s->leaves);
+    for (size_t r = 0; r < count; r++) memcpy(s->sums + r * n, m->base, n * sizeof(double));
+    sl_tree_sums(&m->trees, s->bins, count, s->sums);
+    for (size_t r = 0; r < count; r++) mix_scores(m, s->sums + r * n, scores + r * n, s);
+}
+
+static void learn_row(const sl_mixture *m, const sl_row *row, const uint8_t *bins, float *scores,
+                      const scratch *s) {
+    const size_t n = m->trees.n_outputs;
+    sl_row_leaves(&m->trees, bins, s->leaves);
     for (size_t k = 0; k < n; k++) {
         double sum = m->base[k];
         for (size_t t = k; t < m->trees.n_trees; t += n) sum += m->values[s->leaves[t]];
-        s->by_trees[k] = sum;
-        s->gaps[k] = sum - scores[k];
-        scores[k] += m->share->value * s->gaps[k];
+        s->sums[k] = sum;
     }
-    const sl_row *row = batch->rows + r;
-    if (!learning || isnan(row->label) || row->held_out || !(row->weight > 0)) return;
+    mix_scores(m, s->sums, scores, s);
+    if (isnan(row->label) || row->held_out || !(row->weight > 0)) return;
     const float weight = row->weight * m->weight_scale;
     fit_outputs(m, scores, row->label, s);
     move_share(m, weight, s);
@@ -89,18 +111,29 @@ static void mix_row(const sl_mixture *m, const sl_batch *batch, size_t r, float 
 
 bool sl_mix(const sl_mixture *m, const sl_batch *batch, size_t first, size_t end, float *scores,
             bool learning) {
-    const size_t n = m->trees.n_outputs, n_trees = m->trees.n_trees;
-    float *floats = malloc(4 * n * sizeof(float));
-    uint32_t *nodes = malloc(2 * n_trees * sizeof(uint32_t));
-    uint8_t *bins = malloc(m->binner.n_columns);
-    const bool has_room = floats && nodes && bins;
-    if (has_room) {
-        const scratch s = {floats,          floats + n, floats + 2 * n, floats + 3 * n, nodes,
-                           nodes + n_trees, bins};
-        for (size_t r = first; r < end; r++) mix_row(m, batch, r, scores + r * n, learning, &s);
+    const size_t n = m->trees.n_outputs, n_columns = m->binner.n_columns;
+    const size_t most = end - first < TILE ? end - first : TILE;
+    const size_t n_leaves = learning ? m->trees.n_trees : 0;
+    double *sums = malloc(most * (n * sizeof(double) + n_columns) + 4 * n * sizeof(float) +
+                          n_leaves * sizeof(uint32_t));
+    if (!sums) return false;
+    float *floats = (float *)(sums + most * n);
+    uint32_t *leaves = (uint32_t *)(floats + 4 * n);
+    const scratch s = {floats,
+                       floats + n,
+                       floats + 2 * n,
+                       floats + 3 * n,
+                       leaves,
+                       sums,
+                       (uint8_t *)(leaves + n_leaves)};
+    for (; first < end; first += TILE) {
+        const size_t count = end - first < TILE ? end - first : TILE;
+        bin_rows(m, batch, first, count, &s);
+        if (!learning) score_rows(m, count, scores + first * n, &s);
+        for (size_t r = 0; r < count && learning; r++)
+            learn_row(m, batch->rows + first + r, s.bins + r * n_columns, scores + (first + r) * n,
+                      &s);
     }
-    free(floats);
-    free(nodes);
-    free(bins);
-    return has_room;
+    free(sums);
+    return true;
 }

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "common/cpu.h"
+#include "features/matrix.h"
 
 enum {
     SL_BINS = 256,
@@ -65,6 +66,46 @@ SL_INLINE uint32_t sl_key_slot(const sl_binner *binner, uint32_t hash) {
 void sl_bin_rows(const sl_binner *binner, const uint32_t *starts, const uint32_t *hashes,
                  const float *values, size_t n_rows, uint8_t *bins);
 
+struct sl_field;
+/* Bins a dense matrix, whose column c is the numeric field places[c]. The bins are those that the
+ * rows' features would get. Returns false if a value is infinite. */
+bool sl_bin_matrix(const sl_binner *binner, const struct sl_field *fields, const int *places,
+                   const sl_matrix *matrix, uint8_t *bins);
+
+/* A small tree is also kept as a list of its splits, which scores a block of rows without branches.
+ * All rows begin with the label 0, and step k > 0 gives the label k to those of the label `from`
+ * that go right. The rows that end with the label k are in the node `leaf` of step k. */
+typedef struct {
+    uint32_t column, test, from, leaf;
+} sl_step;
+
+enum { SL_MOST_STEPS = 256, SL_GROUP_TREES = 64 };
+
+/* The same step of a group of trees, by which one row goes down them all at once. The row goes
+ * right where its bin, less `shift` and modulo 256, is above `last_left`. */
+typedef struct {
+    uint8_t column[SL_GROUP_TREES], shift[SL_GROUP_TREES], last_left[SL_GROUP_TREES];
+    uint8_t from[SL_GROUP_TREES];
+} sl_group_step;
+
+/* A step that does not fit that form. Its outcome, 0 or 1, takes the place of its bin. */
+typedef struct {
+    uint32_t column, test, place; /* step * SL_GROUP_TREES + the tree's place in the group */
+} sl_odd_step;
+
+typedef struct {
+    size_t n_steps, n_odd; /* no steps, if the group is quicker to descend */
+    sl_group_step *steps;
+    sl_odd_step *odd;
+} sl_tree_group;
+
+/* Whether a test is "bin - shift > last_left", modulo 256. A shift of 1 makes bin 0 the highest. */
+SL_INLINE bool sl_as_threshold(uint32_t test, uint8_t *shift, uint8_t *last_left) {
+    *shift = test > SL_MISSING_RIGHT;
+    *last_left = test - *shift;
+    return test < SL_FIXED_SETS && test != SL_MISSING_RIGHT;
+}
+
 /* Each node has `width` values. Tree t adds the values of the row's leaf to consecutive outputs,
  * starting at output t * width % n_outputs. */
 typedef struct {
@@ -73,14 +114,26 @@ typedef struct {
     const sl_node *nodes;
     const sl_bin_set *sets;
     const float *values;
+    /* The rest is derived by sl_list_steps(). */
+    uint32_t *first_steps; /* n_trees + 1; a larger tree has no steps */
+    sl_step *steps;
+    sl_tree_group *groups;
 } sl_trees;
+
+/* Returns false if memory runs out. Call sl_free_steps() in either case. */
+bool sl_list_steps(sl_trees *trees, size_t n_leaves);
+void sl_free_steps(sl_trees *trees);
 
 void sl_tree_leaves(const sl_trees *trees, size_t tree, const uint8_t *bins, size_t n_rows,
                     uint32_t *leaves);
-/* Finds one row's leaf in every tree. `moving` is room for a number for each tree. */
-void sl_row_leaves(const sl_trees *trees, const uint8_t *row, uint32_t *moving, uint32_t *leaves);
+/* Finds one row's leaf in every tree. */
+void sl_row_leaves(const sl_trees *trees, const uint8_t *row, uint32_t *leaves);
 /* Adds the predictions of all trees to `sums`, which has the shape [n_rows][n_outputs]. */
 void sl_tree_sums(const sl_trees *trees, const uint8_t *bins, size_t n_rows, double *sums);
+/* Turns scores into the probabilities of `n_classes`. The scores are logits, or else shares. A
+ * single output is that of the second class. */
+void sl_tree_probabilities(const double *scores, size_t n_rows, size_t n_outputs, size_t n_classes,
+                           bool are_logits, double *out);
 /* Computes feature contributions (Saabas 2014) in `parts`, of shape [n_rows][n_columns]. Each split
  * on the path of row r adds its change in output outputs[r] to the column that it tests. The
  * contributions and the values of the roots add up to the prediction. */

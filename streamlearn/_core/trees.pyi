@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import RowLearner
+from streamlearn._core.matrix import MatrixRows
+from streamlearn._core.row_encoder import RowEncoder
+from streamlearn._core.server import Server
 
 _Bytes = NDArray[np.uint8]
 _Words = NDArray[np.uint32]
@@ -42,6 +45,14 @@ class Trees:
     def leaves(self, tree: int, bins: _Bytes) -> _Words: ...
     def sums(self, bins: _Bytes) -> _Floats: ...
     def parts(self, bins: _Bytes, outputs: _Words) -> _Floats: ...
+
+def probabilities(scores: _Floats, n_classes: int, are_logits: bool) -> _Floats: ...
+
+class TreeServer(Server):
+    matrix_width: int
+    def __init__(self, ensemble: Any, encoder: RowEncoder | None, places: Any) -> None: ...
+    def matrix_bins(self, rows: MatrixRows) -> _Bytes | None:
+        """Return None if a value is infinite, or too large for its column."""
 
 class MixedLearner(RowLearner):
     def __init__(self, linear: RowLearner, mixture: Any, trees_learn: bool) -> None: ...

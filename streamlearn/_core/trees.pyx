@@ -4,11 +4,18 @@
 A `Binner` and `Trees` may come from a file, so they check all that C will rely on.
 """
 
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport exp
 from libc.stdint cimport UINT32_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from streamlearn._core.batch cimport Batch, sl_batch
+from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_size
+from streamlearn._core.encoder cimport sl_field
 from streamlearn._core.linear cimport Crossing, RowLearner, SL_NO_MEMORY, sl_scores, sl_status
+from streamlearn._core.lock cimport LockState
+from streamlearn._core.matrix cimport MatrixRows, sl_matrix
+from streamlearn._core.row_encoder cimport RowEncoder
+from streamlearn._core.server cimport Server
 
 import numpy as np
 
@@ -32,6 +39,10 @@ cdef extern from "trees/trees.h" nogil:
     uint32_t sl_key_slot(const sl_binner *, uint32_t)
     uint32_t sl_row_start(const void *, size_t)
     void sl_bin_rows(const sl_binner *, const uint32_t *, const uint32_t *, const float *, size_t, uint8_t *)
+    bint sl_bin_matrix(const sl_binner *, const sl_field *, const int *, const sl_matrix *, uint8_t *)
+    bint sl_list_steps(sl_trees *, size_t)
+    void sl_free_steps(sl_trees *)
+    void sl_tree_probabilities(const double *, size_t, size_t, size_t, bint, double *)
     void sl_tree_leaves(const sl_trees *, size_t, const uint8_t *, size_t, uint32_t *)
     void sl_tree_sums(const sl_trees *, const uint8_t *, size_t, double *)
     void sl_tree_parts(const sl_trees *, const uint8_t *, size_t, const uint32_t *, double *)
@@ -54,6 +65,7 @@ cdef extern from "trees/mixture.h" nogil:
 BINS, LEAF, MISSING_RIGHT, BY_VALUE = SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_BY_VALUE
 SHARE_MEMORY = SL_SHARE_MEMORY
 LOSSES = "squared", "logistic", "quantile", "poisson"  # by sl_tree_loss_kind
+cdef object ndarray = np.ndarray, FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
 def _fixed_sets():
@@ -115,7 +127,7 @@ cdef class Trees:
     cdef sl_trees c
     cdef readonly object roots, nodes, sets, values
 
-    def __init__(self, roots, nodes, sets, values, size_t n_columns, size_t n_outputs):
+    def __cinit__(self, roots, nodes, sets, values, size_t n_columns, size_t n_outputs):
         cdef const uint32_t[::1] root_view = roots
         cdef const uint32_t[:, ::1] node_view = nodes
         cdef const float[:, ::1] value_view = values
@@ -135,10 +147,14 @@ cdef class Trees:
         lefts = nodes[:, 0][nodes[:, 2] != SL_LEAF]
         uses = np.bincount(np.concatenate([roots, lefts, lefts + 1]))
         require(uses.max() == 1, "a node's parents are")
-        self.c = sl_trees(
-            len(roots), n_columns, n_outputs, width, &root_view[0], <const sl_node *>&node_view[0, 0],
-            <const sl_bin_set *>&set_view[0, 0], &value_view[0, 0],
-        )
+        self.c.n_trees, self.c.n_columns, self.c.n_outputs, self.c.width = len(roots), n_columns, n_outputs, width
+        self.c.roots, self.c.nodes = &root_view[0], <const sl_node *>&node_view[0, 0]
+        self.c.sets, self.c.values = <const sl_bin_set *>&set_view[0, 0], &value_view[0, 0]
+        if not sl_list_steps(&self.c, n_nodes - len(lefts)):
+            raise MemoryError
+
+    def __dealloc__(self):
+        sl_free_steps(&self.c)
 
     def leaves(self, size_t tree, const uint8_t[:, ::1] bins):
         require(tree < self.c.n_trees and <size_t>bins.shape[1] == self.c.n_columns, "the rows are")
@@ -160,6 +176,104 @@ cdef class Trees:
         with nogil:
             sl_tree_parts(&self.c, &bins[0, 0], bins.shape[0], &outputs[0], &parts[0, 0])
         return parts.base
+
+
+def probabilities(const double[:, ::1] scores, size_t n_classes, bint are_logits):
+    cdef size_t n_outputs = scores.shape[1]
+    require(n_outputs == (n_classes if n_classes > 2 else 1) and n_classes, "the scores are")
+    cdef double[:, ::1] out = np.empty((len(scores), n_classes))
+    with nogil:
+        sl_tree_probabilities(&scores[0, 0], scores.shape[0], n_outputs, n_classes, are_logits, &out[0, 0])
+    return out.base
+
+
+cdef class TreeServer(Server):
+    """Serves an ensemble. With `places`, column c of a matrix is the numeric field places[c]."""
+
+    cdef Binner binner
+    cdef Trees trees
+    cdef RowEncoder encoder
+    cdef Batch batch
+    cdef const int[::1] places
+    cdef uint8_t[::1] bins
+    cdef const double[::1] base
+    cdef double[::1] sums
+    cdef double factor, centre, scale
+    cdef bint are_logits, is_count
+    cdef readonly size_t matrix_width  # 0 if it takes none
+
+    def __init__(self, ensemble, RowEncoder encoder, places):
+        super().__init__(ensemble)
+        self.binner, self.trees, self.encoder, self.batch = ensemble.binning.binner, ensemble.trees, encoder, Batch()
+        self.base, self.factor, self.are_logits = ensemble.base, ensemble.factor, ensemble.are_logits
+        self.bins, self.sums = np.empty(self.binner.c.n_columns, np.uint8), np.empty(self.trees.c.n_outputs)
+        n_outputs = len(self.labels) if len(self.labels) > 2 else 1
+        require(self.binner.c.n_columns == self.trees.c.n_columns, "the trees are")
+        require(len(self.sums) == len(self.base) == n_outputs, "the trees are")
+        if not self.labels:
+            target = ensemble.target
+            self.centre, self.scale, self.is_count = target.centre, target.scale, target.is_count
+        if places is not None:
+            require(encoder is not None and 0 <= min(places) <= max(places) < encoder.c.n_fields, "the places are")
+            self.places, self.matrix_width = places, len(places)
+
+    def matrix_bins(self, MatrixRows rows not None):
+        require(self.matrix_width and rows.c.width == self.matrix_width and not rows.c.columns, "the matrix is")
+        cdef uint8_t[:, ::1] bins = np.empty((rows.c.n_rows, self.binner.c.n_columns), np.uint8)
+        cdef bint fits
+        with nogil:
+            fits = self.bin_matrix(&rows.c, &bins[0, 0])
+        return bins.base if fits else None
+
+    cdef inline bint bin_matrix(self, const sl_matrix *matrix, uint8_t *bins) noexcept nogil:
+        return sl_bin_matrix(&self.binner.c, self.encoder.c.fields, &self.places[0], matrix, bins)
+
+    cdef bint bin_array(self, x) except -1:
+        """False unless it is a contiguous row of usable floats."""
+        cdef Py_buffer view
+        cdef sl_matrix row = sl_matrix(1, self.matrix_width, NULL, False, NULL, NULL)
+        if not (self.matrix_width and (x.dtype is FLOAT64 or x.dtype is FLOAT32)):
+            return False
+        PyObject_GetBuffer(x, &view, PyBUF_RECORDS_RO)
+        row.values, row.is_double = view.buf, view.itemsize == 8
+        cdef bint fits = view.ndim == 1 and <size_t>view.shape[0] == row.width and view.strides[0] == view.itemsize
+        fits = fits and <size_t>view.buf % view.itemsize == 0 and self.bin_matrix(&row, &self.bins[0])
+        PyBuffer_Release(&view)
+        return fits
+
+    cdef bint bin_row(self, x, LockState lock) except -1:
+        """False if the call cannot go ahead. No other thread runs after this."""
+        cdef Batch batch = self.batch
+        if type(x) is ndarray:
+            return self.bin_array(x)
+        if isinstance(x, Batch):
+            batch = x
+        elif self.encoder is not None and (lock is None or isinstance(x, dict)):
+            self.encoder.walker.walk(x)
+            batch.c.size = sl_batch_size(0, 0, 0, 0)
+            self.encoder.encode(x, False, &batch.c)
+        else:
+            return False
+        if batch.c.size.rows != 1:
+            return False
+        cdef uint32_t[2] starts = [sl_row_start(&batch.c, 0), sl_row_start(&batch.c, 1)]
+        sl_bin_rows(&self.binner.c, starts, batch.c.hashes, batch.c.values, 1, &self.bins[0])
+        return True
+
+    cdef int score(self, x, LockState lock) except -1:
+        cdef size_t k, n_outputs = self.trees.c.n_outputs
+        if not self.bin_row(x, lock) or (lock is not None and lock.is_changing):
+            return 0
+        for k in range(n_outputs):
+            self.sums[k] = 0
+        sl_tree_sums(&self.trees.c, &self.bins[0], 1, &self.sums[0])
+        for k in range(n_outputs):
+            self.sums[k] = self.base[k] + self.factor * self.sums[k]
+        if self.labels:
+            sl_tree_probabilities(&self.sums[0], 1, n_outputs, len(self.labels), self.are_logits, &self.outputs[0])
+        else:
+            self.outputs[0] = (exp(self.sums[0]) if self.is_count else self.sums[0]) * self.scale + self.centre
+        return 1
 
 
 cdef int set_loss(sl_tree_loss *to, loss) except -1:

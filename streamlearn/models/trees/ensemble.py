@@ -7,12 +7,17 @@ import numpy as np
 from msgspec import Struct, convert
 
 from streamlearn._core.batch import Batch
-from streamlearn._core.trees import FIXED_SETS, Trees
+from streamlearn._core.matrix import MatrixRows
+from streamlearn._core.trees import FIXED_SETS, Trees, TreeServer, probabilities
+from streamlearn.errors import BadRowError
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.targets import Numeric, Target, load_target
 from streamlearn.io.block import Floats
+from streamlearn.io.memory.containers import Matrix
+from streamlearn.io.memory.source import check_values
 from streamlearn.io.model_file import ModelFile
-from streamlearn.models.trees.binning import Binning
+from streamlearn.models.linear.serving import matrix_layout
+from streamlearn.models.trees.binning import Binning, Bins
 from streamlearn.records import Count, Finite, Fraction, NonNegative
 from streamlearn.saved import require_valid
 from streamlearn.training.curve import Curve
@@ -48,7 +53,25 @@ class Ensemble(BatchLearner):
         return self.target.n_outputs
 
     def scores(self, batch: Batch) -> Floats:
-        return self.base + self.factor * self.trees.sums(self.binning.bins(batch))
+        return self.binned_scores(self.binning.bins(batch))
+
+    def binned_scores(self, bins: Bins) -> Floats:
+        return self.base + self.factor * self.trees.sums(bins)
+
+    def make_server(self) -> TreeServer:
+        rows = None if self.encoder.schema.names("hashed") else self.encoder.rows
+        places, _ = matrix_layout(self.encoder, self.matrix_width) or (None, 0)
+        return TreeServer(self, rows, places)
+
+    def takes_matrix(self, rows: Matrix, is_learning: bool = False) -> bool:
+        return isinstance(rows.matrix, np.ndarray) and self.get_server().matrix_width == rows.width
+
+    def matrix_scores(self, rows: Matrix, first: int, end: int) -> Floats:
+        values = MatrixRows(rows.matrix, first, end)
+        if (bins := self.get_server().matrix_bins(values)) is None:
+            check_values(values, first)
+            raise BadRowError(f"X:row {first + 1} or later: a number is too large for its column")
+        return self.binned_scores(bins)
 
     def shift_predictions(self, step: float) -> None:
         self.base = self.base + step
@@ -59,11 +82,9 @@ class Ensemble(BatchLearner):
     def link(self, scores: Floats) -> Floats:
         if isinstance(self.target, Numeric):
             return self.target.truth(np.exp(scores[:, 0]) if self.target.is_count else scores[:, 0])
-        if self.n_outputs == 1:
-            first = np.zeros_like(scores) if self.are_logits else 1 - scores
-            scores = np.concatenate([first, scores], axis=1)[:, : self.target.n_classes]
-        shares = np.exp(scores - scores.max(axis=1, keepdims=True)) if self.are_logits else scores
-        return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return probabilities(
+            np.ascontiguousarray(scores, float), self.target.n_classes, self.are_logits
+        )
 
     def get_state(self) -> State:
         about, arrays = self.binning.saved(self.params["names"])

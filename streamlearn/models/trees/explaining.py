@@ -67,8 +67,7 @@ class TreeExplainer:
             bins = every[first : first + self._step]
             labels = np.full(len(bins), label or 0)
             if label is None:
-                scores = ensemble.base + ensemble.factor * ensemble.trees.sums(bins)
-                labels = ensemble.link(scores).argmax(axis=1)
+                labels = ensemble.link(ensemble.binned_scores(bins)).argmax(axis=1)
             yield self.parts_of(bins, labels, first)
 
     def parts_of(self, bins: Bins, labels: Any, first: int) -> Parts:
