@@ -15,6 +15,7 @@ cdef extern from "features/matrix.h" nogil:
 
 
 cdef const char *address(array) except? NULL
+cdef bint as_matrix_row(x, size_t width, sl_matrix *row) except -1
 
 
 cdef class MatrixRows:

@@ -1,7 +1,7 @@
 # cython: show_performance_hints=False
 """The matrices of csrc/features/matrix.h."""
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 
 from streamlearn._core.batch cimport sl_batch_reserve, sl_batch_size
 
@@ -14,7 +14,8 @@ cdef extern from "common/number.h":
     const float SL_MAX_VALUE
 
 MAX_VALUE = SL_MAX_VALUE
-cdef object contiguous = np.ascontiguousarray
+cdef object contiguous = np.ascontiguousarray, ndarray = np.ndarray
+cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
 cdef const char *address(array) except? NULL:
@@ -23,6 +24,19 @@ cdef const char *address(array) except? NULL:
     cdef const char *start = <const char *>view.buf
     PyBuffer_Release(&view)
     return start
+
+
+cdef bint as_matrix_row(x, size_t width, sl_matrix *row) except -1:
+    """Point `row` at x, if that is a contiguous array of so many floats and none is too large."""
+    cdef Py_buffer view
+    if type(x) is not ndarray or not width or not (x.dtype is FLOAT64 or x.dtype is FLOAT32):
+        return False
+    PyObject_GetBuffer(x, &view, PyBUF_STRIDES)
+    row[0] = sl_matrix(1, width, view.buf, view.itemsize == 8, NULL, NULL)
+    cdef bint fits = view.ndim == 1 and <size_t>view.shape[0] == width and view.strides[0] == view.itemsize
+    fits = fits and not <size_t>view.buf & (view.itemsize - 1)
+    PyBuffer_Release(&view)
+    return fits and sl_first_too_large(row.values, row.is_double, width, SL_MAX_VALUE) == width
 
 
 cdef class MatrixRows:

@@ -15,7 +15,7 @@ from streamlearn._core.name_table cimport (
 from streamlearn._core.linear cimport (
     Crossing, RowLearner, Scores, SL_MAX_ROW_FEATURES, raise_for_status, sl_scores, sl_status,
 )
-from streamlearn._core.matrix cimport MatrixRows, sl_matrix, sl_matrix_rows
+from streamlearn._core.matrix cimport MatrixRows, as_matrix_row, sl_matrix, sl_matrix_rows
 from streamlearn._core.names cimport NamedBatch
 from streamlearn._core.row_encoder cimport (
     RowEncoder, sl_cells, sl_count_row, sl_dense_fields, sl_encode_dense_row, sl_encode_row,
@@ -147,6 +147,7 @@ cdef class HashedServer(Server):
     cdef bint is_dense
     cdef readonly bint takes_matrices
     cdef int[::1] places
+    cdef bytearray row_cells  # one for each column of a matrix, and then one for each field
     cdef uint32_t[::1] hashes
     cdef double[:, ::1] constants
     cdef sl_dense_fields dense
@@ -202,6 +203,7 @@ cdef class HashedServer(Server):
         if places is None:
             return
         cdef const sl_field *field
+        self.row_cells = bytearray((len(places) + self.encoder.c.n_fields) * sizeof(sl_cell))
         self.hashes, self.constants = np.empty(len(places), np.uint32), np.empty((2, len(places)))
         self.dense = sl_dense_fields(&self.hashes[0], &self.constants[0, 0], &self.constants[1, 0])
         self.is_dense = True
@@ -219,6 +221,9 @@ cdef class HashedServer(Server):
         cdef bint is_locked = lock is None
         if type(x) is str and self.encoder is None and not (learning or (not is_locked and lock.is_changing)):
             return &self.batch.c if parse_features(x, &self.batch.c) else NULL
+        cdef sl_matrix row
+        if not learning and self.places is not None and as_matrix_row(x, self.places.shape[0], &row):
+            return self.matrix_row(&row) if is_locked or not lock.is_changing else NULL
         cdef bint is_hashed = type(x) is Batch or type(x) is NamedBatch
         if not is_hashed:
             if self.encoder is None or not (is_locked or isinstance(x, dict)):
@@ -235,6 +240,11 @@ cdef class HashedServer(Server):
         empty(&self.batch.c)
         self.encoder.encode(x, learning, &self.batch.c)
         return &self.batch.c
+
+    cdef sl_batch *matrix_row(self, const sl_matrix *row) noexcept:
+        empty(&self.batch.c)
+        cdef int fault = self.encode_fields(row, 0, 1, False, <sl_cell *><char *>self.row_cells, &self.batch.c)
+        return NULL if fault else &self.batch.c
 
     cdef inline void note_errors(self, const sl_batch *batch, size_t n_rows, const float *scores) noexcept nogil:
         cdef size_t r

@@ -4,7 +4,6 @@
 A `Binner` and `Trees` may come from a file, so they check all that C will rely on.
 """
 
-from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport exp
 from libc.stdint cimport UINT32_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -13,7 +12,7 @@ from streamlearn._core.batch cimport Batch, sl_batch, sl_batch_size
 from streamlearn._core.encoder cimport sl_field
 from streamlearn._core.linear cimport Crossing, RowLearner, SL_NO_MEMORY, sl_scores, sl_status
 from streamlearn._core.lock cimport LockState
-from streamlearn._core.matrix cimport MatrixRows, sl_matrix
+from streamlearn._core.matrix cimport MatrixRows, as_matrix_row, sl_matrix
 from streamlearn._core.row_encoder cimport RowEncoder
 from streamlearn._core.server cimport Server
 
@@ -65,7 +64,6 @@ cdef extern from "trees/mixture.h" nogil:
 BINS, LEAF, MISSING_RIGHT, BY_VALUE = SL_BINS, SL_LEAF, SL_MISSING_RIGHT, SL_BY_VALUE
 SHARE_MEMORY = SL_SHARE_MEMORY
 LOSSES = "squared", "logistic", "quantile", "poisson"  # by sl_tree_loss_kind
-cdef object ndarray = np.ndarray, FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
 def _fixed_sets():
@@ -228,24 +226,12 @@ cdef class TreeServer(Server):
     cdef inline bint bin_matrix(self, const sl_matrix *matrix, uint8_t *bins) noexcept nogil:
         return sl_bin_matrix(&self.binner.c, self.encoder.c.fields, &self.places[0], matrix, bins)
 
-    cdef bint bin_array(self, x) except -1:
-        """False unless it is a contiguous row of usable floats."""
-        cdef Py_buffer view
-        cdef sl_matrix row = sl_matrix(1, self.matrix_width, NULL, False, NULL, NULL)
-        if not (self.matrix_width and (x.dtype is FLOAT64 or x.dtype is FLOAT32)):
-            return False
-        PyObject_GetBuffer(x, &view, PyBUF_RECORDS_RO)
-        row.values, row.is_double = view.buf, view.itemsize == 8
-        cdef bint fits = view.ndim == 1 and <size_t>view.shape[0] == row.width and view.strides[0] == view.itemsize
-        fits = fits and <size_t>view.buf % view.itemsize == 0 and self.bin_matrix(&row, &self.bins[0])
-        PyBuffer_Release(&view)
-        return fits
-
     cdef bint bin_row(self, x, LockState lock) except -1:
         """False if the call cannot go ahead. No other thread runs after this."""
         cdef Batch batch = self.batch
-        if type(x) is ndarray:
-            return self.bin_array(x)
+        cdef sl_matrix row
+        if as_matrix_row(x, self.matrix_width, &row):
+            return self.bin_matrix(&row, &self.bins[0])
         if isinstance(x, Batch):
             batch = x
         elif self.encoder is not None and (lock is None or isinstance(x, dict)):
