@@ -33,10 +33,8 @@ LENIENCE = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 # A shell command or a Python block that holds one of these is left out.
 NOT_RUN = {
     "pip install": "it installs packages",
-    "pytest -n auto": "it runs this suite",
     ".ci/": "it builds the package and runs tests",
     "python -m benchmarks": "it takes half an hour, and further peers",
-    "fuzz/run": "it needs clang, and ten minutes",
     "spark_job.py": "it needs Spark and Java",
     "spark.sparkContext": "it needs Spark and Java",
 }

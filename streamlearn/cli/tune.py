@@ -15,6 +15,7 @@ from typing import Any
 
 from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
+    DEFAULT_FAMILY,
     add_model_option,
     add_split_options,
     configured,
@@ -54,6 +55,7 @@ streamlearn tune clicks.csv --label click -o best.sl
 streamlearn tune houses.csv --label price --model boosting --report tuning.html -o best.sl
 streamlearn tune clicks.csv --label click --grid l2=0,1e-6 --grid cross=none,user:ad -o best.sl"""
 MOST_CURVES, MOST_FEATURES, LONGEST_SETTINGS = 6, 20, 200
+_ONLY_LINEAR = "note: these are linear models; train adds boosted trees, and may do better untuned"
 _AXIS_FORM = "expected a name and its values, as l2=0,1e-6"
 
 
@@ -158,6 +160,8 @@ def main(argv: Sequence[str]) -> None:
     print(_json(found, command) if args.json else "\n".join(_lines(found, command)))
     for each in filter(None, [source, valid]):
         report_skipped(each)
+    if not (args.model or args.quiet):
+        print(_ONLY_LINEAR, file=sys.stderr)
     if guessed := task_warning(model, args):
         print(f"warning: {guessed}", file=sys.stderr)
 
@@ -203,6 +207,7 @@ def _command(args: argparse.Namespace, model: TableEstimator, params: Mapping[st
     ]
     usual = ReadOptions()._asdict()
     given = {name: getattr(args, name) for name in names if getattr(args, name) != usual.get(name)}
+    given["model"] = args.model or DEFAULT_FAMILY  # which is not that of train
     # A pipe would get one pass, in order.
     if args.data == ["-"] and "shuffle" in model.parameters and "shuffle" not in params:
         params = {**params, "shuffle": True}

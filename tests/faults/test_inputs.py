@@ -1,6 +1,7 @@
 """Every command reads a file as people save it, or else stops, says why, and loses nothing."""
 
 import gzip
+import json
 import os
 import pickle
 import re
@@ -74,11 +75,21 @@ def each(table):
     return pytest.mark.parametrize("way", table)
 
 
+def unmarked(output):
+    """A model remembers the decimal mark of its file, so drop that and the checksum."""
+    if (start := output.find(b'{"__metadata__"')) < 0:
+        return output
+    at = start + int.from_bytes(output[start - 8 : start], "little")
+    entries = json.loads(output[start:at])
+    first, end = (at + offset for offset in entries["checksum"]["data_offsets"])
+    return (output[:first] + output[end:]).replace(rb"decimal\": \",", rb"decimal\": \".")
+
+
 def assert_harmless(command, change):
     if command.name not in clean_results:
         clean_results[command.name] = command.result()
     Path(command.data).write_bytes(change(SAMPLES[command.data]))
-    assert command.result() == clean_results[command.name]
+    assert list(map(unmarked, command.result())) == list(map(unmarked, clean_results[command.name]))
 
 
 def test_every_command_is_in_the_table():
@@ -164,7 +175,7 @@ def test_f68_f69_f70_a_model_finds_its_columns_by_name_or_says_which_it_lacks(co
 def test_python_reads_the_same_files_alike(call, way):
     expected = pickle.dumps(call("d.csv"))
     Path("d.csv").write_bytes((HARMLESS | HARMLESS_IN_TABLES)[way](SAMPLES["d.csv"]))
-    assert pickle.dumps(call("d.csv")) == expected
+    assert unmarked(pickle.dumps(call("d.csv"))) == unmarked(expected)
 
 
 @each(DAMAGE | BAD_ROWS)

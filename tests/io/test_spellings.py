@@ -106,7 +106,7 @@ def test_tune_relabels_and_so_does_the_command_that_it_prints():
 
 def test_relabelling_in_python_and_on_resuming():
     train(write_rows("d.csv", respelt(shoppers(300))), *JOINED)
-    model = sl.LinearClassifier().fit("d.csv", label="y", relabel={"Yes": "yes", "No": "no"})
+    model = sl.AutoClassifier().fit("d.csv", label="y", relabel={"Yes": "yes", "No": "no"})
     assert np.array_equal(model.predict_proba("d.csv"), sl.load("m.sl").predict_proba("d.csv"))
     train("d.csv", "--resume", "m.sl", *JOINED, label=None)
     assert sl.load("m.sl").classes_.tolist() == ["no", "yes"]

@@ -88,7 +88,7 @@ def test_a_level_that_cannot_be_met_is_refused(level, message):
 
 
 def test_a_model_of_an_earlier_release_says_that_it_has_none():
-    models = [sl.load(path) for path in sorted(SAVED.glob("*regressor*.sl"))]
+    models = [sl.load(path) for path in sorted(SAVED.glob("*regressor-0.[12].sl"))]
     assert models
     for model in models:
         with pytest.raises(SettingsError, match=r"saved before version 0\.3"):

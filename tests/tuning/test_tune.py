@@ -66,7 +66,7 @@ def test_it_finds_a_planted_cross_and_prints_the_command_that_makes_the_same_mod
         write_rows(name, classed(rows, edges) if edges else rows)
     found = tune("rows.csv", "--trials", 8, "--bits", 18)
     assert found["changes"]["cross"] == [cross]
-    train("rows.csv")
+    train("rows.csv", "--model", "linear")
     assert evaluate("test.csv", model="best.sl")[loss] < 0.97 * evaluate("test.csv")[loss]
     tuned = Path("best.sl").rename("tuned.sl")
     call(*shlex.split(found["command"])[1:])
@@ -145,7 +145,7 @@ def test_noise_gives_no_cross_and_no_model_worse_than_the_default(seed):
     data, test = write_rows("rows.csv", noisy(1000, seed)), write_rows("test.csv", noisy(5000, 9))
     found = tune(data, "--trials", 12, "--folds", 3)
     assert not any("cross" in trial["changes"] for trial in found["trials"])
-    train(data)
+    train(data, "--model", "linear")
     # Other seeds move the default's own loss by about this much.
     assert evaluate(test, model="best.sl")["log_loss"] < 1.01 * evaluate(test)["log_loss"]
 

@@ -228,9 +228,10 @@ class TreeRegressor(SingleTree, Regressor):
 
     Examples
     --------
-    >>> print(TreeRegressor().fit([{"size": "S"}, {"size": "L"}, {"size": "S"}], [2, 9, 3]).rules())
-    size not in {L}: 2.5 (2 rows)
-    size in {L}: 9 (1 row)
+    >>> rows = [{"size": "S"}, {"size": "L"}, {"size": "S"}] * 3
+    >>> print(TreeRegressor().fit(rows, [2, 9, 3] * 3).rules())
+    size not in {L}: 2.5 (6 rows)
+    size in {L}: 9 (3 rows)
     """
 
 

@@ -124,7 +124,7 @@ def test_boosting_is_within_a_point_of_scikit_learn(shared, name):
     X, y, *tests = data(shared, name)
     with threadpool_limits(1):
         peer = HistGradientBoostingClassifier(random_state=0).fit(X, y).score(*tests)
-    assert median_accuracy(partial(sl.BoostingClassifier, trees=100), X, y, *tests) >= peer - 0.01
+    assert median_accuracy(sl.BoostingClassifier, X, y, *tests) >= peer - 0.01
 
 
 @each_family
