@@ -26,7 +26,7 @@ FEW_THRESHOLDS, MORE_THRESHOLDS = 2, 8  # many rows have less noise to smooth
 CATEGORY_SMOOTHING = 10
 LEAST_GAIN_SHARE = 0.5  # as accurate as growing best first, in a third of the passes
 LARGEST_STEP = 10  # in a logit or a logarithm, where a leaf has next to no curvature
-MOST_QUANTILE_ROWS = 100_000
+MOST_QUANTILE_ROWS, TAIL_ROWS = 100_000, 2
 SPREAD_STEPS = 8  # for the spread of quantile loss to settle, before the first tree
 
 
@@ -89,7 +89,11 @@ class Booster:
         """Few rows need columns to be drawn. Many gain more from threads, which need them all."""
         task, n_rows = self._task, self._task.cache.n_rows
         share = max(COLUMN_SHARE, FEWEST_COLUMNS / task.n_columns) if n_rows <= FEW_ROWS else 1
-        min_rows = min(3 + n_rows // 2000, 20, n_rows // 20 + 1)
+        min_rows = min(3 + n_rows // 2000, 20)
+        if self.loss.name == "quantile":  # a leaf should have rows on both sides of it
+            tail = min(self.loss.quantile, 1 - self.loss.quantile)
+            min_rows = max(min_rows, round(TAIL_ROWS / max(tail, 0.01)))
+        min_rows = min(min_rows, n_rows // 20 + 1)
         growth = task.growth(min_rows, min(share, 1), CATEGORY_SMOOTHING)
         thresholds = task.params["thresholds"]
         if thresholds is None:

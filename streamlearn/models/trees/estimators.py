@@ -55,7 +55,7 @@ class TreeModel(ColumnParameters, Explainable):
         Integer(1, 10**12),
         "The fewest rows in a leaf. More makes the model smoother.",
         default=None,
-        otherwise="1; for boosting 3 to 20, by the size of the table",
+        otherwise="1; for boosting 3 to 20, by the size of the table, or more for a quantile",
         search=[5, 50, 200],
     )
     max_features: float | None = parameter(
