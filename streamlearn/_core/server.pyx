@@ -66,13 +66,13 @@ cdef class Server:
                 best = i
         return self.labels[best]
 
-    def predict_rows(self, list rows not None, LockState lock not None):
-        """Return a matrix of each dict's value or probabilities, or None to give up."""
+    def predict_rows(self, rows not None, LockState lock not None):
+        """Return a matrix of each row's value or probabilities, or None to give up."""
         cdef Py_ssize_t r, i, n_rows = len(rows), n_classes = self.order.shape[0]
         found = np.empty((n_rows, max(n_classes, 1)))
         cdef double[:, ::1] out = found
         for r in range(n_rows):
-            if not (r < len(rows) and type(rows[r]) is dict and self.score(rows[r], lock)):
+            if not (r < len(rows) and (type(rows) is not list or type(rows[r]) is dict) and self.score(rows[r], lock)):
                 return None
             for i in range(out.shape[1]):
                 out[r, i] = self.outputs[self.order[i] if n_classes else 0]

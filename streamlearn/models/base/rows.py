@@ -24,6 +24,7 @@ from streamlearn.training.learner import Learner
 Row = Any  # a dict, a line of VW text, a text, or a row of a matrix
 
 MOST_DICTS, MOST_FRAME_ROWS = 1024, 256  # with more, a table repays the cost of making it
+MOST_MATRIX_ROWS = 16
 _VW_LINE = re.compile(r"[-+.\d ]*('\S* ?)?\|")
 _LINES = TextReader(TextOptions())
 
@@ -70,11 +71,16 @@ def as_row(learner: Learner, x: Row) -> Any:
 
 
 def served_rows(learner: Learner, X: Any, lock: ReadWriteLock) -> tuple[Floats, list[Any]] | None:
-    """Predict a few dicts, or a small frame, by the server, which is quicker than making a table.
+    """Predict a few dicts, or a small frame or matrix, by the server, which has less to set up.
 
     Returns a row of values or probabilities for each, and the labels of the columns. Anything
     unusual gives None, and is left to the batch methods, which have the checks and the messages.
     """
+    if type(X) is np.ndarray and X.ndim == 2:
+        server = learner.server if 0 < len(X) <= MOST_MATRIX_ROWS else None
+        if server is None or (found := server.predict_rows(X, lock)) is None:
+            return None
+        return found, server.labels
     is_frame = type(X) is not list
     rows = frame_as_dicts(X, MOST_FRAME_ROWS) if is_frame else X
     if not rows or len(rows) > MOST_DICTS or type(rows[0]) is not dict:

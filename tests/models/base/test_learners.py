@@ -17,7 +17,7 @@ import streamlearn as sl
 from streamlearn.errors import DataError, NotFittedError
 from streamlearn.models.base.predictors import Regressor
 from streamlearn.registry import KINDS
-from tests.common.learners import LEARNERS, NOT_LEARNERS
+from tests.common.learners import CLASSES, LEARNERS, NOT_LEARNERS, QUANTITIES, TWO_CLASSES
 from tests.common.memory import allocated_bytes
 
 N_ROWS = 300
@@ -135,6 +135,21 @@ def test_one_row_is_answered_as_in_a_batch(entry, method):
     X = entry.task.data(20, 1)[0]
     expected = [y if isinstance(y, str) else pytest.approx(y) for y in model.predict(X).tolist()]
     assert list(map(model.predict_one, X)) == expected
+
+
+@each("fit", where=lambda entry: entry.task in (TWO_CLASSES, CLASSES, QUANTITIES))
+def test_a_small_matrix_is_answered_as_a_large_one(entry, method):
+    """A few rows go to the one-row server instead."""
+    X, y = rows(entry)
+    X = pd.DataFrame(X).eval("c = c == 'up'").to_numpy(float).copy(order="C")
+    model = new(entry)
+    model.set_params(**dict.fromkeys({"cross"} & model.get_params().keys(), ())).fit(X, y)
+    for form in X, X.astype(np.float32), np.asfortranarray(X), np.nan_to_num(X).astype(int):
+        few, many = (entry.task.answers(model, form[:n_rows]) for n_rows in (8, N_ROWS))
+        assert_allclose(few, many[:8], rtol=1e-5, atol=1e-7)  # float32 sums in another order
+    for bad in X[:2, :2], np.array([[np.inf, 0, 0]]):
+        with pytest.raises(DataError):
+            model.predict(bad)
 
 
 def forms_of(table, folder):
