@@ -33,7 +33,7 @@ def use_on_rows(model):
         return model.predict(SAVED / "rows.vw")
     prediction = model.predict_one(ROWS[0])
     if hasattr(model, "learn_one"):
-        model.learn_one(ROWS[0], *[prediction] * (model.kind() != "kmeans"))
+        model.learn_one(ROWS[0], *[prediction] * model.is_supervised)
     return model.predict_one(ROWS[1])
 
 

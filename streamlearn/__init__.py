@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from streamlearn.features.reading import read as read
     from streamlearn.inspection.describe.calls import describe as describe
     from streamlearn.inspection.evaluate import evaluate as evaluate
+    from streamlearn.models.anomalies.estimator import AnomalyDetector as AnomalyDetector
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.auto.estimator import AutoClassifier as AutoClassifier
     from streamlearn.models.auto.estimator import AutoRegressor as AutoRegressor

@@ -80,6 +80,7 @@ register(
     "OnlineForestRegressor",
 )
 register(None, f"{_MODELS}.kmeans.estimator", "KMeans")
+register(None, f"{_MODELS}.anomalies.estimator", "AnomalyDetector")
 register(None, f"{_MODELS}.arima.estimator", "ARIMA")
 register(None, f"{_MODELS}.forecasting.estimator", "Forecaster")
 register(None, f"{_MODELS}.forecasting.panel", "Panel", kind="arima-panel", export=False)

@@ -16,6 +16,10 @@ typedef struct {
      * standard deviation per value seen. */
     bool clips;
     bool standardises; /* otherwise numbers stay as they are, as trees need them */
+    /* If true, no moments are kept, and a cell of field f that is not missing gives one feature. A
+     * number has the hash 2 f and its own value, or SL_ZERO. Anything else has the hash 2 f + 1,
+     * and a whole number for its name or, in a date, for its hour. */
+    bool whole_cells;
 } sl_running;
 
 typedef struct {
@@ -57,6 +61,8 @@ typedef struct {
  * invalid, if the moments need more than the simple update or are not used, or without memory. */
 bool sl_encode_dense_row(const sl_row_encoder *encoder, const sl_dense_fields *fields,
                          const sl_matrix *matrix, size_t row, bool learning, sl_batch *batch);
+
+#define SL_ZERO 0x1p-126f /* since a batch leaves out features that are 0 */
 
 enum { SL_CLIP = 5, SL_AT_PRESENT = SL_AT_FINE };
 

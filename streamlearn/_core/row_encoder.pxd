@@ -16,7 +16,7 @@ cdef extern from "features/row.h" nogil:
         double *late_variances
         double *were_outliers
         double n_rows
-        bint clips, standardises
+        bint clips, standardises, whole_cells
     ctypedef struct sl_row_encoder:
         const sl_field *fields
         size_t n_fields, n_groups

@@ -29,7 +29,7 @@ cdef class RowEncoder:
 
     def __init__(
         self, Walker walker not None, moments=None, bytes groups=b"\0", clips=True, standardises=True,
-        has_lone_groups=False,
+        has_lone_groups=False, whole_cells=False,
     ):
         cdef double[:, ::1] view
         self.walker, self.moments, self.groups = walker, moments, groups
@@ -39,7 +39,7 @@ cdef class RowEncoder:
         self.c.has_lone_groups = has_lone_groups
         if moments is not None:
             view = moments
-            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips, standardises)
+            self.running = sl_running(&view[0, 0], &view[1, 0], &view[2, 0], &view[3, 0], &view[4, 0], &view[5, 0], 0, clips, standardises, whole_cells)
             self.c.running = &self.running
 
     @property

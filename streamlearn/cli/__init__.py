@@ -26,6 +26,7 @@ COMMANDS = {
     "tune": "compare many settings at once, and save a model with the best",
     "cluster": "group rows by k-means",
     "neighbors": "find the nearest rows to each of some queries",
+    "anomalies": "find the strange rows of a table or a stream",
     "forecast": "forecast time series, with their seasons and intervals",
     "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",

@@ -106,12 +106,14 @@ class OnlineEncoder(HashingEncoder):
         composes: bool = True,
         standardises: bool = True,
         by_column: bool = False,
+        whole_cells: bool = False,
     ) -> None:
         """With `by_column`, and no crosses, groups are as in `HashingEncoder.by_column`."""
         self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
         self._about["composes"] = self._composes = composes
         self._about["standardises"] = self._standardises = standardises
         self._about["by_column"] = self._by_column = by_column
+        self._about["whole_cells"] = self.whole_cells = whole_cells  # see csrc/features/row.h
         self._kinds, self._ngrams, self.idf = kinds, ngrams, None
         terms = [list(map(folded, term.split(":"))) for term in cross]
         crossed = sorted({name for term in terms for name in term})
@@ -122,7 +124,9 @@ class OnlineEncoder(HashingEncoder):
         self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
         groups = bytes([0, *self._groups.values()])
         walker = Walker(self._places, folded)
-        self.rows = RowEncoder(walker, self._moments, groups, clips, standardises, by_column)
+        self.rows = RowEncoder(
+            walker, self._moments, groups, clips, standardises, by_column, whole_cells
+        )
         self._start_from(schema)
 
     def _start_from(self, schema: Schema) -> None:
@@ -182,6 +186,10 @@ class OnlineEncoder(HashingEncoder):
             for coding, mean, variance in each
         ]
 
+    @property
+    def n_fields(self) -> int:
+        return len(self._codings)
+
     def _place(self, name: str) -> int | None:
         place = self._places.get(name)
         return self._places.get(folded(name)) if place is None else place
@@ -206,8 +214,8 @@ class OnlineEncoder(HashingEncoder):
             table = table_of(list(new), [[value] for value in new.values()], 1)
             self.add_columns(Block(Header(new), table, "the row"))
 
-    def encode_and_update(self, block: Block) -> Batch:
-        return self.encode(block, learning=True)
+    def encode_and_update(self, block: Block) -> Batch | None:
+        return None if self.whole_cells else self.encode(block, learning=True)
 
     def frozen(self) -> None:
         return None

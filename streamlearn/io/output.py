@@ -42,6 +42,12 @@ class CsvWriter:
         """Return the lines for `write_formatted`. Any thread may call this."""
         return print_rows([_cells(column) for column in columns], self._verbatim)
 
+    def format_each(self, columns: Sequence[Column]) -> list[bytes]:
+        """As `format`, for each row by itself."""
+        cells = [_cells(column) for column in columns]
+        each = ([(*own, rows[r : r + 1]) for *own, rows in cells] for r in range(len(cells[0][2])))
+        return [print_rows(row, self._verbatim) for row in each]  # type: ignore[arg-type]
+
     def write_formatted(self, lines: bytes) -> None:
         if not self._has_header:
             self._file.write(self.format([[name] for name in self.names]))

@@ -234,7 +234,7 @@ class Run:
                     learner.note_errors(batch, predictions)
                 if monitor := self.job.monitor:
                     show_to(monitor, learner, block, batch, predictions, n_before)
-            if not holdout and predictions is not None:
+            if not holdout and predictions is not None and _has_labels(learner):
                 record(learner, metrics, batch, predictions, step, recent)
             share, loss = examples.source.share_read(block), None if holdout else metrics.loss
             callbacks.progressed(

@@ -85,6 +85,7 @@ CLASSES = Task(labelled(lambda s: np.digitize(s, [0, 1])), probabilities, (BAD, 
 QUANTITIES = Task(labelled(lambda s: 100 + 20 * s), predictions, (BAD, 1e4))
 COUNTS = Task(labelled(lambda s: np.exp(1 + s / 2).round()), predictions, (BAD, 1e4))
 POINTS = Task(points, lambda model, X: model.transform(X), ([np.inf, 0.0],))
+ROWS = Task(lambda *args: table(*args)[:1], lambda model, X: model.anomaly_score(X), (BAD,))
 LINES = Task(lines(lambda s: s), predictions, ("1 |n a:1,5",), False)
 CLASS_LINES = Task(lines(lambda s: 1 + np.digitize(s, [0, 1])), probabilities, ("4 |n a:1",), False)
 SERIES = Task(series, lambda model, _: model.forecast(3).mean, (np.inf,), False)
@@ -150,6 +151,7 @@ LEARNERS = {
     "kmeans-forgetting": Entry(
         sl.KMeans(3, sample_size=200, standardize=True, half_life=900), POINTS, resuming=0.05
     ),
+    "anomalies": Entry(sl.AnomalyDetector(half_life=500), ROWS),
     "toy": Entry(SoftmaxClassifier(passes=1), CLASSES),
     "forecaster": Entry(sl.Forecaster(buffer_size=100), SERIES),
     "arima": Entry(sl.ARIMA((1, 0, 1), buffer_size=100), SERIES),

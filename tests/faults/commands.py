@@ -49,6 +49,8 @@ LINES = {
     "cluster-resume": "cluster d.csv --resume cluster.sl --json",
     "neighbors": "neighbors d.csv --queries d.csv -k 2 --keep shop -o out.csv",
     "neighbors-model": "train d.csv --label y --model neighbors -o out.sl",
+    "anomalies": "anomalies d.csv --top 5 --keep shop -o out.csv",
+    "anomalies-online": "anomalies d.csv --online --keep shop --save out.sl",
     "rules": "rules d.csv --support 0.1 -o out.csv --itemsets out.txt",
     "forecast": "forecast d.csv --column price --order 1,0,0 --season 1 --save out.sl",
     "forecast-plot": "forecast --resume forecast.sl -o out.csv --plot out.png",

@@ -18,11 +18,36 @@ static bool encode_loose(uint32_t seed, sl_cell cell, sl_out *out) {
     return cell.kind == SL_TEXT || cell.kind == SL_TIME;
 }
 
+SL_INLINE bool encode_whole_cell(const sl_field *field, uint32_t f, sl_cell cell,
+                                 const sl_style *style, sl_out *out) {
+    double x = 0;
+    if (field->kind <= SL_MIXED && read_number(cell, style, &x)) {
+        sl_emit(out, 2 * f, isnan(x) ? 0 : (float)x ? (float)x : SL_ZERO);
+        return true;
+    }
+    if (field->kind == SL_NUMERIC || (field->kind == SL_MIXED && cell.kind != SL_TEXT))
+        return false;
+    uint32_t hashes[SL_FIXED_FEATURES + 1];
+    float values[SL_FIXED_FEATURES + 1];
+    sl_out tokens = {hashes, values};
+    if (field->kind != SL_DATE)
+        sl_encode_category(field, cell, style, &tokens);
+    else if (!sl_encode_date(field, cell, style, &tokens))
+        return false;
+    const uint32_t name = tokens.hash[-1]; /* the hour is a date's last part */
+    sl_emit(out, 2 * f + 1, name == field->seed + SL_AT_MISSING ? 0 : (name >> 8) + 1);
+    return true;
+}
+
 SL_INLINE sl_outcome encode_running(const sl_row_encoder *e, const sl_cells *row, size_t k,
                                     bool learning, sl_batch *batch, sl_out *out) {
     const sl_cell cell = row->cells[k];
     const int f = row->places[k];
     if (cell.kind == SL_MISSING) return SL_ENCODED;
+    if (e->running->whole_cells) {
+        const bool fits = f >= 0 && encode_whole_cell(e->fields + f, f, cell, row->styles + f, out);
+        return fits ? SL_ENCODED : SL_PARSE_ERROR;
+    }
     if (f < 0) return encode_loose(row->seeds[k], cell, out) ? SL_ENCODED : SL_PARSE_ERROR;
     const sl_field *field = &e->fields[f];
     if (field->kind > SL_MIXED)
@@ -115,7 +140,7 @@ SL_INLINE void put_moments(const sl_running *running, size_t f, sl_moments m) {
 
 SL_KERNEL(bool, sl_count_row, (const sl_row_encoder *e, const sl_cells *row), (e, row)) {
     sl_running *running = e->running;
-    if (!running) return false;
+    if (!running || running->whole_cells) return false;
     for (size_t k = 0; k < row->count; k++) {
         const int f = row->places[k];
         double x = 0;

@@ -138,6 +138,8 @@ def _register_with_river(cls: Any) -> None:
         Interoperable.__bases__ += (base.Base,)
     if cls.is_classifier:
         base.Classifier.register(cls)
+    elif hasattr(cls, "score_one"):
+        getattr(base, "AnomalyDetector", base.Estimator).register(cls)  # earlier rivers lack it
     elif hasattr(cls, "fit_predict"):
         base.Clusterer.register(cls)
     else:

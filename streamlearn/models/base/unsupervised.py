@@ -1,4 +1,4 @@
-"""The base of online estimators that learn from a table's numbers, without labels."""
+"""The bases of online estimators that learn without labels."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 from streamlearn.models.base.online import OnlineEstimator
-from streamlearn.models.base.rows import Row
+from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory
 from streamlearn.parameters import Names, as_names, parameter, refuse_unknown
 from streamlearn.text import option
@@ -29,7 +29,92 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _NO_ROLES = Job()
 
 
-class Unsupervised(OnlineEstimator):
+class Unlabelled(OnlineEstimator):
+    """An online estimator whose rows have no label. A subclass supplies `new_learner`."""
+
+    is_supervised = False
+    _supervised = False  # river asks for this
+
+    def find_matrices(self, X: Any, ignore: Any = None) -> tuple[Any, Iterator[Any] | None]:
+        """Return X and, if it is to be learnt by `learn_matrices` and not as a table, those."""
+        return X, None
+
+    def learn_matrices(self, X: Any, matrices: Iterator[Any], weights: Any, online: bool) -> None:
+        raise NotImplementedError
+
+    def partial_fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        weight: str | None = None,
+        ignore: Sequence[str] = (),
+        progress: Any = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn these rows once, in order. If X is in memory and has a bad row, none is learnt.
+
+        Parameters
+        ----------
+        X : table
+            Rows in any form that `fit` takes.
+        y : ignored
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts, unless that is a column of X.
+        weight : str, optional
+            The column of X that holds the weights.
+        ignore : list of str, optional
+            Columns to leave out, if these are the first rows.
+        progress : callable, optional
+            Is called with a `Progress` after each block of a table.
+        **reading
+            How to read files, as for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        X, matrices = self.find_matrices(X, ignore)
+        if matrices is not None:
+            refuse_table_options({"weight": weight, **reading})
+            self.learn_matrices(X, matrices, sample_weight, online=True)
+            return self
+        sources = SourceFactory(self, None, weight, ReadOptions.for_call(self.partial_fit, reading))
+        source = sources.source(X, None, sample_weight)
+        self.learn_source(
+            source, sources.job(ignore=as_names(ignore), callbacks=Callbacks(progress))
+        )
+        return self
+
+    def learn_one(self, x: Row, w: float = 1.0) -> None:  # type: ignore[override]
+        """Learn one row. A bad row raises `BadRowError`, and changes nothing.
+
+        Parameters
+        ----------
+        x : dict or array-like
+            A dict, or a row of a matrix.
+        w : float, default=1
+            How many times the row counts.
+
+        Returns
+        -------
+        None
+        """
+        learner = self.learner_
+        server = learner.server if learner is not None else None
+        if server is None or server.learn(x, 0.0, w, self.lock) is NotImplemented:
+            self.learn_row_slowly(x, w)
+
+    def learn_row_slowly(self, x: Row, w: float) -> None:
+        """Learn a row that the server has given up on, or that came before it was made."""
+        learner = self.learner_
+        server = learner and learner.server
+        if not (learner and server and server.learn(as_row(learner, x), 0, w, self.lock) is None):
+            self.partial_fit(batch_of_one(x), sample_weight=None if w == 1 else [w])
+
+
+class Unsupervised(Unlabelled):
     """An estimator with a `DenseEncoder` and no label.
 
     Its learner is made by ``learner_class(encoder, target, params, is_online)``, and takes a
@@ -42,9 +127,6 @@ class Unsupervised(OnlineEstimator):
     feature_names_in_ : ndarray of str
         Their names, if the input had any.
     """
-
-    is_supervised = False
-    _supervised = False  # river asks for this
 
     columns: Sequence[str] | None = parameter(
         Names(),
@@ -140,7 +222,7 @@ class Unsupervised(OnlineEstimator):
             )
         return matrix
 
-    def _learn_matrices(self, X: Any, matrices: Iterator[Any], weights: Any, online: bool) -> None:
+    def learn_matrices(self, X: Any, matrices: Iterator[Any], weights: Any, online: bool) -> None:
         if weights is not None and forms.is_stream(X):
             raise SettingsError("sample_weight is for rows in memory, and X is a stream")
         for matrix in matrices:
@@ -172,72 +254,11 @@ class Unsupervised(OnlineEstimator):
             return
         options.pop("progress", None)
         refuse_table_options(options)
-        self._learn_matrices(X, matrices, sample_weight, online=False)
+        self.learn_matrices(X, matrices, sample_weight, online=False)
         self.summary_ = Summary(self.learner_.rows_learnt if self.learner_ else 0, 0, 1, None, "")
 
-    def partial_fit(  # type: ignore[override]
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        weight: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: Any = None,
-        **reading: Any,
-    ) -> Self:
-        """Learn these rows once, in order. If X is in memory and has a bad row, none is learnt.
-
-        Parameters
-        ----------
-        X : table
-            Rows in any form that `fit` takes.
-        y : ignored
-        sample_weight : array-like of shape (n_rows,), optional
-            How many times each row counts, unless that is a column of X.
-        weight : str, optional
-            The column of X that holds the weights.
-        ignore : list of str, optional
-            Columns to leave out, if these are the first rows.
-        progress : callable, optional
-            Is called with a `Progress` after each block of a table.
-        **reading
-            How to read files, as for `fit`.
-
-        Returns
-        -------
-        self
-        """
-        X, matrices = self.find_matrices(X, ignore)
-        if matrices is not None:
-            refuse_table_options({"weight": weight, **reading})
-            self._learn_matrices(X, matrices, sample_weight, online=True)
-            return self
-        sources = SourceFactory(self, None, weight, ReadOptions.for_call(self.partial_fit, reading))
-        source = sources.source(X, None, sample_weight)
-        self.learn_source(
-            source, sources.job(ignore=as_names(ignore), callbacks=Callbacks(progress))
-        )
-        return self
-
-    def learn_one(self, x: Row, w: float = 1.0) -> None:  # type: ignore[override]
-        """Learn one row. A bad row raises `BadRowError`, and changes nothing.
-
-        Parameters
-        ----------
-        x : dict or array-like
-            A dict, or a row of a matrix.
-        w : float, default=1
-            How many times the row counts.
-
-        Returns
-        -------
-        None
-        """
-        learner = self.learner_
-        server = learner.server if learner is not None else None
-        if server is None or server.learn(x, 0.0, w, self.lock) is NotImplemented:
-            self.partial_fit(self.batch_of(x), sample_weight=None if w == 1 else [w])
+    def learn_row_slowly(self, x: Row, w: float) -> None:
+        self.partial_fit(self.batch_of(x), sample_weight=None if w == 1 else [w])
 
     def batch_of(self, x: Row) -> Any:
         """Return one row as a batch. A Series goes by its labels, if the columns have names."""

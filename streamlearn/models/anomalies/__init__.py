@@ -1,0 +1,1 @@
+"""Anomaly detection, for tables and streams without labels."""
