@@ -65,7 +65,16 @@ def use_panel(panel):
         use_series(model)
 
 
+def use_policy(policy):
+    actions = ["a", {"size": 2}]
+    index, probability = policy.choose(ROWS[0], actions, id=1)
+    policy.learn_one(ROWS[0], actions[index], 1, probability)
+    policy.learn_one(id=1, reward=0)
+    sl.evaluate(policy, ROWS, probability=0.3)
+
+
 USES = {"vw": vw_model.use, "arima": use_series, "forecaster": use_series, "arima-panel": use_panel}
+USES["bandit"] = use_policy
 for task in ("classifier", "regressor"):
     USES[f"factor-{task}"] = use_factors
     USES |= {f"{kind}-{task}": use_trees for kind in ("tree", "forest", "boosting")}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamlearn.models.arima import ARIMA as ARIMA
     from streamlearn.models.auto.estimator import AutoClassifier as AutoClassifier
     from streamlearn.models.auto.estimator import AutoRegressor as AutoRegressor
+    from streamlearn.models.bandits.estimator import Bandit as Bandit
     from streamlearn.models.base.loading import load as load
     from streamlearn.models.factorization.estimator import FactorClassifier as FactorClassifier
     from streamlearn.models.factorization.estimator import FactorRegressor as FactorRegressor

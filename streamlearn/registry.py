@@ -79,6 +79,7 @@ register(
     "OnlineForestClassifier",
     "OnlineForestRegressor",
 )
+register(None, f"{_MODELS}.bandits.estimator", "Bandit")
 register(None, f"{_MODELS}.kmeans.estimator", "KMeans")
 register(None, f"{_MODELS}.anomalies.estimator", "AnomalyDetector")
 register(None, f"{_MODELS}.arima.estimator", "ARIMA")

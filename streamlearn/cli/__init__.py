@@ -27,6 +27,7 @@ COMMANDS = {
     "cluster": "group rows by k-means",
     "neighbors": "find the nearest rows to each of some queries",
     "anomalies": "find the strange rows of a table or a stream",
+    "bandit": "learn which action to take, from a log of decisions and rewards",
     "forecast": "forecast time series, with their seasons and intervals",
     "rules": "find the items that go together in baskets",
     "merge": "join models that have learnt different rows into one",

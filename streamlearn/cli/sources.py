@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from streamlearn.io.source import Source
     from streamlearn.models.rules.baskets import Baskets
 
+LOG_COLUMNS = {
+    "action": "the action that was taken",
+    "reward": "its reward; higher is better",
+    "probability": "the probability with which it was taken; or a number, if all had the same",
+    "actions": "the actions that were on offer, as a list",
+}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, operands: str, description: str, example: str) -> None:
@@ -41,6 +48,16 @@ class Parser(argparse.ArgumentParser):
 def add_columns_option(parser: Any, flag: str, help: str) -> None:
     """Add an option that takes `a,b`, and may be repeated."""
     parser.add_argument(flag, help=help, **Names().argument())
+
+
+def add_log_options(parser: Any) -> None:
+    for name, help in LOG_COLUMNS.items():
+        read = _number_or_name if name == "probability" else str
+        parser.add_argument(f"--{name}", type=read, metavar="COLUMN", help=help)
+
+
+def _number_or_name(text: str) -> float | str:
+    return float(text) if "." in text and text.replace(".", "", 1).isdecimal() else text
 
 
 def add_positive_option(parser: Parser, default: str) -> None:

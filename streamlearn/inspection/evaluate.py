@@ -39,6 +39,9 @@ def evaluate(
     precision: float | None = None,
     false_positive_rate: float | None = None,
     report: StrPath | None = None,
+    action: str | None = None,
+    probability: str | float | None = None,
+    actions: str | None = None,
     client: Any = None,
     shards: int | None = None,
     **reading: Any,
@@ -48,7 +51,7 @@ def evaluate(
     Parameters
     ----------
     model : estimator
-        A fitted classifier or regressor, or a `VWModel`.
+        A fitted classifier or regressor, or a `VWModel`; or a `Bandit`, for which X is a log.
     X, y, sample_weight
         The rows, in any form that `fit` takes. A `VWModel` takes only X, as a path or as lines.
     label : str, optional
@@ -66,6 +69,9 @@ def evaluate(
         the threshold that gives it.
     report : path, optional
         An HTML page to write, with charts.
+    action, probability, actions : str, optional
+        For a `Bandit`, the log's columns, if they are not named as in its `fit`. The reward's is
+        `label`.
     client, shards, **reading
         As for `fit`.
 
@@ -77,6 +83,11 @@ def evaluate(
     options = ReadOptions.for_call(evaluate, reading)
     asked = {"positive": positive, "threshold": threshold, "precision": precision}
     asked["false_positive_rate"] = false_positive_rate
+    columns = {"action": action, "probability": probability, "actions": actions}
+    if is_policy(
+        model, columns, y, sample_weight, relabel, by, report, client, shards, *asked.values()
+    ):
+        return model.estimate(X, options, reward=label, **columns)  # type: ignore[attr-defined, no-any-return]
     if is_vw(model):
         refuse_for_vw(options, y, sample_weight, label, relabel, by, client, shards)
         with report_file(report, [X] if isinstance(X, str | os.PathLike) else []) as file:
@@ -94,6 +105,17 @@ def evaluate(
             return measure(
                 model, source, sources.label, sources.weight, relabel or {}, file, by, asked
             )
+
+
+def is_policy(model: Any, columns: Mapping[str, Any], *other_options: Any) -> bool:
+    """Return whether the model is a bandit, or raise if it is given the other kind's options."""
+    if not hasattr(model, "estimate"):
+        if given := [name for name, column in columns.items() if column]:
+            raise SettingsError(f"{option(given[0])} is for the log of a bandit")
+        return False
+    if any(value is not None for value in other_options):
+        raise SettingsError("a bandit takes only its log, the log's columns and reading options")
+    return True
 
 
 def measure(

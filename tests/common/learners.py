@@ -156,4 +156,5 @@ LEARNERS = {
     "forecaster": Entry(sl.Forecaster(buffer_size=100), SERIES),
     "arima": Entry(sl.ARIMA((1, 0, 1), buffer_size=100), SERIES),
 }
-NOT_LEARNERS = {"arima-panel"}  # kinds of file that only hold other models
+# One kind of file only holds other models, and a bandit has rewards in place of labels.
+NOT_LEARNERS = {"arima-panel", "bandit"}

@@ -51,6 +51,8 @@ LINES = {
     "neighbors-model": "train d.csv --label y --model neighbors -o out.sl",
     "anomalies": "anomalies d.csv --top 5 --keep shop -o out.csv",
     "anomalies-online": "anomalies d.csv --online --keep shop --save out.sl",
+    "bandit": "bandit d.csv --action shop --reward price --probability 0.3 --bits 8 -o out.sl",
+    "evaluate-bandit": "evaluate bandit.sl d.csv --probability 0.3",
     "rules": "rules d.csv --support 0.1 -o out.csv --itemsets out.txt",
     "forecast": "forecast d.csv --column price --order 1,0,0 --season 1 --save out.sl",
     "forecast-plot": "forecast --resume forecast.sl -o out.csv --plot out.png",

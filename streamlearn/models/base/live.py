@@ -135,7 +135,7 @@ class LiveEstimator(_Live, TableEstimator):
         dict or float
             What `predict_proba_one` gives for a classifier, and `predict_one` for a regressor.
         """
-        key, row = "" if id is None else _key(id), _packed(x)
+        key, row = "" if id is None else id_key(id), _packed(x)
         weight = 1.0 if w == 1 else float(as_weights([w], 1)[0])
         with self.lock.turn:
             try:
@@ -168,7 +168,7 @@ class LiveEstimator(_Live, TableEstimator):
             "matched"; or "repeated", "too_late" or "unknown", for a label that is not learnt.
             `waiting_.counts` counts each.
         """
-        key, label = _key(id), self._checked_label(y)
+        key, label = id_key(id), self._checked_label(y)
         with self.lock.turn:
             waiting = self._advanced()
             outcome = waiting.add_label(key, label)
@@ -241,7 +241,7 @@ class LiveEstimator(_Live, TableEstimator):
             self.waiting_ = WaitingRows.from_bytes(file.read("waiting"))
 
 
-def _key(id: Any) -> str:
+def id_key(id: Any) -> str:
     if type(id) is int or (type(id) is str and id and id.isascii()):
         return str(id)
     if isinstance(key := plain_value(id, "id"), str | int) and key != "":
