@@ -134,7 +134,7 @@ def broken(stream, folder, log_bytes, n_kills, seed=0):
         process = start(stream, folder, path)
         while process.poll() is None and not (path.exists() and path.stat().st_size >= size):
             peak = max(peak, megabytes(process))
-            time.sleep(0.002)
+            time.sleep(0.01)
         time.sleep(rng.random() / 100)
         number = signal.SIGKILL if rng.random() < 0.8 else signal.SIGTERM
         process.send_signal(number)

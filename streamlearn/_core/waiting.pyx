@@ -3,24 +3,26 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 from libc.math cimport INFINITY, NAN, isfinite
-from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memcpy
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memmove
 
 from streamlearn._core.batch cimport (
     Batch, SL_N_GROUPS, sl_batch, sl_batch_reserve, sl_batch_seal, sl_batch_size, sl_row, sl_section,
 )
 from streamlearn._core.table cimport SL_MISSING, Table, sl_column, sl_column_cell
 
-from collections import OrderedDict, deque
-
 import numpy as np
+
+cdef extern from "common/hash.h":
+    uint32_t sl_murmur(const char *bytes, size_t length, uint32_t seed)
 
 cdef enum:
     OVERHEAD = 448  # bytes of an entry's objects and of its place in the tables, with some to spare
     ID_BYTES = 4  # for each character, at most
-    CLOSED_OVERHEAD = 160
-    CLOSED_BYTES = 32 << 20  # of ids whose wait is over, which tell a late label from an unknown one
+    N_BUCKETS = 1 << 16  # of ids whose wait is over
+    BUCKET_IDS = 8
 
 COUNTS = "matched repeated too_late unknown defaulted dropped evicted repeated_rows without_id unusable".split()
 cdef enum:
@@ -37,6 +39,8 @@ cdef class Entry:
     cdef readonly object label
     cdef readonly double weight, since
     cdef size_t size
+    cdef void *older  # its neighbours while it waits, which the store's dict keeps alive
+    cdef void *newer
 
 
 cdef Entry new_entry(str id, bytes row, bytes served, label, double weight):
@@ -44,6 +48,45 @@ cdef Entry new_entry(str id, bytes row, bytes served, label, double weight):
     entry.id, entry.row, entry.served, entry.label = id, row, served, label
     entry.weight = weight
     return entry
+
+
+@cython.final
+cdef class ClosedIds:
+    """The latest ids whose wait is over, which tell a late or repeated label from an unknown one.
+
+    Each is a mark: a hash of 64 bits, of which the lowest says whether the row had a label, and the
+    next is set. A bucket keeps its latest marks, newest first.
+    """
+
+    cdef uint64_t[::1] marks
+
+    def __cinit__(self):
+        self.marks = np.zeros(N_BUCKETS * BUCKET_IDS, np.uint64)
+
+    cdef inline uint64_t *bucket(self, uint64_t mark) noexcept:
+        return &self.marks[(mark >> 32) % N_BUCKETS * BUCKET_IDS]
+
+    cdef void add(self, uint64_t mark) noexcept:
+        cdef uint64_t *marks = self.bucket(mark)
+        cdef int k = 0
+        while k < BUCKET_IDS - 1 and marks[k] | 1 != mark | 1:
+            k += 1
+        memmove(marks + 1, marks, 8 * k)
+        marks[0] = mark
+
+    cdef int outcome(self, uint64_t mark) noexcept:
+        cdef uint64_t *marks = self.bucket(mark)
+        for k in range(<int>BUCKET_IDS):
+            if marks[k] | 1 == mark | 1:
+                return REPEATED if marks[k] & 1 else TOO_LATE
+        return UNKNOWN
+
+
+cdef inline uint64_t mark_of(str id, bint has_label) noexcept:
+    cdef const char *data = <const char *>PyUnicode_DATA(id)
+    cdef size_t size = len(id) * PyUnicode_KIND(id)
+    cdef uint64_t high = sl_murmur(data, size, 0)
+    return high << 32 | sl_murmur(data, size, high + 1) << 2 | 2 | has_label
 
 
 cdef class Store:
@@ -54,16 +97,15 @@ cdef class Store:
     cdef public object default
     cdef public size_t max_bytes
     cdef readonly size_t n_bytes
-    cdef size_t closed_bytes
-    cdef double oldest  # no entry began to wait before this
-    cdef object entries, closed_order
-    cdef dict closed  # by id, whether it had a label
+    cdef dict entries  # by id, in the order in which they came
+    cdef void *oldest
+    cdef void *newest
+    cdef ClosedIds closed
     cdef list ready
     cdef unsigned long long[N_COUNTS] tally
 
     def __cinit__(self):
-        self.entries, self.closed, self.closed_order, self.ready = OrderedDict(), {}, deque(), []
-        self.wait, self.oldest = INFINITY, -INFINITY
+        self.entries, self.closed, self.ready, self.wait = {}, ClosedIds(), [], INFINITY
 
     def __len__(self):
         return len(self.entries)
@@ -72,20 +114,21 @@ cdef class Store:
     def counts(self):
         return {"waiting": len(self.entries)} | {name: self.tally[k] for k, name in enumerate(COUNTS)}
 
-    cdef close(self, str id, bint has_label):
-        if id not in self.closed:
-            self.closed_order.append(id)
-            self.closed_bytes += CLOSED_OVERHEAD + ID_BYTES * len(id)
-        self.closed[id] = has_label
-        while self.closed_bytes > CLOSED_BYTES:
-            id = self.closed_order.popleft()
-            del self.closed[id]
-            self.closed_bytes -= CLOSED_OVERHEAD + ID_BYTES * len(id)
+    cdef void link(self, void *older, void *newer) noexcept:
+        if older:
+            (<Entry>older).newer = newer
+        else:
+            self.oldest = newer
+        if newer:
+            (<Entry>newer).older = older
+        else:
+            self.newest = older
 
     cdef end_wait(self, Entry entry):
+        self.link(entry.older, entry.newer)
         del self.entries[entry.id]
         self.n_bytes -= entry.size
-        self.close(entry.id, entry.label is not None)
+        self.closed.add(mark_of(entry.id, entry.label is not None))
         if entry.label is None:
             entry.label = self.default
             self.tally[<int>(DROPPED if entry.label is None else DEFAULTED)] += 1
@@ -94,9 +137,8 @@ cdef class Store:
 
     cpdef expire(self):
         cdef Entry first
-        while self.entries and (self.now - self.oldest > self.wait or self.n_bytes > self.max_bytes):
-            first = self.entries[next(iter(self.entries))]
-            self.oldest = first.since
+        while self.oldest:
+            first = <Entry>self.oldest
             if self.now - first.since <= self.wait:
                 if self.n_bytes <= self.max_bytes:
                     break
@@ -106,6 +148,8 @@ cdef class Store:
     cdef keep(self, Entry entry, size_t served_bytes):
         entry.size = OVERHEAD + ID_BYTES * len(entry.id) + len(entry.row) + served_bytes
         self.entries[entry.id] = entry
+        self.link(self.newest, <void *>entry)
+        self.link(<void *>entry, NULL)
         self.n_bytes += entry.size
 
     cdef arrive(self, Entry entry, size_t served_bytes):
@@ -113,7 +157,7 @@ cdef class Store:
         self.expire()
         if entry.label is not None:
             if entry.id:
-                self.close(entry.id, True)
+                self.closed.add(mark_of(entry.id, True))
         elif entry.id in self.entries:
             self.tally[<int>REPEATED_ROWS] += 1
         elif not entry.id:
@@ -125,8 +169,7 @@ cdef class Store:
     cdef int match(self, str id, label) except -1:
         cdef Entry entry = self.entries.get(id)
         if entry is None:
-            had_label = self.closed.get(id)
-            return UNKNOWN if had_label is None else REPEATED if had_label else TOO_LATE
+            return self.closed.outcome(mark_of(id, False))
         if entry.label is not None:
             return REPEATED
         entry.label = label
@@ -178,23 +221,26 @@ cdef class Store:
     def saved(self):
         cdef Entry e
         entries = [(e.id, e.row, e.served, e.label, e.weight, e.since) for e in self.entries.values()]
-        return entries, self.closed, [self.tally[k] for k in range(<int>N_COUNTS)]
+        marks = np.asarray(self.closed.marks)
+        return entries, marks[marks > 0].tobytes(), [self.tally[k] for k in range(<int>N_COUNTS)]
 
-    def restore(self, entries, dict closed not None, tally):
+    def restore(self, entries, bytes closed not None, tally):
         cdef Entry entry
+        cdef const uint64_t[:] marks = np.frombuffer(closed, np.uint64)
+        cdef Py_ssize_t at
         for id, row, served, label, weight, since in entries:
             entry = new_entry(id, row, served, label, weight)
             entry.since = since
             if entry.id not in self.entries:
                 self.keep(entry, len(entry.served))
-        for id, had_label in closed.items():
-            self.close(id, had_label)
+        for at in reversed(range(len(marks))):
+            self.closed.add(marks[at])
         for k, count in zip(range(<int>N_COUNTS), tally):
             self.tally[k] = count
 
     def restart_waits(self):
         cdef Entry entry
-        self.now = self.oldest = 0
+        self.now = 0
         for entry in self.entries.values():
             entry.since = 0
 

@@ -98,5 +98,5 @@ class _Saved(Struct, array_like=True):
     max_bytes: Count
     now: Finite
     entries: list[tuple[str, bytes, bytes, Label | None, _Weight, Finite]]
-    closed: dict[str, bool]
+    closed: bytes
     counts: list[Count]
