@@ -86,7 +86,7 @@ async def load(workers, trainer, n_clients, seconds, model):
         while time.monotonic() < end:
             versions.add(os.stat(model).st_mtime_ns)
             if clicks and clicks[0][0] < time.monotonic():
-                body = {"id": clicks.popleft()[1], "label": "yes"}
+                body = {"id": clicks.popleft()[1], "label": 1}
                 failures.append(not await post(connection, "/label", body))
             else:
                 await asyncio.sleep(0.02)
@@ -102,7 +102,7 @@ def main():
         model = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.sl")
         env = {"MODEL": str(model), "CHECKPOINT_SECONDS": "1"}
         trainer = stack.enter_context(
-            server("app", env | {"LABEL_WAIT": "3s", "DEFAULT_LABEL": "no"})
+            server("app", env | {"LABEL_WAIT": "3s", "DEFAULT_LABEL": "0"})
         )
         env["TRAINER"] = f"http://127.0.0.1:{trainer}"
         titles = "Clients", "Requests a second", "Median, ms", "99th percentile, ms", "New models"

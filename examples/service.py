@@ -9,6 +9,8 @@ For more predictions, add workers, which follow its file and tell it what they h
     MODEL=model.sl TRAINER=http://127.0.0.1:8000 uvicorn service:worker --app-dir examples \
         --workers 2 --port 8001
 
+Without TRAINER they only predict, as beside `streamlearn train -`.
+
 There is no authentication, and whoever can send labels can steer the model.
 """
 
@@ -23,12 +25,13 @@ from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 import streamlearn as sl
 from streamlearn.errors import DataError
 
 PATH = os.environ.get("MODEL", "model.sl")
+TRAINER = os.environ.get("TRAINER", "")
 CHECKPOINT_SECONDS = float(os.environ.get("CHECKPOINT_SECONDS", "60"))
 FOLLOW_SECONDS, SEND_SECONDS = 0.5, 0.1
 MOST_UNSENT, MOST_SENT = 100_000, 1000  # rows that a worker holds, and that it sends at a time
@@ -43,14 +46,16 @@ class Served(Query):
     probabilities: dict[str, float]
 
 
-class Label(BaseModel):
+class Labelled(BaseModel):
+    label: str = Field(min_length=1, coerce_numbers_to_str=True)  # so 1 is the class "1"
+
+
+class Label(Labelled):
     id: str | int
-    label: str
 
 
-class Feedback(BaseModel):
+class Feedback(Labelled):
     features: dict[str, JsonValue]
-    label: str
 
 
 def bad_row(request, error):
@@ -70,8 +75,8 @@ async def repeating(call, seconds):
             is_last = stopping.is_set()
             try:
                 await asyncio.to_thread(call)
-            except (OSError, httpx.HTTPError) as error:
-                logging.error("%s failed: %s", call.__name__, error)
+            except Exception as error:  # one failure must not end the checkpoints
+                logging.error("%s failed: %r", call.__name__, error)
 
     task = asyncio.create_task(repeat())
     yield
@@ -165,7 +170,7 @@ unsent = deque()
 @asynccontextmanager
 async def following(worker):
     follower = worker.state.follower = sl.Follower(PATH, interval=float("inf"), mmap=True)
-    trainer = httpx.Client(base_url=os.environ["TRAINER"], timeout=30, trust_env=False)
+    trainer = httpx.Client(base_url=TRAINER, timeout=30, trust_env=False)
 
     def send():
         """Rows stay here until the trainer has them, so it can restart without losing any."""
@@ -189,8 +194,8 @@ async def predict_in_worker(query: Query):
     """It takes microseconds and never waits, so it needs no thread."""
     found = worker.state.follower.model.predict_proba_one(query.features)
     row = Served(**vars(query), probabilities={str(label): p for label, p in found.items()})
-    if len(unsent) < MOST_UNSENT:
-        unsent.append(row.model_dump_json())
-    else:
+    if len(unsent) >= MOST_UNSENT:
         logging.error("the trainer is out of reach, so the row %r will not be learnt", query.id)
+    elif TRAINER:
+        unsent.append(row.model_dump_json())
     return JSONResponse({"probabilities": row.probabilities})

@@ -204,8 +204,8 @@ cdef class Store:
         self.expire()
         for line in range(n_lines):
             id, label = ids[line], labels[line]
-            if id and label is not None:
-                outcome = self.match(id, label)
+            if label is not None:
+                outcome = self.match(id, label) if id else UNKNOWN
                 if outcome != UNKNOWN or not is_whole[line]:
                     self.tally[outcome] += 1
                     continue

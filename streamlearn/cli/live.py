@@ -1,7 +1,6 @@
 """The options of `train` for a model that serves: labels that come late, and monitoring."""
 
 import argparse
-import math
 import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -40,6 +39,8 @@ def add_live_options(parser: Parser) -> None:
     add("--metrics-every", metavar="N", help=f"rows, or a time ({_METRICS_EVERY})")
     help = f"how many labelled rows are recent ({RECENT_ROWS})"
     add("--recent-rows", type=int, metavar="N", help=help)
+    help = "compare columns with the next rows from now on, and not with training"
+    add("--new-profile", action="store_true", default=None, help=help)
 
 
 def is_live(args: argparse.Namespace) -> bool:
@@ -60,13 +61,11 @@ def check_live_options(args: argparse.Namespace, resumed: TableEstimator | None)
     for name in _OF_WAITING:
         if getattr(args, name) is not None and not args.id:
             raise SettingsError(f"{flag_of(name)} needs --id")
-    WaitingRows(args.label_wait, None, args.label_memory)
-    has_wait = args.label_wait or (waiting is not None and math.isfinite(waiting.wait))
-    if args.default_label is not None and not has_wait:
-        raise SettingsError("--default-label needs --label-wait, such as 30m")
+    # Bad settings are refused before any row is awaited. A resumed model may have its own wait.
+    WaitingRows(args.label_wait, args.default_label if waiting is None else None, args.label_memory)
     if args.id and folded(args.id) in map(folded, filter(None, [args.label, args.weight])):
         raise SettingsError(f"column {quoted(args.id)} cannot be the id and the label or weight")
-    for name in "metrics_every", "recent_rows":
+    for name in "metrics_every", "recent_rows", "new_profile":
         if getattr(args, name) is not None and not (args.metrics or args.report):
             raise SettingsError(f"{flag_of(name)} needs --metrics or --report")
     outputs = args.output, args.predictions, args.metrics, args.report
@@ -101,7 +100,8 @@ def monitored(
     if log is None:
         return job
     recent_rows = RECENT_ROWS if args.recent_rows is None else args.recent_rows
-    monitor, waiting = model.monitor(recent_rows).watch_.monitor, job.waiting
+    model.monitor(recent_rows, new_profile=bool(args.new_profile))
+    monitor, waiting = model.watch_.monitor, job.waiting
     log.follow(
         monitor,
         lambda: monitor.figures(source.n_skipped, None if waiting is None else waiting.counts),

@@ -41,7 +41,8 @@ class MetricsLog:
         self._path, self._report, self._every, self._note = path, report, every, note
         self._history, self._stack = History(), ExitStack()
         self._file: BinaryIO | None = None
-        self._monitor: Monitor | None = None
+        self._monitor = self._idle = Monitor()  # until there is a model, which may need rows
+        self._figures: Callable[[], LiveMetrics] = self._idle.figures
         self._last: LiveMetrics | None = None
         self._drawn, self._told = time.monotonic(), set[str]()
         self._error: Exception | None = None  # of the timer's thread, for the main one to raise
@@ -87,15 +88,13 @@ class MetricsLog:
             try:
                 self._write()
             except (OSError, SettingsError) as error:
-                self._error = error
-                if self._monitor:
-                    self._monitor.next_call = 0
+                self._error, self._monitor.next_call = error, 0
                 return
 
     def _write(self, is_last: bool = False) -> None:
         if self._error:
             raise self._error
-        if (monitor := self._monitor) is None:
+        if (monitor := self._monitor) is self._idle and is_last and not self._last:
             return
         with monitor.lock:
             while monitor.next_call <= monitor.rows:

@@ -84,7 +84,7 @@ def _parser() -> Parser:
     add_relabel_option(parser)
     add(
         "--classes",
-        help="the labels to expect, before any has come",
+        help="the labels to expect; --skip-bad-rows skips any other",
         **Names().argument() | {"metavar": "A,B"},
     )
     add("--weight", metavar="COLUMN", help="each row's importance")
@@ -272,7 +272,11 @@ class _Training:
             self._bookmark.follow(source)
             callbacks.bookmark = self._bookmark
         job = job_of(args, self.valid, callbacks)
-        job = job._replace(classes=tuple(args.classes or ()), add_columns=args.add_columns)
+        job = job._replace(
+            classes=tuple(args.classes or ()),
+            only_classes=bool(args.classes and args.skip_bad_rows),
+            add_columns=args.add_columns,
+        )
         job = monitored(args, self._metrics, model, source, live_job(args, model, job))
         return model.fit_source(source, job)
 

@@ -1,6 +1,7 @@
 """Targets say what is predicted: one of some classes, a number, or nothing at all."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any, Self
@@ -87,12 +88,14 @@ class Target:
     labels : dict
         By a class's name, the label that the user gave for it in Python, where there was one.
     sides : Sides
+    is_closed : bool
+        Whether a label that is not yet a class makes its row bad. It is not saved.
     """
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self.labels: dict[str, Any] = {}
-        self.sides = Sides()
+        self.sides, self.is_closed = Sides(), False
 
     @property
     def n_classes(self) -> int:
@@ -332,7 +335,7 @@ class Classes(Target):
     def read(self, block: Block, label: str | None, is_test: bool) -> Callable[[], Any]:
         # This also reports the column's absence before any bad row.
         block.set_rules(label or "", self._rules, keeps_own=not is_test)
-        if is_test:
+        if is_test or self.is_closed:
             self.known(block, label or "")
         return lambda: block.categories(label or "")
 
@@ -448,12 +451,19 @@ def sampled_numeric(sample: Sample, label: str, is_count: bool = False) -> Numer
     return Numeric(0.0, centre if centre > 0 else 1.0, True) if is_count else Numeric(centre, scale)
 
 
-def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = False) -> Classes:
-    """With `as_written`, any cell that is not empty is a class, even NA."""
+def sampled_classes(
+    sample: Sample, label: str, source: str, as_written: bool = False, only: Sequence[str] = ()
+) -> Classes:
+    """With `as_written`, any cell that is not empty is a class, even NA.
+
+    If there are names in `only`, the sample's other labels are left out.
+    """
     for block in sample.blocks:
         if as_written and block.header.find(label) is not None:
             block.set_rules(label, AS_WRITTEN)
     counts = sample.counts(label)
+    if only:
+        counts = Counter({name: n for name, n in counts.items() if class_name(name) in only})
     if len(counts) > max(0.9 * counts.total(), 100):
         raise DataError(
             f"{source}: nearly every row has its own {quoted(label)}, such as "
@@ -461,7 +471,7 @@ def sampled_classes(sample: Sample, label: str, source: str, as_written: bool = 
             f"Is it the right {option('label')}?"
         )
     classes = Classes()
-    classes.add(in_order(map(class_name, counts)), source)
+    classes.add(in_order(only or map(class_name, counts)), source)
     if counts:  # of equals, the first in sorted order
         classes.sides = Sides(commonest=class_name(max(in_order(counts), key=counts.__getitem__)))
     return classes

@@ -114,6 +114,8 @@ class Job(NamedTuple):
         Whether a model that goes on learning takes in the columns that it lacks.
     monitor : Monitor or None
         Sees the rows and their predictions.
+    only_classes : bool
+        Whether a label that is neither in `classes` nor known to the model makes its row bad.
     """
 
     label: str | None = None
@@ -132,6 +134,7 @@ class Job(NamedTuple):
     waiting: WaitingRows | None = None
     add_columns: bool = False
     monitor: Monitor | None = None
+    only_classes: bool = False
 
     def check_split(self) -> None:
         if self.valid and (self.time or self.group):

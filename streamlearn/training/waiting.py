@@ -9,10 +9,12 @@ from msgspec import Meta, Struct, msgpack
 
 from streamlearn._core.values import MAX_WEIGHT
 from streamlearn._core.waiting import Store, is_sound
+from streamlearn.errors import SettingsError
 from streamlearn.parameters import Real
 from streamlearn.periods import period
 from streamlearn.records import Count, Finite, NonNegative
 from streamlearn.saved import require_valid
+from streamlearn.text import option
 
 DEFAULT_MEGABYTES = 256
 Label = str | bool | int | float
@@ -50,6 +52,10 @@ class WaitingRows(Store):
 
     def configure(self, wait: Wait | None, default: Label | None, megabytes: float | None) -> None:
         """Change the settings that are not None."""
+        if default is not None and wait is None and math.isinf(self.wait):
+            raise SettingsError(
+                f"{option('default_label')} needs {option('label_wait')}, such as 30m"
+            )
         if megabytes is not None:
             self.max_bytes = int(Real(0, 1e7, above=True).check("label_memory", megabytes) * 2**20)
         if wait is not None:

@@ -219,6 +219,22 @@ def test_named_classes_have_columns_from_the_first_line():
     assert done.stdout.startswith(b"prediction,p_maybe,p_no,p_yes\n")
 
 
+@pytest.mark.parametrize("model", ["linear", "bayes"])
+def test_a_stray_label_is_skipped_if_the_classes_are_named(model):
+    options = f"{OPTIONS} --model {model} --classes no,yes --skip-bad-rows"
+    piped(table(100), options)
+    piped(table(100, 100), options)
+    expected = answers()
+    for name in "m.sl", "p.csv":
+        os.remove(name)
+    for first in 0, 100:  # in a new model's sample, and then for a resumed one
+        done = piped(table(100, first) + "s,west,,Yes\nt,west,,oops\n", options)
+        assert "skipped 2 bad rows" in done.stderr
+    assert list(logged()[0]) == ["id", "prediction", "p_no", "p_yes"]
+    assert len(logged()) == 200
+    assert answers() == [pytest.approx(row, abs=0.02) for row in expected]  # the sample has them
+
+
 def write_with_a_new_column():
     Path("old.csv").write_text(table(300))
     new = (f"{line[:-1]},{7 if 'yes' in line else 3}\n" for line in rows(500, 300))

@@ -102,11 +102,11 @@ def test_a_restart_goes_on_with_the_rows_that_were_waiting(tmp_path):
 
 
 def test_each_kind_of_label_is_counted(tmp_path):
-    lines = "id,x,y\n1,1,\n2,2,\n1,,a\n1,,b\n2,5,\n3,3,\n4,4,\n2,,b\n9,,b\n5,5,b\n,6,\n"
+    lines = "id,x,y\n1,1,\n2,2,\n1,,a\n1,,b\n2,5,\n3,3,\n4,4,\n2,,b\n9,,b\n5,5,b\n,6,\n,,b\n"
     options = "--label", "y", "--id", "id", "--label-wait", 2, "-o", tmp_path / "m.sl"
     done = run("train", "-", *options, stdin=lines)
     assert (
-        "late labels: 1 waiting, 1 matched, 1 repeated, 1 too late, 1 unknown, 2 dropped, "
+        "late labels: 1 waiting, 1 matched, 1 repeated, 1 too late, 2 unknown, 2 dropped, "
         "1 repeated rows, 1 without id"
     ) in done.stderr
     assert "learnt 2 rows" in done.stderr
@@ -126,7 +126,7 @@ def test_a_file_of_labels_needs_no_other_column(tmp_path):
     ("options", "message"),
     [
         ("--label-wait 5", "--label-wait needs --id"),
-        ("--id id --default-label 0", "needs --label-wait"),
+        ("--id id --default-label 0", "needs .*label.wait"),
         ("--id id --label-wait soon", "a number of rows, or a time"),
         ("--id click", "cannot be the id"),
         ("--id id --passes 2", "one pass in order"),
@@ -162,6 +162,7 @@ def test_every_online_learner_learns_late_labels_as_it_would_the_rows(name):
         sparse.csr_array([[0.0, 2.0, 0.0]]),
         "| price:3 red",
         {"n": np.float32(2), "big": 1 << 70, "gap": timedelta(hours=1), "tags": ["a", "b"]},
+        {"user": {"age": np.float64(31), "home": {"city": "Oslo"}}},
     ],
 )
 def test_any_form_of_row_can_wait(row):
@@ -196,7 +197,27 @@ def test_the_memory_is_bounded():
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert waiting.counts["evicted"] == 3000 - len(waiting) > 1000
-    assert used < 2**20 + 200 * waiting.counts["evicted"]  # whose ids have a bound of their own
+    assert used < 2**20
+
+
+def test_ids_whose_wait_is_over_are_known_for_long_and_through_a_save():
+    waiting = WaitingRows(1)
+    for i in range(100_002):
+        waiting.add_row(str(i), b"", b"", 1)
+        if i % 2:
+            waiting.add_label(str(i), "a")
+    saved = waiting.to_bytes()
+    waiting = WaitingRows.from_bytes(saved)
+    assert waiting.to_bytes() == saved
+    found = [waiting.add_label(str(i), "a") for i in range(100_000)]
+    # A bucket holds 8 ids, and gets 1.5 of these on average, so a few overflow.
+    assert np.mean(np.equal(found, ["too_late", "repeated"] * 50_000)) > 0.9999
+    assert {waiting.add_label(f"é{i}", "a") for i in range(10_000)} == {"unknown"}
+
+
+def test_a_default_label_needs_a_wait_in_python_too():
+    with pytest.raises(SettingsError, match="default_label needs label_wait"):
+        sl.LinearClassifier().wait_for_labels(default_label=0)
 
 
 def test_threads_lose_no_label_and_saves_are_consistent():

@@ -101,6 +101,15 @@ def test_a_resumed_model_compares_with_its_training_and_goes_on_in_the_same_file
     assert "<polyline" in page
 
 
+def test_a_new_profile_accepts_the_columns_as_they_are_now(tmp_path):
+    sl.LinearClassifier().fit(steady(3000), label="y").save(tmp_path / "m.sl")
+    options = "--resume", tmp_path / "m.sl"
+    moved = steady(3000, 1).assign(a=np.nan)
+    assert monitored(tmp_path, moved[:900], *options, "--new-profile")[-1]["drifted_columns"] == {}
+    assert monitored(tmp_path, moved, *options)[-1]["drifted_columns"] == {}
+    assert monitored(tmp_path, steady(900, 2), *options)[-1]["drifted_columns"] == {"a": "gaps"}
+
+
 def test_late_labels_are_measured_by_what_was_served(tmp_path):
     events, log = clicks(9000, 5000), tmp_path / "p.csv"
     trained(tmp_path, events, *CLICKS, "--metrics", tmp_path / "m.jsonl", "--predictions", log)
@@ -115,9 +124,10 @@ def test_a_stalled_stream_shows_and_a_signal_writes_the_last_line(tmp_path):
     options = "--label", "y", "-o", tmp_path / "m.sl", "--metrics", "-", "--metrics-every", "0.2s"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with start("train", "-", *options, "--skip-bad-rows", **pipes) as process:
+        lines = map(json.loads, process.stdout)
+        assert next(lines)["rows_per_second"] == 0  # before any row has come
         process.stdin.write(steady(300).to_csv(index=False).encode() + b"1,2,3,4,5,6\n")
         process.stdin.flush()
-        lines = map(json.loads, process.stdout)
         stalled = [next(line for line in lines if line["skipped_rows"]) for _ in range(2)]
         process.send_signal(signal.SIGTERM)
         assert [line["rows"] for line in [*stalled, list(lines)[-1]]] == [300] * 3

@@ -13,7 +13,7 @@ from tests.common.command import ENV
 def test_workers_drop_no_request_and_the_trainer_learns_what_they_served(tmp_path):
     path = tmp_path / "model.sl"
     env = ENV | {"MODEL": str(path), "CHECKPOINT_SECONDS": "0.3"}
-    with server("app", env | {"LABEL_WAIT": "20", "DEFAULT_LABEL": "no"}) as trainer:
+    with server("app", env | {"LABEL_WAIT": "20", "DEFAULT_LABEL": "0"}) as trainer:
         with server("worker", env | {"TRAINER": f"http://127.0.0.1:{trainer}"}) as workers:
             latencies, n_failed, n_models = asyncio.run(load(workers, trainer, 2, 3, path))
         found = scraped(trainer)

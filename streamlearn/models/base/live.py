@@ -2,16 +2,16 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
 from msgspec import msgpack
 
-from streamlearn._core.values import plain_value
+from streamlearn._core.values import plain_row, plain_value
 from streamlearn._core.waiting import is_plain
-from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.errors import BadRowError, DataError, DivergedError, SettingsError
 from streamlearn.io.memory.containers import is_sparse, named
 from streamlearn.io.memory.labels import as_regression_targets, as_weights, unboxed
 from streamlearn.io.model_file import ModelFile
@@ -39,7 +39,7 @@ class _Live:
 class LiveEstimator(_Live, TableEstimator):
     """The part of `OnlineEstimator` that serves. `lock.turn` guards it, so a save is consistent."""
 
-    def monitor(self, recent_rows: int = RECENT_ROWS) -> Self:
+    def monitor(self, recent_rows: int = RECENT_ROWS, new_profile: bool = False) -> Self:
         """Start to measure the rows of `learn_one`, `partial_fit` and `remember`, for `metrics_`.
 
         A model that has been loaded or copied is not monitored until this is called on it.
@@ -48,6 +48,9 @@ class LiveEstimator(_Live, TableEstimator):
         ----------
         recent_rows : int, default=1000
             How many labelled rows the recent figures are of. Rare classes need more.
+        new_profile : bool, default=False
+            Whether to accept the columns as they are now. The next rows then make the profile
+            that later ones are compared with.
 
         Returns
         -------
@@ -55,7 +58,10 @@ class LiveEstimator(_Live, TableEstimator):
         """
         self._require_labels()
         with self.lock.turn:
-            self.watch_ = Watch(self, Monitor(recent_rows, self._profile()))
+            profile = None if new_profile else self._profile()
+            self.watch_ = Watch(self, Monitor(recent_rows, profile))
+            if self.learner_:
+                self.learner_.profile = profile
         return self
 
     @property
@@ -197,7 +203,7 @@ class LiveEstimator(_Live, TableEstimator):
                     watch.learn_served(self.learn_one, row, entry.label, entry.weight, entry.served)
                 else:
                     self.learn_one(row, entry.label, entry.weight)
-            except DataError as error:  # which is no fault of the row that ended this one's wait
+            except (DataError, DivergedError) as error:  # no fault of the row that ended the wait
                 waiting.count_unusable()
                 _LOG.warning("the row with the id %r was not learnt: %s", entry.id, error)
             finally:
@@ -262,7 +268,7 @@ def _packed(x: Row) -> bytes:
         parts = row.data.tolist(), row.indices.tolist(), row.shape[1]
         return msgpack.encode(msgpack.Ext(0, msgpack.encode(parts)))
     if hasattr(x, "items"):
-        return msgpack.encode({_plain(k): _plain(v, k) for k, v in x.items()})
+        return msgpack.encode({_plain(k): _plain_cell(v, k) for k, v in x.items()})
     if isinstance(x, str) or not np.ndim(x):
         return msgpack.encode(_plain(x))
     return msgpack.encode(list(map(_plain, x.ravel() if isinstance(x, np.ndarray) else x)))
@@ -270,6 +276,12 @@ def _packed(x: Row) -> bytes:
 
 def _plain(value: Any, name: object = "x") -> Any:
     return unboxed(plain_value(value, str(name)))
+
+
+def _plain_cell(value: Any, name: object) -> Any:
+    if isinstance(value, Mapping):
+        return {key: unboxed(cell) for key, cell in plain_row(value).items()}
+    return _plain(value, name)
 
 
 def _sparse_row(_: int, data: memoryview) -> Any:

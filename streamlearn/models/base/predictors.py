@@ -48,7 +48,8 @@ class Classifier(TableEstimator):
             return Classes()
         label, declared = schema.label or "", declared_kinds(setup.params)["categorical"]
         is_declared = folded(label) in map(folded, declared)
-        return sampled_classes(setup.sample, label, setup.source.name, is_declared)
+        only = list(map(self.class_name, setup.job.classes)) if setup.job.only_classes else []
+        return sampled_classes(setup.sample, label, setup.source.name, is_declared, only)
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -129,6 +129,7 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         if job.classes and not self.is_classifier:
             raise SettingsError(f"{option('classes')} names classes, and a regression has none")
         learner.add_classes(map(self.class_name, job.classes), option("classes"))
+        learner.target.is_closed = job.only_classes
 
     def hashes_matrix(self, rows: Matrix) -> bool:
         """Return whether a new model takes a matrix as features by index, and not as a table."""
