@@ -115,9 +115,7 @@ def digits(args):
     table = pd.read_csv(path, header=None).to_numpy()
     X, y, tested = table[:, :-1] / 255, table[:, -1], np.arange(len(table)) % 5 == 4
     learnt = X[~tested], y[~tested]
-    print_header(
-        "Layers", "Accuracy", "scikit-learn's", "Seconds", "scikit-learn's", "Ratio"
-    )
+    print_header("Layers", "Accuracy", "scikit-learn's", "Seconds", "scikit-learn's", "Ratio")
     for units, layers in (64, 2), (128, 2), (256, 1):
         seconds, accuracies = [[], []], [[], []]
         for seed in range(args.rounds):

@@ -15,9 +15,12 @@ class Table:
     def __init__(self, width: int, height: int) -> None: ...
     def widened(self, width: int) -> Table:
         """Return a table with the same columns, and after them some that are not set."""
+    def sliced(self, first: int, end: int) -> Table:
+        """Return a range of the rows, over the same buffers."""
     def set_spans(self, text: Any, spans: _Indices) -> None:
         """Set every column from a splitter's grid."""
-    def set_strings(self, index: int, text: Any, offsets: NDArray[np.int32]) -> None: ...
+    def set_strings(self, index: int, text: Any, offsets: NDArray[np.int32]) -> None:
+        """The offsets are Arrow's, or a matrix with each row's start and end."""
     def set_numbers(self, index: int, numbers: NDArray[Any], seconds: bool = False) -> None:
         """32-bit and 64-bit numbers are not copied, whatever their stride."""
     def set_valid(self, index: int, valid: NDArray[np.bool_]) -> None: ...

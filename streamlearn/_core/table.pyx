@@ -63,6 +63,22 @@ cdef class Table:
         table.originals.update(self.originals)
         return table
 
+    def sliced(self, size_t first, size_t end):
+        if not first <= end <= self.height:
+            raise IndexError("rows out of range")
+        cdef Table table = Table(self.width, end - first)
+        cdef size_t index
+        memcpy(table.columns, self.columns, self.width * sizeof(sl_column))
+        for index in range(self.width):
+            column = &table.columns[index]
+            if column.items:
+                column.items += <Py_ssize_t>first * column.stride
+            if column.valid:
+                column.valid += first
+        table.owners.append(self)
+        table.originals.update({index: array[first:end] for index, array in self.originals.items()})
+        return table
+
     def set_spans(self, text, spans):
         cdef const char *start = address(text)
         cdef const char *items = address(spans)
@@ -75,14 +91,14 @@ cdef class Table:
             column.stride = self.width * sizeof(sl_span)
 
     def set_strings(self, size_t index, text, offsets):
-        if offsets.dtype != np.int32 or offsets.shape != (self.height + 1,):
-            raise ValueError("expected an int32 offset for each row, and one more")
+        if offsets.dtype != np.int32 or offsets.shape not in ((self.height + 1,), (self.height, 2)):
+            raise ValueError("expected int32 offsets: two for each row, or one each and one more")
         offsets = np.ascontiguousarray(offsets)
         self.owners += [memoryview(text), offsets]
         column = self.column(index)
         column.layout, column.text = SL_SPANS, address(text)
         column.text_end = column.text + <size_t>memoryview(text).nbytes
-        column.items, column.stride = address(offsets), sizeof(int32_t)
+        column.items, column.stride = address(offsets), offsets.ndim * sizeof(int32_t)
 
     def set_numbers(self, size_t index, numbers, bint seconds=False):
         if numbers.shape != (self.height,):

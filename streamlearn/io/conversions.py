@@ -174,10 +174,13 @@ def _values(array: Any, code: str) -> Any:
     return np.frombuffer(array.buffers()[1], code, array.offset + len(array))[array.offset :]
 
 
-def _set_numbers(table: Table, index: int, array: Any, name: str) -> None:
-    kind = array.type
+def _number_code(kind: Any) -> str:
     code = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-    table.set_numbers(index, _values(array, f"{code}{kind.byte_width}"))
+    return f"{code}{kind.byte_width}"
+
+
+def _set_numbers(table: Table, index: int, array: Any, name: str) -> None:
+    table.set_numbers(index, _values(array, _number_code(array.type)))
 
 
 def _set_times(table: Table, index: int, array: Any, name: str) -> None:
@@ -210,6 +213,24 @@ def _set_large_strings(table: Table, index: int, array: Any, name: str) -> Any:
         return _spelt(array, name)
     text = text.slice(int(offsets[0])) if text else b""
     table.set_strings(index, text, (offsets - offsets[0]).astype(np.int32))
+    return None
+
+
+def _set_dictionary(table: Table, index: int, array: Any, name: str) -> Any:
+    """The cells point into a dictionary of strings, so no text is copied."""
+    values = array.dictionary
+    is_large = types.is_large_string(values.type)
+    is_plain = (is_large or types.is_string(values.type)) and not values.null_count
+    if not is_plain or len(values) > len(array) or values.nbytes >= 2**31:
+        return _decoded(array, name)
+    _, offsets, text = values.buffers()
+    offsets = np.frombuffer(offsets, "i8" if is_large else "i4", values.offset + len(values) + 1)
+    offsets = offsets[values.offset :]
+    spans = np.empty((len(values), 2), np.int32)
+    spans[:, 0], spans[:, 1] = offsets[:-1] - offsets[0], offsets[1:] - offsets[0]
+    codes = _values(array.indices, _number_code(array.type.index_type))
+    spans = spans.take(codes.astype(np.intp), axis=0, mode="clip")  # a null's code may be anything
+    table.set_strings(index, text.slice(int(offsets[0])) if text else b"", spans)
     return None
 
 
@@ -336,7 +357,7 @@ CONVERSIONS: list[tuple[Callable[[Any], bool], Callable[[Table, int, Any, str], 
     (types.is_large_string, _set_large_strings),
     (_is_string, _through(_spelt)),
     (_is_bytes, _through(lambda array, name: array.cast(pa.binary()))),
-    (types.is_dictionary, _through(_decoded)),
+    (types.is_dictionary, _set_dictionary),
     (types.is_run_end_encoded, _through(_run_end_decoded)),
     (types.is_map, _through(lambda array, name: pa.nulls(len(array)))),  # its keys are columns
     (_is_list, _through(_spelt_lists)),

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streamlearn as sl
 from streamlearn.errors import BadRowError, DataError
+from streamlearn.io.formats import arrow
+from streamlearn.io.locations import Listing
 from streamlearn.io.memory import source as memory
 from streamlearn.io.memory.containers import table_of
 from streamlearn.io.options import ReadOptions
@@ -69,6 +72,58 @@ def test_typed_numbers_read_alike_in_any_order(kind):
         read, n_errors = found.numbers(np.zeros(1, np.uint32), rows.astype(np.uint32))
         assert_array_equal(read[:, 0], np.where(is_null, np.nan, numbers)[rows])
         assert not n_errors
+
+
+@pytest.mark.parametrize("text", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("code", [pa.int8(), pa.uint16(), pa.int64()])
+def test_a_dictionary_reads_as_its_strings(text, code):
+    words = pa.array(["skipped", " a ", "", "é", "long" * 100], text)[1:]
+    coded = pa.DictionaryArray.from_arrays(pa.array([0, 3, None, 0, 2, 1, 0], code), words)[1:]
+    strings = table_of("a", [coded], 6).strings(0, np.arange(6, dtype=np.uint32))
+    assert strings == ["long" * 100, "", "a", "é", "", "a"]
+
+
+@pytest.fixture
+def long_parquet(tmp_path, monkeypatch):
+    """Its row groups end within blocks, and have dictionaries of their own."""
+    monkeypatch.setattr(arrow, "BLOCK_CELLS", 7 * 30)
+    rows = np.arange(1500)
+    columns = {
+        "row": pa.array(rows, mask=rows % 11 == 0),
+        "word": pa.array([f"w{r // 300}{r % 3}" for r in rows], mask=rows % 7 == 0),
+        "large": pa.array([f"w{r % 5}" for r in rows], pa.large_string()),
+        "late": pa.array(["x"] * 1500, mask=rows < 900),
+        "price": [f"{r % 4},5" for r in rows],
+        "time": pa.array(rows * 5000, pa.timestamp("s", "Asia/Tokyo")),
+        "y": (rows % 3 == 0) ^ (rows % 13 == 0),
+    }
+    pq.write_table(pa.table(columns), path := tmp_path / "long.parquet", row_group_size=401)
+    return path
+
+
+@pytest.mark.parametrize("shares", [None, (0.3, 0.9)])
+def test_parquet_decoded_in_bulk_gives_each_row_in_its_place(long_parquet, shares):
+    part = arrow.Parquet(Listing([long_parquet], ()).files[0], ReadOptions())
+    span = shares and part.span(*shares)
+    blocks = [make() for make in part.pieces(1000, span)]
+    assert max(map(len, blocks)) == 30
+    lines = np.concatenate([block.line_numbers() for block in blocks])
+    assert_array_equal(lines, np.arange(450, 1350) if span else np.arange(1500))
+    expected = pq.read_table(long_parquet).take(lines).to_pydict()
+    for name in "row", "word", "large", "late", "price":
+        found = [cell for block in blocks for cell in block.strings(name)]
+        assert found == ["" if cell is None else str(cell) for cell in expected[name]]
+    assert_array_equal(np.concatenate([block.times("time") for block in blocks]), lines * 5000)
+
+
+def test_parquet_decoded_in_bulk_gives_the_same_model(long_parquet, monkeypatch):
+    def probabilities(threads):
+        model = sl.LinearClassifier(passes=1).fit(long_parquet, label="y", threads=threads)
+        return model.predict_proba(long_parquet, threads=threads)
+
+    in_bulk = probabilities(3)
+    monkeypatch.setattr(arrow, "BULK_BLOCKS", 10**6)
+    assert_array_equal(in_bulk, probabilities(1))
 
 
 @pytest.fixture

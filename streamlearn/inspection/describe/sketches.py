@@ -58,8 +58,9 @@ def _nth_largest(counts: Any, n: int) -> int:
     """Return 0 if there are fewer."""
     if len(counts) < n:
         return 0
-    repeated = counts[counts > 1]  # which are few where the values are many
-    return int(np.partition(repeated, -n)[-n]) if len(repeated) >= n else 1
+    if np.count_nonzero(counts > 1) < n:  # as is usual where the values are many
+        return 1
+    return int(np.partition(counts, -n)[-n])
 
 
 def _run_starts(ordered: Any) -> Any:

@@ -34,7 +34,11 @@ DECODED_BYTES = 1 << 20  # as in a block of CSV, since long texts have many feat
 SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
 THREADED_BYTES = 8 << 20
 PROBED_ROWS, LONG_TEXT_BYTES = 64, 256
+BULK_BLOCKS = 8
+CODED_BYTES = 4  # stored for each cell, with its share of the dictionary
 _TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+# A count of rows, and a function that takes a range of them and returns the maker of its block.
+_Rows = tuple[int, Callable[[int, int], Callable[[], Block]]]
 
 
 def arrow_block(batch: Any, source: str, header: Header | None = None) -> Block:
@@ -96,25 +100,27 @@ class Parquet:
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.name}: cannot read it as Parquet: {error}") from None
 
-    def _batches(self, file: Any, groups: list[int] | None = None) -> Iterator[Any]:
-        """Yield record batches whose size in memory is bounded, however well they compress."""
+    def _block_rows(self, file: Any) -> int:
+        """Return how many rows have a bounded size in memory, however well they compress."""
         metadata = file.metadata
-        if not _n_rows(file):
-            return
         if self._row_bytes is None:
             head = next(file.iter_batches(PROBED_ROWS, use_threads=False))
             first = metadata.row_group(0)
             stored = first.total_byte_size // max(first.num_rows, 1)
             self._row_bytes = max(stored, sum(map(decoded_bytes, head.columns)) // len(head) // 2)
             self._long_texts = _long_texts(file)
-        rows = min(
-            BLOCK_CELLS // max(metadata.num_columns, 1), BLOCK_BYTES // (self._row_bytes + 1)
-        )
-        rows = max(rows, 16)
+        by_cells = BLOCK_CELLS // max(metadata.num_columns, 1)
+        return max(min(by_cells, BLOCK_BYTES // (self._row_bytes + 1)), 16)
+
+    def _batches(self, file: Any, groups: list[int] | None = None) -> Iterator[Any]:
+        """Yield a record batch for each block."""
+        if not _n_rows(file):
+            return
+        rows = self._block_rows(file)
         if not self._long_texts:
             yield from file.iter_batches(rows, groups, use_threads=self._uses_threads)
             return
-        with self._opened(metadata=metadata, read_dictionary=self._long_texts) as coded:
+        with self._opened(metadata=file.metadata, read_dictionary=self._long_texts) as coded:
             for batch in coded.iter_batches(rows, groups, use_threads=False):
                 yield from (part.cast(file.schema_arrow) for part in decoded_slices(batch))
 
@@ -131,22 +137,57 @@ class Parquet:
             first_rows = np.cumsum([0, *sizes])
             start, end = span[:2] if span else (0, int(first_rows[-1]))
             groups = np.flatnonzero((first_rows[:-1] < end) & (first_rows[1:] > start)).tolist()
-            done = int(first_rows[groups[0]]) if groups else end
-            for batch in self._batches(file, groups) if groups else ():
-                if self._header is None:
-                    self.sample_block(batch)
-                for first in range(max(done, start), min(done + len(batch), end), max_rows):
-                    last = min(first + max_rows, done + len(batch), end)
-                    rows = batch.slice(first - done, last - first)
-                    if len(batch) > max_rows:  # a slice would keep the whole batch in memory
-                        rows = pa.concat_batches([rows])
-                    yield partial(self._block, rows, first, (last - start) / (end - start))
-                done += len(batch)
+            if not groups or not _n_rows(file):
+                return
+            done, rows = int(first_rows[groups[0]]), self._block_rows(file)
+            is_flat = not any(pa.types.is_nested(field.type) for field in file.schema_arrow)
+            in_bulk = is_flat and not self._long_texts and rows <= max_rows
+            read = self._in_bulk if in_bulk and end - start > BULK_BLOCKS * rows else self._singly
+            for count, cut in read(file, groups):
+                for first in range(max(done, start), min(done + count, end), max_rows):
+                    last = min(first + max_rows, done + count, end)
+                    make = cut(first - done, last - done)
+                    yield partial(self._placed, make, first, (last - start) / (end - start))
+                done += count
                 if done >= end:
                     break
 
-    def _block(self, batch: Any, first_row: int, progress: float) -> Block:
-        block = arrow_block(batch, self.name, self._header)
+    def _singly(self, file: Any, groups: list[int]) -> Iterator[_Rows]:
+        for batch in self._batches(file, groups):
+            if self._header is None:
+                self.sample_block(batch)
+            yield len(batch), partial(self._cut_batch, batch)
+
+    def _cut_batch(self, batch: Any, first: int, end: int) -> Callable[[], Block]:
+        if end - first < len(batch):  # a slice would keep the whole batch in memory
+            batch = pa.concat_batches([batch.slice(first, end - first)])
+        return partial(arrow_block, batch, self.name, self._header)
+
+    def _in_bulk(self, file: Any, groups: list[int]) -> Iterator[_Rows]:
+        """Decode several blocks at once, so that each column's dictionary stays in the cache."""
+        rows, coded = self._block_rows(file), _repetitive_texts(file)
+        places = [at for at, name in enumerate(file.schema_arrow.names) if name in coded]
+
+        def cut(whole: Block, at: int, first: int, end: int) -> Callable[[], Block]:
+            return partial(Block, whole.header, whole.table.sliced(at + first, at + end), self.name)
+
+        with self._opened(metadata=file.metadata, read_dictionary=coded) as reader:
+            batches = reader.iter_batches(
+                BULK_BLOCKS * rows, groups, use_threads=self._uses_threads
+            )
+            for batch in batches:
+                if self._header is None:  # the caller may want no more than this first block
+                    head, batch = batch.slice(0, rows).cast(file.schema_arrow), batch.slice(rows)
+                    self.sample_block(head := pa.concat_batches([head]))
+                    yield len(head), partial(self._cut_batch, head)
+                whole = arrow_block(batch, self.name, self._header)
+                for place in places:  # these are plain strings, whatever form they were read in
+                    whole.table.originals.pop(place, None)
+                for at in range(0, len(batch), rows):
+                    yield min(rows, len(batch) - at), partial(cut, whole, at)
+
+    def _placed(self, make: Callable[[], Block], first_row: int, progress: float) -> Block:
+        block = make()
         block.first_line, block.progress = first_row, progress
         block.skip_bad_rows = self._options.skip_bad_rows
         return block
@@ -196,13 +237,28 @@ def _long_texts(file: Any) -> list[str]:
             return bounds is None or bounds.num_values > 0
         return max(len(bounds.min_raw), len(bounds.max_raw)) >= LONG_TEXT_BYTES // 4
 
+    texts = _text_chunks(file, _TEXTS)
+    return [name for name, chunks in texts if any(map(may_be_long, chunks))]
+
+
+def _repetitive_texts(file: Any) -> list[str]:
+    """Return the columns of strings whose dictionaries are too small to be worth expanding."""
+
+    def is_repetitive(chunk: Any) -> bool:
+        most = CODED_BYTES * chunk.num_values
+        return bool(chunk.has_dictionary_page and chunk.total_uncompressed_size <= most)
+
+    texts = _text_chunks(file, (pa.string(), pa.large_string()))
+    return [name for name, chunks in texts if 2 * sum(map(is_repetitive, chunks)) > len(chunks)]
+
+
+def _text_chunks(file: Any, kinds: tuple[Any, ...]) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each column of these types, with the metadata of its part in each row group."""
     groups = [file.metadata.row_group(k) for k in range(file.num_row_groups)]
-    names = {field.name for field in file.schema_arrow if field.type in _TEXTS}
-    return [
-        column.path
-        for index, column in enumerate(file.schema)
-        if column.path in names and any(may_be_long(group.column(index)) for group in groups)
-    ]
+    names = {field.name for field in file.schema_arrow if field.type in kinds}
+    for index, column in enumerate(file.schema):
+        if column.path in names:
+            yield column.path, [group.column(index) for group in groups]
 
 
 def _size(batch: Any) -> int:
