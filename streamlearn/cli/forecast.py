@@ -207,7 +207,7 @@ def _forecast(
         forecast.timeline = model.current_timeline()
         return forecast
     if future:
-        x = future.for_series(series, args.horizon)
+        x = future.for_series(series.key, model.current_timeline(), args.horizon)
         return model.forecast(len(x), x, level=args.level)
     if args.horizon or args.follow:
         return model.forecast(args.horizon or 1, level=args.level)

@@ -61,7 +61,7 @@ def as_vector(y: Any, n_rows: int, what: str = "y") -> Any:
     return vector
 
 
-def require_same_order(X: Any, **beside: Any) -> None:
+def require_same_order(X: Any, name: str = "X", /, **beside: Any) -> None:
     """Raise if a pandas Series has the index of X in another order, as rows pair by position.
 
     Aligning them would be as wrong where the Series was made from values, with a fresh index.
@@ -72,8 +72,9 @@ def require_same_order(X: Any, **beside: Any) -> None:
             continue
         if not index.equals(series.index) and index.isin(series.index).all():
             raise DataError(
-                f"X and {what} have the same index in different orders. Pass {what}.loc[X.index] "
-                f"to pair rows by the index, or {what}.to_numpy() to pair them by position"
+                f"{name} and {what} have the same index in different orders. Pass "
+                f"{what}.loc[{name}.index] to pair rows by the index, or {what}.to_numpy() to "
+                "pair them by position"
             )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from itertools import islice
@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import NotFittedError, SettingsError, not_fitted
 from streamlearn.io.block import Floats
-from streamlearn.io.memory.forms import first_or_only, is_files
+from streamlearn.io.memory.forms import first_or_only, is_cursor, is_files
+from streamlearn.io.memory.labels import require_same_order
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.base.estimator import Estimator
-from streamlearn.models.forecasting.inputs import as_regressors, as_series
+from streamlearn.models.forecasting.future import FutureRegressors
+from streamlearn.models.forecasting.inputs import as_regressors, as_series, dates_of
 from streamlearn.models.forecasting.series import TableSeries
-from streamlearn.models.forecasting.table import DatedValues, SeriesReader, has_dates
+from streamlearn.models.forecasting.table import DatedValues, SeriesReader
 from streamlearn.models.forecasting.timeline import Timeline
 from streamlearn.parameters import Integer, Real, as_names
 
@@ -146,7 +148,8 @@ class SeriesEstimator(Estimator):
             The values, oldest first, or a table that holds them. NaN and None are gaps. The dates
             of a table or of a pandas index order the values, show the gaps and suggest seasons.
         X : array-like of shape (n_values, n_regressors), optional
-            Regressors. Those in a data frame or in dicts are matched by name.
+            Regressors. Those in a data frame or in dicts are matched by name. If they and `y` have
+            an index of dates, their rows are matched by date.
         column : str, optional
             The table's column of values, if it has several columns of numbers.
         time : str or False, optional
@@ -165,15 +168,13 @@ class SeriesEstimator(Estimator):
         options = ReadOptions.for_call(self.fit, reading)
         new = type(self)(**self.get_params())
         new.checked_params()
-        if _is_table(y):
-            if X is not None:
-                raise SettingsError("a table's regressors are its columns; name them in regressors")
+        if _is_table(y, X, column):
             names = as_names(regressors)
             new = new._with_rows(SeriesReader.open(y, options, column, time, names, blank_lines))
         elif reading or column or time or regressors or blank_lines:
             raise SettingsError("fit takes either values and X, or a table and options to read it")
-        elif time is None and has_dates(y):
-            new = new._with_rows(DatedValues(y, X, None))
+        elif time is None and (dates := dates_of(y)) is not None:
+            new = new._with_rows(DatedValues(y, dates, X, None))
         else:
             new.fit_values(_pieces(y, X), X)
         return self._become(new)
@@ -191,31 +192,42 @@ class SeriesEstimator(Estimator):
             vars(self).update(vars(other))
         return self
 
-    def partial_fit(self, y: Any, X: Any = None) -> Self:
+    def partial_fit(
+        self,
+        y: Any,
+        X: Any = None,
+        *,
+        column: str | None = None,
+        time: str | Literal[False] | None = None,
+    ) -> Self:
         """Learn the next values. How they are split into calls makes no difference.
 
         Parameters
         ----------
-        y : array-like of shape (n_values,), or data frame
+        y : array-like of shape (n_values,), data frame or path
             The next values. NaN and None are gaps. Their dates are used as in `fit`, unless the
             model began without dates.
         X : array-like of shape (n_values, n_regressors), optional
             Their regressors.
+        column, time : str, optional
+            The columns of a table, as for `fit`.
 
         Returns
         -------
         self
         """
         with self.lock.turn:
-            takes_dates = not self.n_seen_ or self.timeline or self.first_time is not None
+            if self.n_seen_ and not self.timeline and self.first_time is None:
+                time = time or False
             names = self.regressor_names if self.learner else None
-            if _is_frame(y) and X is None:
-                time: Any = None if takes_dates else False
-                reader = SeriesReader.open(y, ReadOptions(), None, time, names or [], None)
+            if _is_table(y, X, column):
+                reader = SeriesReader.open(y, ReadOptions(), column, time, names or [], None)
                 # A bad row may come after others have been learnt, so a copy learns them.
                 return self._become(deepcopy(self)._with_rows(reader, is_fit=False))
-            if takes_dates and has_dates(y):
-                return self._become(self._with_rows(DatedValues(y, X, names), is_fit=False))
+            if column or time:
+                raise SettingsError("column and time name the columns of a table, and y is none")
+            if time is None and (dates := dates_of(y)) is not None:
+                return self._become(self._with_rows(DatedValues(y, dates, X, names), is_fit=False))
         for piece in _pieces(y, X):
             with self.lock.turn:
                 self.learn_values(piece, X)
@@ -240,6 +252,7 @@ class SeriesEstimator(Estimator):
 
     def checked_values(self, y: Any, X: Any, learner: Any) -> tuple[Floats, Floats, list[str]]:
         """Return the values, their regressors and the names of those, which `learner` may fix."""
+        require_same_order(y, "y", X=X)
         values = as_series(y)
         return values, *as_regressors(X, len(values), learner.names if learner else None)
 
@@ -251,7 +264,8 @@ class SeriesEstimator(Estimator):
         horizon : int, default=1
             The number of steps ahead.
         X : array-like of shape (horizon, n_regressors), optional
-            The regressors of those steps, if the model has any.
+            The regressors of those steps, if the model has any. If the series had dates, those in
+            a table's index or in one of its columns choose the rows.
         level : float, default=0.95
             The probability with which each interval holds its value.
 
@@ -263,10 +277,20 @@ class SeriesEstimator(Estimator):
         with self.lock.turn:
             if self.is_empty:
                 raise self.not_fitted_error()
-            x = as_regressors(X, horizon, self.regressor_names)[0]
-            forecast = self.forecast_values(x, level)
-            forecast.timeline = self.current_timeline()
+            timeline = self.current_timeline()
+            forecast = self.forecast_values(self._future_regressors(X, horizon, timeline), level)
+            forecast.timeline = timeline
         return forecast
+
+    def _future_regressors(self, X: Any, horizon: int, timeline: Timeline | None) -> Floats:
+        names = self.regressor_names
+        has_dates = bool(timeline and names) and dates_of(X) is not None
+        if has_dates or (names and hasattr(type(X), "columns") and _width(X) > len(names)):
+            table = X if hasattr(type(X), "columns") else X.to_frame(names[0])
+            if set(names) <= set(table.columns):
+                reader = SeriesReader.open(table, ReadOptions(), False, None, names, None)
+                return FutureRegressors(reader).for_series((), timeline, horizon)
+        return as_regressors(X, horizon, names)[0]
 
     def predict_one(self, x: Any = None) -> float:
         """Forecast the next value.
@@ -321,15 +345,23 @@ def check_horizon(horizon: int, level: float) -> None:
     LEVEL.check("level", level)
 
 
-def _is_frame(y: Any) -> bool:
-    """Whether it is a table in memory, and not just a column of values."""
-    return hasattr(type(y), "columns") and len(y.columns) > 1
+def _width(y: Any) -> int:
+    """Return the number of columns of a table in memory, or 0 if it is none."""
+    if hasattr(type(y), "collect_schema"):  # a Polars LazyFrame warns if asked for its columns
+        return len(y.collect_schema())
+    if isinstance(y, Mapping):
+        return len(y)
+    return len(y.columns) if hasattr(type(y), "columns") else 0
 
 
-def _is_table(y: Any) -> bool:
+def _is_table(y: Any, X: Any, column: str | None) -> bool:
+    """Whether `y` is read as the command reads a table, and is not just a column of values."""
     first = first_or_only(y)
     is_path = isinstance(first, str | os.PathLike) and (first is y or os.path.exists(first))
-    return is_path or is_files(y) or _is_frame(y)
+    is_table = is_path or is_files(y) or is_cursor(y) or _width(y) > (0 if column else 1)
+    if is_table and X is not None:
+        raise SettingsError("a table's regressors are its columns; name them in fit's regressors")
+    return is_table
 
 
 def _pieces(y: Any, X: Any) -> Iterator[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from streamlearn._core.smoothing import MAX_SEASONS
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Floats
+from streamlearn.io.model_file import ModelFile
 from streamlearn.models.forecasting.base import Forecast, SeriesEstimator
 from streamlearn.models.forecasting.ensemble import Backtest, Ensemble
 from streamlearn.models.forecasting.inputs import MAX_VALUE
@@ -100,6 +101,7 @@ class Forecaster(SeriesEstimator):
         values, x, names = self.checked_values(y, X, learner)
         learner = learner or EnsembleLearner(*settings, names)
         learner.add(values, x)
+        learner.timeline = self.timeline
         learner.calendar = self.timeline.seasons if self.timeline else None
         return learner
 
@@ -142,7 +144,7 @@ class Forecaster(SeriesEstimator):
     def forecast_values(self, x: Floats, level: float) -> Forecast:
         ensemble = self.fitted
         assert self.learner
-        mean, error = ensemble.forecast(x, self.learner.floor)
+        mean, error = self.learner.forecast(ensemble, x)
         reach = -NormalDist().inv_cdf((1 - level) / 2) * error
         return Forecast(mean, np.maximum(mean - reach, self.learner.floor), mean + reach, error)
 
@@ -208,6 +210,11 @@ class Forecaster(SeriesEstimator):
                 f"    {naive:24} {test.naive_error:10.4g}  {test.naive_coverage:15.0%}",
             ]
         return "\n".join(lines)
+
+    def set_state(self, state: Any, file: ModelFile, prefix: str = "") -> None:
+        super().set_state(state, file, prefix)
+        if self.learner:
+            self.learner.timeline = self.timeline
 
     def results(self) -> dict[str, Any]:
         backtest = self.backtest_ and self.backtest_._asdict()

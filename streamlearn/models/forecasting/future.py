@@ -6,8 +6,15 @@ import numpy as np
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
-from streamlearn.models.forecasting.series import TableSeries
-from streamlearn.models.forecasting.table import OFFSET, REGRESSORS, TIME, Key, SeriesReader
+from streamlearn.models.forecasting.table import (
+    OFFSET,
+    REGRESSORS,
+    TIME,
+    Key,
+    SeriesReader,
+    series_name,
+)
+from streamlearn.models.forecasting.timeline import Timeline
 from streamlearn.text import counted
 
 
@@ -23,20 +30,24 @@ class FutureRegressors:
             for key, own in zip(keys, parts, strict=True):
                 self._rows[key].append(own)
 
-    def for_series(self, series: TableSeries, horizon: int | None) -> Floats:
+    def for_series(self, key: Key, timeline: Timeline | None, horizon: int | None) -> Floats:
         """Return the regressors for `horizon` steps, or for as many as the table has."""
-        layout, timeline = self._layout, series.model.current_timeline()
+        layout = self._layout
         width = REGRESSORS + len(layout.regressors)
-        rows = np.concatenate([np.empty((0, width)), *self._rows[series.key]])
+        rows = np.concatenate([np.empty((0, width)), *self._rows[key]])
         rows = rows[np.argsort(rows[:, TIME], kind="stable")]
+        n_given = len(rows)
         if timeline and layout.has_times:
             rows = rows[rows[:, TIME] > timeline.last_in_utc]
-        rows = rows[:horizon]
         if len(rows) < (horizon or 1):
+            is_past = timeline and n_given and not len(rows)
+            hint = f"\nThe next step is {timeline.labels(np.array([1]))[0]}" if is_past else ""  # type: ignore[union-attr]
             raise DataError(
-                f"{layout.name}: {series.name} needs regressors for "
+                f"{layout.name}: {series_name(key)} needs regressors for "
                 f"{counted(horizon or 1, 'step')} after its last row, but this has {len(rows):,}"
+                + hint
             )
+        rows = rows[:horizon]
         if timeline and layout.has_times:
             steps = timeline.after(rows[:, TIME], rows[:, OFFSET], layout.locator(rows))[1]
             if steps.max() > 1:

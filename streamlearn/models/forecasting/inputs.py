@@ -1,6 +1,9 @@
 """Turns the values and regressors that a caller passes into checked arrays."""
 
+import re
+import sys
 from collections.abc import Mapping
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,44 @@ from streamlearn.io.memory.containers import in_memory
 from streamlearn.io.memory.floats import as_floats
 
 MAX_VALUE = 1e300  # the difference of any two must be finite
+ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
+
+
+def dates_of(y: Any) -> Any:
+    """Return the index of a pandas object as a DatetimeIndex, or None if it holds no dates."""
+    if not hasattr(type(y), "iloc") or not len(index := y.index):
+        return None
+    if hasattr(index, "month"):
+        return index.to_timestamp() if hasattr(index, "to_timestamp") else index
+    if index.dtype.kind != "M" and index.inferred_type not in ("date", "datetime", "string"):
+        return None
+    zoned = getattr(index[0], "tzinfo", None) or ZONED.search(str(index[0]))
+    try:
+        dates = sys.modules["pandas"].to_datetime(index.tolist(), format="ISO8601", utc=bool(zoned))
+    except ValueError:
+        return None
+    return dates.tz_convert(index[0].tzinfo) if isinstance(zoned, tzinfo) else dates
+
+
+def seconds_of(dates: Any) -> Floats:
+    naive = dates.tz_convert(None) if dates.tz else dates
+    return naive.to_numpy().astype("M8[us]").view(np.int64) / 1e6  # type: ignore[no-any-return]
+
+
+def at_dates(X: Any, dates: Any) -> Any:
+    """Return the rows of the regressors for these dates, or all the rows if they have no dates."""
+    if (own := dates_of(X)) is None or own.equals(dates):
+        return X
+    advice = "Give it one row for each date of y, or pass X.to_numpy() to pair them by position"
+    if not own.is_unique:
+        raise DataError(f"X has several rows for {own[own.duplicated()][0]}\n{advice}")
+    if (rows := own.get_indexer(dates)).min() < 0:
+        raise DataError(f"X has no row for {dates[rows.argmin()]}\n{advice}")
+    return X.iloc[rows]
 
 
 def as_series(y: Any) -> Floats:
-    times = y.index if hasattr(y, "iloc") else None
-    if hasattr(times, "month") and not times.is_monotonic_increasing:  # type: ignore[union-attr]
+    if (dates := dates_of(y)) is not None and not dates.is_monotonic_increasing:
         raise DataError("the dates of the series' index are not oldest first; call sort_index()")
     values = as_floats(y, "the series")
     if values.ndim != 1 and values.shape[1:] != (1,):

@@ -11,6 +11,8 @@ from msgspec import Meta, Struct, convert
 
 from streamlearn.io.block import Floats
 from streamlearn.models.forecasting.ensemble import Ensemble, Period
+from streamlearn.models.forecasting.table import with_gaps
+from streamlearn.models.forecasting.timeline import Timeline
 from streamlearn.records import Count
 from streamlearn.saved import require_valid
 
@@ -30,7 +32,13 @@ class _SavedLearner(Struct):
 
 
 class EnsembleLearner:
-    """`periods` is None if the seasons are to be found. Fits are made only on demand."""
+    """`periods` is None if the seasons are to be found. Fits are made only on demand.
+
+    The ensemble's steps are those of the local clock, so that a daily season keeps its hours when
+    the clocks change.
+    """
+
+    timeline: Timeline | None = None  # the estimator's, which saves it
 
     def __init__(self, periods: list[float] | None, capacity: int, names: list[str]) -> None:
         self.periods, self.capacity, self.names = periods, capacity, names
@@ -91,15 +99,37 @@ class EnsembleLearner:
                 return None
             # If all the values came after `end`, the first of them has to do.
             last = int(known[max(int(np.searchsorted(known, end - start)), 1) - 1])
-            y, x = rows[known[0] : last + 1, 0].copy(), rows[known[0] : last + 1, 1:]
+            y, x = self._by_clock(rows[known[0] : last + 1], start + int(known[0]), keeps_ends=True)
             self._ensemble = Ensemble.fit(y, x, self.periods, self.calendar)
             self.n_fitted = end
             self.n_fitted_values = self.n_learnt = start + last + 1
         if self._ensemble and self.n_learnt < self.n_seen:
-            rows = self._since(self.n_learnt)
-            self._ensemble.learn(rows[:, 0].copy(), rows[:, 1:])
+            self._ensemble.learn(*self._by_clock(self._since(self.n_learnt), self.n_learnt))
             self.n_learnt = self.n_seen
         return self._ensemble
+
+    def _by_clock(
+        self, rows: Floats, first: int, keeps_ends: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return the values and regressors at each step of the clock. `first` numbers `rows[0]`."""
+        steps = self.timeline and self.timeline.clock_steps(first, first + len(rows))
+        if steps is not None:
+            if keeps_ends:  # a fit begins and ends with a value
+                steps[0] = 1
+                rows = rows.copy()
+                rows[np.flatnonzero(steps)[-1]] = rows[-1]
+            rows = with_gaps(rows[steps > 0], steps[steps > 0])
+        return rows[:, 0].copy(), rows[:, 1:]
+
+    def forecast(self, ensemble: Ensemble, x: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and the standard error for each row of `x`."""
+        steps = self.timeline and self.timeline.clock_steps(self.n_seen, self.n_seen + len(x))
+        if steps is None:
+            return ensemble.forecast(x, self.floor)
+        places = np.maximum(steps.cumsum() - 1, 0)
+        rows = np.searchsorted(places, np.arange(places[-1] + 1))
+        mean, error = ensemble.forecast(x[rows], self.floor)
+        return mean[places], error[places]
 
     @property
     def floor(self) -> float:

@@ -16,10 +16,10 @@ from streamlearn.models.forecasting.table import (
     VALUE,
     Key,
     RowLayout,
+    series_name,
     with_gaps,
 )
 from streamlearn.models.forecasting.timeline import Timeline
-from streamlearn.text import listed
 
 if TYPE_CHECKING:
     from streamlearn.models.forecasting.base import Forecast, SeriesEstimator
@@ -44,7 +44,7 @@ class TableSeries:
 
     @property
     def name(self) -> str:
-        return f"series {listed(self.key)}" if self.key else "the series"
+        return series_name(self.key)
 
     def add(self, rows: Floats, is_fit: bool = True) -> None:
         """Learn rows. The first ones are buffered, to be sorted and then fitted together."""
@@ -132,9 +132,10 @@ class TableSeries:
         values = rows[:, VALUE].copy()
         X = dict(zip(self.layout.regressors, rows[:, REGRESSORS:].T, strict=True)) or None
         try:
-            self.model.fit_values(iter([values]), X) if is_fit else self.model.learn_values(
-                values, X
-            )
+            if is_fit:
+                self.model.fit_values(iter([values]), X)
+            else:
+                self.model.learn_values(values, X)
         except DataError as error:
             series = f"{self.name}: " if self.key else ""
             raise DataError(f"{self.layout.name}: {series}{error}") from None

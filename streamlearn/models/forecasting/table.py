@@ -18,7 +18,15 @@ from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
-from streamlearn.models.forecasting.inputs import MAX_VALUE, as_regressors, as_series
+from streamlearn.models.forecasting.inputs import (
+    MAX_VALUE,
+    ZONED,
+    as_regressors,
+    as_series,
+    at_dates,
+    dates_of,
+    seconds_of,
+)
 from streamlearn.models.forecasting.timeline import Locate
 from streamlearn.parameters import Choice
 from streamlearn.text import listed, option, quoted
@@ -30,7 +38,6 @@ KeyedRows = tuple[Floats, list[Key], np.ndarray]
 BLANK_LINES = Choice("gap", "skip")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})")
 _WEEK = re.compile(r"(?i)(\d{4})[- ]?W ?(\d\d?)")
-_ZONED = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$")
 _OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?$")
 
 
@@ -53,35 +60,25 @@ class RowLayout:
         return lambda index: self.locate(rows[index])
 
 
-def has_dates(y: Any) -> bool:
-    """Whether it is a pandas object with an index of dates or periods."""
-    return hasattr(y, "iloc") and hasattr(y.index, "month") and len(y) > 0
-
-
 class DatedValues:
     """A pandas series with dates, and any regressors, as the rows of a reader."""
 
-    def __init__(self, y: Any, X: Any, names: list[str] | None) -> None:
-        values = as_series(y.to_numpy())
-        x, names = as_regressors(X, len(values), names)
-        index = y.index.to_timestamp() if hasattr(y.index, "to_timestamp") else y.index
-        if index.hasnans:
-            raise DataError(f"the series' index has no date at position {index.isna().argmax()}")
+    def __init__(self, y: Any, dates: Any, X: Any, names: list[str] | None) -> None:
+        values = as_series(y.reset_index(drop=True))
+        if dates.hasnans:
+            raise DataError(f"the series' index has no date at position {dates.isna().argmax()}")
+        x, names = as_regressors(at_dates(X, dates), len(values), names)
         self.layout = RowLayout("y", names, True, "D", is_stream=False, files=["y: position "])
         self.rows = np.zeros((len(values), REGRESSORS + len(names)))
         self.rows[:, VALUE], self.rows[:, REGRESSORS:] = values, x
-        self.rows[:, TIME], self.rows[:, LINE] = _seconds(index), np.arange(len(values))
-        if index.tz:
-            self.layout.spelling, self.layout.zone = "DZ", str(index.tz)
-            self.rows[:, OFFSET] = np.rint(_seconds(index.tz_localize(None)) - self.rows[:, TIME])
+        self.rows[:, TIME], self.rows[:, LINE] = seconds_of(dates), np.arange(len(values))
+        if dates.tz:
+            self.layout.spelling, self.layout.zone = "DZ", str(dates.tz)
+            local = seconds_of(dates.tz_localize(None))
+            self.rows[:, OFFSET] = np.rint(local - self.rows[:, TIME])
 
     def __iter__(self) -> Iterator[KeyedRows]:
         yield self.rows, [()], np.zeros(len(self.rows), np.int64)
-
-
-def _seconds(index: Any) -> Floats:
-    naive = index.tz_convert(None) if index.tz else index
-    return naive.to_numpy().astype("M8[us]").view(np.int64) / 1e6  # type: ignore[no-any-return]
 
 
 class SeriesReader:
@@ -115,15 +112,17 @@ class SeriesReader:
         cls,
         table: Any,
         options: ReadOptions,
-        column: str | None,
+        column: str | Literal[False] | None,
         time: str | Literal[False] | None,
         regressors: Sequence[str],
         blank_lines: str | None,
     ) -> Self:
         """Read one series from files or from a data frame."""
-        if time is None and has_dates(table):
-            time = str(table.index.name or "time")
-            table = table.reset_index(names=time)
+        if time is not False and (dates := dates_of(table)) is not None:
+            name = str(table.index.name or "time")
+            if time in (None, name):
+                time = name
+                table = table.set_axis(dates).reset_index(names=name, drop=name in table.columns)
         expected = [name for name in (column, time, *regressors) if name]
         return cls(
             table_source(table, options, expected), column, time, (), regressors, blank_lines
@@ -146,7 +145,7 @@ class SeriesReader:
         self.by = [sample.resolve(name) for name in self.by]
         self.column = self.column and sample.resolve(self.column)
         if self.time and not self.has_values and sample.blocks[0].header.find(self.time) is None:
-            self.time = False
+            self.time = None  # its times may have another name
         self.time = self.time and sample.resolve(self.time)
         regressors = self.layout.regressors
         named = [name for name in (self.column, self.time, *self.by) if name]
@@ -161,17 +160,15 @@ class SeriesReader:
         kinds = {field.name: field.kind for field in infer_schema(sample).fields} if others else {}
         if self.time is None:
             times = [name for name in others if kinds[name] == "date"]
-            is_pair = len(sample.names) == 1 + self.has_values + len(self.by) + len(regressors)
-            times = times or [name for name in others if _counts_time(sample, name, is_pair)]
+            n_spare = len(sample.names) - self.has_values - len(self.by) - len(regressors)
+            times = times or [name for name in others if _counts_time(sample, name, n_spare == 1)]
             if len(times) > 1:
                 raise SettingsError(
                     f"name one of {listed(times)} in {option('time')}, "
                     f"or pass {option('time', False)}"
                 )
             self.time = times[0] if times else False
-            self.may_have_times = not times and len(sample.names) > 1 + len(self.by) + len(
-                regressors
-            )
+            self.may_have_times = not times and n_spare > 0
         if self.has_values and not self.column:
             others = [name for name in others if name != self.time]
             numeric = [name for name in others if kinds[name] in ("numeric", "mixed")] or others
@@ -194,7 +191,7 @@ class SeriesReader:
             for spelling, pattern in ("Q", _QUARTER), ("W", _WEEK), ("M", r"\d{4}-\d\d"):
                 if re.fullmatch(pattern, cell):
                     return spelling
-            return "DZ" if _ZONED.search(cell) else "D"
+            return "DZ" if ZONED.search(cell) else "D"
         numbers = numbers[np.isfinite(numbers)]
         years, weeks = np.divmod(numbers, 100)
         if ((years >= 1700) & (years < 2200) & np.isin(weeks, range(54))).all():
@@ -295,9 +292,13 @@ class SeriesReader:
         return keys, series
 
 
+def series_name(key: Key) -> str:
+    return f"series {listed(key)}" if key else "the series"
+
+
 def with_gaps(rows: Floats, steps: np.ndarray) -> Floats:
     """Put each row that many steps after the one before. A gap has the next row's regressors."""
-    if steps.max() == 1:
+    if (steps == 1).all():
         return rows
     filled = np.repeat(rows, steps, axis=0)
     filled[:, VALUE] = np.nan

@@ -1,5 +1,6 @@
 """The even steps that a column of times falls on: where rows are absent, and what comes next."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,16 +11,23 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
-from streamlearn.models.forecasting.zones import matching_zone, zone_info
+from streamlearn.models.forecasting.zones import (
+    DAY,
+    clock_changes,
+    matching_zone,
+    offsets_in,
+    zone_info,
+    zone_of_midnights,
+)
 from streamlearn.text import either, option
 
 Steps = NDArray[np.int64]
 Locate = Callable[[int], str]
-DAY = 86_400
 JITTER = 0.2  # of a step; this also absorbs a change to summer time
 MAX_STEPS_PER_ROW = 5  # a series with more gaps is likelier to have a wrong step, or a typing slip
 LONG_OUTAGE = 100_000  # steps that may be absent beyond that, once the step is known
 YEAR = 365.25 * DAY
+WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 # For each unit: the lengths of the calendar's cycles in it.
 CYCLES: dict[str, list[float]] = {
     "month": [12],
@@ -41,7 +49,9 @@ class Timeline:
     last: float  # the time of the latest row
     n_rows: int = 1
     n_steps: int = 1  # rows and gaps
-    roll: str = ""  # "following" or "preceding", if a day of the month moves off a weekend
+    # How the day of the month moves: "following" or "preceding" off a weekend, or on to a day of
+    # the week such as "Fri".
+    roll: str = ""
     offset: float = 0  # of the latest row from UTC, in seconds
     zone: str = ""  # its name, if it is known
     is_local: bool = False  # whether the steps are even on the local clock, which `last` then is on
@@ -53,6 +63,8 @@ class Timeline:
         The result stands at the first time.
         """
         _check_order(np.diff(utc), lambda row: locate(row + 1))
+        if spelling.endswith("Z") and not offsets.any() and (found := zone_of_midnights(utc)):
+            zone, offsets = found, offsets_in(found, utc)
         has_offsets = bool(offsets.any())
         is_local = has_offsets and _keeps_local_time(utc, utc + offsets)
         times = utc + offsets if is_local else utc
@@ -88,6 +100,8 @@ class Timeline:
         self, utc: Floats, offsets: Floats, locate: Locate, outage: int = LONG_OUTAGE
     ) -> tuple[Self, Steps]:
         """Return the timeline after more times, and the steps from each one's predecessor."""
+        if self.is_local and self.zone and not offsets.any():  # the rows may be written in UTC
+            offsets = offsets_in(self.zone, utc)
         times = utc + offsets if self.is_local else utc
         with_last = np.concatenate([[self.last], times])
         _check_order(np.diff(with_last), locate)
@@ -118,6 +132,28 @@ class Timeline:
     def last_in_utc(self) -> float:
         return self.last - self.offset if self.is_local else self.last
 
+    def clock_steps(self, first: int, end: int) -> Steps | None:
+        """Return how far the local clock moves at each of the values `first` to `end - 1`.
+
+        That is one step, except that it leaps in spring, and stands still in the hour that is
+        repeated in autumn. Returns None if it always moves by one.
+        """
+        if self.unit != "second" or self.is_local or not self.zone or self.step > 3600:
+            return None
+        start = self.last + (first + 1 - self.n_steps) * self.step
+        span = start - DAY, start + (end - first) * self.step
+        changes = [each for each in clock_changes(self.zone, *span) if each[1] % self.step == 0]
+        if not changes:
+            return None
+        steps = np.ones(end - first, np.int64)
+        for time, seconds in changes:
+            at, shift = math.ceil((time - start) / self.step), round(seconds / self.step)
+            if shift < 0:
+                steps[max(at, 0) : max(at - shift, 0)] = 0
+            elif 0 <= at < len(steps):
+                steps[at] += shift
+        return steps
+
     def at_step(self, n_steps: int) -> Self:
         """Return the timeline after that many steps in all, of which some may have had no times."""
         if (n := n_steps - self.n_steps) <= 0:
@@ -147,7 +183,7 @@ class Timeline:
 
     def times(self, steps: Steps) -> NDArray[Any]:
         """As `dates`, but times with a zone are `datetime` objects in that zone."""
-        if not self.spelling.endswith("Z"):
+        if not (self.spelling.endswith("Z") or self.zone):
             return self.dates(steps)
         zone = zone_info(self.zone, self.offset)
         dates: list[datetime] = self.dates(steps).tolist()
@@ -204,6 +240,8 @@ def _keeps_local_time(utc: Floats, local: Floats) -> bool:
 
 def _day_of(months: NDArray[Any], day: int, roll: str) -> NDArray[Any]:
     days: NDArray[Any] = np.minimum(months.astype("M8[D]") + day, (months + 1).astype("M8[D]")) - 1
+    if roll in WEEKDAYS:
+        return np.busday_offset(days, 0, "modifiedfollowing", weekmask=roll)
     within_month: Any = f"modified{roll}"
     return np.busday_offset(days, 0, within_month) if roll else days
 
@@ -215,6 +253,10 @@ def _unit(times: Floats) -> tuple[str, int, str]:
         day_numbers = (days - months).astype(int) + 1
         if ((days + 1).astype("M8[M]") != months).all():
             return "month", 31, ""
+        weekday = WEEKDAYS[(days[0].astype(int) + 3) % 7]
+        for day in 1, 8, 15, 22, 31:  # as in "the third Friday" and "the last Monday"
+            if np.ptp(spans) and len(days) > 3 and (_day_of(months, day, weekday) == days).all():
+                return "month", day, weekday
         if np.ptp(day_numbers) and np.is_busday(days).all():
             first, last = int(day_numbers.min()), int(day_numbers.max())
             for day, roll in (31, "preceding"), (first, "following"), (last, "preceding"):
