@@ -137,7 +137,8 @@ class CommandCallbacks(Checkpointer):
         """A pipe's header is final, so it has the classes of all the rows that came with these."""
         whole, target = copy(block), self.model.learner.target
         whole.rows = np.arange(block.table.height, dtype=np.uint32)
-        coming = whole.categories(self.model.schema_.label or "")[1] if self.slow_start else []
+        is_open = self.slow_start and not target.is_closed
+        coming = whole.categories(self.model.schema_.label or "")[1] if is_open else []
         names = in_order({*target.names, *map(class_name, coming)})
         return [*self._keep, "prediction", *(f"p_{name}" for name in names)]
 

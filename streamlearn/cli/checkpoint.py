@@ -28,7 +28,8 @@ def main(argv: Sequence[str]) -> None:
         print(0)
         return
     if not (isinstance(model, TableEstimator) and model.is_supervised):
-        parser.error(f"train does not save a {type(model).__name__}, so it has no checkpoint")
+        kind = type(model).__name__
+        parser.error(f"{args.model} has no checkpoint, as train saves no model of its kind, {kind}")
     found = model.checkpoint_ or Checkpoint(rows_learnt=model.learner.rows_learnt)
     shown = {
         name: getattr(found, name) for name in ("rows", "rows_learnt", "time", "is_provisional")

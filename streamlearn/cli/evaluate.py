@@ -60,7 +60,7 @@ def main(argv: Sequence[str]) -> None:
     model = load(args.model)
     columns = {name: getattr(args, name) for name in LOG_COLUMNS}
     others = args.relabel, args.by, args.report, args.scheduler, args.shards, *_asked(args).values()
-    if is_policy(model, columns, *others):
+    if is_policy(model, columns, *others, name=args.model):
         return _estimate(model, args, columns)
     report = _measure_lines(model, args) if is_vw(model) else _measure_table(model, args)
     if args.report == "-":

@@ -82,11 +82,8 @@ def _parser() -> Parser:
         "--label", metavar="COLUMN", help="what to predict; without a header, columns are 1, 2, ..."
     )
     add_relabel_option(parser)
-    add(
-        "--classes",
-        help="the labels to expect; --skip-bad-rows skips any other",
-        **Names().argument() | {"metavar": "A,B"},
-    )
+    names: dict[str, Any] = Names().argument() | {"metavar": "A,B"}
+    add("--classes", help="the labels to expect; --skip-bad-rows skips any other", **names)
     add("--weight", metavar="COLUMN", help="each row's importance")
     add_model_option(parser, "auto: linear, mixed with boosted trees where they help")
     add("--valid", metavar="FILE", help="rows to test on, instead of a holdout")

@@ -107,11 +107,15 @@ def evaluate(
             )
 
 
-def is_policy(model: Any, columns: Mapping[str, Any], *other_options: Any) -> bool:
+def is_policy(
+    model: Any, columns: Mapping[str, Any], *other_options: Any, name: str = "the model"
+) -> bool:
     """Return whether the model is a bandit, or raise if it is given the other kind's options."""
     if not hasattr(model, "estimate"):
         if given := [name for name, column in columns.items() if column]:
-            raise SettingsError(f"{option(given[0])} is for the log of a bandit")
+            raise SettingsError(
+                f"{option(given[0])} is for the log of a bandit, which {name} is not"
+            )
         return False
     if any(value is not None for value in other_options):
         raise SettingsError("a bandit takes only its log, the log's columns and reading options")

@@ -21,6 +21,7 @@ MOST_COLUMNS = 200
 REASONS = "gaps", "new_categories", "distribution"  # by the bits of csrc/training/monitor.h
 _FORMS = {"numeric": core.NUMBERS, "mixed": core.NUMBERS, "categorical": core.NAMES}
 _N_MARKS = core.VALUE_BINS - 1
+_RECORD_WIDTH = 1 + _N_MARKS + core.COLUMN_BINS
 
 Drifted = dict[str, str]  # a reason for each column that has moved
 
@@ -54,7 +55,7 @@ class Profile(NamedTuple):
     @classmethod
     def from_cells(cls, fields: Sequence[Field], cells: Floats) -> Self:
         """`cells` has numbers and then fingerprints, by column and row."""
-        records = np.zeros((len(fields), 1 + _N_MARKS + core.COLUMN_BINS))
+        records = np.zeros((len(fields), _RECORD_WIDTH))
         known = []
         for field, record, numbers, names in zip(fields, records, *cells, strict=True):
             marks, counts = record[1 : 1 + _N_MARKS], record[1 + _N_MARKS :]
@@ -78,7 +79,7 @@ class Profile(NamedTuple):
     @classmethod
     def from_state(cls, names: Any, file: ModelFile) -> Self:
         names = convert(names, list[str])
-        records = np.asarray(file.read("profile")).reshape(len(names), -1)
+        records = np.asarray(file.read("profile")).reshape(len(names), _RECORD_WIDTH)
         known = np.asarray(file.read("profile_known")).reshape(-1, core.KNOWN_BITS // 8)
         require_valid((records[:, 1 + _N_MARKS :] >= 0).all(), "profile")
         core.ColumnTests(records, known)  # which checks their types and shapes

@@ -130,9 +130,9 @@ class LateExamples(Examples):
     def _are_whole(self, block: Block, lines: Any, numbers: Floats) -> NDArray[np.bool_]:
         """A label's line may hold a time or two as well. A row fills most of the model's inputs."""
         if block.batch is not None:
-            return (
-                np.diff(compressed(lines.hashed if isinstance(lines, DenseBatch) else lines)[2]) > 0
-            )
+            hashed: Any = lines.hashed if isinstance(lines, DenseBatch) else lines
+            starts = compressed(hashed)[2]
+            return starts[1:] > starts[:-1]
         inputs, found = self._inputs(), np.zeros(len(block), bool)
         columns = [index for name in inputs if (index := block.header.find(name)) is not None]
         labelled = np.flatnonzero(~np.isnan(numbers))
@@ -142,11 +142,10 @@ class LateExamples(Examples):
     def _as_kept(self, numbers: Floats) -> list[Any]:
         """Return the labels as the waiting rows hold them: a class's name, a number or None."""
         names, is_absent = self.learner.target.names, np.isnan(numbers)
-        if names:
-            return np.array([*names, None], object)[
-                np.where(is_absent, -1, numbers).astype(int)
-            ].tolist()
-        return np.where(is_absent, None, numbers).tolist()
+        kept = np.full(len(numbers), None, object)
+        present = numbers[~is_absent]
+        kept[~is_absent] = np.array(names, object)[present.astype(int)] if names else present
+        return list(kept)
 
     def _as_numbers(self, labels: list[Any], source: str) -> Floats:
         target = self.learner.target

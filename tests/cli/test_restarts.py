@@ -221,7 +221,7 @@ def test_named_classes_have_columns_from_the_first_line():
 
 @pytest.mark.parametrize("model", ["linear", "bayes"])
 def test_a_stray_label_is_skipped_if_the_classes_are_named(model):
-    options = f"{OPTIONS} --model {model} --classes no,yes --skip-bad-rows"
+    options = f"{OPTIONS.replace('--bits 12', '')} --model {model} --classes no,yes --skip-bad-rows"
     piped(table(100), options)
     piped(table(100, 100), options)
     expected = answers()

@@ -41,6 +41,12 @@ def shops(days):
     return pd.concat(frame[days] for frame in sales)
 
 
+def priced_shops(days):
+    rng = np.random.default_rng(0)
+    rows = shops(days)
+    return rows.assign(price=rng.gamma(9, size=len(rows)), holiday=rng.integers(2, size=len(rows)))
+
+
 def vw_lines():
     rows = events("click").itertuples()
     return [f"{2 * row.click - 1} |user {row.user} |item {row.ad}" for row in rows]
@@ -68,6 +74,8 @@ FILES = {
     r"part2\.csv": table(events, "click", 1),
     r"mail\.tsv": table(mail, sep="\t"),
     r"history\.csv": table(shops, slice(60)),
+    r"shops\.csv": table(priced_shops, slice(54)),
+    r"plan\.csv": table(lambda: priced_shops(slice(54, None)).drop(columns="sales")),
     r"today\.csv": table(shops, slice(60, None)),
     r"events\.jsonl": lambda path: events("bought").to_json(path, orient="records", lines=True),
     r"load\.txt": lambda path: np.savetxt(path, simulate(200, [0.5, 0.2], [0.3])),

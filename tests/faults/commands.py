@@ -47,11 +47,11 @@ LINES = {
     "merge": "merge linear.sl resume.sl -o out.sl",
     "cluster": "cluster d.csv -k 2 -o out.sl --centres out.csv --json",
     "cluster-resume": "cluster d.csv --resume cluster.sl --json",
-    "neighbors": "neighbors d.csv --queries d.csv -k 2 --keep shop -o out.csv",
+    "neighbors": "neighbors d.csv --queries queries.csv -k 2 --keep shop -o out.csv",
     "neighbors-model": "train d.csv --label y --model neighbors -o out.sl",
     "anomalies": "anomalies d.csv --top 5 --keep shop -o out.csv",
     "anomalies-online": "anomalies d.csv --online --keep shop --save out.sl",
-    "bandit": "bandit d.csv --action shop --reward price --probability 0.3 --bits 8 -o out.sl",
+    "bandit": "bandit d.csv --action shop --reward visits --probability 0.3 --bits 8 -o out.sl",
     "evaluate-bandit": "evaluate bandit.sl d.csv --probability 0.3",
     "rules": "rules d.csv --support 0.1 -o out.csv --itemsets out.txt",
     "forecast": "forecast d.csv --column price --order 1,0,0 --season 1 --save out.sl",
@@ -126,6 +126,7 @@ def files():
 def write_samples():
     for name, content in SAMPLES.items():
         Path(name).write_bytes(content)
+    Path("queries.csv").write_bytes(SAMPLES["d.csv"])
     for command in COMMANDS.values():
         if "out.sl" in command.outputs:
             command.result()

@@ -106,7 +106,7 @@ def test_f09_f12_a_temporary_cache_goes_where_asked_and_leaves_nothing(data):
         ("d.vw -i model -b 20", "-b 18, not 20"),
         ("d.vw -i model --sgd", "another update rule"),
         ("d.vw --learning_rat 1", "Did you mean --learning_rate"),
-        ("d.vw --cb 2", "--cb is not supported"),
+        ("d.vw --lda 2", "--lda is not supported"),
         ("d.vw -l nan", "invalid real value"),
         ("d.vw -l -1", "learning rate must be from 0"),
         ("d.vw -b 40", "to 31"),

@@ -4,7 +4,7 @@ import re
 
 import mmh3
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamlearn.io.vw_text import TextOptions, TextReader
@@ -99,6 +99,7 @@ BODIES = joined(*ODDITIES, b" ", b" x", b" x:", b" y:3", b" 12", b"|a ", b"| ", 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(HEADS, BODIES).map(b"|".join) | HEADS, min_size=10, max_size=20))
+@example([b"1 |a y", b"1 'tag|a x|b z:1e99", b"1 |b z"])  # bad only after a sound namespace
 def test_the_same_lines_are_refused_and_the_rest_read_alike(lines):
     expected, n_bad = {}, 0
     for index, line in enumerate(lines):

@@ -414,10 +414,10 @@ static bool read_window(parser *p) {
     sl_text_report *report = &p->report;
     for (size_t m = 0, next = 1; next < t->n_marks; m = next++, report->lines++) {
         while (t->text[t->mark_end[next] - 1] != '\n') next++;
-        const size_t tag_bytes = p->batch->size.tag_bytes;
+        const sl_batch_size before = p->batch->size;
         const sl_text_status status = read_line(p, m, next);
         if (!status) continue;
-        p->batch->size.tag_bytes = tag_bytes;
+        p->batch->size = before; /* or the row before would own what was read of this one */
         if (!report->status) {
             report->status = status;
             report->bad_line = report->lines;

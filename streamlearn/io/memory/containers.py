@@ -189,7 +189,7 @@ def frame_as_dicts(X: Any, most_rows: int) -> list[dict[str, Any]] | None:
         return plain_dicts(X.columns.tolist(), X.to_numpy(object).tolist())
     # Polars has values that Python cannot hold, such as dates after the year 9999.
     polars = sys.modules["polars"]
-    kinds = set(map(type, X.dtypes)) - {
+    kinds: set[Any] = set(map(type, X.dtypes)) - {
         polars.String,
         polars.Categorical,
         polars.Enum,

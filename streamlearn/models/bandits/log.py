@@ -55,7 +55,7 @@ class Roles(NamedTuple):
     def resolved(self, sample: Sample) -> "Roles":
         has_offers = "actions" in map(folded, sample.names)
         names = *self[:3], self.actions or ("actions" if has_offers else None)
-        found = self._make(sample.resolve(n) if isinstance(n, str) else n for n in names)
+        found = Roles._make(sample.resolve(n) if isinstance(n, str) else n for n in names)
         if len(set(found)) < len(found):
             raise SettingsError(f"one column cannot have two roles: {listed(found.columns)}")
         return found

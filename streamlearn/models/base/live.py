@@ -73,8 +73,8 @@ class LiveEstimator(_Live, TableEstimator):
             return watch.figures(None if self.waiting_ is None else self.waiting_.counts)
 
     def _profile(self) -> Profile | None:
-        watched = self.watch_ and self.watch_.monitor.columns.profile
-        return watched or (self.learner_ and self.learner_.profile)
+        watched = self.watch_.monitor.columns.profile if self.watch_ else None
+        return watched or (self.learner_.profile if self.learner_ else None)
 
     def new_learner(self, setup: Setup) -> Learner:
         learner, job = super().new_learner(setup), setup.job

@@ -138,7 +138,7 @@ class Classifier(TableEstimator):
         """
         learner, chosen = self.learner, []
         if not reading and (served := served_rows(learner, X, self.lock)):
-            return label_array(served[1]).take(served[0].argmax(axis=1))
+            return label_array(served[1])[np.asarray(served[0].argmax(axis=1))]
         if is_empty(X):
             return self.classes_[:0]
         for part in map(learner.link, self.iter_scores(learner, X, **reading)):

@@ -24,7 +24,8 @@ class Watch:
     """Gathers single rows, since a monitor takes arrays. The model's `lock.turn` guards it."""
 
     def __init__(self, model: Any, monitor: Monitor) -> None:
-        self._model, self.monitor = weakref.proxy(model), monitor
+        self._model: Any = weakref.proxy(model)
+        self.monitor = monitor
         self.n_skipped = self._n_rows = 0
         self._labels: list[tuple[float, ...]] = []  # each with its weight and its outputs
         self._sampled: list[Mapping[Any, Any]] = []

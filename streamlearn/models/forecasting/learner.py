@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta, Struct, convert
+from numpy.typing import NDArray
 
 from streamlearn.io.block import Floats
 from streamlearn.models.forecasting.ensemble import Ensemble, Period
@@ -108,11 +109,14 @@ class EnsembleLearner:
             self.n_learnt = self.n_seen
         return self._ensemble
 
+    def _clock_steps(self, first: int, n_rows: int) -> NDArray[np.int64] | None:
+        return self.timeline.clock_steps(first, first + n_rows) if self.timeline else None
+
     def _by_clock(
         self, rows: Floats, first: int, keeps_ends: bool = False
     ) -> tuple[Floats, Floats]:
         """Return the values and regressors at each step of the clock. `first` numbers `rows[0]`."""
-        steps = self.timeline and self.timeline.clock_steps(first, first + len(rows))
+        steps = self._clock_steps(first, len(rows))
         if steps is not None:
             if keeps_ends:  # a fit begins and ends with a value
                 steps[0] = 1
@@ -123,7 +127,7 @@ class EnsembleLearner:
 
     def forecast(self, ensemble: Ensemble, x: Floats) -> tuple[Floats, Floats]:
         """Return the mean and the standard error for each row of `x`."""
-        steps = self.timeline and self.timeline.clock_steps(self.n_seen, self.n_seen + len(x))
+        steps = self._clock_steps(self.n_seen, len(x))
         if steps is None:
             return ensemble.forecast(x, self.floor)
         places = np.maximum(steps.cumsum() - 1, 0)

@@ -15,7 +15,7 @@ from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.models.neighbors.learner import NeighborsLearner
-from streamlearn.models.neighbors.search import Neighbors
+from streamlearn.models.neighbors.search import Neighbors, nearest_of
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.metrics import figures_of
@@ -111,9 +111,7 @@ def _choose(learner: NeighborsLearner, tests: list[_Test]) -> list[Floats]:
             searches = [search(*test) for test in tests]
             for learner.k, learner.by_distance in product(sizes, [False, True]):
                 votes = [
-                    learner.votes(
-                        Neighbors(*(a[:, : learner.k] for a in found)), facts, learner.totals[None]
-                    )
+                    learner.votes(nearest_of(found, learner.k), facts, learner.totals[None])
                     for found, facts in searches
                 ]
                 loss = weights @ np.square(np.concatenate(votes) - truth).sum(axis=1)

@@ -27,6 +27,10 @@ class Neighbors(NamedTuple):
     indices: NDArray[np.int64]
 
 
+def nearest_of(found: tuple[Floats, NDArray[np.int64]], k: int) -> Neighbors:
+    return Neighbors(found[0][:, :k], found[1][:, :k])
+
+
 class Search:
     """`scale` multiplies each column. Query i finds only the rows in the range `visible[i]`.
 

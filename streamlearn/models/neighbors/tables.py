@@ -15,7 +15,7 @@ from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads
 from streamlearn.io.source import Source
-from streamlearn.models.neighbors.search import Neighbors, Search
+from streamlearn.models.neighbors.search import Neighbors, Search, nearest_of
 from streamlearn.parameters import Choice, Integer, as_names
 from streamlearn.text import option, quoted
 
@@ -139,7 +139,7 @@ class Finder:
     def result(self) -> Neighbors:
         if not self.search.n_rows:
             raise DataError("there are no rows to look among")
-        squares, rows = (each[:, : self.search.n_rows] for each in self.search.result())
+        squares, rows = nearest_of(self.search.result(), self.search.n_rows)
         return Neighbors(squares / 2 if self._is_cosine else np.sqrt(squares), rows)
 
     def _points(self, matrix: Any, first_row: int = 0, is_query: bool = False) -> Points:

@@ -107,7 +107,8 @@ def joined(parts: Sequence[Part], n_columns: int, n_outputs: int) -> Trees:
     all_nodes = np.concatenate(nodes)
     all_nodes[:, 0] += roots.repeat(sizes)
     all_nodes[:, 2] += first_sets.repeat(sizes) * (all_nodes[:, 2] >= len(FIXED_SETS))
-    return Trees(roots, all_nodes, *map(np.concatenate, (sets, values)), n_columns, n_outputs)
+    all_sets, all_values = np.concatenate(sets), np.concatenate(values)
+    return Trees(roots, all_nodes, all_sets, all_values, n_columns, n_outputs)
 
 
 class Builder:

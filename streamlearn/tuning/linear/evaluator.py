@@ -231,7 +231,7 @@ class LinearEvaluator(Evaluator):
         self.model.set_learner(fresh)  # whose classes are those of the sample, as callbacks expect
         job.callbacks.started(fresh.encoder.schema)
         learner.params, learner.matrix_width = fresh.params, fresh.matrix_width
-        learner.guard = fresh.guard
+        learner.guard, learner.profile = fresh.guard, fresh.profile
         self.model.set_learner(learner)
         passes.finish()
         figures = figures_of(learner.fit_intervals(passes.metrics))

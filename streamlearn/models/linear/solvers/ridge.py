@@ -111,7 +111,8 @@ class LogisticRidge(Ridge):
                 return [lambda: None] * len(LOGISTIC_PENALTIES)
             squares = design.sums(Problem("squared"), np.zeros(design.width), curvature=1)
             shares = np.maximum(squares.curvature / squares.weight, 1) * ~design.is_constant()
-            l2, optima = np.tile(shares / design.n_rows, problem.n_outputs), []
+            l2 = np.tile(shares / design.n_rows, problem.n_outputs)
+            optima: list[Callable[[], None]] = []
             for penalty in LOGISTIC_PENALTIES:
                 search = minimise(summing, weights, 0 * l2, penalty * l2, TOLERANCE)
                 *_, (weights, _, _) = islice(search, MOST_PASSES)
