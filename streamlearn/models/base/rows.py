@@ -87,9 +87,11 @@ def served_rows(learner: Learner, X: Any, lock: ReadWriteLock) -> tuple[Floats, 
         return None
     if is_frame and not rows[0].keys() >= set(learner.encoder.schema.names()):
         return None
-    if (server := learner.server) is None:
+    if learner.server is None:
         with lock.reading():
-            server = learner.get_server()
+            learner.get_server()
+    if (server := learner.server) is None:  # another thread has just dropped it
+        return None
     try:
         found = server.predict_rows(rows, lock)
     except DataError:
