@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 
 import streamlearn as sl
 from benchmarks.timing import alternate, print_header, print_row, run_call
-from streamlearn.models.linear.kernel import LANDMARKS
+from streamlearn.models.linear.rbf import LANDMARKS
 
 TEST_ROWS = 5_000
 

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from streamlearn.serving.predict import predict as predict
     from streamlearn.tuning import tune as tune
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that a command pays only for what it needs.
 _EXPORTS = {

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from streamlearn.errors import SettingsError, UnknownParameterError
-from streamlearn.text import option
+from streamlearn.messages import option
 
 
 class Domain:

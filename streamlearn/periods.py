@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from streamlearn.errors import SettingsError
-from streamlearn.text import option
+from streamlearn.messages import option
 
 RATE_SECONDS = 10.0
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from pyarrow import ArrowException, fs
 
 from streamlearn.errors import DataError, shrank
-from streamlearn.text import without_secrets
+from streamlearn.messages import without_secrets
 
 # A request costs about as much as reading a megabyte, so files up to the longest range take one.
 SHORTEST_RANGE, LONGEST_RANGE, BUFFERED_BYTES = 1 << 18, 16 << 20, 64 << 20

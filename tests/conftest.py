@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from streamlearn.text import speak_of_flags
+from streamlearn.messages import speak_of_flags
 
 
 @pytest.fixture(autouse=True)

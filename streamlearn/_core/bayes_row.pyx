@@ -16,7 +16,7 @@ from streamlearn._core.server cimport Server
 from streamlearn._core.table cimport sl_cell, sl_style
 
 from streamlearn._core.matrix import MAX_VALUE
-from streamlearn.text import folded
+from streamlearn.messages import folded
 
 
 cdef extern from "features/encode.h" nogil:

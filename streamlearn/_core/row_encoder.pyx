@@ -11,7 +11,7 @@ import numpy as np
 
 from streamlearn._core.encoder import name_seed
 from streamlearn.errors import BadRowError
-from streamlearn.text import listed, quoted
+from streamlearn.messages import listed, quoted
 
 EXPECTED = {3: "a date", 6: "a list of numbers", 7: "a list of index:value"}  # by sl_field_kind
 

@@ -13,7 +13,7 @@ from uuid import UUID
 import numpy as np
 
 from streamlearn.errors import BadRowError
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 Plain = str | int | float | None
 MAX_DEPTH = 32

@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from streamlearn import __version__
+from streamlearn.atomic_write import remove_open_drafts
 from streamlearn.cli.standard_streams import prepare_standard_streams
 from streamlearn.errors import SettingsError, StreamlearnError
-from streamlearn.files import remove_open_drafts
-from streamlearn.text import speak_of_flags
+from streamlearn.messages import speak_of_flags
 
 # Each is a module of this package with a `main(argv)`. It is imported only when chosen.
 COMMANDS = {

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from streamlearn.atomic_write import check_writable, refuse_overlap, replacing
 from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.parameters import given_parameters
 from streamlearn.cli.progress import Display
@@ -19,16 +20,15 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.block import Block
 from streamlearn.io.output import Column, CsvWriter, Kept
 from streamlearn.io.source import Source
+from streamlearn.messages import flag_of
 from streamlearn.models.anomalies.estimator import AnomalyDetector
 from streamlearn.models.anomalies.learner import Findings, is_anomaly
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.sources import free_name
 from streamlearn.parameters import Integer
-from streamlearn.text import flag_of
 from streamlearn.training.job import Callbacks, Job, Progress
 
 EXAMPLES = """\

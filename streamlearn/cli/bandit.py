@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from streamlearn.atomic_write import check_writable, refuse_overlap
 from streamlearn.cli.parameters import given_parameters
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
@@ -17,10 +18,9 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap
+from streamlearn.messages import counted, flag_of, printable, without_secrets
 from streamlearn.models.bandits.estimator import Bandit
 from streamlearn.models.base.loading import load
-from streamlearn.text import counted, flag_of, printable, without_secrets
 
 ABOUT = """\
 Learn which action to take, in one pass over a log. Its other columns are the context.

@@ -17,10 +17,10 @@ from streamlearn.io.memory.labels import class_name
 from streamlearn.io.output import Column
 from streamlearn.io.prediction_log import PredictionLog
 from streamlearn.io.schema import Schema
+from streamlearn.messages import folded, listed, quoted
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.periods import period
 from streamlearn.serving.predict import with_kept
-from streamlearn.text import folded, listed, quoted
 from streamlearn.training.job import Progress
 
 

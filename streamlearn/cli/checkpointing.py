@@ -11,8 +11,8 @@ from pathlib import Path
 
 from streamlearn.errors import BadRowError, DataError, DivergedError
 from streamlearn.io.formats.decoding import SAMPLE_PATIENCE
+from streamlearn.messages import without_secrets
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import without_secrets
 from streamlearn.training.job import Callbacks
 
 _STOPS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from streamlearn.atomic_write import check_writable, refuse_overlap, replacing
 from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.cluster_report import ClusterReport
 from streamlearn.cli.parameters import given_parameters
@@ -19,11 +20,10 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap, replacing
+from streamlearn.messages import flag_of
 from streamlearn.models.base.loading import load
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import find_elbow
-from streamlearn.text import flag_of
 from streamlearn.training.job import Callbacks, Job
 
 EXAMPLES = """\

@@ -11,9 +11,9 @@ from streamlearn.inspection.reports.charts import line_chart
 from streamlearn.inspection.reports.page import bar, card, grid, page, paragraph, table
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.output import CsvWriter
+from streamlearn.messages import listed, quoted
 from streamlearn.models.kmeans import KMeans
 from streamlearn.models.kmeans.elbow import Elbow
-from streamlearn.text import listed, quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ from streamlearn.cli.progress import Display
 from streamlearn.errors import SettingsError
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.output import CsvWriter
-from streamlearn.text import listed
+from streamlearn.messages import listed
 from streamlearn.training.job import ExactFit
 
 MOST_PRINTED = 200

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamlearn.atomic_write import refuse_overlap, replacing
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
@@ -15,16 +16,15 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import refuse_overlap, replacing
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.block import Block
 from streamlearn.io.options import VW_READ_OPTIONS
 from streamlearn.io.output import Coded, Column, CsvWriter
+from streamlearn.messages import printable
 from streamlearn.models.base import explaining
 from streamlearn.models.base.explaining import Explainable
 from streamlearn.models.base.loading import load
 from streamlearn.serving.predict import with_kept
-from streamlearn.text import printable
 from streamlearn.vw.estimator import VWModel
 
 EXAMPLES = """\

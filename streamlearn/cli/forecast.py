@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.atomic_write import refuse_overlap, replacing
 from streamlearn.cli import forecast_plot
 from streamlearn.cli.forecast_output import ForecastWriter, SeriesResult, write_json
 from streamlearn.cli.plots import drawing
@@ -19,9 +20,9 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import refuse_overlap, replacing
 from streamlearn.io.locations import Listing
 from streamlearn.io.machine import usable_cores
+from streamlearn.messages import flag_of, listed, quoted
 from streamlearn.models.arima.estimator import ARIMA
 from streamlearn.models.base.loading import load
 from streamlearn.models.forecasting.base import Forecast, SeriesEstimator, check_horizon
@@ -31,7 +32,6 @@ from streamlearn.models.forecasting.groups import SeriesGroup
 from streamlearn.models.forecasting.panel import MODELS, Panel
 from streamlearn.models.forecasting.series import TableSeries
 from streamlearn.models.forecasting.table import SeriesReader
-from streamlearn.text import flag_of, listed, quoted
 
 EXAMPLES = """\
 streamlearn forecast sales.csv --column y --horizon 12

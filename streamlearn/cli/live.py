@@ -11,10 +11,10 @@ from streamlearn.cli.sources import Parser
 from streamlearn.errors import SettingsError
 from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.source import Source
+from streamlearn.messages import flag_of, folded, listed, quoted, with_article
 from streamlearn.models.base.live import LiveEstimator
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.periods import period
-from streamlearn.text import flag_of, folded, listed, quoted, with_article
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.recent import RECENT_ROWS
 from streamlearn.training.waiting import DEFAULT_MEGABYTES, WaitingRows

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
+from streamlearn.atomic_write import check_writable, refuse_overlap
 from streamlearn.cli.sources import Parser
-from streamlearn.files import check_writable, refuse_overlap
+from streamlearn.messages import counted, without_secrets
 from streamlearn.models.merging import merge
-from streamlearn.text import counted, without_secrets
 
 EXAMPLES = """\
 streamlearn train part1.csv --label click -o part1.sl

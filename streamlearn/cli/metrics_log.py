@@ -9,8 +9,7 @@ from typing import BinaryIO, Self
 
 from msgspec import DecodeError, json
 
-from streamlearn.errors import SettingsError
-from streamlearn.files import (
+from streamlearn.atomic_write import (
     check_writable,
     is_uri,
     is_written_through,
@@ -18,9 +17,10 @@ from streamlearn.files import (
     open_to_append,
     replacing,
 )
+from streamlearn.errors import SettingsError
 from streamlearn.inspection.reports.live_page import History, live_page
+from streamlearn.messages import listed
 from streamlearn.periods import Period
-from streamlearn.text import listed
 from streamlearn.training.monitor import LiveMetrics, Monitor
 
 FIRST_LINE_ROWS = 1000

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlearn.atomic_write import check_writable, refuse_overlap, replacing
 from streamlearn.cli.sources import (
     Parser,
     add_columns_option,
@@ -16,12 +17,11 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import DataError
-from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.block import Block
 from streamlearn.io.output import Coded, Column, CsvWriter
 from streamlearn.io.source import Source
+from streamlearn.messages import listed
 from streamlearn.models.neighbors.tables import METRICS, Finder, encoder_for, read_queries
-from streamlearn.text import listed
 
 ABOUT = "Write the exact nearest rows to each query, as CSV. DATA is read once."
 EXAMPLES = """\
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> None:
     source = open_source(args, [*(args.columns or []), *ignore, *args.keep])
     encoder = encoder_for(source, args.columns, ignore)
     asked = Source(args.queries, read_options(args), [*encoder.inputs, *args.keep_query])
-    refuse_overlap([*source.names, *asked.names], [args.output])
+    refuse_overlap([*args.data, args.queries, *source.names, *asked.names], [args.output])
     check_writable(args.output)
     print(f"columns: {listed(encoder.inputs)}", file=sys.stderr)
     query_cells: list[list[str]] = []

@@ -13,11 +13,11 @@ from streamlearn.io.column_names import suggests_class
 from streamlearn.io.memory.labels import NUMBER
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.messages import flag_of, quoted, with_article
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Name, Names, Parameter, as_names
 from streamlearn.registry import families
-from streamlearn.text import flag_of, quoted, with_article
 from streamlearn.training.job import Callbacks, Job
 
 DEFAULT_FAMILY = "linear"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from streamlearn.atomic_write import StrPath, replacing
 from streamlearn.errors import SettingsError
-from streamlearn.files import StrPath, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from streamlearn.atomic_write import refuse_overlap
 from streamlearn.cli.progress import Display
 from streamlearn.cli.scheduler import add_cluster_options, open_anywhere
 from streamlearn.cli.sources import (
@@ -14,10 +15,9 @@ from streamlearn.cli.sources import (
     report_skipped,
 )
 from streamlearn.errors import SettingsError
-from streamlearn.files import refuse_overlap
+from streamlearn.messages import quoted
 from streamlearn.models.base.loading import load
 from streamlearn.serving.predict import Predicting, decision_of
-from streamlearn.text import quoted
 
 EXAMPLES = """\
 streamlearn predict model.sl new.csv --keep id -o predictions.csv

@@ -5,8 +5,8 @@ import sys
 import time
 from typing import Any, Self
 
+from streamlearn.messages import without_controls
 from streamlearn.periods import Rate
-from streamlearn.text import without_controls
 from streamlearn.training.job import Progress
 
 BAR_AFTER_SECONDS = 0.3  # so that a short run does not wait for Rich to load

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamlearn.atomic_write import check_writable, refuse_overlap, replacing
 from streamlearn.cli.sources import Parser, add_source_options, read_options, report_skipped
 from streamlearn.errors import SettingsError
 from streamlearn.features.class_names import positive_by_name
-from streamlearn.files import check_writable, refuse_overlap, replacing
 from streamlearn.io.output import Coded, CsvWriter
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, quoted
 from streamlearn.models.base.loading import load
 from streamlearn.models.factorization.estimator import FactorModel
 from streamlearn.models.factorization.recommending import NO_KEYS, joined
-from streamlearn.text import listed, quoted
 
 EXAMPLES = """\
 streamlearn recommend model.sl --user 42 --seen ratings.csv

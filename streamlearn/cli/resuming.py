@@ -10,17 +10,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamlearn.atomic_write import is_same_file, local_path
 from streamlearn.errors import SettingsError
-from streamlearn.files import is_same_file, local_path
 from streamlearn.io.file_records import FileRecord, recognised
 from streamlearn.io.locations import Location
 from streamlearn.io.source import Source
+from streamlearn.messages import counted, listed, with_article, without_secrets
 from streamlearn.models.base.columns import KINDS as COLUMN_KINDS
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import as_names
 from streamlearn.registry import KINDS
-from streamlearn.text import counted, listed, with_article, without_secrets
 from streamlearn.training.checkpoint import Checkpoint
 
 

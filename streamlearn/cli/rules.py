@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from streamlearn.atomic_write import refuse_overlap, replacing
 from streamlearn.cli.progress import Display
 from streamlearn.cli.sources import (
     Parser,
@@ -13,7 +14,6 @@ from streamlearn.cli.sources import (
     read_options,
     report_skipped,
 )
-from streamlearn.files import refuse_overlap, replacing
 from streamlearn.models.rules import settings as defaults
 from streamlearn.models.rules.mining import mine
 from streamlearn.models.rules.opening import open_baskets

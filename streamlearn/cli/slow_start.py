@@ -27,7 +27,7 @@ from streamlearn.io.stream_reader import (
     StreamStart,
     first_lines,
 )
-from streamlearn.text import folded, listed, quoted
+from streamlearn.messages import folded, listed, quoted
 from streamlearn.training.arrivals import Arrivals
 from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.job import Summary

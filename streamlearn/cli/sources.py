@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamlearn.errors import SettingsError
 from streamlearn.io.options import FORMATS, ReadOptions
+from streamlearn.messages import counted, printable
 from streamlearn.parameters import Names
-from streamlearn.text import counted, printable
 
 if TYPE_CHECKING:
     from streamlearn.io.source import Source

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import Any, TextIO
 
-from streamlearn.text import without_controls
+from streamlearn.messages import without_controls
 
 _NAMES = "standard input", "standard output", "standard error"
 

@@ -4,7 +4,7 @@ import sys
 
 from streamlearn.cli.metrics import metric_lines
 from streamlearn.cli.progress import Display
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 from streamlearn.training.job import Summary
 
 

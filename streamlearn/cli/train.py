@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from streamlearn.atomic_write import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.cli.callbacks import CommandCallbacks, interval
 from streamlearn.cli.exact import check_exact_options, report_exact
 from streamlearn.cli.live import (
@@ -49,15 +50,14 @@ from streamlearn.cli.sources import (
 )
 from streamlearn.cli.summary import report_summary
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap, replacing, scratch_file
 from streamlearn.io.formats.decoding import NoRowsError
 from streamlearn.io.prediction_log import PredictionLog, prediction_log
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, quoted, without_secrets
 from streamlearn.models.auto.estimator import asks_for_linear
 from streamlearn.models.base.fit_warnings import fit_warnings
 from streamlearn.models.base.predictors import require_supervised
 from streamlearn.parameters import Names
-from streamlearn.text import listed, quoted, without_secrets
 from streamlearn.training.job import Summary
 
 EXAMPLES = """\

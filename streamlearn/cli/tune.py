@@ -13,6 +13,13 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from streamlearn.atomic_write import (
+    check_writable,
+    refuse_overlap,
+    reopened,
+    replacing,
+    scratch_file,
+)
 from streamlearn.cli.callbacks import CommandCallbacks
 from streamlearn.cli.parameters import (
     DEFAULT_FAMILY,
@@ -35,18 +42,17 @@ from streamlearn.cli.sources import (
 )
 from streamlearn.cli.summary import report_summary
 from streamlearn.errors import SettingsError
-from streamlearn.files import check_writable, refuse_overlap, reopened, replacing, scratch_file
 from streamlearn.inspection.reports.charts import line_chart
 from streamlearn.inspection.reports.page import bar, card, page, paragraph, table
 from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.messages import flag_of, printable, without_secrets
 from streamlearn.models.base.columns import KINDS
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.parameters import refuse_unknown
-from streamlearn.text import flag_of, printable, without_secrets
 from streamlearn.training.job import Callbacks
 from streamlearn.tuning.search import LEAST_LEAD, Search, search
 

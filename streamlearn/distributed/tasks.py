@@ -16,7 +16,7 @@ from streamlearn.distributed.allocator import keep_freed_memory
 from streamlearn.errors import StreamlearnError
 from streamlearn.io.block import Block
 from streamlearn.io.source import Source
-from streamlearn.text import is_command_line, speak_of_flags
+from streamlearn.messages import is_command_line, speak_of_flags
 
 LEASE_SECONDS = 3.0  # between checks that the client is still there
 

@@ -13,13 +13,19 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
 
+from streamlearn.atomic_write import (
+    DRAFT_SUFFIX,
+    StrPath,
+    check_writable,
+    refuse_overlap,
+    replacing,
+)
 from streamlearn.distributed.dispatcher import result_of
 from streamlearn.distributed.source import ClusterSource, Skipped
 from streamlearn.distributed.tasks import Shard
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import DRAFT_SUFFIX, StrPath, check_writable, refuse_overlap, replacing
 from streamlearn.io.source import Source
-from streamlearn.text import either
+from streamlearn.messages import either
 
 Write = Callable[[Source, BinaryIO], tuple[int, int]]  # gives the rows, and the header's bytes
 

@@ -10,7 +10,7 @@ from streamlearn.features.names import FEWEST_ROWS
 from streamlearn.io.block import Block, Header
 from streamlearn.io.memory.containers import table_of
 from streamlearn.io.schema import Sample, Schema
-from streamlearn.records import NonNegative
+from streamlearn.model_file_types import NonNegative
 
 BACKGROUND_ROWS, MOST_CATEGORIES = 32, 100
 Cell = float | str | None

@@ -8,7 +8,7 @@ from unicodedata import normalize
 from streamlearn.errors import SettingsError
 from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.source import Source
-from streamlearn.text import folded, listed, option
+from streamlearn.messages import folded, listed, option
 
 _AFFIRMATIVE = {"yes", "y", "true", "t", "1", "positive", "pos", "+", "spam"}
 _NEGATIVE = {"no", "n", "false", "f", "0", "negative", "neg", "-", "none"}

@@ -16,7 +16,7 @@ from streamlearn.io.batch_arrays import DenseBatch, compressed
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import TABLE_WIDTH, is_sparse
 from streamlearn.io.schema import ColumnFinder, Field, Sample, Schema
-from streamlearn.text import folded, listed, option, quoted
+from streamlearn.messages import folded, listed, option, quoted
 
 SPARSE_KINDS = ("pairs", "hashed")
 HASHED_COLUMNS = 2**18  # for the features of VW text, as in VW

@@ -19,7 +19,7 @@ from streamlearn.features.encoder import Encoder
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import ColumnFinder, Field, Sample, Schema
-from streamlearn.text import folded, listed, option, quoted
+from streamlearn.messages import folded, listed, option, quoted
 
 COARSE_BINS, FINE_BINS = 10, 32
 ROWS_PER_BIN = 20

@@ -15,7 +15,7 @@ from streamlearn.io import column_names
 from streamlearn.io.block import NOTATIONS, Floats, Rule, Style, strings_table
 from streamlearn.io.cell_formats import notation, zeros_matter
 from streamlearn.io.schema import INSPECTED_CELLS, KINDS, Field, Sample, Schema
-from streamlearn.text import folded, option, quoted
+from streamlearn.messages import folded, option, quoted
 
 _FEW = 20  # distinct cells; so few may well be categories
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"

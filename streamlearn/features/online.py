@@ -32,7 +32,7 @@ from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.memory.containers import MAX_KEYS, table_of
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample, Schema, read_as
-from streamlearn.text import folded, quoted
+from streamlearn.messages import folded, quoted
 
 Kinds = Mapping[str, Sequence[str]]
 WORDS_AT_FIRST = "words at first"

@@ -5,7 +5,7 @@ import numpy as np
 from streamlearn._core.values import MAX_WEIGHT
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Sample
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 
 def row_weights(block: Block, weight: str) -> Floats:

@@ -28,9 +28,9 @@ from streamlearn.io.memory.labels import NUMBER, class_name
 from streamlearn.io.output import Coded, Column
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import BLOCK_ROWS
-from streamlearn.records import NonNegative
-from streamlearn.saved import require_valid
-from streamlearn.text import either, folded, listed, option, quoted
+from streamlearn.messages import either, folded, listed, option, quoted
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import NonNegative
 
 MAX_CLASSES = 10_000
 MOST_SINGLE_ARRIVALS = 100  # as a linear model copies its weights for each

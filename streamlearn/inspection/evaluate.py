@@ -7,18 +7,18 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.class_names import rename_classes
-from streamlearn.files import StrPath
 from streamlearn.inspection.reports.evaluation_page import Residuals, evaluation_page
 from streamlearn.inspection.reports.page import report_file
 from streamlearn.io.options import VW_READ_OPTIONS, ReadOptions
 from streamlearn.io.source import Source
 from streamlearn.io.streams import source_name
+from streamlearn.messages import option
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.predictors import Classifier, Regressor, require_supervised
 from streamlearn.models.base.sources import source_factory
-from streamlearn.text import option
 from streamlearn.training.evaluation import Breakdown, decision_for, score_rows
 from streamlearn.training.metrics import ClassMetrics, Decision, ErrorMetrics, Metrics
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.table import Table
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.text import folded, listed, option, quoted
+from streamlearn.messages import folded, listed, option, quoted
 
 if TYPE_CHECKING:
     from streamlearn._core.batch import Batch

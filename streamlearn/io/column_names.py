@@ -8,7 +8,7 @@ Patterns are compiled on first use, which keeps short commands quick to start.
 import re
 from functools import partial
 
-from streamlearn.text import folded
+from streamlearn.messages import folded
 
 # Schema inference.
 suggests_id = partial(re.search, r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_])|[a-z](Id|ID)$")

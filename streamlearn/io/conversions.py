@@ -15,7 +15,7 @@ from pyarrow import types
 from streamlearn._core.table import Table
 from streamlearn._core.values import plain_value
 from streamlearn.errors import DataError
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # of a map; every row has room for every key
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from streamlearn.errors import DataError
 from streamlearn.io.locations import Location
 from streamlearn.io.streams import decompressed
-from streamlearn.records import Count
+from streamlearn.model_file_types import Count
 
 HASHED_BYTES = 1 << 16  # at each end of a file
 

@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+from streamlearn.atomic_write import is_uri, local_path
 from streamlearn.errors import DataError
-from streamlearn.files import is_uri, local_path
 from streamlearn.io.stream_reader import StreamReader, StreamStart
 from streamlearn.io.streams import open_binary
-from streamlearn.text import counted, folded, listed, option, printable, without_secrets
+from streamlearn.messages import counted, folded, listed, option, printable, without_secrets
 
 # Hidden files, the markers and drafts of Spark, Hadoop and Office, notes, and our own models.
 _NOT_DATA = re.compile(

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 from xxhash import xxh3_64
 
 from streamlearn.errors import ModelFileError
-from streamlearn.saved import refusing, require_valid
+from streamlearn.model_file_checks import refusing, require_valid
 
 FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 100_000_000  # as in safetensors

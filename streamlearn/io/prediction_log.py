@@ -10,10 +10,16 @@ from typing import BinaryIO
 
 import numpy as np
 
+from streamlearn.atomic_write import (
+    is_uri,
+    is_written_through,
+    local_path,
+    open_to_append,
+    replacing,
+)
 from streamlearn.errors import SettingsError
-from streamlearn.files import is_uri, is_written_through, local_path, open_to_append, replacing
 from streamlearn.io.output import Column, CsvWriter
-from streamlearn.text import listed, without_secrets
+from streamlearn.messages import listed, without_secrets
 
 MOST_REWRITTEN_BYTES = 64 << 20  # a log gets a new column by being written again
 

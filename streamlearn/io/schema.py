@@ -13,8 +13,8 @@ from streamlearn._core.fingerprint import fingerprints
 from streamlearn._core.table import FLAGS
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import NOTATIONS, Block, Floats, Header, Rule, Style, zone_advice
-from streamlearn.saved import require_valid
-from streamlearn.text import folded, listed, option, quoted
+from streamlearn.messages import folded, listed, option, quoted
+from streamlearn.model_file_checks import require_valid
 
 # "mixed" is numeric, but its other cells are categories. "vector" is a list of numbers by
 # position, "pairs" is libsvm's index:value text, and "hashed" stands for the features of VW text.

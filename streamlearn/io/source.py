@@ -21,7 +21,7 @@ from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.schema import Sample
 from streamlearn.io.stream_reader import StreamReader
 from streamlearn.io.widening import Partitioned, Widener
-from streamlearn.text import folded, listed
+from streamlearn.messages import folded, listed
 
 Result = TypeVar("Result")
 SAMPLED_PARTS, GLIMPSED_PARTS = 16, 1000

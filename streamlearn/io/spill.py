@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Self
 
-from streamlearn.files import StrPath, scratch_file
+from streamlearn.atomic_write import StrPath, scratch_file
 
 
 class SpillBuffer:

@@ -11,11 +11,11 @@ import numpy as np
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.records import Packer, piece_bounds, prefetch, unpack
+from streamlearn.atomic_write import StrPath, scratch_file
 from streamlearn.errors import DataError
-from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.block import Floats
 from streamlearn.io.block_shuffle import PIECE_BYTES, Draw, draws
-from streamlearn.text import either, option
+from streamlearn.messages import either, option
 
 PIECES_PER_BATCH = 256
 CACHED_BYTES = 1 << 30  # smaller files are still in the page cache

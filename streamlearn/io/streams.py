@@ -11,8 +11,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple, Self
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, shrank
-from streamlearn.files import StrPath
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28

@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qsl
 
 from streamlearn.errors import DataError
-from streamlearn.text import without_secrets
+from streamlearn.messages import without_secrets
 
 Partition = tuple[tuple[str, str], ...]  # columns that have one value in a whole file
 

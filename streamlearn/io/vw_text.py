@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.text import TextParser
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import BadRowError, DataError
-from streamlearn.files import StrPath
 from streamlearn.io import streams
 from streamlearn.io.pipeline import ordered_map
 

@@ -16,10 +16,10 @@ from streamlearn.errors import SettingsError
 from streamlearn.features.targets import no_labelled_rows
 from streamlearn.io.batch_arrays import rows_of, taken
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.merger import class_numbers
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.merging import merge
-from streamlearn.text import option
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Setup
 from streamlearn.training.loop import Run, examples_for

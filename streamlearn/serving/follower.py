@@ -6,11 +6,11 @@ import threading
 import time
 from typing import Any
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import ModelFileError, StreamlearnError
-from streamlearn.files import StrPath
+from streamlearn.messages import folded, listed, with_article
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import folded, listed, with_article
 
 _LOG = logging.getLogger("streamlearn")
 _STRICT_KINDS = ("numeric", "date", "vector")  # for which any other value makes a row bad

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
+from streamlearn.atomic_write import StrPath, refuse_overlap, replacing
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import StrPath, refuse_overlap, replacing
 from streamlearn.io.block import Block
 from streamlearn.io.memory.forms import first_or_only, is_files
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Coded, Column, CsvWriter, Kept
 from streamlearn.io.source import BLOCK_ROWS, Source
+from streamlearn.messages import option, quoted
 from streamlearn.models.base.predictors import Regressor, check_level, require_supervised
-from streamlearn.text import option, quoted
 from streamlearn.training.evaluation import decision_for
 from streamlearn.training.job import Progress
 from streamlearn.training.metrics import Decision

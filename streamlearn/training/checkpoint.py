@@ -6,7 +6,7 @@ from msgspec import Struct, convert, structs, to_builtins
 
 from streamlearn.io.file_records import FileRecord
 from streamlearn.io.model_file import ModelFile
-from streamlearn.records import Count, Finite
+from streamlearn.model_file_types import Count, Finite
 
 
 class Checkpoint(Struct, frozen=True):

@@ -7,7 +7,7 @@ from streamlearn.features.targets import Classes
 from streamlearn.io.block import Floats
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.source import Source
-from streamlearn.text import listed, option
+from streamlearn.messages import listed, option
 from streamlearn.training.learner import Learner
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from streamlearn._core import monitor as core
 from streamlearn._core.fingerprint import fingerprints
-from streamlearn.features.guard import ROWS_PER_CATEGORY
+from streamlearn.features.column_checks import ROWS_PER_CATEGORY
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample, Schema, read_as
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
 
 PROFILED_ROWS, FEWEST_PROFILED_ROWS = 2048, 500
 MOST_COLUMNS = 200

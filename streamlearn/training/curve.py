@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import convert
 
 from streamlearn.io.block import Floats
-from streamlearn.records import Count, Triple
+from streamlearn.model_file_types import Count, Triple
 from streamlearn.training.metrics import row_losses
 
 FIRST_SPAN, SPANS_PER_DOUBLING = 64, 2

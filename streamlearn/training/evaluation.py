@@ -11,8 +11,8 @@ from streamlearn.errors import DataError
 from streamlearn.features.class_names import in_order, positive_among, require_two_classes
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.source import Source
+from streamlearn.messages import option, quoted
 from streamlearn.parameters import Real
-from streamlearn.text import option, quoted
 from streamlearn.training.examples import read_labelled
 from streamlearn.training.learner import Learner
 from streamlearn.training.metrics import Decision, Metrics, figures_of

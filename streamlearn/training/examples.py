@@ -19,7 +19,7 @@ from streamlearn.io.block import Block, Floats, Header
 from streamlearn.io.schema import Field, Sample, Schema
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
-from streamlearn.text import folded, listed, option
+from streamlearn.messages import folded, listed, option
 from streamlearn.training.job import Callbacks
 from streamlearn.training.learner import Learner
 

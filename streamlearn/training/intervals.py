@@ -16,8 +16,8 @@ from streamlearn.errors import SettingsError
 from streamlearn.io.batch_arrays import AnyBatch, DenseBatch, n_values, rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
-from streamlearn.records import Count, Finite, NonNegative
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count, Finite, NonNegative
 
 MOST_ROWS, MOST_VALUES = 8192, 1 << 18  # of the holdout, that intervals are fitted to
 # On the noise's dependence on the row, from nearly none to much. The holdout chooses one.

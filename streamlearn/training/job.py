@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from streamlearn.errors import SettingsError
-from streamlearn.text import option
+from streamlearn.messages import option
 
 if TYPE_CHECKING:  # progress is shown without NumPy
-    from streamlearn.files import StrPath
+    from streamlearn.atomic_write import StrPath
     from streamlearn.io.block import Block, Floats
     from streamlearn.io.schema import Schema
     from streamlearn.io.source import Source

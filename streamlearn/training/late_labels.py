@@ -20,7 +20,7 @@ from streamlearn.features.targets import Classes
 from streamlearn.io.batch_arrays import AnyBatch, DenseBatch, compressed, rows_of
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import class_name
-from streamlearn.text import folded
+from streamlearn.messages import folded
 from streamlearn.training.arrivals import Arrivals
 from streamlearn.training.examples import Examples, Labelled, ReadAhead
 from streamlearn.training.learner import OnlineLearner

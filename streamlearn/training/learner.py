@@ -9,8 +9,8 @@ from msgspec import convert
 
 from streamlearn._core.server import Server
 from streamlearn.features.cells import Reference
+from streamlearn.features.column_checks import ColumnGuard
 from streamlearn.features.encoder import Encoder
-from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.online import load_encoder
 from streamlearn.features.targets import Numeric, Target, load_target
 from streamlearn.io.batch_arrays import rows_of
@@ -19,7 +19,7 @@ from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
-from streamlearn.records import Count
+from streamlearn.model_file_types import Count
 from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.column_drift import Profile
 from streamlearn.training.curve import Curve

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.batch import Batch
+from streamlearn.atomic_write import scratch_file
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.features.targets import Target, no_labelled_rows
-from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import in_pieces, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.formats.part import OrderNeededError

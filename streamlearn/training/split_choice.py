@@ -15,7 +15,7 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.part import SAMPLE_BYTES
 from streamlearn.io.schema import Field, Sample, Schema
 from streamlearn.io.source import Source
-from streamlearn.text import option, quoted
+from streamlearn.messages import option, quoted
 from streamlearn.training.job import Job
 from streamlearn.training.splitters import FOLDS, MIN_HOLDOUT_ROWS, Key, Splitter
 

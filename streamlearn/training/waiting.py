@@ -10,11 +10,11 @@ from msgspec import Meta, Struct, msgpack
 from streamlearn._core.values import MAX_WEIGHT
 from streamlearn._core.waiting import Store, is_sound
 from streamlearn.errors import SettingsError
+from streamlearn.messages import option
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count, Finite, NonNegative
 from streamlearn.parameters import Real
 from streamlearn.periods import period
-from streamlearn.records import Count, Finite, NonNegative
-from streamlearn.saved import require_valid
-from streamlearn.text import option
 
 DEFAULT_MEGABYTES = 256
 Label = str | bool | int | float

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import SettingsError
-from streamlearn.files import StrPath
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.base.sources import SourceFactory

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn.errors import SettingsError
+from streamlearn.messages import option
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.parameters import Names, as_names, refuse_unknown
-from streamlearn.text import option
 from streamlearn.training.learner import Params
 
 MOST_SETTINGS = 1000

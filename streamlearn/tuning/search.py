@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.models.linear.estimator import LinearModel
 from streamlearn.parameters import Integer
-from streamlearn.text import option
 from streamlearn.training.job import Callbacks, Job, Summary
 from streamlearn.training.learner import Params
 from streamlearn.tuning.candidates import MOST_SETTINGS, distinct, from_grid

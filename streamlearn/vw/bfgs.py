@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
+from streamlearn.atomic_write import scratch_file
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Floats
 from streamlearn.models.linear.solvers import lbfgs

@@ -19,7 +19,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError
 from streamlearn.io.pipeline import ordered_map
-from streamlearn.saved import is_list_of, refusing, require_valid
+from streamlearn.model_file_checks import is_list_of, refusing, require_valid
 
 MAGIC = b"streamlearn cache 1\n"
 _CHECKSUM = struct.Struct("=Q")

@@ -13,8 +13,8 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NoReturn
 
+from streamlearn.atomic_write import replacing
 from streamlearn.errors import DataError, SettingsError, StreamlearnError
-from streamlearn.files import replacing
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.vw_text import Parsed
 from streamlearn.vw.flags import Flags

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import linked
+from streamlearn.atomic_write import StrPath, replacing
 from streamlearn.errors import BadRowError, NotFittedError, SettingsError
-from streamlearn.files import StrPath, replacing
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile

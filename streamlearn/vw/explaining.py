@@ -9,10 +9,10 @@ from streamlearn._core.names import NamedBatch
 from streamlearn.errors import SettingsError
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.io.batch_arrays import rows_of
+from streamlearn.messages import listed, quoted
 from streamlearn.models.base.explaining import Contributions, Parts, ranked
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Settings
 from streamlearn.models.linear.sgd.weights import Weights
-from streamlearn.text import listed, quoted
 from streamlearn.vw.answers import Answers
 from streamlearn.vw.model import Model
 

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamlearn.errors import SettingsError
 from streamlearn.io.model_file import ModelFile, write_model
+from streamlearn.model_file_checks import refusing, require_valid
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
-from streamlearn.saved import refusing, require_valid
 from streamlearn.vw import reductions
 from streamlearn.vw.flags import FULL_NAMES, LETTER_TERMS, SAVED_NAMES, Flags
 from streamlearn.vw.saved_flags import check_saved

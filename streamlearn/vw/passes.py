@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from streamlearn._core.batch import Batch
+from streamlearn.atomic_write import scratch_file
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.files import scratch_file
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.streams import source_name
 from streamlearn.models.linear.sgd.engine import Engine

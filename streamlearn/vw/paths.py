@@ -3,8 +3,8 @@
 import errno
 import os
 
+from streamlearn.atomic_write import refuse_overlap
 from streamlearn.errors import SettingsError
-from streamlearn.files import refuse_overlap
 from streamlearn.vw.flags import Flags
 from streamlearn.vw.replay import is_stream
 

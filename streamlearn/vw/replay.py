@@ -11,10 +11,10 @@ from xxhash import xxh3_64_hexdigest
 
 from streamlearn import __version__
 from streamlearn._core.batch import Batch
+from streamlearn.atomic_write import replacing, scratch_file
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import replacing, scratch_file
 from streamlearn.io.vw_text import TextReader
-from streamlearn.saved import is_list_of, refusing, require_valid
+from streamlearn.model_file_checks import is_list_of, refusing, require_valid
 from streamlearn.vw.cache import MAGIC, CacheReader, CacheWriter, DamagedCacheError
 
 _SAMPLE_BYTES = 1 << 16

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamlearn.saved import is_list_of, require_valid
+from streamlearn.model_file_checks import is_list_of, require_valid
 from streamlearn.vw import values
 from streamlearn.vw.flags import SAVED, Flag, Flags
 

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import MAX_ROW_FEATURES
 from streamlearn._core.names import NamedBatch, SlotNames
+from streamlearn.atomic_write import replacing
 from streamlearn.errors import SettingsError
-from streamlearn.files import replacing
 from streamlearn.io.model_file import ModelFile, is_vw_binary
 from streamlearn.io.pipeline import default_threads
 from streamlearn.vw import reductions

@@ -8,7 +8,7 @@ from io import StringIO
 
 import numpy as np
 
-from streamlearn.text import speak_of_flags
+from streamlearn.messages import speak_of_flags
 
 
 def call(command, *args):

@@ -17,15 +17,15 @@ import pandas as pd
 import psutil
 import pytest
 
+from streamlearn.atomic_write import scratch_file
 from streamlearn.distributed import connect
 from streamlearn.distributed.dispatcher import ClusterError, result_of
 from streamlearn.distributed.opening import cluster_source
 from streamlearn.distributed.writing import write_on_workers
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.files import scratch_file
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
-from streamlearn.text import speak_of_flags
+from streamlearn.messages import speak_of_flags
 
 N = 3000
 

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import streamlearn as sl
+from streamlearn.atomic_write import replacing
 from streamlearn.errors import StreamlearnError
-from streamlearn.files import replacing
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.vw import daemon
 from tests.common.command import COMMAND, ENV, running, send, start, wait_for

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import streamlearn as sl
-from streamlearn.files import remove_open_drafts, replacing
+from streamlearn.atomic_write import remove_open_drafts, replacing
 from tests.common.oracle import ours, predictions
 from tests.faults.commands import OLD, SAMPLES, each_command, files
 from tests.faults.process import Process, run

@@ -9,7 +9,7 @@ import pytest
 import streamlearn as sl
 from streamlearn.errors import SettingsError, UnknownParameterError
 from streamlearn.io.options import ReadOptions
-from streamlearn.text import option, speak_of_flags
+from streamlearn.messages import option, speak_of_flags
 
 
 def test_numpy_values_become_plain_ones():

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from streamlearn import cli
+from streamlearn.atomic_write import replacing
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import replacing
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.streams import decompressed, line_chunks
 from tests.common.command import ENV, start

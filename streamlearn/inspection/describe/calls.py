@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamlearn.files import StrPath
+from streamlearn.atomic_write import StrPath
 from streamlearn.inspection.describe.description import Description
 from streamlearn.inspection.describe.page import description_page
 from streamlearn.inspection.describe.scan import scan

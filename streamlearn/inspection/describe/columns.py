@@ -9,7 +9,7 @@ from streamlearn.inspection.describe.description import QUANTILES, ColumnSummary
 from streamlearn.inspection.describe.sketches import Distribution, Moments, ValueCounts
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 TOP_VALUES, LONGEST_VALUE = 10, 200
 

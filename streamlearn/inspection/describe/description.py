@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from streamlearn.inspection.reports.text import aligned, shortened
-from streamlearn.text import counted, printable, quoted
+from streamlearn.messages import counted, printable, quoted
 
 QUANTILES = {"1%": 0.01, "5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "95%": 0.95, "99%": 0.99}
 BARS = " ▁▂▃▄▅▆▇█"

@@ -6,7 +6,7 @@ from streamlearn.inspection.describe.description import ColumnSummary, Descripti
 from streamlearn.inspection.reports.charts import histogram
 from streamlearn.inspection.reports.page import Html, bar, card, grid, page, paragraph, table
 from streamlearn.inspection.reports.text import shortened
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 MOST_CARDS = 300
 DRAWN_RANGE = 1e-290, 1e300  # beyond which the ticks of an axis underflow or overflow

@@ -17,8 +17,8 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.schema import Field, require
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, option, quoted
 from streamlearn.parameters import Choice
-from streamlearn.text import listed, option, quoted
 from streamlearn.training.job import Callbacks, Progress
 
 # Blocks are gathered, so that each NumPy call handles many rows of a column.

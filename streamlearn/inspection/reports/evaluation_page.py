@@ -27,10 +27,10 @@ from streamlearn.inspection.reports.page import (
     table,
 )
 from streamlearn.io.block import Floats
+from streamlearn.messages import quoted
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.explaining import Explainable, Explanation, Feature
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import quoted
 from streamlearn.training.curve import Curve
 from streamlearn.training.metrics import ClassMetrics, ErrorMetrics, Metrics
 

@@ -3,7 +3,7 @@
 from decimal import ROUND_FLOOR, Context
 from typing import Any
 
-from streamlearn.text import printable, quoted
+from streamlearn.messages import printable, quoted
 
 TITLES = {
     "accuracy": "accuracy",

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from html import escape
 from typing import BinaryIO
 
-from streamlearn.files import StrPath, refuse_overlap, replacing
-from streamlearn.text import printable
+from streamlearn.atomic_write import StrPath, refuse_overlap, replacing
+from streamlearn.messages import printable
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from unicodedata import combining, east_asian_width
 
-from streamlearn.text import printable
+from streamlearn.messages import printable
 
 LONGEST_NAME = 48
 

@@ -7,7 +7,7 @@ from streamlearn.errors import DataError, shrank
 from streamlearn.io.locations import Location
 from streamlearn.io.stream_reader import StreamReader
 from streamlearn.io.streams import decompressed
-from streamlearn.text import option
+from streamlearn.messages import option
 
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 17

@@ -17,7 +17,7 @@ from streamlearn.io.formats.decoding import HEAD_BYTES, NoRowsError, Text
 from streamlearn.io.formats.separators import SNIFFED_ROWS, table_separator
 from streamlearn.io.formats.text import TextPart
 from streamlearn.io.options import ReadOptions
-from streamlearn.text import folded, option
+from streamlearn.messages import folded, option
 
 _LONGEST_NAME = 100
 _NUMERIC = re.compile(r"[-+.,\d]+")

@@ -7,7 +7,7 @@ from streamlearn.errors import DataError
 from streamlearn.io.formats.decoding import HEAD_BYTES, NoRowsError, Text
 from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
-from streamlearn.text import option
+from streamlearn.messages import option
 
 COLUMNAR = {"parquet": "Parquet", "arrow": "An Arrow file", "orc": "ORC"}
 _SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "vw": "vw", "parquet": "parquet"}

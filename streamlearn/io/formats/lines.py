@@ -16,7 +16,7 @@ from streamlearn.io.formats.decoding import HEAD_BYTES, Text
 from streamlearn.io.formats.text import TextPart
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.vw_text import TextOptions, TextReader
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
 _LABELS = re.compile(rb"(?m)^[ \t]*([^\s:#,]+,[^\s:#]+)(?!\S)")

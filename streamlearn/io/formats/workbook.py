@@ -13,7 +13,7 @@ from typing import Any
 
 from streamlearn.errors import DataError
 from streamlearn.io.locations import Location
-from streamlearn.text import listed, option, quoted
+from streamlearn.messages import listed, option, quoted
 
 
 def sheet_as_csv(location: Location, sheet: str | None) -> Location:

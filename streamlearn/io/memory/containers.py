@@ -17,7 +17,7 @@ from streamlearn._core.cells import (
 from streamlearn._core.table import Table
 from streamlearn.errors import DataError
 from streamlearn.io.block import Header
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # every row has room for every key
 TABLE_WIDTH = 256  # a matrix that is no wider is a table of numbers, which are standardised

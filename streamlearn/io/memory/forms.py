@@ -12,7 +12,7 @@ from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.memory.containers import is_sparse, of_columns
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 ROWS_AT_A_TIME = 4096  # from an iterator of single rows
 

@@ -8,7 +8,7 @@ from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.memory.containers import Dicts, InMemory, Matrix
 from streamlearn.io.memory.labels import as_numbers
 from streamlearn.io.schema import Schema
-from streamlearn.text import folded, listed
+from streamlearn.messages import folded, listed
 
 
 @dataclass

@@ -14,7 +14,7 @@ from streamlearn._core.cells import factorized, is_missing
 from streamlearn._core.values import MAX_WEIGHT, plain_value
 from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.block import Floats
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.\d+)?")
 

@@ -34,7 +34,7 @@ from streamlearn.io.memory.input_spec import InputSpec
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import ShuffledSource, Source
-from streamlearn.text import folded
+from streamlearn.messages import folded
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
 LONG_ROW_BYTES = 1024

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError
-from streamlearn.features.guard import ColumnGuard
+from streamlearn.features.column_checks import ColumnGuard
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import OnlineEncoder
 from streamlearn.features.targets import Target

@@ -18,7 +18,7 @@ from streamlearn.io.block import Block
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.output import Coded, Column
 from streamlearn.io.schema import Field, Sample
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
 from streamlearn.training.learner import OnlineLearner, Params, State
 
 STREAM_HALF_LIFE = 5000.0

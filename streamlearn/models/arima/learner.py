@@ -10,11 +10,11 @@ from msgspec import Meta, Struct, convert
 
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Floats
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count, Fraction
 from streamlearn.models.arima.fitted import FittedArima
 from streamlearn.models.arima.order import OrderConstraints
 from streamlearn.models.forecasting.inputs import MAX_VALUE
-from streamlearn.records import Count, Fraction
-from streamlearn.saved import require_valid
 
 JUMP = 1e6  # times the range so far: a fit to the values before it says nothing of what follows
 # Stands in for an order that needs more values than there are yet.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from streamlearn._core.arima import MAX_LAGS, MAX_SEASONAL_ORDER
 from streamlearn.errors import SettingsError
 from streamlearn.io.block import Floats
+from streamlearn.messages import option
 from streamlearn.parameters import Domain, Integer
-from streamlearn.text import option
 
 
 class Integers(Domain):

@@ -10,12 +10,12 @@ from msgspec import Meta, Struct, convert
 from streamlearn._core.trees import FIXED_SETS, LEAF, Trees
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Fraction, NonNegative
 from streamlearn.models.linear.learner import LATE_CLASS_SCORE
 from streamlearn.models.trees.binning import Binning
 from streamlearn.models.trees.builder import Loss, Part, joined
 from streamlearn.models.trees.ensemble import Ensemble
-from streamlearn.records import Fraction, NonNegative
-from streamlearn.saved import require_valid
 from streamlearn.training.learner import Params, State
 
 _Positive = Annotated[float, Meta(gt=0, le=1e30)]

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from msgspec import json
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import BadRowError, DataError, SettingsError
-from streamlearn.files import StrPath
 from streamlearn.io.memory.source import table_source
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.options import ReadOptions

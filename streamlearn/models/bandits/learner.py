@@ -17,11 +17,11 @@ from streamlearn.io.memory.labels import class_name, label_name
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import NonNegative
 from streamlearn.models.bandits.estimates import Estimates
 from streamlearn.models.bandits.log import Decisions, Roles, action_of, ignore_others, read_log
 from streamlearn.models.base.columns import declared_kinds
-from streamlearn.records import NonNegative
-from streamlearn.saved import require_valid
 from streamlearn.training.learner import Params, State
 
 # A policy soon takes only a few of the actions, whose numbers would then shrink the scales.

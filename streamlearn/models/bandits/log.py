@@ -8,15 +8,15 @@ import numpy as np
 from msgspec import DecodeError, json
 
 from streamlearn._core.values import plain_value
+from streamlearn.atomic_write import StrPath, is_uri, local_path, open_to_append
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import Kinds, OnlineEncoder
-from streamlearn.files import StrPath, is_uri, local_path, open_to_append
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import as_number, class_name, unboxed
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
-from streamlearn.text import folded, listed, quoted
+from streamlearn.messages import folded, listed, quoted
 
 MAX_REWARD = 1e100
 Action = Any  # a name, or a dict

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any, BinaryIO, ClassVar, Self, dataclass_transform
 
 from streamlearn import pickles, registry
+from streamlearn.atomic_write import StrPath, replacing
 from streamlearn.errors import NotFittedError, SettingsError, not_fitted
-from streamlearn.files import StrPath, replacing
 from streamlearn.io.model_file import ModelFile, write_model
 from streamlearn.models.base.docstrings import with_shared_sections
 from streamlearn.models.base.locking import ReadWriteLock

@@ -16,10 +16,10 @@ from streamlearn.features.names import INTERCEPT, Records
 from streamlearn.features.targets import Classes, Numeric, Target
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.labels import class_name
+from streamlearn.messages import either, listed, option, quoted
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.table import TableEstimator
 from streamlearn.parameters import Boolean, Choice, Integer, parameter
-from streamlearn.text import either, listed, option, quoted
 
 OTHERS = "(others)"
 ORDERS = ("importance", "weight")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamlearn.text import listed
+from streamlearn.messages import listed
 from streamlearn.training.job import Summary
 from streamlearn.training.learner import Learner
 

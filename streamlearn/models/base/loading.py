@@ -3,12 +3,12 @@
 import io
 from typing import Any
 
+from streamlearn.atomic_write import StrPath, open_input
 from streamlearn.errors import UnknownParameterError
-from streamlearn.files import StrPath, open_input
 from streamlearn.io.model_file import ModelFile, is_vw_binary
+from streamlearn.messages import without_secrets
+from streamlearn.model_file_checks import refusing
 from streamlearn.registry import KINDS
-from streamlearn.saved import refusing
-from streamlearn.text import without_secrets
 
 
 def load(path: StrPath, mmap: bool = False) -> Any:

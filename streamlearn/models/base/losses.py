@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamlearn.errors import SettingsError
+from streamlearn.messages import option
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.parameters import ByClass, Choice, OrWord, Real, parameter
-from streamlearn.text import option
 from streamlearn.training.learner import Params
 
 

@@ -9,7 +9,7 @@ from streamlearn.errors import MergeError
 from streamlearn.features.targets import Classes
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.schema import Field, Schema
-from streamlearn.text import option, quoted, with_article
+from streamlearn.messages import option, quoted, with_article
 
 SHARE_SETTINGS = "Train every shard with the same settings"
 

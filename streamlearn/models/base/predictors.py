@@ -22,10 +22,10 @@ from streamlearn.io.memory.labels import (
 )
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
+from streamlearn.messages import folded, option
 from streamlearn.models.base.columns import declared_kinds
 from streamlearn.models.base.rows import Row, served_rows
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.text import folded, option
 from streamlearn.training.learner import Learner, Setup
 
 
@@ -138,7 +138,7 @@ class Classifier(TableEstimator):
         """
         learner, chosen = self.learner, []
         if not reading and (served := served_rows(learner, X, self.lock)):
-            return label_array(served[1])[np.asarray(served[0].argmax(axis=1))]
+            return np.asarray(label_array(served[1]).take(served[0].argmax(axis=1)))
         if is_empty(X):
             return self.classes_[:0]
         for part in map(learner.link, self.iter_scores(learner, X, **reading)):

@@ -17,8 +17,8 @@ from streamlearn.io.memory.labels import one_row_matrix
 from streamlearn.io.memory.source import check_values
 from streamlearn.io.schema import Schema
 from streamlearn.io.vw_text import TextOptions, TextReader
+from streamlearn.messages import folded, quoted
 from streamlearn.models.base.locking import ReadWriteLock
-from streamlearn.text import folded, quoted
 from streamlearn.training.learner import Learner
 
 Row = Any  # a dict, a line of VW text, a text, or a row of a matrix

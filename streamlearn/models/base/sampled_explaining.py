@@ -19,8 +19,8 @@ from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.source import Source
+from streamlearn.model_file_checks import require_valid
 from streamlearn.models.base.explaining import Explainable, Explainer, Feature, Parts
-from streamlearn.saved import require_valid
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Learner
 

@@ -21,7 +21,7 @@ from streamlearn.io.memory.source import Chunk, MemorySource
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.reading import Rows
 from streamlearn.io.source import Source
-from streamlearn.text import folded
+from streamlearn.messages import folded
 from streamlearn.training.job import Job
 
 if TYPE_CHECKING:

@@ -12,16 +12,16 @@ import numpy as np
 from msgspec import Struct, convert
 from numpy.typing import NDArray
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.class_names import Sides, in_order, rename_classes
+from streamlearn.features.column_checks import ColumnGuard
 from streamlearn.features.encoder import Encoder
-from streamlearn.features.guard import ColumnGuard
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
 from streamlearn.features.row_weights import without_zero_weights
 from streamlearn.features.targets import Classes, Target, label_of
-from streamlearn.files import StrPath
 from streamlearn.io.block import Block
 from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse
 from streamlearn.io.memory.input_spec import InputSpec
@@ -32,6 +32,9 @@ from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
+from streamlearn.messages import folded, option
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count
 from streamlearn.models.base.columns import KINDS, declared_columns, declared_kinds
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
@@ -40,9 +43,6 @@ from streamlearn.models.base.loading import load
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
 from streamlearn.parameters import as_names
-from streamlearn.records import Count
-from streamlearn.saved import require_valid
-from streamlearn.text import folded, option
 from streamlearn.training.checkpoint import Checkpoint
 from streamlearn.training.intervals import Intervals
 from streamlearn.training.job import Callbacks, Job, Progress, Summary

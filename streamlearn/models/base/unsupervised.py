@@ -17,11 +17,11 @@ from streamlearn.io.memory.labels import as_weights
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.online import OnlineEstimator
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.base.sources import SourceFactory
 from streamlearn.parameters import Names, as_names, parameter, refuse_unknown
-from streamlearn.text import option
 from streamlearn.training.job import Callbacks, Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup
 

@@ -6,6 +6,7 @@ from streamlearn.features.row_weights import usual_weight
 from streamlearn.features.targets import Target
 from streamlearn.io.block import Block
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.linear.base import SgdModel
 from streamlearn.models.linear.bins import with_bins_if_useful
@@ -13,7 +14,6 @@ from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import FEWEST_BITS, new_settings, settings_for
 from streamlearn.models.linear.sgd.engine import Settings
 from streamlearn.parameters import Integer, Real, parameter
-from streamlearn.text import option
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Params, Setup
 

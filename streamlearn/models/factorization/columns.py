@@ -9,7 +9,7 @@ from streamlearn.features.hashing import HashingEncoder
 from streamlearn.io.block import Floats
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES, suggests_timestamp
 from streamlearn.io.schema import Sample, Schema
-from streamlearn.text import folded
+from streamlearn.messages import folded
 
 RUNS = 10  # of neighbouring values, as in the encoding's coarse bins
 SIGNIFICANT = 4.0  # standard deviations

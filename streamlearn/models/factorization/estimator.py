@@ -10,6 +10,7 @@ from streamlearn.features.inference import infer_schema
 from streamlearn.features.targets import label_of
 from streamlearn.io.column_names import ITEM_NAMES, USER_NAMES
 from streamlearn.io.source import Source
+from streamlearn.messages import folded, option, quoted
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.base.rows import Row, as_row
 from streamlearn.models.factorization.base import NO_EXACT_FIT, SlotModel
@@ -28,7 +29,6 @@ from streamlearn.models.factorization.recommending import (
 )
 from streamlearn.models.linear.base import SgdClassifier, SgdRegressor
 from streamlearn.parameters import Boolean, Integer, Name, Real, as_names, parameter
-from streamlearn.text import folded, option, quoted
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup
 

@@ -9,7 +9,7 @@ from msgspec import Meta, convert
 from msgspec.json import decode
 
 from streamlearn.io.model_file import ModelFile
-from streamlearn.text import quoted
+from streamlearn.messages import quoted
 
 MAX_ITEMS, MAX_CHARACTERS = 1_000_000, 64_000_000
 

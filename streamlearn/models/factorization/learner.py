@@ -9,12 +9,12 @@ from streamlearn.io.block import Block, Floats
 from streamlearn.io.column_names import ITEM_NAMES
 from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
+from streamlearn.messages import listed, option
+from streamlearn.model_file_checks import require_valid
 from streamlearn.models.factorization.base import SlotLearner
 from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.engine import FactorEngine
 from streamlearn.models.factorization.item_names import ItemNames
-from streamlearn.saved import require_valid
-from streamlearn.text import listed, option
 from streamlearn.training.learner import Params, State
 
 

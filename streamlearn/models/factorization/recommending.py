@@ -23,10 +23,10 @@ from streamlearn.io.memory.forms import is_empty, is_files
 from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, option, quoted
 from streamlearn.models.factorization.columns import column_for
 from streamlearn.models.factorization.item_names import MAX_ITEMS
 from streamlearn.models.factorization.learner import FactorLearner
-from streamlearn.text import listed, option, quoted
 
 NO_KEYS = np.empty(0, np.uint64)
 SCORES_AT_ONCE = 1 << 20

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct, convert
 
 from streamlearn._core.smoothing import Smoother
 from streamlearn.io.block import Floats
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import NonNegative
 from streamlearn.models.forecasting.forms import FittedForms, forms_for, naive_period
 from streamlearn.models.forecasting.seasons import filled, find_seasons, without_spikes
-from streamlearn.records import NonNegative
-from streamlearn.saved import require_valid
 
 Period = Annotated[float, Meta(ge=2, le=1e18)]
 SHORTEST_HORIZON, LONGEST_HORIZON = 6, 168  # of the backtest, which looks a season ahead

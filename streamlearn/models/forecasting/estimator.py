@@ -11,12 +11,12 @@ from streamlearn._core.smoothing import MAX_SEASONS
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
+from streamlearn.messages import counted, option
 from streamlearn.models.forecasting.base import Forecast, SeriesEstimator
 from streamlearn.models.forecasting.ensemble import Backtest, Ensemble
 from streamlearn.models.forecasting.inputs import MAX_VALUE
 from streamlearn.models.forecasting.learner import EnsembleLearner
 from streamlearn.parameters import Domain, Integer, Real, parameter
-from streamlearn.text import counted, option
 
 
 class Periods(Domain):

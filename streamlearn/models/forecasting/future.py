@@ -6,6 +6,7 @@ import numpy as np
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
+from streamlearn.messages import counted
 from streamlearn.models.forecasting.table import (
     OFFSET,
     REGRESSORS,
@@ -15,7 +16,6 @@ from streamlearn.models.forecasting.table import (
     series_name,
 )
 from streamlearn.models.forecasting.timeline import Timeline
-from streamlearn.text import counted
 
 
 class FutureRegressors:

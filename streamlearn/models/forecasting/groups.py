@@ -14,10 +14,10 @@ import numpy as np
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
 from streamlearn.io.spill import SpillBuffer
+from streamlearn.messages import option
 from streamlearn.models.forecasting.base import SeriesEstimator
 from streamlearn.models.forecasting.series import TableSeries
 from streamlearn.models.forecasting.table import REGRESSORS, Key, RowLayout, SeriesReader
-from streamlearn.text import option
 
 Result = TypeVar("Result")
 MAX_SERIES = 100_000

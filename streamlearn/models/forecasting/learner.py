@@ -11,11 +11,11 @@ from msgspec import Meta, Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn.io.block import Floats
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count
 from streamlearn.models.forecasting.ensemble import Ensemble, Period
 from streamlearn.models.forecasting.table import with_gaps
 from streamlearn.models.forecasting.timeline import Timeline
-from streamlearn.records import Count
-from streamlearn.saved import require_valid
 
 MAX_INTERVAL = 256  # values between two fits
 

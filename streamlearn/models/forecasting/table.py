@@ -18,6 +18,7 @@ from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, option, quoted
 from streamlearn.models.forecasting.inputs import (
     MAX_VALUE,
     ZONED,
@@ -29,7 +30,6 @@ from streamlearn.models.forecasting.inputs import (
 )
 from streamlearn.models.forecasting.timeline import Locate
 from streamlearn.parameters import Choice
-from streamlearn.text import listed, option, quoted
 
 Key = tuple[str, ...]
 # The columns of the rows that a reader gives. TIME is in UTC, and the regressors come last.

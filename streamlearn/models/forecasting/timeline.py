@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.io.block import Floats
+from streamlearn.messages import either, option
 from streamlearn.models.forecasting.zones import (
     DAY,
     clock_changes,
@@ -19,7 +20,6 @@ from streamlearn.models.forecasting.zones import (
     zone_info,
     zone_of_midnights,
 )
-from streamlearn.text import either, option
 
 Steps = NDArray[np.int64]
 Locate = Callable[[int], str]

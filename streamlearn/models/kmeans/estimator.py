@@ -8,12 +8,13 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 from streamlearn._core.kmeans import Points
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import StrPath
 from streamlearn.io.memory import forms
 from streamlearn.io.memory.labels import as_weights
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.locking import interrupted_error
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.sources import SourceFactory, refuse_client
@@ -27,7 +28,6 @@ from streamlearn.models.kmeans.learner import (
 )
 from streamlearn.models.kmeans.sample import Doubles, Labels, are_blank
 from streamlearn.parameters import Boolean, Integer, Real, as_names, parameter
-from streamlearn.text import option
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Summary
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from streamlearn.features.dense import DenseEncoder
+from streamlearn.messages import quoted
 from streamlearn.models.base.merger import Merger, columns_of
 from streamlearn.models.kmeans.learner import ClusterTotals, growth_for
 from streamlearn.models.kmeans.sample import Doubles, WeightedSample
-from streamlearn.text import quoted
 
 
 class KMeansMerger(Merger):

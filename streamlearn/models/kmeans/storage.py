@@ -10,9 +10,9 @@ from msgspec import Meta, Struct, convert
 
 from streamlearn._core.kmeans import Centres, StreamTotals
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_types import Count, Triple
 from streamlearn.models.kmeans.sample import stack
 from streamlearn.models.kmeans.stream import Stream
-from streamlearn.records import Count, Triple
 
 _PLAIN = ("k", "exact", "scatter", "revised", "settled", "batch_rows", "condensed_at")
 _OMITTED_IF_ZERO = ("mass", "absent", "pending", "pull")

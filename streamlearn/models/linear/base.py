@@ -9,6 +9,7 @@ from streamlearn.features.online import online_encoder
 from streamlearn.features.targets import Numeric, RunningNumeric, sampled_numeric
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
+from streamlearn.messages import listed
 from streamlearn.models.base.columns import ColumnParameters, declared_kinds
 from streamlearn.models.base.losses import ClassWeighting, RegressionLoss
 from streamlearn.models.base.online import OnlineEstimator
@@ -16,7 +17,6 @@ from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import is_plain
 from streamlearn.parameters import Boolean, Choice, Integer, Real, parameter
-from streamlearn.text import listed
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Params, Schedule, Setup
 from streamlearn.training.loop import train

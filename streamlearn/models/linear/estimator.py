@@ -10,19 +10,19 @@ from streamlearn.features.targets import Target
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.forms import is_empty
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.explaining import Explainer
 from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.linear.base import SgdClassifier, SgdModel, SgdRegressor
 from streamlearn.models.linear.bins import with_bins_if_useful
 from streamlearn.models.linear.coefficients import slopes
 from streamlearn.models.linear.explaining import LinearExplainer
-from streamlearn.models.linear.kernel import LEAST_GAMMA, MOST_GAMMA, MOST_LANDMARKS, Points
-from streamlearn.models.linear.kernel import check as check_kernel
 from streamlearn.models.linear.learner import LinearLearner
+from streamlearn.models.linear.rbf import LEAST_GAMMA, MOST_GAMMA, MOST_LANDMARKS, Points
+from streamlearn.models.linear.rbf import check as check_kernel
 from streamlearn.models.linear.settings import EXACT, OPTIMIZERS, is_plain, new_settings
 from streamlearn.models.linear.sgd.parallel import MOST_LEARNERS
 from streamlearn.parameters import Choice, Integer, Names, OrWord, Real, parameter
-from streamlearn.text import option
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Learner, Params, Setup

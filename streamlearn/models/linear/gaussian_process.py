@@ -12,8 +12,8 @@ from msgspec import Struct, convert
 
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
-from streamlearn.records import Finite, NonNegative
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Finite, NonNegative
 
 NOISE_RATIOS = np.geomspace(1e-4, 1e3, 57)  # of the noise's variance to the amplitude
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamlearn.errors import MergeError
 from streamlearn.io.block import Floats
-from streamlearn.text import either, quoted
+from streamlearn.messages import either, quoted
 
 MOST_EXPLAINED = 0.05
 

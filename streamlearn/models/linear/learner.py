@@ -24,17 +24,17 @@ from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
+from streamlearn.messages import option
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count
 from streamlearn.models.linear import serving
 from streamlearn.models.linear.calibration import fit_intercepts, fit_quantile
-from streamlearn.models.linear.kernel import HOLDS_ROWS, SAMPLED_ROWS, Kernel
+from streamlearn.models.linear.rbf import HOLDS_ROWS, SAMPLED_ROWS, Kernel
 from streamlearn.models.linear.settings import is_plain, settings_for
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine, Settings
 from streamlearn.models.linear.sgd.parallel import ParallelSGD
 from streamlearn.models.linear.sgd.shared_memory import shared_engine
 from streamlearn.models.linear.sgd.weights import Weights
-from streamlearn.records import Count
-from streamlearn.saved import require_valid
-from streamlearn.text import option
 from streamlearn.training.class_weights import class_costs, class_to_thin, class_weight_of
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Callbacks, Job

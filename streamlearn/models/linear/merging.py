@@ -9,6 +9,7 @@ from streamlearn.errors import MergeError
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.targets import Classes, Numeric, RunningNumeric
+from streamlearn.messages import quoted
 from streamlearn.models.base.merger import (
     SHARE_SETTINGS,
     PredictorMerger,
@@ -18,7 +19,6 @@ from streamlearn.models.base.merger import (
 from streamlearn.models.linear.label_shift import ClassMix, NumericMix
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.averaging import Average
-from streamlearn.text import quoted
 
 _STATISTICS = ("centre", "scale", "limit", "sparse", "coarse", "fine")
 

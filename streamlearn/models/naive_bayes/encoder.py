@@ -17,8 +17,8 @@ from streamlearn.features.online import at_first_sight
 from streamlearn.io.batch_arrays import DenseBatch, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import Field, Sample, Schema, require
-from streamlearn.saved import require_valid
-from streamlearn.text import folded, option, quoted
+from streamlearn.messages import folded, option, quoted
+from streamlearn.model_file_checks import require_valid
 
 COUNTED = ("multinomial", "complement", "bernoulli")
 # A column that gives one name is known by its position in the first group, and numbers that are

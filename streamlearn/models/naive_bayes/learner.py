@@ -21,12 +21,12 @@ from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Field, Sample
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, option
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count
 from streamlearn.models.base.columns import declared_columns, declared_kinds
 from streamlearn.models.naive_bayes.encoder import COUNTED, BayesEncoder
 from streamlearn.models.naive_bayes.terms import Terms
-from streamlearn.records import Count
-from streamlearn.saved import require_valid
-from streamlearn.text import listed, option
 from streamlearn.training.curve import Curve
 from streamlearn.training.job import Job
 from streamlearn.training.learner import OnlineLearner, Params, Schedule, State

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from streamlearn.features.name_index import NameIndex
+from streamlearn.messages import quoted
 from streamlearn.models.base.merger import PredictorMerger, class_numbers, columns_of, described
 from streamlearn.models.naive_bayes.encoder import ALL_BITS, COUNTS, BayesEncoder, Column
-from streamlearn.text import quoted
 
 
 class BayesMerger(PredictorMerger):

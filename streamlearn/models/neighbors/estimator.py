@@ -9,6 +9,7 @@ from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
+from streamlearn.messages import option
 from streamlearn.models.base.columns import ColumnParameters
 from streamlearn.models.base.online import OnlineEstimator
 from streamlearn.models.base.predictors import Classifier, Regressor
@@ -16,7 +17,6 @@ from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.neighbors.learner import MOST_K, ONLINE_K, NeighborsLearner
 from streamlearn.models.neighbors.sampling import fit_on_sample
 from streamlearn.parameters import Integer, parameter
-from streamlearn.text import option
 from streamlearn.training.job import Job, Summary
 from streamlearn.training.learner import Params, Setup
 from streamlearn.training.loop import train

@@ -12,10 +12,10 @@ from streamlearn.features.targets import Target
 from streamlearn.io.batch_arrays import in_pieces, rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count, Finite
 from streamlearn.models.neighbors.memory import OWN_COLUMNS, Columns, Memory
 from streamlearn.models.neighbors.search import Neighbors, Search
-from streamlearn.records import Count, Finite
-from streamlearn.saved import require_valid
 from streamlearn.training.learner import OnlineLearner, Params, State
 
 ONLINE_K, MOST_K = 10, 1000

@@ -15,9 +15,9 @@ from streamlearn.io.memory.source import table_source
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads
 from streamlearn.io.source import Source
+from streamlearn.messages import option, quoted
 from streamlearn.models.neighbors.search import Neighbors, Search, nearest_of
 from streamlearn.parameters import Choice, Integer, as_names
-from streamlearn.text import option, quoted
 
 METRICS = ("euclidean", "cosine")
 MOST_RESULTS, MOST_QUERY_CELLS = 50_000_000, 200_000_000

@@ -13,10 +13,10 @@ from streamlearn._core.fm import HEAD, LANES
 from streamlearn._core.neural import MAX_FIELDS, Network
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_checks import require_valid
 from streamlearn.models.factorization.engine import TableEngine
 from streamlearn.models.linear.learner import LATE_CLASS_SCORE
 from streamlearn.models.linear.sgd.engine import Settings
-from streamlearn.saved import require_valid
 
 MAX_UNITS, MAX_LAYERS, MAX_RANK, MAX_EMBEDDINGS = 2048, 8, 64, 1 << 30
 FULL_WEIGHT_FIELDS = 10  # with more, pairs start lighter, so that together they are no noisier

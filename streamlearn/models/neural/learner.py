@@ -5,9 +5,9 @@ from typing import Any, Self
 from streamlearn._core.batch import Batch
 from streamlearn.io.block import Floats
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_checks import require_valid
 from streamlearn.models.factorization.base import SlotLearner
 from streamlearn.models.neural.engine import NeuralEngine, Shape, Steps
-from streamlearn.saved import require_valid
 from streamlearn.training.learner import Params
 
 

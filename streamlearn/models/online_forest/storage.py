@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlearn._core.online_forest import LEAF, NODE, OUTPUT, Forest
 from streamlearn.io.model_file import ModelFile, Pieces
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
 
 _WHOLE = "state", "means", "trees"
 _BY_TREE = "nodes", "leaves", "outputs"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from streamlearn.files import StrPath
+from streamlearn.atomic_write import StrPath
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.rules import settings as defaults
 from streamlearn.models.rules.mining import mine

@@ -15,6 +15,7 @@ from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.separators import list_separator, mask_quoted
 from streamlearn.io.schema import Field, Sample
+from streamlearn.messages import listed, option, quoted
 from streamlearn.models.rules.baskets import (
     are_padded,
     is_bracketed,
@@ -24,7 +25,6 @@ from streamlearn.models.rules.baskets import (
 )
 from streamlearn.models.rules.cells import listed_items
 from streamlearn.models.rules.settings import BasketLayout
-from streamlearn.text import listed, option, quoted
 
 MAX_UNBINNED = 10  # a numeric column with more distinct values is cut into ranges
 _INSPECTED_ROWS = 300

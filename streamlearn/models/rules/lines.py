@@ -24,6 +24,7 @@ from streamlearn.io.locations import Location
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.io.streams import whole_rows
+from streamlearn.messages import either, option
 from streamlearn.models.rules.baskets import (
     Baskets,
     are_padded,
@@ -32,7 +33,6 @@ from streamlearn.models.rules.baskets import (
     often_repeat,
     share_words,
 )
-from streamlearn.text import either, option
 
 # The lines that we wait for on a pipe, that decide the layout, and that are searched for a header.
 _AWAITED_LINES, _INSPECTED_LINES, _SEARCHED_LINES = 50, 300, 2000

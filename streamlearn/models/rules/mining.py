@@ -15,10 +15,10 @@ from streamlearn._core.itemsets import Items, Itemsets
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.spill import SpillBuffer
+from streamlearn.messages import option
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.results import Rules
 from streamlearn.models.rules.settings import MiningSettings
-from streamlearn.text import option
 from streamlearn.training.job import Progress
 
 CHUNK_BYTES = 16 << 20  # of streams baskets, mined at a time

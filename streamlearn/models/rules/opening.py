@@ -5,16 +5,16 @@ from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import StrPath
 from streamlearn.io.formats.decoding import NoRowsError
 from streamlearn.io.formats.detection import COLUMNAR, detected
 from streamlearn.io.locations import Listing, Location
 from streamlearn.io.options import ReadOptions
+from streamlearn.messages import option
 from streamlearn.models.rules.baskets import BasketLists, Baskets, is_basket
 from streamlearn.models.rules.lines import BasketFile, BasketFiles
 from streamlearn.models.rules.settings import BasketLayout
-from streamlearn.text import option
 
 
 def open_baskets(

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple, TypeVar, overload
 
 from streamlearn._core.itemsets import Results
-from streamlearn.files import StrPath, replacing
+from streamlearn.atomic_write import StrPath, replacing
 from streamlearn.io.pipeline import default_threads, ordered_map
 
 Row = TypeVar("Row")

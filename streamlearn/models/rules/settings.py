@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import SettingsError
-from streamlearn.files import StrPath
+from streamlearn.messages import option
 from streamlearn.parameters import Choice, Integer, Names, Real
-from streamlearn.text import option
 
 SUPPORT, CONFIDENCE, MAX_LENGTH, MAX_RESULTS, BINS = 0.01, 0.5, 10, 5_000_000, 4
 LAYOUTS = ("baskets", "table", "one-hot")

@@ -9,17 +9,17 @@ from typing import TypeVar
 import numpy as np
 
 from streamlearn._core.itemsets import N_PARTITIONS, Items, partitioned, purchases
+from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.files import StrPath
 from streamlearn.io import column_names
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 from streamlearn.io.spill import SpillBuffer
+from streamlearn.messages import listed, option, quoted
 from streamlearn.models.rules.baskets import Baskets
 from streamlearn.models.rules.columns import Reader, row_reader
 from streamlearn.models.rules.settings import BasketLayout
-from streamlearn.text import listed, option, quoted
 
 Result = TypeVar("Result")
 GROUPED_BYTES = 16 << 20  # of purchases, gathered into baskets at a time

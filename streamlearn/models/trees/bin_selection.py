@@ -21,8 +21,8 @@ from streamlearn.features.names import (
 )
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Sample, Schema
+from streamlearn.messages import option
 from streamlearn.models.trees.binning import Binning, Column
-from streamlearn.text import option
 
 MOST_USES = 1 << 20  # of features, in the rows that are kept
 MOST_EDGES, CATEGORIES_PER_COLUMN = BINS - 2, BINS - 1

@@ -14,7 +14,7 @@ from streamlearn._core.matrix import MatrixRows
 from streamlearn._core.trees import BINS, Binner, features_of
 from streamlearn.features.hashing import HashingEncoder
 from streamlearn.io.model_file import ModelFile
-from streamlearn.records import Finite, NonNegative
+from streamlearn.model_file_types import Finite, NonNegative
 
 Bins = NDArray[np.uint8]
 

@@ -7,11 +7,11 @@ import numpy as np
 from streamlearn._core.grower import VALID
 from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Floats
+from streamlearn.messages import option
 from streamlearn.models.trees.binning import Bins
 from streamlearn.models.trees.builder import Builder, Growth, Loss, Objective, Part
 from streamlearn.models.trees.cache import NO_FOLD
 from streamlearn.models.trees.task import Task
-from streamlearn.text import option
 from streamlearn.training.early_stopping import EarlyStopping
 from streamlearn.training.job import Progress
 

@@ -11,8 +11,8 @@ from streamlearn._core.grower import BY_CHUNK, BY_LEAF, BY_SUBTRACTION, N_STATS,
 from streamlearn._core.trees import FIXED_SETS, LEAF, Trees
 from streamlearn.errors import SettingsError
 from streamlearn.io.block import Floats
+from streamlearn.messages import option
 from streamlearn.models.trees.cache import Cache
-from streamlearn.text import option
 
 COUNT, H, SQUARES, G = range(N_STATS)
 SLOT_BYTES = 32 << 20  # of the histograms that a builder fills in one pass, unless one is larger

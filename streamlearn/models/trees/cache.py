@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamlearn._core.grower import MOST_CHUNK_ROWS, VALID
+from streamlearn.atomic_write import StrPath
 from streamlearn.features.targets import add_label_sums
-from streamlearn.files import StrPath
 from streamlearn.io.block import Floats
 from streamlearn.io.spill import SpillBuffer
 from streamlearn.models.trees.binning import Bins

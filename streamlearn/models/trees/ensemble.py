@@ -16,10 +16,10 @@ from streamlearn.io.block import Floats
 from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.memory.source import check_values
 from streamlearn.io.model_file import ModelFile
+from streamlearn.model_file_checks import require_valid
+from streamlearn.model_file_types import Count, Finite, Fraction, NonNegative
 from streamlearn.models.linear.serving import matrix_layout
 from streamlearn.models.trees.binning import Binning, Bins
-from streamlearn.records import Count, Finite, Fraction, NonNegative
-from streamlearn.saved import require_valid
 from streamlearn.training.curve import Curve
 from streamlearn.training.learner import BatchLearner, Params, State
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamlearn._core.trees import BINS, LEAF, MISSING_RIGHT
 from streamlearn.features.targets import Classes
+from streamlearn.messages import counted, printable
 from streamlearn.models.trees.binning import Column
 from streamlearn.models.trees.ensemble import Ensemble
-from streamlearn.text import counted, printable
 
 
 def rule_lines(ensemble: Ensemble, max_depth: int | None) -> Iterator[str]:

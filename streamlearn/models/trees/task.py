@@ -12,10 +12,10 @@ from streamlearn.errors import SettingsError
 from streamlearn.features.targets import Classes
 from streamlearn.io.batch_arrays import rows_of
 from streamlearn.io.block import Floats
+from streamlearn.messages import option
 from streamlearn.models.trees.builder import Growth, Objective, Part, joined, rounding_for
 from streamlearn.models.trees.cache import NO_FOLD, Cache, Rows
 from streamlearn.models.trees.ensemble import Ensemble
-from streamlearn.text import option
 from streamlearn.training.job import Callbacks
 from streamlearn.training.scoring import metrics_for
 

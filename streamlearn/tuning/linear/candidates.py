@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from streamlearn._core.records import uniform
 from streamlearn.errors import SettingsError
+from streamlearn.messages import option
 from streamlearn.models.linear.estimator import LinearModel
-from streamlearn.models.linear.kernel import LEAST_GAMMA, MOST_GAMMA
+from streamlearn.models.linear.rbf import LEAST_GAMMA, MOST_GAMMA
 from streamlearn.models.linear.settings import OPTIMIZERS
-from streamlearn.text import option
 from streamlearn.training.learner import Params
 from streamlearn.tuning.candidates import MOST_SETTINGS
 

@@ -12,7 +12,7 @@ from streamlearn.features.targets import Classes, Numeric
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.models.base.table import TableEstimator
-from streamlearn.models.linear import kernel as rbf
+from streamlearn.models.linear import rbf
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.parameters import as_names
 from streamlearn.training.class_weights import class_to_thin

@@ -276,7 +276,9 @@ def test_memory_is_flat(entry, method):
 
 
 @each("fit")
-def test_a_fitted_model_does_not_grow_with_the_rows(entry, method):
+def test_a_fitted_model_does_not_grow_with_the_rows(entry, method, monkeypatch):
+    # The automatic model has no parameter for its cap, which so few rows would not reach.
+    monkeypatch.setattr("streamlearn.models.auto.growing.MOST_TREES", 24)
     models = (learn(new(entry), method, entry.task.data(n, 0)) for n in (4000, 12_000))
     small, large = (len(pickle.dumps(model)) for model in models)
     assert large < 1.5 * small

@@ -11,6 +11,7 @@ from streamlearn.errors import DataError, MergeError, SettingsError
 from streamlearn.features.targets import Classes, Numeric, no_labelled_rows
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
+from streamlearn.messages import listed, option
 from streamlearn.models.base.columns import KINDS
 from streamlearn.models.linear.distributed import worker as cache
 from streamlearn.models.linear.distributed.design import DistributedDesign
@@ -23,7 +24,6 @@ from streamlearn.models.linear.settings import is_plain
 from streamlearn.models.linear.sgd.averaging import Average
 from streamlearn.models.linear.solvers import fit as exact
 from streamlearn.models.linear.solvers.design import LOSSES
-from streamlearn.text import listed, option
 from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Callbacks, Job, Progress, Summary

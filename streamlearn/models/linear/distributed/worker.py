@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
+from streamlearn.atomic_write import StrPath, scratch_file
 from streamlearn.distributed.source import Skipped
 from streamlearn.distributed.tasks import Shard
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.features.targets import Classes
-from streamlearn.files import StrPath, scratch_file
 from streamlearn.io.batch_arrays import in_pieces, rows_of
 from streamlearn.io.block import Floats
 from streamlearn.io.spool import Spool

@@ -15,7 +15,7 @@ from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.features.crosses import has_wildcard, resolve_terms
 from streamlearn.io.machine import machine_bytes
 from streamlearn.io.model_file import ModelFile, Pieces
-from streamlearn.saved import require_valid
+from streamlearn.model_file_checks import require_valid
 
 CONSTANT_HASH = 11650396  # SL_CONSTANT_HASH
 MAX_BITS = 31

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from streamlearn._core.batch import Batch
+from streamlearn.atomic_write import scratch_file
 from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.crosses import resolve_terms
 from streamlearn.features.names import INTERCEPT
 from streamlearn.features.targets import Classes, regress_instead
-from streamlearn.files import scratch_file
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Floats
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
+from streamlearn.messages import option
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH, Engine
 from streamlearn.models.linear.solvers import lbfgs, newton
 from streamlearn.models.linear.solvers import regularization_path as path
 from streamlearn.models.linear.solvers.design import Design, Problem, Sums
 from streamlearn.models.linear.solvers.terms import Terms, Units, in_file_order, number_terms
-from streamlearn.text import option
 from streamlearn.training.curve import Curve
 from streamlearn.training.examples import Examples
 from streamlearn.training.intervals import HeldOut

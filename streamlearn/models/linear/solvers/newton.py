@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
+from streamlearn.messages import listed, option
 from streamlearn.models.linear.solvers.design import Floats, Sums
 from streamlearn.models.linear.solvers.lbfgs import Summing
-from streamlearn.text import listed, option
 
 MOST_STEPS = 100
 COLLINEAR = 1e-11  # the share of a term's mean square that the earlier ones do not explain

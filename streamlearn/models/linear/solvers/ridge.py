@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamlearn._core.batch import Batch
-from streamlearn.files import StrPath, scratch_file
+from streamlearn.atomic_write import StrPath, scratch_file
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.models.linear.solvers.design import Design, Floats, Problem
 from streamlearn.models.linear.solvers.lbfgs import NARROW, minimise

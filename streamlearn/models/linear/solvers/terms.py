@@ -16,10 +16,10 @@ from streamlearn.features.names import INTERCEPT
 from streamlearn.features.targets import Numeric, Target
 from streamlearn.io.batch_arrays import hashes_of
 from streamlearn.io.block import Block, Floats
+from streamlearn.messages import option, quoted
 from streamlearn.models.linear.sgd.engine import CONSTANT_HASH
 from streamlearn.models.linear.solvers.design import Design
 from streamlearn.models.linear.solvers.newton import collinear
-from streamlearn.text import option, quoted
 
 MOST_TERMS = 1000
 _CROSS_PRIME = 16777619  # SL_CROSS_PRIME

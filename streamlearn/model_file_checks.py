@@ -1,7 +1,7 @@
 """Checks on what a file holds. Its checksum rules out accidents, but anyone can compute one.
 
-records.py has typed checks. These plain ones are for `streamlearn vw`, whose start would be
-measurably slower if it imported msgspec.
+model_file_types.py has typed checks. These plain ones are for `streamlearn vw`, whose start would
+be measurably slower if it imported msgspec.
 """
 
 from collections.abc import Callable, Iterator

@@ -15,7 +15,7 @@ from streamlearn._core.cells import is_missing
 from streamlearn.errors import DataError
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Field, Sample, Schema, require
-from streamlearn.text import listed, option, quoted
+from streamlearn.messages import listed, option, quoted
 
 MOST_CATEGORIES = 100  # in a column of few
 ROWS_PER_CATEGORY = 5  # so that new ones are rare, and no single row's value is remembered

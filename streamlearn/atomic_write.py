@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from streamlearn.errors import SettingsError
-from streamlearn.text import without_secrets
+from streamlearn.messages import without_secrets
 
 StrPath = str | os.PathLike[str]
 DRAFT_SUFFIX = ".writing"
