@@ -3,8 +3,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#define LOSS_ODDS 1e10  /* so on steady data a row starts a false alarm with a chance below 1e-10  \
-                         */
+#define LOSS_ODDS 1e10  /* on steady data a row starts a false alarm with a chance below 1e-10 */
 #define LOSS_MARGIN 1.1 /* for the error of the mean */
 #define LOSS_MEMORY 8192.
 #define LOSS_LEAST_ROWS 200
