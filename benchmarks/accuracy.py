@@ -8,6 +8,7 @@ thread, without start-up. The untouched tables had no part in choosing any defau
 
 import argparse
 import json
+import math
 import time
 from functools import partial
 from statistics import geometric_mean
@@ -165,12 +166,46 @@ def compare(title, names):
     print_row("Geometric mean", "", *(f"{each:.3f}" for each in means))
 
 
+def conformal_lightgbm(name, level):
+    """Split conformal: a fifth of the rows is set aside, and gives one width for all."""
+    from lightgbm import LGBMRegressor
+
+    train, test = (pd.read_csv(each) for each in split(name))
+    X = pd.concat([train, test], ignore_index=True)
+    y = X.pop(TABLES[name][0]).to_numpy()
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
+    X.columns = map(str, range(X.shape[1]))  # LightGBM refuses some names
+    n_learnt = len(train) * 4 // 5
+    predictions = LGBMRegressor(verbose=-1).fit(X[:n_learnt], y[:n_learnt]).predict(X)
+    errors = np.sort(abs(predictions - y)[n_learnt : len(train)])
+    half = errors[math.ceil(level * (len(errors) + 1)) - 1]
+    return predictions[len(train) :] - half, predictions[len(train) :] + half
+
+
+def compare_intervals(names, level=0.9):
+    print_header(f"{level:.0%} intervals", "Coverage", "Conformal LightGBM's", "Width over its")
+    figures = []
+    for name in names:
+        (train, test), label = split(name), TABLES[name][0]
+        model, y = new_model("Auto", name).fit(train, label=label), pd.read_csv(test)[label]
+        both = model.predict_interval(test, level), conformal_lightgbm(name, level)
+        our_width, their_width = (np.mean(upper - lower) for lower, upper in both)
+        figures.append([*(y.between(*bounds).mean() for bounds in both), our_width / their_width])
+        print_row(name, *(f"{each:.3f}" for each in figures[-1]))
+    *coverages, widths = zip(*figures, strict=True)
+    print_row("Mean", *(f"{x:.3f}" for x in (*np.mean(coverages, 1), geometric_mean(widths))))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="table")
     parser.add_argument("--tables", choices=["tuning", "untouched", "all"], default="all")
     args = parser.parse_args()
+    regressions = []
     for title, tables in {"tuning": TUNING, "untouched": UNTOUCHED}.items():
         names = [name for name in tables if name in (args.names or tables)]
         if names and args.tables in (title, "all"):
             compare(f"Table ({title})", names)
+            regressions += [name for name in names if not TABLES[name][1]]
+    if regressions:
+        compare_intervals(regressions)

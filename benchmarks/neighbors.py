@@ -2,11 +2,12 @@
 
 python -m benchmarks.neighbors [--data FOLDER]
 
-FOLDER holds the tables of wine and the 5,000 digits. Every fifth row is for testing, and
-scikit-learn's k, weights and scaling are tuned by cross-validation.
+FOLDER has wine and the 5,000 digits; by default it is data/ in STREAMLEARN_TEST_DATA. Every fifth
+row is for testing, and scikit-learn's k, weights and scaling are tuned by cross-validation.
 """
 
 import argparse
+import os
 import statistics
 from functools import partial
 from pathlib import Path
@@ -66,7 +67,8 @@ def compare_classifiers(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path)
+    shared = os.environ.get("STREAMLEARN_TEST_DATA")
+    parser.add_argument("--data", type=Path, default=shared and Path(shared, "data"))
     folder = parser.parse_args().data
     compare_searches()
     if folder:
