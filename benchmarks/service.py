@@ -33,6 +33,8 @@ RATES = {f"ad{k}": k / 100 for k in range(20)}
 def server(app, env, workers=1):
     """Yield the port of an app of the example, once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # Given a descriptor, uvicorn leaves Nagle's algorithm on, which delays each answer 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, fd = listener.getsockname()[1], listener.fileno()
         command = [sys.executable, "-m", "uvicorn", f"service:{app}", "--app-dir", EXAMPLES]
         command += ["--fd", str(fd), "--workers", str(workers), "--log-level", "warning"]

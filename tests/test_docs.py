@@ -34,7 +34,7 @@ LENIENCE = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 NOT_RUN = {
     "pip install": "it installs packages",
     ".ci/": "it builds the package and runs tests",
-    "python -m benchmarks": "it takes half an hour, and further peers",
+    "python -m benchmarks": "it takes over an hour, and further peers",
     "spark_job.py": "it needs Spark and Java",
     "spark.sparkContext": "it needs Spark and Java",
 }
