@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from copy import copy
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamlearn._core.cells import is_missing
 from streamlearn.io.block import NOTATIONS, Block, Rule, Style, strings_table
@@ -40,7 +39,7 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     texts = np.array([c for c in range(width) if table.is_text(c)], np.uint32)
     table.set_styles(Style().pack() * width)
     numbers = table.numbers(texts, block.rows)[0]
-    unread: NDArray[np.bool_] = np.isinf(numbers)
+    unread = np.isinf(numbers)
     styles = [Style(options.decimal or ".", options.date_order or "")] * width
     dates = []
     has_gaps = np.isnan(numbers).sum(axis=0) > 0
