@@ -3,52 +3,39 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from functools import cached_property
+from typing import Any
 
 from streamlearn._core.batch import Batch
-from streamlearn.atomic_write import scratch_file
 from streamlearn.errors import BadRowError, DivergedError
 from streamlearn.features.targets import Target, no_labelled_rows
-from streamlearn.io.batch_arrays import in_pieces, taken
+from streamlearn.io.batch_arrays import in_pieces
 from streamlearn.io.block import Floats
 from streamlearn.io.formats.part import OrderNeededError
 from streamlearn.io.pipeline import ordered_map
 from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.training.examples import Examples
-from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.late_labels import LateExamples
-from streamlearn.training.learner import Learner, OnlineLearner, Schedule, Solver
+from streamlearn.training.learner import Learner, OnlineLearner, Schedule
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.pass_search import FIRST_PASS, PROGRESSIVE, PassSearch, search_passes
 from streamlearn.training.passes import (
-    SMALL_BYTES,
     pass_seed,
-    passes_to_test,
-    stopping_for,
 )
 from streamlearn.training.recent import Recent
 from streamlearn.training.scoring import (
     metrics_for,
     record,
     show_to,
-    summed_loss,
     tested,
     tested_on_batches,
 )
 from streamlearn.training.split_choice import splitter_for
 from streamlearn.training.splitters import Splitter, StreamingHoldout, holdout_share
 
-MAX_CROSS_VALIDATED_ROWS = 1_000  # a tenth of so few rows would stop the passes by chance
 MOST_REHEARSED_ROWS = 10_000  # with more, the first pass shows the errors of the last well enough
-QUANTILE_BATCHES = 16  # of shuffled rows, which are enough to place a quantile
-PROGRESSIVE = "each row before it was learnt"
-
-_Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
 
 
 def train(learner: OnlineLearner, source: Source, schedule: Schedule, job: Job) -> Summary:
@@ -72,14 +59,6 @@ def examples_for(
         examples = LateExamples(source, learner, False, *options, job.waiting)
     examples.adds_columns = job.add_columns
     return examples, Examples(job.valid, learner, is_test=True) if job.valid else None
-
-
-class PassSearch(NamedTuple):
-    """How the search for the number of passes ended."""
-
-    summary: Summary
-    metrics: Metrics  # of the test that the summary reports
-    finish: Callable[[], None]  # takes the learner to its best pass, with every row learnt
 
 
 @dataclass
@@ -118,39 +97,39 @@ class Run:
         holds_out = self._needs_holdout()
         tested_on = self.splitter.name if holds_out else PROGRESSIVE
         one_pass = self._with_holdout if holds_out else self.in_order
-        may_skip_spool, calibrates = not self.schedule.in_parallel, self._calibrates
+        may_skip_spool, calibrates = not self.schedule.in_parallel, self.calibrates
         if calibrates:
-            examples.keep_unthinned(self._new_spool)
+            examples.keep_unthinned(self.new_spool)
         repeated = None  # the rows, if they are learnt more than once
         rehearsal = None
         if passes == 1 and may_skip_spool and not self.schedule.shuffle:
             metrics = one_pass(examples)
         elif passes == 1 and may_skip_spool and (direct := self._without_spool(one_pass)):
-            examples, metrics = direct
+            self.examples, metrics = direct
         elif passes and not holds_out:
             spool = self._spooled()
             rehearsal = self._rehearsed(spool, passes)
-            metrics = self._pass(spool, 1)
+            metrics = self.learn_pass(spool, 1)
             for number in range(2, passes + 1):
-                self._pass(spool, number)
+                self.learn_pass(spool, number)
             if passes > 1:
-                repeated, tested_on = spool, f"{PROGRESSIVE}, in the first pass"
+                repeated, tested_on = spool, FIRST_PASS
         else:
             search = self.try_passes(self._spooled())
             if self.schedule.only_testing:
                 return search.summary
             search.finish()
             return search.summary._replace(figures=figures_of(self._fit_intervals(search.metrics)))
-        require_labels(examples)
+        require_labels(self.examples)
         if calibrates:
-            self._calibrate(examples, repeated)
+            self.calibrate(repeated)
         if self.valid:
             metrics, tested_on = tested(self.learner, self.valid), self.valid.source.name
             require_labels(self.valid)
         if rehearsal:
             self._fit_intervals(rehearsal)
         metrics = self._fit_intervals(metrics)
-        return _summary(examples, passes or 1, metrics, tested_on)
+        return self.summary_of(passes or 1, metrics, tested_on)
 
     def _fit_intervals(self, metrics: Metrics) -> Metrics:
         if not metrics.held_out:
@@ -164,35 +143,28 @@ class Run:
         is_needed = learner.intervals and passes > 1 and not (self.valid or learner.has_learnt)
         if not (is_needed and share and len(spool) <= MOST_REHEARSED_ROWS):
             return None
-        held_out = self._new_spool()
+        held_out = self.new_spool()
         for number in range(1, passes + 1):
             stage = f"measuring errors, pass {number}"
-            self._pass(spool, number, share, held_out if number == 1 else None, stage)
-        if self._calibrates and self.schedule.shuffle:
+            self.learn_pass(spool, number, share, held_out if number == 1 else None, stage)
+        if self.calibrates and self.schedule.shuffle:
             with self.job.callbacks.changing():
-                learner.calibrate(lambda: self._batches(spool, held_share=share))
-        metrics = tested_on_batches(learner, self._batches(held_out))
+                learner.calibrate(lambda: self.batches(spool, held_share=share))
+        metrics = tested_on_batches(learner, self.batches(held_out))
         with self.job.callbacks.changing():
             learner.forget()
         return metrics
 
     @cached_property
-    def _calibrates(self) -> bool:
+    def calibrates(self) -> bool:
         """Not a resumed model, nor one that follows a stream: their later rows count for more."""
         is_following = self.examples.source.is_stream and not self.schedule.shuffle
         return not (self.learner.rows_learnt or is_following)
 
-    def _calibrate(self, examples: Examples, spool: Spool | None) -> None:
-        if rows := examples.unthinned or (spool if self.schedule.shuffle else None):
+    def calibrate(self, spool: Spool | None) -> None:
+        if rows := self.examples.unthinned or (spool if self.schedule.shuffle else None):
             with self.job.callbacks.changing():
-                self.learner.calibrate(lambda: self._batches(rows))
-
-    def _calibrate_quantile(self, spool: Spool, held_share: float = 0) -> None:
-        """Its intercept wanders, so held-out rows must test it calibrated, as it will end."""
-        if self.learner.quantile and self._calibrates and self.schedule.shuffle:
-            shuffled = partial(self._batches, spool, self.schedule.seed, held_share)
-            with self.job.callbacks.changing():
-                self.learner.calibrate(lambda: islice(shuffled(), QUANTILE_BATCHES))
+                self.learner.calibrate(lambda: self.batches(rows))
 
     def _without_spool(
         self, one_pass: Callable[[Examples], Metrics]
@@ -200,7 +172,7 @@ class Run:
         """One shuffled pass straight from the file, if it allows that. A false start is undone."""
         if self.learner.rows_learnt or (examples := self.examples.shuffled()) is None:
             return None
-        examples.keep_unthinned(self._new_spool)
+        examples.keep_unthinned(self.new_spool)
         try:
             return examples, one_pass(examples)
         except (OrderNeededError, BadRowError, DivergedError):
@@ -262,11 +234,11 @@ class Run:
         for batch in batches:
             self.learner.update_unscored(batch)
 
-    def _new_spool(self) -> Spool:
+    def new_spool(self) -> Spool:
         return self.files.enter_context(Spool(self.job.temp_dir, self.schedule.seed))
 
     def _spooled(self) -> Spool:
-        spool, is_stream = self._new_spool(), self.examples.source.is_stream
+        spool, is_stream = self.new_spool(), self.examples.source.is_stream
         is_split = not self.schedule.passes or self._needs_holdout()
         splitter = self.splitter if is_split else Splitter()
         try:
@@ -277,165 +249,26 @@ class Run:
                 share = self.examples.source.share_read(block)
                 self.job.callbacks.progressed(Progress("reading", self.examples.n_labelled, share))
         except BadRowError:
-            self._pass(spool, 1, stage="learning the rows before a bad one")
+            self.learn_pass(spool, 1, stage="learning the rows before a bad one")
             raise
         require_labels(self.examples)
         return spool
 
     def try_passes(self, spool: Spool) -> PassSearch:
         """Add passes while they lower the loss on held-out rows, or make those of the schedule."""
-        learner, held_out, share = (
-            self.learner,
-            self._new_spool(),
-            0.0 if self.valid else holdout_share(len(spool)),
-        )
-        for _, batch in self.valid or ():
-            held_out.append(batch)
-        calibrates = self._calibrates
-        refit = self._pass_bytes(spool) <= SMALL_BYTES and not learner.rows_learnt
-        # A few large errors rule a regression's loss. For classes, folds gained nothing.
-        is_regression = not learner.target.n_classes
-        solver = None if self.schedule.passes else self.schedule.solver
-        if solver and not (refit and (share or held_out) and solver.suits(self._batches(spool))):
-            solver = None
-        may_fold = is_regression and not (self.schedule.passes or self.splitter.is_by_time)
-        if refit and share and may_fold and len(spool) <= MAX_CROSS_VALIDATED_ROWS:
-            return self._cross_validated(spool, solver)
-        kept = self.files.enter_context(scratch_file(self.job.temp_dir))
-
-        progressive = self._pass(spool, 1, share, held_out)
+        held_out = self.new_spool()
         if self.valid:
+            for _, batch in self.valid:
+                held_out.append(batch)
             require_labels(self.valid)
-        for done, is_best, loss, metrics in self._trials(spool, share, held_out or spool):
-            if done == 1 or is_best:
-                best, least, best_metrics = done, loss, metrics
-                if not refit:
-                    learner.write_weights(kept)
-            if held_out:
-                self.job.callbacks.note(f"pass {done}: held-out loss {metrics.loss:.5g}")
-        optimum = None
-        for index in self._optima(solver, spool, share):
-            loss, metrics = self._test(held_out)
-            if loss < least:
-                optimum, least, best_metrics = index, loss, metrics
+        return search_passes(self, spool, held_out)
 
-        def finish() -> None:
-            if refit and (share or best < done or solver):
-                self._refit(spool, best, solver, optimum)
-            elif not refit:
-                if best < done:
-                    with self.job.callbacks.changing():
-                        learner.read_weights(kept)
-                if share:
-                    self._pass(held_out, best, stage="held-out rows")
-            if calibrates:
-                self._calibrate(self.examples, spool)
+    def summary_of(self, passes: int, metrics: Metrics, tested_on: str) -> Summary:
+        examples = self.examples
+        n_unlabelled = 0 if isinstance(examples, LateExamples) else examples.n_unlabelled
+        return Summary(examples.n_labelled, n_unlabelled, passes, figures_of(metrics), tested_on)
 
-        tested_on = self.valid.source.name if self.valid else self.splitter.name
-        if not held_out and not self.schedule.only_testing:
-            best_metrics = progressive
-            tested_on = f"{PROGRESSIVE}, in the first pass"
-        return PassSearch(
-            _summary(self.examples, best, best_metrics, tested_on), best_metrics, finish
-        )
-
-    def _pass_bytes(self, spool: Spool) -> int:
-        return spool.n_bytes + len(spool) * self.schedule.added_row_bytes
-
-    def _trials(
-        self, spool: Spool, held_share: float, tested_on: Spool
-    ) -> Iterator[tuple[int, bool, float, Metrics]]:
-        """Go on from a first pass while the loss falls.
-
-        Gives each test's passes, whether it is the best so far, its loss and its metrics.
-        """
-        done, stopping = 1, stopping_for(self._pass_bytes(spool))
-        tests = passes_to_test(self._pass_bytes(spool), self.learner.max_passes)
-        for passes in [self.schedule.passes] if self.schedule.passes else tests:
-            for number in range(done + 1, passes + 1):
-                self._pass(spool, number, held_share)
-            done = passes
-            self._calibrate_quantile(spool, held_share)
-            loss, metrics = self._test(tested_on)
-            yield passes, stopping.record(loss), loss, metrics
-            if stopping.should_stop:
-                break
-
-    def _optima(self, solver: Solver | None, spool: Spool, held_share: float = 0) -> Iterator[int]:
-        """Give the learner each of the solver's optima in turn."""
-        optima = solver.optima(self._batches(spool, held_share=held_share)) if solver else []
-        for index, take in enumerate(optima):
-            with self.job.callbacks.changing():
-                take()
-            yield index
-
-    def _refit(self, spool: Spool, passes: int, solver: Solver | None, optimum: int | None) -> None:
-        self._start_again(spool, passes)
-        if solver and optimum is not None:
-            take = solver.optima(self._batches(spool))[optimum]
-            with self.job.callbacks.changing():
-                take()
-            self.job.callbacks.note("an exact fit did better on held-out rows, and was kept")
-
-    def _cross_validated(self, spool: Spool, solver: Solver | None) -> PassSearch:
-        """Hold out every row once, and take the passes that do best over all folds."""
-        whole, draws = spool.whole()
-        # A few large groups can leave a fold empty.
-        used, fold_of = np.unique(self.splitter.folds(draws, 0, len(whole)), return_inverse=True)
-        folds, solved = [], dict[int, list[_Answers]]()
-        for fold in range(len(used)):
-            learnt, held_out = self._new_spool(), self._new_spool()
-            learnt.append(taken(whole, np.flatnonzero(fold_of != fold)))
-            held_out.append(taken(whole, np.flatnonzero(fold_of == fold)))
-            self._start_again(learnt, 1, "cross-validating")
-            trials = self._trials(learnt, 0, held_out)
-            folds.append({passes: self._answers(held_out) for passes, *_ in trials})
-            for index in self._optima(solver, learnt):
-                solved.setdefault(index, []).append(self._answers(held_out))
-        # A fold that stopped early counts as it then stood.
-        results = {
-            passes: [trials.get(passes, trials[max(trials)]) for trials in folds]
-            for passes in max(folds, key=len)
-        }
-        best, optimum = min(results, key=lambda passes: _total(results[passes])), None
-        chosen = results[best]
-        for index, each in solved.items():
-            if _total(each) < _total(chosen):
-                optimum, chosen = index, each
-        predictions = np.empty(len(whole))
-        for fold, (_, answers) in enumerate(chosen):
-            predictions[fold_of == fold] = np.concatenate([part for _, part in answers])
-        # A user's summary is of the usual holdout, so that it compares with other learners'.
-        share = 1 if self.schedule.only_testing else holdout_share(len(whole))
-        held = np.flatnonzero(draws < share)
-        metrics = metrics_for(self.learner)
-        record(self.learner, metrics, taken(whole, held), predictions[held])
-        metrics.held_out = HeldOut()  # intervals gain from the errors of every fold
-        metrics.held_out.update(whole, self.learner.target.scaled(predictions))
-        if self.on_test:
-            self.on_test(metrics, taken(whole, held), predictions[held])
-        summary = _summary(self.examples, best, metrics, self.splitter.name)
-
-        def finish() -> None:
-            self._refit(spool, best, solver, optimum)
-            self._calibrate(self.examples, spool)
-
-        return PassSearch(summary, metrics, finish)
-
-    def _answers(self, spool: Spool) -> _Answers:
-        pairs = [(batch, self.learner.predict(batch)) for batch in self._batches(spool)]
-        loss, weight = np.sum(
-            [summed_loss(self.learner, *pair) for pair in pairs] or [(0, 0)], axis=0
-        )
-        return loss / (weight or 1), pairs
-
-    def _start_again(self, spool: Spool, passes: int, stage: str = "all rows") -> None:
-        with self.job.callbacks.changing():
-            self.learner.forget()
-        for number in range(1, passes + 1):
-            self._pass(spool, number, stage=f"{stage}, pass {number}")
-
-    def _pass(
+    def learn_pass(
         self,
         spool: Spool,
         number: int,
@@ -448,7 +281,7 @@ class Run:
         loop = self.schedule.in_parallel or self._one_by_one
         try:
             for batch, predictions in loop(
-                self._batches(spool, seed, held_share, held_out), callbacks
+                self.batches(spool, seed, held_share, held_out), callbacks
             ):
                 record(self.learner, metrics, batch, predictions)
                 if number == 1 and not stage:  # the rows are new to the learner
@@ -470,17 +303,7 @@ class Run:
                 predictions = self.learner.learn(batch)
             yield batch, predictions
 
-    def _test(self, spool: Spool) -> tuple[float, Metrics]:
-        metrics, totals = metrics_for(self.learner), np.zeros(2)
-        for batch in self._batches(spool):
-            predictions = self.learner.predict(batch)
-            totals += summed_loss(self.learner, batch, predictions)
-            if self.on_test:
-                self.on_test(metrics, batch, predictions)
-            record(self.learner, metrics, batch, predictions)
-        return totals[0] / (totals[1] or 1), metrics
-
-    def _batches(
+    def batches(
         self,
         spool: Spool,
         seed: int | None = None,
@@ -498,16 +321,6 @@ class Run:
                 if held_out is not None:
                     held_out.append(others)
                 yield from in_pieces(batch, most)
-
-
-def _summary(examples: Examples, passes: int, metrics: Metrics, tested_on: str) -> Summary:
-    figures = figures_of(metrics)
-    n_unlabelled = 0 if isinstance(examples, LateExamples) else examples.n_unlabelled
-    return Summary(examples.n_labelled, n_unlabelled, passes, figures, tested_on)
-
-
-def _total(folds: list[_Answers]) -> float:
-    return sum(loss for loss, _ in folds)
 
 
 def require_labels(examples: Examples) -> None:

@@ -88,7 +88,7 @@ def test_libsvm_and_vw_text_need_no_options(rows, line):
 
 @pytest.mark.parametrize("spool_limit", [0, 64 << 20])
 def test_a_file_sorted_by_label_learns_as_well_as_a_shuffled_one(rows, monkeypatch, spool_limit):
-    monkeypatch.setattr("streamlearn.training.loop.SMALL_BYTES", spool_limit)
+    monkeypatch.setattr("streamlearn.training.pass_search.SMALL_BYTES", spool_limit)
     many = shoppers(60_000)
     scores = []
     for order in many, sorted(many, key=lambda row: row["y"]):
@@ -99,7 +99,9 @@ def test_a_file_sorted_by_label_learns_as_well_as_a_shuffled_one(rows, monkeypat
 
 
 def test_passes_stop_before_they_overfit(monkeypatch):
-    monkeypatch.setattr("streamlearn.training.loop.SMALL_BYTES", 0)  # goes back to the best pass
+    monkeypatch.setattr(
+        "streamlearn.training.pass_search.SMALL_BYTES", 0
+    )  # goes back to the best pass
     rng = np.random.default_rng(0)
     for name, seed in ("train.csv", 0), ("test.csv", 1):
         noise = [{f"c{c}": f"t{rng.integers(900)}" for c in range(9)} for _ in range(3000)]

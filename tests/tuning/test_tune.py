@@ -101,7 +101,7 @@ def test_a_large_file_is_read_once_if_that_makes_the_model_of_the_printed_comman
 ):
     write_large(kind, is_crossed)
     if not is_refitted:
-        monkeypatch.setattr("streamlearn.training.loop.SMALL_BYTES", 1 << 20)
+        monkeypatch.setattr("streamlearn.training.pass_search.SMALL_BYTES", 1 << 20)
     names, read = [], Source.map
     monkeypatch.setattr(Source, "map", lambda s, *args: names.append(s.name) or read(s, *args))
     found = tune("rows.csv", "--bits", 18, *options)

@@ -26,8 +26,9 @@ from streamlearn.models.trees.estimators import BoostingClassifier
 from streamlearn.models.trees.learners import BoostingLearner, growing_threads
 from streamlearn.models.trees.task import Task
 from streamlearn.training.examples import Examples
-from streamlearn.training.loop import PassSearch, Run
+from streamlearn.training.loop import Run
 from streamlearn.training.metrics import Metrics, figures_of
+from streamlearn.training.pass_search import PassSearch
 from streamlearn.training.scoring import metrics_for, record
 from streamlearn.training.splitters import holdout_share
 

@@ -1,64 +1,51 @@
-"""The base of every estimator that learns from a table: `fit`, prediction by blocks, and saving."""
+"""The base of every estimator that learns from a table: `fit`, and prediction by blocks."""
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from msgspec import Struct, convert
 from numpy.typing import NDArray
 
 from streamlearn.atomic_write import StrPath
 from streamlearn.errors import DataError, SettingsError
-from streamlearn.features.class_names import Sides, in_order, rename_classes
+from streamlearn.features.class_names import rename_classes
 from streamlearn.features.column_checks import ColumnGuard
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.hashing import fit_encoder
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import online_encoder, online_schema
 from streamlearn.features.row_weights import without_zero_weights
-from streamlearn.features.targets import Classes, Target, label_of
+from streamlearn.features.targets import Target, label_of
 from streamlearn.io.block import Block
 from streamlearn.io.memory.containers import Matrix, batch_of_one, in_memory, is_sparse
 from streamlearn.io.memory.input_spec import InputSpec
-from streamlearn.io.memory.labels import label_name, storable
+from streamlearn.io.memory.labels import label_name
 from streamlearn.io.memory.source import block_rows
-from streamlearn.io.model_file import ModelFile
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
 from streamlearn.messages import folded, option
-from streamlearn.model_file_checks import require_valid
-from streamlearn.model_file_types import Count
 from streamlearn.models.base.columns import KINDS, declared_columns, declared_kinds
-from streamlearn.models.base.estimator import Estimator
 from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
-from streamlearn.models.base.interop import SKLEARN_SETTINGS, Interoperable
+from streamlearn.models.base.interop import Interoperable
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.rows import Row, as_row
+from streamlearn.models.base.saving import SavedLearner
 from streamlearn.models.base.sources import SourceFactory, refuse_client, source_factory
 from streamlearn.parameters import as_names
 from streamlearn.training.checkpoint import Checkpoint
-from streamlearn.training.intervals import Intervals
 from streamlearn.training.job import Callbacks, Job, Progress, Summary
 from streamlearn.training.learner import BatchLearner, Learner, OnlineLearner, Params, Setup
 from streamlearn.training.loop import train
 
 
-class _Fitted:
-    """Fitted attributes, in a mixin so that type checkers do not take them for parameters."""
-
-    learner_: Learner | None = None
-    summary_: Summary
-    _supervised = True  # river asks for this
-
-
-class TableEstimator(Estimator, _Fitted, Interoperable):
+class TableEstimator(SavedLearner, Interoperable):
     """An estimator is parameters, an encoder, a target and a learner. This class owns the rest.
 
     A subclass declares its parameters and its `learner_class`, and inherits `Classifier` or
@@ -78,8 +65,6 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
         Their names, if the input had any.
     """
 
-    learner_class: ClassVar[type[Learner]]
-    is_classifier: ClassVar[bool] = False
     is_supervised: ClassVar[bool] = True
 
     def make_schema(self, setup: Setup) -> Schema:
@@ -420,8 +405,8 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
                 blank = learner.blank(params)
             except SettingsError as error:
                 raise SettingsError(f"{name}: {error}") from None
-            blank.target.sides = learner.target.sides
-            blank.matrix_width, blank.target.labels = learner.matrix_width, _labels_of(learner)
+            blank.target.sides, blank.matrix_width = learner.target.sides, learner.matrix_width
+            blank.target.labels = learner.target.known_labels()
         self.set_learner(blank)
 
     def schema_params(self) -> Params:
@@ -524,59 +509,6 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
     def predict(self, X: Any, **reading: Any) -> NDArray[Any]:
         raise NotImplementedError
 
-    def get_state(self) -> tuple[Any, dict[str, Any]]:
-        if (learner := self.learner_) is None:
-            return None, {}
-        if "names" in self.parameters:  # which decides what is saved, even if set after learning
-            learner.params = learner.params | {"names": bool(vars(self)["names"])}
-        about, arrays = learner.get_state()
-        if learner.intervals and learner.intervals.n_errors:
-            about["intervals"], errors = learner.intervals.get_state()
-            arrays |= errors
-        if checkpoint := learner.checkpoint:
-            # Its first rows stand for all that was learnt only until the model learns some more.
-            is_current = checkpoint.rows_learnt == learner.rows_learnt
-            keeps_rows = is_current and learner.params.get("names", True)
-            about["checkpoint"], first_rows = checkpoint.get_state(keeps_rows)
-            arrays |= first_rows
-        return about, arrays
-
-    def get_notes(self) -> dict[str, Any]:
-        learner = self.learner_
-        labels = {name: storable(label) for name, label in _labels_of(learner).items()}
-        notes = {"_width": learner and learner.matrix_width, "_labels": labels}
-        return notes | ({"guard": learner.guard.get_state()} if learner and learner.guard else {})
-
-    def set_state(self, state: Any, file: ModelFile) -> None:
-        if state is not None:
-            params = self.saved_params()
-            for name in (*KINDS, "cross"):
-                require_valid(isinstance(params.get(name), Iterable | None), name)
-            learner = self.learner_class.from_state(state, file, params)
-            require_valid(isinstance(learner.target, Classes) == self.is_classifier, "target")
-            if learner.intervals and "intervals" in state:
-                learner.intervals = Intervals.from_state(state["intervals"], file)
-            if "checkpoint" in state:
-                learner.checkpoint = Checkpoint.from_state(state["checkpoint"], file)
-            notes = convert(file.meta.get("notes", {}), _SavedNotes)
-            learner.matrix_width, learner.target.labels = notes.width, notes.labels
-            # Before it was saved with the model, the positive class was the later in sorted order.
-            learner.target.sides = notes.sides or Sides(*in_order(learner.target.names)[1:2])
-            learner.guard = notes.guard
-            self.learner_ = learner
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A model file has only plain labels, where these may be dates or members of an enum.
-        # Nor does it hold what scikit-learn has been told, which its workers need.
-        told = {name: vars(self)[name] for name in SKLEARN_SETTINGS if name in vars(self)}
-        with self.lock.steady():
-            return *super().__reduce__(), {"_labels": _labels_of(self.learner_), **told}
-
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        vars(self).update({name: pickled[name] for name in SKLEARN_SETTINGS if name in pickled})
-        if self.learner_:
-            self.learner_.target.labels = dict(pickled["_labels"])
-
     def __sklearn_is_fitted__(self) -> bool:
         return self.learner_ is not None
 
@@ -585,17 +517,6 @@ class TableEstimator(Estimator, _Fitted, Interoperable):
 
         accepted = InputTags(sparse=True, categorical=True, string=True, allow_nan=True)
         return Tags(None, TargetTags(required=True), input_tags=accepted)
-
-
-class _SavedNotes(Struct, rename={"width": "_width", "labels": "_labels", "sides": "_sides"}):
-    width: Count | None = None
-    labels: dict[str, str | bool | int | float | None] = {}
-    sides: Sides | None = None
-    guard: ColumnGuard | None = None
-
-
-def _labels_of(learner: Learner | None) -> dict[str, Any]:
-    return learner.target.known_labels() if learner else {}
 
 
 def _label_of(source: Source, label: str | None) -> str:

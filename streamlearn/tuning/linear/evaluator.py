@@ -19,8 +19,8 @@ from streamlearn.training.class_weights import class_to_thin
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress, Summary
 from streamlearn.training.learner import Params, Setup
-from streamlearn.training.loop import PassSearch
 from streamlearn.training.metrics import figures_of
+from streamlearn.training.pass_search import PassSearch
 from streamlearn.training.splitters import FOLDS, holdout_share
 from streamlearn.tuning.candidates import key_of
 from streamlearn.tuning.evaluator import (

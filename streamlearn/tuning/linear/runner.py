@@ -18,8 +18,9 @@ from streamlearn.io.spool import Spool
 from streamlearn.training.examples import Examples
 from streamlearn.training.job import Job, Progress
 from streamlearn.training.learner import OnlineLearner, Schedule, Solver
-from streamlearn.training.loop import PassSearch, Run
+from streamlearn.training.loop import Run
 from streamlearn.training.metrics import Metrics
+from streamlearn.training.pass_search import PassSearch
 from streamlearn.training.passes import SMALL_BYTES, pass_seed, passes_to_test, stopping_for
 from streamlearn.training.splitters import MAX_HOLDOUT_ROWS, Splitter
 from streamlearn.tuning.evaluator import Result, mean_loss
