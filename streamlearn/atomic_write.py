@@ -8,10 +8,10 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from streamlearn.errors import SettingsError
 from streamlearn.messages import without_secrets
@@ -231,9 +231,18 @@ def reopened(file: BinaryIO) -> io.BufferedReader:
     return io.BufferedReader(_View(file.fileno()))
 
 
-def refuse_overlap(inputs: Iterable[StrPath], outputs: Iterable[StrPath]) -> None:
+class HasPaths(Protocol):
+    """A source of rows."""
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """Its inputs as they were named, and the files that it found there."""
+
+
+def refuse_overlap(inputs: Iterable[StrPath | HasPaths], outputs: Iterable[StrPath]) -> None:
     """Raise if an output is also an input ("-" is standard input) or another output."""
-    taken = {_identity(0 if path == "-" else path): "an input" for path in inputs}
+    paths = (path for each in inputs for path in getattr(each, "paths", [each]))
+    taken = {_identity(0 if path == "-" else path): "an input" for path in paths}
     for path in outputs:
         identity = _identity(1 if path == "-" else path)
         role = taken.get(identity) if identity else None

@@ -134,7 +134,7 @@ def main(argv: Sequence[str]) -> None:
     top = USUAL_TOP if args.top is None else Integer(1, MOST_TOP).check("top", args.top)
     known = model.schema_.names() if args.resume else []
     source = open_source(args, [*model.named_columns(), *known, *(args.keep or ())])
-    refuse_overlap([*args.data, *source.names], filter(None, [args.output, args.save]))
+    refuse_overlap([source], filter(None, [args.output, args.save]))
     refuse_overlap(filter(None, [args.resume]), [args.output])
     is_online = bool(source.is_stream or args.online or args.resume)
     if args.top and is_online and not args.resume:

@@ -57,7 +57,7 @@ def main(argv: Sequence[str]) -> None:
         raise SettingsError(f"{args.resume}: a {type(policy).__name__} is not a bandit")
     columns = {name: getattr(args, name) for name in LOG_COLUMNS}
     source = open_source(args, [name for name in columns.values() if isinstance(name, str)])
-    refuse_overlap([*args.data, *source.names], [args.output])
+    refuse_overlap([source], [args.output])
     check_writable(args.output)
     earlier = policy.set_params(**params).n_rewards_
     with Display(args.quiet) as display:

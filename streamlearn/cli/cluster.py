@@ -164,7 +164,7 @@ def _source(args: argparse.Namespace, model: KMeans, stack: ExitStack) -> Any:
     columns = model.learner.encoder.inputs if model.learner_ else model.named_columns()
     source = open_anywhere(args, [*columns, *filter(None, [args.weight])], stack)
     outputs = filter(None, [args.output, args.centres, args.plot, args.report])
-    refuse_overlap([*args.data, *source.names, *filter(None, [args.schema_from])], outputs)
+    refuse_overlap([source, *filter(None, [args.schema_from])], outputs)
     if args.output:
         check_writable(args.output)
     return source

@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> None:
     kinds = {kind: getattr(args, kind) for kind in KINDS} | {"ignored": args.ignore}
     named = [name for names in kinds.values() for name in names or ()]
     source = open_source(args, [*filter(None, [args.label]), *named])
-    with report_file(args.report, [*args.data, *source.names]) as file:
+    with report_file(args.report, [source]) as file:
         with Display() as display:
             found = scan(source, args.label, args.task, kinds, Callbacks(display.show))
         if file:

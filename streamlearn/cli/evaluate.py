@@ -99,9 +99,7 @@ def _measure_table(model: Any, args: argparse.Namespace) -> dict[str, Any]:
     expected += filter(None, [args.by])
     with ExitStack() as stack:
         source = open_anywhere(args, expected, stack)
-        file = stack.enter_context(
-            report_file(args.report, [args.model, *args.data, *source.names])
-        )
+        file = stack.enter_context(report_file(args.report, [args.model, source]))
         relabel = dict(args.relabel or [])
         report = measure(model, source, args.label, None, relabel, file, args.by, _asked(args))
     report_skipped(source)

@@ -97,7 +97,7 @@ def _explain_model(model: Explainable, args: argparse.Namespace) -> None:
     rows = open_source(args, model.schema_.names()) if args.data else None
     features, columns = model.explain(args.top or 20, args.by or "importance", args.label, rows)
     if rows:
-        refuse_overlap(rows.names, [args.output])
+        refuse_overlap([rows], [args.output])
         report_skipped(rows)
     rules = {"rules": model.rules(args.depth)} if hasattr(model, "rules") else {}
     if args.depth is not None and not rules:
@@ -142,7 +142,7 @@ def _lines(
 def _explain_rows(model: Explainable, args: argparse.Namespace) -> None:
     keep = args.keep or []
     source = open_source(args, [*model.schema_.names(), *keep])
-    refuse_overlap(source.names, [args.output])
+    refuse_overlap([source], [args.output])
     classes, done = model.learner.target, 0
 
     def explained(block: Block) -> tuple[Block, list[explaining.Contributions]]:

@@ -83,8 +83,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--follow cannot know the next step's regressors, so it does not take any")
     check_horizon(1 if args.horizon is None else args.horizon, args.level)
     outputs = [path for path in (args.output, args.plot, args.save) if path]
-    inputs = [*args.data, *filter(None, [args.future])]
-    refuse_overlap([*inputs, *(file.name for file in Listing(inputs).files)], outputs)
+    refuse_overlap([Listing([*args.data, *filter(None, [args.future])])], outputs)
     if args.resume:
         refuse_overlap([args.resume], [path for path in (args.output, args.plot) if path])
     if args.save == args.output == "-":

@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> None:
     source = open_source(args, [*(args.columns or []), *ignore, *args.keep])
     encoder = encoder_for(source, args.columns, ignore)
     asked = Source(args.queries, read_options(args), [*encoder.inputs, *args.keep_query])
-    refuse_overlap([*args.data, args.queries, *source.names, *asked.names], [args.output])
+    refuse_overlap([source, asked], [args.output])
     check_writable(args.output)
     print(f"columns: {listed(encoder.inputs)}", file=sys.stderr)
     query_cells: list[list[str]] = []

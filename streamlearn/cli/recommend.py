@@ -75,8 +75,7 @@ def main(argv: Sequence[str]) -> None:
         ]
     )
     sources = list(filter(None, [asked, pairs, offered]))
-    inputs = [args.model, *args.data, *(args.seen or []), *filter(None, [args.items])]
-    refuse_overlap([*inputs, *(name for each in sources for name in each.names)], [args.output])
+    refuse_overlap([args.model, *sources], [args.output])
     check_writable(args.output)
     if not (asked or args.user) and (asked := pairs) and asked.is_stream:
         raise SettingsError("--seen is a pipe, so it cannot also list the users; add --user")

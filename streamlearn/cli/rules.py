@@ -72,7 +72,7 @@ def main(argv: Sequence[str]) -> None:
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as in `open_source`
     baskets = open_baskets(args.data, layout, read_options(args), args.temp_dir)
-    refuse_overlap([*args.data, *baskets.names], outputs.values())
+    refuse_overlap([baskets], outputs.values())
     with ExitStack() as stack:
         files = {what: stack.enter_context(replacing(path)) for what, path in outputs.items()}
         with Display(args.quiet) as display:

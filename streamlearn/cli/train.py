@@ -259,7 +259,7 @@ class _Training:
             raise SettingsError(f"{why}, so no --resume")
         if args.valid and not self.valid:
             self.valid = open_beside(source, args.valid, self._expected, self._stack)
-            refuse_overlap(self.valid.names, _outputs(args))
+            refuse_overlap([self.valid], _outputs(args))
         if args.relabel:
             sources = [source, *filter(None, [self.valid])]
             model.relabel_sources(sources, args.label, dict(args.relabel))
@@ -291,7 +291,7 @@ def _outputs(args: argparse.Namespace) -> list[str]:
 
 def _check_outputs(args: argparse.Namespace, source: Source) -> None:
     """Fail now, and not after hours of learning."""
-    inputs = [*args.data, *source.names, *filter(None, [args.valid, args.schema_from])]
+    inputs = [source, *filter(None, [args.valid, args.schema_from])]
     refuse_overlap(inputs, _outputs(args))
     refuse_overlap(filter(None, [args.resume]), filter(None, [args.metrics, args.report]))
     if args.predictions:

@@ -129,11 +129,7 @@ def main(argv: Sequence[str]) -> None:
     args.task = args.task or ("classify" if args.relabel else None)
     expected = expected_columns(args, params)
     source = open_source(args, expected)
-    inputs = [
-        *args.data,
-        *source.names,
-        *([args.valid, *Source(args.valid).names] if args.valid else []),
-    ]
+    inputs = [source, Source(args.valid)] if args.valid else [source]
     refuse_overlap(inputs, filter(None, [args.output, args.report]))
     check_writable(args.output)
     if args.temp_dir:

@@ -43,6 +43,7 @@ class ClusterSource:
 
     is_stream = False
     names: list[str]
+    paths: Sequence[str] = ()
     notes: Sequence[str] = ()
     is_small: bool  # if so, it is not split, and the source of `on_sample` has all of its rows
 
@@ -138,7 +139,7 @@ class FileShards(ClusterSource):
             listing.show()
         found, self.notes, self._columns = listing.files, listing.notes(), None
         self._files = [FilePart(location, self.options, tuple(expected)) for location in found]
-        self.names = [file.name for file in self._files]
+        self.names, self.paths = [file.name for file in self._files], listing.paths
         sizes = [file.size or 0 for file in self._files]
         count = self.n_shards or min(self.n_threads, sum(sizes) // FEWEST_SHARD_BYTES + 1)
         self.is_small = n_shards is None and sum(sizes) < FEWEST_SHARD_BYTES

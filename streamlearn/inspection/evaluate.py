@@ -101,7 +101,7 @@ def evaluate(
         source = sources.source(X, y, sample_weight)
         # Workers get a pickle, and making one takes the lock.
         lock = model.lock.reading() if client is None else model.lock.steady()
-        with report_file(report, source.names) as file, lock:
+        with report_file(report, [source]) as file, lock:
             return measure(
                 model, source, sources.label, sources.weight, relabel or {}, file, by, asked
             )

@@ -56,12 +56,14 @@ class Listing:
             elif hasattr(given, "read"):
                 self.files.append(_open_file(given))
             elif (path := local_path(given)) == "-":
+                named.add(path)
                 self.files.append(Location("stdin", partial(open_binary, path), None))
             else:
                 if path in named:  # to name an input twice is to ask for its rows twice
                     self._found_by.clear()
                 named.add(path)
                 self._add(_Remote(path) if is_uri(path) else _Local(path))
+        self.paths = [*named, *(file.name for file in self.files)]  # which no output may replace
         if any(file.size != 0 for file in self.files):  # Spark and failed exports leave others
             self.skipped |= {file.name: "empty" for file in self.files if file.size == 0}
             self.files = [file for file in self.files if file.size != 0]

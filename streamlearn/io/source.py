@@ -45,7 +45,7 @@ class Source:
             raise DataError("no input was given")
         if self.options.list_files:
             listing.show()
-        self.files = listing.files
+        self.files, self.paths = listing.files, listing.paths
         self._parts: list[Location | Part] = list(listing.files)  # some of which stay open
         self.notes = listing.notes()  # for a command to print
         self.columns: list[str] | None = None  # of all the files together, once they are known
@@ -69,7 +69,7 @@ class Source:
     def with_files(self, files: Sequence[Location], **options: Any) -> "Source":
         """Return a source that reads these files as this one would, and has the same notes."""
         source = Source(files, self.options._replace(list_files=False, **options), self._expected)
-        source.notes = list(self.notes)
+        source.notes, source.paths = list(self.notes), self.paths
         return source
 
     def wait_for_sample(self) -> None:

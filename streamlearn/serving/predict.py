@@ -132,7 +132,7 @@ class Predicting:
 
             source.read_as(self.model.schema_)
             return write_on_workers(source, self.write, output, "predictions")
-        refuse_overlap(source.names, [output])
+        refuse_overlap([source], [output])
         with replacing(output, live=source.is_stream) as file:
             rows = self.write(source, file, progress).rows
             if not rows and not source.n_skipped:

@@ -68,7 +68,7 @@ def describe(
     label = None if label is None else str(label)
     expected = [*filter(None, [label]), *(name for names in kinds.values() for name in names)]
     source = table_source(X, ReadOptions.for_call(describe, reading), expected)
-    with report_file(report, source.names) as file:
+    with report_file(report, [source]) as file:
         found = scan(source, label, task, kinds, Callbacks(progress))
         if file:
             file.write(description_page(found))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from html import escape
 from typing import BinaryIO
 
-from streamlearn.atomic_write import StrPath, refuse_overlap, replacing
+from streamlearn.atomic_write import HasPaths, StrPath, refuse_overlap, replacing
 from streamlearn.messages import printable
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -84,7 +84,7 @@ def shaded(text: str, share: float) -> Html:
 
 
 def report_file(
-    path: StrPath | None, inputs: Iterable[StrPath]
+    path: StrPath | None, inputs: Iterable[StrPath | HasPaths]
 ) -> AbstractContextManager[BinaryIO | None]:
     """Open the report, if any. Enter this before the work, so that a bad path fails at once."""
     if path is None:

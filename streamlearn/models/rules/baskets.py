@@ -16,6 +16,7 @@ PIECE_BASKETS = 1 << 15
 
 class Baskets:
     names: Sequence[str] = ("X",)
+    paths: Sequence[str] = ()
     description = "a list of baskets"  # of how the input is understood
     progress: float | None = None
     notes: Sequence[str] = ()  # on files that were skipped

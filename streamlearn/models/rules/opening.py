@@ -64,7 +64,7 @@ def _from_files(
     if options.list_files:
         listing.show()
     baskets = _from_locations(listing.files, layout, options._replace(list_files=False), temp_dir)
-    baskets.notes = listing.notes()
+    baskets.notes, baskets.paths = listing.notes(), listing.paths
     return baskets
 
 
