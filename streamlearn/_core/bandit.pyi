@@ -7,14 +7,16 @@ POSTERIOR: Any
 MAX_ACTIONS: int
 
 class Side:
-    """Encodes contexts, or actions: a dict by an online encoder, and a name by `hash_of`.
+    """Encodes contexts, or actions: a dict by an online encoder, and an action's name by `hash_of`.
 
     The scales of numbers stop moving `span` rows after the last new key, at row `most_counted`.
     """
 
     encoder: Any
     most_counted: float
-    def __init__(self, encoder: Any, hash_of: Callable[[Any], int], span: float) -> None: ...
+    def __init__(
+        self, encoder: Any, span: float, hash_of: Callable[[Any], int] | None = None
+    ) -> None: ...
     def encode(self, items: Iterable[Any], learning: bool = False) -> Batch: ...
 
 class Rewards:

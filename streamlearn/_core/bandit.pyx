@@ -48,7 +48,7 @@ cdef class Side:
     cdef Batch batch
     cdef public double most_counted
 
-    def __init__(self, encoder, hash_of, double span):
+    def __init__(self, encoder, double span, hash_of=None):
         self.encoder, self.rows, self.hash_of, self.hashes = encoder, encoder.rows, hash_of, {}
         self.batch, self.span, self.most_counted = Batch(), span, span
 

@@ -24,6 +24,7 @@ from streamlearn.inspection.evaluate import is_policy, is_vw, measure, measure_l
 from streamlearn.inspection.reports.metrics import group_rows, rows_measured
 from streamlearn.inspection.reports.page import report_file
 from streamlearn.inspection.reports.text import aligned
+from streamlearn.messages import counted
 from streamlearn.models.base.loading import load
 from streamlearn.models.base.predictors import require_supervised
 
@@ -81,7 +82,8 @@ def _estimate(policy: Any, args: argparse.Namespace, columns: dict[str, Any]) ->
     columns["reward"] = columns["reward"] or args.label
     source = open_source(args)
     report = policy.estimate(source, read_options(args), **columns)
-    rows = f"{report['rows']:,} decisions, worth {report['effective_rows']:,.0f} to this policy"
+    rows = counted(report["rows"], "decision")
+    rows += f", worth {report['effective_rows']:,.0f} to this policy"
     print(json.dumps(report) if args.json else "\n".join([rows, *aligned(report_lines(report))]))
     report_skipped(source)
     for warning in report["warnings"]:

@@ -52,7 +52,8 @@ _CAUSES = {
     "no actions": "this event has no actions\nList them after the shared line, or under _multi",
     "not JSON": "expected a line of one JSON object, nested at most 32 deep, found {found}",
     "field": "the key {found} cannot have this value, or is not for these flags\n"
-    "Costs are numbers, arrays hold no strings, and _multi needs --cb_adf; correct it",
+    "Costs are numbers, pdrop is below 1, arrays hold no strings, and _multi needs --cb_adf; "
+    "correct it",
     "other reduction": "the key {found} belongs to a reduction that is not supported",
     "label index": "expected a _labelIndex that counts the actions from 0, found {found}",
 }

@@ -143,9 +143,11 @@ class Passes:
                 "Start each line with its label and a space; or, to predict, pass -t -i MODEL."
             )
         if not self._checks.n_features and not self.reader.options.ignored:
-            raise DataError(
-                f"{self.source}: no row has a feature; write lines such as `1 | price:3 red`"
-            )
+            if not self.reader.options.events:  # whose costs can be learnt without features
+                raise DataError(
+                    f"{self.source}: no row has a feature; write lines such as `1 | price:3 red`"
+                )
+            warn(["no event has a feature, so all get the same decision"])
 
     def _end_pass(self, holdout_loss: float, holdout_weight: float) -> None:
         session, engine = self.session, self.session.model.engine

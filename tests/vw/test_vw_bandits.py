@@ -85,6 +85,20 @@ def test_the_progress_table_is_vws(flags):
     ]
 
 
+@pytest.mark.parametrize(
+    ("flags", "events"),
+    [
+        ("--cb_explore 3", "1:0.5:0.4 |\n3:-1:0.3 |\n"),
+        ("--csoaa 2", "1:1 2:0 |\n"),
+        ("--cb_explore_adf", "shared |s x:0\n0:-1:0.5 |a y:0\n|a z:0\n\n"),
+    ],
+)
+def test_events_without_features_are_learnt_with_a_warning(flags, events):
+    Path("log.txt").write_text(events * 5)
+    assert_same_decisions(f"{flags} -d log.txt")
+    assert "no event has a feature" in ours(f"{flags} -d log.txt")
+
+
 def test_named_classes_and_their_raw_costs_are_vws():
     text = Path(write("log.txt", class_costs)).read_text()
     labelled = "".join(line for line in text.splitlines(True) if re.match(r"\d:", line))

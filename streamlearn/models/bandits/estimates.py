@@ -18,6 +18,7 @@ from streamlearn.io.block import Floats
 Z = NormalDist().inv_cdf(0.975)
 FEWEST_EFFECTIVE_ROWS = 100
 FEWEST_EFFECTIVE_TERMS = 10  # of a variance, for the normal interval to be trusted
+MAX_WEIGHT = 1e40  # so that the square of a weighted reward is finite
 LARGEST_Z = 4  # of the mean weight's distance from 1
 TITLES = {
     "logged": "the logging policy",
@@ -32,7 +33,8 @@ class Estimates:
 
     def __init__(self) -> None:
         self._products = np.zeros((5, 5))  # of 1, r, w, w r and the doubly robust term
-        self._shift, self._fourth_powers = math.nan, 0.0
+        self._shift = math.nan
+        self._norm_of_squares = 0.0  # of w r; its fourth powers could overflow, or underflow
 
     def add(self, rewards: Floats, weights: Floats, of_action: Floats, of_policy: Floats) -> None:
         """The last two are a model's expected rewards."""
@@ -43,7 +45,7 @@ class Estimates:
         robust = of_policy - self._shift + weights * (rewards - of_action)
         terms = np.array([np.ones(len(rewards)), shifted, weights, weights * shifted, robust])
         self._products += np.einsum("in,jn->ij", terms, terms)
-        self._fourth_powers += float(np.sum(terms[3] ** 4))
+        self._norm_of_squares = np.hypot.reduce(terms[3] ** 2, initial=self._norm_of_squares)
 
     @property
     def n_rows(self) -> int:
@@ -87,7 +89,7 @@ class Estimates:
             )
         if effective < FEWEST_EFFECTIVE_ROWS:
             found.append(f"the log agrees with the policy in only {effective:.0f} rows' worth")
-        elif self._products[3, 3] ** 2 <= FEWEST_EFFECTIVE_TERMS * self._fourth_powers:
+        elif self._products[3, 3] <= math.sqrt(FEWEST_EFFECTIVE_TERMS) * self._norm_of_squares:
             found.append("the estimates rest on a few rewards, so their intervals are too narrow")
         return found
 

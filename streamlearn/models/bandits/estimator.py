@@ -1,7 +1,6 @@
 """`Bandit`, which chooses actions and learns from their rewards."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from random import Random
@@ -11,22 +10,22 @@ import numpy as np
 from msgspec import json
 
 from streamlearn.atomic_write import StrPath
-from streamlearn.errors import BadRowError, DataError, SettingsError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.io.memory.source import table_source
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.options import ReadOptions
 from streamlearn.io.source import Source
-from streamlearn.models.bandits.learner import Policy
-from streamlearn.models.bandits.log import (
+from streamlearn.models.bandits.arguments import (
     MAX_REWARD,
     Action,
-    LogWriter,
-    Roles,
+    action_list,
     checked_probability,
     checked_reward,
-    read_log,
-    to_json,
+    plain_action,
+    plain_context,
 )
+from streamlearn.models.bandits.learner import Policy
+from streamlearn.models.bandits.log import LogWriter, Roles, log_line, read_log, to_json
 from streamlearn.models.base.columns import ColumnParameters, declared_columns
 from streamlearn.models.base.live import id_key
 from streamlearn.parameters import Integer, Real, parameter
@@ -48,7 +47,6 @@ class _State:
     _monitor: Monitor | None = None
     _log: LogWriter | None = None
     _unmeasured: list[tuple[float, float]]
-    _last_offer: threading.local
     _draw: Callable[[], float] | None = None  # set once the parameters have been checked
     _epsilon: float
 
@@ -145,8 +143,8 @@ class Bandit(ColumnParameters, _State):
         probability : float
             The probability with which it was drawn.
         """
-        if isinstance(actions, str | dict):
-            raise BadRowError(f"expected a list of actions, found {actions!r}")
+        context = context if type(context) is dict else plain_context(context)
+        actions = actions if type(actions) is list else action_list(actions)
         with self.lock.turn:
             policy: Any = self.policy_ if self._draw else self._ready()
             draw = self._draw()  # type: ignore[misc]
@@ -154,7 +152,7 @@ class Bandit(ColumnParameters, _State):
             if id is not None:
                 self._remember(id_key(id), context, actions, *chosen)
             elif self._log:
-                self._last_offer.value = context, list(actions)
+                self._log.remember_offer(context, actions, *chosen)
         return chosen
 
     def probabilities(self, context: Any, actions: Sequence[Action]) -> Any:
@@ -186,6 +184,7 @@ class Bandit(ColumnParameters, _State):
         return self._consider(context, actions)[0]
 
     def _consider(self, context: Any, actions: Sequence[Action]) -> Any:
+        context, actions = plain_context(context), action_list(actions)
         with self.lock.turn:
             policy: Any = self.policy_ if self._draw else self._ready()
             return np.array(policy.rewards.consider(context, actions, self._epsilon))
@@ -228,11 +227,8 @@ class Bandit(ColumnParameters, _State):
                 outcome = self._waiting().add_label(id_key(id), reward)
                 self._learn_ready()
                 return outcome
-            line = None
-            if self._log:
-                offered_to, offer = getattr(self._last_offer, "value", (None, []))
-                is_last = offered_to == context and action in offer
-                line = self._log.line(context, action, offer if is_last else None, probability)
+            context = context if type(context) is dict else plain_context(context)
+            line = self._log and self._log.recalled_line(context, action, probability)
             self._learn(context, action, reward, line)
         return None
 
@@ -241,7 +237,7 @@ class Bandit(ColumnParameters, _State):
     ) -> None:
         policy: Any = self.policy_ if self._draw else self._ready()
         expected = policy.rewards.learn(context, action, reward)
-        if type(action) is not dict and action not in policy.names:
+        if type(action) is not str or action not in policy.names:
             policy.note_action(action)
         if self._monitor:
             self._unmeasured.append((reward, expected if served is None else served))
@@ -286,8 +282,10 @@ class Bandit(ColumnParameters, _State):
         self, key: str, context: Any, actions: Any, index: int, probability: float
     ) -> None:
         assert self.policy_
-        line = self._log and self._log.line(context, actions[index], actions, probability)
-        decision = to_json([context, actions[index], line, self.policy_.rewards.expected])
+        line = self._log and log_line(context, actions[index], probability, actions)
+        decision = to_json(
+            [context, plain_action(actions[index]), line, self.policy_.rewards.expected]
+        )
         self._waiting().add_row(key, decision, b"", 1)
         self._learn_ready()
 
@@ -296,7 +294,8 @@ class Bandit(ColumnParameters, _State):
         for entry in self.waiting_.take_ready():
             try:
                 context, action, line, served = json.decode(entry.row)
-                self._learn(context, action, checked_reward(entry.label), line, served)
+                reward = checked_reward(entry.label)
+                self._learn(plain_context(context), action, reward, line, served)
             except (DataError, ValueError):  # which is no fault of the call that ended its wait
                 self.waiting_.count_unusable()
 
@@ -316,7 +315,6 @@ class Bandit(ColumnParameters, _State):
         """
         with self.lock.turn:
             old, self._log = self._log, None if path is None else LogWriter(path)
-            self._last_offer = threading.local()
             if old:
                 old.close()
         return self

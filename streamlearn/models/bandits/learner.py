@@ -10,17 +10,25 @@ from xxhash import xxh3_64_hexdigest
 
 from streamlearn._core.bandit import Rewards, Side
 from streamlearn._core.encoder import name_seed
-from streamlearn.errors import BadRowError, DataError
+from streamlearn.errors import DataError
 from streamlearn.features.online import OnlineEncoder
 from streamlearn.io.block import Block
-from streamlearn.io.memory.labels import class_name, label_name
+from streamlearn.io.memory.labels import class_name
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
 from streamlearn.model_file_checks import require_valid
 from streamlearn.model_file_types import NonNegative
-from streamlearn.models.bandits.estimates import Estimates
-from streamlearn.models.bandits.log import Decisions, Roles, action_of, ignore_others, read_log
+from streamlearn.models.bandits.arguments import name_of
+from streamlearn.models.bandits.estimates import MAX_WEIGHT, Estimates
+from streamlearn.models.bandits.log import (
+    Decisions,
+    Roles,
+    action_of,
+    ignore_others,
+    read_log,
+    with_context_name,
+)
 from streamlearn.models.base.columns import declared_kinds
 from streamlearn.training.learner import Params, State
 
@@ -38,13 +46,6 @@ class _Saved(Struct):
     scaled_until: NonNegative
 
 
-def name_of(action: Any) -> str:
-    try:
-        return label_name(str(action) if isinstance(action, float) else action)
-    except BadRowError:
-        raise BadRowError(f"expected a name or a dict as an action, found {action!r}") from None
-
-
 class Policy:
     """A model of rewards, with what it knows of logs.
 
@@ -59,15 +60,16 @@ class Policy:
     def __init__(self, bits: int, contexts: OnlineEncoder, actions: OnlineEncoder) -> None:
         self.rewards = Rewards(
             bits,
-            Side(contexts, lambda name: name_seed(f"context={name}"), math.inf),
-            Side(actions, lambda name: name_seed(f"action={name_of(name)}"), SCALED_ACTIONS),
+            Side(contexts, math.inf),
+            Side(actions, SCALED_ACTIONS, lambda name: name_seed(f"action={name_of(name)}")),
         )
         self.bits, self.roles, self.names, self.logs = bits, Roles(), dict[str, None](), list[str]()
 
     @classmethod
     def new(cls, params: Params) -> Self:
         kinds, ngrams = declared_kinds(params), params["ngrams"]
-        sides = (OnlineEncoder(Schema(()), kinds, [], ngrams, clips=True) for _ in range(2))
+        each = with_context_name(kinds), kinds
+        sides = (OnlineEncoder(Schema(()), own, [], ngrams, clips=True) for own in each)
         return cls(params["bits"], *sides)
 
     def note_action(self, action: Any) -> None:
@@ -109,7 +111,8 @@ class Policy:
             if found.block.is_first and _fingerprint(found) in self.logs:
                 warnings.append("the policy has learnt this log, so the estimates flatter it")
             for rows, own, of_action, of_policy in self._replayed(found, every, epsilon):
-                sums.add(found.rewards[rows], own / found.probabilities[rows], of_action, of_policy)
+                weights = own / found.probabilities[rows].clip(1 / MAX_WEIGHT)
+                sums.add(found.rewards[rows], weights, of_action, of_policy)
         if not sums.n_rows:
             raise DataError(f"{source.name}: it holds no decisions")
         report = sums.report()

@@ -1,6 +1,7 @@
 """A log of decisions: a table with each one's context, action, probability and reward."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,27 +13,22 @@ from streamlearn.atomic_write import StrPath, is_uri, local_path, open_to_append
 from streamlearn.errors import BadRowError, SettingsError
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import Kinds, OnlineEncoder
-from streamlearn.io.block import Block, Floats
-from streamlearn.io.memory.labels import as_number, class_name, unboxed
+from streamlearn.io.block import AS_WRITTEN, Block, Floats
+from streamlearn.io.memory.labels import class_name, unboxed
 from streamlearn.io.schema import Sample
 from streamlearn.io.source import Source
 from streamlearn.messages import folded, listed, quoted
+from streamlearn.models.bandits.arguments import (
+    A_PROBABILITY,
+    CONTEXT_NAME,
+    MAX_REWARD,
+    Action,
+    checked_probability,
+    plain_action,
+)
 
-MAX_REWARD = 1e100
-Action = Any  # a name, or a dict
-_A_PROBABILITY = "a probability above 0 and at most 1"
-
-
-def checked_probability(probability: Any) -> float:
-    if not 0 < (value := as_number(probability, "probability")) <= 1:
-        raise BadRowError(f"expected {_A_PROBABILITY}, found {probability!r}")
-    return value
-
-
-def checked_reward(reward: Any) -> float:
-    if reward is None or not -MAX_REWARD <= (value := as_number(reward, "reward")) <= MAX_REWARD:
-        raise BadRowError(f"expected a reward within ±{MAX_REWARD:g}, found {reward!r}")
-    return value
+RECENT_OFFERS = 1000
+Context = Line = dict[Any, Any]
 
 
 class Roles(NamedTuple):
@@ -74,12 +70,21 @@ class Decisions(NamedTuple):
     contexts: Any = None  # a batch, once `read_log` has encoded them
 
 
+def with_context_name(kinds: Kinds) -> Kinds:
+    """A context's name is a category, even if it is a number."""
+    if any(CONTEXT_NAME in names for names in kinds.values()):
+        return kinds
+    return {**kinds, "categorical": [*kinds["categorical"], CONTEXT_NAME]}
+
+
 def ignore_others(encoder: OnlineEncoder, sample: Sample, roles: Roles, kinds: Kinds) -> None:
     """Keep the roles, and such columns as ids, out of the context. Fix the kinds of the rest."""
-    own = roles.columns
-    if clashes := [name for name in encoder.schema.names() if folded(name) in map(folded, own)]:
+    ignored = [*kinds["ignored"], *roles.columns]
+    if clashes := [name for name in encoder.schema.names() if folded(name) in map(folded, ignored)]:
         raise SettingsError(f"column {quoted(clashes[0])} is part of this policy's context")
-    inferred = infer_schema(sample, kinds={**kinds, "ignored": [*kinds["ignored"], *own]})
+    if CONTEXT_NAME in sample.names:
+        kinds = with_context_name(kinds)
+    inferred = infer_schema(sample, kinds={**kinds, "ignored": ignored})
     known = {folded(field.name) for field in encoder.schema.fields}
     new = [f for f in inferred.fields if folded(f.name) not in known and f.note != "empty"]
     fields = (*encoder.schema.fields, *(replace(field, optional=True) for field in new))
@@ -107,7 +112,9 @@ def _decisions(block: Block, roles: Roles) -> Decisions:
     reject(np.abs(block.matrix(numeric)[:, 0]) <= MAX_REWARD, roles.reward, "a reward")
     if isinstance(roles.probability, str):
         given = block.numbers(roles.probability)
-        reject((given > 0) & (given <= 1), roles.probability, _A_PROBABILITY)
+        reject((given > 0) & (given <= 1), roles.probability, A_PROBABILITY)
+    if roles.actions:  # which tell an action named NA from a gap
+        block.set_rules(roles.action, AS_WRITTEN)
     taken, names = block.categories(roles.action)
     actions = [*map(action_of, names), None]
     reject(np.array([each is not None for each in actions])[taken], roles.action, "an action")
@@ -146,30 +153,45 @@ def _offer_of(cell: str) -> Any:
     return [action for action in map(action_of, items) if action is not None]
 
 
+def log_line(
+    context: Context, action: Action, probability: float | None, offer: list[Action] | None = None
+) -> Line:
+    """Return all but the reward, or raise if that cannot be logged."""
+    if probability is None:
+        raise BadRowError("a policy that writes a log needs the probability of each action")
+    if clashes := [key for key in context if folded(str(key)) in Roles._fields]:
+        raise BadRowError(f"the log has its own {quoted(clashes[0])}, so rename that key")
+    offered = {} if offer is None else {"actions": list(map(_cell_of, offer))}
+    return context | offered | {"action": _cell_of(action), "probability": probability}
+
+
 class LogWriter:
     """Adds a JSON line to a file for each decision whose reward is known."""
 
     def __init__(self, path: StrPath) -> None:
         if is_uri(name := local_path(path)):
             raise SettingsError("a log is a local file, which is added to line by line")
-        self._file = open_to_append(name)
+        self._file, self._offers = open_to_append(name), OrderedDict[bytes, list[Action]]()
         if self._file.seekable() and self._file.seek(0, 2):
             self._file.seek(-1, 2)
             self._file.write(b"" if self._file.read() == b"\n" else b"\n")  # a kill cut it short
 
-    def line(
-        self, context: Any, action: Action, actions: Sequence[Action] | None, probability: Any
-    ) -> dict[str, Any]:
-        """Return all but the reward, or raise if that cannot be logged."""
-        if probability is None:
-            raise BadRowError("a policy that writes a log needs the probability of each action")
-        cells = dict(context) if isinstance(context, Mapping) else {"context": context}
-        if clashes := [key for key in cells if folded(str(key)) in Roles._fields]:
-            raise BadRowError(f"the log has its own {quoted(clashes[0])}, so rename that key")
-        offer = {"actions": list(map(_cell_of, actions))} if actions is not None else {}
-        return cells | offer | {"action": _cell_of(action), "probability": probability}
+    def remember_offer(
+        self, context: Context, actions: list[Action], index: int, probability: float
+    ) -> None:
+        """Keep the actions on offer, since `learn_one` is not told them again."""
+        key = to_json(log_line(context, actions[index], probability))
+        self._offers[key] = actions.copy()
+        self._offers.move_to_end(key)
+        if len(self._offers) > RECENT_OFFERS:
+            self._offers.popitem(last=False)
 
-    def write(self, line: dict[str, Any], reward: float) -> None:
+    def recalled_line(self, context: Context, action: Action, probability: float | None) -> Line:
+        """Return the `log_line`, with the offer of a recent decision that matches."""
+        offer = self._offers.get(to_json(log_line(context, action, probability)))
+        return log_line(context, action, probability, offer)
+
+    def write(self, line: Line, reward: float) -> None:
         self._file.write(to_json(line | {"reward": reward}) + b"\n")
         self._file.flush()
 
@@ -182,9 +204,11 @@ def to_json(value: Any) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else unboxed(plain_value(value, "the context"))
+    is_nested = hasattr(value, "items")
+    return dict(value.items()) if is_nested else unboxed(plain_value(value, "the context"))
 
 
 def _cell_of(action: Action) -> str:
     """A dict is written as text, or a reader would spread it over several columns."""
-    return to_json(action).decode() if isinstance(action, Mapping) else class_name(action)
+    plain = plain_action(action)
+    return plain if isinstance(plain, str) else to_json(plain).decode()

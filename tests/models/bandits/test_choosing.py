@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import chisquare
 
@@ -103,6 +104,18 @@ def test_threads_lose_no_reward_and_no_line_of_the_log():
     assert all(line["actions"] == ACTIONS for line in lines)
 
 
+def test_the_log_has_each_offer_when_choices_and_rewards_interleave():
+    policy = sl.Bandit(seed=0).log_to("log.jsonl")
+    offers = [[f"a{k}", f"b{k}"] for k in range(5)]
+    chosen = [policy.choose("new", offer) for offer in offers]
+    with ThreadPoolExecutor(1) as pool:
+        for offer, (index, probability) in zip(offers, chosen, strict=True):
+            pool.submit(policy.learn_one, "new", offer[index], 1, probability).result()
+    policy.log_to(None)
+    with open("log.jsonl") as log:
+        assert [json.loads(line)["actions"] for line in log] == offers
+
+
 def test_a_follower_serves_the_latest_policy():
     (policy := sl.Bandit(seed=0)).save("policy.sl")
     follower = sl.Follower("policy.sl", interval=0)
@@ -117,6 +130,10 @@ def test_a_follower_serves_the_latest_policy():
     [
         (lambda policy: policy.choose({}, []), "1 to 100,000 actions"),
         (lambda policy: policy.choose({}, "ab"), "a list of actions"),
+        (lambda policy: policy.choose({}, {"a", "b"}), "a list of actions"),
+        (lambda policy: policy.choose({}, None), "a list of actions"),
+        (lambda policy: policy.probabilities({}, pd.DataFrame({"a": [1]})), "a list of actions"),
+        (lambda policy: policy.choose(np.ones(3), ACTIONS), "a dict as the context"),
         (lambda policy: policy.choose({}, [None]), "a name or a dict"),
         (lambda policy: policy.learn_one({}, "a", float("nan")), "reward"),
         (lambda policy: policy.learn_one({}, "a"), "reward"),

@@ -1,6 +1,9 @@
 """A policy learns from another's log, and is judged by one."""
 
+import enum
 import json
+from collections import OrderedDict
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -85,6 +88,7 @@ def test_the_estimates_are_unbiased_and_their_intervals_cover_95_percent(policy)
         (log(5000, 1, np.array([[0, 0.5, 0.5]] * 2)), "actions that the log never does"),
         (log(5000, seed=1).assign(probability=0.9), "probabilities or offers are wrong"),
         (log(5000, seed=1).assign(reward=np.arange(5000) < 6), "rest on a few rewards"),
+        (log(5000, seed=1).assign(probability=[1e-300, *[0.3] * 4999]), "in only 1 rows"),
         (log(5000), "has learnt this log"),
     ],
 )
@@ -129,6 +133,54 @@ def test_by_its_own_log_a_policy_earns_what_it_earned(policy, items):
     assert report["effective_rows"] == pytest.approx(300)
     assert report["ips"] == pytest.approx(report["logged"])
     assert sl.Bandit().fit("log.jsonl").n_rewards_ == 300
+
+
+DICTS, NAMES = [{"segment": each} for each in SEGMENTS], ["a", "b"]
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("contexts", "actions"),
+    [
+        (SEGMENTS, NAMES),
+        ([1, 2], NAMES),
+        ([None, "old"], NAMES),
+        (list(map(pd.Series, DICTS)), pd.Series(NAMES, index=[5, 6])),
+        (DICTS, [OrderedDict(item=name) for name in NAMES]),
+        (DICTS, list(enum.Enum("Action", NAMES))),
+        (DICTS, [datetime(2020, 1, 1, hour) for hour in (9, 17)]),
+        (DICTS, ["null", "NA"]),
+        (DICTS, ["1.50", 2.0]),
+    ],
+)
+def test_a_context_or_an_action_means_the_same_in_a_call_and_in_the_log(contexts, actions, is_late):
+    policy = sl.Bandit(seed=0, epsilon=0.4, bits=12).log_to("log.jsonl")
+    for k in range(600):
+        index, probability = policy.choose(contexts[k % 2], actions, id=k if is_late else None)
+        if is_late:
+            policy.learn_one(id=k, reward=index == k % 2)
+        else:
+            policy.learn_one(contexts[k % 2], list(actions)[index], index == k % 2, probability)
+    policy.log_to(None)
+    for each in policy, policy.clone().fit("log.jsonl"):
+        found = [each.probabilities(context, actions) for context in contexts]
+        np.testing.assert_allclose(found, [[0.8, 0.2], [0.2, 0.8]], atol=0.01)
+        assert sl.evaluate(each, "log.jsonl")["snips"]["reward"] == pytest.approx(0.8, abs=0.02)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+def test_the_estimates_and_their_reliability_hold_at_any_scale(policy, scale):
+    rows = log(2000, seed=1)
+    found = sl.evaluate(policy, rows.assign(reward=rows.reward * scale))
+    expected = sl.evaluate(policy, rows)
+    assert found["is_reliable"]
+    assert found["ips"]["high"] / scale == pytest.approx(expected["ips"]["high"])
+
+
+def test_a_column_that_has_been_learnt_cannot_be_ignored_in_silence(policy):
+    resumed = policy.clone(include_attributes=True).set_params(ignore=["segment"])
+    with pytest.raises(SettingsError, match="'segment' is part of this policy's context"):
+        resumed.fit(log(99), resume=True)
 
 
 def test_one_probability_for_all_rows_holds_for_that_log_alone():
