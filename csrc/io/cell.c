@@ -109,6 +109,21 @@ static bool read_accounting(const char *text, size_t length, const sl_style *sty
     return *number <= 0;
 }
 
+/* Parses a number that has full-width digits and marks, U+FF0B to U+FF19. */
+static bool read_full_width(const char *text, size_t length, const sl_style *style,
+                            double *number) {
+    char plain[64];
+    size_t size = 0;
+    for (size_t at = 0; at < length; at++) {
+        if (size == sizeof plain) return false;
+        const bool is_wide = length - at >= 3 && !memcmp(text + at, "\xef\xbc", 2) &&
+                             (uint8_t)(text[at + 2] - 0x8b) <= 0x99 - 0x8b;
+        if (is_wide) at += 2;
+        plain[size++] = is_wide ? (uint8_t)text[at] - 0x8b + '+' : text[at];
+    }
+    return size < length && read_styled(plain, plain + size, style, number);
+}
+
 bool sl_unusual_number(const char *text, size_t length, const sl_style *style, double *number) {
     const char first = *text | ' ';
     if (style->rules & SL_DURATIONS && sl_text_duration(text, length, number)) return true;
@@ -131,7 +146,8 @@ bool sl_unusual_number(const char *text, size_t length, const sl_style *style, d
     }
     if (!*style->unit && (uint8_t)(first - 'a') < 26) return false;
     return read_styled(text, text + length, style, number) ||
-           (style->rules & SL_ACCOUNTING && read_accounting(text, length, style, number));
+           (style->rules & SL_ACCOUNTING && read_accounting(text, length, style, number)) ||
+           (memchr(text, 0xef, length) && read_full_width(text, length, style, number));
 }
 
 static char *write_real(char *out, double real) {

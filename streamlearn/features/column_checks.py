@@ -6,13 +6,13 @@ How a column is written, such as its unit, decimal mark or zone, is in its `Fiel
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
-from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
 
 from streamlearn._core.cells import is_missing
 from streamlearn.errors import DataError
+from streamlearn.features.spellings import folded_word
 from streamlearn.io.block import Block
 from streamlearn.io.schema import Field, Sample, Schema, require
 from streamlearn.messages import listed, option, quoted
@@ -149,4 +149,4 @@ def _gaps_are_short(sample: Sample, name: str) -> bool:
 @lru_cache(maxsize=1024)
 def _hash(name: str) -> int:
     """Names that an encoder may take for one, such as "Basic" and "basic.", share a hash."""
-    return crc32(normalize("NFKC", name).casefold().removesuffix(".").lstrip("0").encode())
+    return crc32(folded_word(name).lstrip("0").encode())

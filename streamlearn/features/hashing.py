@@ -16,6 +16,7 @@ from streamlearn._core.encoder import Encoder as TableEncoder
 from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import SettingsError
 from streamlearn.features.encoder import Encoder
+from streamlearn.features.spellings import are_words
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.schema import ColumnFinder, Field, Sample, Schema
@@ -23,7 +24,6 @@ from streamlearn.messages import folded, listed, option, quoted
 
 COARSE_BINS, FINE_BINS = 10, 32
 ROWS_PER_BIN = 20
-MOST_WORDS = 250  # among a thousand cells
 CLIP = 5.0  # standard deviations
 IDF_UNIT = 16  # an idf is stored in a byte, as a multiple of 1 / 16
 OUTLIER_DEVIATIONS = 30  # an outlier alone would make the deviation so many times larger
@@ -218,7 +218,7 @@ def fit_encoder(
         )
         if field.kind == "categorical":
             cells = sample.strings(field.name)
-            coding = replace(coding, folds=_are_words(cells), unpads=_zeros_are_padding(cells))
+            coding = replace(coding, folds=are_words(cells), unpads=_zeros_are_padding(cells))
         codings.append(coding)
     # The order of the file's columns must not matter. Tokens come last, where they pack best.
     codings.sort(key=lambda c: (c.group, c.kind in ("categorical", "list"), folded(c.name)))
@@ -249,13 +249,6 @@ def _crossed_names(term: str, sample: Sample, schema: Schema) -> list[str]:
     for name in set(names) - set(schema.names()):
         raise SettingsError(f"cannot cross {quoted(name)}: it is the label, the weight or ignored")
     return names
-
-
-def _are_words(cells: list[str]) -> bool:
-    """Whether "Basic" and "basic" would be one name. Among ids and short codes they are two."""
-    names = set(cells)
-    codes = {name for name in names if len(name) <= 2 and name.lower() != "no"}
-    return len(names) <= MOST_WORDS and len({code.lower() for code in codes}) == len(codes)
 
 
 def _zeros_are_padding(cells: list[str]) -> bool:

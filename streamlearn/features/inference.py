@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ def _without_index(sample: Sample, field: Field, label: str | None) -> Field:
     is_index = sample.header.kinds.get(name) == "index" or bool(
         column_names.suggests_pandas_index(name)
     )
-    is_index = is_index or name in sample.header.names[: sample.header.n_nameless]
+    is_index = is_index or name in takewhile(sample.header.nameless.__contains__, sample.names)
     if not is_index or (not label and field.kind in ("date", "categorical", "text")):
         return field
     note = "row numbers" if field.kind == "numeric" or field.note == "row numbers" else "an index"

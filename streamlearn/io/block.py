@@ -75,7 +75,7 @@ class Header:
         self.kinds = kinds or {}
         self.maps: tuple[str, ...] = ()  # columns whose keys are columns, in blocks that have them
         self.copies: dict[str, str] = {}  # the new name of each column whose name was taken
-        self.n_nameless = 0  # columns at the start, as where a data frame's index was saved
+        self.nameless: list[str] = []  # columns that are named by their position
         self.namespaces: frozenset[str] = frozenset()  # that a sample of VW text shows
         self.names: list[str] = []
         self.named = named  # false if the names are only positions
@@ -88,7 +88,8 @@ class Header:
             while name in self._exact:
                 name += f".{position + 1}"
                 self.copies[name] = given
-            self.n_nameless += named and not given and position == self.n_nameless
+            if named and not given:
+                self.nameless.append(name)
             self._exact[name] = position
             self.names.append(name)
         self._folded = {folded(name): index for name, index in reversed(self._exact.items())}
@@ -114,7 +115,7 @@ class Header:
         unseen = self.unseen if self.sparse else None
         other = type(self)(names, self.named, unseen, {**(kinds or {}), **self.kinds})
         other.maps, other.copies = self.maps, self.copies | other.copies
-        other.n_nameless = self.n_nameless
+        other.nameless = self.nameless
         styles = dict(zip(self.names, self.styles, strict=True))
         other.set_styles([styles.get(name, Style()) for name in other.names])
         return other

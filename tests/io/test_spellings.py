@@ -124,3 +124,39 @@ def test_a_second_spelling_is_refused_even_if_the_sample_missed_it(model):
     with pytest.raises(DataError, match="two spellings"):
         train(write_rows("e.csv", respelt(shoppers(300))), "--resume", "m.sl", "--quiet")
     assert Path("m.sl").read_bytes() == before
+
+
+SHOPS = ["shop,price,visits"] + [
+    f"{['west', 'Zürich', 'north'][i % 3]},{10 + i * 7 % 31}.5,{i % 4}" for i in range(90)
+]
+RESAVED = {
+    "capitals": [*SHOPS[:1], "WEST,10.5,0", *SHOPS[2:]],
+    "a full stop": [*SHOPS[:1], "west.,10.5,0", *SHOPS[2:]],
+    "full width": [*SHOPS[:1], "\uff57\uff45\uff53\uff54,\uff11\uff10\uff0e\uff15,0", *SHOPS[2:]],
+    "a separate accent": [*SHOPS[:2], normalize("NFD", SHOPS[2]), *SHOPS[3:]],
+    "symbols for units": [SHOPS[0], ",$,-", *SHOPS[1:]],
+    "words for units": [SHOPS[0], ",EUR,(per week)", *SHOPS[1:]],
+    "headings of groups": ["Details,Values,", *SHOPS],
+    "headings after a gap": [",Money,Counts", *SHOPS],
+    "a separator at each end": [f"{line}," for line in SHOPS],
+}
+
+
+@pytest.mark.parametrize("change", RESAVED)
+def test_describe_and_rules_read_a_resaved_table_as_the_clean_one(change):
+    Path("clean.csv").write_text("\n".join(SHOPS))
+    Path("other.csv").write_text("\n".join(RESAVED[change]))
+    found = sl.describe("other.csv")
+    assert sorted(found.columns["shop"].top) == [("Zürich", 30), ("north", 30), ("west", 30)]
+    assert (found.rows, found.columns) == (90, sl.describe("clean.csv").columns)
+    assert list(sl.rules("other.csv", support=0.05)) == list(sl.rules("clean.csv", support=0.05))
+
+
+@pytest.mark.parametrize("row", [",NA,NA", ",inf,", "west,kg,", ",unknown,"])
+def test_a_first_row_of_data_is_not_taken_for_units(row):
+    Path("d.csv").write_text("\n".join([SHOPS[0], row, *SHOPS[1:]]))
+    assert sl.describe("d.csv").rows == 91
+
+
+def test_describe_keeps_short_codes_apart():
+    assert sl.describe({"grade": list("aAbBB") * 9}).columns["grade"].distinct == 4

@@ -1,10 +1,13 @@
 """Accumulates the summary of one column during a pass."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from streamlearn.features.spellings import MOST_WORDS, usual_spelling
 from streamlearn.inspection.describe.description import QUANTILES, ColumnSummary
 from streamlearn.inspection.describe.sketches import Distribution, Moments, ValueCounts
 from streamlearn.io.block import Block, Floats
@@ -12,6 +15,7 @@ from streamlearn.io.schema import Field
 from streamlearn.messages import quoted
 
 TOP_VALUES, LONGEST_VALUE = 10, 200
+EARLY_ROWS = 4096
 
 
 class BlockGroup:
@@ -30,6 +34,12 @@ class BlockGroup:
         block, row = self._blocks[number], row - int(self._starts[number])
         [text] = block.table.strings(block.index(name), block.rows[row : row + 1], as_names=True)
         return text[:LONGEST_VALUE], block.locate(row)
+
+
+def _first(values: Floats, value: float) -> int:
+    """Return the first place of a value. A common one comes early, so the start is tried first."""
+    is_early = values[:EARLY_ROWS] == value
+    return int((is_early if is_early.any() else values == value).argmax())
 
 
 class ColumnTracker:
@@ -53,10 +63,26 @@ class ColumnTracker:
         self._counts.add(ordered)
         # A value can only enter the top by a rise in its count, so it is in this group.
         self._names = {
-            key: self._names.get(key)
-            or group.cell(self.field.name, int((fingerprints == key).argmax()))[0]
-            for key, _ in self._counts.top(TOP_VALUES)
+            key: self._names.get(key) or group.cell(self.field.name, _first(fingerprints, key))[0]
+            for key, _ in self._counts.top(MOST_WORDS if self._has_few_names() else TOP_VALUES)
         }
+
+    def _has_few_names(self) -> bool:
+        is_few = not self._counts.error and len(self._counts.values) <= MOST_WORDS
+        return is_few and self.kind in ("categorical", "text")
+
+    def _top(self) -> tuple[list[tuple[Any, int]], int]:
+        """Return the commonest values, and the number of all. Spellings of a word count as one."""
+        counts, distinct = self._counts, self._counts.distinct()
+        found = counts.top(MOST_WORDS if self._has_few_names() else TOP_VALUES)
+        top: list[tuple[Any, int]] = [(self._names.get(key, key), count) for key, count in found]
+        if not self._has_few_names() or any(len(name) == LONGEST_VALUE for name, _ in top):
+            return top[:TOP_VALUES], distinct
+        spell, merged = usual_spelling(dict(top)), Counter[str]()
+        for name, count in top:
+            merged[spell(name)] += count
+        ranked = sorted(merged.items(), key=lambda pair: (-pair[1], pair[0]))
+        return ranked[:TOP_VALUES], len(merged)
 
     def add_numbers(self, numbers: Floats, labels: Floats | None, group: BlockGroup) -> None:
         ordered = np.sort(numbers)
@@ -77,14 +103,14 @@ class ColumnTracker:
 
     def result(self) -> ColumnSummary:
         counts, numbers = self._counts, self._distribution
-        top = [(self._names.get(key, key), count) for key, count in counts.top(TOP_VALUES)]
+        top, distinct = self._top()
         kind = self.kind
         if kind == "mixed" and not (self._n_errors and numbers.moments.count):
             kind = "categorical" if self._n_errors else "numeric"
         column = ColumnSummary(
             kind if self._present else "empty",
             self._rows - self._present,
-            min(counts.distinct(), self._present),
+            min(distinct, self._present),
             not (counts.error or self._numbers.error),
             [(value, count) for value, count in top if count > counts.error],
             0 if kind == "categorical" else self._n_errors,

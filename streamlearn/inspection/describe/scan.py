@@ -138,6 +138,9 @@ class _Scan:
 
     def _description(self, rows: int) -> Description:
         columns = {name: tracker.result() for name, tracker in self.trackers.items()}
+        for name in self.sample.header.nameless:  # as where every row ends with a separator
+            if name in columns and columns[name].type == "empty" and name != self.label:
+                del columns[name]
         found = Description(self.source.name, rows, self.source.n_skipped, columns, self.label)
         if self.label is not None:
             self._relate(found, self.label)
@@ -168,7 +171,7 @@ class _Scan:
         each = zip(self.numbered + self.named, self.labelled.dependences(are_ordered), strict=True)
         # A mixed column is read both as numbers and as names, and the higher information counts.
         for tracker, (nats, share, leaks) in sorted(each, key=lambda pair: pair[1].nats):
-            if (column := found.columns[tracker.field.name]) is not own:
+            if (column := found.columns.get(tracker.field.name, own)) is not own:
                 column.mutual_information, column.information_share = nats, share
                 column.leaks |= leaks
         for name, column in found.columns.items():

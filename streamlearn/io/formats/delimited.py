@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse, pairwise, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamlearn._core.cells import is_missing
 from streamlearn._core.split import Grid, cut_records, records, split_csv
 from streamlearn.errors import DataError
 from streamlearn.io import column_names
@@ -21,6 +22,7 @@ from streamlearn.messages import folded, option
 
 _LONGEST_NAME = 100
 _NUMERIC = re.compile(r"[-+.,\d]+")
+_DASHES = re.compile(r"[(\[]?[-=\u2013\u2014]*[)\]]?")
 _LONGEST_TOTALS = 4096
 
 
@@ -64,7 +66,7 @@ class Delimited(TextPart):
         if named:
             self.header = Header(first)
             self.skipped_lines += 1 + "".join(first).count("\n")
-            if len(first) > 1 and len(rows) > top + 2 and _is_units_row(rows[top + 1][1]):
+            if len(first) > 1 and _starts_with_units([cells for _, cells in rows[top + 1 :]]):
                 self.skipped_lines += start.count(b"\n", at, rows[top + 1][0]) - "".join(
                     first
                 ).count("\n")
@@ -129,9 +131,39 @@ class Delimited(TextPart):
         return not recurs[:, ~recurs.all(axis=0)][codes[:, 0] >= 0].any()
 
 
-def _is_units_row(cells: list[str]) -> bool:
-    """Whether a row under the header says that no column has a unit, or just underlines it."""
-    return all(re.fullmatch(r"[(\[]?[-=\u2013\u2014]*[)\]]?", cell) for cell in cells)
+def _columns(rows: list[list[str]]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each cell of the first row, with those below it."""
+    return ((cells[0], cells[1:]) for cells in zip_longest(*rows, fillvalue=""))
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    filled = list(filterfalse(is_missing, cells))
+    return bool(filled) and all(map(_NUMERIC.fullmatch, filled))
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_missing(cell) or re.search(r"(?i)\d|^(inf|nan?)$", cell))
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has only dashes, and units above columns of numbers."""
+    return len(rows) > 1 and all(
+        _DASHES.fullmatch(cell) or (_is_word(cell) and _is_unit(cell) and _are_numbers(below))
+        for cell, below in _columns(rows)
+    )
+
+
+def _is_unit(cell: str) -> bool:
+    """Whether it is bracketed, has a symbol, or is an abbreviation such as kg or USD."""
+    return bool(re.fullmatch(r"[(\[].*[)\]]|\w{0,3}([$€£¥₹%°/²³]\w{0,3})*", cell))
+
+
+def _starts_with_names(rows: list[list[str]]) -> bool:
+    """Whether the first row has words above all columns of numbers, and no cell of it recurs."""
+    columns = list(_columns(rows))
+    above_numbers = [cell for cell, below in columns if _are_numbers(below)]
+    recurs = any(cell and cell in below for cell, below in columns)
+    return bool(above_numbers) and all(map(_is_word, above_numbers)) and not recurs
 
 
 def _first_table_row(rows: list[list[str]], names: set[str]) -> int:
@@ -154,6 +186,12 @@ def _first_table_row(rows: list[list[str]], names: set[str]) -> int:
             and bool(cells[0])
             and not any(map(_NUMERIC.fullmatch, rows[index + 1]))
             and any(map(_NUMERIC.fullmatch, rows[-1]))
+        )
+        # Headings of groups of columns leave gaps, above the row that names every column.
+        is_note = is_note or (
+            filled[index] < filled[index + 1] >= width
+            and not _starts_with_units(rows[index + 1 :])
+            and _starts_with_names(rows[index + 1 :])
         )
         if not is_note or _NUMERIC.fullmatch(next(filter(None, cells), "")):
             return index

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamlearn.errors import DataError
 from streamlearn.features.inference import infer_schema
+from streamlearn.features.spellings import usual_spelling
 from streamlearn.io import column_names
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.formats.separators import list_separator, mask_quoted
@@ -85,7 +86,9 @@ def row_reader(sample: Sample, layout: BasketLayout, source: str) -> tuple[Reade
         split: Split | None = {"list": listed_items, "pairs": _indices}.get(field.kind)
         if name in joined:
             split = partial(listed_items, mark=joined[name])
-        columns.append(partial(_category_items, name, "" if split and is_alone else prefix, split))
+        spell = usual_spelling(sample.counts(name)) if field.kind == "categorical" else str
+        prefix = "" if split and is_alone else prefix
+        columns.append(partial(_category_items, name, prefix, split, spell=spell))
 
     def read(block: Block) -> list[ItemCells]:
         late = _columns_but({field.name for field in fields}, block)
@@ -161,7 +164,9 @@ def _is_absent(name: str, block: Block) -> bool:
     return header.sparse and (header.find(name) is None or name in header.unseen)
 
 
-def _category_items(name: str, prefix: str, split: Split | None, block: Block) -> ItemCells:
+def _category_items(
+    name: str, prefix: str, split: Split | None, block: Block, spell: Callable[[str], str] = str
+) -> ItemCells:
     if _is_absent(name, block):
         return ItemCells(np.zeros(0, np.intp), np.zeros(0, np.intp), [])
     if split:
@@ -171,7 +176,7 @@ def _category_items(name: str, prefix: str, split: Split | None, block: Block) -
         return ItemCells(rows, np.arange(len(names)), names)
     codes, values = block.categories(name)
     rows = np.flatnonzero(codes >= 0)
-    return ItemCells(rows, codes[rows], [prefix + value for value in values])
+    return ItemCells(rows, codes[rows], [prefix + spell(value) for value in values])
 
 
 def _indices(cell: str) -> list[str]:
