@@ -37,6 +37,7 @@ typedef struct {
 
 typedef struct {
     sl_fm_settings settings;
+    bool is_repeating; /* whether the rows come more than once */
     float intercept;
     double squares, count;                /* as in a slot, for all rows */
     size_t rank, width;                   /* the rank, and the next multiple of SL_FM_LANES */

@@ -14,6 +14,7 @@ cdef extern from "factorization/fm.h" nogil:
         uint32_t seed
     ctypedef struct sl_fm:
         sl_fm_settings settings
+        bint is_repeating
         float intercept
         double squares, count
         size_t rank, width, n_owned, most_owned, n_shared, n_entries

@@ -23,5 +23,6 @@ class FeatureTable(RowLearner):
     def configure(self, *, loss: str, **numbers: float) -> None: ...
 
 class Machine(FeatureTable):
+    def set_repeating(self, is_repeating: bool) -> None: ...
     def embed(self, batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Each row's score, and the sum of its features' factors."""

@@ -59,6 +59,9 @@ cdef class Machine(FeatureTable):
     ) noexcept nogil:
         return sl_fm_process(&self.c, learning, batch, next, scores.raw, NULL)
 
+    def set_repeating(self, bint is_repeating):
+        self.c.is_repeating = is_repeating
+
     def embed(self, Batch batch not None):
         cdef size_t n_rows = batch.c.size.rows, done = 0
         cdef float[::1] scores = np.empty(n_rows + 1, np.float32)

@@ -283,6 +283,7 @@ class OnlineLearner(Learner):
     """
 
     max_passes = 50  # however small the data
+    is_repeating = False  # during a fit that may make several passes
 
     def reset(self) -> None:
         """Return the weights to where they start."""

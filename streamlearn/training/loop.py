@@ -279,6 +279,7 @@ class Run:
         metrics, callbacks = metrics_for(self.learner, detailed=False), self.job.callbacks
         seed = pass_seed(self.schedule.seed, number) if self.schedule.shuffle else None
         loop = self.schedule.in_parallel or self._one_by_one
+        self.learner.is_repeating = self.schedule.passes != 1
         try:
             for batch, predictions in loop(
                 self.batches(spool, seed, held_share, held_out), callbacks
@@ -293,6 +294,8 @@ class Run:
         except (BadRowError, DivergedError) as error:  # a spooled row has lost its line
             cause = str(error).partition(": ")[2]
             raise type(error)(f"{self.examples.source.name}: {cause}") from None
+        finally:
+            self.learner.is_repeating = False
         return metrics
 
     def _one_by_one(

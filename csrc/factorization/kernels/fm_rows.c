@@ -2,12 +2,14 @@
  *
  *     r_i = rate / sqrt((G_i + 10 noise) size),   size = 1 + sum_i z_i^2
  *     w_i -= r_i g z_i
- *     v_i = v_i / (1 + decay_i) - b r_i g z_i (S - v_i z_i),   b = 10 / sqrt(size)
+ *     v_i = v_i / (1 + decay_i) - b r_i g z_i (S - v_i z_i),   b = 14 / sqrt(size (reach + 1/2))
  *
  * `noise` is the mean of g^2 over all rows, so a new feature starts as if it had met ten of them.
- * g is the loss's importance-invariant step, which cannot overshoot. Factors grow only where the
- * gradients agree from row to row, and elsewhere they decay: by a penalty that follows the noise,
- * and by 1 / (2 age), which is strong only while a feature is rare. */
+ * g is the loss's importance-invariant step, which cannot overshoot. `reach` is about |S|^2, so
+ * small factors grow quickly and large ones are not shaken. Factors grow only where the gradients
+ * agree from row to row, and elsewhere they decay: by a penalty that follows the noise, and by
+ * 1 / (2 age), which is strong only while a feature is rare. Rows that come only once can hardly
+ * be overfitted, so for them both are a tenth as strong. */
 #include <float.h>
 #include <stdlib.h>
 
@@ -20,8 +22,10 @@
 #define PRIOR_ROWS 10.f
 /* Shared among a row's features, so that a wide row starts no noisier. */
 #define FIRST_LENGTH 0.15f
-#define BOOST 10.f
+#define BOOST 14.f
+#define LEAST_REACH 0.5f
 #define NOISE_PENALTY 0.025f
+#define FRESH_CAUTION 0.1f
 
 enum {
     WINDOW = 64,       /* features whose slots are found together, so their cache misses overlap */
@@ -86,17 +90,20 @@ SL_INLINE sl_status learn_row(sl_fm *m, sl_miss miss, float e, const uint32_t *h
     const float own = sl_fm_rate((float)m->squares + prior, cooling), narrowing = 1 / sqrtf(size);
     /* The rate is half the linear model's, to keep factors quiet, so a change needs more gain. */
     const float speed = sl_drift_speed(m->drift) * (2 - 1 / m->drift->state.gain);
-    const float rate = s.rate * narrowing * speed, boost = BOOST * narrowing;
+    const float rate = s.rate * narrowing * speed;
+    const float boost = BOOST * narrowing / sqrtf(f->reach + LEAST_REACH);
     q = q * (1 + boost * f->reach) + own;
     const float step = rate * sl_invariant_step(s.loss, miss, e, rate * q);
-    const float penalty = (s.l2 + NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
+    /* After a change, stale factors fade sooner than they could be unlearnt. */
+    const float caution = (m->is_repeating ? 1 : FRESH_CAUTION) + 4 * (m->drift->state.gain - 1);
+    const float penalty = (s.l2 + caution * NOISE_PENALTY * sqrtf(noise)) * e * rate * boost;
     const float oldest = sl_drift_has_forgotten(m->drift) ? m->drift->state.age : FLT_MAX;
     m->intercept = sl_add(m->intercept, step * own, dither);
     for (size_t i = 0; i < n; i++) {
         const use u = uses[i];
         const float move = step * u.rate * u.z, pull = boost * move;
         const float age = sl_min(u.slot->count, oldest) + 2 * PRIOR_ROWS;
-        const float decay = age * (penalty * u.rate * u.z * u.z) + e / 2; /* times age */
+        const float decay = age * (penalty * u.rate * u.z * u.z) + caution * e / 2; /* x age */
         const float lost = decay / (age + decay) + pull * u.z; /* 1 - lost would round to 1 */
         const float leaked = u.slot->weight * sl_min(leak * (u.rate * u.z) * (u.rate * u.z), 0.01f);
         u.slot->weight = sl_add(u.slot->weight, move - leaked, dither);

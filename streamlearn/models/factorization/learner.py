@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError
 from streamlearn.features.targets import Classes, regress_instead
 from streamlearn.io.block import Block, Floats
@@ -49,6 +50,14 @@ class FactorLearner(SlotLearner):
             self.engine = FactorEngine(self.settings, rank, seed, self.usual_weight)
         self.engine.learner.set_cycles(self.encoder.cycles)
         return self.engine
+
+    def update(self, batch: Batch) -> Floats:
+        machine = self.ready_engine().learner
+        machine.set_repeating(self.is_repeating)
+        try:
+            return super().update(batch)
+        finally:
+            machine.set_repeating(False)
 
     def shift_intercepts(self, steps: Floats) -> None:
         learner = self.ready_engine().learner

@@ -60,7 +60,7 @@ def first_factors(seed, hash, rank):
     return np.array([draw(k) for k in range(rank)], np.uint32).view(np.int32) * 0.15 / 2**31
 
 
-def reference(rows, loss, rank, rate, l2, seed):
+def reference(rows, loss, rank, rate, l2, seed, caution):
     """The rule at the top of fm_rows.c, in doubles. The score sums every pair."""
     slots, intercept, squares, count, scores = {}, 0.0, 0.0, 0.0, []
     for y, e, features in rows:
@@ -80,7 +80,8 @@ def reference(rows, loss, rank, rate, l2, seed):
             slot["G"], slot["n"] = slot["G"] + e * (slope * z) ** 2, slot["n"] + e
             uses.append((slot, z, (slot["G"] + 10 * noise) ** -0.5))
         size, own = 1 + sum(z * z for _, z, _ in uses), (squares + 10 * noise) ** -0.5
-        eta, boost, reach = rate / size**0.5, 10 / size**0.5, (S @ S + (terms**2).sum()) / 2
+        eta, reach = rate / size**0.5, (S @ S + (terms**2).sum()) / 2
+        boost = 14 / (size * (reach + 0.5)) ** 0.5
         q = eta * (sum(r * z * z for _, z, r in uses) * (1 + boost * reach) + own)
         if loss == "squared":
             step = eta * (y - p) * -math.expm1(-2 * e * q) / q
@@ -89,15 +90,16 @@ def reference(rows, loss, rank, rate, l2, seed):
             step = eta * (y * (x - wrightomega(x).real) - p) / q
         intercept += step * own
         for slot, z, r in uses:
-            decay = (l2 + 0.025 * noise**0.5) * e * eta * boost * r * z * z
-            decay += e / (2 * (slot["n"] + 20))
+            decay = (l2 + caution * 0.025 * noise**0.5) * e * eta * boost * r * z * z
+            decay += caution * e / (2 * (slot["n"] + 20))
             slot["w"] += step * r * z
             slot["v"] = slot["v"] / (1 + decay) + boost * step * r * z * (S - slot["v"] * z)
     return scores, slots
 
 
 @pytest.mark.parametrize(("loss", "rank"), [("squared", 3), ("logistic", 16), ("squared", 40)])
-def test_the_kernel_follows_a_plain_loop(loss, rank):
+@pytest.mark.parametrize("is_repeating", [False, True])
+def test_the_kernel_follows_a_plain_loop(loss, rank, is_repeating):
     batch = TextReader(TextOptions()).parse("".join(lines(400)).encode()).batch
     _, sections, _, _, values = batch.arrays()
     starts = np.frombuffer(sections, np.uint32)[::2][1 : len(batch)]
@@ -108,9 +110,11 @@ def test_the_kernel_follows_a_plain_loop(loss, rank):
     rows = zip(
         *(rows_of(batch)[key].tolist() for key in ("label", "weight")), features, strict=True
     )
-    expected, slots = reference(rows, loss, rank, rate=0.3, l2=0.01, seed=7)
+    caution = 1 if is_repeating else 0.1
+    expected, slots = reference(rows, loss, rank, rate=0.3, l2=0.01, seed=7, caution=caution)
 
     engine = FactorEngine(Settings(bits=8, loss=loss, rate=0.3, l2=0.01), rank, seed=7)
+    engine.learner.set_repeating(is_repeating)
     tolerance = 2e-5 if loss == "squared" else 2e-4  # of floats, over 400 updates
     assert_allclose(engine.learn(batch).raw, expected, tolerance, tolerance)
     factors = engine.learner.slots[1 : 1 + len(slots), HEAD : HEAD + rank]
@@ -152,6 +156,16 @@ def test_clicks_gain_from_planted_factors():
     y = 1.5 * scores - 1 + rng.logistic(size=len(X)) > 0
     linear = held_out_loss(sl.LinearClassifier(categorical=["a", "b"]), X, y)
     assert held_out_loss(sl.FactorClassifier(), X, y) < 0.9 * linear
+
+
+def test_one_pass_finds_a_few_pairs_among_many_columns():
+    table, truth = shapes.planted_pairs(np.random.default_rng(3), 250_000, most_ids=300)
+    y, X = table["_label"].to_numpy(), table.drop("_label").to_pandas()
+    linear, found = (
+        held_out_loss(kind(passes=1), X, y) for kind in (sl.LinearClassifier, sl.FactorClassifier)
+    )
+    least = np.logaddexp(0, -y * truth)[4::5].mean()
+    assert linear - found > 0.3 * (linear - least)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -204,9 +218,9 @@ def test_a_full_table_goes_on_learning_and_is_saved_whole(in_tmp):
 def test_resuming_goes_on_as_an_unbroken_run_does(in_tmp):
     X, scores, _ = planted(3000, 30, 30)
     X.assign(y=scores).to_csv("d.csv", index=False)
-    train = "train d.csv --no-shuffle --half-life inf --label y"  # as two passes never forget
-    main(f"{train} --model factor --passes 2 -o whole.sl".split())
-    main(f"{train} --model factor --passes 1 --checkpoint-every 1000 -o half.sl".split())
+    train = "train d.csv --no-shuffle --passes 1 --label y"
+    main(f"{train.replace('d.csv', 'd.csv d.csv')} --model factor -o whole.sl".split())
+    main(f"{train} --model factor --checkpoint-every 1000 -o half.sl".split())
     main(f"{train} --resume half.sl -o resumed.sl".split())
     assert_array_equal(sl.load("resumed.sl").predict(X), sl.load("whole.sl").predict(X))
     with pytest.raises(SettingsError, match="rank cannot change"):
