@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamlearn._core.batch import Batch
 from streamlearn.atomic_write import scratch_file
@@ -17,7 +18,7 @@ from streamlearn.io.block import Floats
 from streamlearn.io.spool import Spool
 from streamlearn.training.intervals import HeldOut
 from streamlearn.training.job import Summary
-from streamlearn.training.learner import Solver
+from streamlearn.training.learner import Learner, Solver
 from streamlearn.training.metrics import Metrics
 from streamlearn.training.passes import (
     SMALL_BYTES,
@@ -42,12 +43,30 @@ FIRST_PASS = f"{PROGRESSIVE}, in the first pass"
 _Answers = tuple[float, list[tuple[Batch, Floats]]]  # the mean loss, and each batch's predictions
 
 
+class Tested(NamedTuple):
+    """Rows, each predicted by a model that had not learnt its fold."""
+
+    batch: Batch
+    predictions: Floats
+    folds: NDArray[np.intp]
+    reported: NDArray[np.intp]  # the numbers of the rows that a summary is of
+
+    def metrics(self, learner: Learner) -> Metrics:
+        metrics, reported = metrics_for(learner), self.reported
+        record(learner, metrics, taken(self.batch, reported), self.predictions[reported])
+        if metrics.held_out:  # intervals gain from the errors of every fold
+            metrics.held_out, scaled = HeldOut(), learner.target.scaled(self.predictions)
+            metrics.held_out.update(learner.noise_features(self.batch), scaled)
+        return metrics
+
+
 class PassSearch(NamedTuple):
     """How the search for the number of passes ended."""
 
     summary: Summary
     metrics: Metrics  # of the test that the summary reports
     finish: Callable[[], None]  # takes the learner to its best pass, with every row learnt
+    cross_validated: Tested | None = None
 
 
 def search_passes(run: Run, spool: Spool, held_out: Spool) -> PassSearch:
@@ -140,10 +159,8 @@ class _Search:
         # A user's summary is of the usual holdout, so that it compares with other learners'.
         share = 1 if run.schedule.only_testing else holdout_share(len(whole))
         held = np.flatnonzero(draws < share)
-        metrics = metrics_for(learner)
-        record(learner, metrics, taken(whole, held), predictions[held])
-        metrics.held_out = HeldOut()  # intervals gain from the errors of every fold
-        metrics.held_out.update(whole, learner.target.scaled(predictions))
+        tested = Tested(whole, predictions, fold_of, held)
+        metrics = tested.metrics(learner)
         if run.on_test:
             run.on_test(metrics, taken(whole, held), predictions[held])
 
@@ -151,7 +168,7 @@ class _Search:
             self._refit(best, optimum)
             run.calibrate(self.spool)
 
-        return PassSearch(run.summary_of(best, metrics, run.splitter.name), metrics, finish)
+        return PassSearch(run.summary_of(best, metrics, run.splitter.name), metrics, finish, tested)
 
     def _trials(
         self, spool: Spool, held_share: float, tested_on: Spool

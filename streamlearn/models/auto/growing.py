@@ -1,12 +1,13 @@
 """The second stage of an automatic fit: trees on a sample, and their share by the holdout."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from streamlearn._core.batch import Batch
+from streamlearn._core.grower import VALID
 from streamlearn._core.records import uniform
 from streamlearn._core.trees import SHARE_MEMORY
 from streamlearn.errors import DataError
@@ -20,22 +21,21 @@ from streamlearn.models.auto.learner import MOST_CLASSES, AutoLearner
 from streamlearn.models.auto.mixture import Mixture
 from streamlearn.models.trees.bin_selection import BinSelector
 from streamlearn.models.trees.binning import Binning
-from streamlearn.models.trees.boosting import Booster
-from streamlearn.models.trees.cache import N_FOLDS, Cache, spill_buffer
+from streamlearn.models.trees.boosting import STOPPING_ROWS, Booster
+from streamlearn.models.trees.cache import HOLDOUT_FOLD, N_FOLDS, Cache, spill_buffer
 from streamlearn.models.trees.estimators import BoostingClassifier
 from streamlearn.models.trees.learners import BoostingLearner, growing_threads
 from streamlearn.models.trees.task import Task
 from streamlearn.training.examples import Examples
 from streamlearn.training.loop import Run
 from streamlearn.training.metrics import Metrics, figures_of
-from streamlearn.training.pass_search import PassSearch
-from streamlearn.training.scoring import metrics_for, record
-from streamlearn.training.splitters import holdout_share
+from streamlearn.training.pass_search import PassSearch, Tested
+from streamlearn.training.splitters import MIN_HOLDOUT_ROWS, holdout_share
 
 MOST_ROWS, MOST_CELLS = 250_000, 5_000_000  # of the sample that trees are grown on
 MOST_VISITS = 1.5e9  # of cells, over all trees: a few seconds
 MOST_ROUNDS, MOST_TREES = 1000, 3000
-FEWEST_TESTED_ROWS, MOST_TESTED_ROWS = 25, 20_000  # fewer cannot tell which model is better
+MOST_TESTED_ROWS = 20_000
 MOST_SPARSE = 200  # the linear model has the rarer words
 SHARES = np.linspace(0, 1, 41)
 LEAST_SHARE = 0.2  # below this, trees gain too little to pay for their time
@@ -57,19 +57,20 @@ class AutoRun(Run):
         self._step, self.on_test = n_tests // MOST_TESTED_ROWS + 1, self._keep_test
         search, learner = super().try_passes(spool), self.learner
         has_outputs = learner.target.n_classes != 1 and learner.target.n_classes <= MOST_CLASSES
-        binning = self._binning() if n_tests >= FEWEST_TESTED_ROWS and has_outputs else None
-        if not (binning and search.metrics in self._tests):
+        tested = search.cross_validated or self._holdout(search.metrics)
+        binning = self._binning() if n_tests >= MIN_HOLDOUT_ROWS and has_outputs else None
+        if not (tested and binning):
             self.job.callbacks.note("model: linear")
             return search
-        linear = _scores_of(learner, np.concatenate(self._tests[search.metrics]))
-        mixture, by_trees = self._grown(binning, spool, share)
-        mixture.share_state[:] = _weighed(learner, self._tested, linear, by_trees)
+        linear = _scores_of(learner, tested.predictions)
+        others = [] if search.cross_validated else self._sample(spool, share, binning)
+        mixture, by_trees = self._grown(binning, tested, others)
+        mixture.share_state[:] = _weighed(learner, tested.batch, linear, by_trees)
         if mixture.share < LEAST_SHARE:
             self.job.callbacks.note("model: linear, as boosted trees did not help")
             return search
-        metrics = metrics_for(learner)
         predictions = _mixed(learner, linear, by_trees, mixture.share)
-        record(learner, metrics, self._tested, predictions)
+        metrics = tested._replace(predictions=predictions).metrics(learner)
         trees = f"{mixture.share:.0%} boosted trees ({len(mixture.trees.roots):,})"
         self.job.callbacks.note(f"model: {trees}, {1 - mixture.share:.0%} linear")
 
@@ -91,6 +92,14 @@ class AutoRun(Run):
         kept.append(predictions[rows])
         self._tested.extend(batch, rows.astype(np.uint32))
 
+    def _holdout(self, metrics: Metrics) -> Tested | None:
+        """Return the rows of a test, if they were held out."""
+        if metrics not in self._tests or not (n_rows := len(self._tested)):
+            return None
+        predictions = np.concatenate(self._tests[metrics])
+        folds = np.full(n_rows, VALID if self.valid else HOLDOUT_FOLD)
+        return Tested(self._tested, predictions, folds, np.arange(n_rows))
+
     def _binning(self) -> Binning | None:
         """Return None if there is only text, or nothing that trees can split."""
         learner, source = self.learner, self.examples.source
@@ -108,17 +117,17 @@ class AutoRun(Run):
         except DataError:
             return None
 
-    def _grown(self, binning: Binning, spool: Spool, held_share: float) -> tuple[Mixture, Floats]:
-        """Return the trees, and the held-out rows' scores by trees that have not learnt them."""
+    def _grown(
+        self, binning: Binning, tested: Tested, others: Iterable[tuple[Batch, Floats]]
+    ) -> tuple[Mixture, Floats]:
+        """Return the trees, and the tested rows' scores by trees that have not learnt them."""
         learner, n_columns = self.learner, len(binning.columns)
         with spill_buffer(self.job.temp_dir) as buffer:
             cache = Cache(buffer, n_columns, self.splitter)
-            most = min(MOST_ROWS, MOST_CELLS // n_columns)
-            for batch, draws in self._sample(spool, held_share, most / len(spool)):
+            for batch, draws in others:
                 cache.add(binning.bins(batch), *_facts(learner, batch), draws)
-            tested = binning.bins(self._tested)
-            draws = np.zeros(len(tested))
-            cache.add(tested, *_facts(learner, self._tested), draws, is_valid=bool(self.valid))
+            bins, draws = binning.bins(tested.batch), (tested.folds + 0.5) / N_FOLDS
+            cache.add(bins, *_facts(learner, tested.batch), draws)
             cache.seal()
             if isinstance(learner.target, Numeric) and not self.valid:
                 cache.clip_outliers(OUTLIER_DEVIATIONS**2)
@@ -131,20 +140,25 @@ class AutoRun(Run):
             ensemble.binning = binning
             threads = growing_threads(self.examples.source)
             task = Task(params, ensemble, cache, threads, self.job.callbacks)
-            # Only the first fold follows the splitter, so others serve only if that is random.
-            booster = Booster(task, 2 if self.splitter.is_random else 1)
+            # Beyond the tested folds, rows fall at random, which not every splitter allows.
+            more = cache.test_folds(STOPPING_ROWS, 2) if self.splitter.is_random else []
+            booster = Booster(task, sorted({*tested.folds.tolist(), *more}))
             booster.fit()
             ensemble.measure(cache)
         rate, scale = booster.learning_rate, task.objective().weight_scale
         precisions = (booster.curvatures + params["l2"]) / np.float32(rate)
         mixture = Mixture(ensemble, precisions, np.zeros(2), booster.loss, rate, scale)
-        return mixture, booster.tested_scores(tested)
+        scores = np.empty((len(bins), learner.target.n_outputs))
+        for fold in booster.folds:
+            rows = tested.folds == fold
+            scores[rows] = booster.tested_scores(bins[rows], fold)
+        return mixture, scores
 
     def _sample(
-        self, spool: Spool, held_share: float, share: float
+        self, spool: Spool, held_share: float, binning: Binning
     ) -> Iterator[tuple[Batch, Floats]]:
-        """Yield a share of the rows that are not held out, with draws outside the first fold."""
-        first = 0
+        """Yield some of the rows that are not held out, with draws outside the first fold."""
+        first, share = 0, min(MOST_ROWS, MOST_CELLS // len(binning.columns)) / len(spool)
         for read in spool.batches(None, held_share):
             batch, _ = read()
             draws, first = uniform(self.schedule.seed + 3, first, len(batch)), first + len(batch)
@@ -196,7 +210,7 @@ def _weighed(
     excess = np.array(totals) - min(totals)
     # A regression's loss is a log likelihood only once the size of the errors is known.
     unit = 1.0 if learner.target.n_classes else 2 * min(totals) + 1e-30
-    likelihoods = np.exp(-len(batch) * excess / unit)
+    likelihoods = np.exp(-np.count_nonzero(weights) * excess / unit)
     mean = np.average(SHARES, weights=likelihoods)
     # The steps of later rows begin at the size that they keep; see csrc/trees/mixture.c.
     gaps = by_trees - linear

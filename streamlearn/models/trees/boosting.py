@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streamlearn._core.grower import VALID
+from streamlearn._core.trees import Trees
 from streamlearn.features.targets import Numeric
 from streamlearn.io.block import Floats
 from streamlearn.messages import option
@@ -31,7 +32,7 @@ SPREAD_STEPS = 8  # for the spread of quantile loss to settle, before the first 
 
 
 def fit_boosting(task: Task) -> None:
-    booster = Booster(task)
+    booster = Booster(task, task.cache.test_folds(STOPPING_ROWS, MOST_FOLDS))
     rounds = booster.fit()
     if booster.folds:
         hint = f"; the held-out loss was still falling, so more {option('trees')} may help"
@@ -47,12 +48,12 @@ class Booster:
         After `fit`, the sum of the loss's second derivatives in each node, when it was grown.
     """
 
-    def __init__(self, task: Task, most_folds: int = MOST_FOLDS) -> None:
+    def __init__(self, task: Task, folds: list[int]) -> None:
         self._task, params, cache = task, task.params, task.cache
         self.loss = Loss(params.get("loss", "logistic"), params.get("quantile", 0.5))
         self.learning_rate = params["learning_rate"]
+        self._tested_trees: dict[int, Trees] = {}  # by the fold that they did not learn
         self._subsample = params["subsample"] or min(math.sqrt(FULL_ROWS / cache.n_rows), 1)
-        folds = cache.test_folds(STOPPING_ROWS, most_folds)
         self.folds = folds if params["patience"] or folds == [VALID] else []
         stops = self.folds and params["patience"]
         rounds = MOST_TREES // task.ensemble.n_outputs if stops else 0
@@ -68,8 +69,7 @@ class Booster:
             for fold in folds:
                 lengths.append(self._run(self.most_rounds, fold))
                 residuals += self._residuals(fold) if self.loss.name == "quantile" else []
-                if fold == folds[0]:
-                    self._tested_trees = ensemble.trees
+                self._tested_trees[fold] = ensemble.trees
             rounds = math.ceil(np.mean(lengths or self.most_rounds))
             refits = cache.n_rows <= MOST_REFITTED_ROWS or cache.splitter.is_by_time
             if not folds or (folds != [VALID] and refits):
@@ -77,13 +77,15 @@ class Booster:
                 rounds = self._run(min(more, self.most_rounds), NO_FOLD)
         if residuals:  # a quantile of the rows that trees have learnt covers too few new ones
             ensemble.base = self._start + self._quantile(*np.concatenate(residuals, axis=1))
-        for rows in cache.fold(folds[0]) if folds else ():
-            task.record(rows, self.tested_scores(rows.bins))
+        for fold in folds:  # the summary is of the first, and intervals gain from them all
+            record = task.record if fold == folds[0] else task.keep_errors
+            for rows in cache.fold(fold):
+                record(rows, self.tested_scores(rows.bins, fold))
         return rounds
 
-    def tested_scores(self, bins: Bins) -> Floats:
-        """Return the scores by the trees that did not learn the holdout."""
-        return self._task.ensemble.base + self._tested_trees.sums(bins)
+    def tested_scores(self, bins: Bins, fold: int) -> Floats:
+        """Return the scores by the trees that did not learn this fold."""
+        return self._task.ensemble.base + self._tested_trees[fold].sums(bins)
 
     def _growth(self) -> Growth:
         """Few rows need columns to be drawn. Many gain more from threads, which need them all."""

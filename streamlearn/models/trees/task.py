@@ -80,7 +80,12 @@ class Task:
         if self.costs is not None:
             weights = weights / np.maximum(self.costs, 1e-30)[rows.labels.astype(np.intp)]
         self.metrics.update(ensemble.target.truth(rows.labels), ensemble.link(scores), weights)
+        self.keep_errors(rows, scores)
+
+    def keep_errors(self, rows: Rows, scores: Floats) -> None:
+        """Offer held-out rows to a regression's intervals."""
         if self.metrics.held_out:
+            ensemble = self.ensemble
             batch = ensemble.binning.noise_features(rows.bins)
             rows_of(batch)["label"], rows_of(batch)["weight"] = rows.labels, rows.weights
             self.metrics.held_out.update(batch, ensemble.target.scaled(ensemble.link(scores)))

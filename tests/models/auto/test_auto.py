@@ -62,6 +62,28 @@ def test_it_is_as_good_as_scikit_learns_boosting_on_an_interaction():
         model.coef_  # noqa: B018
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_a_small_table_gets_trees_too(task):
+    (kind, label_of), (X, y) = TASKS[task], rows(200, 0)
+    model, linear = (kind(**params).fit(X, label_of(y)) for params in ({}, {"bits": 18}))
+    test = TEST[0], label_of(TEST[1])
+    assert loss(model, *test) < 0.9 * loss(linear, *test)
+
+
+def test_every_row_of_a_small_regression_counts_for_its_intervals():
+    model = sl.AutoRegressor().fit(*rows(300, 0))
+    assert model.n_trees_
+    lower, upper = model.predict_interval(TEST[0], 0.99)  # which takes 99 errors
+    assert np.mean((lower <= TEST[1]) & (TEST[1] <= upper)) > 0.97
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_most_rows_may_have_no_weight(task):
+    (kind, label_of), (X, y) = TASKS[task], rows(600, 0)
+    model = kind().fit(X, label_of(y), sample_weight=np.arange(600) < 60)
+    assert np.isfinite(answers(model, X)).all()
+
+
 def test_where_trees_do_not_help_it_is_the_linear_model():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 12))
