@@ -19,6 +19,7 @@ from streamlearn.io.source import Source
 from streamlearn.io.spool import Spool
 from streamlearn.models.auto.learner import MOST_CLASSES, AutoLearner
 from streamlearn.models.auto.mixture import Mixture
+from streamlearn.models.linear.calibration import MOST_STEPS
 from streamlearn.models.trees.bin_selection import BinSelector
 from streamlearn.models.trees.binning import Binning
 from streamlearn.models.trees.boosting import STOPPING_ROWS, Booster
@@ -69,7 +70,8 @@ class AutoRun(Run):
         if mixture.share < LEAST_SHARE:
             self.job.callbacks.note("model: linear, as boosted trees did not help")
             return search
-        predictions = _mixed(learner, linear, by_trees, mixture.share)
+        offsets = _offsets(learner, tested.batch, linear, by_trees, mixture.share)
+        predictions = _mixed(learner, linear + offsets, by_trees + offsets, mixture.share)
         metrics = tested._replace(predictions=predictions).metrics(learner)
         trees = f"{mixture.share:.0%} boosted trees ({len(mixture.trees.roots):,})"
         self.job.callbacks.note(f"model: {trees}, {1 - mixture.share:.0%} linear")
@@ -78,6 +80,7 @@ class AutoRun(Run):
             search.finish()
             with self.job.callbacks.changing():
                 learner.set_mixture(mixture)
+                learner.shift_intercepts(offsets)
 
         summary = search.summary._replace(figures=figures_of(metrics))
         return search._replace(summary=summary, metrics=metrics, finish=finish)
@@ -193,6 +196,26 @@ def _scores_of(learner: AutoLearner, predictions: Floats) -> Floats:
 
 def _mixed(learner: AutoLearner, linear: Floats, by_trees: Floats, share: float) -> Floats:
     return learner.link((linear + share * (by_trees - linear)).astype(np.float32))
+
+
+def _offsets(
+    learner: AutoLearner, batch: Batch, linear: Floats, by_trees: Floats, share: float
+) -> Floats:
+    """Return what to add to the mixed scores, for their mean prediction to be the two models'.
+
+    A mean of logarithms or of log odds predicts too little of what is rare, wherever they differ.
+    """
+    weights = _weights(learner, batch)
+
+    def mean(share: float, offsets: Floats) -> Floats:
+        predictions = _mixed(learner, linear + offsets, by_trees + offsets, share)
+        return np.average(predictions, 0, weights, keepdims=True)  # type: ignore[no-any-return]
+
+    offsets = np.zeros(linear.shape[1])
+    wanted = _scores_of(learner, (1 - share) * mean(0, offsets) + share * mean(1, offsets))
+    for _ in range(MOST_STEPS):  # of iterative scaling
+        offsets += (wanted - _scores_of(learner, mean(share, offsets)))[0]
+    return offsets
 
 
 def _weighed(

@@ -166,6 +166,15 @@ def test_quantile_and_poisson_loss_keep_their_meaning():
     assert model.predict(X).mean() == pytest.approx(counts.mean(), rel=0.05)
 
 
+def test_mixing_keeps_the_total_of_counts(monkeypatch):
+    """Half of each model's logarithm loses a fifth of it here."""
+    monkeypatch.setattr("streamlearn.models.auto.growing.SHARES", np.array([0.5]))
+    X, y = rows(4000, 0)
+    counts = np.random.default_rng(0).poisson(np.exp(y - X[:, 2]))
+    model = sl.AutoRegressor(loss="poisson").fit(X, counts)
+    assert model.predict(X).sum() == pytest.approx(counts.sum(), rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("options", "kind"),
     [
