@@ -18,31 +18,40 @@ typedef struct {
     uint8_t *bins;                                /* likewise, for each column */
 } scratch;
 
-static void fit_outputs(const sl_mixture *m, const float *scores, float label, const scratch *s) {
+static sl_fit fit_output(const sl_mixture *m, const float *scores, float label, size_t output) {
     const size_t n = m->trees.n_outputs;
-    float most = -INFINITY, sum = 0;
     if (n == 1 && m->loss.kind == SL_TREE_LOG) label = label > 0;
+    if (n == 1) return sl_fit_of(m->loss.kind, &m->loss, scores[0], label);
+    float most = -INFINITY, sum = 0;
     for (size_t k = 0; k < n; k++) most = sl_max(most, scores[k]);
     for (size_t k = 0; k < n; k++) sum += sl_exp(scores[k] - most);
-    for (size_t k = 0; k < n; k++) {
-        const sl_fit fit = n == 1
-                               ? sl_fit_of(m->loss.kind, &m->loss, scores[0], label)
-                               : sl_fit_of_probability(sl_exp(scores[k] - most) / sum, label == k);
-        s->errors[k] = fit.error;
-        s->curvatures[k] = fit.curvature;
-    }
+    return sl_fit_of_probability(sl_exp(scores[output] - most) / sum, label == output);
 }
 
-/* Dividing by 1 + curvature * reach keeps the leaves from overshooting together. */
-static void move_leaves(const sl_mixture *m, float weight, const scratch *s) {
+/* Moves scores[k] by step * reach, and returns the step. That should be the weighted error which is
+ * then left. Newton's method finds it for squared loss, but goes far past it from where a loss is
+ * flat, as for a class that seemed impossible; so a step is halved until half of it is left. */
+static float implicit_step(const sl_mixture *m, float *scores, float label, size_t k, float weight,
+                           sl_fit fit, float reach) {
+    const float start = scores[k];
+    float step = weight * fit.error / (1 + weight * fit.curvature * reach);
+    for (; isnormal(step * reach); step /= 2) {
+        scores[k] = start + step * reach;
+        if (weight * fit_output(m, scores, label, k).error / step >= 0.5f) return step;
+    }
+    scores[k] = start;
+    return 0;
+}
+
+static void move_leaves(const sl_mixture *m, float label, float weight, const scratch *s) {
     const size_t n = m->trees.n_outputs, n_trees = m->trees.n_trees;
     const float most = LEAF_MEMORY * (n_trees / n);
     for (size_t k = 0; k < n; k++) {
-        const float curvature = weight * s->curvatures[k], added = curvature / m->learning_rate;
-        float reach = 0;
+        const sl_fit fit = fit_output(m, s->by_trees, label, k);
+        const float added = weight * fit.curvature / m->learning_rate;
+        float reach = 0; /* how far all the row's leaves move its score, for a step of 1 */
         for (size_t t = k; t < n_trees; t += n) reach += 1 / m->precisions[s->leaves[t]];
-        const float step = weight * s->errors[k] / (1 + curvature * reach);
-        if (!isfinite(step * reach)) continue;
+        const float step = implicit_step(m, s->by_trees, label, k, weight, fit, reach);
         for (size_t t = k; t < n_trees; t += n) {
             float *precision = &m->precisions[s->leaves[t]];
             m->values[s->leaves[t]] += step / *precision;
@@ -103,10 +112,13 @@ static void learn_row(const sl_mixture *m, const sl_row *row, const uint8_t *bin
     mix_scores(m, s->sums, scores, s);
     if (isnan(row->label) || row->held_out || !(row->weight > 0)) return;
     const float weight = row->weight * m->weight_scale;
-    fit_outputs(m, scores, row->label, s);
+    for (size_t k = 0; k < n; k++) {
+        const sl_fit fit = fit_output(m, scores, row->label, k);
+        s->errors[k] = fit.error;
+        s->curvatures[k] = fit.curvature;
+    }
     move_share(m, weight, s);
-    fit_outputs(m, s->by_trees, row->label, s);
-    move_leaves(m, weight, s);
+    move_leaves(m, row->label, weight, s);
 }
 
 bool sl_mix(const sl_mixture *m, const sl_batch *batch, size_t first, size_t end, float *scores,

@@ -166,6 +166,16 @@ def test_quantile_and_poisson_loss_keep_their_meaning():
     assert model.predict(X).mean() == pytest.approx(counts.mean(), rel=0.05)
 
 
+def test_one_surprising_row_does_not_carry_the_trees_past_its_label():
+    X, y = rows(4000, 0)
+    model = sl.AutoClassifier().fit(X, signs := X[:, 0] * X[:, 1] > 0)
+    model.learn_one(np.array([2.0, 2, 0]), False)
+    assert model.score(X, signs) > 0.99
+    model = sl.AutoRegressor(loss="poisson").fit(X, np.random.default_rng(0).poisson(np.exp(y / 2)))
+    model.learn_one(row := np.array([-2.0, 2, -2]), 100)
+    assert model.predict_one(row) < 100
+
+
 def test_mixing_keeps_the_total_of_counts(monkeypatch):
     """Half of each model's logarithm loses a fifth of it here."""
     monkeypatch.setattr("streamlearn.models.auto.growing.SHARES", np.array([0.5]))
