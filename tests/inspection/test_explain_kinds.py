@@ -159,7 +159,9 @@ def test_a_row_of_units_is_read_as_predict_reads_it(model):
     rows = [{key: row[key] for key in ("price", "shop", "y")} for row in every_kind(100)]
     train(write_rows("rows.csv", rows), "--model", model)
     write_rows("units.csv", [{"price": "(EUR)", "shop": "", "y": ""}, *rows])
+    write_rows("stray.csv", [*rows, {"price": "(EUR)", "shop": "", "y": ""}, rows[0]])
     for read in predict, explained:
-        with pytest.raises(BadRowError, match=r"units\.csv:2"):
-            read("units.csv")
-    assert len(explained("units.csv", "--skip-bad-rows")) == 100
+        assert len(read("units.csv")) == 100
+        with pytest.raises(BadRowError, match=r"stray\.csv:102"):
+            read("stray.csv")
+    assert len(explained("stray.csv", "--skip-bad-rows")) == 101
