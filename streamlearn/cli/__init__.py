@@ -2,6 +2,7 @@
 
 import _thread
 import errno
+import gc
 import os
 import signal
 import sys
@@ -109,7 +110,11 @@ def _dispatch(argv: Sequence[str]) -> None:
     command = argv[0] if argv else "--help"
     if command in COMMANDS:
         speak_of_flags()
-        import_module(f"streamlearn.cli.{command}").main(argv[1:])
+        gc.disable()  # imports make many objects, and no garbage
+        module = import_module(f"streamlearn.cli.{command}")
+        gc.freeze()
+        gc.enable()
+        module.main(argv[1:])
     elif command == "--version":
         print(__version__)
     elif command in ("-h", "--help"):

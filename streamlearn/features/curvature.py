@@ -66,9 +66,10 @@ def _trial(
     """For rows from all over the sample: each column's values, the classes, the probabilities."""
     plain, label = binned.without_bins(), binned.schema.label or ""
     random, values, labels, shares = np.random.default_rng(seed), [], [], []
+    step = math.ceil(len(sample) / n_rows)
     for whole in sample.blocks:
         block = whole.part(0, len(whole))
-        block.rows = block.rows[:: math.ceil(len(sample) / n_rows)].copy()
+        block.rows = block.rows[::step].copy()
         block.rows = block.rows[classes.numbered(*block.categories(label)) >= 0]
         if not sample.is_start:  # a stream keeps its order, in which the learner follows change
             block.rows = random.permutation(block.rows)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from copy import copy
+from typing import Any
 
 import numpy as np
 
 from streamlearn._core.cells import is_missing
-from streamlearn.io.block import NOTATIONS, Block, Rule, Style, strings_table
+from streamlearn.io.block import NOTATIONS, Block, Floats, Rule, Style, strings_table
 from streamlearn.io.options import ReadOptions
 
 _WITH_UNIT = re.compile(
@@ -38,12 +39,12 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     table, width = block.table, block.table.width
     texts = np.array([c for c in range(width) if table.is_text(c)], np.uint32)
     table.set_styles(Style().pack() * width)
-    numbers = table.numbers(texts, block.rows)[0]
+    numbers = np.asfortranarray(table.numbers(texts, block.rows)[0])  # it is read by column
     unread = np.isinf(numbers)
     styles = [Style(options.decimal or ".", options.date_order or "")] * width
     dates = []
-    has_gaps = np.isnan(numbers).sum(axis=0) > 0
-    for at in np.flatnonzero(unread.any(axis=0)).tolist():
+    has_gaps, has_unread = np.isnan(numbers).any(axis=0), unread.any(axis=0)
+    for at in np.flatnonzero(has_unread).tolist():
         column, odd_rows = int(texts[at]), block.rows[unread[:, at]]
         cells = list(filter(None, table.strings(column, block.rows[:_PROBED_ROWS])))
         unit = _unit(cells)
@@ -68,12 +69,15 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
         ):
             dates.append(column)
     has_fractions = (numbers > np.floor(numbers)).any(axis=0)
-    for column in texts[has_fractions].tolist():
+    # Names are at least as many as the numbers that they spell, which are quicker to count.
+    probed = np.sort(numbers[:: len(block) // _PROBED_CELLS + 1], axis=0)
+    may_recur = _recur((probed[1:] > probed[:-1]).sum(axis=0), len(probed))
+    for column in texts[has_fractions & may_recur].tolist():
         if _are_versions(block, column):
             styles[column] = styles[column]._replace(
                 rules=styles[column].rules | Rule.TRAILING_ZEROS
             )
-    if not options.decimal:
+    if not (options.decimal or _shows_only_points(block, texts, has_unread, styles)):
         marks, are_guesses = _decimal_marks(block, texts, styles, separator)
         for column, mark, is_guess in zip(texts, marks, are_guesses, strict=True):
             styles[column] = styles[column]._replace(decimal=mark, is_guess=is_guess)
@@ -119,8 +123,11 @@ def _are_versions(block: Block, column: int) -> bool:
     table, rows = block.table, block.rows[:: len(block) // _PROBED_CELLS + 1].copy()
     table.set_style(column, Style(rules=Rule.TRAILING_ZEROS).pack())
     firsts = table.codes(column, rows)[1]
-    recur = len(firsts) <= max(len(rows) // 4, _PROBED_ROWS)
-    return recur and zeros_matter(table.strings(column, rows[firsts]))
+    return _recur(len(firsts), len(rows)) and zeros_matter(table.strings(column, rows[firsts]))
+
+
+def _recur(n_distinct: Any, n_cells: int) -> Any:
+    return n_distinct <= max(n_cells // 4, _PROBED_ROWS)
 
 
 def _is_na_a_code(block: Block, column: int, cells: list[str]) -> bool:
@@ -147,17 +154,29 @@ def _unit(cells: list[str]) -> str:
     return units.pop() if is_common and len(min(units).encode()) < 14 else ""
 
 
+def _sizes(block: Block, columns: np.ndarray, styles: list[Style], mark: str) -> Floats:
+    """Return the absolute values of the cells, if this is their decimal mark."""
+    packed = {style: style._replace(decimal=mark).pack() for style in set(styles)}
+    block.table.set_styles(b"".join(map(packed.__getitem__, styles)))
+    return np.abs(np.asfortranarray(block.table.numbers(columns, block.rows)[0]))
+
+
+def _shows_only_points(
+    block: Block, columns: np.ndarray, has_unread: np.ndarray, styles: list[Style]
+) -> bool:
+    """Whether an early cell needs the point and none needs the comma, so that no vote is needed."""
+    start = block.part(0, _PROBED_ROWS)
+    if not np.isinf(_sizes(start, columns[~has_unread], styles, ",")).any():
+        return False
+    fits_comma = ~np.isinf(_sizes(block, odd := columns[has_unread], styles, ","))
+    return not (fits_comma.any() and np.isinf(_sizes(block, odd, styles, ".")[fits_comma]).any())
+
+
 def _decimal_marks(
     block: Block, columns: np.ndarray, styles: list[Style], separator: str
 ) -> tuple[list[str], list[bool]]:
     """Return each column's mark, and whether that is a guess that no cell supports."""
-
-    def read_with(mark: str) -> np.ndarray:
-        packed = {style: style._replace(decimal=mark).pack() for style in set(styles)}
-        block.table.set_styles(b"".join(map(packed.__getitem__, styles)))
-        return np.abs(block.table.numbers(columns, block.rows)[0])
-
-    by_point, by_comma = read_with("."), read_with(",")
+    by_point, by_comma = (_sizes(block, columns, styles, mark) for mark in ".,")
     n_errors = np.array([np.isinf(by_point).sum(axis=0), np.isinf(by_comma).sum(axis=0)])
     is_numeric = 2 * n_errors.min(axis=0) < (~np.isnan(by_point)).sum(axis=0)
     for_point = (n_errors[1] - n_errors[0]) * is_numeric  # negative votes are for the comma

@@ -91,7 +91,7 @@ def _profile_numbers(numbers: Floats, edges: Floats, counts: Floats) -> None:
     values, repeats = np.unique(numbers, return_counts=True)
     deciles = np.arange(1, core.VALUE_BINS) * len(numbers) / core.VALUE_BINS
     at, times = np.unique(np.cumsum(repeats).searchsorted(deciles), return_counts=True)
-    at = np.union1d(at, at[times > 1] - 1)
+    at = np.array(sorted({*at, *(at[times > 1] - 1)}))  # `union1d` would load numpy.ma
     at = at[(at >= 0) & (at < len(values) - 1)]
     edges[:] = np.inf
     edges[: len(at)] = values[at] / 2 + values[at + 1] / 2

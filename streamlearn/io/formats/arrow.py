@@ -104,10 +104,9 @@ class Parquet:
         """Return how many rows have a bounded size in memory, however well they compress."""
         metadata = file.metadata
         if self._row_bytes is None:
-            head = next(file.iter_batches(PROBED_ROWS, use_threads=False))
             first = metadata.row_group(0)
             stored = first.total_byte_size // max(first.num_rows, 1)
-            self._row_bytes = max(stored, sum(map(decoded_bytes, head.columns)) // len(head) // 2)
+            self._row_bytes = max(stored, _decoded_row_bytes(file) // 2)
             self._long_texts = _long_texts(file)
         by_cells = BLOCK_CELLS // max(metadata.num_columns, 1)
         return max(min(by_cells, BLOCK_BYTES // (self._row_bytes + 1)), 16)
@@ -221,6 +220,17 @@ def _n_rows(file: Any) -> int:
     """Some writers leave the footer's own count at 0."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     return file.metadata.num_rows or sum(group.num_rows for group in groups)
+
+
+def _decoded_row_bytes(file: Any) -> int:
+    """Return the size in memory of a row near the start. Numbers need not be decoded to tell."""
+    fixed = {f.name: f.type.bit_width for f in file.schema_arrow if pa.types.is_primitive(f.type)}
+    others = [name for name in file.schema_arrow.names if name not in fixed]
+    size = sum(fixed.values()) // 8
+    if others:
+        head = next(file.iter_batches(PROBED_ROWS, columns=others, use_threads=False))
+        size += sum(map(decoded_bytes, head.columns)) // len(head)
+    return int(size)
 
 
 def _long_texts(file: Any) -> list[str]:
