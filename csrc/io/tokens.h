@@ -33,4 +33,10 @@ typedef struct {
 /* Fills in everything after `length`. Returns the number of tokens. */
 size_t sl_tokenize(sl_tokens *tokens, uint32_t hash_seed);
 
+/* Replaces each of n seeds by sl_hash_name() of a name in `text`, which must not start or end with
+ * a space or a control byte. Each array has 16 spare items, which are 0 in `start` and `end`, and
+ * 16 bytes after each name can be read. */
+void sl_hash_names(const char *text, const uint32_t *start, const uint32_t *end, size_t n,
+                   uint32_t *seeds);
+
 #endif

@@ -19,8 +19,7 @@ typedef struct {
     uint32_t mask, submodel, kept, action;
     unsigned shift;
     float gravity;
-    bool is_plain; /* no hash changes and no weight shrinks; constant in each caller */
-    bool only_prefetches;
+    bool shrinks, only_prefetches; /* constant in each caller */
 } lookup;
 
 typedef struct {
@@ -29,16 +28,13 @@ typedef struct {
 } total;
 
 SL_INLINE uint32_t rehashed(lookup k, uint32_t hash) {
-    return k.is_plain ? hash : ((hash & k.kept) + k.action) << k.shift;
+    return ((hash & k.kept) + k.action) << k.shift;
 }
 
 SL_INLINE float weight_at(lookup k, uint32_t hash) {
     const float *weight = k.weights + (hash & k.mask) * k.stride;
-    if (k.only_prefetches) {
-        __builtin_prefetch(weight);
-        return 0;
-    }
-    return k.is_plain ? *weight : sl_shrink(*weight, k.gravity);
+    if (k.only_prefetches) __builtin_prefetch(weight);
+    return k.shrinks ? sl_shrink(*weight, k.gravity) : *weight;
 }
 
 /* The sum of w x over the features, each crossed with `outer`. */
@@ -95,7 +91,7 @@ SL_INLINE size_t score_own_rows(lookup k, const sl_crossing *c, const sl_actions
     size_t n_features = shared.n_features * (actions->end - actions->first);
     for (size_t a = actions->first; a < actions->end; a++) {
         const total own = row_total(k, c, b, rows + a);
-        scores[a] = shared.sum + own.sum, n_features += own.n_features;
+        if (!k.only_prefetches) scores[a] = shared.sum + own.sum, n_features += own.n_features;
     }
     for (const uint8_t *term = c->terms; term < c->terms + c->terms_length; term += 3) {
         const run left = group_of(b, context, term[1]), right = group_of(b, context, term[2]);
@@ -105,7 +101,7 @@ SL_INLINE size_t score_own_rows(lookup k, const sl_crossing *c, const sl_actions
             total t = {0};
             if (has_left) add_pairs(&t, k, left, group_of(b, rows + a, term[2]), false);
             if (has_right) add_pairs(&t, k, group_of(b, rows + a, term[1]), right, false);
-            scores[a] += t.sum, n_features += t.n_features;
+            if (!k.only_prefetches) scores[a] += t.sum, n_features += t.n_features;
         }
     }
     return n_features;
@@ -144,20 +140,24 @@ size_t sl_score_actions(const sl_learner *m, const sl_crossing *c, const sl_acti
         .stride = m->table.slot_floats,
         .mask = m->table.n_slots - 1,
         .submodel = c->submodel,
-        .kept = ~hashing.action_bits,
+        .kept = UINT32_MAX,
         .shift = hashing.shift,
         .gravity = m->state.gravity,
     };
     size_t n_features = 0;
     if (!actions->has_own_rows) {
+        k.kept = ~hashing.action_bits, k.shrinks = true;
         for (k.action = actions->first; k.action < actions->end; k.action++) {
             const total t = context_total(k, c, actions);
             scores[k.action] = t.sum, n_features += t.n_features;
         }
-    } else if (k.shift || k.gravity) {
+    } else if (k.gravity) { /* each of these three is compiled for its own case */
+        k.shrinks = true;
+        n_features = prefetch_and_score(k, c, actions, scores);
+    } else if (k.shift) {
         n_features = prefetch_and_score(k, c, actions, scores);
     } else {
-        k.is_plain = true;
+        k.shift = 0;
         n_features = prefetch_and_score(k, c, actions, scores);
     }
     bool are_finite = true;

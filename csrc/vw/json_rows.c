@@ -1,10 +1,14 @@
+#include "common/cpu.h"
 #include "common/number.h"
+#include "io/tokens.h"
 #include "vw/json_line.h"
 
-enum { PADDING = 16 };
+enum { PADDING = 64 }; /* bytes after a line, and empty names after its last */
 
-static char *put_part(char *out, sl_slice part, const char *otherwise, char separator) {
-    const sl_slice text = part.start ? part : (sl_slice){otherwise, otherwise + strlen(otherwise)};
+static char *put_part(char *out, const entry *e, label_part part, const char *otherwise,
+                      char separator) {
+    const sl_slice text =
+        has_part(e, part) ? e->parts[part] : (sl_slice){otherwise, otherwise + strlen(otherwise)};
     if (separator && length_of(text)) *out++ = separator;
     return (char *)memcpy(out, text.start, length_of(text)) + length_of(text);
 }
@@ -12,34 +16,57 @@ static char *put_part(char *out, sl_slice part, const char *otherwise, char sepa
 /* Spells the label as the text format does, so that one reader checks both. `head_text` has room
  * for the labels of the whole line. */
 static sl_slice spelled_label(parser *p, const entry *e) {
-    const sl_slice *parts = e->parts;
     char *const start = p->head_text.data + p->head_text.size, *out = start;
-    if (parts[WHOLE].start) {
-        out = put_part(out, parts[WHOLE], "", 0);
-    } else if (parts[LABEL].start) {
-        out = put_part(out, parts[LABEL], "", 0);
-        out = put_part(put_part(out, parts[WEIGHT], "1", ' '), parts[INITIAL], "", ' ');
-    } else if (parts[COST].start) {
-        out = put_part(out, parts[ACTION], "0", 0);
-        out = put_part(put_part(out, parts[COST], "", ':'), parts[PROBABILITY], "", ':');
+    if (has_part(e, WHOLE)) {
+        out = put_part(out, e, WHOLE, "", 0);
+    } else if (has_part(e, LABEL)) {
+        out = put_part(out, e, LABEL, "", 0);
+        out = put_part(put_part(out, e, WEIGHT, "1", ' '), e, INITIAL, "", ' ');
+    } else if (has_part(e, COST)) {
+        out = put_part(out, e, ACTION, "0", 0);
+        out = put_part(put_part(out, e, COST, "", ':'), e, PROBABILITY, "", ':');
     }
     p->head_text.size += out - start;
     return (sl_slice){start, out};
 }
 
+/* The names of a line's features, in the order of their rows. */
+typedef struct {
+    uint32_t *start, *end;
+    size_t n;
+} name_list;
+
+/* Makes room for n names. After a failure, `start` is NULL. */
+static name_list no_names(parser *p, size_t n) {
+    uint32_t *start = (uint32_t *)sl_buffer_room(&p->names, 2 * (n + PADDING) * sizeof *start);
+    return (name_list){start, start ? start + n + PADDING : NULL, 0};
+}
+
+/* Replaces the seeds of the last features by their hashes. */
+static void hash_names(const parser *p, name_list names, sl_batch *b) {
+    memset(names.start + names.n, 0, PADDING * sizeof *names.start);
+    memset(names.end + names.n, 0, PADDING * sizeof *names.end);
+    sl_hash_names(p->line.data, names.start, names.end, names.n,
+                  b->hashes + b->size.features - names.n);
+}
+
 /* Appends a row without a label, with a section for each group. It has room. */
-static void add_row(sl_batch *b, size_t line, feature *features, size_t first, size_t end) {
-    b->rows[b->size.rows++] = (sl_row){NAN, 1, 0, line, 0, b->size.sections, b->size.tag_bytes};
+SL_INLINE void add_row(sl_batch *b, size_t line, feature *features, size_t first, size_t end,
+                       name_list *names) {
+    sl_batch_size size = b->size; /* a copy stays in registers */
+    b->rows[size.rows++] = (sl_row){NAN, 1, 0, line, 0, size.sections, size.tag_bytes};
     for (size_t n_left = end - first; n_left; first++) {
         const uint32_t group = features[first].group;
         if (group == SL_N_GROUPS) continue;
-        b->sections[b->size.sections++] = (sl_section){b->size.features, group};
+        b->sections[size.sections++] = (sl_section){size.features, group};
         for (feature *f = features + first; f < features + end; f++) {
             if (f->group != group) continue;
-            b->hashes[b->size.features] = f->hash, b->values[b->size.features++] = f->value;
+            b->hashes[size.features] = f->seed, b->values[size.features++] = f->value;
+            names->start[names->n] = f->name_start, names->end[names->n++] = f->name_end;
             f->group = SL_N_GROUPS, n_left--;
         }
     }
+    b->size = size;
 }
 
 static bool add_plain_row(parser *p, sl_batch *to) {
@@ -53,10 +80,12 @@ static bool add_plain_row(parser *p, sl_batch *to) {
         sl_parse_text(p->options, label.start, length_of(label) + 2, &p->labels, NULL);
     if (read.status) return fail_at(p, read.status, fault);
     if (!p->labels.size.rows) return fail_at(p, SL_TEXT_BAD_LABEL, fault);
-    if (!sl_batch_reserve(to, (sl_batch_size){1, n, n, tag_length}))
+    name_list names = no_names(p, n);
+    if (!names.start || !sl_batch_reserve(to, (sl_batch_size){1, n, n, tag_length}))
         return fail_at(p, SL_TEXT_NO_MEMORY, fault);
     p->report.zero_labels += read.zero_labels, p->report.negative_weights += read.negative_weights;
-    add_row(to, p->report.lines, (feature *)p->top_features.data, 0, n);
+    add_row(to, p->report.lines, (feature *)p->top_features.data, 0, n, &names);
+    hash_names(p, names, to);
     sl_row *row = to->rows + to->size.rows - 1;
     const sl_row *head = p->labels.rows;
     row->label = head->label, row->weight = head->weight, row->base = head->base;
@@ -73,8 +102,10 @@ static bool hand_label_down(parser *p, entry *actions, size_t n_actions) {
     if (named.start) sl_read_number(named.start, named.end, '.', &index);
     if (!(index >= 0 && index < n_actions && index == (size_t)index))
         return fail_at(p, SL_TEXT_BAD_LABEL_INDEX, named.start ? named : label);
-    if (label_extent(actions + (size_t)index).start) return fail_at(p, SL_TEXT_SECOND_COST, label);
-    memcpy(actions[(size_t)index].parts, p->top.parts, sizeof p->top.parts);
+    entry *const chosen = actions + (size_t)index;
+    if (chosen->given) return fail_at(p, SL_TEXT_SECOND_COST, label);
+    chosen->given = p->top.given;
+    memcpy(chosen->parts, p->top.parts, sizeof p->top.parts);
     return true;
 }
 
@@ -91,16 +122,20 @@ static bool add_event(parser *p) {
     sl_head *heads = (sl_head *)sl_buffer_room(&p->heads, (n_actions + 1) * sizeof *heads);
     const sl_batch_size size = {n_actions + 1, n_top + n_own, n_top + n_own, 0};
     p->rows.size = (sl_batch_size){0};
-    if (!heads || !sl_batch_reserve(&p->rows, size)) return fail_at(p, SL_TEXT_NO_MEMORY, whole);
+    name_list names = no_names(p, size.features);
+    if (!heads || !names.start || !sl_batch_reserve(&p->rows, size))
+        return fail_at(p, SL_TEXT_NO_MEMORY, whole);
     heads[0].label =
         lists_actions ? (sl_slice){shared, strchr(shared, 0)} : spelled_label(p, &p->top);
     heads[0].tag = p->top.tag;
-    add_row(&p->rows, line, (feature *)p->top_features.data, 0, n_top);
+    add_row(&p->rows, line, (feature *)p->top_features.data, 0, n_top, &names);
     for (size_t a = 0; a < n_actions; a++) {
         const size_t end = a + 1 < n_actions ? actions[a + 1].first_feature : n_own;
         heads[a + 1].label = spelled_label(p, actions + a);
-        add_row(&p->rows, line, (feature *)p->action_features.data, actions[a].first_feature, end);
+        add_row(&p->rows, line, (feature *)p->action_features.data, actions[a].first_feature, end,
+                &names);
     }
+    hash_names(p, names, &p->rows);
     sl_batch_seal(&p->rows);
     const sl_text_status status =
         sl_add_event(&p->writer, &p->rows, 0, n_actions + 1, heads, p->importance);
@@ -114,12 +149,14 @@ static bool add_event(parser *p) {
 static bool read_line(parser *p, const char *text, size_t length) {
     p->line.size = p->head_text.size = p->actions.size = 0;
     p->top_features.size = p->action_features.size = 0;
-    p->status = SL_TEXT_OK, p->top = (entry){0}, p->owner = &p->top;
+    p->status = SL_TEXT_OK, p->owner = &p->top;
+    start_entry(&p->top, 0);
     p->label_index = (sl_slice){0}, p->importance = 1;
     p->has_actions = p->has_context = p->is_skipped = false;
     /* A spelled label is shorter than its keys and values were. */
     if (!sl_buffer_room(&p->line, length + PADDING) ||
-        !sl_buffer_room(&p->head_text, length + PADDING))
+        !sl_buffer_room(&p->head_text, length + PADDING) ||
+        !sl_buffer_room(&p->quotes, (length + PADDING) * sizeof *p->next_quote))
         return fail_at(p, SL_TEXT_NO_MEMORY, p->fault);
     p->at = memcpy(p->line.data, text, p->line.size = length);
     memset(p->at + length, '\n', PADDING);
@@ -150,8 +187,8 @@ sl_text_report sl_parse_json(const sl_text_options *options, sl_event_shape shap
         if (!options->skip_bad_rows) break;
         report->skipped_rows++;
     }
-    const sl_buffer buffers[] = {p.line,    p.heads,        p.head_text,
-                                 p.actions, p.top_features, p.action_features};
+    const sl_buffer buffers[] = {p.line,   p.heads,   p.head_text,    p.names,
+                                 p.quotes, p.actions, p.top_features, p.action_features};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) free(buffers[i].data);
     sl_batch_free(&p.rows), sl_batch_free(&p.labels);
     sl_event_writer_free(&p.writer);

@@ -169,6 +169,12 @@ __attribute__((noinline)) static void hash_names(const char *text, const uint32_
     BY_WORDS(longest(start, end, n), HASH_ALL)
 }
 
+SL_KERNEL(void, sl_hash_names,
+          (const char *text, const uint32_t *start, const uint32_t *end, size_t n, uint32_t *seeds),
+          (text, start, end, n, seeds)) {
+    hash_names(text, start, end, n, seeds);
+}
+
 /* Of the bytes of `words`, the one that starts at `bit`. */
 SL_INLINE vuint byte_at(const vuint *words, const int n_words, vint bit) {
     vuint byte = {0};

@@ -4,6 +4,7 @@
 
 #include "common/hash.h"
 #include "common/number.h"
+#include "common/simd.h"
 #include "io/json_text.h"
 
 enum { MAX_DEPTH = 32 };
@@ -24,21 +25,40 @@ SL_INLINE bool is_named(sl_slice key, const char *name) {
 /* JSON's own grammar. ------------------------------------------------------------------------ */
 
 SL_INLINE bool take(parser *p, char mark) {
-    const bool is_next = sl_json_peek(&p->at) == mark;
-    p->at += is_next;
-    return is_next;
+    if (sl_json_peek(&p->at) != mark) return false;
+    p->at++; /* after a branch, so that the next read need not wait for this one */
+    return true;
 }
 
 SL_INLINE bool take_literal(parser *p, const char *word) {
-    const bool is_next = !memcmp(p->at, word, strlen(word));
-    p->at += is_next * strlen(word);
-    return is_next;
+    if (memcmp(p->at, word, strlen(word))) return false;
+    p->at += strlen(word);
+    return true;
+}
+
+/* In a line without escapes, strings lie between its quotes, taken in pairs. Listing those first
+ * means that reading a string need not wait for the scan of the one before. */
+static void list_quotes(parser *p) {
+    uint32_t *const first = (uint32_t *)p->quotes.data, *end = first;
+    uint64_t escapes = 0;
+    for (size_t i = 0; i < p->line.size; i += 64) {
+        end = sl_append_positions(end, sl_bytes_equal(p->line.data + i, '"'), i);
+        escapes |= sl_bytes_equal(p->line.data + i, '\\');
+    }
+    p->next_quote = escapes || (end - first) % 2 ? NULL : first;
+}
+
+SL_INLINE bool scan_string(parser *p, sl_slice *out) {
+    out->start = p->at + 1;
+    return (out->end = sl_json_string(&p->at)) || malformed(p);
 }
 
 SL_INLINE bool read_string(parser *p, sl_slice *out) {
     if (sl_json_peek(&p->at) != '"') return malformed(p);
-    out->start = p->at + 1;
-    return (out->end = sl_json_string(&p->at)) || malformed(p);
+    if (!p->next_quote) return scan_string(p, out);
+    *out = (sl_slice){p->at + 1, p->line.data + p->next_quote[1]};
+    p->at = (char *)out->end + 1, p->next_quote += 2;
+    return true;
 }
 
 SL_INLINE bool read_number(parser *p, sl_slice *text, double *value) {
@@ -88,6 +108,11 @@ static bool skip_nested(parser *p, int depth) {
 
 /* Labels. ------------------------------------------------------------------------------------ */
 
+static sl_slice *new_part(parser *p, label_part part) {
+    p->owner->given |= 1u << part;
+    return p->owner->parts + part;
+}
+
 static bool read_label_part(parser *p, sl_slice key, sl_slice name) {
     static const char *const names[N_PARTS] = {"",       "label", "weight",     "initial",
                                                "action", "cost",  "probability"};
@@ -95,7 +120,7 @@ static bool read_label_part(parser *p, sl_slice key, sl_slice name) {
     if (take_literal(p, "null")) return true;
     for (int part = has_costs ? ACTION : LABEL; part < (has_costs ? N_PARTS : ACTION); part++)
         if (is_named(name, names[part]) && *p->at != '"')
-            return read_number(p, p->owner->parts + part, &(double){0});
+            return read_number(p, new_part(p, part), &(double){0});
     return fail_at(p, SL_TEXT_BAD_FIELD, key);
 }
 
@@ -107,8 +132,8 @@ static bool read_label(parser *p, sl_slice key) {
     if (take_literal(p, "null")) return true;
     if (is_named(rest, "index")) return read_number(p, &p->label_index, &(double){0});
     if (length_of(rest)) return fail_at(p, SL_TEXT_BAD_FIELD, key);
-    if (*p->at == '"') return read_string(p, p->owner->parts + WHOLE);
-    if (!take(p, '{')) return read_number(p, p->owner->parts + WHOLE, &(double){0});
+    if (*p->at == '"') return read_string(p, new_part(p, WHOLE));
+    if (!take(p, '{')) return read_number(p, new_part(p, WHOLE), &(double){0});
     for (size_t n = 0; next_key(p, &n, &key);) read_label_part(p, key, key);
     return !p->status;
 }
@@ -134,38 +159,61 @@ static name_space default_space(const parser *p) {
     return space_named(p, (sl_slice){name, name + 1});
 }
 
-SL_INLINE void add_feature(parser *p, name_space space, uint32_t hash, float value) {
-    if (value == 0 || p->options->ignored[space.group]) return;
-    sl_buffer *features = p->owner == &p->top ? &p->top_features : &p->action_features;
-    feature *added = (feature *)sl_buffer_room(features, sizeof *added);
-    if (added) *added = (feature){hash, space.group, value}, features->size += sizeof *added;
+SL_INLINE feature with_hash(name_space space, uint32_t hash) {
+    return (feature){.seed = hash, .group = space.group};
 }
 
-SL_INLINE bool add_number(parser *p, name_space space, uint32_t hash) {
+/* Leaves a name to sl_hash_names(), unless that would hash it otherwise. */
+SL_INLINE feature with_name(const parser *p, name_space space, sl_slice name) {
+    if (SL_UNLIKELY(p->options->hash_all || (uint8_t)*name.start <= ' ' ||
+                    (uint8_t)name.end[-1] <= ' '))
+        return with_hash(space, hash_of(p, name, space.hash));
+    return (feature){name.start - p->line.data, name.end - p->line.data, space.hash,
+                     .group = space.group};
+}
+
+SL_INLINE void add_feature(parser *p, feature f, float value) {
+    if ((f.value = value) == 0 || p->options->ignored[f.group]) return;
+    sl_buffer *features = p->owner == &p->top ? &p->top_features : &p->action_features;
+    feature *added = (feature *)sl_buffer_room(features, sizeof *added);
+    if (added) *added = f, features->size += sizeof *added;
+}
+
+SL_INLINE bool add_number(parser *p, feature f) {
     sl_slice text = {0};
     double value = 0;
     if (!read_number(p, &text, &value)) return false;
     if (!(fabsf((float)value) <= SL_MAX_VALUE)) return fail_at(p, SL_TEXT_TOO_LARGE, text);
-    add_feature(p, space, hash, value);
+    add_feature(p, f, value);
     return true;
 }
 
 /* VW replaces what its text format could not hold in a name. */
 SL_INLINE void replace_separators(sl_slice text) {
-    for (char *c = (char *)text.start; c < text.end; c++)
-        if (*c == ' ' || *c == '\t' || *c == '|' || *c == ':') *c = '_';
+    typedef int8_t bytes __attribute__((vector_size(16)));
+    const bytes places = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (char *at = (char *)text.start; at < text.end; at += sizeof(bytes)) {
+        bytes c;
+        uint64_t halves[2];
+        memcpy(&c, at, sizeof c);
+        const int8_t n = text.end - at < 16 ? text.end - at : 16;
+        const bytes found = ((c == ' ') | (c == '\t') | (c == '|') | (c == ':')) & (places < n);
+        memcpy(halves, &found, sizeof found);
+        if (SL_LIKELY(!(halves[0] | halves[1]))) continue;
+        c = (c & ~found) | ('_' & found);
+        memcpy(at, &c, sizeof c);
+    }
 }
 
 SL_INLINE bool add_string(parser *p, name_space space, sl_slice key) {
     sl_slice text = {0};
     if (!read_string(p, &text)) return false;
     replace_separators(text);
-    uint32_t seed = space.hash;
     if (p->format.chain_hash)
-        seed = hash_of(p, key, seed);
+        space.hash = hash_of(p, key, space.hash);
     else /* the key moves up, over the marks between them */
         text.start = memmove((char *)text.start - length_of(key), key.start, length_of(key));
-    add_feature(p, space, hash_of(p, text, seed), 1);
+    add_feature(p, with_name(p, space, text), 1);
     return true;
 }
 
@@ -175,7 +223,7 @@ static bool add_words(parser *p, name_space space) {
     for (sl_slice word = {text.start, text.start}; word.start < text.end; word.start = ++word.end) {
         while (word.end < text.end && *word.end != ' ' && *word.end != '\t') word.end++;
         replace_separators(word);
-        if (length_of(word)) add_feature(p, space, hash_of(p, word, space.hash), 1);
+        if (length_of(word)) add_feature(p, with_name(p, space, word), 1);
     }
     return true;
 }
@@ -190,7 +238,7 @@ static bool read_array(parser *p, name_space space, sl_slice key, int depth) {
         else if (*p->at == '"' || *p->at == '[' || *p->at == 't' || *p->at == 'f')
             fail_at(p, SL_TEXT_BAD_FIELD, key);
         else if (!take_literal(p, "null"))
-            add_number(p, space, hash++);
+            add_number(p, with_hash(space, hash++));
     }
     return !p->status;
 }
@@ -204,7 +252,7 @@ static bool read_actions(parser *p, sl_slice key, int depth) {
         if (!(p->owner = (entry *)sl_buffer_room(&p->actions, sizeof(entry))))
             return fail_at(p, SL_TEXT_NO_MEMORY, key);
         p->actions.size += sizeof(entry);
-        *p->owner = (entry){.first_feature = p->action_features.size / sizeof(feature)};
+        start_entry(p->owner, p->action_features.size / sizeof(feature));
         take(p, '{') ? read_object(p, space, depth + 1) : fail_at(p, SL_TEXT_BAD_FIELD, key);
     }
     p->owner = &p->top;
@@ -244,9 +292,9 @@ static bool read_object(parser *p, name_space space, int depth) {
         else if (take(p, '['))
             read_array(p, space_named(p, key), key, depth);
         else if (take_literal(p, "true"))
-            add_feature(p, space, hash_of(p, key, space.hash), 1);
+            add_feature(p, with_name(p, space, key), 1);
         else if (!take_literal(p, "false") && !take_literal(p, "null"))
-            add_number(p, space, hash_of(p, key, space.hash));
+            add_number(p, with_name(p, space, key));
     }
     return !p->status;
 }
@@ -276,11 +324,12 @@ static bool read_service_event(parser *p) {
             skip_value(p, 1);
     }
     /* Its logs also hold lines that only report an outcome. */
-    p->is_skipped |= !p->has_context && !label_extent(&p->top).start;
+    p->is_skipped |= !p->has_context && !p->top.given;
     return !p->status;
 }
 
-bool sl_read_json_line(parser *p) {
+SL_KERNEL(bool, sl_read_json_line, (parser * p), (p)) {
+    list_quotes(p);
     take_literal(p, "\xef\xbb\xbf");
     p->is_skipped = sl_json_peek(&p->at) == '\n';
     if (p->is_skipped) return true;
