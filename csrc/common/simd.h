@@ -225,6 +225,16 @@ SL_INLINE vfloat sl_gather(const float *floats, const uint32_t *places, size_t s
 SL_INLINE void sl_store_kept(void *out, vuint v, unsigned keep) {
 #if defined(SL_TARGET_avx512)
     SL_AT(vuint, out) = (vuint)_mm512_mask_compress_epi32((__m512i)v, keep, (__m512i)v);
+#elif defined(SL_TARGET_avx2)
+    /* The places of the set bits of four, a byte each. A table, as pext is slow on some processors.
+     */
+    static const uint32_t places[16] = {0,     0,       1,       0x100,    2,     0x200,
+                                        0x201, 0x20100, 3,       0x300,    0x301, 0x30100,
+                                        0x302, 0x30200, 0x30201, 0x3020100};
+    const uint64_t high = places[keep >> 4 & 15] + 0x04040404;
+    const uint64_t order = places[keep & 15] | high << 8 * __builtin_popcount(keep & 15);
+    SL_AT(vuint, out) = (vuint)_mm256_permutevar8x32_epi32(
+        (__m256i)v, _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(order)));
 #else
     if (!(keep & (keep + 1))) { /* no gaps */
         SL_AT(vuint, out) = v;

@@ -130,17 +130,20 @@ SL_INLINE void score_pairs(const sl_net *net, trace *t) {
         pair_products(t->sums, n_fields, used, rank, p);
 }
 
+SL_INLINE void sum_linear_block(size_t first, size_t n, const trace *t, float *out) {
+    vfloat sums[BLOCK_VECTORS] = {0};
+    for (size_t i = 0; i < t->n_features; i++)
+        EACH_OF_BLOCK(n) sums[v] += NTH(t->slots[i]->factors + first, v) * t->z[i];
+    EACH_OF_BLOCK(n) NTH(out + first, v) = sums[v];
+}
+
 /* False if a score is not finite. */
 SL_INLINE bool score_outputs(const sl_net *net, trace *t, float base, float *scores) {
-    const size_t n_outputs = net->shape.n_outputs, n = t->n_features;
+    const size_t n_outputs = net->shape.n_outputs;
     const float *top = t->activations + (net->shape.n_layers - 1) * net->shape.width;
     float *linear = t->by_output, check = 0;
-    if (n_outputs == 1) *linear = dot(t->weights, t->z, padded(n));
-    for (size_t k = 0; k < net->table->width; k += SL_LANES) {
-        vfloat sum = {0};
-        for (size_t i = 0; i < n; i++) sum += SL_AT(vfloat, t->slots[i]->factors + k) * t->z[i];
-        SL_AT(vfloat, linear + k) = sum;
-    }
+    if (n_outputs == 1) *linear = dot(t->weights, t->z, padded(t->n_features));
+    IN_BLOCKS(net->table->width, sum_linear_block, t, linear);
     for (size_t c = 0; c < n_outputs; c++) {
         const float deep = dot(output_row(net, c), top, used_top(net));
         scores[c] = (deep + linear[c]) + (net->intercepts[c] + base);

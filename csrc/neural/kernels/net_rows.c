@@ -10,6 +10,8 @@
 /* The bounds of the first weights, before they are shared among features or factors. */
 #define FIRST_EMBEDDING 0.5f
 #define FIRST_FACTORS 0.15f
+#define SMALL_SLOPE 0.5f /* as a share of the root mean square of all slopes */
+#define MOST_BOOST 16.f
 
 enum {
     AGE_PER_BATCH_ROW = 256,
@@ -61,7 +63,22 @@ SL_INLINE double clock_of(const step *s, size_t r) {
     return s->net->table->drift->state.n_rows + r;
 }
 
-SL_INLINE bool is_learnt(const trace *t) { return t->learns && t->miss.is_off; }
+SL_INLINE bool is_learnt(const trace *t) { return t->learns && t->boost; }
+
+/* A shuffled row whose class is already near certain is learnt only by chance, and then counts for
+ * those that were not. Returns that factor, or 0. The mean gradient stays the same, and its
+ * variance grows by at most SMALL_SLOPE^2 / 4. Other losses have few small slopes, or wild large
+ * ones. */
+SL_INLINE float boost_of(const step *s, size_t r) {
+    const sl_fm *m = s->net->table;
+    const trace *t = &s->traces[r];
+    const bool may_skip = m->settings.loss == SL_LOGISTIC && s->n_rows > 1 && !t->has_newcomers;
+    if (!(may_skip && t->miss.is_off)) return t->miss.is_off;
+    const float small = SMALL_SLOPE * sqrtf(m->squares / m->count);
+    const float boost = sl_min(sl_max(small / fabsf(t->miss.slope), 1), MOST_BOOST);
+    const float draw = (sl_random(m->settings.seed, clock_of(s, r)) >> 40) * 0x1p-24f;
+    return draw * boost < 1 ? boost : 0;
+}
 
 SL_INLINE void read_row(const step *s, size_t r) {
     const sl_net *net = s->net;
@@ -94,7 +111,9 @@ SL_INLINE void score_row(const step *s, size_t r) {
     const bool is_finite = score_outputs(net, t, row->base, scores);
     t->status = is_finite ? SL_OK : t->learns ? SL_DIVERGED : SL_OVERFLOW;
     t->learns &= is_finite;
-    if (t->learns) t->miss = miss_of(net, t, scores, row->label);
+    if (!t->learns) return;
+    t->miss = miss_of(net, t, scores, row->label);
+    t->boost = boost_of(s, r);
     if (is_learnt(t)) backpropagate(net, t);
 }
 
@@ -198,7 +217,7 @@ SL_INLINE void learn_step(step *s) {
         const trace *t = &s->traces[r];
         if (!t->learns) continue;
         if (t->has_newcomers) admit_groups(s->net, s->batch, s->first + r);
-        m->squares += squared_slope(m, t);
+        m->squares += squared_slope(m, t, t->importance);
         m->count += t->importance * m->drift->state.inflation;
         sl_drift_update(m->drift, s->batch, s->first + r, UINT32_MAX, t->importance,
                         mixed_slope(s->net, t), t->miss.slope * t->miss.slope, false);

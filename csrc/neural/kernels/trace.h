@@ -27,6 +27,7 @@ typedef struct {
     float *by_output, *by_layer; /* gradients: by the scores; by each layer's sums, and then by p */
     sl_miss miss;
     float importance, step, layer_rate, own_rate;
+    float boost;        /* of its importance, in its update: 0 if it has none */
     bool learns;        /* it has a label and a weight */
     bool has_newcomers; /* a group, a feature or a value for which the tables must change */
     sl_status status;

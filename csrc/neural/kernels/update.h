@@ -61,6 +61,8 @@ SL_INLINE rule rule_for(const sl_fm *m, float first) {
     };
 }
 
+SL_INLINE float boosted(const trace *t) { return t->importance * t->boost; }
+
 SL_INLINE float rate_of(schedule s, float squares) {
     return s.rate * sl_fm_rate(squares + s.prior, s.cooling);
 }
@@ -70,7 +72,7 @@ SL_INLINE float rate_of(schedule s, float squares) {
 SL_INLINE void plan_features(const trace *t, schedule s, float squared, const float *z,
                              float penalty, float fading, float *restrict rates,
                              float *restrict decays) {
-    const float *squares = t->squares, e = t->importance;
+    const float *squares = t->squares, e = boosted(t);
 #pragma omp simd
     for (size_t i = 0; i < padded(t->n_features); i++) {
         const float rate = rates[i] = rate_of(s, squares[i] + squared * z[i] * z[i]) * z[i];
@@ -103,15 +105,16 @@ SL_INLINE float deep_reach(const sl_net *net, const trace *t, float by_outputs) 
     return reach + sl_sum_total(&pairs);
 }
 
-SL_INLINE float squared_slope(const sl_fm *m, const trace *t) {
-    return sl_min(t->importance * t->miss.slope * t->miss.slope * m->drift->state.inflation, 1e36f);
+SL_INLINE float squared_slope(const sl_fm *m, const trace *t, float importance) {
+    return sl_min(importance * t->miss.slope * t->miss.slope * m->drift->state.inflation, 1e36f);
 }
 
 /* Works out the rates and the step. False if they are not finite. */
 SL_INLINE bool plan_update(const sl_net *net, const rule *r, float dither, trace *t) {
     const sl_fm *m = net->table;
     const size_t n = padded(t->n_features);
-    const float squared = squared_slope(m, t), all_squares = (float)m->squares + squared;
+    const float squared = squared_slope(m, t, boosted(t)),
+                all_squares = (float)m->squares + squared;
     plan_features(t, r->embeddings, squared, t->shown_z, r->embedding_penalty, r->embedding_fading,
                   t->embedding_rates, t->embedding_decays);
     if (t->n_spans)
@@ -134,7 +137,7 @@ SL_INLINE bool plan_update(const sl_net *net, const rule *r, float dither, trace
     const float reach =
         (t->own_rate + dot(rates, z, n)) * by_outputs + deep_reach(net, t, by_outputs);
     const float step = t->step =
-        r->speed * sl_invariant_step(m->settings.loss, t->miss, t->importance, r->speed * reach);
+        r->speed * sl_invariant_step(m->settings.loss, t->miss, boosted(t), r->speed * reach);
 #pragma omp simd
     for (size_t i = 0; i < n; i++) weights[i] = sl_dithered(weights[i], step * rates[i], dither);
     return isfinite(step * reach) && isfinite(t->importance * t->miss.slope * t->miss.slope);
@@ -142,7 +145,7 @@ SL_INLINE bool plan_update(const sl_net *net, const rule *r, float dither, trace
 
 SL_INLINE void update_linear_part(const sl_net *net, const trace *t, float dither) {
     const size_t width = net->table->width, n = t->n_features;
-    const float e = t->importance, *weights = t->weights, *squares = t->squares;
+    const float e = boosted(t), *weights = t->weights, *squares = t->squares;
     sl_fm_slot *const *slots = t->slots;
     for (size_t i = 0; i < n; i++) {
         slots[i]->squares += squares[i];

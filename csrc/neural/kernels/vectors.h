@@ -7,8 +7,7 @@
 
 enum { BLOCK_VECTORS = 8 }; /* which stay in registers */
 
-/* Some rows of a matrix: for each of `places`, the row rows[place]; or, with no `rows`, that row.
- */
+/* Some rows of a matrix: for each of `places`, rows[place]; or, with no `rows`, that row. */
 typedef struct {
     float *weights;
     size_t stride;
@@ -67,17 +66,19 @@ SL_INLINE void add_scaled(float *to, const float *from, float scale, size_t widt
         if (k < (width)) block(k, 1, __VA_ARGS__);                                                 \
     } while (0)
 
-#define EACH_OF_BLOCK(n) SL_UNROLL for (size_t v = 0, k = first; v < (n); v++, k += SL_LANES)
+/* The v-th vector from an address. With constant offsets, a block needs only one address a row. */
+#define NTH(address, v) ((vfloat_at *)(address))[v]
+#define EACH_OF_BLOCK(n) SL_UNROLL for (size_t v = 0; v < (n); v++)
 
 SL_INLINE void sum_block(size_t first, size_t n, selection s, const float *values,
                          const float *start, float *out) {
     vfloat sums[BLOCK_VECTORS];
-    EACH_OF_BLOCK(n) sums[v] = start ? (vfloat)SL_AT(vfloat, start + k) : (vfloat){0};
+    EACH_OF_BLOCK(n) sums[v] = start ? (vfloat)NTH(start + first, v) : (vfloat){0};
     for (size_t i = 0; i < s.count; i++) {
-        const float *row = row_at(s, s.places[i]), value = values[s.places[i]];
-        EACH_OF_BLOCK(n) sums[v] += SL_AT(vfloat, row + k) * value;
+        const float *row = row_at(s, s.places[i]) + first, value = values[s.places[i]];
+        EACH_OF_BLOCK(n) sums[v] += NTH(row, v) * value;
     }
-    EACH_OF_BLOCK(n) SL_AT(vfloat, out + k) = sums[v];
+    EACH_OF_BLOCK(n) NTH(out + first, v) = sums[v];
 }
 
 /* out = start + the sum of each row times its value. A `start` of NULL is zero. */
@@ -89,13 +90,13 @@ SL_INLINE void sum_rows(selection s, size_t width, const float *values, const fl
 SL_INLINE void move_block(size_t first, size_t n, selection s, part p, const float *gradient,
                           float step, const float *values, const float *decays) {
     vfloat moves[BLOCK_VECTORS];
-    EACH_OF_BLOCK(n) moves[v] = SL_AT(vfloat, gradient + k) * step;
+    EACH_OF_BLOCK(n) moves[v] = NTH(gradient + first, v) * step;
     for (size_t i = 0; i < s.count; i++) {
         if (!owns(p, row_number(s, s.places[i]))) continue;
-        float *row = row_at(s, s.places[i]);
+        float *row = row_at(s, s.places[i]) + first;
         const float value = values[s.places[i]], decay = decays ? decays[s.places[i]] : 0;
         EACH_OF_BLOCK(n) {
-            vfloat_at *w = &SL_AT(vfloat, row + k);
+            vfloat_at *w = &NTH(row, v);
             *w += decays ? moves[v] * value - *w * decay : moves[v] * value;
         }
     }
