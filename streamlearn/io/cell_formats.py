@@ -43,7 +43,7 @@ def _infer(block: Block, options: ReadOptions, separator: str) -> bool:
     unread = np.isinf(numbers)
     styles = [Style(options.decimal or ".", options.date_order or "")] * width
     dates = []
-    has_gaps, has_unread = np.isnan(numbers).any(axis=0), unread.any(axis=0)
+    has_gaps, has_unread = np.isnan(numbers).sum(axis=0) > 0, unread.sum(axis=0) > 0
     for at in np.flatnonzero(has_unread).tolist():
         column, odd_rows = int(texts[at]), block.rows[unread[:, at]]
         cells = list(filter(None, table.strings(column, block.rows[:_PROBED_ROWS])))

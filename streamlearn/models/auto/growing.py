@@ -209,7 +209,7 @@ def _offsets(
 
     def mean(share: float, offsets: Floats) -> Floats:
         predictions = _mixed(learner, linear + offsets, by_trees + offsets, share)
-        return np.average(predictions, 0, weights, keepdims=True)  # type: ignore[no-any-return]
+        return np.average(predictions, 0, weights, keepdims=True)
 
     offsets = np.zeros(linear.shape[1])
     wanted = _scores_of(learner, (1 - share) * mean(0, offsets) + share * mean(1, offsets))
