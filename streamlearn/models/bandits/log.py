@@ -28,7 +28,8 @@ from streamlearn.models.bandits.arguments import (
 )
 
 RECENT_OFFERS = 1000
-Context = Line = dict[Any, Any]
+Context = dict[Any, Any]
+Line = dict[Any, Any]
 
 
 class Roles(NamedTuple):
