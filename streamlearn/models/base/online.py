@@ -28,7 +28,7 @@ from streamlearn.io.source import BLOCK_ROWS, Source
 from streamlearn.models.base.live import LiveEstimator
 from streamlearn.models.base.rows import Row, as_row, is_line, split_line
 from streamlearn.models.base.sources import SourceFactory
-from streamlearn.parameters import Boolean, parameter
+from streamlearn.parameters import Boolean, Integer, parameter
 from streamlearn.training.examples import ReadAhead, read_labelled
 from streamlearn.training.job import Job, Progress
 from streamlearn.training.learner import Learner, OnlineLearner, Params, Setup
@@ -319,6 +319,25 @@ class OnlineEstimator(LiveEstimator):
         source = vw_source([line[line.index("|") :]], ReadOptions())
         [block] = source.blocks()
         return self._start(source, Job(), block, params)
+
+
+class MultiPassEstimator(OnlineEstimator):
+    """An online estimator whose user may choose the passes of `fit`, and the order of the rows."""
+
+    passes: int | None = parameter(
+        Integer(1, 10**6),
+        "The passes over the rows.",
+        default=None,
+        otherwise="while held-out loss falls; 1 for a stream or a resumed model",
+        scope="run",
+    )
+    shuffle: bool | None = parameter(
+        Boolean(),
+        "Learn the rows in random order.",
+        default=None,
+        otherwise="yes, except for one pass over a stream",
+        scope="run",
+    )
 
 
 def _served_label(learner: Learner, name: str, y: Any, is_text: bool) -> Any:

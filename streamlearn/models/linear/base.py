@@ -12,7 +12,7 @@ from streamlearn.io.source import Source
 from streamlearn.messages import listed
 from streamlearn.models.base.columns import ColumnParameters, declared_kinds
 from streamlearn.models.base.losses import ClassWeighting, RegressionLoss
-from streamlearn.models.base.online import OnlineEstimator
+from streamlearn.models.base.online import MultiPassEstimator
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.settings import is_plain
@@ -22,7 +22,7 @@ from streamlearn.training.learner import Params, Schedule, Setup
 from streamlearn.training.loop import train
 
 
-class SgdModel(ColumnParameters, OnlineEstimator):
+class SgdModel(ColumnParameters, MultiPassEstimator):
     """An estimator that takes gradient steps on hashed features."""
 
     tfidf: bool = parameter(
@@ -46,20 +46,6 @@ class SgdModel(ColumnParameters, OnlineEstimator):
         ``math.inf`` never forgets.""",
         default=None,
         otherwise="on a change",
-    )
-    passes: int | None = parameter(
-        Integer(1, 10**6),
-        "The passes over the rows.",
-        default=None,
-        otherwise="while held-out loss falls; 1 for a stream or a resumed model",
-        scope="run",
-    )
-    shuffle: bool | None = parameter(
-        Boolean(),
-        "Learn the rows in random order.",
-        default=None,
-        otherwise="yes, except for one pass over a stream",
-        scope="run",
     )
     seed: int = parameter(
         Integer(0, 2**32 - 1),

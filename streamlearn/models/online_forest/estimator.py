@@ -9,16 +9,16 @@ from streamlearn.features.online import online_encoder
 from streamlearn.io.memory.containers import Matrix, is_sparse
 from streamlearn.io.schema import Schema
 from streamlearn.models.base.columns import ColumnParameters, declared_kinds
-from streamlearn.models.base.online import OnlineEstimator
+from streamlearn.models.base.online import MultiPassEstimator
 from streamlearn.models.base.predictors import Classifier, Regressor
 from streamlearn.models.base.sampled_explaining import ExplainedBySampling
 from streamlearn.models.online_forest.learner import MOST_MEMORY_MB, OnlineForestLearner
 from streamlearn.models.trees.bin_selection import raw_encoding
-from streamlearn.parameters import Boolean, Integer, Real, parameter
+from streamlearn.parameters import Integer, Real, parameter
 from streamlearn.training.learner import Setup
 
 
-class OnlineForest(ColumnParameters, ExplainedBySampling, OnlineEstimator):
+class OnlineForest(ColumnParameters, ExplainedBySampling, MultiPassEstimator):
     """What the two estimators share.
 
     Attributes
@@ -51,20 +51,6 @@ class OnlineForest(ColumnParameters, ExplainedBySampling, OnlineEstimator):
         "The evidence that a split needs. Raise it for noisy labels that change little.",
         default=3.0,
         search=[8.0, 1.0, 20.0],
-    )
-    passes: int | None = parameter(
-        Integer(1, 10**6),
-        "The passes over the rows.",
-        default=None,
-        otherwise="while held-out loss falls; 1 for a stream or a resumed model",
-        scope="run",
-    )
-    shuffle: bool | None = parameter(
-        Boolean(),
-        "Learn the rows in random order.",
-        default=None,
-        otherwise="yes, except for one pass over a stream",
-        scope="run",
     )
     seed: int = parameter(
         Integer(0, 2**32 - 1),
