@@ -16,7 +16,7 @@ from streamlearn.errors import DataError, SettingsError
 from streamlearn.features.cells import BACKGROUND_ROWS, Cells, Reference, background_of
 from streamlearn.features.name_index import NameIndex
 from streamlearn.features.targets import Numeric
-from streamlearn.io.block import Block, Floats
+from streamlearn.io.block import Block, Floats, Style
 from streamlearn.io.model_file import ModelFile
 from streamlearn.io.source import Source
 from streamlearn.model_file_checks import require_valid
@@ -26,8 +26,25 @@ from streamlearn.training.learner import Learner
 
 CELLS_AT_ONCE = 1 << 21
 FEWEST_MEASURED_ROWS, MOST_MEASURED_ROWS = 16, 500  # at the end of a fit
+MOST_SAMPLED_ROWS = 10_000  # of those that are given to `explain`
 MOST_COLUMNS = 2000  # as the work for one row grows with their square
 LEAST_PROBABILITY = 1e-12
+
+
+class _Reservoir:
+    """A uniform sample of rows: those that drew the least keys, in the order in which they came."""
+
+    def __init__(self, like: Cells) -> None:
+        self.cells, self.n_seen = like.rows(slice(0)), 0
+        self._size = min(CELLS_AT_ONCE // len(like.columns), MOST_SAMPLED_ROWS)
+        self._keys, self._rng = np.zeros(0), np.random.default_rng(1)
+
+    def add(self, cells: Cells) -> None:
+        keys = np.concatenate([self._keys, self._rng.random(cells.n_rows)])
+        kept = np.sort(keys.argsort()[: self._size])
+        pairs = zip(self.cells.columns, cells.columns, strict=True)
+        self.cells = cells._replace(columns=[np.concatenate(pair)[kept] for pair in pairs])
+        self._keys, self.n_seen = keys[kept], self.n_seen + cells.n_rows
 
 
 class SamplingExplainer:
@@ -40,39 +57,47 @@ class SamplingExplainer:
                 f"this model is explained by swapping whole columns, so it needs a table of at most"
                 f" {MOST_COLUMNS:,} columns, not sparse features\nTrain a linear model for those"
             )
-        self._squares, self._n_rows = np.zeros(len(self._names)), 0
+        # Files may write dates differently, so only rows with the same styles can swap cells.
+        self._samples: dict[tuple[Style, ...], _Reservoir] = {}
 
     @property
     def has_names(self) -> bool:
-        return bool(self._n_rows or self._reference.importance)
+        return bool(self._samples or self._reference.importance)
 
     def see(self, block: Block) -> None:
+        """Only sample the rows: in sorted data, swaps within one block would change little."""
         self._learner.encoder.encode(block)
-        self.measure(Cells.of([block], self._schema))
+        cells = Cells.of([block], self._schema)
+        each = zip(cells.header.styles, cells.columns, strict=True)
+        styles = tuple(style for style, column in each if column.dtype == object)
+        self._samples.setdefault(styles, _Reservoir(cells)).add(cells)
 
-    def measure(self, cells: Cells) -> None:
-        """Give each row, in turn, each cell of another row."""
+    def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
+        return []  # no feature has a weight of its own
+
+    def columns(self) -> dict[str, float]:
+        if not self._samples:
+            return self._reference.importance
+        if not (samples := [each for each in self._samples.values() if each.n_seen > 1]):
+            raise DataError("importance is measured by swapping cells, so give two or more rows")
+        variances = [self.variances(each.cells) for each in samples]
+        return self.spreads(np.average(variances, 0, [each.n_seen for each in samples]))
+
+    def spreads(self, variances: Floats) -> dict[str, float]:
+        return dict(zip(self._names, np.sqrt(variances).tolist(), strict=True))
+
+    def variances(self, cells: Cells) -> Floats:
+        """Give each row, in turn, each cell of another. Returns half the mean square changes."""
         n_rows, n_columns = cells.n_rows, len(self._names)
-        if n_rows < 2:
-            return
-        order = np.random.default_rng(0).permutation(n_rows)
+        order, squares = np.random.default_rng(0).permutation(n_rows), np.zeros(n_columns)
         is_swapped = np.eye(n_columns, n_columns + 1, dtype=bool)[:, None]  # the last is the row
         step = max(CELLS_AT_ONCE // is_swapped.size, 1)
         for first in range(0, n_rows, step):
             places = np.arange(first, min(first + step, n_rows))
             origins = np.where(is_swapped, order[places - 1, None], order[places, None])
             scores = self._scores(cells, origins)
-            self._squares += np.square(scores[:, :-1] - scores[:, -1:]).mean(axis=2).sum(axis=0)
-        self._n_rows += n_rows
-
-    def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
-        return []  # no feature has a weight of its own
-
-    def columns(self) -> dict[str, float]:
-        if not self._n_rows:
-            return self._reference.importance
-        spreads = np.sqrt(self._squares / self._n_rows / 2)
-        return dict(zip(self._names, spreads.tolist(), strict=True))
+            squares += np.square(scores[:, :-1] - scores[:, -1:]).mean(axis=2).sum(axis=0)
+        return squares / n_rows / 2
 
     def parts(self, block: Block, label: int | None) -> Iterator[Parts]:
         """Walk from background rows to each row, a column at a time, and average the steps.
@@ -162,8 +187,9 @@ class ExplainedBySampling(Explainable):
         for block in blocks:
             block.rows = block.rows[::step].copy()
             learner.encoder.encode(block)
-        view.measure(Cells.of(blocks, schema))
-        return Reference(background_of(sample, schema, self.private_columns()), view.columns())
+        cells = Cells.of(blocks, schema)
+        importance = view.spreads(view.variances(cells)) if cells.n_rows > 1 else {}
+        return Reference(background_of(sample, schema, self.private_columns()), importance)
 
     def get_notes(self) -> dict[str, Any]:
         notes = super().get_notes()

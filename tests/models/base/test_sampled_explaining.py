@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import streamlearn as sl
 from streamlearn.cli.explain import main
-from streamlearn.errors import SettingsError
+from streamlearn.errors import DataError, SettingsError
 from streamlearn.models.base.sampled_explaining import SamplingExplainer
 
 EFFECTS = {"north": 2.0, "south": -1.0, "west": -1.0}
@@ -46,6 +46,31 @@ def test_importance_is_the_spread_of_what_a_column_adds(kernel):
         columns = kernel.explain(rows=rows).columns
         assert list(columns)[:3] == ["a", "region", "b"]
         assert_allclose([columns[name] for name in truth], truth.std(), rtol=tolerance)
+
+
+@pytest.mark.parametrize("column", ["a", "region"])
+def test_importance_does_not_depend_on_the_order_of_the_rows(kernel, column):
+    X, truth = planted(100_000, seed=3)  # several blocks
+    columns = kernel.explain(rows=X.sort_values(column)).columns
+    assert_allclose([columns[name] for name in truth], truth.std(), rtol=0.05)
+
+
+def test_importance_is_measured_on_files_that_write_dates_and_numbers_differently(tmp_path):
+    X, parts = planted(2000)
+    days = pd.Series(pd.date_range("2024-01-01", periods=2000))
+    weekend = 4 * (days.dt.dayofweek > 4)
+    model = sl.NeuralRegressor().fit(X.assign(day=days), parts.a + weekend)
+    paths = [tmp_path / "iso.csv", tmp_path / "german.csv"]
+    X.assign(day=days)[:1000].to_csv(paths[0], index=False)
+    german = X.assign(day=days.dt.strftime("%d.%m.%Y"))[1000:]
+    german.to_csv(paths[1], sep=";", decimal=",", index=False)
+    columns = model.explain(rows=paths).columns
+    assert_allclose([columns["a"], columns["day"]], [parts.a.std(), weekend.std()], rtol=0.1)
+
+
+def test_one_row_does_not_get_the_importance_of_the_training_rows(kernel):
+    with pytest.raises(DataError, match="two or more rows"):
+        kernel.explain(rows=planted(1)[0])
 
 
 def test_parts_equal_shapley_values_that_are_counted_out():
