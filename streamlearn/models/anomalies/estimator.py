@@ -20,7 +20,12 @@ from streamlearn.io.output import Column
 from streamlearn.io.schema import Field, Schema
 from streamlearn.io.source import Source
 from streamlearn.models.anomalies.learner import STREAM_HALF_LIFE, AnomalyLearner
-from streamlearn.models.base.columns import Columns, declared_columns, declared_kinds
+from streamlearn.models.base.columns import (
+    Columns,
+    declared_columns,
+    declared_kinds,
+    require_columns,
+)
 from streamlearn.models.base.rows import Row
 from streamlearn.models.base.unsupervised import Unlabelled
 from streamlearn.parameters import Integer, Names, Real, parameter
@@ -151,6 +156,8 @@ class AnomalyDetector(Unlabelled):
         self.set_params(warm_start=True)
 
     def fit_learner(self, learner: Any, source: Source, job: Job) -> Summary:
+        if learner.has_learnt and learner.encoder.schema.named and source.options.check_columns:
+            require_columns(source.sample(), learner.encoder.schema)
         has_order = source.is_stream or job.callbacks.wants_predictions or learner.has_learnt
         learner.set_order(has_order or self.half_life is not None)
         try:

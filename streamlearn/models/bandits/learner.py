@@ -29,7 +29,7 @@ from streamlearn.models.bandits.log import (
     read_log,
     with_context_name,
 )
-from streamlearn.models.base.columns import declared_kinds
+from streamlearn.models.base.columns import declared_kinds, require_columns
 from streamlearn.training.learner import Params, State
 
 # A policy soon takes only a few of the actions, whose numbers would then shrink the scales.
@@ -78,6 +78,8 @@ class Policy:
 
     def begin_log(self, source: Source, roles: Roles, params: Params) -> Roles:
         roles = roles.resolved(sample := source.sample())
+        if source.options.check_columns:
+            require_columns(sample, self.rewards.contexts.encoder.schema)
         ignore_others(self.rewards.contexts.encoder, sample, roles, declared_kinds(params))
         # A probability that was given as a number holds for this log alone.
         is_column = isinstance(roles.probability, str)
@@ -102,8 +104,7 @@ class Policy:
     def estimate(self, source: Source, roles: Roles, epsilon: float) -> dict[str, Any]:
         """Return what `evaluate` does."""
         roles, encoder = roles.resolved(sample := source.sample()), self.rewards.contexts.encoder
-        for name in encoder.schema.names() if not sample.header.sparse else ():
-            sample.resolve(name)  # which raises, where a lost column would pass for gaps
+        require_columns(sample, encoder.schema)
         names = dict.fromkeys([*self.names, *map(class_name, sample.counts(roles.action))])
         every = [action for action in map(action_of, names) if action is not None]
         sums, warnings = Estimates(), []

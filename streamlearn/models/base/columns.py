@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamlearn._core.encoder import MAX_NGRAMS
+from streamlearn.io.schema import Sample, Schema
 from streamlearn.models.base.estimator import Estimator
 from streamlearn.parameters import Integer, Names, as_names, parameter
 
@@ -38,6 +39,16 @@ class ColumnParameters(Estimator):
 def declared_kinds(params: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return the columns that the user has declared, by kind, as `infer_schema` takes them."""
     return {kind: as_names(params.get(name)) for name, kind in KINDS.items()}
+
+
+def require_columns(sample: Sample, schema: Schema) -> None:
+    """Raise if a table lacks a column of the model, which an online encoder would take for gaps.
+
+    Rows such as JSON's, and maps, leave their gaps out, so they may lack any key.
+    """
+    for name in schema.names():
+        if not (sample.header.sparse or sample.header.is_key(name)):
+            sample.resolve(name)
 
 
 def declared_columns(params: Mapping[str, Any]) -> list[str]:

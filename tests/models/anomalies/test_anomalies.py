@@ -174,3 +174,11 @@ def test_its_mean_auc_is_above_that_of_the_isolation_forest():
 
     ours = np.median([mean_auc(benchmark.our_batch, seed) for seed in range(5)])
     assert ours > mean_auc(benchmark.isolation_forest, 0)
+
+
+def test_a_resumed_detector_does_not_take_a_lost_column_for_gaps(tmp_path):
+    sl.AnomalyDetector().fit(payments()).save(saved := tmp_path / "usual.sl")
+    payments(200, seed=1).drop(columns="age").to_csv(data := tmp_path / "new.csv", index=False)
+    assert "no column 'age'" in run("anomalies", data, "--resume", saved, status=1).stderr
+    done = run("anomalies", data, "--resume", saved, "--no-check-columns")
+    assert len(pd.read_csv(io.StringIO(done.stdout))) == 200

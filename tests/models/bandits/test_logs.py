@@ -183,6 +183,15 @@ def test_a_column_that_has_been_learnt_cannot_be_ignored_in_silence(policy):
         resumed.fit(log(99), resume=True)
 
 
+def test_a_resumed_policy_does_not_take_a_lost_column_for_gaps(policy):
+    resumed, rows = policy.clone(include_attributes=True), log(99).drop(columns="segment")
+    with pytest.raises(ValueError, match="no column 'segment'"):
+        resumed.fit(rows, resume=True)
+    assert resumed.n_rewards_ == 5000
+    assert resumed.fit(rows, resume=True, check_columns=False).n_rewards_ == 5099
+    assert resumed.fit(rows.to_dict("records"), resume=True).n_rewards_ == 5198
+
+
 def test_one_probability_for_all_rows_holds_for_that_log_alone():
     rows = log(2000, logging=np.array([[0.5, 0.5, 0]] * 2))
     policy = sl.Bandit().fit(bare := rows.drop(columns="probability"), probability=0.5)
