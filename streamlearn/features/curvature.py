@@ -34,7 +34,7 @@ def is_straight(
     codings = [coding for coding in binned.codings if coding.coarse or coding.fine]
     tested = range(len(classes) == 2, len(classes))
     n_rows = min(MOST_ROWS, MOST_CELLS // max(len(codings) * len(tested), 1))
-    if len(classes) < 2 or n_rows < 1000:
+    if len(classes) < 2 or n_rows < 1000 or not len(sample):
         return False
     values, labels, shares = _trial(sample, binned, codings, classes, learn, n_rows, seed)
     loss = -np.log(np.maximum(shares[np.arange(len(labels)), labels], 1e-15)).sum()

@@ -15,6 +15,7 @@ from streamlearn._core.encoder import IDF_SLOTS, calendar_cycles, name_seed
 from streamlearn._core.encoder import Encoder as TableEncoder
 from streamlearn._core.row_encoder import RowEncoder
 from streamlearn.errors import SettingsError
+from streamlearn.features.column_checks import MANY_ROWS
 from streamlearn.features.encoder import Encoder
 from streamlearn.features.spellings import are_words
 from streamlearn.io.batch_arrays import hashes_of, rows_of, taken
@@ -194,6 +195,7 @@ def fit_encoder(
 ) -> HashingEncoder:
     if schema.names("hashed"):
         return HashingEncoder(schema, [], [_namespace_groups(term, sample) for term in cross])
+    _require_readable_row(sample, schema)
     crossed = [_crossed_names(term, sample, schema) for term in cross]
     names = sorted({name for term in crossed for name in term}, key=folded)
     if len(names) > MAX_CROSSED:
@@ -226,6 +228,25 @@ def fit_encoder(
     return HashingEncoder(
         schema, codings, [[groups[name] for name in term] for term in crossed], idf
     )
+
+
+def _require_readable_row(sample: Sample, schema: Schema) -> None:
+    """Raise the error of the sample's first row, if every row has a cell that cannot be read.
+
+    Otherwise whatever is fitted to the sample would fail for want of rows, and hide the cause.
+    """
+    fields = [field for field in schema.fields if field.kind in ("numeric", "date", "vector")]
+    # At the start of a stream, a few rows say little of those to come.
+    if not fields or len(sample) < (MANY_ROWS if sample.is_start else 1):
+        return
+    codings = [Coding(f.name, f.kind, name_seed(f.name), 0, f.date_order, 1) for f in fields]
+    encoder = HashingEncoder(schema, codings, ())
+    blocks = [block for block in sample.blocks if len(block)]
+    first = blocks[0].part(0, 1)
+    first.skip_bad_rows, first.error = False, None
+    encoder.encode(first)
+    if first.error and not any(len(encoder.encode(b.part(0, len(b)))) for b in blocks):
+        raise first.error
 
 
 def _namespace_groups(term: str, sample: Sample) -> list[int]:

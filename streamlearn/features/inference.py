@@ -18,6 +18,7 @@ from streamlearn.io.schema import INSPECTED_CELLS, KINDS, Field, Sample, Schema
 from streamlearn.messages import folded, option, quoted
 
 _FEW = 20  # distinct cells; so few may well be categories
+_MOST_FRAMES = 4  # around the numbers of one column, such as "°N" and "°S"
 _MARKED_NUMBER = re.compile(r"\W{0,3}\d[\d.,]*(\W{0,3}| [^\W\d]{1,6})")  # "(12.5)", "$3", "4 kg"
 _REAL = re.compile(r"-?[\d.]+([eE][-+]?\d+)?|-?inf|(?i:nan|null|none|na)|")
 # Cells that look like amounts or times, but that cannot be read: "1.2k", "3 kg" beside "200 g".
@@ -26,10 +27,14 @@ _AMOUNT = re.compile(
     r"\d{1,9}([.,]\d+)?)\s?([%$€£¥₹]|[^\W\d_]{1,5})?[-+)]?"
 )
 _WITH_FRACTION = re.compile(r"\W?\d+\.\d+[^.a-z]{1,4}(\d+\.\d+|\d\d)")  # "1.5D+02", "1.5±0.1"
+# A fraction, or digits in groups, that is no part of a longer code such as "v1.2" or "10.0.0.1".
+_QUANTITY = re.compile(r"(?<![\w.])-?(\d+\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d\d)*(,\d{3})+)(?![\d.])")
 _TIME = re.compile(
     r"""(?x) .*\b\d{4}\b.*\d:\d\d.* | .*\d:\d\d.*\ \d{4}  # a year and a clock
     | \d+[-/.]\d+[-/.]\d+[ T_-]\d.* | \d{8}[T_ -]\d{4,6}Z? | \d+:\d\d:\d\d[-+Z]\S*
-    | [0-3]\d-[01]\d-\d\d | \d{4}-?W\d\d(-?\d)? | \d{4}[年년].*"""
+    | [0-3]\d-[01]\d-\d\d | \d{4}-?W\d\d(-?\d)? | \d{4}[年년].*
+    | [0-3]\d(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\d\d(\d\d)?(:[\d:.]+)?  # as SAS
+    | [A-Z][a-z]{2}\ +\d\d?\ \d\d:\d\d:\d\d  # as syslog"""
 )
 _WRAPPER = re.compile(r"np\.\w+\(|^(array|tensor)\(|\)")  # of the repr of numbers or of an array
 _CLOCK = re.compile(r"(?i)\d:\d\d[\d:.,]* ?(?:[ap]m)? ?(z|utc|gmt)?([-+][\d:]+)?$")
@@ -212,6 +217,8 @@ def _kind_of_lists(cells: list[str]) -> str:
     are_numbers = all(_REAL.fullmatch(item) for row in items for item in row)
     has_fractions = are_numbers and any("." in row for row in rows)
     distinct = {item for row in items for item in row}
+    if ends == {"[]"} and _are_nested_reals(rows):
+        return "vector"
     if has_fractions and (len(set(map(len, items))) == 1 or len(distinct) > _FEW):
         return "vector"
     # Round brackets also hold remarks, and braces hold objects and GUIDs.
@@ -219,6 +226,12 @@ def _kind_of_lists(cells: list[str]) -> str:
     are_quoted = all(cell[1] in "'\")}" for cell in cells)
     is_sql = ends == {"{}"}
     return "list" if ends == {"[]"} or (are_items and (are_numbers or are_quoted or is_sql)) else ""
+
+
+def _are_nested_reals(rows: list[str]) -> bool:
+    """Whether these are lists of lists of fractions, whose items would each be a name."""
+    flat = [re.sub(r"[][()]", " ", row).strip() for row in rows if row.startswith(("[", "("))]
+    return len(flat) == len(rows) and _are_reals_in_disguise([re.sub(" +", " ", f) for f in flat])
 
 
 def _are_reals_in_disguise(cells: list[str]) -> bool:
@@ -245,12 +258,21 @@ def _kind_of_unreadable(name: str, cells: list[str]) -> str:
     if sum(bool(_TIME.fullmatch(c)) and len(c) < 40 for c in distinct) > 0.9 * len(distinct):
         return "date"
     amounts = [cell for cell in distinct if _AMOUNT.fullmatch(cell)]
-    if all(map(_WITH_FRACTION.fullmatch, distinct)):
+    if all(map(_WITH_FRACTION.fullmatch, distinct)) or _are_framed_quantities(distinct):
         return "numeric"
     endings = {cell.rstrip("-+)").lstrip("-+(<>~$€£¥₹0123456789.,' ") for cell in amounts}
     has_marks = any(re.search(r"[$€£¥₹%]|\d[., ]", cell) for cell in amounts)
     is_amount = len(amounts) > 0.9 * len(distinct) and has_marks and len(endings) <= _FEW // 2
     return "numeric" if is_amount else ""
+
+
+def _are_framed_quantities(cells: set[str]) -> bool:
+    """Whether the cells differ only in their numbers, as "tensor(1.5)" and "POINT(1.5 2.5)" do."""
+    frames = [_QUANTITY.subn("", cell) for cell in cells]
+    found = {frame for frame, count in frames if count}
+    is_common = sum(count > 0 for _, count in frames) > 0.9 * len(cells)
+    is_short = all(len(frame.split()) < 5 for frame in found)  # or else they are sentences
+    return is_common and is_short and len(found) <= _MOST_FRAMES
 
 
 def _are_dates(cells: list[str]) -> bool:

@@ -150,6 +150,8 @@ def _extension(kind: Any) -> str:
 def set_column(table: Table, index: int, array: Any, name: str) -> None:
     """Fill a column of the table. Plain strings and wide numbers are not copied."""
     array = whole(array)
+    if types.is_dictionary(array.type) and types.is_timestamp(array.type.value_type):
+        array = _decoded(array, name)  # so that the original shows its zone
     if array.type.id not in _PLAIN and array.type.id not in _TEXTS:
         table.originals[index] = array
     while array is not None and array.null_count < len(array):

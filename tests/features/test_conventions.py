@@ -133,6 +133,13 @@ def test_lists_as_numpy_python_and_sql_write_them(lists, spell):
         lambda i: f"{2000 + i // 50}-W{i % 50 + 1:02}",
         lambda i: f"20240131T{i // 60:02}{i % 60:02}00",
         lambda i: f"10/Oct/2020:{i // 60:02}:{i % 60:02}:00",
+        lambda i: f"{i % 28 + 1:02}OCT{1700 + i}",
+        lambda i: f"Jul 11 04:{i // 60:02}:{i % 60:02}",
+        lambda i: f"np.float64({i}.25)",
+        lambda i: f'="{i}.25"',
+        lambda i: f"{i / 7:.3f}°{'NS'[i % 2]}",
+        lambda i: f"POINT({i}.5 -{i}.25)",
+        lambda i: f"₹{i // 99 + 1},{i % 99:02},500",
     ],
 )
 def test_cells_that_look_like_amounts_or_times_stop_the_run(spell):
@@ -141,7 +148,18 @@ def test_cells_that_look_like_amounts_or_times_stop_the_run(spell):
         Classifier().fit("t.csv", label="y")
 
 
-@pytest.mark.parametrize("spell", ["A{:04}", "{:08x}", "10.0.{0}.{0}", "555-01{:03}", "#{}x"])
+@pytest.mark.parametrize("new", [sl.AutoClassifier, sl.AutoRegressor, sl.LinearRegressor, Factors])
+@pytest.mark.parametrize("spell", ["{}.50 CR|{}.50 DR", "[[{}.5, 1.5], [2.5, 3.5]]"])
+def test_a_column_without_one_readable_cell_is_named_with_its_line(new, spell):
+    forms = cycle(*spell.split("|"))
+    saved(x=[form.format(i) for i, form in enumerate(forms)], z=NOISE, y=Y)
+    with pytest.raises(BadRowError, match=r"t\.csv:2: expected a .* in column 'x'"):
+        new().fit("t.csv", label="y")
+
+
+@pytest.mark.parametrize(
+    "spell", ["A{:04}", "{:08x}", "10.0.{0}.{0}", "555-01{:03}", "#{}x", "v1.{}", "scan_1.{}.png"]
+)
 def test_identifiers_do_not(spell):
     saved(x=[spell.format(7919 * i % 1000) for i in range(N)], z=NOISE, y=Y)
     assert "z" in Classifier().fit("t.csv", label="y").schema_.names()
@@ -219,7 +237,11 @@ LOCAL = pd.Timestamp("2024-03-01") + pd.to_timedelta(RNG.integers(0, 600, N), "h
 TOKYO = LOCAL.tz_localize("Asia/Tokyo")
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, lambda columns: saved(**columns)])
+def as_categories(columns):
+    return pd.DataFrame(columns).astype({"t": "category"})
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, as_categories, lambda columns: saved(**columns)])
 def test_times_with_and_without_a_zone(form):
     is_open = (LOCAL.hour >= 9) & (LOCAL.hour < 17)
     naive = Classifier().fit(form({"t": LOCAL, "y": is_open}), label="y")
@@ -266,6 +288,15 @@ def test_one_index_in_two_orders_is_refused():
     with pytest.raises(DataError, match="sample_weight"):
         model.fit(X, y, sample_weight=y.abs()[::-1])
     assert model.score(X.set_axis(X.index + 1000), y) > 0.99
+
+
+def test_so_is_a_dict_of_series_in_two_orders():
+    x = pd.Series(NOISE)
+    model = Regressor().fit({"a": x, "b": x}, x)
+    with pytest.raises(DataError, match=r"X\['a'\] and X\['b'\] have the same index"):
+        model.predict({"a": x, "b": x.sort_values()})
+    with pytest.raises(DataError, match=r"X\['a'\] and y have the same index"):
+        model.fit({"a": x}, x.sort_values())
 
 
 def late_rows():

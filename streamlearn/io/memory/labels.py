@@ -66,6 +66,12 @@ def require_same_order(X: Any, name: str = "X", /, **beside: Any) -> None:
 
     Aligning them would be as wrong where the Series was made from values, with a fresh index.
     """
+    if isinstance(X, dict):  # of columns, which pair with the first Series among them
+        columns = {f"{name}[{key!r}]": v for key, v in X.items() if hasattr(type(v), "iloc")}
+        if columns:
+            first = next(iter(columns))
+            require_same_order(columns.pop(first), first, **columns, **beside)
+        return
     index = getattr(X, "index", None) if hasattr(type(X), "iloc") else None
     for what, series in beside.items():
         if index is None or not hasattr(type(series), "iloc") or len(series) != len(index):
