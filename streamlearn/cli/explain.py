@@ -20,7 +20,7 @@ from streamlearn.inspection.reports.text import aligned
 from streamlearn.io.block import Block
 from streamlearn.io.options import VW_READ_OPTIONS
 from streamlearn.io.output import Coded, Column, CsvWriter
-from streamlearn.messages import printable
+from streamlearn.messages import printable, with_article
 from streamlearn.models.base import explaining
 from streamlearn.models.base.explaining import Explainable
 from streamlearn.models.base.loading import load
@@ -83,8 +83,8 @@ def main(argv: Sequence[str]) -> None:
     if isinstance(model, VWModel):
         return _explain_lines(model, args)
     if not isinstance(model, Explainable):
-        kind = type(model).__name__
-        raise SettingsError(f"{args.model}: a {kind} has no score to split into features")
+        kind = with_article(type(model).__name__)
+        raise SettingsError(f"{args.model}: {kind} has no score to split into features")
     if args.without_names:
         model.set_params(names=False).save(args.without_names)
     elif args.data and not args.importance:

@@ -22,7 +22,7 @@ from streamlearn.io.memory.labels import (
 )
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
-from streamlearn.messages import folded, option
+from streamlearn.messages import folded, option, with_article
 from streamlearn.models.base.columns import declared_kinds
 from streamlearn.models.base.rows import Row, served_rows
 from streamlearn.models.base.table import TableEstimator
@@ -310,4 +310,6 @@ def _with_bounds(learner: Any, level: float, block: Block) -> Floats:
 
 def require_supervised(model: Any, prefix: str = "") -> None:
     if not isinstance(model, Classifier | Regressor):
-        raise SettingsError(f"{prefix}a {type(model).__name__} does not predict a label")
+        raise SettingsError(
+            f"{prefix}{with_article(type(model).__name__)} does not predict a label"
+        )

@@ -30,7 +30,7 @@ from streamlearn.io.options import ReadOptions
 from streamlearn.io.output import Column
 from streamlearn.io.schema import Schema
 from streamlearn.io.source import Source
-from streamlearn.messages import folded, option
+from streamlearn.messages import folded, option, with_article
 from streamlearn.models.base.columns import KINDS, declared_columns, declared_kinds
 from streamlearn.models.base.fit_warnings import WORSE, fit_warnings
 from streamlearn.models.base.interop import Interoperable
@@ -358,7 +358,7 @@ class TableEstimator(SavedLearner, Interoperable):
 
     def refusal(self, feature: str, message: str) -> SettingsError:
         reason = f": {self.refusals[feature]}" if feature in self.refusals else ""
-        return SettingsError(f"a {type(self).__name__} {message}{reason}")
+        return SettingsError(f"{with_article(type(self).__name__)} {message}{reason}")
 
     def resume(self, params: Params, job: Job) -> None:
         """Give the learner the job's label and weight, and the parameters that can change."""
