@@ -1,5 +1,6 @@
 """The bandits, --csoaa and --classweight of `streamlearn vw` give Vowpal Wabbit's numbers."""
 
+import random
 import re
 from pathlib import Path
 
@@ -64,6 +65,19 @@ def test_decisions_and_loss_are_vws(flags):
     if "|" in flags:  # VW has a flag of its own for whole names
         flags = flags.replace("-q", "--experimental_full_name_interactions")
     assert_same_decisions(f"{flags} {log_for(flags)}")
+
+
+@pytest.mark.parametrize("flags", ["", "--cb_type dr -q UA"])
+def test_shared_features_that_collide_with_the_actions_are_learnt_as_in_vw(flags):
+    rng = random.Random(0)
+
+    def line(namespace):
+        features = (f"f{rng.randrange(8)}:{rng.uniform(0.1, 2):.2f}" for _ in range(3))
+        return f"|{namespace} {' '.join(features)}\n"
+
+    events = (f"shared {line('U')}0:-{e % 2}:0.5 {line('A')}{line('A')}\n" for e in range(100))
+    Path("log.txt").write_text("".join(events))
+    assert_same_decisions(f"--cb_adf --rank_all -b 5 {flags} -d log.txt")
 
 
 def test_an_event_of_many_actions_and_features_is_scored_in_blocks():

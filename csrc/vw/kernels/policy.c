@@ -66,34 +66,36 @@ SL_INLINE void copy_section(row_writer *w, const sl_batch *b, const sl_section *
     w->to.size.features += n;
 }
 
-/* Appends the row of action a. In a group that both have, the context's features follow the
- * action's, as their order decides the slots of the group's crosses with itself. */
+/* Appends the row of action a: its own features, the constant, and then the shared ones, as in VW.
+ * The order decides the slots of a group's crosses with itself, and the update of a slot that two
+ * features of the row fall in. */
 SL_INLINE bool add_action(job *j, size_t a) {
     static const sl_row no_features[2];
     const sl_batch *b = j->batch;
-    const sl_row *context = j->context,
-                 *own = j->policy->shape.form == SL_ACTION_LINES ? context + 1 + a : no_features;
-    const size_t n = size_of(b, context) + size_of(b, own) + 1;
+    const bool has_own_row = j->policy->shape.form == SL_ACTION_LINES;
+    const sl_row *own = has_own_row ? j->context + 1 + a : j->context,
+                 *shared = has_own_row ? j->context : no_features;
+    const size_t n = size_of(b, shared) + size_of(b, own) + 1;
     const sl_batch_size size = j->linear.size, room = j->linear.capacity;
     const bool fits = size.features + n < room.features && size.sections + n < room.sections;
     if (!fits && !sl_batch_reserve(&j->linear, (sl_batch_size){BLOCK_ROWS, n, n, 0})) return false;
     row_writer w = {j->linear, ~j->hashing.action_bits, j->hashing.action_bits & a,
                     j->hashing.shift};
     w.to.rows[w.to.size.rows++] = (sl_row){NAN, .section = size.sections};
-    for (const sl_section *s = b->sections + context->section; s < b->sections + context[1].section;
-         s++) {
-        const sl_section *both = section_of(b, own, s->group);
+    for (const sl_section *s = b->sections + own->section; s < b->sections + own[1].section; s++) {
+        const sl_section *both = section_of(b, shared, s->group);
         open_section(&w, s->group);
-        if (both) copy_section(&w, b, both);
         copy_section(&w, b, s);
+        if (both) copy_section(&w, b, both);
     }
     if (j->whole_crossing.constant) { /* added here, as its hash changes like the others */
         open_section(&w, CONSTANT_GROUP);
         w.to.hashes[w.to.size.features] = ((SL_CONSTANT_HASH & w.kept) + w.action) << w.shift;
         w.to.values[w.to.size.features++] = 1;
     }
-    for (const sl_section *s = b->sections + own->section; s < b->sections + own[1].section; s++) {
-        if (section_of(b, context, s->group)) continue;
+    for (const sl_section *s = b->sections + shared->section; s < b->sections + shared[1].section;
+         s++) {
+        if (section_of(b, own, s->group)) continue;
         open_section(&w, s->group);
         copy_section(&w, b, s);
     }
