@@ -3,8 +3,11 @@
 How a column is written, such as its unit, decimal mark or zone, is in its `Field`.
 """
 
+import re
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import lru_cache
+from operator import length_hint
 from typing import Any, Self
 from zlib import crc32
 
@@ -21,6 +24,7 @@ MOST_CATEGORIES = 100  # in a column of few
 ROWS_PER_CATEGORY = 5  # so that new ones are rare, and no single row's value is remembered
 MANY_ROWS = 30  # fewer may all be new, or all be missing, by chance
 PROBED_ROWS = 256
+_ITEM = re.compile(r"[^][(){},;|\s]+")  # of a vector, however it is written
 
 
 @dataclass
@@ -33,10 +37,16 @@ class ColumnGuard:
         For each column of few categories, the hashes of their names.
     full : list of str
         The columns that had no long run of missing cells.
+    lengths : dict
+        For each column whose vectors all had one length, that length.
+    percentages : list of str
+        The columns that were written with a percent sign.
     """
 
     categories: dict[str, set[int]]
     full: list[str]
+    lengths: dict[str, int] = dataclass_field(default_factory=dict)
+    percentages: list[str] = dataclass_field(default_factory=list)
 
     @classmethod
     def from_sample(cls, sample: Sample, schema: Schema) -> Self:
@@ -46,15 +56,24 @@ class ColumnGuard:
         used = set(schema.names()) - set(schema.names("hashed", "pairs"))
         fields = [field for field in schema.fields if is_large and field.name in used]
         full = [f.name for f in fields if not f.optional or _gaps_are_short(sample, f.name)]
-        return cls({name: hashes for name, hashes in categories.items() if hashes}, full)
+        lengths = {f.name: _lengths(sample.strings(f.name)) for f in fields if f.kind == "vector"}
+        return cls(
+            {name: hashes for name, hashes in categories.items() if hashes},
+            full,
+            {name: found.pop() for name, found in lengths.items() if len(found) == 1},
+            [f.name for f in fields if f.unit == "%" and f.kind in ("numeric", "mixed")],
+        )
 
     def get_state(self) -> dict[str, Any]:
         categories = {name: sorted(hashes) for name, hashes in self.categories.items()}
-        return {"categories": categories, "full": self.full}
+        forms = {"lengths": self.lengths, "percentages": self.percentages}
+        return {"categories": categories, "full": self.full} | {k: v for k, v in forms.items() if v}
 
     def update(self, block: Block, schema: Schema) -> None:
         """Take in the common categories of rows that the sample did not cover."""
         for field in schema.fields:
+            if field.name in self.lengths and self._other_form(block, field):
+                del self.lengths[field.name]
             if field.name in self.categories:
                 names, counts = _categories(block, field, PROBED_ROWS)
                 is_common = counts >= min(ROWS_PER_CATEGORY, len(block))
@@ -63,12 +82,18 @@ class ColumnGuard:
                     del self.categories[field.name]
 
     def check(self, block: Block, schema: Schema) -> None:
-        """Raise if a column has only values that the model does not know, or none at all."""
+        """Raise if a column has only values that the model does not know, or none at all.
+
+        So does one whose values are all in a form that would be misread.
+        """
         if not (block.is_first and block.checks_columns and len(block) >= MANY_ROWS):
             return
         full = set() if block.header.sparse else set(self.full) - block.header.absent
         first_row = block.rows[:1]
         for field in schema.fields:
+            has_form = field.name in self.lengths or field.name in self.percentages
+            if has_form and (fault := self._other_form(block, field)):
+                raise _changed(block, field, fault, "read it as it is")
             known = self.categories.get(field.name)
             if field.name not in full and known is None:
                 continue
@@ -78,15 +103,18 @@ class ColumnGuard:
                 if name and (known is None or _hash(name) in known):
                     continue
             if fault := self._fault(block, field, field.name in full):
-                raise DataError(
-                    f"{block.source}: column {quoted(field.name)} {fault}\nWrite it as in "
-                    f"training, or pass {option('check_columns', False)} to predict without it"
-                )
+                raise _changed(block, field, fault, "predict without it")
 
     def clears(self, rows: list[dict[str, Any]], is_frame: bool) -> bool:
         """Return whether these rows are sure to pass `check`. One good cell clears a column."""
         if len(rows) < MANY_ROWS:
             return True
+        for name, length in self.lengths.items():
+            cell = rows[0].get(name)
+            if not isinstance(cell, list | tuple | np.ndarray) or length_hint(cell) != length:
+                return False
+        if not all("%" in str(rows[0].get(name)) for name in self.percentages):
+            return False
         for name, known in self.categories.items():
             for row in rows:
                 cell = row.get(name)
@@ -102,6 +130,26 @@ class ColumnGuard:
                 return False
         return True
 
+    def _other_form(self, block: Block, field: Field) -> str:
+        """Say how a column of vectors or of percentages differs from that of training, if so."""
+        if (index := require(block, field)) is None:
+            return ""
+        rows = block.rows[:: max(len(block) // MANY_ROWS, 1)].copy()
+        cells = list(filter(None, block.table.strings(index, rows)))
+        if length := self.lengths.get(field.name):
+            found = _lengths(cells)
+            if not found or length in found:
+                return ""
+            return f"has vectors of length {min(found)}, but those of training had length {length}"
+        if any("%" in cell for cell in cells):
+            return ""
+        # A spreadsheet saves 12% as 0.12. Larger numbers can only have lost their sign.
+        sizes = np.abs(block.table.numbers(np.array([index], np.uint32), block.rows)[0])
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        if not len(sizes) or np.median(sizes) >= 1:
+            return ""
+        return f"has fractions such as {sizes[0]:g}, but it was in '%' in training"
+
     def _fault(self, block: Block, field: Field, is_full: bool) -> str:
         names, counts = _categories(block, field, len(block))
         if not names:
@@ -113,6 +161,18 @@ class ColumnGuard:
         if len(names) < 2 or counts.sum() < MANY_ROWS:
             return ""
         return f"holds only values that training did not, such as {listed(names[:3])}"
+
+
+def _changed(block: Block, field: Field, fault: str, otherwise: str) -> DataError:
+    return DataError(
+        f"{block.source}: column {quoted(field.name)} {fault}\nWrite it as in training, "
+        f"or pass {option('check_columns', False)} to {otherwise}"
+    )
+
+
+def _lengths(vectors: list[str]) -> set[int]:
+    """Return the lengths of some of these vectors, apart from empty ones."""
+    return {len(_ITEM.findall(cell)) for cell in vectors[:: len(vectors) // 100 + 1]} - {0}
 
 
 def _categories(block: Block, field: Field, n_rows: int) -> tuple[list[str], Any]:

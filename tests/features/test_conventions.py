@@ -205,6 +205,45 @@ def test_an_empty_column_stops_a_batch_unless_it_had_long_gaps_in_training():
     assert len(Classifier().fit({"x": late, "z": NOISE}, Y).predict(empty)) == N
 
 
+def as_dicts(columns):
+    return pd.DataFrame(columns).to_dict("records")
+
+
+FORMS = [pd.DataFrame, as_dicts, lambda columns: saved(**columns)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("new", MODELS[:3])
+def test_vectors_that_all_have_another_length_stop_a_batch(new, form):
+    vectors = np.random.default_rng(1).normal(size=(N, 4))
+    new().fit(form({"v": vectors[:, :3].tolist(), "y": Y}), label="y").save("m.sl")
+    model = sl.load("m.sl")
+    assert len(model.predict(form({"v": list(vectors[:, 1:])}))) == N
+    for length in 2, 4:
+        other = form({"v": vectors[:, :length].tolist()})
+        with pytest.raises(DataError, match=f"column 'v' has vectors of length {length}.*length 3"):
+            model.predict(other)
+        assert len(model.predict(other, check_columns=False)) == N
+
+
+def test_vectors_whose_lengths_varied_in_training_may_have_any():
+    model = Classifier().fit({"v": cycle([0.5], [1.5, 2.5])}, Y)
+    assert len(model.predict({"v": cycle([0.5, 1.5, 2.5])})) == N
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_fractions_stop_a_batch_where_training_had_percentages(form):
+    percent = np.arange(N) % 90 + 0.5
+    Regressor().fit(saved(x=[f"{p}%" for p in percent], y=percent), label="y").save("m.sl")
+    model = sl.load("m.sl")
+    expected = model.predict("t.csv")
+    assert_allclose(model.predict(form({"x": percent})), expected, atol=1e-4)
+    assert len(model.predict(form({"x": cycle("0.5%", "0.25%")}))) == N
+    with pytest.raises(DataError, match=r"(?s)column 'x' has fractions.*'%'.*check_columns=False"):
+        model.predict(form({"x": percent / 100}))
+    assert len(model.predict(form({"x": percent / 100}), check_columns=False)) == N
+
+
 def test_the_commands_name_the_column_and_the_option():
     train(saved(plan=cycle("basic", "plus"), y=Y))
     saved("new.csv", plan=cycle("B", "P"), y=Y)
