@@ -6,6 +6,7 @@ meaning that it has in a dict (`_core/values.py`), and a type that the table lac
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from streamlearn.errors import DataError
 from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # of a map; every row has room for every key
+SHORT_RUN = 16  # rows that are quicker to take one by one than as a slice
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UTC = ("UTC", "Etc/UTC", "+00:00", "Z")
 Named = tuple[str, Any]
@@ -305,11 +307,17 @@ def selectable(array: Any) -> Any:
     return array if kind.id == array.type.id and not types.is_dictionary(kind) else array.cast(kind)
 
 
-def taken(array: Any, rows: Any) -> Any:
-    try:
-        return array.take(rows)
-    except pa.ArrowNotImplementedError:  # as for run-end encoding, or lists of views
-        return pa.concat_arrays([whole(array[row : row + 1]) for row in rows.tolist()])
+def taken(arrays: list[Any], rows: Any) -> list[Any]:
+    """Select the same rows of each array, by a slice or by their numbers."""
+    if isinstance(rows, slice):
+        return [array[rows] for array in arrays]
+    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
+    if len(rows) < SHORT_RUN * len(breaks):
+        with suppress(pa.ArrowNotImplementedError):  # as for run-end encoding, or lists of views
+            return [selectable(array).take(rows) for array in arrays]
+    table = pa.table(arrays, [""] * len(arrays))
+    runs = [table.slice(run[0], len(run)) for run in np.split(rows, breaks)]
+    return list(pa.concat_tables(runs).combine_chunks().columns)
 
 
 def _run_end_decoded(array: Any, name: str) -> Any:
@@ -430,6 +438,9 @@ def decoded_bytes(array: Any) -> int:
     if hasattr(array, "chunks"):
         return sum(map(decoded_bytes, array.chunks))
     kind = array.type
+    if kind.id in _VIEWS and len(array):  # which may share their text, or leave much of it unused
+        lengths = _values(array, "4i4")[:: len(array) // 4096 + 1, 0]
+        return int(len(array) * (8 + lengths.clip(0).mean()))
     if kind.id in _PLAIN or kind.id in _TEXTS:
         return int(array.nbytes)
     if types.is_struct(kind) or _is_list(kind):

@@ -13,7 +13,7 @@ from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.formats import arrow
 from streamlearn.io.locations import Listing
 from streamlearn.io.memory import source as memory
-from streamlearn.io.memory.containers import table_of
+from streamlearn.io.memory.containers import in_memory, table_of
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.base.predictors import Classifier, Regressor
 from tests.common.learners import LEARNERS, table
@@ -139,6 +139,28 @@ def test_a_shuffle_in_memory_gives_each_row_once_and_fair_blocks(sorted_frame):
     blocks = list(source.map(lambda block: block.matrix(["x", "y"])))
     assert_array_equal(np.sort(np.concatenate(blocks)[:, 0]), np.sort(sorted_frame.x))
     assert all(abs(block[:100, 1].mean() - 0.5) < 0.25 for block in blocks)
+
+
+@pytest.mark.parametrize("form", [pa.table, pl.from_arrow])
+@pytest.mark.parametrize("block_cells", [2000, 8000])  # rows are taken singly, or in slices
+def test_a_shuffle_keeps_the_cells_of_a_row_together(form, block_cells, monkeypatch):
+    monkeypatch.setattr(memory, "BLOCK_CELLS", block_cells)
+    numbers = range(30_001)
+    texts = pa.array([None if n % 7 == 0 else f"a rather long name {n}" for n in numbers])
+    whole = pa.table({"n": numbers, "text": texts, "code": texts.dictionary_encode()})
+    chunked = form(pa.Table.from_batches(whole.to_batches(1111)))
+    source, found = memory.table_source(chunked, ReadOptions(), []).shuffled(1), []
+    for block in source.blocks():
+        found += zip(*(block.table.strings(c, block.rows) for c in range(3)), strict=True)
+    expected = [(str(n), *[text or ""] * 2) for n, text in enumerate(texts.to_pylist())]
+    assert found != expected
+    assert sorted((n, a or "", b or "") for n, a, b in found) == sorted(expected)
+
+
+def test_views_of_strings_are_sized_by_what_they_show():
+    frame = pl.DataFrame({"a": ["x" * 5000, "y" * 3000]})[np.arange(10_001) % 3 // 2]
+    for rows in frame, frame.head(200), frame.with_columns(a=pl.col("a") + "z").head(200):
+        assert in_memory(rows).row_bytes == pytest.approx(rows["a"].str.len_bytes().mean(), rel=0.2)
 
 
 def test_a_shuffle_in_memory_ignores_threads_and_places_a_bad_row(sorted_frame):

@@ -41,9 +41,9 @@ class InMemory:
         return self.n_rows
 
     @property
-    def is_numeric(self) -> bool:
-        """Whether every column is one array of numbers, from which any rows are quickly taken."""
-        return all(map(_is_numeric, self.columns))
+    def has_objects(self) -> bool:
+        """Whether any cells are Python's own objects, which lie all over memory."""
+        return any(isinstance(c, list) or getattr(c, "dtype", None) == "O" for c in self.columns)
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         return self.names, [take(column, rows) for column in self.columns]
@@ -59,10 +59,9 @@ class Typed(InMemory):
     def __init__(self, columns: list[tuple[str, Any]], n_rows: int, metadata: Any = None) -> None:
         from streamlearn.io import conversions
 
-        named = []
+        named: list[tuple[str, Any]] = []
         for name, column in columns:
-            leaves = conversions.leaves(name, column) if _is_arrow(column) else [(name, column)]
-            named += [(n, conversions.selectable(c) if _is_arrow(c) else c) for n, c in leaves]
+            named += conversions.leaves(name, column) if _is_arrow(column) else [(name, column)]
         super().__init__([name for name, _ in named], [column for _, column in named], n_rows)
         self._metadata, self._has_maps = metadata, any(map(conversions.is_map, self.columns))
         if n_rows > FEW_ROWS:
@@ -70,12 +69,13 @@ class Typed(InMemory):
             self.row_bytes = sum(map(conversions.decoded_bytes, arrays)) // n_rows
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
-        from streamlearn.io.conversions import with_keys
+        from streamlearn.io.conversions import taken, with_keys
 
-        names, columns = super().take(rows)
+        arrays = iter(taken(list(filter(_is_arrow, self.columns)), rows))
+        columns = [next(arrays) if _is_arrow(c) else take(c, rows) for c in self.columns]
         if not self._has_maps:
-            return names, columns
-        named = with_keys(list(zip(names, columns, strict=True)))
+            return self.names, columns
+        named = with_keys(list(zip(self.names, columns, strict=True)))
         return [name for name, _ in named], [column for _, column in named]
 
     def header(self, names: list[str], columns: list[Any]) -> Header:
@@ -99,8 +99,8 @@ class Matrix(InMemory):
         self.set_wide(bool(self.kind) and self.width > TABLE_WIDTH)
 
     @property
-    def is_numeric(self) -> bool:
-        return bool(self.kind)
+    def has_objects(self) -> bool:
+        return not self.kind
 
     def set_wide(self, is_wide: bool) -> None:
         self.is_wide = is_wide
@@ -117,7 +117,7 @@ class Matrix(InMemory):
 
 
 class Dicts(InMemory):
-    is_numeric = False
+    has_objects = True
 
     def __init__(self, rows: Sequence[Any]) -> None:
         self.rows, self.n_rows, self.names = rows, len(rows), []
@@ -150,18 +150,11 @@ def take(column: Any, rows: Chosen) -> Any:
         return [column[r] for r in rows.tolist()]
     from streamlearn.io.conversions import taken
 
-    return taken(column, rows)
+    return taken([column], rows)[0]
 
 
 def _is_arrow(column: Any) -> bool:
     return type(column).__module__.startswith("pyarrow")
-
-
-def _is_numeric(column: Any) -> bool:
-    if _is_arrow(column):  # Arrow joins a column's chunks each time that it takes rows
-        is_whole = getattr(column, "num_chunks", 1) == 1
-        return is_whole and bool(sys.modules["pyarrow"].types.is_primitive(column.type))
-    return isinstance(column, np.ndarray) and column.dtype.kind in "fiumM"
 
 
 def is_sparse(X: Any) -> bool:
@@ -335,6 +328,7 @@ def _arrow_table(frame: Any) -> Any:
                 raise DataError(f"column {quoted(name)} has the type Object. Cast it, or drop it")
             if "Int128" in str(kind):
                 frame = frame.cast({name: _for_arrow(polars, kind)})
+        return frame.to_arrow(compat_level=polars.CompatLevel.newest())  # which copies no strings
     return frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
 
 

@@ -37,8 +37,8 @@ from streamlearn.io.source import ShuffledSource, Source
 from streamlearn.messages import folded
 
 BLOCK_CELLS, SAMPLE_CELLS = 1 << 19, 1 << 21
-LONG_ROW_BYTES = 1024
-SHUFFLED_BLOCKS, SHUFFLE_STRATA = 8, 256  # fewer blocks are spooled, as the same rows in a file are
+SAMPLED_RUNS, LONG_ROW_BYTES = 1024, 1024
+SHUFFLED_BLOCKS, SHUFFLE_STRATA = 8, 64  # fewer blocks are spooled, as the same rows in a file are
 STREAM_SAMPLE_ROWS, STREAM_SAMPLE_CHUNKS = 20_000, 256
 _EXTRAS = Style(rules=AS_WRITTEN)  # labels that come as y have their final names
 
@@ -65,9 +65,9 @@ class MemorySource(Source):
         return Sample(self.part.sample_blocks(), self.is_stream)
 
     def shuffled(self, seed: int) -> Source | None:
-        """Only for many numbers: strings take longer to gather than their hashes do to spool."""
+        """Python's objects take longer to gather than their hashes do to spool."""
         is_large = self.first.n_rows > SHUFFLED_BLOCKS * block_rows(self.first)
-        if self.is_stream or not (is_large and self.first.is_numeric):
+        if self.is_stream or self.first.has_objects or not is_large:
             return None
         return ShuffledSource(self, self.part, seed)
 
@@ -96,6 +96,22 @@ def block_rows(rows: InMemory) -> int:
     elif rows.row_bytes > LONG_ROW_BYTES:
         width = max(width, rows.row_bytes // 16)
     return max(BLOCK_CELLS // max(width, 1), 1)
+
+
+def _rows_of_runs(runs: Any, length: int, n_rows: int) -> Any:
+    """Return the rows of some numbered runs. Neighbours are far quicker to gather than others."""
+    rows = (runs.astype(np.intp)[:, None] * length + np.arange(length)).ravel()
+    return rows[rows < n_rows]
+
+
+def _interleaved(n_runs: int, length: int, seed: int) -> Any:
+    """Return an order in which runs take turns at random, each from a random row round to it.
+
+    A run's next row is then still in the cache, and no period of the rows keeps the runs in step.
+    """
+    random = np.random.default_rng(seed)
+    places = (np.arange(length)[:, None] + random.integers(length, size=n_runs)) % length
+    return random.permuted(places + length * np.arange(n_runs), axis=1).ravel()
 
 
 class _Chunks:
@@ -148,9 +164,9 @@ class _Chunks:
         n_pieces = -(-n_rows // length)
 
         def block(draw: Draw, progress: float) -> Block:
-            rows = (draw.pieces.astype(np.intp)[:, None] * length + np.arange(length)).ravel()
-            rows = np.random.default_rng(draw.seed).permutation(rows[rows < n_rows])
-            block = self._block(chunk, rows, 0)
+            block = self._block(chunk, _rows_of_runs(draw.pieces, length, n_rows), 0)
+            order = _interleaved(len(draw.pieces), length, draw.seed)
+            block.rows = block.rows[order[order < len(block)]]
             block.progress = progress
             return block
 
@@ -175,7 +191,9 @@ class _Chunks:
             most = SAMPLE_CELLS // BLOCK_CELLS * block_rows(chunk.rows)
             rows: Chosen = slice(0, n_rows)
             if n_rows > most:  # at random, as an even stride could fall in step with the rows
-                rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+                length = max(most // SAMPLED_RUNS, 1)
+                runs = np.random.default_rng(0).choice(n_rows // length, most // length, False)
+                rows = _rows_of_runs(np.sort(runs), length, n_rows)
             blocks.append(self._block(chunk, rows, 0))
         if not self._styles and blocks[0].table.width and not self.head[0].rows.kind:
             infer_styles(blocks[0], self._options._replace(decimal=self._options.decimal or "."))
