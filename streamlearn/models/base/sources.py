@@ -25,7 +25,7 @@ from streamlearn.messages import folded
 from streamlearn.training.job import Job
 
 if TYPE_CHECKING:
-    from streamlearn.models.base.table import TableEstimator
+    from streamlearn.models.base.fitted import FittedTable
 
 
 class SourceFactory:
@@ -43,7 +43,7 @@ class SourceFactory:
 
     def __init__(
         self,
-        model: "TableEstimator",
+        model: "FittedTable",
         label: str | None = None,
         weight: str | None = None,
         options: ReadOptions | None = None,
