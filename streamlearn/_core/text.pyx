@@ -124,7 +124,9 @@ cdef class TextParser:
         cdef size_t length = text.shape[0]
         if length >= 1 << 30:
             raise ValueError("text is parsed in pieces of less than 1 GiB")
-        cdef const char *start = <const char *>&text[0] if length else NULL
+        cdef const char *start = ""  # since adding even 0 to NULL is undefined
+        if length:
+            start = <const char *>&text[0]
         cdef Batch batch = Batch()
         cdef sl_text_report report
         cdef uint32_t *tokens = NULL
