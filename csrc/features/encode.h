@@ -45,9 +45,10 @@ enum {
 typedef struct sl_field {
     sl_field_kind kind;
     uint32_t seed, group;
-    char date_order; /* for a column whose own cells do not tell */
-    bool folds;      /* whether names match in any case and width, with or without a full stop */
-    bool unpads;     /* whether 02139 and 2139 are one name */
+    char date_order;   /* for a column whose own cells do not tell */
+    bool folds;        /* whether names match in any case and width, with or without a full stop */
+    bool plain_spaces; /* and then, whether a no-break space matches a plain one */
+    bool unpads;       /* whether 02139 and 2139 are one name */
     /* The value is (x - centre) * inverse_scale, clipped to +-limit. */
     bool sparse; /* then x = centre gives no feature at all */
     bool has_coarse, has_fine;

@@ -90,6 +90,7 @@ static uint32_t folded_hash(const sl_field *field, const char *name, size_t leng
     const uint8_t *at = (const uint8_t *)name, *end = at + length - (name[length - 1] == '.');
     while (at < end) {
         uint32_t code = *at < 0x80 ? *at++ : read_code(&at, end);
+        if (field->plain_spaces && (code == 0xa0 || code == 0x202f)) code = ' ';
         code = code < 0x80 ? code | (code - 'A' < 26) << 5 : field->lower(code);
         if (code >= 0x80) {
             *out++ = 0x80 | code >> 16;

@@ -12,7 +12,7 @@ cdef extern from "features/encode.h" nogil:
         sl_field_kind kind
         uint32_t seed, group, ngrams
         char date_order
-        bint counts, folds, unpads, sparse, has_coarse, has_fine
+        bint counts, folds, unpads, plain_spaces, sparse, has_coarse, has_fine
         double centre, inverse_scale, limit
         float coarse[SL_COARSE_EDGES]
         float fine[SL_FINE_EDGES]

@@ -87,6 +87,7 @@ cdef class Encoder:
             field.has_fine = set_edges(field.fine, SL_FINE_EDGES, coding.fine)
             field.ngrams, field.lower, field.folds = coding.ngrams, lower, coding.folds
             field.counts, field.unpads = coding.counts, coding.unpads
+            field.plain_spaces = coding.plain_spaces
             if coding.composes:
                 field.compose = compose
             if idf is not None:

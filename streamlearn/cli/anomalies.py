@@ -74,7 +74,9 @@ class _Listing:
         self._writer = CsvWriter(file, verbatim=args.verbatim)
         self._lists_all = args.all or args.contamination is None
         sample = source.sample()
-        self._keep = [sample.resolve(name) for name in args.keep or ()] or list(sample.names)
+        # A separator at the end of every row makes a column with no name and no cells.
+        names = [n for n in sample.names if n not in sample.header.nameless or sample.strings(n)]
+        self._keep = [sample.resolve(name) for name in args.keep or ()] or names
 
     def add(self, block: Block, found: Findings) -> None:
         is_listed = is_anomaly(found.shares, self._model.contamination) | self._lists_all

@@ -52,6 +52,7 @@ class Coding:
     counts: bool = False
     composes: bool = False  # whether a letter and a separate accent are the accented letter
     unpads: bool = False
+    plain_spaces: bool = False  # whether `folds` takes a no-break space for a plain one
 
 
 class HashingEncoder(Encoder):
@@ -219,8 +220,7 @@ def fit_encoder(
             coding, composes=True, **_scaling(sample, field, bins, clip, drops_outliers)
         )
         if field.kind == "categorical":
-            cells = sample.strings(field.name)
-            coding = replace(coding, folds=are_words(cells), unpads=_zeros_are_padding(cells))
+            coding = replace(coding, **name_matching(sample.strings(field.name)))
         codings.append(coding)
     # The order of the file's columns must not matter. Tokens come last, where they pack best.
     codings.sort(key=lambda c: (c.group, c.kind in ("categorical", "list"), folded(c.name)))
@@ -270,6 +270,11 @@ def _crossed_names(term: str, sample: Sample, schema: Schema) -> list[str]:
     for name in set(names) - set(schema.names()):
         raise SettingsError(f"cannot cross {quoted(name)}: it is the label, the weight or ignored")
     return names
+
+
+def name_matching(cells: list[str]) -> dict[str, Any]:
+    """Return the entries of a `Coding` that say which spellings of a category are one."""
+    return {"folds": are_words(cells), "unpads": _zeros_are_padding(cells), "plain_spaces": True}
 
 
 def _zeros_are_padding(cells: list[str]) -> bool:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from msgspec import Meta, Struct, convert
@@ -43,6 +43,7 @@ class _SavedOptions(Struct):
     kinds: dict[str, list[str]]
     cross: list[str]
     ngrams: int
+    matching: dict[str, dict[Literal["folds", "unpads", "plain_spaces"], bool]] = {}
 
 
 class _SavedEncoder(Struct):
@@ -107,13 +108,18 @@ class OnlineEncoder(HashingEncoder):
         standardises: bool = True,
         by_column: bool = False,
         whole_cells: bool = False,
+        matching: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        """With `by_column`, and no crosses, groups are as in `HashingEncoder.by_column`."""
+        """With `by_column`, and no crosses, groups are as in `HashingEncoder.by_column`.
+
+        `matching` has the `name_matching` of each column for which there was a sample.
+        """
         self._about = {"kinds": kinds, "cross": cross, "ngrams": ngrams, "clips": clips}
         self._about["composes"] = self._composes = composes
         self._about["standardises"] = self._standardises = standardises
         self._about["by_column"] = self._by_column = by_column
         self._about["whole_cells"] = self.whole_cells = whole_cells  # see csrc/features/row.h
+        self._about["matching"] = self._matching = matching or {}
         self._kinds, self._ngrams, self.idf = kinds, ngrams, None
         terms = [list(map(folded, term.split(":"))) for term in cross]
         crossed = sorted({name for term in terms for name in term})
@@ -159,14 +165,11 @@ class OnlineEncoder(HashingEncoder):
                 coding = Coding(
                     field.name, field.kind, name_seed(name), group, field.date_order, self._ngrams
                 )
+                is_flag = bool(field.flag) and field.kind == "categorical"
+                matching = self._matching.get(field.name, {"folds": is_flag})
                 # A stream's dates only grow, so only their place in the calendar counts.
                 self._codings.append(
-                    replace(
-                        coding,
-                        scale=math.inf,
-                        composes=self._composes,
-                        folds=bool(field.flag) and field.kind == "categorical",
-                    )
+                    replace(coding, scale=math.inf, composes=self._composes, **matching)
                 )
                 self._fields.append(field)
                 self.cycles += calendar_cycles([coding.seed] if field.kind == "date" else [])

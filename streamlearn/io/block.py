@@ -247,6 +247,11 @@ class Block:
         index, at = self.index(name), self.rows[row : row + 1]
         [text] = self.table.strings(index, at)
         what = f"expected a {expected} in column {quoted(name)}, found {quoted(text)}"
+        if expected == "number" and not self.table.numbers(np.array([index], np.uint32), at)[1]:
+            return (
+                f"the number {quoted(text)} in column {quoted(name)} is too large for this model\n"
+                "Correct the cell, or rescale the column"
+            )
         probe, first = strings_table([text]), np.zeros(1, np.uint32)
         if expected == "date" and not probe.times(0, first)[1]:
             return f"{what}\n{zone_advice()}"

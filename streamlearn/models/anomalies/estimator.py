@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamlearn._core.batch import Batch
 from streamlearn.errors import DataError
 from streamlearn.features.column_checks import ColumnGuard
+from streamlearn.features.hashing import name_matching
 from streamlearn.features.inference import infer_schema
 from streamlearn.features.online import OnlineEncoder
 from streamlearn.features.targets import Target
@@ -108,7 +109,11 @@ class AnomalyDetector(Unlabelled):
                 f"{setup.source.name}: anomalies take fewer than {MAX_KEYS:,} columns, and it has "
                 f"{len(sample.names):,}\nGive it only the columns that matter"
             )
-        encoder = OnlineEncoder(schema, kinds, [], 1, False, standardises=False, whole_cells=True)
+        named = [f.name for f in schema.fields if f.kind in ("categorical", "text") and not f.flag]
+        matching = {name: name_matching(sample.strings(name)) for name in named}
+        encoder = OnlineEncoder(
+            schema, kinds, [], 1, False, standardises=False, whole_cells=True, matching=matching
+        )
         learner = AnomalyLearner(encoder, Target(), setup.params)
         learner.matrix_width = job.matrix_width
         learner.guard = ColumnGuard.from_sample(sample, schema) if is_sampled else None

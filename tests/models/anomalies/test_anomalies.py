@@ -182,3 +182,31 @@ def test_a_resumed_detector_does_not_take_a_lost_column_for_gaps(tmp_path):
     assert "no column 'age'" in run("anomalies", data, "--resume", saved, status=1).stderr
     done = run("anomalies", data, "--resume", saved, "--no-check-columns")
     assert len(pd.read_csv(io.StringIO(done.stdout))) == 200
+
+
+@pytest.mark.parametrize("spelling", ["PRO MAX", "pro max.", "\uff50ro max", "pro\xa0max"])
+def test_spellings_of_one_category_score_alike(spelling, tmp_path):
+    plans = ["pro max", "basic"] * 100
+    usual = sl.AnomalyDetector().fit(pd.DataFrame({"plan": plans, "x": np.arange(200) % 7}))
+    frame = pd.DataFrame({"plan": [spelling, *plans[1:]], "x": np.arange(200) % 7})
+    sl.AnomalyDetector().fit(frame).save(path := tmp_path / "model.sl")
+    assert_array_equal(sl.load(path).anomaly_score(frame), usual.anomaly_score(frame))
+    assert usual.score_one({"plan": spelling, "x": 1}) == usual.score_one(
+        {"plan": "pro max", "x": 1}
+    )
+
+
+def test_codes_that_differ_in_case_stay_apart():
+    model = sl.AnomalyDetector().fit(pd.DataFrame({"code": ["a"] * 199 + ["A"]}))
+    assert model.score_one({"code": "A"}) > model.score_one({"code": "a"})
+
+
+def test_a_trailing_separator_adds_no_column_to_the_output(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("x,y,\n" + "".join(f"{i % 7},{i % 5},\n" for i in range(50)))
+    assert run("anomalies", path).stdout.split()[0] == "row,score,anomaly,columns,x,y"
+
+
+def test_a_number_beyond_single_precision_is_called_too_large():
+    with pytest.raises(DataError, match="is too large for this model"):
+        sl.AnomalyDetector().fit(np.random.default_rng(0).normal(size=(50, 2)) * 1e25)
