@@ -451,6 +451,16 @@ def sampled_numeric(sample: Sample, label: str, is_count: bool = False) -> Numer
     return Numeric(0.0, centre if centre > 0 else 1.0, True) if is_count else Numeric(centre, scale)
 
 
+def anchored_numeric(sample: Sample, label: str) -> Numeric:
+    """Return a target that is centred on the first label, however the rows come in batches.
+
+    It suits a learner that remembers labels, under which a running centre would move.
+    """
+    values = sample.numbers(label)
+    usable = values[np.abs(values) <= MAX_LABEL]
+    return Numeric(float(usable[0]) if len(usable) else 0.0, 1.0)
+
+
 def sampled_classes(
     sample: Sample, label: str, source: str, as_written: bool = False, only: Sequence[str] = ()
 ) -> Classes:

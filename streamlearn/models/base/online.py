@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamlearn.errors import DataError
+from streamlearn.features.targets import MAX_LABEL
 from streamlearn.io.batch_arrays import taken
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import Matrix, batch_of_one, is_sparse
@@ -288,7 +289,7 @@ class OnlineEstimator(LiveEstimator):
             y, is_text_label = (label, True) if y is None else (y, False)
             y = y if self.is_classifier else as_number(y, "y")
             w = w if weight is None else w * as_number(weight, "the weight")
-            start = partial(self._start_from_line, x)
+            start = partial(self._start_from_line, x, y)
         elif learner is None:
             self.partial_fit(batch_of_one(x), labels, sample_weight=weights)
             return
@@ -315,8 +316,9 @@ class OnlineEstimator(LiveEstimator):
             refusal = server.learn(row, y, w, None)
             assert refusal is None, "the learner was made ready for this row"
 
-    def _start_from_line(self, line: str, params: Params) -> Learner:
-        source = vw_source([line[line.index("|") :]], ReadOptions())
+    def _start_from_line(self, line: str, y: Any, params: Params) -> Learner:
+        label = "" if self.is_classifier or not abs(y) <= MAX_LABEL else f"{y:f} "
+        source = vw_source([label + line[line.index("|") :]], ReadOptions())
         [block] = source.blocks()
         return self._start(source, Job(), block, params)
 

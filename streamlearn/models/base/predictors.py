@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamlearn.errors import SettingsError
-from streamlearn.features.targets import Classes, Numeric, Target, sampled_classes, sampled_numeric
+from streamlearn.features.row_weights import without_zero_weights
+from streamlearn.features.targets import (
+    Classes,
+    Target,
+    anchored_numeric,
+    sampled_classes,
+    sampled_numeric,
+)
 from streamlearn.io.block import Block, Floats
 from streamlearn.io.memory.containers import batch_of_one
 from streamlearn.io.memory.forms import is_empty
@@ -207,7 +214,8 @@ class Regressor(TableEstimator):
 
     def make_target(self, schema: Schema, setup: Setup) -> Target:
         if setup.is_online:
-            return Numeric(0.0, 1.0)
+            sample = without_zero_weights(setup.sample, schema.weight)
+            return anchored_numeric(sample, schema.label or "")
         return sampled_numeric(setup.sample, schema.label or "")
 
     def predict(self, X: Any, **reading: Any) -> Floats:

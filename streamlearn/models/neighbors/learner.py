@@ -90,6 +90,12 @@ class NeighborsLearner(OnlineLearner):
             self._append(piece)
             self.memory.keep_latest(self.capacity)
 
+    def learn_online(self, batch: Batch, labels: Floats, weights: Floats) -> None:
+        """Remember the labels in double precision, as the centre may be an outlier."""
+        super().learn_online(batch, labels, weights)
+        exact = self.target.scaled(labels)[_is_learnt(batch)][-self.capacity :]
+        self.memory.facts[len(self.memory) - len(exact) :, 0] = exact
+
     def _append(self, batch: Batch) -> Floats:
         """Remember the rows to be learnt. Returns the totals before each, and after the last."""
         batch = taken(batch, np.flatnonzero(_is_learnt(batch)))

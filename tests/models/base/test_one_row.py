@@ -165,3 +165,18 @@ def test_memory_stays_flat_while_keys_and_values_keep_changing():
     before = allocated_bytes()
     run(10_000, 110_000)
     assert allocated_bytes() - before < 1 << 20  # 16 bytes a call would be 3 MB
+
+
+@pytest.mark.parametrize("kind", [sl.OnlineForestRegressor, sl.NeighborsRegressor])
+@pytest.mark.parametrize("way", ["fit", "partial_fit", "dicts", "lines"])
+def test_a_large_offset_in_the_labels_costs_no_accuracy(kind, way):
+    X = np.random.default_rng(0).normal(size=(600, 1))
+    y, model = 3 * X[:, 0] + 1e9, kind()
+    if way in ("fit", "partial_fit"):
+        predicted = getattr(model, way)(X, y).predict(X)
+    else:
+        rows = [{"x": x} if way == "dicts" else f"| x:{x}" for x in X[:, 0]]
+        for row, label in zip(rows, y, strict=True):
+            model.learn_one(row, label)
+        predicted = np.array([model.predict_one(row) for row in rows])
+    assert np.mean((predicted - y) ** 2) < 0.1 * y.var()

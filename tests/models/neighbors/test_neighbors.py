@@ -113,3 +113,9 @@ def test_it_cannot_be_saved_as_if_it_held_no_data():
     model = sl.NeighborsClassifier().partial_fit([{"a": 1}, {"a": 2}], ["x", "y"])
     with pytest.raises(SettingsError, match="holds rows"):
         model.set_params(names=False).save("m.sl")
+
+
+def test_a_wild_first_label_does_not_blur_the_later_ones():
+    X = np.random.default_rng(0).normal(size=(600, 1))
+    model = sl.NeighborsRegressor(window=500).partial_fit(X, np.r_[1e9, X[1:, 0]])
+    assert model.score(X, X[:, 0]) > 0.9
