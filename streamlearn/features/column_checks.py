@@ -3,7 +3,10 @@
 How a column is written, such as its unit, decimal mark or zone, is in its `Field`.
 """
 
+import json
 import re
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import field as dataclass_field
 from functools import lru_cache
@@ -14,6 +17,7 @@ from zlib import crc32
 import numpy as np
 
 from streamlearn._core.cells import is_missing
+from streamlearn._core.table import FLAGS
 from streamlearn.errors import DataError
 from streamlearn.features.spellings import folded_word
 from streamlearn.io.block import Block
@@ -25,6 +29,8 @@ ROWS_PER_CATEGORY = 5  # so that new ones are rare, and no single row's value is
 MANY_ROWS = 30  # fewer may all be new, or all be missing, by chance
 PROBED_ROWS = 256
 _ITEM = re.compile(r"[^][(){},;|\s]+")  # of a vector, however it is written
+_BETWEEN_ITEMS = re.compile(r"""[][(){},;|'"]|(?<=\d)\s+(?=-?\d)""")  # of a list, likewise
+_FLAG_CELLS = {None, 0, 1, *(word for pair in FLAGS for word in pair)}
 
 
 @dataclass
@@ -34,46 +40,55 @@ class ColumnGuard:
     Attributes
     ----------
     categories : dict
-        For each column of few categories, the hashes of their names.
+        For each column of few categories, or of lists of few items, the hashes of their names.
     full : list of str
         The columns that had no long run of missing cells.
     lengths : dict
         For each column whose vectors all had one length, that length.
     percentages : list of str
         The columns that were written with a percent sign.
+    flags : list of str
+        The columns that held both values of a flag, and nothing else.
     """
 
     categories: dict[str, set[int]]
     full: list[str]
     lengths: dict[str, int] = dataclass_field(default_factory=dict)
     percentages: list[str] = dataclass_field(default_factory=list)
+    flags: list[str] = dataclass_field(default_factory=list)
 
     @classmethod
     def from_sample(cls, sample: Sample, schema: Schema) -> Self:
-        named = [field for field in schema.fields if field.kind == "categorical"]
+        named = [field for field in schema.fields if field.kind in ("categorical", "list")]
         categories = {field.name: _common_categories(sample, field) for field in named}
         is_large = len(sample) >= MANY_ROWS and sample.header.named
         used = set(schema.names()) - set(schema.names("hashed", "pairs"))
         fields = [field for field in schema.fields if is_large and field.name in used]
         full = [f.name for f in fields if not f.optional or _gaps_are_short(sample, f.name)]
         lengths = {f.name: _lengths(sample.strings(f.name)) for f in fields if f.kind == "vector"}
+        first = sample.blocks[0]
         return cls(
             {name: hashes for name, hashes in categories.items() if hashes},
             full,
             {name: found.pop() for name, found in lengths.items() if len(found) == 1},
             [f.name for f in fields if f.unit == "%" and f.kind in ("numeric", "mixed")],
+            [f.name for f in fields if f.flag and len(_categories(first, f, PROBED_ROWS)[0]) == 2],
         )
 
     def get_state(self) -> dict[str, Any]:
         categories = {name: sorted(hashes) for name, hashes in self.categories.items()}
-        forms = {"lengths": self.lengths, "percentages": self.percentages}
+        forms = {"lengths": self.lengths, "percentages": self.percentages, "flags": self.flags}
         return {"categories": categories, "full": self.full} | {k: v for k, v in forms.items() if v}
 
     def update(self, block: Block, schema: Schema) -> None:
         """Take in the common categories of rows that the sample did not cover."""
         for field in schema.fields:
+            if block.header.find(field.name) is None:
+                continue
             if field.name in self.lengths and self._other_form(block, field):
                 del self.lengths[field.name]
+            if field.name in self.flags and _recoded_flag(block, field):
+                self.flags.remove(field.name)
             if field.name in self.categories:
                 names, counts = _categories(block, field, PROBED_ROWS)
                 is_common = counts >= min(ROWS_PER_CATEGORY, len(block))
@@ -93,6 +108,8 @@ class ColumnGuard:
         for field in schema.fields:
             has_form = field.name in self.lengths or field.name in self.percentages
             if has_form and (fault := self._other_form(block, field)):
+                raise _changed(block, field, fault, "read it as it is")
+            if field.name in self.flags and (fault := _recoded_flag(block, field)):
                 raise _changed(block, field, fault, "read it as it is")
             known = self.categories.get(field.name)
             if field.name not in full and known is None:
@@ -115,9 +132,15 @@ class ColumnGuard:
                 return False
         if not all("%" in str(rows[0].get(name)) for name in self.percentages):
             return False
+        try:
+            if not all(row.get(name) in _FLAG_CELLS for name in self.flags for row in rows):
+                return False
+        except TypeError:  # a cell that cannot be hashed
+            return False
         for name, known in self.categories.items():
             for row in rows:
                 cell = row.get(name)
+                cell = cell[0] if type(cell) is list and cell else cell
                 if type(cell) in (str, int, bool) and _hash(str(cell)) in known:
                     break
             else:
@@ -153,7 +176,10 @@ class ColumnGuard:
     def _fault(self, block: Block, field: Field, is_full: bool) -> str:
         names, counts = _categories(block, field, len(block))
         if not names:
-            return f"is empty in the first {len(block):,} rows" if is_full else ""
+            # An empty list has no items, but it is no gap.
+            is_list = field.kind == "list" and block.header.find(field.name) is not None
+            is_empty = is_full and not (is_list and any(block.strings(field.name)))
+            return f"is empty in the first {len(block):,} rows" if is_empty else ""
         known = self.categories.get(field.name)
         if known is None or not known.isdisjoint(map(_hash, names)):
             return ""
@@ -170,6 +196,15 @@ def _changed(block: Block, field: Field, fault: str, otherwise: str) -> DataErro
     )
 
 
+def _recoded_flag(block: Block, field: Field) -> str:
+    """Say so if another value has taken the place of one of a flag's two, as in -1 and 0."""
+    names, counts = _categories(block, field, len(block))
+    new = [name for name in names if folded_word(name) not in _FLAG_CELLS]
+    if len(names) != 2 or len(new) != 1 or counts[names.index(new[0])] < ROWS_PER_CATEGORY:
+        return ""
+    return f"holds {quoted(new[0])} in place of one of the two values that it had in training"
+
+
 def _lengths(vectors: list[str]) -> set[int]:
     """Return the lengths of some of these vectors, apart from empty ones."""
     return {len(_ITEM.findall(cell)) for cell in vectors[:: len(vectors) // 100 + 1]} - {0}
@@ -181,7 +216,21 @@ def _categories(block: Block, field: Field, n_rows: int) -> tuple[list[str], Any
         return [], np.zeros(0, int)
     rows = block.rows[:: max(len(block) // n_rows, 1)].copy()
     codes, firsts = block.table.codes(index, rows)
-    return block.table.strings(index, rows[firsts], as_names=True), np.bincount(codes + 1)[1:]
+    names = block.table.strings(index, rows[firsts], as_names=True)
+    counts = np.bincount(codes + 1)[1:]
+    if field.kind != "list":
+        return names, counts
+    items = Counter[str]()
+    step = len(names) // PROBED_ROWS + 1
+    for cell, count in zip(names[::step], counts[::step].tolist(), strict=True):
+        items.update(dict.fromkeys(_items(cell), count))
+    return list(items), np.array(list(items.values()), int)
+
+
+def _items(cell: str) -> list[str]:
+    with suppress(ValueError, RecursionError):  # JSON may have escapes
+        cell = json.dumps(json.loads(cell), ensure_ascii=False) if "\\" in cell else cell
+    return [item.removesuffix(".0") for item in map(str.strip, _BETWEEN_ITEMS.split(cell)) if item]
 
 
 def _common_categories(sample: Sample, field: Field) -> set[int]:

@@ -28,7 +28,12 @@ _AMOUNT = re.compile(
 )
 _WITH_FRACTION = re.compile(r"\W?\d+\.\d+[^.a-z]{1,4}(\d+\.\d+|\d\d)")  # "1.5D+02", "1.5±0.1"
 # A fraction, or digits in groups, that is no part of a longer code such as "v1.2" or "10.0.0.1".
-_QUANTITY = re.compile(r"(?<![\w.])-?(\d+\.\d+([eE][-+]?\d+)?|\d{1,3}(,\d\d)*(,\d{3})+)(?![\d.])")
+_QUANTITY = re.compile(
+    r"""(?x) (?<![\w.]) -? ( \d+\.\d+([eE][-+]?\d+)? | \d{1,3}(,\d\d)*(,\d{3})+
+    | \d+\ \d\d?/(2|3|4|8|16|32|64)  # a whole number and a fraction
+    | \d+['\u2032]\ ?\d\d?(\.\d+)?["\u2033]  # feet and inches
+    ) (?![\d.])"""
+)
 _TIME = re.compile(
     r"""(?x) .*\b\d{4}\b.*\d:\d\d.* | .*\d:\d\d.*\ \d{4}  # a year and a clock
     | \d+[-/.]\d+[-/.]\d+[ T_-]\d.* | \d{8}[T_ -]\d{4,6}Z? | \d+:\d\d:\d\d[-+Z]\S*
@@ -268,9 +273,9 @@ def _kind_of_unreadable(name: str, cells: list[str]) -> str:
 
 def _are_framed_quantities(cells: set[str]) -> bool:
     """Whether the cells differ only in their numbers, as "tensor(1.5)" and "POINT(1.5 2.5)" do."""
-    frames = [_QUANTITY.subn("", cell) for cell in cells]
+    frames = [_QUANTITY.subn("", cell) for cell in cells if not cell.isdecimal()]
     found = {frame for frame, count in frames if count}
-    is_common = sum(count > 0 for _, count in frames) > 0.9 * len(cells)
+    is_common = sum(count > 0 for _, count in frames) > 0.9 * len(frames)
     is_short = all(len(frame.split()) < 5 for frame in found)  # or else they are sentences
     return is_common and is_short and len(found) <= _MOST_FRAMES
 

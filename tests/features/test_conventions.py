@@ -139,6 +139,9 @@ def test_lists_as_numpy_python_and_sql_write_them(lists, spell):
         lambda i: f'="{i}.25"',
         lambda i: f"{i / 7:.3f}°{'NS'[i % 2]}",
         lambda i: f"POINT({i}.5 -{i}.25)",
+        lambda i: f"{i}'{i % 12}\"",
+        lambda i: f"{i} {i % 16}/16",
+        lambda i: f"{i} {i % 4}/4" if i % 4 else f"{i}",
         lambda i: f"₹{i // 99 + 1},{i % 99:02},500",
     ],
 )
@@ -389,3 +392,31 @@ def test_a_row_of_dashes_under_the_header_is_no_data(units):
 def test_a_label_in_full_width_letters_stops_the_run(labels):
     with pytest.raises(DataError, match="two spellings"):
         train(saved(x=NOISE, y=cycle(*labels)))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda c: pd.DataFrame(c).to_dict("records")])
+@pytest.mark.parametrize(
+    ("trained", "same", "changed", "message"),
+    [
+        (["no", "yes"], [0, 1], [0, -1], "holds '-1' in place of"),
+        (["no", "yes"], ["no", "no"], ["no", "ja"], "holds 'ja' in place of"),
+        ([False, True], [0.0, 1.0], [0, -1], "holds '-1' in place of"),
+        ([["a", "b"], ["c"]], [["x"], ["z", "c"]], [["x", "z"], ["w"]], "only values that"),
+        ([["a", "b"], ["c"]], [[], []], [["x", "z"], ["w"]], "only values that"),
+        ([["é"], ["ü"]], ['["\\u00e9"]', '["\\u00fc"]'], [["x"], ["w"]], "only values that"),
+    ],
+)
+def test_a_recoded_flag_or_a_list_of_new_items_stops(form, trained, same, changed, message):
+    sl.LinearRegressor().fit(form({"c": trained * 50}), [0.0, 1.0] * 50).save("model.sl")
+    model = sl.load("model.sl")
+    model.predict(form({"c": same * 50}))
+    with pytest.raises(DataError, match=message):
+        model.predict(form({"c": changed * 50}))
+    model.predict(form({"c": changed * 50}), check_columns=False)
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f"])
+def test_a_no_break_space_in_a_category_is_a_plain_one(space):
+    model = sl.LinearRegressor().fit([{"c": "pro max"}, {"c": "basic"}] * 50, [0.0, 1.0] * 50)
+    rows = pd.DataFrame({"c": ["pro max", f"pro{space}max"] * 200})
+    assert len(set(model.predict(rows))) == 1
