@@ -236,7 +236,7 @@ class Bandit(ColumnParameters, _State):
         self, context: Any, action: Action, reward: float, line: Any, served: Any = None
     ) -> None:
         policy: Any = self.policy_ if self._draw else self._ready()
-        expected = policy.rewards.learn(context, action, reward)
+        expected, policy.guard = policy.rewards.learn(context, action, reward), None
         if type(action) is not str or action not in policy.names:
             policy.note_action(action)
         if self._monitor:

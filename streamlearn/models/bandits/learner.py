@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from streamlearn._core.bandit import Rewards, Side
 from streamlearn._core.encoder import name_seed
 from streamlearn.errors import DataError
+from streamlearn.features.column_checks import ColumnGuard
 from streamlearn.features.online import OnlineEncoder
 from streamlearn.io.block import Block
 from streamlearn.io.memory.labels import class_name
@@ -44,6 +45,7 @@ class _Saved(Struct):
     names: list[str]
     logs: list[str]
     scaled_until: NonNegative
+    guard: ColumnGuard | None = None
 
 
 class Policy:
@@ -55,6 +57,8 @@ class Policy:
         Its keys are the names of the actions that it has learnt, in the order in which they came.
     logs : list of str
         A fingerprint of each of the latest logs that it has learnt.
+    guard : ColumnGuard or None
+        What the contexts of its logs held. None once it has learnt a single reward.
     """
 
     def __init__(self, bits: int, contexts: OnlineEncoder, actions: OnlineEncoder) -> None:
@@ -64,6 +68,7 @@ class Policy:
             Side(actions, SCALED_ACTIONS, lambda name: name_seed(f"action={name_of(name)}")),
         )
         self.bits, self.roles, self.names, self.logs = bits, Roles(), dict[str, None](), list[str]()
+        self.guard: ColumnGuard | None = None
 
     @classmethod
     def new(cls, params: Params) -> Self:
@@ -80,7 +85,11 @@ class Policy:
         roles = roles.resolved(sample := source.sample())
         if source.options.check_columns:
             require_columns(sample, self.rewards.contexts.encoder.schema)
-        ignore_others(self.rewards.contexts.encoder, sample, roles, declared_kinds(params))
+        encoder = self.rewards.contexts.encoder
+        is_first = not encoder.schema.fields
+        ignore_others(encoder, sample, roles, declared_kinds(params))
+        if is_first:
+            self.guard = ColumnGuard.from_sample(sample, encoder.schema)
         # A probability that was given as a number holds for this log alone.
         is_column = isinstance(roles.probability, str)
         self.roles = roles if is_column else roles._replace(probability=self.roles.probability)
@@ -89,7 +98,15 @@ class Policy:
     def encode_to_learn(self, block: Block) -> Any:
         encoder = self.rewards.contexts.encoder
         encoder.add_columns(block)
+        if self.guard:
+            self.guard.update(block, encoder.schema)
         return encoder.encode_and_update(block)
+
+    def _encode_to_judge(self, block: Block) -> Any:
+        encoder = self.rewards.contexts.encoder
+        if self.guard:
+            self.guard.check(block, encoder.schema)
+        return encoder.encode(block)
 
     def learn_logged(self, found: Decisions) -> None:
         """Inverse probabilities undo the bias from whatever only the logging policy knew."""
@@ -108,7 +125,7 @@ class Policy:
         names = dict.fromkeys([*self.names, *map(class_name, sample.counts(roles.action))])
         every = [action for action in map(action_of, names) if action is not None]
         sums, warnings = Estimates(), []
-        for found in read_log(source, roles, encoder.encode):
+        for found in read_log(source, roles, self._encode_to_judge):
             if found.block.is_first and _fingerprint(found) in self.logs:
                 warnings.append("the policy has learnt this log, so the estimates flatter it")
             for rows, own, of_action, of_policy in self._replayed(found, every, epsilon):
@@ -140,6 +157,7 @@ class Policy:
         sides = rewards.contexts, rewards.actions
         saved = _Saved(self.bits, self.roles, list(self.names), self.logs, sides[1].most_counted)
         about = structs.asdict(saved) | {"rewards": rewards.state}
+        about["guard"] = self.guard and self.guard.get_state()
         about["encodings"] = [side.encoder.get_state()[0] for side in sides]
         arrays = {name: rewards.table[name][used] for name in rewards.table.dtype.names}
         return about, arrays | {"slots": used.astype(np.uint32)}
@@ -148,7 +166,7 @@ class Policy:
     def from_state(cls, about: dict[str, Any], file: ModelFile) -> Self:
         saved = convert(about, _Saved)
         policy = cls(saved.bits, *(OnlineEncoder.from_state(e, None) for e in about["encodings"]))
-        policy.roles, policy.logs = saved.roles, saved.logs
+        policy.roles, policy.logs, policy.guard = saved.roles, saved.logs, saved.guard
         policy.names = dict.fromkeys(saved.names)
         rewards, slots = policy.rewards, np.asarray(file.read("slots"))
         rewards.actions.most_counted, rewards.state = saved.scaled_until, about["rewards"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import streamlearn as sl
-from streamlearn.errors import BadRowError, SettingsError
+from streamlearn.errors import BadRowError, DataError, SettingsError
 from tests.common.command import run
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
@@ -218,3 +218,15 @@ def test_a_real_log(shared):
     assert report["logged"]["reward"] == pytest.approx(rows.click[5000:].mean())
     assert all(report[name]["low"] < rows.click.mean() < report[name]["high"] for name in ESTIMATES)
     assert "cannot support an answer" in done.stderr  # as it has only 27 clicks
+
+
+def test_evaluate_stops_where_every_category_of_a_context_was_renamed():
+    log = pd.DataFrame({"seg": ["n", "o"] * 50, "action": [*"aabb"] * 25, "probability": 0.5})
+    log["reward"] = np.arange(100) % 3
+    renamed = log.assign(seg=["NEW", "OLD"] * 50)
+    sl.Bandit().fit(log).save("policy.sl")
+    policy = sl.load("policy.sl")
+    with pytest.raises(DataError, match="'seg' holds only values that training did not"):
+        sl.evaluate(policy, renamed)
+    sl.evaluate(policy, renamed, check_columns=False)
+    sl.evaluate(policy.fit(renamed, resume=True), renamed)
