@@ -89,7 +89,8 @@ def _ages(time: Field, block: Block) -> Floats:
 def _time_field(sample: Sample, name: str) -> Field:
     name = sample.resolve(name)
     n_cells = np.count_nonzero(~np.isnan(sample.numbers(name)))
-    for field in Field(name, "numeric"), Field(name, "date"):
+    are_words = all(map(str.isalpha, sample.strings(name)))  # "yes" would be read as 1
+    for field in () if are_words else (Field(name, "numeric"), Field(name, "date")):
         if 2 * np.isfinite(_sampled(sample, partial(_numbers, field))).sum() > n_cells:
             return field
     raise DataError(f"{option('time')} needs dates or numbers, and {quoted(name)} has neither")

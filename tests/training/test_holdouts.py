@@ -194,3 +194,10 @@ def test_a_split_that_cannot_be_made_is_refused():
         model.fit(rows, label="y", group="who", valid=rows)
     with pytest.raises(SettingsError, match="needs a file"):
         model.fit(iter([rows]), label="y", time="x")
+
+
+@pytest.mark.parametrize("flag", [["no", "yes"], [False, True]])
+def test_a_flag_is_not_a_time(flag):
+    frame = pd.DataFrame({"paid": flag * 100, "x": np.arange(200.0), "y": np.arange(200.0)})
+    with pytest.raises(DataError, match="needs dates or numbers"):
+        sl.LinearRegressor().fit(frame, label="y", time="paid")
