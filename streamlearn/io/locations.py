@@ -35,6 +35,7 @@ class Location(NamedTuple):
     rows_done: int = 0  # at its start, which an earlier run has used
     reader: "StreamReader | StreamStart | None" = None  # of a stream that is open already
     awaited: tuple[str, ...] = ()  # keys that a stream's rows may lack at first
+    note: str = ""  # on what is left unread, for a command to print
 
 
 class Listing:

@@ -120,7 +120,7 @@ class Source:
         """Return the first rows of a file. The pass over all rows reports any bad ones."""
         part = self.files[index]
         if isinstance(part, Location):
-            part = opened_part(part, self.options, self._expected)
+            part = self._opened(part)
         if keep and getattr(part, "is_worth_keeping", False):
             self._parts[index] = part
         make = next(part.pieces(max_rows), None)
@@ -245,10 +245,13 @@ class Source:
     def _part(self, index: int, keep: bool) -> Part:
         part = self._parts[index]
         if isinstance(part, Location):
-            part = opened_part(part, self.options, self._expected, keys=self.columns or ())
+            part = self._opened(part, self.columns or ())
             if keep:
                 self._parts[index] = part
         return part
+
+    def _opened(self, location: Location, keys: Sequence[str] = ()) -> Part:
+        return opened_part(location, self.options, self._expected, keys=keys, notes=self.notes)
 
 
 class ShuffledSource(Source):
@@ -315,13 +318,17 @@ def opened_part(
     expected: Sequence[str],
     opened: tuple[Text, str] | None = None,
     keys: Sequence[str] = (),
+    notes: list[str] | None = None,
 ) -> Part:
     """Open a file with its format's reader.
 
     Pass `opened` if it has been `detected` already. JSON Lines also look out for `keys`.
+    The file's note, if it has one, joins `notes`.
     """
     try:
         text, format = opened or detected(location, options)
+        if notes is not None and text.location.note not in ("", *notes):
+            notes.append(text.location.note)
         part = _reader(text, format, options, [*expected, *keys] if format == "jsonl" else expected)
     except NoRowsError:
         return _Empty(location)

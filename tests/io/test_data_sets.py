@@ -313,3 +313,13 @@ def test_long_rows_are_not_shuffled_by_seeking(monkeypatch):
     write({f"{n}.csv": "y,body\n" + f"1,{'word ' * n}\n" * 50 for n in (20, 20_000)})
     assert Source("20.csv").shuffled(0)
     assert Source("20000.csv").shuffled(0) is None
+
+
+@pytest.mark.parametrize("command", [["train", "--label", "y", "-o", "model.sl"], ["rules"]])
+def test_a_command_names_the_sheets_that_it_did_not_read(command):
+    with pd.ExcelWriter("a.xlsx") as book:
+        for name in "May", "June":
+            frame = pd.DataFrame({"x": np.arange(40) / 7, "y": [*"ab"] * 20})
+            frame.to_excel(book, sheet_name=name, index=False)
+    assert run(*command, "a.xlsx").stderr.count("read the sheet 'May' and not 'June'") == 1
+    assert "read the sheet" not in run(*command, "a.xlsx", "--sheet", "May").stderr

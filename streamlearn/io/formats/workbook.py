@@ -19,17 +19,18 @@ from streamlearn.messages import listed, option, quoted
 def sheet_as_csv(location: Location, sheet: str | None) -> Location:
     packed = io.BytesIO()
     with gzip.open(packed, "wt", compresslevel=1, encoding="utf-8", newline="") as text:
-        rows = _rows(location, sheet)
+        rows, note = _rows(location, sheet)
         csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     data = packed.getvalue()
-    return location._replace(open=partial(_opened, data), size=len(data))
+    return location._replace(open=partial(_opened, data), size=len(data), note=note)
 
 
 def _opened(data: bytes) -> io.BufferedReader:
     return io.BufferedReader(io.BytesIO(data))
 
 
-def _rows(location: Location, sheet: str | None) -> Any:
+def _rows(location: Location, sheet: str | None) -> tuple[Any, str]:
+    """Return the rows, and a note on the other sheets unless the user chose this one."""
     name = location.name
     try:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
@@ -47,10 +48,10 @@ def _rows(location: Location, sheet: str | None) -> Any:
                 f"{name}: it has no sheet {quoted(sheet)}; "
                 f"give {option('sheet')} one of {listed(book.sheet_names)}"
             )
-        found = book.get_sheet_by_name(
-            sheet or (shown or book.sheet_names)[0], load_merged_cells=False
-        )
-        return found.iter_rows() if found.start else []
+        chosen, *others = [sheet] if sheet else shown or book.sheet_names
+        found = book.get_sheet_by_name(chosen, load_merged_cells=False)
+        note = f"read the sheet {quoted(chosen)} and not {listed(others)}; see {option('sheet')}"
+        return found.iter_rows() if found.start else [], note if others else ""
     except CalamineError as error:
         raise DataError(
             f"{name}: this is a zip archive or a damaged workbook ({error}); save it as CSV"

@@ -106,6 +106,17 @@ class BasketFile:
         rows = [row for row in self._rows if len(row) == width and any(row)]
         if self._options.header or (len(rows) > 2 and often_repeat(rows)):
             return True
+        is_lone = len(self._rows) == 1 and self.text.location.size is not None
+        if (
+            is_lone
+            and self.separator != " "
+            and self._options.header is None
+            and not self._is_titled
+        ):
+            raise DataError(
+                f"{self.name}: it has one line, which may be a header with no rows below it\n"
+                f"If that is a basket, pass {option('layout', 'baskets')}"
+            )
         if self.separator == " " or len(rows) < 2:
             return False
         columns = [column for column in zip(*rows, strict=True) if any(column)]

@@ -63,13 +63,18 @@ def _from_files(
     listing = Listing(sources, layout.columns)
     if options.list_files:
         listing.show()
-    baskets = _from_locations(listing.files, layout, options._replace(list_files=False), temp_dir)
-    baskets.notes, baskets.paths = listing.notes(), listing.paths
+    notes, options = listing.notes(), options._replace(list_files=False)
+    baskets = _from_locations(listing.files, layout, options, temp_dir, notes)
+    baskets.notes, baskets.paths = notes, listing.paths
     return baskets
 
 
 def _from_locations(
-    files: list[Location], layout: BasketLayout, options: ReadOptions, temp_dir: StrPath | None
+    files: list[Location],
+    layout: BasketLayout,
+    options: ReadOptions,
+    temp_dir: StrPath | None,
+    notes: list[str],
 ) -> Baskets:
     for index, first in enumerate(files):
         with suppress(NoRowsError):
@@ -77,6 +82,7 @@ def _from_locations(
             break
     else:
         raise DataError(f"{files[0].name}: it holds no rows")
+    notes += filter(None, [text.location.note])
     is_plain = format in ("csv", "tsv", "sheet") or (
         format == "jsonl" and text.magic.startswith(b"[")
     )

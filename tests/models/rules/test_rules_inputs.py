@@ -307,3 +307,9 @@ def test_an_empty_column_changes_no_item_and_a_header_alone_is_no_basket():
     assert counts(io.BytesIO(f"TID,Items,\n{text(baskets=rows)}".encode())) == counts(BASKETS)
     with pytest.raises(DataError, match="no baskets"):
         counts(io.BytesIO(b"TID,Items\n"))
+
+
+def test_a_lone_line_is_not_taken_for_a_basket_unless_the_layout_says_so(tmp_path):
+    (path := tmp_path / "a.csv").write_text("plan,city,amount\n")
+    assert "may be a header with no rows" in run("rules", path, status=1).stderr
+    assert "in 1 basket" in run("rules", path, "--layout", "baskets").stderr
