@@ -280,6 +280,14 @@ SL_INLINE void follow(double *mean, double value, double weight, double n_rows) 
     *mean += (value - *mean) * smaller(weight / n_rows, 1);
 }
 
+/* The first labels have nothing to be winsorised by. If they prove wild, the trees forget. */
+static void start_again(const sl_online_forest *forest) {
+    sl_forest_state *s = forest->state;
+    s->loss = s->squared_loss = s->covariance = s->variance = 0, s->warning = (sl_evidence){0};
+    forest->means[0] = s->labels.mean;
+    for (size_t t = 0; t < forest->n_trees; t++) sl_restart_tree(forest, t);
+}
+
 SL_INLINE void learn(const sl_online_forest *forest, size_t width, const row *x,
                      const prediction *p, const sl_row *about) {
     sl_forest_state *s = forest->state;
@@ -297,7 +305,9 @@ SL_INLINE void learn(const sl_online_forest *forest, size_t width, const row *x,
         calibrate(s, width, p, label, weight);
     } else { /* one wild label would spoil its leaves, and hide every other loss, for long */
         target[0] = sl_winsorised(s->labels, about->label);
+        const double variance = s->labels.variance;
         s->labels = sl_moments_with(s->labels, about->label);
+        if (SL_RULING_DEVIATIONS * s->labels.variance < variance) return start_again(forest);
     }
     for (size_t t = 0; t < forest->n_trees; t++)
         losses[t] = weight * update_tree(forest, width, t, x, p, target, weight);

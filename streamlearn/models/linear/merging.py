@@ -20,6 +20,10 @@ from streamlearn.models.linear.label_shift import ClassMix, NumericMix
 from streamlearn.models.linear.learner import LinearLearner
 from streamlearn.models.linear.sgd.averaging import Average
 
+_SPELLINGS = {
+    "folds": "matching of upper and lower case",
+    "plain_spaces": "matching of no-break spaces, which is new in version 0.3",
+}
 _STATISTICS = ("centre", "scale", "limit", "sparse", "coarse", "fine")
 
 
@@ -119,7 +123,7 @@ def _difference(theirs: HashingEncoder, ours: HashingEncoder) -> str | None:
         if differing := [key for key in a if not np.array_equal(a[key], b[key])]:
             if set(differing) & set(_STATISTICS):
                 return f"column {quoted(found.name)} was scaled and binned by another sample"
-            what = {"folds": "matching of upper and lower case"}.get(differing[0], differing[0])
+            what = _SPELLINGS.get(differing[0], differing[0])
             return f"column {quoted(found.name)} differs in its {what}"
     if not np.array_equal(theirs.idf, ours.idf):  # type: ignore[arg-type]
         return "its words were weighted (tf-idf) by another sample"

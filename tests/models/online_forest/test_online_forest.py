@@ -90,10 +90,11 @@ def test_weights_count_as_rows_do_in_any_unit():
         assert model.predict_proba([[1.0]])[0, 1] == pytest.approx(0.75, abs=0.04)
 
 
-def test_one_wild_label_does_no_lasting_harm():
+@pytest.mark.parametrize(("row", "label"), [(0, 1e6), (1, 1e12), (3000, 1e12)])
+def test_one_wild_label_does_no_lasting_harm(row, label):
     X, new = uniform(6000), uniform(500, 1)
     y = 10 * X[:, 0]
-    y[3000] = 1e12
+    y[row] = label
     assert sl.OnlineForestRegressor().partial_fit(X, y).score(new, 10 * new[:, 0]) > 0.95
 
 
