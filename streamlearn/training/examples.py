@@ -1,5 +1,6 @@
 """Reads blocks as labelled batches. Training, online learning and evaluation all read here."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,8 @@ from streamlearn.messages import folded, listed, option
 from streamlearn.training.job import Callbacks
 from streamlearn.training.learner import Learner
 
-WHOLE_SAMPLE_ROWS = 30_000  # of the thinned class, and of the others; later rows are drawn
+WHOLE_SAMPLE_ROWS = 30_000  # of the common label, and of the others; later rows are drawn
+COMMON_SHARE = 0.9  # of the rows; beyond it, the few other labels shake the intercept
 
 
 class Labelled(NamedTuple):
@@ -101,16 +103,19 @@ class Examples:
         self._first_row = self.learner.rows_learnt  # so that a restart thins as one long run does
         self.goes_on = self.learner.has_learnt and not self.is_test
         self.unthinned: Spool | None = None
+        self._new_spool: Callable[[], Spool] | None = None  # for that, until the first rows come
+        self._common = math.nan
         self._known_header: Header | None = None  # the last that had no late column
-        self._n_offered = [0, 0]  # to that sample: rows of the other classes, and of the thinned
+        self._n_offered = [0, 0]  # to that sample: rows of the other classes, and of the common one
 
-    def keep_unthinned(self, new_spool: Callable[[], Spool]) -> None:
-        """If a class is thinned, also keep a weighted sample that stands for all the rows.
+    def keep_unthinned(self, new_spool: Callable[[], Spool], is_one_pass: bool = False) -> None:
+        """Also keep a weighted sample that stands for all the rows, if calibrating needs one.
 
-        A model fits the few rows of that class that it learns better than it fits the rest, so
-        they cannot show whether its probabilities are right.
+        A model fits the few rows of a thinned class that it learns better than it fits the rest,
+        so they cannot show whether its probabilities are right. One pass keeps no rows at all, and
+        needs the sample where nearly all rows have one label.
         """
-        self.unthinned = new_spool() if self.thinned else None
+        self._new_spool = new_spool if self.thinned or is_one_pass else None
 
     def shuffled(self) -> "Examples | None":
         """See `Source.shuffled`."""
@@ -214,8 +219,12 @@ class Examples:
         rows["label"], rows["weight"] = target.scaled(numbers), weights
         if not self.is_test:
             target.count(rows["label"], rows["weight"])
+        if self._new_spool:
+            self._common = self.thinned[0] if self.thinned else _common_label(rows["label"])
+            self.unthinned = None if math.isnan(self._common) else self._new_spool()
+            self._new_spool = None
+        self._sample(batch, self._common)
         if self.thinned:
-            self._sample(batch, self.thinned[0])
             self._thin(rows, *self.thinned)
         n_unlabelled = int(np.count_nonzero(np.isnan(rows["label"])))
         self.n_labelled += len(rows) - n_unlabelled
@@ -223,7 +232,7 @@ class Examples:
         if self.records_names:
             self.learner.record_names(block)
 
-    def _sample(self, batch: Any, common: int) -> None:
+    def _sample(self, batch: Any, common: float) -> None:
         """The nth row of its kind is kept with a chance in proportion to 1 / n."""
         if self.unthinned is None:
             return
@@ -245,3 +254,9 @@ class Examples:
         )
         rows["held_out"] = is_common & (draws >= rate)
         rows["weight"][is_common] /= rate
+
+
+def _common_label(labels: Floats) -> float:
+    """Return the label that nearly all the labelled rows have, or else NaN."""
+    values, counts = np.unique(labels[~np.isnan(labels)], return_counts=True)
+    return float(next(iter(values[counts > COMMON_SHARE * counts.sum()]), math.nan))

@@ -99,7 +99,7 @@ class Run:
         one_pass = self._with_holdout if holds_out else self.in_order
         may_skip_spool, calibrates = not self.schedule.in_parallel, self.calibrates
         if calibrates:
-            examples.keep_unthinned(self.new_spool)
+            examples.keep_unthinned(self.new_spool, passes == 1 and self.schedule.shuffle)
         repeated = None  # the rows, if they are learnt more than once
         rehearsal = None
         if passes == 1 and may_skip_spool and not self.schedule.shuffle:
@@ -172,7 +172,7 @@ class Run:
         """One shuffled pass straight from the file, if it allows that. A false start is undone."""
         if self.learner.rows_learnt or (examples := self.examples.shuffled()) is None:
             return None
-        examples.keep_unthinned(self.new_spool)
+        examples.keep_unthinned(self.new_spool, is_one_pass=True)
         try:
             return examples, one_pass(examples)
         except (OrderNeededError, BadRowError, DivergedError):

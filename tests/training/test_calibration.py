@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import mean_pinball_loss
 
 import streamlearn as sl
+from benchmarks.long_streams import Stream
 from streamlearn.training import examples
 
 
@@ -27,6 +28,7 @@ def claims(count, seed):
     "model",
     [
         sl.LinearClassifier(),
+        sl.LinearClassifier(passes=1),
         sl.LinearClassifier(passes=3, l1=1e-6, l2=1e-5),
         sl.LinearClassifier(optimizer="ftrl"),
         sl.FactorClassifier(),
@@ -50,6 +52,14 @@ def test_a_thinned_class_is_calibrated_from_a_sample_of_its_rows(monkeypatch):
     X, y = rare(60_000)
     model = sl.LinearClassifier(negative_rate=0.01).fit(X, y)
     assert model.predict_proba(X)[:, 1].sum() == pytest.approx(y.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_pass_that_keeps_no_copy_is_calibrated_too(seed):
+    stream = Stream("1%", 40, seed)
+    X, y = np.tile(stream.X, (6, 1)), np.concatenate([stream.labels() for _ in range(6)])
+    model = sl.LinearClassifier(passes=1, bins=True).fit(X, y)
+    assert model.predict_proba(stream.X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.02)
 
 
 def test_several_rare_classes_are_calibrated_when_the_common_one_is_thinned():
