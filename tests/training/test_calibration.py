@@ -1,7 +1,10 @@
 """The mean prediction is the mean label, with rare classes and with labels that are mostly zero."""
 
+import warnings
+
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit
 from sklearn.metrics import mean_pinball_loss
 
@@ -60,6 +63,18 @@ def test_one_pass_that_keeps_no_copy_is_calibrated_too(seed):
     X, y = np.tile(stream.X, (6, 1)), np.concatenate([stream.labels() for _ in range(6)])
     model = sl.LinearClassifier(passes=1, bins=True).fit(X, y)
     assert model.predict_proba(stream.X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.02)
+
+
+def test_an_early_overshoot_does_not_freeze_a_model_of_rare_counts():
+    """The first rows' weights suit tiny values, so the next row's score is far too high."""
+    stream = Stream("counts", 40)
+    X, y = stream.X.copy(), stream.labels()
+    X[:3], y[:3] = X[:3] / 1000, [0, 2, 1]
+    rows = sparse.csr_array(np.c_[X, np.zeros((len(X), 300))])  # which are not standardised
+    model = sl.LinearRegressor(loss="poisson", passes=1, shuffle=False)
+    with warnings.catch_warnings(action="ignore"):  # of that row's loss
+        model.fit(rows, y)
+    assert stream.figures(model.predict(rows))[1] < 0.02  # a constant has 0.2
 
 
 def test_several_rare_classes_are_calibrated_when_the_common_one_is_thinned():

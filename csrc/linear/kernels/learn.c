@@ -15,6 +15,10 @@ enum {
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
+/* In units of the mean count. The slope is exponential in the score, so one early overshoot would
+ * fill AdaGrad's sums for good. An invariant step does not use the slope, so it stays unbiased. */
+#define MOST_POISSON_SLOPE 10.f
+
 typedef struct {
     block features;
     left_out unlisted;
@@ -221,6 +225,8 @@ SL_INLINE sl_status step_gradient(job *j, row_context *x, per_output o, const sl
         for (size_t c = 0; drift && c < n_outputs; c++)
             o.coefficients[c] = sl_min(o.coefficients[c] * (float)drift->state.inflation, FLT_MAX);
         if (drift) k->least_G = sl_drift_least_squares(drift);
+        /* Or a run of zeros would get full steps for ever smaller slopes, and sink the scores. */
+        if (drift && s->loss == SL_POISSON) k->least_G = sl_max(k->least_G, h);
         if (drift) k->cooling = sl_drift_cooling(drift);
         by_pow ? sweep(j, x, o, layout, ADAPT_POW) : sweep(j, x, o, layout, ADAPT);
     }
@@ -364,9 +370,11 @@ SL_INLINE sl_status process_row(job *j, row_context *x, const layout layout, boo
         if (softmax || rule != SL_GRADIENT)
             clamped[c] = sl_clamp(softmax ? clamped[c] : raw[c], state.low, state.high);
         if (several || rule != SL_GRADIENT) p = clamped[c];
-        const sl_miss miss = misses[c] = s->approximate_step
-                                             ? sl_approximate_miss(s->loss, s->tau, p, y)
-                                             : sl_miss_of(s->loss, s->tau, p, y);
+        sl_miss miss = s->approximate_step ? sl_approximate_miss(s->loss, s->tau, p, y)
+                                           : sl_miss_of(s->loss, s->tau, p, y);
+        if (s->loss == SL_POISSON && s->invariant && k->drifts && j->m->drift)
+            miss.slope = sl_min(miss.slope, MOST_POISSON_SLOPE);
+        misses[c] = miss;
         const float gradient = o.coefficients[c] = h * miss.slope;
         const bool live =
             h > 0 && (rule != SL_GRADIENT || (miss.is_off && gradient * miss.slope != 0));
