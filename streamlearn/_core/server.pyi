@@ -5,6 +5,7 @@ from streamlearn._core.lock import LockState
 class Server:
     labels: list[Any]  # in the order of `classes_`
     numbers: dict[Any, int]  # of the classes, by their labels
+    weight_column: str | None
     can_learn: bool  # set once the estimator's parameters are known to be those of the learner
     def __init__(self, learner: Any) -> None: ...
     def predict_proba(self, x: Any, lock: LockState | None) -> Any: ...

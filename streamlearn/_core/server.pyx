@@ -26,6 +26,7 @@ cdef class Server:
         self.order = np.array(order, np.uintp)
         self.learner = weakref.proxy(learner)  # a cycle would keep its table from being freed
         self.numbers, self.outputs = dict(zip(self.labels, order)), np.empty(len(order) + 1)
+        self.weight_column = learner.encoder.schema.weight  # a schema may be slow to make
 
     cdef int score(self, x, LockState lock) except -1:
         """Put the row's value, or each class's probability, in `outputs`. Return 0 to give up."""

@@ -120,7 +120,8 @@ class OnlineEstimator(LiveEstimator):
         learner = self.learner_
         server = None
         if learner is not None:
-            server, column = learner.server, learner.encoder.schema.weight
+            server = learner.server
+            column = learner.encoder.schema.weight if server is None else server.weight_column
             if column and w == 1 and isinstance(x, Mapping) and column in x:
                 w = as_number(x[column], f"column {column!r}")
         if self.watch_ is not None and self.watch_.is_on:

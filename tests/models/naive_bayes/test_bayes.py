@@ -309,3 +309,16 @@ def test_threads_predict_while_others_learn():
 def test_scikit_learns_estimator_checks():
     results = check_estimator(NaiveBayes(), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+def test_a_row_of_new_words_does_not_rebuild_the_schema():
+    """That takes time in proportion to the words seen so far."""
+    model = NaiveBayes(likelihood="multinomial")
+    for n in range(20):
+        model.learn_one({f"word{n}": 1, "the": 2}, n % 2)
+    encoder = model.learner.encoder
+    before = encoder._schema
+    for n in range(20, 200):
+        model.learn_one({f"word{n}": 1, "the": 2}, n % 2)
+    assert encoder._schema is before
+    assert len(model.schema_.fields) == 201
