@@ -53,7 +53,7 @@ size_t sl_find_label(sl_rows rows, float one, float other) {
 
 void sl_weigh_class(sl_batch *batch, float label, float factor) {
     for (sl_row *row = batch->rows; row < batch->rows + batch->size.rows; row++)
-        row->weight *= (row->label == label) & !row->held_out ? factor : 1;
+        row->weight *= ((row->label == label) & !row->held_out) ? factor : 1;
 }
 
 void sl_binarise(sl_rows rows, const float *scores, float *signs, float *losses) {

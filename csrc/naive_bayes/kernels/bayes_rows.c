@@ -167,7 +167,7 @@ SL_INLINE void learn_numbers(sl_bayes *m, const double *numbers, size_t label, d
         const sl_moments s = sl_moments_at(moments + j, stride);
         const double x = numbers[j] == numbers[j] ? numbers[j] : 0;
         const int64_t waits = is_outlier(s, weight, numbers[j]);
-        const double counted = (numbers[j] == numbers[j]) & !waits ? weight : 0;
+        const double counted = ((numbers[j] == numbers[j]) & !waits) ? weight : 0;
         sl_moments_put(moments + j, stride, sl_moments_join(s, (sl_moments){counted, x, 0}));
         binary[j] &= (x == 0) | (x == 1);
         has_outlier |= waits;
