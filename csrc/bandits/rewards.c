@@ -55,7 +55,10 @@ static inline double upper_bound(const sl_rewards *model, sl_estimate estimate) 
 void sl_explore(const sl_rewards *model, const sl_estimate *estimates, size_t n, float epsilon,
                 float *probabilities) {
     double best = -INFINITY;
-    for (size_t a = 0; a < n; a++) best = fmax(best, upper_bound(model, estimates[a]));
+    for (size_t a = 0; a < n; a++) { /* with fmax(), this loop crashes GCC 12 for Arm */
+        const double bound = upper_bound(model, estimates[a]);
+        best = bound > best ? bound : best;
+    }
     for (size_t a = 0; a < n; a++) {
         const double gap = best - upper_bound(model, estimates[a]);
         const double squared_z = gap * gap / (model->state.noise * estimates[a].variance);
