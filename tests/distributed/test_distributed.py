@@ -140,12 +140,12 @@ def arm(fuse):
 @pytest.mark.slow
 def test_a_worker_killed_in_mid_pass_changes_nothing(client, in_tmp):
     frame = shop_file()
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     calm = sl.LinearClassifier().fit("shops.csv", label="y", client=client, shards=8)
     (fuse := in_tmp / "fuse").touch()
     client.run(arm, fuse)
     hit = sl.LinearClassifier().fit("shops.csv", label="y", client=client, shards=8)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert not fuse.exists()
     assert hit.summary_ == calm.summary_
     assert hit.summary_.rows == hit.learner.target.counts.sum() == len(frame)

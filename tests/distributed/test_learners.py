@@ -87,7 +87,7 @@ def dying(client, tmp_path):
         Source.map = getattr(Source, "plain_map", Source.map)
 
     yield lambda: client.run(arm, workers=[min(client.nthreads())])
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     client.run(disarm)
     assert marker.exists()
 

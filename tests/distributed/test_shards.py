@@ -163,14 +163,14 @@ def test_caches_are_rebuilt_after_a_death_and_removed_at_the_end(client, tmp_pat
     real = client.nthreads
     monkeypatch.setattr(client, "nthreads", lambda: dict.fromkeys(real(), 9))
     monkeypatch.setattr("streamlearn.distributed.dispatcher.INLINE_BYTES", 0)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     (fuse := tmp_path / "fuse").touch()
     frame = dd.from_pandas(pd.DataFrame({"label": range(N)}), npartitions=20)
     with cluster_source(client, frame, n_shards=20) as source:
         source.dispatcher.prepare(keep_labels, tmp_path)
         assert source.dispatcher.reduce(kept_labels, list.__add__, fuse) == list(range(N))
         assert not fuse.exists()
-        client.wait_for_workers(2)
+        client.wait_for_workers(2, timeout=120)
         assert open_files(client, tmp_path) == 20
     assert open_files(client, tmp_path) == 0
 
@@ -204,7 +204,7 @@ def write_for_ever(client_pid, source, file):
 
 def test_ctrl_c_stops_the_workers_and_leaves_no_file(client, tmp_path):
     write(path := tmp_path / "rows.vw")
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt), cluster_source(client, path, n_shards=2) as source:
         write_on_workers(source, partial(write_for_ever, os.getpid()), tmp_path / "out.csv", "p")
