@@ -33,7 +33,7 @@ if SANITIZERS := os.environ.get("STREAMLEARN_SANITIZE"):
 
 # Each file of csrc/*/kernels/ is compiled once per target; csrc/common/cpu.c chooses at run time.
 AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
-AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vbmi2"))]
+AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "cd", "dq", "vl", "vbmi2"))]
 TARGETS = {"baseline": []}
 # A universal build for macOS compiles each file for Arm too, which refuses these flags.
 if sysconfig.get_platform().endswith("x86_64") and "arm64" not in os.environ.get("ARCHFLAGS", ""):

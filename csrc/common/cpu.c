@@ -15,8 +15,8 @@ bool sl_cpu_supported(sl_cpu cpu) {
     const bool avx2 = HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt");
     if (cpu == SL_CPU_AVX2) return avx2;
     if (cpu == SL_CPU_AVX512)
-        return avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
-               HAS("avx512vbmi2");
+        return avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") &&
+               HAS("avx512vl") && HAS("avx512vbmi2");
 #endif
     return cpu == SL_CPU_BASELINE;
 }

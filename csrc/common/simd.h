@@ -60,6 +60,16 @@ SL_INLINE unsigned sl_lane_bits(vint mask) {
 #endif
 }
 
+/* True only if no two lanes are equal, and always false where no instruction tells. */
+SL_INLINE bool sl_are_known_distinct(vuint v) {
+#if defined(SL_TARGET_avx512)
+    const __m512i earlier_equals = _mm512_conflict_epi32((__m512i)v);
+    return !_mm512_test_epi32_mask(earlier_equals, earlier_equals);
+#else
+    return (void)v, false;
+#endif
+}
+
 /* Shifts in which a count of 32 or more gives 0. */
 SL_INLINE vuint sl_shift_left(vuint v, vuint count) {
 #if defined(SL_TARGET_avx512)
@@ -88,6 +98,18 @@ SL_INLINE vint sl_larger(vint a, vint b) {
     return (vint)_mm256_max_epi32((__m256i)a, (__m256i)b);
 #else
     return SL_SELECT(a > b, a, b);
+#endif
+}
+
+/* Lane k gets v[places[k] % SL_LANES]. */
+SL_INLINE vuint sl_permute(vuint v, vuint places) {
+#if defined(SL_TARGET_avx512)
+    return (vuint)_mm512_permutexvar_epi32((__m512i)places, (__m512i)v);
+#elif defined(SL_TARGET_avx2)
+    return (vuint)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)places);
+#else
+    places &= 3;
+    return (vuint){v[places[0]], v[places[1]], v[places[2]], v[places[3]]};
 #endif
 }
 

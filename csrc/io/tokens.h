@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Offsets count from `text`, which starts and ends with LF and has 128 spaces on either side.
+/* Offsets count from `text`, which starts and ends with LF. 128 bytes on either side can be read.
  * Each array has room for one item per byte of text, and 128 more. */
 typedef struct {
     const char *text;

@@ -363,17 +363,22 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     prefetch_to_write(row);
     for (size_t s = 0; s < next - m; s += 8) prefetch_to_write(b->sections + b->size.sections + s);
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
+    const size_t features_before = b->size.features;
     const sl_text_status unread = has_bar ? SL_TEXT_OK : SL_TEXT_NO_BAR;
     sl_text_status status = p->options->skips_heads ? unread : read_head(p, head, row);
     if (status) return has_bar ? status : fail_at(p, SL_TEXT_NO_BAR, head);
     if (!has_short_sections(t, m + 1, next) || !read_short_sections(p, m + 1, next))
         status = read_sections(p, m + 1, next);
-    if (!status) b->size.rows++;
+    if (SL_LIKELY(!status))
+        b->size.rows++;
+    else /* or the row before would own what was read of this one */
+        b->size = (sl_batch_size){b->size.rows, row->section, features_before, row->tag};
     return status;
 }
 
-/* Lays out the arrays for a window of `length` bytes, and copies it in between its margins. */
-static bool load_window(parser *p, const char *text, size_t length) {
+/* Lays out the arrays for a window of `length` bytes. One that is too near an end of the whole
+ * text is copied in between margins. */
+static bool load_window(parser *p, const char *text, size_t length, bool has_margins) {
     sl_tokens *t = &p->tokens;
     uint32_t **const arrays[] = {&t->mark_end,   &t->mark_name_end, &t->mark_hash,
                                  &t->mark_token, &t->start,         &t->name_end,
@@ -389,6 +394,10 @@ static bool load_window(parser *p, const char *text, size_t length) {
     uint32_t *next = p->memory;
     for (int i = 0; i < N_ARRAYS; i++, next += p->capacity) *arrays[i] = next;
     t->value = (float *)next;
+    if (has_margins) {
+        t->text = text - 1, t->length = length + 1;
+        return true;
+    }
     char *copy = (char *)(next + p->capacity) + MARGIN;
     memset(copy - MARGIN, ' ', MARGIN);
     memcpy(copy + 1, text, length);
@@ -399,8 +408,8 @@ static bool load_window(parser *p, const char *text, size_t length) {
     return true;
 }
 
-static bool tokenize_window(parser *p, const char *text, size_t length) {
-    if (!load_window(p, text, length)) return false;
+static bool tokenize_window(parser *p, const char *text, size_t length, bool has_margins) {
+    if (!load_window(p, text, length, has_margins)) return false;
     const size_t n_tokens = sl_tokenize(&p->tokens, p->options->hash_seed),
                  n_marks = p->tokens.n_marks;
     p->scalar_only = p->tokens.has_odd_bytes || p->options->hash_all;
@@ -414,10 +423,8 @@ static bool read_window(parser *p) {
     sl_text_report *report = &p->report;
     for (size_t m = 0, next = 1; next < t->n_marks; m = next++, report->lines++) {
         while (t->text[t->mark_end[next] - 1] != '\n') next++;
-        const sl_batch_size before = p->batch->size;
         const sl_text_status status = read_line(p, m, next);
         if (!status) continue;
-        p->batch->size = before; /* or the row before would own what was read of this one */
         if (!report->status) {
             report->status = status;
             report->bad_line = report->lines;
@@ -440,7 +447,9 @@ SL_KERNEL(sl_text_report, sl_parse_text,
         const char *lf = enough < length ? memchr(text + enough, '\n', length - enough) : NULL;
         end = lf ? (size_t)(lf + 1 - text) : length;
         p.window_start = start;
-        if (!tokenize_window(&p, text + start, end - start)) p.report.status = SL_TEXT_NO_MEMORY;
+        const bool has_margins = start > MARGIN && end + MARGIN <= length;
+        if (!tokenize_window(&p, text + start, end - start, has_margins))
+            p.report.status = SL_TEXT_NO_MEMORY;
         if (p.report.status == SL_TEXT_NO_MEMORY || !read_window(&p)) break;
     }
     free(p.memory);

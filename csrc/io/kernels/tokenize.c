@@ -6,95 +6,121 @@
 #include "common/simd.h"
 #include "io/tokens.h"
 
-/* A bit for each of 64 bytes. */
-typedef struct __attribute__((may_alias)) {
-    uint64_t lf, bar, space, colon, control;
-    uint64_t starts, name_ends, ends; /* of tokens */
-    uint64_t mark_ends, mark_name_ends;
-    uint32_t n_before;  /* tokens */
-    uint32_t next_mark; /* in the k-th block, the offset of the k-th block that has marks */
-} block;
+/* A bitmap has a bit for each byte of the text, in blocks of 64. Block -1 is empty. */
+typedef uint64_t __attribute__((may_alias)) block;
 
-/* Shifts each bit to the position of the next byte. *carry takes the top bit to the next block. */
-SL_INLINE uint64_t after(uint64_t bits, uint64_t *carry) {
-    const uint64_t shifted = bits << 1 | *carry;
-    *carry = bits >> 63;
-    return shifted;
+/* A span covers a run of bytes and the byte behind it. */
+typedef struct {
+    size_t n_blocks;
+    block *lf, *unmarked, *word, *name;
+    block *line_starts, *mark_ends, *token_starts;
+    block *head_spans, *mark_name_spans, *name_spans, *token_spans;
+    block *n_before; /* no bitmap, but the number of tokens before each block */
+} bitmaps;
+
+SL_INLINE bitmaps lay_out_bitmaps(const sl_tokens *t) {
+    const size_t n_blocks = t->length / 64 + 1;
+    block *maps[12], *next = (block *)t->blocks;
+    for (size_t k = 0; k < 12; k++, next += n_blocks) *next++ = 0, maps[k] = next;
+    return (bitmaps){n_blocks, maps[0], maps[1], maps[2], maps[3],  maps[4], maps[5],
+                     maps[6],  maps[7], maps[8], maps[9], maps[10], maps[11]};
 }
 
-/* Adding a bit to a run of ones clears the rest of the run and sets the bit behind it. */
-SL_INLINE uint64_t ripple(uint64_t starts, uint64_t runs, uint64_t *carry) {
-    uint64_t sum;
-    *carry = __builtin_add_overflow(runs, starts | *carry, &sum);
-    return sum;
-}
+#define EACH_BLOCK(i, b) _Pragma("omp simd") for (size_t i = 0; i < (b).n_blocks; i++)
 
-static void classify_bytes(const char *text, block *restrict blocks, size_t n_blocks) {
-    for (block *b = blocks; b < blocks + n_blocks; b++, text += 64) {
-        const uint64_t lf = sl_bytes_equal(text, '\n'), bar = sl_bytes_equal(text, '|');
-        const uint64_t space = sl_bytes_equal(text, ' '), colon = sl_bytes_equal(text, ':');
-        const uint64_t control = sl_bytes_within(text, 0, ' ' - 1);
-        b->lf = lf, b->bar = bar, b->space = space, b->colon = colon, b->control = control;
+/* Block i of a bitmap whose bits have each moved to the next byte. */
+SL_INLINE uint64_t after(const block *bits, size_t i) { return bits[i] << 1 | (bits - 1)[i] >> 63; }
+
+/* Adding a bit to a run of ones flips the rest of the run and the bit behind it, so this is one
+ * long addition. Blocks are added side by side, unless a carry has to pass through a whole one. */
+static void find_spans(size_t n_blocks, const block *starts, const block *runs, block *spans) {
+    uint64_t passes_through = 0;
+    _Pragma("omp simd reduction(|: passes_through)") for (size_t i = 0; i < n_blocks; i++) {
+        const uint64_t last = (runs - 1)[i], carry = (last & ~(last + (starts - 1)[i])) >> 63;
+        const uint64_t sum = runs[i] + starts[i];
+        spans[i] = (sum + carry) ^ runs[i];
+        passes_through |= sum & ~(sum + carry);
+    }
+    uint64_t sum, carry = 0;
+    for (size_t i = 0; passes_through >> 63 && i < n_blocks; i++) {
+        carry = __builtin_add_overflow(runs[i], starts[i] | carry, &sum);
+        spans[i] = sum ^ runs[i];
     }
 }
 
+/* Returns whether there are control bytes other than LF. */
+SL_INLINE bool classify_bytes(const char *text, const bitmaps b) {
+    uint64_t controls = 0;
+    for (size_t i = 0; i < b.n_blocks; i++, text += 64) {
+        const uint64_t lf = sl_bytes_equal(text, '\n'), mark = lf | sl_bytes_equal(text, '|');
+        const uint64_t word = ~(mark | sl_bytes_equal(text, ' '));
+        const uint64_t name = word & ~sl_bytes_equal(text, ':');
+        controls |= sl_bytes_within(text, 0, ' ' - 1) ^ lf;
+        b.lf[i] = lf, b.unmarked[i] = ~mark, b.word[i] = word, b.name[i] = name;
+    }
+    return controls;
+}
+
 /* Makes spaces of tabs and CRs. Returns whether there are other control bytes, or a lone CR. */
-static bool settle_controls(const char *text, block *restrict blocks, size_t n_blocks) {
-    uint64_t odd = 0, carry = 0;
-    for (block *b = blocks; b < blocks + n_blocks; b++, text += 64) {
-        if (SL_LIKELY(b->control == b->lf && !carry)) continue;
+SL_INLINE bool settle_controls(const char *text, const bitmaps b) {
+    uint64_t odd = 0, last_cr = 0;
+    for (size_t i = 0; i < b.n_blocks; i++, text += 64) {
         const uint64_t cr = sl_bytes_equal(text, '\r'), blank = cr | sl_bytes_equal(text, '\t');
-        odd |= ((b->control & ~blank) | after(cr, &carry)) & ~b->lf;
-        b->space |= blank;
+        odd |= ((sl_bytes_within(text, 0, ' ' - 1) & ~blank) | cr << 1 | last_cr >> 63) & ~b.lf[i];
+        b.word[i] &= ~blank, b.name[i] &= ~blank, last_cr = cr;
     }
     return odd;
 }
 
-/* Returns the number of blocks in which a mark or its name ends. */
-static size_t find_edges(block *blocks, size_t n_blocks) {
-    uint64_t carry[7] = {0};
-    size_t n_marked = 0;
-    for (size_t i = 0; i < n_blocks; i++) {
-        block *b = blocks + i;
-        const uint64_t mark = b->lf | b->bar, word = ~(mark | b->space), name = word & ~b->colon;
-        const uint64_t after_mark = after(mark, &carry[0]);
-        const uint64_t head = ~mark & ~ripple(after(b->lf, &carry[1]), ~mark, &carry[2]);
-        const uint64_t starts = word & ~after(word, &carry[3]) & ~after_mark & ~head;
-        const uint64_t mark_names = ripple(after_mark, name, &carry[4]) & ~name;
-        b->starts = starts, b->mark_ends = after_mark, b->mark_name_ends = mark_names;
-        b->name_ends = ripple(starts, name, &carry[5]) & ~name;
-        b->ends = ripple(starts, word, &carry[6]) & ~word;
-        blocks[n_marked].next_mark = 64 * i;
-        n_marked += (after_mark | mark_names) != 0;
-    }
-    return n_marked;
+/* Makes spaces of the bytes that follow the text in its last block. */
+SL_INLINE void blank_margin(const bitmaps b, size_t length) {
+    const uint64_t margin = ~0ull << length % 64, i = b.n_blocks - 1;
+    b.lf[i] &= ~margin, b.word[i] &= ~margin, b.name[i] &= ~margin, b.unmarked[i] |= margin;
 }
 
-static void find_boundaries(sl_tokens *t) {
-    block *blocks = (block *)t->blocks;
-    const size_t n_blocks = t->length / 64 + 1;
-    classify_bytes(t->text, blocks, n_blocks);
-    t->has_odd_bytes = settle_controls(t->text, blocks, n_blocks);
-    const size_t n_marked = find_edges(blocks, n_blocks);
+/* Returns whether any token has a colon. */
+SL_INLINE bool find_edges(const bitmaps b) {
+    EACH_BLOCK(i, b) b.line_starts[i] = after(b.lf, i), b.mark_ends[i] = ~after(b.unmarked, i);
+    b.mark_ends[0] &= ~1ull;
+    find_spans(b.n_blocks, b.line_starts, b.unmarked, b.head_spans);
+    find_spans(b.n_blocks, b.mark_ends, b.name, b.mark_name_spans);
+    EACH_BLOCK(i, b)
+    b.token_starts[i] = b.word[i] & ~(after(b.word, i) | b.mark_ends[i] | b.head_spans[i]);
+    find_spans(b.n_blocks, b.token_starts, b.name, b.name_spans);
+    find_spans(b.n_blocks, b.token_starts, b.word, b.token_spans);
+    return memcmp(b.name_spans, b.token_spans, b.n_blocks * sizeof(block));
+}
 
-    uint32_t *mark_end = t->mark_end, *mark_name_end = t->mark_name_end;
-    for (size_t i = 0; i < n_marked; i++) {
-        const uint32_t at = blocks[i].next_mark;
-        mark_end = sl_append_positions(mark_end, blocks[at / 64].mark_ends, at);
-        mark_name_end = sl_append_positions(mark_name_end, blocks[at / 64].mark_name_ends, at);
+SL_INLINE void list_marks(sl_tokens *t, const bitmaps b) {
+    block *const marked = b.line_starts; /* which has served. Most blocks have no mark. */
+    size_t n_marked = 0;
+    for (size_t i = 0; i < b.n_blocks; i++) {
+        marked[n_marked] = i;
+        n_marked += b.mark_name_spans[i] != 0;
     }
-    uint32_t *const first = t->start, *start = first, *name_end = t->name_end, *end = t->end;
-    for (size_t i = 0; i < n_blocks; i++) {
-        blocks[i].n_before = start - first;
-        start = sl_append_positions(start, blocks[i].starts, 64 * i);
-        name_end = sl_append_positions(name_end, blocks[i].name_ends, 64 * i);
-        end = sl_append_positions(end, blocks[i].ends, 64 * i);
+    uint32_t *end = t->mark_end, *name_end = t->mark_name_end;
+    for (size_t k = 0; k < n_marked; k++) {
+        const size_t i = marked[k];
+        end = sl_append_positions(end, b.mark_ends[i], 64 * i);
+        name_end = sl_append_positions(name_end, b.mark_name_spans[i] & ~b.name[i], 64 * i);
     }
-    t->n_marks = mark_end - t->mark_end;
-    t->n_tokens = start - first;
+    t->n_marks = end - t->mark_end;
     /* The spare lanes of each last vector get empty words. */
-    SL_AT(vuint, mark_end) = SL_AT(vuint, mark_name_end) = (vuint){0};
+    SL_AT(vuint, end) = SL_AT(vuint, name_end) = (vuint){0};
+}
+
+SL_INLINE void list_tokens(sl_tokens *t, const bitmaps b, const bool has_colons) {
+    uint32_t *const first = t->start, *start = first, *name_end = t->name_end, *end = t->end;
+    for (size_t i = 0; i < b.n_blocks; i++) {
+        b.n_before[i] = start - first;
+        start = sl_append_positions(start, b.token_starts[i], 64 * i);
+        end = sl_append_positions(end, b.token_spans[i] & ~b.word[i], 64 * i);
+        if (has_colons)
+            name_end = sl_append_positions(name_end, b.name_spans[i] & ~b.name[i], 64 * i);
+    }
+    t->n_tokens = start - first;
     SL_AT(vuint, start) = SL_AT(vuint, name_end) = SL_AT(vuint, end) = (vuint){0};
+    if (!has_colons) t->name_end = t->end;
 }
 
 /* Lane k of `words` gets the 16 bytes at text + offsets[k]. */
@@ -285,7 +311,7 @@ SL_INLINE void read_values(const sl_tokens t, const int n_words) {
 }
 
 /* Hashes the namespaces, and leaves each token's seed in the place of its hash. */
-static void seed_tokens(const sl_tokens t, uint32_t hash_seed) {
+SL_INLINE void seed_tokens(const sl_tokens t, const bitmaps b, uint32_t hash_seed) {
     for (size_t m = 0; m < t.n_marks; m += SL_LANES)
         SL_AT(vuint, t.mark_hash + m) = SL_SPLAT(vuint, hash_seed);
     hash_names(t.text, t.mark_end, t.mark_name_end, t.n_marks, t.mark_hash);
@@ -294,23 +320,28 @@ static void seed_tokens(const sl_tokens t, uint32_t hash_seed) {
         SL_AT(vuint, t.mark_hash + m) =
             SL_SELECT(SL_AT(vuint, t.mark_end + m) == SL_AT(vuint, t.mark_name_end + m), unnamed,
                       SL_AT(vuint, t.mark_hash + m));
-    uint32_t token = t.mark_token[0] = 0;
-    for (size_t m = 1; m < t.n_marks; m++) {
-        const uint32_t at = t.mark_end[m], seed = t.mark_hash[m - 1];
-        const block *b = (const block *)t.blocks + at / 64;
-        const uint32_t next =
-            b->n_before + __builtin_popcountll(b->starts & ((1ull << at % 64) - 1));
-        t.hash[token] = seed; /* one token is common, and needs no more */
-        for (token++; token < next; token += SL_LANES)
-            SL_AT(vuint, t.hash + token) = SL_SPLAT(vuint, seed);
-        token = t.mark_token[m] = next;
+    for (size_t m = 0; m < t.n_marks; m++) {
+        const uint32_t at = t.mark_end[m];
+        const uint64_t earlier = b.token_starts[at / 64] & ~(~0ull << at % 64);
+        t.mark_token[m] = b.n_before[at / 64] + __builtin_popcountll(earlier);
+    }
+    for (size_t m = 1, token = 0; m < t.n_marks; m++) {
+        const uint32_t seed = t.mark_hash[m - 1], next = t.mark_token[m];
+        do SL_AT(vuint, t.hash + token) = SL_SPLAT(vuint, seed);
+        while (SL_UNLIKELY((token += SL_LANES) < next));
+        token = next;
     }
 }
 
 SL_KERNEL(size_t, sl_tokenize, (sl_tokens * tokens, uint32_t hash_seed), (tokens, hash_seed)) {
-    find_boundaries(tokens);
+    const bitmaps b = lay_out_bitmaps(tokens);
+    tokens->has_odd_bytes = classify_bytes(tokens->text, b) && settle_controls(tokens->text, b);
+    blank_margin(b, tokens->length);
+    const bool has_colons = find_edges(b);
+    list_marks(tokens, b);
+    has_colons ? list_tokens(tokens, b, true) : list_tokens(tokens, b, false);
     const sl_tokens t = *tokens;
-    seed_tokens(t, hash_seed);
+    seed_tokens(t, b, hash_seed);
     hash_names(t.text, t.start, t.name_end, t.n_tokens, t.hash);
 #define READ_ALL(n_words) read_values(t, n_words)
     BY_WORDS(longest(t.name_end, t.end, t.n_tokens) - 1, READ_ALL)

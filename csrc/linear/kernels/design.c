@@ -36,7 +36,7 @@ SL_KERNEL(sl_status, sl_pack_page,
     draft d;
     block rest;
     left_out unlisted;
-    expander e = {batch, crossing, p->mask, .drain = add_features, .context = &d};
+    expander e = {batch, crossing, {p->mask, 0}, .drain = add_features, .context = &d};
     for (; *next < batch->size.rows && p->n_words < SL_PAGE_WORDS; ++*next) {
         const size_t r = *next;
         const sl_row *row = batch->rows + r;

@@ -22,10 +22,18 @@ typedef struct {
     size_t n;
 } run;
 
+typedef struct {
+    uint32_t mask, shift;
+} slot_rule;
+
+SL_INLINE vuint slots_of(slot_rule rule, vuint hashes) {
+    return (hashes & rule.mask) << rule.shift;
+}
+
 typedef struct expander {
     const sl_batch *batch;
     const sl_crossing *crossing;
-    uint32_t mask;
+    slot_rule rule;
     bool pads_with_spares; /* or else with slot 0 */
     /* Takes each full block of a huge row. Without it, such a row is left unfinished. */
     void (*drain)(void *context, block *full);
@@ -40,22 +48,22 @@ typedef struct {
 } cursor;
 
 SL_INLINE void seal(const expander *e, block *out, size_t n) {
-    const vuint spares = sl_lane_numbers() + e->mask + 1;
+    const vuint spares = (sl_lane_numbers() + e->rule.mask + 1) << e->rule.shift;
     SL_AT(vuint, out->slots + n) = spares & -(uint32_t)e->pads_with_spares;
     SL_AT(vfloat, out->values + n) = (vfloat){0};
     out->n = n;
 }
 
-SL_INLINE void copy_lanes(cursor to, uint32_t mask, run from, size_t i, uint32_t hash,
+SL_INLINE void copy_lanes(cursor to, slot_rule rule, run from, size_t i, uint32_t hash,
                           float value) {
-    SL_AT(vuint, to.out->slots + to.n + i) = (SL_AT(vuint, from.hashes + i) ^ hash) & mask;
+    SL_AT(vuint, to.out->slots + to.n + i) = slots_of(rule, SL_AT(vuint, from.hashes + i) ^ hash);
     SL_AT(vfloat, to.out->values + to.n + i) = value * SL_AT(vfloat, from.values + i);
 }
 
 /* Copies whole vectors, so it reads and writes a little past the n-th feature. */
-SL_INLINE void copy_run(cursor to, uint32_t mask, run from, uint32_t hash, float value) {
+SL_INLINE void copy_run(cursor to, slot_rule rule, run from, uint32_t hash, float value) {
     size_t i = 0;
-    do copy_lanes(to, mask, from, i, hash, value);
+    do copy_lanes(to, rule, from, i, hash, value);
     while ((i += SL_LANES) < from.n);
 }
 
@@ -66,19 +74,19 @@ SL_INLINE run rest_of(run whole, size_t first) {
 static size_t append_in_blocks(const expander *e, cursor to, run from, uint32_t hash, float value) {
     if (!e->drain) return BLOCK + 1;
     for (; to.n + from.n > BLOCK; from = rest_of(from, BLOCK - to.n), to.n = 0) {
-        copy_run(to, e->mask, (run){from.hashes, from.values, BLOCK - to.n}, hash, value);
+        copy_run(to, e->rule, (run){from.hashes, from.values, BLOCK - to.n}, hash, value);
         to.out->n = BLOCK;
         e->drain(e->context, to.out);
     }
-    copy_run(to, e->mask, from, hash, value);
+    copy_run(to, e->rule, from, hash, value);
     return to.n + from.n;
 }
 
 /* Appends a run, each feature crossed with (hash, value). Returns the new count. */
-SL_INLINE size_t append(const expander *e, uint32_t mask, cursor to, run from, uint32_t hash,
+SL_INLINE size_t append(const expander *e, slot_rule rule, cursor to, run from, uint32_t hash,
                         float value) {
     if (SL_UNLIKELY(to.n + from.n > BLOCK)) return append_in_blocks(e, to, from, hash, value);
-    copy_run(to, mask, from, hash, value);
+    copy_run(to, rule, from, hash, value);
     return to.n + from.n;
 }
 
@@ -99,6 +107,44 @@ SL_INLINE run group_in(const expander *e, const sl_row *row, uint8_t group) {
     return present ? sections_run(e->batch, s, s + 1) : (run){NULL, NULL, 0};
 }
 
+/* Each i <= j < 16, a hex digit apiece. A smaller triangle is the end of this one. */
+enum { N_PAIRS = 136 };
+static const uint32_t triangle[N_PAIRS + 16] = {
+    0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x06, 0x07, 0x08, 0x09, 0x0a, 0x0b, 0x0c, 0x0d, 0x0e, 0x0f,
+    0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1a, 0x1b, 0x1c, 0x1d, 0x1e, 0x1f, 0x22,
+    0x23, 0x24, 0x25, 0x26, 0x27, 0x28, 0x29, 0x2a, 0x2b, 0x2c, 0x2d, 0x2e, 0x2f, 0x33, 0x34, 0x35,
+    0x36, 0x37, 0x38, 0x39, 0x3a, 0x3b, 0x3c, 0x3d, 0x3e, 0x3f, 0x44, 0x45, 0x46, 0x47, 0x48, 0x49,
+    0x4a, 0x4b, 0x4c, 0x4d, 0x4e, 0x4f, 0x55, 0x56, 0x57, 0x58, 0x59, 0x5a, 0x5b, 0x5c, 0x5d, 0x5e,
+    0x5f, 0x66, 0x67, 0x68, 0x69, 0x6a, 0x6b, 0x6c, 0x6d, 0x6e, 0x6f, 0x77, 0x78, 0x79, 0x7a, 0x7b,
+    0x7c, 0x7d, 0x7e, 0x7f, 0x88, 0x89, 0x8a, 0x8b, 0x8c, 0x8d, 0x8e, 0x8f, 0x99, 0x9a, 0x9b, 0x9c,
+    0x9d, 0x9e, 0x9f, 0xaa, 0xab, 0xac, 0xad, 0xae, 0xaf, 0xbb, 0xbc, 0xbd, 0xbe, 0xbf, 0xcc, 0xcd,
+    0xce, 0xcf, 0xdd, 0xde, 0xdf, 0xee, 0xef, 0xff};
+
+/* The usual case, in which each run fits one vector, so that its crosses are permutations. */
+SL_INLINE size_t cross_vectors(cursor to, slot_rule rule, run outer, run inner, bool is_triangle,
+                               uint32_t hash, float value, uint32_t submodel) {
+    const vuint outer_hashes = (SL_AT(vuint, outer.hashes) ^ hash) * SL_CROSS_PRIME;
+    const vuint outer_slots = slots_of(rule, outer_hashes ^ submodel);
+    const vuint inner_slots = slots_of(rule, SL_AT(vuint, inner.hashes));
+    const vuint outer_values = (vuint)(value * SL_AT(vfloat, outer.values));
+    const vuint inner_values = SL_AT(vuint, inner.values);
+    const uint32_t n = inner.n, count = is_triangle ? n * (n + 1) / 2 : n * outer.n;
+    for (uint32_t first = 0; first < count; first += SL_LANES) {
+        vuint i, j;
+        if (is_triangle) {
+            j = SL_AT(vuint, triangle + N_PAIRS - count + first) - (16 - n) * 0x11, i = j >> 4;
+        } else {
+            const vuint k = sl_lane_numbers() + first;
+            i = k * (65535 / n + 1) >> 16, j = k - i * n; /* k / n and k % n */
+        }
+        SL_AT(vuint, to.out->slots + to.n + first) =
+            sl_permute(outer_slots, i) ^ sl_permute(inner_slots, j);
+        SL_AT(vfloat, to.out->values + to.n + first) =
+            (vfloat)sl_permute(outer_values, i) * (vfloat)sl_permute(inner_values, j);
+    }
+    return to.n + count;
+}
+
 /* Crosses (hash, value) with a feature of `outer` and then of each of `n_groups` more groups.
  * Where a group follows itself, each combination is taken once: its run does not go back. */
 SL_INLINE size_t cross_once(const expander *e, const sl_row *row, cursor to, run outer,
@@ -113,22 +159,17 @@ SL_INLINE size_t cross_once(const expander *e, const sl_row *row, cursor to, run
                             const uint8_t *groups, size_t n_groups, uint32_t hash, float value) {
     const bool goes_on = groups[0] == groups[-1] && !e->crossing->permutations;
     const run next = goes_on ? outer : group_in(e, row, groups[0]);
-    const uint32_t mask = e->mask, submodel = e->crossing->submodel;
-    if (n_groups == 1 && next.n <= SL_LANES && to.n + outer.n * next.n <= BLOCK) {
-        /* The usual case, without the checks: each run is one vector, and they all fit. */
-        for (size_t i = 0; i < outer.n && next.n; i++) {
-            const run inner = rest_of(next, goes_on ? i : 0);
-            copy_lanes(to, mask, inner, 0, ((hash ^ outer.hashes[i]) * SL_CROSS_PRIME) ^ submodel,
-                       value * outer.values[i]);
-            to.n += inner.n;
-        }
-        return to.n;
-    }
-    for (size_t i = 0; i < outer.n && next.n && to.n <= BLOCK; i++) {
+    const slot_rule rule = e->rule;
+    const uint32_t submodel = e->crossing->submodel;
+    if (!outer.n || !next.n) return to.n;
+    if (n_groups == 1 && outer.n <= SL_LANES && next.n <= SL_LANES &&
+        to.n + outer.n * next.n <= BLOCK)
+        return cross_vectors(to, rule, outer, next, goes_on, hash, value, submodel);
+    for (size_t i = 0; i < outer.n && to.n <= BLOCK; i++) {
         const uint32_t h = (hash ^ outer.hashes[i]) * SL_CROSS_PRIME;
         const float v = value * outer.values[i];
         const run inner = rest_of(next, goes_on ? i : 0);
-        to.n = n_groups == 1 ? append(e, mask, to, inner, h ^ submodel, v)
+        to.n = n_groups == 1 ? append(e, rule, to, inner, h ^ submodel, v)
                              : cross(e, row, to, inner, groups + 1, n_groups - 1, h, v);
     }
     return to.n;
@@ -151,16 +192,16 @@ SL_INLINE bool expand(expander *e, size_t r, block *out, left_out *unlisted) {
     *unlisted = (left_out){0, 0};
     for (uint32_t s = first; c->has_crossed_only && s < row[1].section; s++) {
         if (!c->crossed_only[e->batch->sections[s].group]) continue;
-        to.n = append(e, e->mask, to, sections_run(e->batch, first, s), c->submodel, 1);
+        to.n = append(e, e->rule, to, sections_run(e->batch, first, s), c->submodel, 1);
         const run skipped = sections_run(e->batch, s, first = s + 1);
         if (c->is_copy[e->batch->sections[s].group]) continue;
         unlisted->n += skipped.n;
         for (size_t i = 0; i < skipped.n; i++)
             unlisted->squares += skipped.values[i] * skipped.values[i];
     }
-    to.n = append(e, e->mask, to, sections_run(e->batch, first, row[1].section), c->submodel, 1);
+    to.n = append(e, e->rule, to, sections_run(e->batch, first, row[1].section), c->submodel, 1);
     if (c->constant)
-        to.n = append(e, e->mask, to, (run){constant_hash, constant_value, 1}, c->submodel, 1);
+        to.n = append(e, e->rule, to, (run){constant_hash, constant_value, 1}, c->submodel, 1);
     if (c->terms_length) index_groups(e, row);
     for (const uint8_t *term = c->terms, *end = term + c->terms_length; term < end;
          term += 1 + *term)

@@ -10,7 +10,8 @@
 typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
 
 enum {
-    AHEAD = 4,               /* rows are expanded this far ahead, to prefetch their slots */
+    AHEAD = 6, /* rows are expanded this far ahead, to prefetch their slots */
+    RING = 8,
     L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
@@ -31,7 +32,7 @@ typedef struct {
     expander e;
     size_t r, n_expanded;     /* the row at hand, and how far the expansion has got */
     size_t prefetched_floats; /* of each slot */
-    expanded_row *row, ring[AHEAD];
+    expanded_row *row, ring[RING];
     copies copies;
     per_output o;
     sl_miss *misses;
@@ -63,18 +64,18 @@ SL_INLINE void prefetch_batch(const sl_batch *b, size_t r) {
 __attribute__((noinline)) static void expand_ahead(job *j) {
     for (; j->n_expanded < j->r + AHEAD && j->n_expanded < j->e.batch->size.rows; j->n_expanded++) {
         prefetch_batch(j->e.batch, j->n_expanded);
-        expanded_row *ahead = j->ring + j->n_expanded % AHEAD;
+        expanded_row *ahead = j->ring + j->n_expanded % RING;
         ahead->is_huge = !expand(&j->e, j->n_expanded, &ahead->features, &ahead->unlisted);
     }
 }
 
 SL_INLINE prefetcher slots_ahead(const job *j, const layout layout) {
     const size_t r = j->r + AHEAD - 2;
-    const expanded_row *row = j->ring + r % AHEAD;
+    const expanded_row *row = j->ring + r % RING;
     const bool is_ready = j->prefetched_floats && r < j->n_expanded && !row->is_huge;
-    return (prefetcher){j->m->table.floats, layout == THREE_PLANES ? 4 : j->m->table.slot_floats,
-                        row->features.slots,
-                        row->features.slots + (is_ready ? row->features.n : 0)};
+    return (prefetcher){
+        j->m->table.floats, layout == THREE_PLANES ? 2 : j->m->table.slot_floats >> j->e.rule.shift,
+        row->features.slots, row->features.slots + (is_ready ? row->features.n : 0)};
 }
 
 SL_INLINE void prefetch_rest(const job *j, const layout layout, prefetcher *p) {
@@ -407,7 +408,7 @@ SL_INLINE sl_status process_rows(job *j, constants k, const layout layout, const
     const size_t n_rows = batch->size.rows;
     j->n_expanded = *next;
     for (size_t r = *next, work = 0; r < n_rows && work < WORK_PER_CALL; *next = ++r) {
-        j->r = r, j->row = j->ring + r % AHEAD;
+        j->r = r, j->row = j->ring + r % RING;
         expand_ahead(j);
         const bool is_huge = j->row->is_huge;
         if (is_huge && count_crosses(&j->e, r) > j->e.crossing->max_features)
@@ -457,7 +458,8 @@ SL_INLINE sl_status process(sl_learner *m, const bool learning, const sl_crossin
     const constants k = constants_of(s);
     const bool fits_cache = m->table.n_slots * m->table.slot_floats * sizeof(float) <= L2_BYTES;
     j.prefetched_floats = fits_cache ? 0 : learning ? m->table.slot_floats : width;
-    j.e = (expander){batch, crossing, m->table.n_slots - 1, learning, .context = &j};
+    j.e = (expander){
+        batch, crossing, {m->table.n_slots - 1, slot_shift(&m->table)}, learning, .context = &j};
     if (width == 1) {
         float one[5] = {0};
         j.o = outputs_in(one, 1);

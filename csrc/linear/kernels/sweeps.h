@@ -28,6 +28,10 @@ typedef struct {
 
 typedef uint32_t __attribute__((may_alias)) mark_word;
 
+/* An x86 address scales its index by at most 8 bytes. So a block counts in halves of the longer
+ * slots, which saves an instruction at every visit. */
+SL_INLINE uint32_t slot_shift(const sl_table *t) { return t->n_outputs == 1 && t->n_planes > 1; }
+
 SL_INLINE size_t quads_in_slot(size_t n_planes) { return n_planes > SL_MARK ? 2 : 1; }
 
 typedef struct {
@@ -39,20 +43,18 @@ typedef struct {
 #define EACH_VECTOR(i, b) for (size_t i = 0, n_features = (b)->n; i < n_features; i += SL_LANES)
 
 /* One plane is only the weights. That is enough to score, and writes nothing to the table. */
-SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const block *b, copies *c,
-                              size_t i) {
+SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const size_t stride,
+                              const block *b, copies *c, size_t i, const bool marks) {
     if (n_planes == 1) {
-        SL_AT(vfloat, c->planes + i) = t->slot_floats == 1
-                                           ? sl_gather(t->floats, b->slots + i, 1)
-                                           : sl_gather(t->floats, b->slots + i, t->slot_floats);
+        SL_AT(vfloat, c->planes + i) = sl_gather(t->floats, b->slots + i, stride);
         return;
     }
     const size_t n_quads = quads_in_slot(n_planes);
     sl_quad quads[2][SL_LANES];
     SL_UNROLL for (int k = 0; k < SL_LANES; k++) {
-        float *slot = t->floats + 4 * n_quads * b->slots[i + k];
+        float *slot = t->floats + stride * b->slots[i + k];
         for (size_t q = 0; q < n_quads; q++) quads[q][k] = SL_AT(sl_quad, slot + 4 * q);
-        ((mark_word *)slot)[SL_MARK] = i + k + 1;
+        if (marks) ((mark_word *)slot)[SL_MARK] = i + k + 1;
     }
     SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
         vuint words[4];
@@ -79,7 +81,7 @@ SL_INLINE void copy_back_lanes(const sl_table *t, const size_t n_planes, const b
             (vuint)SL_AT(vfloat, c->planes + (3 * q + p) * GAP + i);
         sl_to_quads(words, quads);
         SL_UNROLL for (int k = 0; k < SL_LANES; k++)
-            SL_AT(sl_quad, t->floats + 4 * (n_quads * b->slots[i + k] + q)) = quads[k];
+            SL_AT(sl_quad, t->floats + 2 * n_quads * b->slots[i + k] + 4 * q) = quads[k];
     }
 }
 
@@ -116,15 +118,28 @@ SL_INLINE void visit_lanes(const visit_kind kind, const constants *k, const bloc
 
 /* Copies the block's slots out, and returns the sums of SCORE. The table comes by value, here and
  * below, because a store to a slot could otherwise have changed it. */
-SL_INLINE sums copy_out(const constants *k, const sl_table t, const size_t n_planes, const block *b,
-                        copies *c) {
+SL_INLINE sums copy_out_by(const constants *k, const sl_table t, const size_t n_planes,
+                           const size_t stride, const block *b, copies *c) {
     sums sum = {0};
     c->n_repeats = 0, c->are_out = n_planes > 1;
     EACH_VECTOR(i, b) {
-        copy_out_lanes(&t, n_planes, b, c, i);
+        /* The marks of the last vector could only show a repeat within it. */
+        if (n_planes > 1 && i + SL_LANES >= n_features &&
+            sl_are_known_distinct(SL_AT(vuint, b->slots + i)))
+            copy_out_lanes(&t, n_planes, stride, b, c, i, false);
+        else
+            copy_out_lanes(&t, n_planes, stride, b, c, i, true);
         visit_lanes(SCORE, k, b, c, i, 0, 0, &sum);
     }
     return sum;
+}
+
+SL_INLINE sums copy_out(const constants *k, const sl_table t, const size_t n_planes, const block *b,
+                        copies *c) {
+    if (n_planes > 1) return copy_out_by(k, t, n_planes, 2 * quads_in_slot(n_planes), b, c);
+    return t.n_planes == 1   ? copy_out_by(k, t, 1, 1, b, c)
+           : t.n_planes == 3 ? copy_out_by(k, t, 1, 2, b, c)
+                             : copy_out_by(k, t, 1, 4, b, c);
 }
 
 SL_INLINE void copy_back(const sl_table t, const size_t n_planes, const block *b, copies *c) {
@@ -174,13 +189,14 @@ SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, bloc
 /* With no state to carry, stepping in place is fastest, and repeats take care of themselves.
  * The steps are dithered in vectors, by the sizes of the weights that copy_out() has left. */
 SL_INLINE void step_in_place(const sl_table t, const block *b, copies *c, float u, float dither) {
-    float *steps = c->first_terms;
-    EACH_VECTOR(i, b) VECTORISE for (size_t j = i; j < i + SL_LANES; j++) {
-        const float x = b->values[j];
-        steps[j] = sl_dithered(c->planes[j], u * x, dither_at(x, dither));
+    EACH_VECTOR(i, b) {
+        float steps[SL_LANES];
+        VECTORISE for (size_t j = 0; j < SL_LANES; j++) {
+            const float x = b->values[i + j];
+            steps[j] = sl_dithered(c->planes[i + j], u * x, dither_at(x, dither));
+        }
+        SL_UNROLL for (size_t j = 0; j < SL_LANES; j++) t.floats[b->slots[i + j]] += steps[j];
     }
-    EACH_VECTOR(i, b)
-    SL_UNROLL for (size_t j = 0; j < SL_LANES; j++) t.floats[b->slots[i + j]] += steps[i + j];
 }
 
 /* Several outputs: vectors run across outputs, one feature after another. -----------------------
