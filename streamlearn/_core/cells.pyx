@@ -236,12 +236,16 @@ def factorized(list values not None):
     return codes.base, list(known)
 
 
-def set_only_strings(Table table not None, size_t index, values):
-    """Fill a column from an array of ASCII strings and gaps. Return False if it has anything else.
+def set_only_strings(Table table not None, size_t index, values, const Py_ssize_t[::1] rows=None):
+    """Fill a column from an array of ASCII strings and gaps, or from some `rows` that it has.
 
-    Most columns of objects are such, and this visits each object only once.
+    Return False for anything else. Most columns of objects are such, and this visits each once.
     """
-    cdef Py_ssize_t r, n_rows = len(values), used = 0, length, room = 16 * n_rows
+    cdef Py_ssize_t r, n_rows = len(values if rows is None else rows), used = 0, length
+    cdef Py_ssize_t room = 16 * n_rows
+    cdef const Py_ssize_t *listed = NULL
+    if rows is not None:
+        listed = &rows[0]
     if values.dtype != object or values.ndim != 1:
         return False
     cdef const char *items = <const char *><size_t>values.__array_interface__["data"][0]
@@ -250,8 +254,12 @@ def set_only_strings(Table table not None, size_t index, values):
     cdef bytearray text = bytearray(room)
     cdef PyObject *value
     for r in range(n_rows):
-        __builtin_prefetch(<char *>object_at(items, stride, min(r + AHEAD, n_rows - 1)) + 32)
-        value = object_at(items, stride, r)
+        if listed:
+            __builtin_prefetch(items + listed[min(r + 2 * AHEAD, n_rows - 1)] * stride)
+        value = object_at(items, stride, listed, min(r + AHEAD, n_rows - 1))
+        __builtin_prefetch(<char *>value + 8)
+        __builtin_prefetch(<char *>value + 56)
+        value = object_at(items, stride, listed, r)
         if PyUnicode_Check(value) and PyUnicode_IS_COMPACT_ASCII(value):
             length = PyUnicode_GET_LENGTH(value)
             if used + length > room:
@@ -269,9 +277,9 @@ def set_only_strings(Table table not None, size_t index, values):
     return used > 0
 
 
-cdef inline PyObject *object_at(const char *items, Py_ssize_t stride, Py_ssize_t r) noexcept:
+cdef inline PyObject *object_at(const char *items, Py_ssize_t stride, const Py_ssize_t *rows, Py_ssize_t r) noexcept:
     """Borrow the reference, because counting it would write to the object."""
-    return (<PyObject **>(items + r * stride))[0]
+    return (<PyObject **>(items + (rows[r] if rows else r) * stride))[0]
 
 
 def set_objects(Table table not None, size_t index, list values not None, str name):

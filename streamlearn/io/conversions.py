@@ -6,7 +6,6 @@ meaning that it has in a dict (`_core/values.py`), and a type that the table lac
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from streamlearn.errors import DataError
 from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # of a map; every row has room for every key
-SHORT_RUN = 16  # rows that are quicker to take one by one than as a slice
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UTC = ("UTC", "Etc/UTC", "+00:00", "Z")
 Named = tuple[str, Any]
@@ -305,19 +303,6 @@ def selectable(array: Any) -> Any:
 
     kind = without_views(array.type)
     return array if kind.id == array.type.id and not types.is_dictionary(kind) else array.cast(kind)
-
-
-def taken(arrays: list[Any], rows: Any) -> list[Any]:
-    """Select the same rows of each array, by a slice or by their numbers."""
-    if isinstance(rows, slice):
-        return [array[rows] for array in arrays]
-    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
-    if len(rows) < SHORT_RUN * len(breaks):
-        with suppress(pa.ArrowNotImplementedError):  # as for run-end encoding, or lists of views
-            return [selectable(array).take(rows) for array in arrays]
-    table = pa.table(arrays, [""] * len(arrays))
-    runs = [table.slice(run[0], len(run)) for run in np.split(rows, breaks)]
-    return list(pa.concat_tables(runs).combine_chunks().columns)
 
 
 def _run_end_decoded(array: Any, name: str) -> Any:

@@ -32,17 +32,43 @@ SL_INLINE uint32_t category_hash(const sl_field *field, const sl_column *column,
 /* Not 0 if any of a lane's four bytes is. */
 #define ZERO_BYTES(word) (((word) - 0x01010101) & ~(word) & 0x80808080)
 
-/* MurmurHash3 of each lane's text. Names that may need respelling are hashed one by one. */
-static void encode_categories(const sl_field *field, const sl_column *column, tile t, slot *out) {
+/* A field's cells in a tile. All fields are fetched before any is encoded, because a vector that
+ * was stored lane by lane cannot be loaded until a while later. */
+typedef union {
+    struct {
+        const char *texts[SL_LANES];
+        int32_t lengths[SL_LANES]; /* 0 for a cell that must be read by itself */
+    };
+    struct {
+        double numbers[SL_LANES];
+        unsigned others; /* a bit for each cell that is no number */
+    };
+} cells;
+
+SL_INLINE void fetch_texts(sl_column column, tile t, cells *out) {
     static const char nothing[16];
-    const char *texts[SL_LANES];
-    int32_t lengths[SL_LANES];
     for (int k = 0; k < SL_LANES; k++) {
-        const sl_cell cell = sl_column_cell(column, t.rows[k]);
-        const bool is_safe =
-            cell.kind == SL_TEXT && column->text_end - cell.text >= cell.length + 16;
-        texts[k] = is_safe ? cell.text : nothing, lengths[k] = is_safe ? cell.length : 0;
+        const sl_cell cell = sl_column_cell(&column, t.rows[k]);
+        const bool is_safe = cell.kind == SL_TEXT && column.text_end - cell.text >= cell.length + 16;
+        out->texts[k] = is_safe ? cell.text : nothing, out->lengths[k] = is_safe ? cell.length : 0;
     }
+}
+
+/* The column comes by value, so that no store can alias it. */
+SL_INLINE void fetch(const sl_field *field, const sl_column column, tile t, cells *out) {
+    sl_prefetch_after(&column, t.rows[SL_LANES - 1]);
+    if (field->kind <= SL_MIXED)
+        out->others = sl_column_numbers(&column, t.rows, SL_LANES, out->numbers);
+    else if (field->kind == SL_CATEGORICAL && column.layout == SL_SPANS && !column.valid)
+        fetch_texts(column, t, out); /* the same, without the branches */
+    else if (field->kind == SL_CATEGORICAL)
+        fetch_texts(column, t, out);
+}
+
+/* MurmurHash3 of each lane's text. Names that may need respelling are hashed one by one. */
+static void encode_categories(const sl_field *field, const sl_column *column, tile t, const cells *given, slot *out) {
+    const char *const *texts = given->texts;
+    const int32_t *lengths = given->lengths;
     const vint length = SL_AT(vint, lengths);
     vuint h = SL_SPLAT(vuint, field->seed), marks = {0}, words[4];
     vint left = length, maybe_boolean = {0}, starts_with_zero = {0};
@@ -99,9 +125,9 @@ SL_INLINE void encode_bins(const float *edges, int room, uint32_t first, vfloat 
 }
 
 static void encode_numbers(const sl_field *field, const sl_column *column, uint32_t number, tile t,
-                           slot *out) {
-    double numbers[SL_LANES];
-    unsigned others = sl_column_numbers(column, t.rows, SL_LANES, numbers);
+                           const cells *given, slot *out) {
+    const double *numbers = given->numbers;
+    unsigned others = given->others;
     float offsets[SL_LANES], values[SL_LANES];
     int32_t differs[SL_LANES];
 #pragma omp simd
@@ -155,7 +181,7 @@ typedef struct {
     uint32_t *hashes; /* the slots again, row by row */
     float *values;
     size_t stride;
-    size_t n_runs, n_fixed; /* the most features that a row has, apart from the later kinds */
+    size_t n_runs, n_fixed; /* the most features that a tile has, apart from the later kinds */
 } layout;
 
 static void transpose_slots(const slot *slots, size_t n_slots, const layout *l) {
@@ -186,10 +212,9 @@ SL_INLINE void emit_slots(const uint32_t *hashes, const float *values, size_t co
 }
 
 static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
-    if (!sl_batch_reserve(batch, (sl_batch_size){1, SL_N_GROUPS, l->n_fixed, 0})) return false;
-    const sl_batch_size before = batch->size;
-    sl_out out = {batch->hashes + before.features, batch->values + before.features};
-    size_t start = before.features;
+    const size_t first_section = batch->size.sections, first = batch->size.features;
+    sl_out out = {batch->hashes + first, batch->values + first};
+    size_t start = first;
     for (const run *r = l->runs; r < l->runs + l->n_runs && !t.parse_errors[lane]; r++) {
         const sl_field *field = &l->fields[r->field];
         const size_t at = lane * l->stride + r->first_slot;
@@ -206,10 +231,10 @@ static bool collect_row(const layout *l, tile t, int lane, sl_batch *batch) {
             batch->sections[batch->size.sections++] = (sl_section){start, field->group},
             start = end;
     }
-    batch->size.features = start;
-    if (t.parse_errors[lane]) batch->size = before;
+    batch->size.features = t.parse_errors[lane] ? first : start;
+    if (t.parse_errors[lane]) batch->size.sections = first_section;
     batch->rows[batch->size.rows++] =
-        (sl_row){.label = NAN, .weight = 1, .section = before.sections, .tag = before.tag_bytes};
+        (sl_row){.label = NAN, .weight = 1, .section = first_section, .tag = batch->size.tag_bytes};
     return true;
 }
 
@@ -220,7 +245,8 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
     run *runs = malloc((n_fields + 1) * sizeof *runs);
     const size_t stride = 3 * n_fields + SL_LANES;
     slot *slots = calloc(2 * stride, sizeof *slots); /* the second half holds them row by row */
-    if (!runs || !slots) return free(runs), free(slots), -1;
+    cells *fetched = malloc((n_fields + 1) * sizeof *fetched);
+    if (!runs || !slots || !fetched) return free(runs), free(slots), free(fetched), -1;
     uint32_t *hashes = (uint32_t *)(slots + stride);
     const layout l = {fields,
                       columns,
@@ -229,7 +255,7 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
                       (float *)(hashes + SL_LANES * stride),
                       stride,
                       find_runs(fields, n_fields, runs),
-                      SL_FIXED_FEATURES * n_fields};
+                      SL_LANES * SL_FIXED_FEATURES * n_fields};
     size_t n_slots = 0;
     for (size_t f = 0; f < n_fields; f++) n_slots += slots_of(&fields[f]);
     /* Room for the usual rows at once, since growing step by step would copy them. */
@@ -241,20 +267,20 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
         uint32_t lanes[SL_LANES], lane_errors[SL_LANES] = {0};
         for (size_t k = 0; k < SL_LANES; k++) lanes[k] = rows[first + (k < count ? k : count - 1)];
         const tile t = {lanes, lane_errors};
+        for (size_t f = 0; f < n_fields; f++) fetch(fields + f, columns[f], t, fetched + f);
         slot *out = slots;
         for (size_t f = 0; f < n_fields; out += slots_of(&fields[f++])) {
-            const sl_column column = columns[f]; /* a copy, which no store can alias */
-            sl_prefetch_after(&column, lanes[SL_LANES - 1]);
-            if (fields[f].kind <= SL_MIXED) encode_numbers(&fields[f], &column, f + 1, t, out);
-            if (fields[f].kind == SL_CATEGORICAL) encode_categories(&fields[f], &column, t, out);
+            if (fields[f].kind <= SL_MIXED) encode_numbers(fields + f, columns + f, f + 1, t, fetched + f, out);
+            if (fields[f].kind == SL_CATEGORICAL) encode_categories(fields + f, columns + f, t, fetched + f, out);
         }
         transpose_slots(slots, out - slots, &l);
+        has_room = sl_batch_reserve(batch, (sl_batch_size){count, count * l.n_runs, l.n_fixed, 0});
         for (size_t k = 0; k < count && has_room; k++) {
             has_room = collect_row(&l, t, k, batch);
             n_parse_errors += (parse_errors[first + k] = lane_errors[k]) != 0;
         }
     }
-    free(runs), free(slots);
+    free(runs), free(slots), free(fetched);
     if (has_room) sl_batch_seal(batch);
     return has_room ? n_parse_errors : -1;
 }

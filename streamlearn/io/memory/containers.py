@@ -1,7 +1,9 @@
 """In-memory data: matrices, data frames, and lists of dicts or of strings."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,9 +43,9 @@ class InMemory:
         return self.n_rows
 
     @property
-    def has_objects(self) -> bool:
-        """Whether any cells are Python's own objects, which lie all over memory."""
-        return any(isinstance(c, list) or getattr(c, "dtype", None) == "O" for c in self.columns)
+    def is_quick_to_shuffle(self) -> bool:
+        """Lists of Python's objects take longer to gather than their hashes do to spool."""
+        return not any(isinstance(column, list) for column in self.columns)
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
         return self.names, [take(column, rows) for column in self.columns]
@@ -68,11 +70,20 @@ class Typed(InMemory):
             arrays = filter(_is_arrow, self.columns)
             self.row_bytes = sum(map(conversions.decoded_bytes, arrays)) // n_rows
 
-    def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
-        from streamlearn.io.conversions import taken, with_keys
+    @cached_property
+    def _take_arrays(self) -> Callable[[NDArray[np.intp]], list[Any]]:
+        from streamlearn.io.memory.arrow_rows import RowTaker
 
-        arrays = iter(taken(list(filter(_is_arrow, self.columns)), rows))
-        columns = [next(arrays) if _is_arrow(c) else take(c, rows) for c in self.columns]
+        return RowTaker(list(filter(_is_arrow, self.columns)))
+
+    def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
+        from streamlearn.io.conversions import with_keys
+
+        if isinstance(rows, slice):
+            columns = [column[rows] for column in self.columns]
+        else:
+            arrays = iter(self._take_arrays(rows))
+            columns = [next(arrays) if _is_arrow(c) else take(c, rows) for c in self.columns]
         if not self._has_maps:
             return self.names, columns
         named = with_keys(list(zip(self.names, columns, strict=True)))
@@ -99,8 +110,8 @@ class Matrix(InMemory):
         self.set_wide(bool(self.kind) and self.width > TABLE_WIDTH)
 
     @property
-    def has_objects(self) -> bool:
-        return not self.kind
+    def is_quick_to_shuffle(self) -> bool:
+        return bool(self.kind)
 
     def set_wide(self, is_wide: bool) -> None:
         self.is_wide = is_wide
@@ -117,14 +128,15 @@ class Matrix(InMemory):
 
 
 class Dicts(InMemory):
-    has_objects = True
+    is_quick_to_shuffle = False
 
     def __init__(self, rows: Sequence[Any]) -> None:
         self.rows, self.n_rows, self.names = rows, len(rows), []
         self.width = len(rows[0])
 
     def take(self, rows: Chosen) -> tuple[list[str], list[Any]]:
-        columns = columns_of(take(self.rows, rows), MAX_KEYS)
+        some = self.rows[rows] if isinstance(rows, slice) else [self.rows[r] for r in rows.tolist()]
+        columns = columns_of(some, MAX_KEYS)
         if columns is None:
             raise DataError(
                 f"the rows have more than {MAX_KEYS:,} different keys. "
@@ -143,14 +155,25 @@ class Texts(InMemory):
         super().__init__(["text"], [texts], len(texts))
 
 
+@dataclass
+class _Objects:
+    """Some rows of an array of objects. To index it would write to each, to count the reference."""
+
+    array: NDArray[Any]
+    rows: NDArray[np.intp]
+
+
 def take(column: Any, rows: Chosen) -> Any:
-    if isinstance(rows, slice) or isinstance(column, np.ndarray):
+    if isinstance(rows, slice):
         return column[rows]
+    if isinstance(column, np.ndarray):
+        is_lazy = column.dtype == object and type(column) is np.ndarray
+        return _Objects(column, rows) if is_lazy else column[rows]
     if not _is_arrow(column):
         return [column[r] for r in rows.tolist()]
-    from streamlearn.io.conversions import taken
+    from streamlearn.io.memory.arrow_rows import RowTaker
 
-    return taken([column], rows)[0]
+    return RowTaker([column])(rows)[0]
 
 
 def _is_arrow(column: Any) -> bool:
@@ -347,6 +370,9 @@ def table_of(names: Sequence[str], columns: Sequence[Any], n_rows: int) -> Table
     for index, column in enumerate(columns):
         if isinstance(column, np.ndarray):
             _set_array(table, index, column, names[index])
+        elif isinstance(column, _Objects):
+            if not set_only_strings(table, index, column.array, column.rows):
+                set_objects(table, index, column.array[column.rows].tolist(), names[index])
         elif isinstance(column, list | tuple):
             set_objects(table, index, list(column), names[index])
         elif column is not None:

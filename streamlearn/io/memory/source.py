@@ -65,9 +65,8 @@ class MemorySource(Source):
         return Sample(self.part.sample_blocks(), self.is_stream)
 
     def shuffled(self, seed: int) -> Source | None:
-        """Python's objects take longer to gather than their hashes do to spool."""
         is_large = self.first.n_rows > SHUFFLED_BLOCKS * block_rows(self.first)
-        if self.is_stream or self.first.has_objects or not is_large:
+        if self.is_stream or not (is_large and self.first.is_quick_to_shuffle):
             return None
         return ShuffledSource(self, self.part, seed)
 
@@ -102,16 +101,6 @@ def _rows_of_runs(runs: Any, length: int, n_rows: int) -> Any:
     """Return the rows of some numbered runs. Neighbours are far quicker to gather than others."""
     rows = (runs.astype(np.intp)[:, None] * length + np.arange(length)).ravel()
     return rows[rows < n_rows]
-
-
-def _interleaved(n_runs: int, length: int, seed: int) -> Any:
-    """Return an order in which runs take turns at random, each from a random row round to it.
-
-    A run's next row is then still in the cache, and no period of the rows keeps the runs in step.
-    """
-    random = np.random.default_rng(seed)
-    places = (np.arange(length)[:, None] + random.integers(length, size=n_runs)) % length
-    return random.permuted(places + length * np.arange(n_runs), axis=1).ravel()
 
 
 class _Chunks:
@@ -164,9 +153,9 @@ class _Chunks:
         n_pieces = -(-n_rows // length)
 
         def block(draw: Draw, progress: float) -> Block:
-            block = self._block(chunk, _rows_of_runs(draw.pieces, length, n_rows), 0)
-            order = _interleaved(len(draw.pieces), length, draw.seed)
-            block.rows = block.rows[order[order < len(block)]]
+            rows = _rows_of_runs(draw.pieces, length, n_rows)
+            np.random.default_rng(draw.seed).shuffle(rows)
+            block = self._block(chunk, rows, 0)
             block.progress = progress
             return block
 
