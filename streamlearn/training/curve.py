@@ -1,5 +1,7 @@
 """How the loss fell as a model learnt, in a record that grows with the logarithm of the rows."""
 
+import math
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -39,18 +41,23 @@ class Curve:
     ) -> None:
         """Note what was predicted for each `step`th row that follows the first `before`."""
         at = np.flatnonzero(~np.isnan(labels) & (weights > 0))
-        losses = row_losses(labels[at], predictions[at])
-        rows, weights = before + at * step + 1, weights[at].astype(float)
-        spans = _span(rows)
-        for span in range(spans[0], spans[-1] + 1) if len(at) else ():
-            if (inside := spans == span).any():
-                if not self.spans or _span(self.spans[-1][0]) != span:
-                    self.spans.append([0, 0, 0])
-                last = self.spans[-1]
-                last[0] = int(rows[inside][-1])
-                last[1] += float((losses * weights)[inside].sum())
-                last[2] += float(weights[inside].sum())
+        if not len(at):
+            return
+        if len(at) < len(labels):
+            labels, predictions, weights = labels[at], predictions[at], weights[at]
+        rows, weights = before + at * step + 1, weights.astype(float)
+        losses, first = row_losses(labels, predictions) * weights, 0
+        while first < len(rows):
+            span = _span(rows[first])
+            end = bisect_right(rows, span, first, key=_span)
+            if not self.spans or _span(self.spans[-1][0]) != span:
+                self.spans.append([0, 0, 0])
+            last = self.spans[-1]
+            last[0] = int(rows[end - 1])
+            last[1] += float(losses[first:end].sum())
+            last[2] += float(weights[first:end].sum())
+            first = end
 
 
-def _span(rows: Any) -> Any:
-    return np.ceil(SPANS_PER_DOUBLING * np.log2(np.maximum(rows / FIRST_SPAN, 1))).astype(int)
+def _span(row: float) -> int:
+    return math.ceil(SPANS_PER_DOUBLING * math.log2(max(row / FIRST_SPAN, 1)))

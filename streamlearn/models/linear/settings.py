@@ -92,7 +92,7 @@ def _sampled_bits(sample: Sample, encoder: HashingEncoder, is_stream: bool) -> i
         return MOST_BITS
     seen = np.zeros(1 << MOST_BITS, bool)
     for block in sample.blocks:
-        seen[hashes_of(encoder.encode(block)) % len(seen)] = True
+        seen[(hashes_of(encoder.encode(block)) & len(seen) - 1).astype(np.intp)] = True
     bits = math.ceil(math.log2(SLOTS_PER_FEATURE * (np.count_nonzero(seen) + 1)))
     return min(max(bits, FEWEST_BITS), MOST_BITS)
 
