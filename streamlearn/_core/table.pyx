@@ -1,6 +1,7 @@
 # cython: show_performance_hints=False
 """The columns of csrc/io/column.h, over buffers that Python owns."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdlib cimport calloc, free
@@ -99,6 +100,17 @@ cdef class Table:
         column.layout, column.text = SL_SPANS, address(text)
         column.text_end = column.text + <size_t>memoryview(text).nbytes
         column.items, column.stride = address(offsets), offsets.ndim * sizeof(int32_t)
+
+    @cython.boundscheck(False)
+    def set_coded_strings(self, size_t index, text, const int32_t[::1] offsets, const int32_t[::1] codes):
+        """The cells point into a dictionary. A code that it lacks, as a null's may be, is empty."""
+        cdef int32_t[:, ::1] spans = np.empty((len(codes), 2), np.int32)
+        cdef size_t r, code, n_values = len(offsets) - 1
+        with nogil:
+            for r in range(<size_t>codes.shape[0]):
+                code = min(<size_t>codes[r], n_values)
+                spans[r, 0], spans[r, 1] = offsets[code], offsets[code + (code < n_values)]
+        self.set_strings(index, text, spans.base)
 
     def set_numbers(self, size_t index, numbers, bint seconds=False):
         if numbers.shape != (self.height,):

@@ -18,6 +18,7 @@ from streamlearn.errors import DataError
 from streamlearn.messages import quoted
 
 MAX_KEYS = 2_000  # of a map; every row has room for every key
+LARGE_SHARE = 16  # 64-bit offsets of a dictionary, for each row, that are worth narrowing
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UTC = ("UTC", "Etc/UTC", "+00:00", "Z")
 Named = tuple[str, Any]
@@ -223,16 +224,13 @@ def _set_dictionary(table: Table, index: int, array: Any, name: str) -> Any:
     values = array.dictionary
     is_large = types.is_large_string(values.type)
     is_plain = (is_large or types.is_string(values.type)) and not values.null_count
-    if not is_plain or len(values) > len(array) or values.nbytes >= 2**31:
+    _, offsets, text = values.buffers() if is_plain else [None] * 3
+    if text is None or text.size >= 2**31 or (is_large and len(values) > LARGE_SHARE * len(array)):
         return _decoded(array, name)
-    _, offsets, text = values.buffers()
     offsets = np.frombuffer(offsets, "i8" if is_large else "i4", values.offset + len(values) + 1)
-    offsets = offsets[values.offset :]
-    spans = np.empty((len(values), 2), np.int32)
-    spans[:, 0], spans[:, 1] = offsets[:-1] - offsets[0], offsets[1:] - offsets[0]
     codes = _values(array.indices, _number_code(array.type.index_type))
-    spans = spans.take(codes.astype(np.intp), axis=0, mode="clip")  # a null's code may be anything
-    table.set_strings(index, text.slice(int(offsets[0])) if text else b"", spans)
+    narrow = (each.astype(np.int32, copy=False) for each in (offsets[values.offset :], codes))
+    table.set_coded_strings(index, text, *narrow)
     return None
 
 

@@ -35,7 +35,7 @@ SAMPLED_GROUPS, SPANNED_ROWS = 16, 250_000
 THREADED_BYTES = 8 << 20
 PROBED_ROWS, LONG_TEXT_BYTES = 64, 256
 BULK_BLOCKS = 8
-CODED_BYTES = 4  # stored for each cell, with its share of the dictionary
+CODED_BYTES = 8  # stored for each cell, with its share of the dictionary
 _TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 # A count of rows, and a function that takes a range of them and returns the maker of its block.
 _Rows = tuple[int, Callable[[int, int], Callable[[], Block]]]
