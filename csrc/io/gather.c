@@ -12,25 +12,24 @@ SL_INLINE uintptr_t items_after(sl_selection from, const sl_run *run, size_t wid
 }
 
 /* Runs a statement for each row, with its chunk's `buffers`, its item `at` there, and `target`. */
-#define EACH_ROW(from, width, ...) \
-    for (const sl_run *run = (from).runs; run < (from).runs + (from).n_runs; run++) { \
-        const sl_bytes *restrict buffers = (from).chunks[run->chunk].buffers; \
-        const size_t first = (from).chunks[run->chunk].offset + run->first; \
-        uintptr_t ahead = items_after(from, run, width); \
-        for (size_t at = first, end = first + run->count; at < end; at++, ahead += width) { \
-            const size_t target = *(from).targets++; \
-            __builtin_prefetch((const void *)ahead); \
-            __VA_ARGS__; \
-        } \
+#define EACH_ROW(from, width, ...)                                                                 \
+    for (const sl_run *run = (from).runs; run < (from).runs + (from).n_runs; run++) {              \
+        const sl_bytes *restrict buffers = (from).chunks[run->chunk].buffers;                      \
+        const size_t first = (from).chunks[run->chunk].offset + run->first;                        \
+        uintptr_t ahead = items_after(from, run, width);                                           \
+        for (size_t at = first, end = first + run->count; at < end; at++, ahead += width) {        \
+            const size_t target = *(from).targets++;                                               \
+            __builtin_prefetch((const void *)ahead);                                               \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
     }
 
 SL_INLINE bool bit_at(sl_bytes bits, size_t at) {
     return !bits.start || bits.start[at / 8] >> at % 8 & 1;
 }
 
-void sl_gather_bits(sl_selection from, size_t buffer, uint8_t *restrict flags) {
-    EACH_ROW(from, 0, flags[target] = bit_at(buffers[buffer], at))
-}
+void sl_gather_bits(sl_selection from, size_t buffer, uint8_t *restrict flags){
+    EACH_ROW(from, 0, flags[target] = bit_at(buffers[buffer], at))}
 
 SL_INLINE void copy_items(sl_selection from, size_t width, char *restrict items) {
     EACH_ROW(from, width, memcpy(items + target * width, buffers[1].start + at * width, width))
@@ -69,7 +68,8 @@ SL_INLINE size_t find_string(const sl_bytes *buffers, size_t at, const sl_string
 
 size_t sl_find_strings(sl_selection from, sl_string_form form, sl_string *restrict strings) {
     size_t total = 0;
-#define FIND_ALL(form) EACH_ROW(from, form, total += find_string(buffers, at, form, strings + target))
+#define FIND_ALL(form)                                                                             \
+    EACH_ROW(from, form, total += find_string(buffers, at, form, strings + target))
     if (form == SL_OFFSETS) FIND_ALL(SL_OFFSETS)
     if (form == SL_LARGE_OFFSETS) FIND_ALL(SL_LARGE_OFFSETS)
     if (form == SL_VIEWS) FIND_ALL(SL_VIEWS)

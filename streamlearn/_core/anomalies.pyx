@@ -10,6 +10,8 @@ from streamlearn._core.linear cimport SL_OK, Crossing, RowLearner, sl_scores, sl
 
 import numpy as np
 
+from streamlearn._core.aligned import aligned_zeros
+
 
 cdef extern from "anomalies/anomalies.h" nogil:
     enum: SL_SAMPLE_ROWS, SL_CODE_SLOTS, SL_LEVELS, SL_MOST_COLUMNS, SL_LEARN_ROWS, SL_COUNT_SCORES
@@ -49,11 +51,6 @@ cdef void *start(array) except? NULL:
     return <void *><size_t>array.ctypes.data
 
 
-def aligned_zeros(count, dtype):
-    memory = np.zeros(count * dtype.itemsize + 64, np.uint8)
-    return np.ndarray(count, dtype, memory, -memory.ctypes.data % 64)
-
-
 cdef struct ScoredRow:
     uint64_t n_learnt  # plus 1, so that 0 means no row
     size_t size  # of each array, in bytes
@@ -71,7 +68,7 @@ cdef class Detector(RowLearner):
         if n_columns > SL_MOST_COLUMNS:
             raise ValueError("there are too many columns")
         self.n_outputs, self.writable, self.c.n_columns = 1, True, n_columns
-        self.state, self.columns = np.zeros(1, STATE), aligned_zeros(n_columns, COLUMN)
+        self.state, self.columns = np.zeros(1, STATE), aligned_zeros((n_columns,), COLUMN)
         self.counts = np.zeros((n_columns, SL_CODE_SLOTS))
         self.c.state, self.c.columns = <sl_detector_state *>start(self.state), <sl_column_sample *>start(self.columns)
         self.c.counts = start(self.counts)

@@ -7,9 +7,10 @@ from libc.string cimport memcpy, memset
 
 from streamlearn._core.batch cimport Batch
 
-from math import prod
 
 import numpy as np
+
+from streamlearn._core.aligned import aligned_zeros
 
 MAX_NUMBER, WHOLE = SL_BAYES_MAX_NUMBER, SL_WHOLE
 LIKELIHOODS = {
@@ -24,10 +25,8 @@ cdef void *address(array) except? NULL:
 
 
 cdef grown(array, tuple shape, fill=0):
-    """Return an array of 8-byte items that starts a cache line, so that no vector spans two."""
-    padded = np.full(prod(shape) + 8, fill, array.dtype)
-    cdef size_t skip = -<size_t>address(padded) % 64 // 8
-    larger = padded[skip : skip + prod(shape)].reshape(shape)
+    larger = aligned_zeros(shape, array.dtype)
+    larger[...] = fill
     larger[tuple(map(slice, array.shape))] = array
     return larger
 

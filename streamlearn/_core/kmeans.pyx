@@ -11,6 +11,8 @@ from streamlearn._core.server cimport Server
 
 import numpy as np
 
+from streamlearn._core.aligned import aligned_zeros
+
 
 cdef extern from "kmeans/kmeans.h" nogil:
     enum: SL_KMEANS_STRIP
@@ -95,13 +97,6 @@ cdef double *doubles(array, size_t count) except? NULL:
 
 cdef int32_t *integers(array, size_t count) except? NULL:
     return <int32_t *>address(array, count, "i")
-
-
-cdef aligned_floats(size_t count):
-    """Zeros that start a cache line, so that no vector load spans two."""
-    padded = np.zeros(count + 16, np.float32)
-    cdef size_t skip = -<size_t>address(padded, count + 16, "f") % 64 // 4
-    return padded[skip : skip + count]
 
 
 cdef work_on(sl_labelling *job, bint waits):
@@ -194,7 +189,7 @@ cdef class Centres:
         self.absent, self.pull = np.zeros((k, d)), np.zeros((k, d))
         origin = np.zeros(d) if sparse else np.sort(self.positions[:: 1 + k // 16], axis=0)
         origin = origin if sparse else origin[len(origin) // 2]
-        panel = aligned_floats(padded_k * d) if can_label else None
+        panel = aligned_zeros((padded_k * d,), np.float32) if can_label else None
         bias = np.full(padded_k, np.inf, np.float32)
         self.keep = origin, norms, panel, bias
         self.c = sl_centres(
@@ -283,7 +278,7 @@ cdef class Nearest:
         cdef size_t k = queries.c.k, count = distances.shape[1]
         if queries.c.sparse or queries.c.panel == NULL or not count:
             raise ValueError("these centres cannot be queries")
-        scratch = aligned_floats(sl_kmeans_scratch_floats(&queries.c))
+        scratch = aligned_zeros((sl_kmeans_scratch_floats(&queries.c),), np.float32)
         self.queries, self.keep = queries, (scratch, distances, rows, visible)
         self.c = sl_neighbors(
             &queries.c, count, doubles(distances, k * count),

@@ -21,6 +21,9 @@ class Table:
         """Set every column from a splitter's grid."""
     def set_strings(self, index: int, text: Any, offsets: NDArray[np.int32]) -> None:
         """The offsets are Arrow's, or a matrix with each row's start and end."""
+    def set_coded_strings(
+        self, index: int, text: Any, offsets: NDArray[np.int32], codes: NDArray[np.int32]
+    ) -> None: ...
     def set_numbers(self, index: int, numbers: NDArray[Any], seconds: bool = False) -> None:
         """32-bit and 64-bit numbers are not copied, whatever their stride."""
     def set_valid(self, index: int, valid: NDArray[np.bool_]) -> None: ...

@@ -85,7 +85,7 @@ class ColumnGuard:
         for field in schema.fields:
             if block.header.find(field.name) is None:
                 continue
-            if field.name in self.lengths and self._other_form(block, field):
+            if field.name in self.lengths and _other_length(block, field, self.lengths[field.name]):
                 del self.lengths[field.name]
             if field.name in self.flags and _recoded_flag(block, field):
                 self.flags.remove(field.name)
@@ -106,10 +106,7 @@ class ColumnGuard:
         full = set() if block.header.sparse else set(self.full) - block.header.absent
         first_row = block.rows[:1]
         for field in schema.fields:
-            has_form = field.name in self.lengths or field.name in self.percentages
-            if has_form and (fault := self._other_form(block, field)):
-                raise _changed(block, field, fault, "read it as it is")
-            if field.name in self.flags and (fault := _recoded_flag(block, field)):
+            if fault := self._other_form(block, field):
                 raise _changed(block, field, fault, "read it as it is")
             known = self.categories.get(field.name)
             if field.name not in full and known is None:
@@ -154,24 +151,11 @@ class ColumnGuard:
         return True
 
     def _other_form(self, block: Block, field: Field) -> str:
-        """Say how a column of vectors or of percentages differs from that of training, if so."""
-        if (index := require(block, field)) is None:
-            return ""
-        rows = block.rows[:: max(len(block) // MANY_ROWS, 1)].copy()
-        cells = list(filter(None, block.table.strings(index, rows)))
-        if length := self.lengths.get(field.name):
-            found = _lengths(cells)
-            if not found or length in found:
-                return ""
-            return f"has vectors of length {min(found)}, but those of training had length {length}"
-        if any("%" in cell for cell in cells):
-            return ""
-        # A spreadsheet saves 12% as 0.12. Larger numbers can only have lost their sign.
-        sizes = np.abs(block.table.numbers(np.array([index], np.uint32), block.rows)[0])
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        if not len(sizes) or np.median(sizes) >= 1:
-            return ""
-        return f"has fractions such as {sizes[0]:g}, but it was in '%' in training"
+        """Say how a column's cells differ in form from those of training, if they do."""
+        if field.name in self.lengths:
+            return _other_length(block, field, self.lengths[field.name])
+        fault = _lost_percent_sign(block, field) if field.name in self.percentages else ""
+        return fault or (_recoded_flag(block, field) if field.name in self.flags else "")
 
     def _fault(self, block: Block, field: Field, is_full: bool) -> str:
         names, counts = _categories(block, field, len(block))
@@ -194,6 +178,32 @@ def _changed(block: Block, field: Field, fault: str, otherwise: str) -> DataErro
         f"{block.source}: column {quoted(field.name)} {fault}\nWrite it as in training, "
         f"or pass {option('check_columns', False)} to {otherwise}"
     )
+
+
+def _some_cells(block: Block, field: Field) -> list[str]:
+    if (index := require(block, field)) is None:
+        return []
+    rows = block.rows[:: max(len(block) // MANY_ROWS, 1)].copy()
+    return list(filter(None, block.table.strings(index, rows)))
+
+
+def _other_length(block: Block, field: Field, length: int) -> str:
+    found = _lengths(_some_cells(block, field))
+    if not found or length in found:
+        return ""
+    return f"has vectors of length {min(found)}, but those of training had length {length}"
+
+
+def _lost_percent_sign(block: Block, field: Field) -> str:
+    """A spreadsheet saves 12% as 0.12. Larger numbers can only have lost their sign."""
+    index = require(block, field)
+    if index is None or any("%" in cell for cell in _some_cells(block, field)):
+        return ""
+    sizes = np.abs(block.table.numbers(np.array([index], np.uint32), block.rows)[0])
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    if not len(sizes) or np.median(sizes) >= 1:
+        return ""
+    return f"has fractions such as {sizes[0]:g}, but it was in '%' in training"
 
 
 def _recoded_flag(block: Block, field: Field) -> str:

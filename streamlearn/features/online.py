@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta, Struct, convert
 
+from streamlearn._core.aligned import aligned_zeros
 from streamlearn._core.batch import Batch
 from streamlearn._core.cells import Walker
 from streamlearn._core.encoder import Encoder, calendar_cycles, name_seed
@@ -127,7 +128,7 @@ class OnlineEncoder(HashingEncoder):
             raise SettingsError("a cross names two to four columns, as user:ad does")
         self._groups = {name: group for group, name in enumerate(crossed, FIRST_CROSSED_GROUP)}
         self.crosses = [[self._groups[name] for name in term] for term in terms]
-        self._moments, self._places = np.zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
+        self._moments, self._places = aligned_zeros((N_MOMENTS, MAX_KEYS)), dict[str, int]()
         groups = bytes([0, *self._groups.values()])
         walker = Walker(self._places, folded)
         self.rows = RowEncoder(

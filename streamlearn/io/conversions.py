@@ -224,13 +224,16 @@ def _set_dictionary(table: Table, index: int, array: Any, name: str) -> Any:
     values = array.dictionary
     is_large = types.is_large_string(values.type)
     is_plain = (is_large or types.is_string(values.type)) and not values.null_count
-    _, offsets, text = values.buffers() if is_plain else [None] * 3
-    if text is None or text.size >= 2**31 or (is_large and len(values) > LARGE_SHARE * len(array)):
+    is_costly = is_large and len(values) > LARGE_SHARE * len(array)
+    if not is_plain or is_costly or values.get_total_buffer_size() >= 2**31:
         return _decoded(array, name)
+    _, offsets, text = values.buffers()
     offsets = np.frombuffer(offsets, "i8" if is_large else "i4", values.offset + len(values) + 1)
     codes = _values(array.indices, _number_code(array.type.index_type))
-    narrow = (each.astype(np.int32, copy=False) for each in (offsets[values.offset :], codes))
-    table.set_coded_strings(index, text, *narrow)
+    offsets, codes = (
+        each.astype(np.int32, copy=False) for each in (offsets[values.offset :], codes)
+    )
+    table.set_coded_strings(index, text or b"", offsets, codes)
     return None
 
 

@@ -1,5 +1,7 @@
 """Some forms of input take a quicker path, which must give what the general one does."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +15,7 @@ from streamlearn.errors import BadRowError, DataError
 from streamlearn.io.formats import arrow
 from streamlearn.io.locations import Listing
 from streamlearn.io.memory import source as memory
+from streamlearn.io.memory.arrow_rows import RowTaker
 from streamlearn.io.memory.containers import in_memory, table_of
 from streamlearn.io.options import ReadOptions
 from streamlearn.models.base.predictors import Classifier, Regressor
@@ -155,6 +158,53 @@ def test_a_shuffle_keeps_the_cells_of_a_row_together(form, block_cells, monkeypa
     expected = [(str(n), *[text or ""] * 2) for n, text in enumerate(texts.to_pylist())]
     assert found != expected
     assert sorted((n, a or "", b or "") for n, a, b in found) == sorted(expected)
+
+
+TEXTS = [None, "", "a", "twelve bytes", "sixteen bytes...", "é" * 40]
+CELLS = [
+    *((kind, TEXTS) for kind in (pa.string(), pa.large_string(), pa.string_view())),
+    *((kind, [None, 0, 1, 100]) for kind in (pa.int8(), pa.uint16(), pa.float32(), pa.int64())),
+    (pa.timestamp("ms", "Europe/Oslo"), [None, 5, 10**12]),
+    (pa.string(), [""]),
+    (pa.bool_(), [None, True, False]),
+    (pa.bool_(), [True, False]),
+    (pa.dictionary(pa.int8(), pa.string()), TEXTS),
+    (pa.list_(pa.int32()), [None, [], [1, 2]]),
+    (pa.list_(pa.string_view()), [None, [], ["a", "b"]]),
+    (pa.run_end_encoded(pa.int32(), pa.int64()), [None, 1, 2]),
+    (pa.null(), [None]),
+]
+
+
+@pytest.mark.parametrize("cuts", [[], [0, 1, 37, 37, 200]])
+@pytest.mark.parametrize("run", [1, 25])
+def test_scattered_rows_of_arrow_columns_are_those_of_their_lists(cuts, run):
+    rng, columns = np.random.default_rng(0), []
+    for shift, (kind, cells) in enumerate(CELLS):
+        array = pa.array([cells[k] for k in rng.integers(len(cells), size=303)], kind)[3:]
+        ends = [0, *(cut + shift % 2 for cut in cuts), 300]
+        columns.append(pa.chunked_array([array[a:b] for a, b in pairwise(ends)]))
+    starts = [0, 300 - run, *rng.integers(300 - run, size=8)]
+    rows = rng.permutation(np.unique(np.add.outer(starts, range(run))))
+    for chosen in [columns, *([column] for column in columns)]:
+        for found, column in zip(RowTaker(chosen)(rows), chosen, strict=True):
+            found.validate(full=True)
+            cells = column.to_pylist()
+            assert found.to_pylist() == [cells[row] for row in rows]
+
+
+@pytest.mark.parametrize("odd", ["plain", "é", 5, ["a"]])
+def test_a_shuffle_keeps_the_objects_of_a_row_together(odd, monkeypatch):
+    monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
+    texts = [None if n % 7 == 0 else odd if n % 1000 == 1 else f"name {n}" for n in range(20_001)]
+    frame = pd.DataFrame({"n": range(len(texts)), "text": pd.Series(texts, dtype=object)})
+    ordered = memory.table_source(frame, ReadOptions(), [])
+
+    def rows(source):
+        blocks = source.blocks()
+        return [row for b in blocks for row in zip(b.numbers("n"), b.strings("text"), strict=True)]
+
+    assert sorted(found := rows(ordered.shuffled(1))) == rows(ordered) != found
 
 
 def test_views_of_strings_are_sized_by_what_they_show():

@@ -119,6 +119,16 @@ def test_names_and_numbers_of_every_length_across_many_windows():
     assert features(parse(text)) == [expected_features(sections, 0) for sections in lines]
 
 
+def test_words_and_heads_that_fill_whole_blocks_of_64_bytes():
+    rng, lines, texts = np.random.default_rng(0), [], []
+    for _ in range(400):
+        space, name, tag, digits = (rng.choice([1, rng.integers(60, 200)]) for _ in range(4))
+        tokens = [(b"n" * name, b"1." + b"0" * digits), (b"m" * name, b"")]
+        lines.append([(b"s" * space, b"", tokens)])
+        texts.append(b"1 '" + b"t" * tag + b" |" + spelled(lines[-1], b" ").partition(b"|")[2])
+    assert features(parse(b"\n".join(texts))) == [expected_features(each, 0) for each in lines]
+
+
 @pytest.mark.parametrize("longest", range(1, 18))
 def test_names_and_numbers_up_to_each_length(longest):
     """The longest name and value of a window choose the code that reads all of them."""

@@ -49,7 +49,8 @@ SL_INLINE void fetch_texts(sl_column column, tile t, cells *out) {
     static const char nothing[16];
     for (int k = 0; k < SL_LANES; k++) {
         const sl_cell cell = sl_column_cell(&column, t.rows[k]);
-        const bool is_safe = cell.kind == SL_TEXT && column.text_end - cell.text >= cell.length + 16;
+        const bool is_safe =
+            cell.kind == SL_TEXT && column.text_end - cell.text >= cell.length + 16;
         out->texts[k] = is_safe ? cell.text : nothing, out->lengths[k] = is_safe ? cell.length : 0;
     }
 }
@@ -66,7 +67,8 @@ SL_INLINE void fetch(const sl_field *field, const sl_column column, tile t, cell
 }
 
 /* MurmurHash3 of each lane's text. Names that may need respelling are hashed one by one. */
-static void encode_categories(const sl_field *field, const sl_column *column, tile t, const cells *given, slot *out) {
+static void encode_categories(const sl_field *field, const sl_column *column, tile t,
+                              const cells *given, slot *out) {
     const char *const *texts = given->texts;
     const int32_t *lengths = given->lengths;
     const vint length = SL_AT(vint, lengths);
@@ -270,8 +272,10 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
         for (size_t f = 0; f < n_fields; f++) fetch(fields + f, columns[f], t, fetched + f);
         slot *out = slots;
         for (size_t f = 0; f < n_fields; out += slots_of(&fields[f++])) {
-            if (fields[f].kind <= SL_MIXED) encode_numbers(fields + f, columns + f, f + 1, t, fetched + f, out);
-            if (fields[f].kind == SL_CATEGORICAL) encode_categories(fields + f, columns + f, t, fetched + f, out);
+            if (fields[f].kind <= SL_MIXED)
+                encode_numbers(fields + f, columns + f, f + 1, t, fetched + f, out);
+            if (fields[f].kind == SL_CATEGORICAL)
+                encode_categories(fields + f, columns + f, t, fetched + f, out);
         }
         transpose_slots(slots, out - slots, &l);
         has_room = sl_batch_reserve(batch, (sl_batch_size){count, count * l.n_runs, l.n_fixed, 0});

@@ -34,7 +34,9 @@ class RowTaker:
         left = [c for c, gather in zip(self._columns, self._gatherers, strict=True) if not gather]
         others = iter(_taken_by_arrow(left, rows, targets) if left else ())
         each = zip(self._gatherers, self._lengths, strict=True)
-        return [gather(runs[lengths], targets) if gather else next(others) for gather, lengths in each]
+        return [
+            gather(runs[lengths], targets) if gather else next(others) for gather, lengths in each
+        ]
 
 
 def _runs(rows: Rows, lengths: tuple[int, ...]) -> Rows:

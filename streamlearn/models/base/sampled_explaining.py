@@ -70,7 +70,9 @@ class SamplingExplainer:
         cells = Cells.of([block], self._schema)
         each = zip(cells.header.styles, cells.columns, strict=True)
         styles = tuple(style for style, column in each if column.dtype == object)
-        self._samples.setdefault(styles, _Reservoir(cells)).add(cells)
+        if styles not in self._samples:
+            self._samples[styles] = _Reservoir(cells)
+        self._samples[styles].add(cells)
 
     def strongest(self, top: int, by: str, classes: list[int]) -> list[Feature]:
         return []  # no feature has a weight of its own

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Meta, Struct, convert
 from numpy.typing import NDArray
 
+from streamlearn._core.aligned import aligned_zeros
 from streamlearn._core.batch import Batch
 from streamlearn._core.linear import Scores
 from streamlearn._core.rbf import BLOCK, MOST_INPUTS, PANEL, Features, KernelLearner
@@ -254,8 +255,6 @@ def _mixed(whitening: Floats) -> Singles:
 
 
 def _aligned(array: Singles) -> Singles:
-    """A copy that starts on a cache line, so that no vector straddles two."""
-    room = np.empty(array.size + 16, np.float32)
-    copy = room[-room.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    copy = aligned_zeros(array.shape, np.float32)
     copy[...] = array
     return copy

@@ -11,7 +11,10 @@ from streamlearn.features.hashing import HashingEncoder
 from streamlearn.features.targets import Classes, Numeric, Target
 from streamlearn.io.memory.containers import Matrix
 from streamlearn.io.memory.source import block_rows, check_values
+from streamlearn.io.pipeline import default_threads, ordered_map
 from streamlearn.models.base.rows import matrix_seed
+
+THREADED_BLOCKS = 4  # fewer are checked in less time than a thread takes to start
 
 
 def labeller(
@@ -40,9 +43,11 @@ def matrix_layout(encoder: HashingEncoder, width: int | None) -> tuple[Any, int]
 
 
 def check_matrix(rows: Matrix) -> None:
-    step = block_rows(rows)
-    for first in range(0, rows.n_rows, step):
+    def check(first: int) -> None:
         check_values(MatrixRows(rows.matrix, first, first + step), first)
+
+    firsts = range(0, rows.n_rows, step := block_rows(rows))
+    list(ordered_map(check, firsts, default_threads() if len(firsts) > THREADED_BLOCKS else 1))
 
 
 def process_matrix(server: HashedServer, rows: Matrix, first: int, end: int, *labelled: Any) -> Any:
