@@ -10,8 +10,8 @@
 typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
 
 enum {
-    AHEAD = 6, /* rows are expanded this far ahead, to prefetch their slots */
-    RING = 8,
+    AHEAD = 6,               /* rows are expanded this far ahead, to prefetch their slots */
+    RING = 8,                /* the next power of two */
     L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
@@ -59,8 +59,13 @@ SL_INLINE void prefetch_batch(const sl_batch *b, size_t r) {
         __builtin_prefetch(b->hashes + i), __builtin_prefetch(b->values + i);
 }
 
+SL_INLINE bool is_long(const expanded_row *row) {
+    return row->is_huge || row->features.n > SL_LANES;
+}
+
 /* A row's arithmetic is one long chain of dependent steps. These two have independent work, so
- * they are called where the processor would otherwise wait. */
+ * they are called where the processor would otherwise wait: between short rows, and after the
+ * score of a long one. */
 __attribute__((noinline)) static void expand_ahead(job *j) {
     for (; j->n_expanded < j->r + AHEAD && j->n_expanded < j->e.batch->size.rows; j->n_expanded++) {
         prefetch_batch(j->e.batch, j->n_expanded);
@@ -339,6 +344,7 @@ SL_INLINE sl_status process_row(job *j, row_context *x, const layout layout, boo
 
     k->gravity = state.gravity;
     sweep(j, x, o, layout, SCORE);
+    if (is_long(j->row)) expand_ahead(j);
     const float squares = *o.second_sums + j->row->unlisted.squares;
     scores->n_features[j->r] =
         (j->row->is_huge ? j->n_drained : j->row->features.n) + j->row->unlisted.n;
@@ -409,7 +415,7 @@ SL_INLINE sl_status process_rows(job *j, constants k, const layout layout, const
     j->n_expanded = *next;
     for (size_t r = *next, work = 0; r < n_rows && work < WORK_PER_CALL; *next = ++r) {
         j->r = r, j->row = j->ring + r % RING;
-        expand_ahead(j);
+        if (j->n_expanded <= r || !is_long(j->row)) expand_ahead(j);
         const bool is_huge = j->row->is_huge;
         if (is_huge && count_crosses(&j->e, r) > j->e.crossing->max_features)
             return SL_TOO_MANY_FEATURES;
