@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.tables import clicks, printed, table
-from benchmarks.timing import STREAMLEARN, alternate, print_header, print_row, run_process
+from benchmarks.timing import STREAMLEARN, alternate, drawn, print_header, print_row, run_process
 
 PANDAS = "import sys, pandas; print(pandas.read_csv(sys.argv[1]).describe().to_json())"
 
@@ -26,7 +26,7 @@ print(frame.describe(), frame.select(polars.all().n_unique()))
 
 def measurements(rng, rows, width=20):
     """Reals that hardly ever repeat, which is the worst case for counting values."""
-    values = rng.lognormal(size=(width, rows)).round(6)
+    values = rng.lognormal(size=(drawn(width), rows)).round(6)
     label = (values[0] > rng.lognormal(size=rows)).astype(int)
     return pl.DataFrame({"_label": label, **{f"x{c}": column for c, column in enumerate(values)}})
 

@@ -21,19 +21,19 @@ from sklearn.metrics import log_loss
 
 import streamlearn as sl
 from benchmarks import describe, tables
-from benchmarks.timing import Run, alternate, print_header, print_row, run_call
+from benchmarks.timing import SEED, Run, alternate, drawn, print_header, print_row, run_call
 
 ROUNDS = 5
 
 
 def clicks(n_rows):
     """Rows of 13 counts and 26 tokens, and their labels."""
-    rng = np.random.default_rng(0)
-    counts = rng.geometric(0.1, (n_rows, 13))
-    tokens = rng.zipf(1.3, (n_rows, 26)) % 100_000
+    rng = np.random.default_rng(SEED)
+    counts = rng.geometric(0.1, (n_rows, drawn(13)))
+    tokens = rng.zipf(1.3, (n_rows, drawn(26))) % 100_000
     score = np.sin(tokens[:, :6]).sum(axis=1) + (counts[:, 0] - 10) / 10 - 1.5
-    columns = {f"i{c}": counts[:, c] for c in range(13)}
-    for c in range(26):
+    columns = {f"i{c}": counts[:, c] for c in range(drawn(13))}
+    for c in range(drawn(26)):
         columns[f"c{c}"] = [f"x{t * 2654435761 % 2**28:07x}" for t in tokens[:, c].tolist()]
     return pd.DataFrame(columns), (rng.logistic(size=n_rows) < score).tolist()
 
@@ -85,14 +85,14 @@ def rows():
 
 
 def matrices():
-    rng = np.random.default_rng(0)
-    dense = rng.normal(size=(200_000, 100))
+    rng = np.random.default_rng(SEED)
+    dense = rng.normal(size=(200_000, drawn(100)))
     n_rows, width, each = 300_000, 1 << 20, 40
     columns = np.sort(rng.zipf(1.2, (n_rows, each)) * 7919 % width, axis=1).astype(np.int32)
     starts = np.arange(0, columns.size + 1, each, np.int32)
     csr = sparse.csr_array((np.full(columns.size, 0.2), columns.ravel(), starts), (n_rows, width))
     csr.sum_duplicates()
-    for name, X in {"dense 200,000 x 100": dense, "CSR 300,000 x 2^20": csr}.items():
+    for name, X in {f"dense 200,000 x {drawn(100)}": dense, "CSR 300,000 x 2^20": csr}.items():
         score = X @ rng.normal(size=X.shape[1])
         yield name, X, (score > np.median(score)).astype(int)
 

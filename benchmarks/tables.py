@@ -14,9 +14,11 @@ import polars as pl
 
 from benchmarks.timing import (
     INPUTS,
+    SEED,
     STREAMLEARN,
     VW,
     alternate,
+    drawn,
     generated,
     print_header,
     print_row,
@@ -89,12 +91,12 @@ def zipf(rng, size, shape):
 def clicks(rng, rows):
     """13 counts and 26 tokens of eight hex digits, shaped as Criteo's logs are."""
     columns, scores = {}, np.full(rows, -1.3)
-    for c in range(13):
+    for c in range(drawn(13)):
         counts = rng.lognormal(c % 5, 1.3, rows).astype(np.int64)
         scores += (-1) ** c * 0.15 * (np.log1p(counts) - c % 5)
         columns[f"n{c}"] = pl.Series(counts).set(pl.Series(rng.random(rows) < 0.15), None)
-    for c in range(26):
-        size = 10 ** (1 + c % 6)
+    for c in range(drawn(26)):
+        size = drawn(10 ** (1 + c % 6))
         tokens = zipf(rng, size, rows)
         scores += 0.25 * effect(tokens + c / 26)
         # Each starts with a letter, as VW would read 1234e567 as infinity.
@@ -122,7 +124,7 @@ def sparse(rng, rows):
 
 def table(make, rows, suffix, seed=0):
     def write(path):
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed + SEED)
         frame = pl.concat(make(rng, min(500_000, rows - done)) for done in range(0, rows, 500_000))
         if suffix == "libsvm":
             frame.write_csv(path, include_header=False, separator=" ", quote_style="never")

@@ -1,6 +1,7 @@
 """Timing that the benchmarks share: contenders take turns, and medians are compared."""
 
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,14 @@ from typing import NamedTuple
 STREAMLEARN = [sys.executable, "-m", "streamlearn"]
 VW = [sys.executable, "-m", "vowpalwabbit"]
 INPUTS = Path(os.environ.get("STREAMLEARN_BENCH_DIR", Path(tempfile.gettempdir(), "sl-bench")))
+SEED = int(os.environ.get("STREAMLEARN_BENCH_SEED", 0))  # of shapes that nothing was tuned to
+INPUTS /= f"seed-{SEED}" if SEED else ""
+
+
+def drawn(usual):
+    """A size of an input: the usual one or, with a seed, one that is 15 to 45% off it."""
+    draws = random.Random(f"{SEED} {usual}")
+    return round(usual * (1 + draws.choice([-1, 1]) * draws.uniform(0.15, 0.45))) if SEED else usual
 
 
 class Run(NamedTuple):

@@ -162,14 +162,14 @@ def race_predictions(seed, rounds):
 
 
 def main():
-    from benchmarks.timing import print_header
+    from benchmarks.timing import SEED, print_header
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--forest-trees", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=SEED)
     args = parser.parse_args()
     settings = {
         "forest": ("forest", args.forest_trees, args.rows),

@@ -3,12 +3,13 @@
 import gzip
 import shutil
 from functools import cache
+from string import ascii_lowercase
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.timing import generated
+from benchmarks.timing import SEED, drawn, generated
 
 ROWS_AT_A_TIME = 100_000
 
@@ -37,7 +38,7 @@ def vocabulary(pattern, size, seed):
             rank=rank, code=f"{code:08x}", word=letters[-min(2 + len(str(rank)) + rank % 4, 10) :]
         )
 
-    return Vocabulary(spell, size, seed)
+    return Vocabulary(spell, size, seed + SEED)
 
 
 def lines(rng, parts):
@@ -51,14 +52,18 @@ def lines(rng, parts):
 
 
 def clicks(rng, n):
-    counts = [vocabulary(f"i{k}:{{rank}}", 4 ** (2 + k % 4), k).draw(rng, n) for k in range(13)]
-    tokens = [vocabulary("{code}", 10 ** (2 + k % 4) * 3, k).draw(rng, n) for k in range(26)]
+    counts = [
+        vocabulary(f"i{k}:{{rank}}", 4 ** (2 + k % 4), k).draw(rng, n) for k in range(drawn(13))
+    ]
+    tokens = [
+        vocabulary("{code}", drawn(10 ** (2 + k % 4) * 3), k).draw(rng, n) for k in range(drawn(26))
+    ]
     return lines(rng, ["|i", *counts, "|c", *tokens])
 
 
 def fields(rng, n):
-    patterns = [f"|{name} {name}{{rank}}" for name in "abcdefghijkl"]
-    sizes = [10 ** (2 + k % 4) for k in range(12)]
+    patterns = [f"|{name} {name}{{rank}}" for name in ascii_lowercase[: drawn(12)]]
+    sizes = [drawn(10 ** (2 + k % 4)) for k in range(len(patterns))]
     return lines(
         rng,
         [
@@ -69,7 +74,10 @@ def fields(rng, n):
 
 
 def pairs(rng, n):
-    tokens = [vocabulary(f"f{k}_{{rank}}", 10 ** (1 + k % 3), k).draw(rng, n) for k in range(16)]
+    tokens = [
+        vocabulary(f"f{k}_{{rank}}", drawn(10 ** (1 + k % 3)), k).draw(rng, n)
+        for k in range(drawn(16))
+    ]
     return lines(rng, ["|f", *tokens])
 
 
@@ -88,7 +96,7 @@ def documents(rng, lengths, tokens, effects):
 def text(rng, n):
     """About 75 different words a row, each with a weight, as in tf-idf vectors."""
     words = vocabulary("{word}", 50_000, 0)
-    rows = np.repeat(np.arange(n), rng.integers(30, 165, n))
+    rows = np.repeat(np.arange(n), rng.integers(30, drawn(165), n))
     ranks = (50_000 ** rng.random(len(rows))).astype(np.int64) - 1
     keys = np.sort(rows * 50_000 + ranks)
     rows, ranks = np.divmod(keys[np.diff(keys, prepend=-1) > 0], 50_000)
@@ -105,7 +113,7 @@ def repeated_words(rng, n):
 
 def vw_file(shape, n_rows):
     def write(path):
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(SEED)
         with open(path, "wb") as file:
             for start in range(0, n_rows, ROWS_AT_A_TIME):
                 rows = shape(rng, min(ROWS_AT_A_TIME, n_rows - start))
