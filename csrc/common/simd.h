@@ -41,6 +41,16 @@ typedef sl_quad sl_quad_at __attribute__((aligned(1), may_alias));
 #define SL_UNROLL _Pragma("GCC unroll 16")
 #define SL_ALL_LANES ((1u << SL_LANES) - 1)
 
+/* For memory that another core has used, and must first give up. Any address will do. */
+SL_INLINE void sl_prefetch_to_write(const void *start, size_t offset) {
+    const char *place = (const char *)((uintptr_t)start + offset);
+#if defined(SL_TARGET_avx512) || defined(SL_TARGET_avx2)
+    __asm__("prefetchw (%0)" : : "r"(place)); /* the builtin would only prefetch to read */
+#else
+    __builtin_prefetch(place, 1);
+#endif
+}
+
 SL_INLINE vuint sl_lane_numbers(void) {
     static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return SL_AT(vuint, numbers);

@@ -12,7 +12,8 @@
 typedef struct {
     const char *text;
     size_t length;
-    bool has_odd_bytes; /* a control byte, or a CR without its LF */
+    const void *destinations[2]; /* of the hashes and the values, only to be prefetched */
+    bool has_odd_bytes;          /* a control byte, or a CR without its LF */
 
     /* A mark is an LF or a bar. The word that touches a bar names a namespace. */
     size_t n_marks;
@@ -30,7 +31,7 @@ typedef struct {
     uint32_t *blocks; /* scratch */
 } sl_tokens;
 
-/* Fills in everything after `length`. Returns the number of tokens. */
+/* Fills in everything after `destinations`. Returns the number of tokens. */
 size_t sl_tokenize(sl_tokens *tokens, uint32_t hash_seed);
 
 /* Replaces each of n seeds by sl_hash_name() of a name in `text`, which must not start or end with

@@ -272,6 +272,10 @@ SL_KERNEL(ptrdiff_t, sl_encode_rows,
         for (size_t f = 0; f < n_fields; f++) fetch(fields + f, columns[f], t, fetched + f);
         slot *out = slots;
         for (size_t f = 0; f < n_fields; out += slots_of(&fields[f++])) {
+            for (size_t s = out - slots, end = s + slots_of(fields + f); s < end; s++) {
+                sl_prefetch_to_write(batch->hashes, 4 * (batch->size.features + SL_LANES * s));
+                sl_prefetch_to_write(batch->values, 4 * (batch->size.features + SL_LANES * s));
+            }
             if (fields[f].kind <= SL_MIXED)
                 encode_numbers(fields + f, columns + f, f + 1, t, fetched + f, out);
             if (fields[f].kind == SL_CATEGORICAL)

@@ -41,16 +41,6 @@ static sl_text_status fail_at(parser *p, sl_text_status status, span bad_span) {
     return status;
 }
 
-/* A batch's memory was last used by the learner's core, which must give it up. */
-SL_INLINE void prefetch_to_write(const void *place) {
-    const char *later = (const char *)((uintptr_t)place + WRITE_AHEAD);
-#if defined(SL_TARGET_avx512) || defined(SL_TARGET_avx2)
-    __asm__("prefetchw (%0)" : : "r"(later)); /* the builtin would only prefetch to read */
-#else
-    __builtin_prefetch(later, 1);
-#endif
-}
-
 static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
 
 SL_INLINE bool equals(span word, const char *text,
@@ -215,8 +205,6 @@ SL_INLINE size_t copy_features(const sl_tokens *t, size_t from, size_t to, const
                                size_t at, unsigned *needs_scalar) {
     for (size_t i = from; i < to; i += SL_LANES) {
         const unsigned live = to - i < SL_LANES ? (1u << (to - i)) - 1 : SL_ALL_LANES;
-        prefetch_to_write(b->hashes + at);
-        prefetch_to_write(b->values + at);
         const vfloat values = SL_AT(vfloat, t->value + i);
         const unsigned keep = sl_lane_bits(values != 0) & live;
         *needs_scalar |= sl_lane_bits(values != values) & live;
@@ -360,8 +348,9 @@ SL_INLINE sl_text_status read_line(parser *p, size_t m, size_t next) {
     }
 
     sl_row *row = b->rows + b->size.rows;
-    prefetch_to_write(row);
-    for (size_t s = 0; s < next - m; s += 8) prefetch_to_write(b->sections + b->size.sections + s);
+    sl_prefetch_to_write(row, WRITE_AHEAD);
+    for (size_t s = 0; s < next - m; s += 8)
+        sl_prefetch_to_write(b->sections + b->size.sections + s, WRITE_AHEAD);
     *row = (sl_row){NAN, 1, 0, p->report.lines, false, b->size.sections, b->size.tag_bytes};
     const size_t features_before = b->size.features;
     const sl_text_status unread = has_bar ? SL_TEXT_OK : SL_TEXT_NO_BAR;
@@ -410,6 +399,10 @@ static bool load_window(parser *p, const char *text, size_t length, bool has_mar
 
 static bool tokenize_window(parser *p, const char *text, size_t length, bool has_margins) {
     if (!load_window(p, text, length, has_margins)) return false;
+    const sl_batch *b = p->batch;
+    if (b->hashes)
+        p->tokens.destinations[0] = b->hashes + b->size.features,
+        p->tokens.destinations[1] = b->values + b->size.features;
     const size_t n_tokens = sl_tokenize(&p->tokens, p->options->hash_seed),
                  n_marks = p->tokens.n_marks;
     p->scalar_only = p->tokens.has_odd_bytes || p->options->hash_all;

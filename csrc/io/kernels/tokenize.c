@@ -111,8 +111,11 @@ SL_INLINE void list_marks(sl_tokens *t, const bitmaps b) {
 
 SL_INLINE void list_tokens(sl_tokens *t, const bitmaps b, const bool has_colons) {
     uint32_t *const first = t->start, *start = first, *name_end = t->name_end, *end = t->end;
+    const void *const hashes = t->destinations[0], *const values = t->destinations[1];
     for (size_t i = 0; i < b.n_blocks; i++) {
         b.n_before[i] = start - first;
+        sl_prefetch_to_write(hashes, 4 * (start - first));
+        sl_prefetch_to_write(values, 4 * (start - first));
         start = sl_append_positions(start, b.token_starts[i], 64 * i);
         end = sl_append_positions(end, b.token_spans[i] & ~b.word[i], 64 * i);
         if (has_colons)
