@@ -112,9 +112,16 @@ def _rows_of_items(lists: Any) -> Any:
     return np.repeat(np.arange(len(lists)), _lengths(lists))
 
 
+def chunks_of(array: Any) -> list[Any]:
+    """Return the chunks that have rows. Arrow can fail to join one that is an empty slice."""
+    return [chunk for chunk in getattr(array, "chunks", [array]) if len(chunk)]
+
+
 def whole(array: Any) -> Any:
-    chunks = getattr(array, "chunks", [array])
-    return chunks[0] if len(chunks) == 1 else array.combine_chunks()
+    if not hasattr(array, "chunks"):
+        return array
+    chunks = chunks_of(array) or [pa.nulls(0, array.type)]
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
 
 def declared_kinds(columns: list[Named], metadata: Any = None) -> dict[str, str]:

@@ -119,6 +119,34 @@ def test_parquet_decoded_in_bulk_gives_each_row_in_its_place(long_parquet, share
     assert_array_equal(np.concatenate([block.times("time") for block in blocks]), lines * 5000)
 
 
+@pytest.mark.parametrize("word", ["id", "long" * 20])
+@pytest.mark.parametrize("group_rows", [800, 2500, 20_000])
+def test_a_dictionary_that_overflowed_does_not_grow_with_its_row_group(
+    word, group_rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(arrow, "BLOCK_CELLS", 2 * 100)
+    monkeypatch.setattr(arrow, "DICTIONARY_BYTES", 2000)
+    columns = {
+        "sparse": [None if row % 3 else f"{word} {row:09}" for row in range(20_000)],
+        "late": [f"{word} {row * (row > 15_000)}" for row in range(20_000)],
+    }
+    path = tmp_path / "ids.parquet"
+    pq.write_table(pa.table(columns), path, group_rows, dictionary_pagesize_limit=100)
+    sizes, iter_batches = [], pq.ParquetFile.iter_batches
+
+    def watched(*arguments, **options):
+        for batch in iter_batches(*arguments, **options):
+            sizes.extend(len(c.dictionary) for c in batch.columns if hasattr(c, "dictionary"))
+            yield batch
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", watched)
+    part = arrow.Parquet(Listing([path], ()).files[0], ReadOptions())
+    blocks = [make() for make in part.pieces(1000)]
+    assert max(sizes) <= 3 * arrow.BULK_BLOCKS * 100
+    for name, cells in columns.items():
+        assert [cell or None for block in blocks for cell in block.strings(name)] == cells
+
+
 def test_parquet_decoded_in_bulk_gives_the_same_model(long_parquet, monkeypatch):
     def probabilities(threads):
         model = sl.LinearClassifier(passes=1).fit(long_parquet, label="y", threads=threads)
@@ -191,6 +219,17 @@ def test_scattered_rows_of_arrow_columns_are_those_of_their_lists(cuts, run):
             found.validate(full=True)
             cells = column.to_pylist()
             assert found.to_pylist() == [cells[row] for row in rows]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary_view()])
+def test_chunks_that_are_empty_slices_are_passed_over(kind, monkeypatch):
+    monkeypatch.setattr(memory, "BLOCK_CELLS", 100)
+    cells = [f"c{n}" for n in range(1000)]
+    array = pa.array(cells, kind)
+    frame = pa.table({"c": pa.chunked_array([array[5:5], array[:77], array[77:77], array[77:]])})
+    ordered = memory.table_source(frame, ReadOptions(), [])
+    for source in ordered, ordered.shuffled(1):
+        assert sorted(cell for b in source.blocks() for cell in b.strings("c")) == sorted(cells)
 
 
 @pytest.mark.parametrize("odd", ["plain", "é", 5, ["a"]])

@@ -2,9 +2,11 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ THREADED_BYTES = 8 << 20
 PROBED_ROWS, LONG_TEXT_BYTES = 64, 256
 BULK_BLOCKS = 8
 CODED_BYTES = 8  # stored for each cell, with its share of the dictionary
+DICTIONARY_BYTES = 8 << 20  # in memory, beyond which a dictionary may not grow
 _TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 # A count of rows, and a function that takes a range of them and returns the maker of its block.
 _Rows = tuple[int, Callable[[int, int], Callable[[], Block]]]
@@ -119,9 +122,45 @@ class Parquet:
         if not self._long_texts:
             yield from file.iter_batches(rows, groups, use_threads=self._uses_threads)
             return
-        with self._opened(metadata=file.metadata, read_dictionary=self._long_texts) as coded:
-            for batch in coded.iter_batches(rows, groups, use_threads=False):
-                yield from (part.cast(file.schema_arrow) for part in decoded_slices(batch))
+        for batch in self._coded_batches(file, groups, rows, self._long_texts, threads=False):
+            yield from (part.cast(file.schema_arrow) for part in decoded_slices(batch))
+
+    def _coded_batches(
+        self,
+        file: Any,
+        groups: list[int] | None,
+        rows: int,
+        coded: list[str],
+        threads: bool,
+        skipped: int = 0,
+    ) -> Iterator[Any]:
+        """Yield record batches in which the `coded` columns are dictionaries, where that is cheap.
+
+        If a writer's dictionary overflowed, Arrow adds each later string of the row group to its
+        own. The metadata do not show this. So when a large dictionary grows, its group is read
+        again with that column plain, and the rows that have been yielded are `skipped`.
+        """
+        groups = list(range(file.num_row_groups)) if groups is None else groups
+        while groups:
+            starts, end, sizes = _first_rows(file, groups), 0, dict[str, int]()
+            with self._opened(metadata=file.metadata, read_dictionary=coded) as reader:
+                for batch in reader.iter_batches(rows, groups, use_threads=threads):
+                    first, end = end, end + len(batch)
+                    if end <= skipped:
+                        continue
+                    yield batch.slice(max(skipped - first, 0))
+                    at = bisect_right(starts, end) - 1  # the group of the next row
+                    before = sizes
+                    sizes = _large_dictionaries(batch, coded) if end > starts[at] else {}
+                    if grown := {name for name in before if sizes.get(name, 0) > before[name]}:
+                        break
+                else:
+                    return
+            kept = [name for name in coded if name not in grown]
+            yield from self._coded_batches(
+                file, [groups[at]], rows, kept, threads, end - starts[at]
+            )
+            groups = groups[at + 1 :]
 
     def span(self, low: float, high: float, start: int | None = None) -> Span:
         """Return the rows between two fractions of the file."""
@@ -132,8 +171,7 @@ class Parquet:
         with self._opened() as file:
             if span and self._header is None and (head := next(self._batches(file), None)):
                 self.sample_block(head)
-            sizes = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-            first_rows = np.cumsum([0, *sizes])
+            first_rows = np.array(_first_rows(file, range(file.num_row_groups)))
             start, end = span[:2] if span else (0, int(first_rows[-1]))
             groups = np.flatnonzero((first_rows[:-1] < end) & (first_rows[1:] > start)).tolist()
             if not groups or not _n_rows(file):
@@ -170,20 +208,17 @@ class Parquet:
         def cut(whole: Block, at: int, first: int, end: int) -> Callable[[], Block]:
             return partial(Block, whole.header, whole.table.sliced(at + first, at + end), self.name)
 
-        with self._opened(metadata=file.metadata, read_dictionary=coded) as reader:
-            batches = reader.iter_batches(
-                BULK_BLOCKS * rows, groups, use_threads=self._uses_threads
-            )
-            for batch in batches:
-                if self._header is None:  # the caller may want no more than this first block
-                    head, batch = batch.slice(0, rows).cast(file.schema_arrow), batch.slice(rows)
-                    self.sample_block(head := pa.concat_batches([head]))
-                    yield len(head), partial(self._cut_batch, head)
-                whole = arrow_block(batch, self.name, self._header)
-                for place in places:  # these are plain strings, whatever form they were read in
-                    whole.table.originals.pop(place, None)
-                for at in range(0, len(batch), rows):
-                    yield min(rows, len(batch) - at), partial(cut, whole, at)
+        batches = self._coded_batches(file, groups, BULK_BLOCKS * rows, coded, self._uses_threads)
+        for batch in batches:
+            if self._header is None:  # the caller may want no more than this first block
+                head, batch = batch.slice(0, rows).cast(file.schema_arrow), batch.slice(rows)
+                self.sample_block(head := pa.concat_batches([head]))
+                yield len(head), partial(self._cut_batch, head)
+            whole = arrow_block(batch, self.name, self._header)
+            for place in places:  # these are plain strings, whatever form they were read in
+                whole.table.originals.pop(place, None)
+            for at in range(0, len(batch), rows):
+                yield min(rows, len(batch) - at), partial(cut, whole, at)
 
     def _placed(self, make: Callable[[], Block], first_row: int, progress: float) -> Block:
         block = make()
@@ -220,6 +255,11 @@ def _n_rows(file: Any) -> int:
     """Some writers leave the footer's own count at 0."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     return file.metadata.num_rows or sum(group.num_rows for group in groups)
+
+
+def _first_rows(file: Any, groups: Iterable[int]) -> list[int]:
+    """Return where each row group starts, if they are read in turn, and where the last ends."""
+    return [0, *accumulate(file.metadata.row_group(k).num_rows for k in groups)]
 
 
 def _decoded_row_bytes(file: Any) -> int:
@@ -260,6 +300,16 @@ def _repetitive_texts(file: Any) -> list[str]:
 
     texts = _text_chunks(file, (pa.string(), pa.large_string()))
     return [name for name, chunks in texts if 2 * sum(map(is_repetitive, chunks)) > len(chunks)]
+
+
+def _large_dictionaries(batch: Any, coded: list[str]) -> dict[str, int]:
+    """Return the bytes of each of these columns' dictionaries that is large."""
+    return {
+        field.name: size
+        for field, column in zip(batch.schema, batch.columns, strict=True)
+        if field.name in coded and pa.types.is_dictionary(field.type)
+        if (size := column.dictionary.nbytes) > DICTIONARY_BYTES
+    }
 
 
 def _text_chunks(file: Any, kinds: tuple[Any, ...]) -> Iterator[tuple[str, list[Any]]]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from streamlearn._core.gather import Chunks
-from streamlearn.io.conversions import selectable
+from streamlearn.io.conversions import chunks_of, selectable
 
 SHORT_RUN = 16  # rows that are quicker to take one by one than as a slice
 _ITEM_BYTES = {pa.string().id: 4, pa.large_string().id: 8, pa.string_view().id: 16}
@@ -23,16 +23,16 @@ class RowTaker:
     """Selects the same rows of each of some columns. There must be a row, and any order will do."""
 
     def __init__(self, columns: list[Any]) -> None:
-        self._columns = columns
-        chunked = [[c for c in getattr(column, "chunks", [column]) if len(c)] for column in columns]
+        chunked = list(map(chunks_of, columns))
         self._lengths = [tuple(map(len, chunks)) for chunks in chunked]
         self._gatherers = list(map(_gatherer, chunked))
+        each = zip(chunked, self._gatherers, strict=True)
+        self._others = [pa.chunked_array(chunks) for chunks, gather in each if not gather]
 
     def __call__(self, rows: Rows) -> list[Any]:
         ordered = rows[targets := rows.argsort()]
         runs = {lengths: _runs(ordered, lengths) for lengths in set(self._lengths)}
-        left = [c for c, gather in zip(self._columns, self._gatherers, strict=True) if not gather]
-        others = iter(_taken_by_arrow(left, rows, targets) if left else ())
+        others = iter(_taken_by_arrow(self._others, rows, targets) if self._others else ())
         each = zip(self._gatherers, self._lengths, strict=True)
         return [
             gather(runs[lengths], targets) if gather else next(others) for gather, lengths in each
