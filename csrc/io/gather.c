@@ -28,11 +28,12 @@ SL_INLINE bool bit_at(sl_bytes bits, size_t at) {
     return !bits.start || bits.start[at / 8] >> at % 8 & 1;
 }
 
-void sl_gather_bits(sl_selection from, size_t buffer, uint8_t *restrict flags){
-    EACH_ROW(from, 0, flags[target] = bit_at(buffers[buffer], at))}
+void sl_gather_bits(sl_selection from, size_t buffer, uint8_t *restrict flags) {
+    EACH_ROW(from, 0, flags[target] = bit_at(buffers[buffer], at));
+}
 
 SL_INLINE void copy_items(sl_selection from, size_t width, char *restrict items) {
-    EACH_ROW(from, width, memcpy(items + target * width, buffers[1].start + at * width, width))
+    EACH_ROW(from, width, memcpy(items + target * width, buffers[1].start + at * width, width));
 }
 
 void sl_gather_items(sl_selection from, size_t width, char *items) {

@@ -279,7 +279,9 @@ def set_only_strings(Table table not None, size_t index, values, const Py_ssize_
 
 cdef inline PyObject *object_at(const char *items, Py_ssize_t stride, const Py_ssize_t *rows, Py_ssize_t r) noexcept:
     """Borrow the reference, because counting it would write to the object."""
-    return (<PyObject **>(items + (rows[r] if rows else r) * stride))[0]
+    cdef PyObject *value = NULL  # copied, as a field of a record array may not be aligned
+    memcpy(&value, items + (rows[r] if rows else r) * stride, sizeof(value))
+    return value
 
 
 def set_objects(Table table not None, size_t index, list values not None, str name):

@@ -232,6 +232,12 @@ def test_chunks_that_are_empty_slices_are_passed_over(kind, monkeypatch):
         assert sorted(cell for b in source.blocks() for cell in b.strings("c")) == sorted(cells)
 
 
+def test_objects_need_not_be_aligned_in_a_record_array():
+    records = np.array([(1, "a"), (2, None), (3, "b")], [("flag", "i1"), ("text", object)])
+    table = table_of(["text"], [records["text"]], 3)
+    assert table.strings(0, np.arange(3, dtype=np.uint32)) == ["a", "", "b"]
+
+
 @pytest.mark.parametrize("odd", ["plain", "é", 5, ["a"]])
 def test_a_shuffle_keeps_the_objects_of_a_row_together(odd, monkeypatch):
     monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
