@@ -7,6 +7,7 @@ call to time.
 import io
 import sys
 from collections import deque
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -75,6 +76,15 @@ def value_list(data):
     return [values(data)[0].tolist()]
 
 
+def log(data):
+    return [data.frame()]
+
+
+def imported(where):
+    module, name = where.rsplit(".", 1)
+    return getattr(import_module(module), name)
+
+
 def each(call, *columns):
     return lambda: deque(map(call, *columns), maxlen=0)
 
@@ -83,8 +93,7 @@ def calling(where, method, reading, *args, **params):
     """A method of the estimator at `where`. One that predicts first learns a few rows."""
 
     def contender(data):
-        module, name = where.rsplit(".", 1)
-        model, given = getattr(import_module(module), name)(*args, **params), reading(data)
+        model, given = imported(where)(*args, **params), reading(data)
         if method.startswith("predict"):
             model.fit(*(part[:SMALL] for part in given))
             given = given[:1]
@@ -139,6 +148,46 @@ def river_bayes(data):
     from river.naive_bayes import MultinomialNB
 
     return each((BagOfWords() | MultinomialNB()).learn_one, *texts(data))
+
+
+def network_rows(data):
+    from sklearn.neural_network import MLPClassifier
+
+    model, (X, y) = MLPClassifier([64]), matrix(data)
+    return each(lambda x, label: model.partial_fit(x[None], [label], classes=[-1, 1]), X, y)
+
+
+def scoring(where, method):
+    """Fit a detector of anomalies to the rows, and score them."""
+
+    def contender(data):
+        model, [X] = imported(where)(), points(data)
+        return lambda: getattr(model.fit(X), method)(X)
+
+    return contender
+
+
+def forecasting(where, method):
+    """Fit and forecast, since our `fit` leaves its work until a result is wanted."""
+
+    def contender(data):
+        model, [y] = imported(where)(), values(data)
+        return lambda: getattr(model.fit(y), method)(10)
+
+    return contender
+
+
+def searching(is_ours):
+    """The ten nearest rows to each of those of the small input."""
+
+    def contender(data):
+        sources = data, Data(data.path.with_stem(f"numbers-{SMALL}"))
+        rows, queries = (points(source)[0].astype("float32") for source in sources)
+        if is_ours:
+            return partial(imported("streamlearn.neighbors"), rows, queries)
+        return partial(imported("faiss.knn"), queries, rows, 10)
+
+    return contender
 
 
 def our_describing(data):

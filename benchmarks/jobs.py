@@ -24,7 +24,7 @@ class Peer(NamedTuple):
 class Job(NamedTuple):
     shape: str  # a function of shapes.py
     large: int  # rows
-    command: str  # ours, with {path} or {vw}, and {model}
+    command: str  # ours, with {path} or {vw}, {model}, and {small} for the small input
     process: Peer  # a contender is timed here with its imports and its reading
     batch: tuple[object, Peer] | None = None
     one_row: tuple[object, Peer] | None = None
@@ -61,7 +61,14 @@ PANDAS = Peer("pandas", c.pandas_describing)
 EXACT_SVM = fitting("sklearn.svm.SVC", c.matrix)
 PYFIM = Peer("pyfim", c.pyfim)
 FOREST = fitting("sklearn.ensemble.RandomForestClassifier", c.matrix, 20, n_jobs=-1)
-BOOSTING = fitting("sklearn.ensemble.HistGradientBoostingClassifier", c.matrix)
+BOOSTING = Peer("LightGBM", calling("lightgbm.LGBMClassifier", "fit", c.matrix, verbose=-1))
+NETWORK = fitting("sklearn.neural_network.MLPClassifier", c.matrix, [64], max_iter=1)
+ONE_LAYER = {"units": 64, "layers": 1}
+ADAPTIVE_FOREST = river("forest.ARFClassifier", c.dicts)
+ISOLATION = Peer("scikit-learn", c.scoring("sklearn.ensemble.IsolationForest", "score_samples"))
+FAISS = Peer("faiss", c.searching(is_ours=False))
+POLICY = Peer("VW", partial(c.workspace, flags="--cb 10"))
+ETS = Peer("statsforecast", c.forecasting("statsforecast.models.AutoETS", "predict"))
 EXACT = {"optimizer": "lbfgs", "encoding": "plain", "l2": 1e-6}
 
 JOBS = {
@@ -69,6 +76,10 @@ JOBS = {
         *("clicks", 1_000_000, f"vw {{vw}} {VW_FLAGS} -f {{model}}", VW_RUN),
         (c.our_vw("partial_fit"), WORKSPACE),
         (c.our_vw("learn_one"), WORKSPACE),
+    ),
+    "the default model": Job(
+        *("numbers", 200_000, TRAIN, BOOSTING),
+        (ours("AutoClassifier", "fit", c.table), BOOSTING),
     ),
     "linear, one pass": Job(
         *("clicks", 1_000_000, f"{TRAIN} --passes 1", FTRL),
@@ -121,6 +132,36 @@ JOBS = {
         *("numbers", 200_000, f"{TRAIN} --model boosting", BOOSTING),
         (ours("BoostingClassifier", "fit", c.matrix), BOOSTING),
     ),
+    "network, one pass": Job(
+        *("numbers", 300_000, f"{TRAIN} --model neural --passes 1 --units 64 --layers 1", NETWORK),
+        (ours("NeuralClassifier", "fit", c.matrix, passes=1, **ONE_LAYER), NETWORK),
+        (
+            ours("NeuralClassifier", "learn_one", c.dicts, **ONE_LAYER),
+            Peer("scikit-learn", c.network_rows),
+        ),
+    ),
+    "online forest": Job(
+        *("numbers", 10_000, f"{TRAIN} --model online-forest", ADAPTIVE_FOREST),
+        (ours("OnlineForestClassifier", "partial_fit", c.matrix), ADAPTIVE_FOREST),
+        (ours("OnlineForestClassifier", "learn_one", c.dicts), ADAPTIVE_FOREST),
+    ),
+    "anomalies": Job(
+        *("numbers", 500_000, f"anomalies {{path}} --ignore {LABEL}", ISOLATION),
+        (c.scoring("streamlearn.AnomalyDetector", "anomaly_score"), ISOLATION),
+        (
+            ours("AnomalyDetector", "learn_one", c.point_dicts),
+            river("anomaly.HalfSpaceTrees", c.point_dicts),
+        ),
+    ),
+    "neighbours": Job(
+        *("numbers", 500_000, f"neighbors {{path}} --queries {{small}} --ignore {LABEL}", FAISS),
+        (c.searching(is_ours=True), FAISS),
+    ),
+    "bandit, from a log": Job(
+        *("decisions", 500_000, "bandit {path} -o {model}"),
+        Peer("VW", "-d {vw} --cb 10 -f {peer_model}"),
+        (ours("Bandit", "fit", c.log), POLICY),
+    ),
     "k-means": Job(
         *("numbers", 1_000_000, f"cluster {{path}} -k 16 --ignore {LABEL}", MINI_BATCH),
         (ours("KMeans", "fit", c.points, 16), MINI_BATCH),
@@ -135,6 +176,14 @@ JOBS = {
         (
             ours("ARIMA", "learn_one", c.value_list, (2, 0, 1)),
             river("time_series.SNARIMAX", c.value_list, 2, 0, 1),
+        ),
+    ),
+    "forecast": Job(
+        *("series", 50_000, "forecast {path}", ETS),
+        (c.forecasting("streamlearn.Forecaster", "forecast"), ETS),
+        (
+            ours("Forecaster", "learn_one", c.value_list),
+            river("time_series.HoltWinters", c.value_list, 0.3, 0.1),
         ),
     ),
     "rules": Job(

@@ -29,6 +29,7 @@ MOST_CALLS = 50_000
 
 def command(words, path, stdin=None):
     names = {"path": stdin or path, "vw": stdin or path.with_suffix(".vw")}
+    names["small"] = path.with_stem(f"{path.stem.partition('-')[0]}-{SMALL}")
     models = {name: path.with_name(name) for name in ("model", "peer_model")}
     return [word.format(**names, **models) for word in words.split()]
 

@@ -7,6 +7,8 @@ from benchmarks.tables import effect, labels, zipf
 from benchmarks.tuning import write_vw
 from tests.common.series import simulate
 
+N_ACTIONS = 10
+
 
 def clicks(rng, rows):
     """Counts and tokens. The label is `_label`, as `vw --csv` wants."""
@@ -89,6 +91,21 @@ def write_two_sides(frame, path):
     lines.write_csv(path, include_header=False, quote_style="never")
 
 
+def decisions(rng, rows):
+    """A log of a uniform choice among ten actions, whose reward depends on some tokens."""
+    tokens = [zipf(rng, size, rows) for size in 10 ** rng.uniform(0.5, 4, rng.integers(4, 10))]
+    actions = rng.integers(1, N_ACTIONS + 1, rows)
+    rewards = labels(rng, sum(_tastes(each, actions) for each in tokens[:3]) - 1) > 0
+    context = {f"c{c}": f"c{c}_" + pl.Series(each).cast(pl.String) for c, each in enumerate(tokens)}
+    return pl.DataFrame({"action": actions, "reward": 1 * rewards, "probability": 0.1, **context})
+
+
+def write_logged_actions(frame, path):
+    head = pl.concat_str("action", -pl.col("reward"), "probability", separator=":")
+    lines = frame.select(pl.concat_str(head, pl.lit("|"), *frame.columns[3:], separator=" "))
+    lines.write_csv(path, include_header=False, quote_style="never")
+
+
 def series(rng, rows):
     process = {"ar": [rng.uniform(0.2, 0.7), -0.2], "ma": [rng.uniform(0.2, 0.6)]}
     return pl.DataFrame({"y": simulate(rows, seed=rng.integers(2**32), **process).round(4)})
@@ -123,14 +140,15 @@ def write_lines(frame, path):
     lines.write_csv(path, include_header=False, quote_style="never")
 
 
+AS_VW = {"clicks": write_vw, "ratings": write_two_sides, "decisions": write_logged_actions}
+
+
 def write(shape, rows, seed, folder):
-    """The table as CSV, and beside it as VW text if it holds clicks or ratings."""
+    """The table as CSV, and beside it as VW text if it holds clicks, ratings or decisions."""
     path = folder / f"{shape}-{rows}.csv"
     if not path.exists():
         frame = globals()[shape](np.random.default_rng(seed), rows)
         (write_lines if shape == "baskets" else pl.DataFrame.write_csv)(frame, path)
-        if shape == "clicks":
-            write_vw(frame, path.with_suffix(".vw"))
-        if shape == "ratings":
-            write_two_sides(frame, path.with_suffix(".vw"))
+        if shape in AS_VW:
+            AS_VW[shape](frame, path.with_suffix(".vw"))
     return path
