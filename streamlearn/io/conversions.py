@@ -121,7 +121,12 @@ def whole(array: Any) -> Any:
     if not hasattr(array, "chunks"):
         return array
     chunks = chunks_of(array) or [pa.nulls(0, array.type)]
-    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    try:
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    except pa.ArrowInvalid:  # dictionaries that hold a null, or together outgrow their codes
+        if not types.is_dictionary(array.type):
+            raise
+        return pa.concat_arrays([_decoded(chunk, "") for chunk in chunks]).dictionary_encode()
 
 
 def declared_kinds(columns: list[Named], metadata: Any = None) -> dict[str, str]:

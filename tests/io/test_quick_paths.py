@@ -1,6 +1,6 @@
 """Some forms of input take a quicker path, which must give what the general one does."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -236,6 +236,19 @@ def test_objects_need_not_be_aligned_in_a_record_array():
     records = np.array([(1, "a"), (2, None), (3, "b")], [("flag", "i1"), ("text", object)])
     table = table_of(["text"], [records["text"]], 3)
     assert table.strings(0, np.arange(3, dtype=np.uint32)) == ["a", "", "b"]
+
+
+@pytest.mark.parametrize("nulls", ["mask", "encode"])
+@pytest.mark.parametrize("block_cells", [2000, 8000])
+def test_chunks_whose_dictionaries_arrow_cannot_unify(nulls, block_cells, monkeypatch):
+    monkeypatch.setattr(memory, "BLOCK_CELLS", block_cells)
+    names = [None if n % 9 == 0 else f"{n // 11_111}-{n % 100}" for n in range(33_333)]
+    chunks = [pa.array(names[k : k + 11_111]).dictionary_encode(nulls) for k in (0, 11_111, 22_222)]
+    coded = pa.chunked_array([c.cast(pa.dictionary(pa.int8(), pa.string())) for c in chunks])
+    ordered = memory.table_source(pa.table({"n": range(33_333), "c": coded}), ReadOptions(), [])
+    for source in ordered, ordered.shuffled(1):
+        found = [zip(b.numbers("n"), b.strings("c"), strict=True) for b in source.blocks()]
+        assert sorted(chain(*found)) == [(n, name or "") for n, name in enumerate(names)]
 
 
 @pytest.mark.parametrize("odd", ["plain", "é", 5, ["a"]])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from streamlearn._core.gather import Chunks
-from streamlearn.io.conversions import chunks_of, selectable
+from streamlearn.io.conversions import chunks_of, selectable, whole
 
 SHORT_RUN = 16  # rows that are quicker to take one by one than as a slice
 _ITEM_BYTES = {pa.string().id: 4, pa.large_string().id: 8, pa.string_view().id: 16}
@@ -77,10 +77,11 @@ def _taken_by_arrow(columns: list[Any], rows: Rows, targets: Rows) -> list[Any]:
 
     def joined(runs: Rows) -> list[Any]:
         slices = [table.slice(first, count) for _, first, count in runs.tolist()]
-        return list(pa.concat_tables(slices).combine_chunks().columns)
+        return list(map(whole, pa.concat_tables(slices).columns))
 
     runs = _runs(rows[targets], (len(table),))
-    with suppress(pa.ArrowNotImplementedError):  # as for run-end encoding, or lists of views
+    # It cannot take from run-end encoding, lists of views, or dictionaries that it cannot unify.
+    with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
         if len(rows) < SHORT_RUN * len(runs):
             return [selectable(column).take(rows) for column in columns]
         return [selectable(column).take(targets.argsort()) for column in joined(runs)]
