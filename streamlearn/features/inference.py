@@ -281,12 +281,17 @@ def _are_framed_quantities(cells: set[str]) -> bool:
 
 
 def _are_dates(cells: list[str]) -> bool:
-    table, rows = strings_table(cells), np.arange(len(cells), dtype=np.uint32)
-    for order in "dmy", "mdy":
-        table.set_styles(Style(date_order=order).pack())
-        if table.times(0, rows)[1] < 0.1 * len(cells):
-            return True
-    return False
+    """Whether over nine in ten are dates. The first tenth usually shows that they are not."""
+
+    def have_few_others(some: list[str]) -> bool:
+        table, rows = strings_table(some), np.arange(len(some), dtype=np.uint32)
+        for order in "dmy", "mdy":
+            table.set_styles(Style(date_order=order).pack())
+            if table.times(0, rows)[1] < 0.1 * len(cells):
+                return True
+        return False
+
+    return have_few_others(cells[: len(cells) // 10 + 1]) and have_few_others(cells)
 
 
 def _are_measurements(sample: Sample, name: str, numbers: Floats, n_cells: int) -> bool:

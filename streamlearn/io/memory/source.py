@@ -180,6 +180,7 @@ class _Chunks:
             most = SAMPLE_CELLS // BLOCK_CELLS * block_rows(chunk.rows)
             rows: Chosen = slice(0, n_rows)
             if n_rows > most:  # at random, as an even stride could fall in step with the rows
+                most = most // 2 or 1  # about as many as the sample of a large file has
                 length = max(most // SAMPLED_RUNS, 1)
                 runs = np.random.default_rng(0).choice(n_rows // length, most // length, False)
                 rows = _rows_of_runs(np.sort(runs), length, n_rows)
