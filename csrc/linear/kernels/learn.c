@@ -227,7 +227,10 @@ SL_INLINE sl_status step_gradient(job *j, row_context *x, per_output o, const sl
     }
     const sl_drift *drift = plain || !k->drifts ? NULL : j->m->drift;
     if (!plain) {
-        for (size_t c = 0; c < n_outputs; c++) o.coefficients[c] *= misses[c].slope;
+        for (size_t c = 0; c < n_outputs; c++) { /* h d^2, in one step where |d| is at hand */
+            const float d = misses[c].wrong;
+            o.coefficients[c] = d && h == 1 ? d * d : o.coefficients[c] * misses[c].slope;
+        }
         for (size_t c = 0; drift && c < n_outputs; c++)
             o.coefficients[c] = sl_min(o.coefficients[c] * (float)drift->state.inflation, FLT_MAX);
         if (drift) k->least_G = sl_drift_least_squares(drift);
@@ -299,6 +302,13 @@ SL_INLINE void widen(const sl_settings *s, sl_state *state, float label) {
     state->low = sl_min(state->low, label), state->high = sl_max(state->high, label);
 }
 
+/* Log odds hardly ever leave their range, and a branch, unlike a clamp, delays nothing. */
+SL_INLINE float limited(const sl_settings *s, const sl_state *state, float score) {
+    if (s->loss == SL_LOGISTIC && SL_LIKELY(state->low < score && score < state->high))
+        return score;
+    return sl_clamp(score, state->low, state->high);
+}
+
 /* Multiplies every weight but the intercept's, which is to take up what they have in common. */
 static void fade_weights(sl_learner *m, float factor) {
     const sl_table *t = &m->table;
@@ -355,7 +365,7 @@ SL_INLINE sl_status process_row(job *j, row_context *x, const layout layout, boo
         const float sum = o.first_sums[c] + (several ? 0 : row->base);
         const float score = raw[c] = k->shrinks ? (float)state.contraction * sum : sum;
         if (SL_UNLIKELY(!isfinite(score))) return SL_DIVERGED;
-        p = sl_clamp(score, state.low, state.high);
+        p = limited(s, &state, score);
         clamped[c] = shown[c] = several ? sl_linked(s->link, p) : p;
         /* The default limit of the log odds must not make classes tie. */
         if (several && p != raw[c] && s->loss == SL_LOGISTIC && !s->fixed_range)

@@ -42,13 +42,12 @@ typedef struct {
  * of them in turn, so that what they hand on stays in registers. */
 #define EACH_VECTOR(i, b) for (size_t i = 0, n_features = (b)->n; i < n_features; i += SL_LANES)
 
-/* One plane is only the weights. That is enough to score, and writes nothing to the table. */
-SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const size_t stride,
-                              const block *b, copies *c, size_t i, const bool marks) {
-    if (n_planes == 1) {
-        SL_AT(vfloat, c->planes + i) = sl_gather(t->floats, b->slots + i, stride);
-        return;
-    }
+/* One plane is only the weights. That is enough to score, and writes nothing to the table.
+ * Returns the weights, since to load them again would hold up the score. */
+SL_INLINE vfloat copy_out_lanes(const sl_table *t, const size_t n_planes, const size_t stride,
+                                const block *b, copies *c, size_t i, const bool marks) {
+    if (n_planes == 1)
+        return SL_AT(vfloat, c->planes + i) = sl_gather(t->floats, b->slots + i, stride);
     const size_t n_quads = quads_in_slot(n_planes);
     sl_quad quads[2][SL_LANES];
     SL_UNROLL for (int k = 0; k < SL_LANES; k++) {
@@ -56,9 +55,11 @@ SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const si
         for (size_t q = 0; q < n_quads; q++) quads[q][k] = SL_AT(sl_quad, slot + 4 * q);
         if (marks) ((mark_word *)slot)[SL_MARK] = i + k + 1;
     }
+    vfloat weights = {0};
     SL_UNROLL for (size_t q = 0; q < n_quads; q++) {
         vuint words[4];
         sl_from_quads(quads[q], words);
+        if (!q) weights = (vfloat)words[0];
         const unsigned repeated = q ? 0 : sl_lane_bits(words[SL_MARK] != 0);
         if (SL_UNLIKELY(repeated)) {
             SL_AT(vuint, c->marks + i) = words[SL_MARK];
@@ -68,6 +69,7 @@ SL_INLINE void copy_out_lanes(const sl_table *t, const size_t n_planes, const si
         SL_UNROLL for (size_t p = 0; p < 3; p++) SL_AT(vfloat, c->planes + (3 * q + p) * GAP + i) =
             (vfloat)words[p];
     }
+    return weights;
 }
 
 /* In order, so the last occurrence of a slot wins. This also clears the marks. */
@@ -100,10 +102,10 @@ SL_INLINE void prefetch_lanes(prefetcher *p) {
 }
 
 SL_INLINE void visit_lanes(const visit_kind kind, const constants *k, const block *b, copies *c,
-                           size_t i, float coefficient, float mean_norm, sums *sum) {
+                           size_t i, float *slots, float coefficient, float mean_norm, sums *sum) {
     float first[SL_LANES], second[SL_LANES];
     VECTORISE for (size_t j = 0; j < SL_LANES; j++) {
-        float *slot = c->planes + i + j;
+        float *slot = slots + j;
         const terms t = visit(kind, k, slot, GAP, b->values[i + j], coefficient, mean_norm);
         first[j] = t.first, second[j] = t.second;
         if (kind == ADAPT || kind == ADAPT_POW) slot[3 * GAP] = t.rate;
@@ -124,12 +126,12 @@ SL_INLINE sums copy_out_by(const constants *k, const sl_table t, const size_t n_
     c->n_repeats = 0, c->are_out = n_planes > 1;
     EACH_VECTOR(i, b) {
         /* The marks of the last vector could only show a repeat within it. */
-        if (n_planes > 1 && i + SL_LANES >= n_features &&
-            sl_are_known_distinct(SL_AT(vuint, b->slots + i)))
-            copy_out_lanes(&t, n_planes, stride, b, c, i, false);
-        else
-            copy_out_lanes(&t, n_planes, stride, b, c, i, true);
-        visit_lanes(SCORE, k, b, c, i, 0, 0, &sum);
+        const bool is_last = n_planes > 1 && i + SL_LANES >= n_features;
+        float weights[SL_LANES];
+        SL_AT(vfloat, weights) = is_last && sl_are_known_distinct(SL_AT(vuint, b->slots + i))
+                                     ? copy_out_lanes(&t, n_planes, stride, b, c, i, false)
+                                     : copy_out_lanes(&t, n_planes, stride, b, c, i, true);
+        visit_lanes(SCORE, k, b, c, i, weights, 0, 0, &sum);
     }
     return sum;
 }
@@ -150,7 +152,7 @@ SL_INLINE void copy_back(const sl_table t, const size_t n_planes, const block *b
 SL_INLINE void step_and_copy_back(const constants *k, const sl_table t, const block *b, copies *c,
                                   float u) {
     EACH_VECTOR(i, b) {
-        visit_lanes(STEP_KEPT, k, b, c, i, u, 0, NULL);
+        visit_lanes(STEP_KEPT, k, b, c, i, c->planes + i, u, 0, NULL);
         copy_back_lanes(&t, 3, b, c, i);
     }
     c->are_out = false;
@@ -179,7 +181,7 @@ SL_INLINE void sweep_copies(const visit_kind kind, const constants *shared, bloc
     }
     sums sum = *total;
     EACH_VECTOR(i, b) {
-        visit_lanes(kind, &k, b, c, i, coefficient, mean_norm, &sum);
+        visit_lanes(kind, &k, b, c, i, c->planes + i, coefficient, mean_norm, &sum);
         if (ahead) prefetch_lanes(ahead); /* free beside the arithmetic; all at once would stall */
     }
     *total = sum;
