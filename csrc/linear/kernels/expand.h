@@ -120,7 +120,7 @@ static const uint32_t triangle[N_PAIRS + 16] = {
     0x9d, 0x9e, 0x9f, 0xaa, 0xab, 0xac, 0xad, 0xae, 0xaf, 0xbb, 0xbc, 0xbd, 0xbe, 0xbf, 0xcc, 0xcd,
     0xce, 0xcf, 0xdd, 0xde, 0xdf, 0xee, 0xef, 0xff};
 
-/* The usual case, in which each run fits one vector, so that its crosses are permutations. */
+/* Where each run fits one vector, the crosses are permutations of them. */
 SL_INLINE size_t cross_vectors(cursor to, slot_rule rule, run outer, run inner, bool is_triangle,
                                uint32_t hash, float value, uint32_t submodel) {
     const vuint outer_hashes = (SL_AT(vuint, outer.hashes) ^ hash) * SL_CROSS_PRIME;
@@ -161,14 +161,17 @@ SL_INLINE size_t cross_once(const expander *e, const sl_row *row, cursor to, run
     const run next = goes_on ? outer : group_in(e, row, groups[0]);
     const slot_rule rule = e->rule;
     const uint32_t submodel = e->crossing->submodel;
-    if (!outer.n || !next.n) return to.n;
-    if (n_groups == 1 && outer.n <= SL_LANES && next.n <= SL_LANES &&
-        to.n + outer.n * next.n <= BLOCK)
-        return cross_vectors(to, rule, outer, next, goes_on, hash, value, submodel);
-    for (size_t i = 0; i < outer.n && to.n <= BLOCK; i++) {
-        const uint32_t h = (hash ^ outer.hashes[i]) * SL_CROSS_PRIME;
-        const float v = value * outer.values[i];
+    for (size_t i = 0; i < outer.n && next.n && to.n <= BLOCK;) {
         const run inner = rest_of(next, goes_on ? i : 0);
+        run some = rest_of(outer, i);
+        some.n = some.n < SL_LANES ? some.n : SL_LANES;
+        if (n_groups == 1 && inner.n <= SL_LANES && to.n + some.n * inner.n <= BLOCK) {
+            to.n = cross_vectors(to, rule, some, inner, goes_on, hash, value, submodel);
+            i += some.n;
+            continue;
+        }
+        const uint32_t h = (hash ^ outer.hashes[i]) * SL_CROSS_PRIME;
+        const float v = value * outer.values[i++];
         to.n = n_groups == 1 ? append(e, rule, to, inner, h ^ submodel, v)
                              : cross(e, row, to, inner, groups + 1, n_groups - 1, h, v);
     }
