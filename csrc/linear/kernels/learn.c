@@ -10,9 +10,10 @@
 typedef enum { WEIGHTS = 1, THREE_PLANES = 3, SIX_PLANES = 6, SEVERAL_OUTPUTS } layout;
 
 enum {
-    AHEAD = 6,               /* rows are expanded this far ahead, to prefetch their slots */
-    RING = 8,                /* the next power of two */
-    L2_BYTES = 1 << 20,      /* a table that fits gains nothing from that */
+    AHEAD = 6,           /* rows are expanded this far ahead, to prefetch their slots */
+    RING = 8,            /* the next power of two */
+    MANY_FEATURES = 128, /* with more, slots are prefetched nearer, or would push each other out */
+    L2_BYTES = 1 << 20,  /* a table that fits gains nothing from that */
     WORK_PER_CALL = 1 << 25, /* features times outputs; Ctrl-C lands between calls */
 };
 
@@ -75,7 +76,8 @@ __attribute__((noinline)) static void expand_ahead(job *j) {
 }
 
 SL_INLINE prefetcher slots_ahead(const job *j, const layout layout) {
-    const size_t r = j->r + AHEAD - 2;
+    const size_t r =
+        j->r + (!j->row->is_huge && j->row->features.n > MANY_FEATURES ? 2 : AHEAD - 2);
     const expanded_row *row = j->ring + r % RING;
     const bool is_ready = j->prefetched_floats && r < j->n_expanded && !row->is_huge;
     return (prefetcher){
